@@ -1,0 +1,1 @@
+"""The YAML file: its model, its store and its edits."""

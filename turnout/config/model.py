@@ -1,0 +1,91 @@
+"""A validated configuration. Paths are absolute, and every default is filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from turnout.core.rules import Rule
+from turnout.core.verdict import Mode
+from turnout.nodes.model import Node
+
+KillSwitch = Literal["off", "on", "lockdown"]
+
+
+@dataclass(frozen=True, slots=True)
+class ProxySettings:
+    address: str = "127.0.0.1"
+    socks_port: int | None = 1080
+    http_port: int | None = 8080
+    users: Mapping[str, str] = field(default_factory=dict, repr=False)
+    allow: tuple[str, ...] = ()  # source networks
+
+
+@dataclass(frozen=True, slots=True)
+class DnsServer:
+    scheme: Literal["system", "udp", "tcp", "tls", "https"]
+    host: str = ""  # an address; for tls and https also a name
+    port: int = 53
+    path: str = ""  # https only
+    tls_name: str = ""  # from `#name`: the certificate's name, when `host` is an address
+
+
+@dataclass(frozen=True, slots=True)
+class DnsSettings:
+    address: str = "127.0.0.1"
+    port: int | None = 1053
+    direct: tuple[DnsServer, ...] = (DnsServer("system"),)
+    tunnel: tuple[DnsServer, ...] = (DnsServer("udp", "1.1.1.1"),)
+    names: Mapping[str, tuple[DnsServer, ...]] = field(default_factory=dict)  # by suffix
+    allow: tuple[str, ...] = ()  # source networks; empty means private ones
+    canary: bool = True  # tell Firefox to leave its default DoH off
+    strip_ech: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ControlSettings:
+    users: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class GatewaySettings:
+    enabled: bool = False
+    lan: tuple[str, ...] = ()
+    containers: bool = True
+    sniff: frozenset[int] | Literal["all"] = frozenset({80, 443})
+    offload: bool = True
+    strict: bool = False
+
+    def sniffs(self, port: int) -> bool:
+        return self.strict or self.sniff == "all" or port in self.sniff
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    enabled: bool = True
+    mode: Mode = "exclusive"
+    rules: tuple[Rule, ...] = ()
+    lines: tuple[int, ...] = ()  # where each rule stands in the file
+    engines: Mapping[str, "Profile"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    path: Path
+    revision: str = ""  # a digest of the file's text
+    proxy: ProxySettings = field(default_factory=ProxySettings)
+    dns: DnsSettings = field(default_factory=DnsSettings)
+    control: ControlSettings = field(default_factory=ControlSettings)
+    gateway: GatewaySettings = field(default_factory=GatewaySettings)
+    kill_switch: KillSwitch = "off"
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    selected: str | None = None  # the default is already applied; None when there is no node
+    geosite: Path | None = None
+    geoip: Path | None = None
+    split_tunnel: Profile = field(default_factory=Profile)
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    profile: str | None = None
+
+    @property
+    def active(self) -> Profile:
+        return self.split_tunnel if self.profile is None else self.profiles[self.profile]

@@ -1,0 +1,1 @@
+"""The control API's messages and client."""

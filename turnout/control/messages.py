@@ -1,0 +1,118 @@
+"""What the control API sends and takes. Field names are part of the public interface."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from turnout.core.facts import Transport
+from turnout.core.verdict import ActionKind, Mode
+
+
+class ExplainQuery(Struct, forbid_unknown_fields=True):
+    target: str  # a name, an address, either with a port, or a URL
+    ip: str | None = None
+    port: int | None = None
+    udp: bool = False
+    app: str | None = None
+    source: str | None = None  # an address or a MAC
+    resolve: bool = True
+
+
+class Explanation(Struct, kw_only=True):
+    target: str
+    action: ActionKind
+    node: str | None
+    rule: int | None
+    rule_text: str | None = None
+    line: int | None = None
+    reason: Literal["rule", "private", "default"] = "rule"
+    entries: list[str] = []  # the list entries that matched
+    name: str | None = None
+    address: str | None = None
+    resolver: str | None = None
+    upstream: str = ""
+    refused: str | None = None  # why the upstream would refuse the flow right now
+    notes: list[str] = []
+
+
+class FlowInfo(Struct, kw_only=True):
+    id: int
+    started: float
+    ingress: str
+    transport: str
+    client: str
+    name: str | None
+    address: str | None
+    port: int
+    action: ActionKind
+    node: str | None
+    rule: int | None
+    carrier: Literal["relay", "kernel"]
+    sent: int
+    received: int
+
+
+class LogEntry(Struct, kw_only=True):
+    id: int
+    time: float
+    kind: Literal["decision", "event"]
+    level: Literal["info", "warning", "error"]
+    message: str
+    flow: FlowInfo | None = None
+
+
+class NodeStatus(Struct, kw_only=True):
+    name: str
+    description: str
+    selected: bool
+    up: bool
+    problem: str | None = None
+
+
+class Listener(Struct):
+    kind: Literal["socks", "http", "dns"]
+    address: str
+    port: int
+    transports: list[Transport]
+
+
+class FlowCounts(Struct, kw_only=True):
+    open: int
+    total: int
+    refused: int
+    nameless: int  # flows whose route depended on a name that could not be found
+
+
+class Status(Struct, kw_only=True):
+    version: str
+    pid: int
+    started: float
+    config: str
+    revision: str
+    profile: str | None
+    enabled: bool
+    mode: Mode
+    rules: int
+    selected: str | None
+    nodes: list[NodeStatus]
+    listeners: list[Listener]
+    gateway: bool
+    kill_switch: str
+    flows: FlowCounts
+    warnings: list[str]
+
+
+class Applied(Struct, kw_only=True):
+    """The outcome of a reload or an edit."""
+
+    config: str
+    revision: str
+    ended_flows: int = 0
+    summary: list[str] = []  # what changed, and where the traffic now goes
+    warnings: list[str] = []
+
+
+class Problem(Struct):
+    """The body of every error reply: 400 bad input or config, 409 a stale revision, 500 other."""
+
+    error: str

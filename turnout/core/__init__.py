@@ -1,0 +1,1 @@
+"""Facts, rules, verdicts and the classifier. Nothing here does I/O."""

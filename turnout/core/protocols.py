@@ -1,0 +1,136 @@
+"""The seams between the parts. The daemon injects an implementation of each."""
+
+import socket
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple, Protocol
+
+from turnout.core.addresses import Endpoint
+from turnout.core.facts import Transport
+
+
+class Refusal(Enum):
+    BLOCKED = "blocked"
+    NODE_DOWN = "node down"
+    UNSUPPORTED = "unsupported"  # the route lacks UDP, this address family or this network
+    NO_SUCH_NAME = "no such name"
+    NETWORK_UNREACHABLE = "network unreachable"
+    HOST_UNREACHABLE = "host unreachable"
+    CONNECTION_REFUSED = "connection refused"
+    TIMED_OUT = "timed out"
+    OVERLOADED = "overloaded"
+
+
+class Refused(Exception):
+    """A flow cannot take its route. The message is for the user, and holds no secret."""
+
+    def __init__(self, refusal: Refusal, message: str) -> None:
+        super().__init__(message)
+        self.refusal = refusal
+
+
+class Stream(NamedTuple):
+    """A connected, non-blocking socket that no event loop watches, and bytes read off it early."""
+
+    socket: socket.socket
+    unread: bytes = b""
+
+
+class Carrier(Protocol):
+    """Whatever moves a flow's bytes. Counts are from the client's side and outlast `close`."""
+
+    @property
+    def sent(self) -> int: ...
+
+    @property
+    def received(self) -> int: ...
+
+    def close(self) -> None: ...
+
+
+DatagramHandler = Callable[[bytes, str, int], None]  # payload, the sender's host and port
+
+
+class DatagramLink(Protocol):
+    """One outside UDP port, good for any number of destinations."""
+
+    @property
+    def closed(self) -> bool: ...
+
+    def send(self, payload: bytes, host: str, port: int) -> None:
+        """Sends or drops, never queues. Raises `Refused` for what can never be delivered."""
+
+    def close(self) -> None: ...
+
+
+class Dialer(Protocol):
+    """A way out: direct, or through one node. Every failure is a `Refused`."""
+
+    @property
+    def name(self) -> str:
+        """`direct`, or the node's name."""
+
+    @property
+    def takes_names(self) -> bool:
+        """Whether hosts may be names, which the far end resolves."""
+
+    @property
+    def ipv6(self) -> bool: ...
+
+    @property
+    def dns_servers(self) -> Sequence[str]:
+        """The addresses of the node's own resolvers, if it names any."""
+
+    def describe(self) -> str: ...
+
+    def check(self, host: str, transport: Transport) -> None:
+        """Refuses, without I/O, what this route is known not to carry right now."""
+
+    def suspect(self) -> None:
+        """Notes that a flow ended with no answer, so that the node's health gets a look."""
+
+    async def connect(self, hosts: Sequence[str], port: int) -> Stream:
+        """Connects to one of `hosts`, which are alternatives in order of preference."""
+
+    async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink: ...
+
+
+@dataclass(frozen=True, slots=True)
+class NameRoute:
+    """How a name is asked: by the route that its traffic takes."""
+
+    route: str  # `direct`, `block`, a node's name, or `tunnel` when no node is selected
+    claimed: bool  # a user's rule chose the route, so the name is not left to the local resolver
+
+
+class Routes(Protocol):
+    async def route_name(
+        self, name: str, asker: Endpoint | None, transport: Transport
+    ) -> NameRoute:
+        """The route for a query that came from `asker` over `transport`."""
+
+    def dialer(self, route: str) -> Dialer:
+        """Raises `Refused` for `block`, and for a node that does not exist."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    name: str  # the name that was asked
+    aliases: tuple[str, ...]  # the CNAME chain that led from it to the addresses
+    addresses: tuple[str, ...]
+    ttl: int  # as served
+    cover_names: tuple[str, ...] = ()  # public names from its ECH configs
+
+
+class AnswerObserver(Protocol):
+    async def observe(self, answer: Answer) -> None:
+        """Awaited for every answer, cached ones too, before the client gets it."""
+
+
+class Resolver(Protocol):
+    async def addresses(self, name: str, route: NameRoute) -> Sequence[str]:
+        """IPv4 first, and never empty: raises `Refused` when there is none."""
+
+    def describe(self, name: str, route: NameRoute) -> str:
+        """Which servers would be asked, and by what route."""

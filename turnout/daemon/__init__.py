@@ -1,0 +1,1 @@
+"""Wiring, start and stop, and the control API's handlers."""

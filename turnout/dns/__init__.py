@@ -1,0 +1,1 @@
+"""The DNS server, its upstream clients and the cache."""

@@ -1,0 +1,1 @@
+"""What each engine can express, and its config writer."""

@@ -1,0 +1,1 @@
+"""Cython with no I/O: indexes, the classifier, handshakes, sniffers and packets."""

@@ -1,0 +1,1 @@
+"""The firewall policy as one value, and the backends that apply it."""

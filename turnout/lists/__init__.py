@@ -1,0 +1,1 @@
+"""Readers for the formats that sets of names and addresses come in."""

@@ -1,0 +1,1 @@
+"""SOCKS and HTTP ingress. It asks the router and never classifies."""

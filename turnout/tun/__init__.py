@@ -1,0 +1,1 @@
+"""Gateway ingress: the device, its routes and the packet path."""

@@ -1,0 +1,1 @@
+"""Dialers, and the engine children behind them."""
