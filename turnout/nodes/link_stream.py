@@ -1,0 +1,177 @@
+"""The security and transport parameters that vless, vmess and trojan links have in common."""
+
+import base64
+import json
+import re
+from typing import Final
+
+from turnout.nodes.link_syntax import LinkError, Options, decode_base64, parse_host
+from turnout.nodes.model import Framing, FramingKind, Reality, Tls
+
+_KINDS: Final[dict[str, FramingKind]] = {
+    "": "tcp",
+    "none": "tcp",
+    "tcp": "tcp",
+    "raw": "tcp",
+    "ws": "ws",
+    "websocket": "ws",
+    "grpc": "grpc",
+    "gun": "grpc",
+    "xhttp": "xhttp",
+    "splithttp": "xhttp",
+    "httpupgrade": "httpupgrade",
+}
+_FINGERPRINTS: Final = (
+    *("chrome", "firefox", "safari", "ios", "android", "edge", "360", "qq"),
+    *("random", "randomized", "randomizednoalpn", "unsafe"),
+)
+_XHTTP_MODES: Final = ("auto", "packet-up", "stream-up", "stream-one")
+_X25519_KEY_SIZE = 32
+_MLDSA65_KEY_SIZE = 1952
+
+
+def parse_stream(options: Options, default_security: str) -> tuple[Tls | Reality | None, Framing]:
+    if options.get("fm") not in ("", "{}"):
+        raise LinkError("traffic masks (fm) are not supported yet")
+    security, framing = _security(options, default_security), _framing(options)
+    if isinstance(security, Reality) and framing.kind not in ("tcp", "grpc", "xhttp"):
+        raise LinkError(f"REALITY works over tcp, grpc or xhttp, not over {framing.kind}")
+    return security, framing
+
+
+def _security(options: Options, default: str) -> Tls | Reality | None:
+    kind = options.get("security").lower()
+    if kind == "reality" or (kind in ("", "tls") and options.get("pbk")):
+        return _reality(options)
+    if not kind:
+        kind = "tls" if options.flag("tls") else default
+    if kind == "tls":
+        return _tls(options)
+    if kind == "none":
+        return None
+    if kind == "xtls":
+        raise LinkError("Xray no longer has security=xtls; use tls or reality with Vision")
+    raise LinkError("security must be none, tls or reality")
+
+
+def _tls(options: Options) -> Tls:
+    pins = tuple(pin.replace(":", "").lower() for pin in options.items("pcs"))
+    if not all(re.fullmatch("[0-9a-f]{64}", pin) for pin in pins):
+        raise LinkError("the certificate pin (pcs) must be a SHA-256 hash in hex")
+    # With a pin the flag changes nothing: the pinned certificate is accepted, and no other.
+    if options.flag("allowinsecure", "insecure", "skipcertverify") and not pins:
+        raise LinkError(
+            "Xray cannot skip the certificate check (allowInsecure); remove it, or pin a"
+            " self-signed certificate with pcs=SHA256"
+        )
+    ech = decode_base64(options.get("ech"))
+    if ech is None:
+        raise LinkError("ech must be the config itself in base64; looking it up is not supported")
+    return Tls(
+        server_name=_server_name(options),
+        alpn=options.items("alpn"),
+        fingerprint=_fingerprint(options),
+        pinned_certificates=pins,
+        verify_names=options.items("vcn"),
+        ech_config=base64.b64encode(ech).decode(),
+    )
+
+
+def _reality(options: Options) -> Reality:
+    short_id = options.get("sid").lower()
+    if not re.fullmatch("([0-9a-f]{2}){0,8}", short_id):
+        raise LinkError("the REALITY short id (sid) must be an even number of hex digits, up to 16")
+    if options.get("spx")[:1] not in ("", "/"):
+        raise LinkError("the REALITY spider path (spx) must start with /")
+    fingerprint = _fingerprint(options) or "chrome"
+    if fingerprint == "unsafe":
+        raise LinkError("REALITY needs a browser's fingerprint (fp), such as chrome")
+    mldsa = options.get("pqv")
+    return Reality(
+        server_name=_server_name(options),
+        fingerprint=fingerprint,
+        public_key=_key(options.get("pbk"), _X25519_KEY_SIZE, "public key (pbk)"),
+        short_id=short_id,
+        spider_path=options.get("spx"),
+        mldsa_key=mldsa and _key(mldsa, _MLDSA65_KEY_SIZE, "verification key (pqv)"),
+    )
+
+
+def _key(text: str, size: int, what: str) -> str:
+    if not text:
+        raise LinkError(f"the REALITY {what} is missing")
+    key = decode_base64(text)
+    if key is None or len(key) != size:
+        raise LinkError(f"the REALITY {what} must be {size} bytes in base64")
+    return base64.urlsafe_b64encode(key).decode().rstrip("=")
+
+
+def _server_name(options: Options) -> str:
+    name = options.get("sni", "peer", "servername")
+    return name and parse_host(name, "the TLS server name (sni)")
+
+
+def _fingerprint(options: Options) -> str:
+    name = options.get("fp", "fingerprint").lower()
+    if name in ("", "none"):
+        return ""
+    if name not in _FINGERPRINTS and not re.fullmatch(r"hello\w+", name):
+        raise LinkError(f"the TLS fingerprint (fp) must be one of {', '.join(_FINGERPRINTS)}")
+    return name
+
+
+def _framing(options: Options) -> Framing:
+    name = options.get("type", "net", "obfs").lower()
+    if name in ("h2", "h3", "http", "quic"):
+        raise LinkError(f"Xray no longer has the {name} transport; xhttp replaces it")
+    if name in ("kcp", "mkcp", "hysteria"):
+        raise LinkError(f"the {name} transport is not supported yet")
+    if name not in _KINDS:
+        raise LinkError("the transport (type) must be tcp, ws, grpc, xhttp or httpupgrade")
+    kind, mode = _KINDS[name], options.get("mode").lower()
+    host, path = options.get("host", "obfsparam"), options.get("path")
+    if not (host + path + options.get("authority", "servicename")).isprintable():
+        raise LinkError("the transport's host or path holds a control character")
+    if kind == "tcp":
+        header = options.get("headertype").lower()
+        if header not in ("", "none", "http"):
+            raise LinkError("over tcp, headerType must be none or http")
+        return Framing(host=host, path=path or "/", mode="http") if header == "http" else Framing()
+    if kind == "grpc":
+        if mode not in ("", "none", "gun", "multi"):
+            raise LinkError("the gRPC mode must be gun or multi")
+        return Framing(
+            kind=kind,
+            host=options.get("authority") or host,
+            path=options.get("servicename") or path,
+            mode="multi" if mode == "multi" else "",
+        )
+    path = path if path.startswith("/") else f"/{path}"
+    if kind == "xhttp":
+        if mode not in ("", "none", *_XHTTP_MODES):
+            raise LinkError(f"the xhttp mode must be one of {', '.join(_XHTTP_MODES)}")
+        mode = mode if mode in _XHTTP_MODES else "auto"
+        return Framing(kind=kind, host=host, path=path, mode=mode, extra=_xhttp_extra(options))
+    if options.get("ed").isdecimal() and "?" not in path:
+        path += f"?ed={options.get('ed')}"
+    return Framing(kind=kind, host=host, path=path)
+
+
+def _xhttp_extra(options: Options) -> str:
+    text = options.get("extra") or "null"
+    try:
+        try:
+            extra = json.loads(text)
+        except ValueError:
+            extra = json.loads(text.replace("+", " "))  # some panels write spaces as a form does
+    except (ValueError, RecursionError):
+        raise LinkError("the xhttp settings (extra) are not valid JSON") from None
+    if extra is None:
+        return ""
+    if not isinstance(extra, dict):
+        raise LinkError("the xhttp settings (extra) must be a JSON object")
+    # It names a second server with its own socket options, which nothing would mark or resolve.
+    # Xray matches keys by Unicode case folding.
+    if any(key.casefold() in ("downloadsettings", "extra") and extra[key] for key in extra):
+        raise LinkError("a separate xhttp download server (downloadSettings) is not supported yet")
+    return json.dumps(extra, sort_keys=True)
