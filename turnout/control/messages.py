@@ -116,3 +116,10 @@ class Problem(Struct):
     """The body of every error reply: 400 bad input or config, 409 a stale revision, 500 other."""
 
     error: str
+
+
+class ExplainOutcome(Struct):
+    """One answer of a batch: the explanation, or what is wrong with the query."""
+
+    explanation: Explanation | None = None
+    error: str | None = None

@@ -1,0 +1,7 @@
+"""Bounds that the control API's server and its clients agree on."""
+
+from typing import Final
+
+MAX_REQUEST_BYTES: Final = 2 * 1024 * 1024
+MAX_EXPLAIN_BATCH: Final = 500
+MAX_LOG_ENTRIES: Final = 100_000

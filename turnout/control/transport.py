@@ -1,0 +1,58 @@
+"""Both ends of the control socket, whatever the length of its path."""
+
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+if sys.platform == "linux":
+    from turnout.control import system_linux as system
+else:
+    from turnout.control import system_darwin as system
+
+MAX_SOCKET_PATH = 103  # sun_path holds 104 bytes on macOS and 108 on Linux
+
+
+def peer_uid(connection: socket.socket) -> int:
+    """The user at the other end, as the kernel recorded it."""
+    return system.peer_uid(connection)
+
+
+def connect(path: Path, timeout: float) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    try:
+        connection.settimeout(timeout)
+        with _address(path) as address:
+            connection.connect(address)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@contextmanager
+def listening(path: Path) -> Iterator[socket.socket]:
+    """A socket that only its owner can open. The caller must hold the single-instance lock."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if path.is_socket():
+        path.unlink()
+    with _address(path) as address, socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as listener:
+        system.make_private(listener)
+        listener.bind(address)
+        try:
+            path.chmod(0o600)
+            listener.listen()
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _address(path: Path) -> Iterator[str]:
+    if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
+        yield str(path)
+    else:
+        with system.short_alias(path.parent) as folder:
+            yield str(folder / path.name)

@@ -1,0 +1,192 @@
+"""The control API: versioned HTTP and JSON on a Unix socket."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Annotated, Protocol, TypeVar
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from turnout.config.edits import EditRequest
+from turnout.config.errors import ConfigError
+from turnout.config.store import StaleRevision
+from turnout.control import transport
+from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_LOG_ENTRIES, MAX_REQUEST_BYTES
+from turnout.control.messages import (
+    Applied,
+    ExplainOutcome,
+    ExplainQuery,
+    Explanation,
+    FlowInfo,
+    LogEntry,
+    Problem,
+    Status,
+)
+from turnout.core.errors import BadInput, Failure
+
+log = logging.getLogger(__name__)
+
+MAX_CONCURRENT_EXPLAINS = 32  # for each request; any of them may wait for a resolver
+SHUTDOWN_SECONDS = 1.0
+
+Body = TypeVar("Body")
+
+
+class Controlled(Protocol):
+    """What the API needs of the daemon. Errors are ConfigError, BadInput or Failure."""
+
+    def status(self) -> Status: ...
+
+    def flows(self) -> list[FlowInfo]: ...
+
+    def log(self, after: int, limit: int) -> list[LogEntry]:
+        """The newest `limit` entries whose id is above `after`, oldest first. Ids count from 1."""
+
+    async def explain(self, query: ExplainQuery) -> Explanation: ...
+
+    async def reload(self) -> Applied: ...
+
+    async def edit(self, request: EditRequest) -> Applied: ...
+
+
+class _LogQuery(msgspec.Struct, forbid_unknown_fields=True):
+    after: Annotated[int, msgspec.Meta(ge=0)] = 0
+    limit: Annotated[int, msgspec.Meta(ge=1, le=MAX_LOG_ENTRIES)] = 100
+
+
+async def _status(daemon: Controlled, request: web.Request) -> Status:
+    return daemon.status()
+
+
+async def _flows(daemon: Controlled, request: web.Request) -> list[FlowInfo]:
+    return daemon.flows()
+
+
+async def _log(daemon: Controlled, request: web.Request) -> list[LogEntry]:
+    try:
+        query = msgspec.convert(dict(request.query), _LogQuery, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"bad query: {error}") from None
+    return daemon.log(query.after, query.limit)
+
+
+async def _explain(daemon: Controlled, request: web.Request) -> list[ExplainOutcome]:
+    queries = await _body(request, list[ExplainQuery])
+    if len(queries) > MAX_EXPLAIN_BATCH:
+        raise BadInput(f"a request may hold at most {MAX_EXPLAIN_BATCH} queries")
+    outcomes = [ExplainOutcome() for _ in queries]
+    pending = zip(queries, outcomes, strict=True)
+
+    async def work() -> None:
+        for query, outcome in pending:
+            try:
+                outcome.explanation = await daemon.explain(query)
+            except BadInput as error:
+                outcome.error = str(error)
+            await asyncio.sleep(0)  # traffic goes on during a long batch
+
+    await asyncio.gather(*(work() for _ in queries[:MAX_CONCURRENT_EXPLAINS]))
+    return outcomes
+
+
+async def _reload(daemon: Controlled, request: web.Request) -> Applied:
+    return await daemon.reload()
+
+
+async def _edit(daemon: Controlled, request: web.Request) -> Applied:
+    return await daemon.edit(await _body(request, EditRequest))
+
+
+Endpoint = Callable[[Controlled, web.Request], Awaitable[object]]
+
+# An endpoint returns a message or raises; access, encoding and errors are handled for it.
+ROUTES: dict[tuple[str, str], Endpoint] = {
+    ("GET", "/v1/status"): _status,
+    ("GET", "/v1/flows"): _flows,
+    ("GET", "/v1/log"): _log,
+    ("POST", "/v1/explain"): _explain,
+    ("POST", "/v1/reload"): _reload,
+    ("POST", "/v1/edit"): _edit,
+}
+
+
+class ControlServer:
+    def __init__(self, resources: AsyncExitStack) -> None:
+        self._resources = resources
+
+    async def close(self) -> None:
+        """Stops answering and removes the socket."""
+        await self._resources.aclose()
+
+
+async def serve_control(daemon: Controlled, path: Path) -> ControlServer:
+    """Answers on `path`, replacing a stale socket: the caller holds the single-instance lock."""
+    app = web.Application(middlewares=[_report_problems, _admit], client_max_size=MAX_REQUEST_BYTES)
+    for (method, route), endpoint in ROUTES.items():
+        app.router.add_route(method, route, _handler(daemon, endpoint))
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
+    async with AsyncExitStack() as resources:
+        try:
+            listener = resources.enter_context(transport.listening(path))
+        except OSError as error:
+            raise Failure(f"{path}: cannot make the control socket: {error.strerror}") from None
+        await runner.setup()
+        resources.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener).start()
+        return ControlServer(resources.pop_all())
+
+
+def may_control(uid: int) -> bool:
+    """The one place that decides who may use the API."""
+    return uid in (0, os.geteuid())
+
+
+@web.middleware
+async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+    connection = request.get_extra_info("socket")
+    if connection is None or not may_control(transport.peer_uid(connection)):
+        return _reply(
+            Problem("permission denied; only the daemon's owner and root may use it"), 403
+        )
+    return await handler(request)
+
+
+@web.middleware
+async def _report_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except StaleRevision as error:
+        return _reply(Problem(str(error)), 409)
+    except (BadInput, ConfigError) as error:
+        return _reply(Problem(str(error)), 400)
+    except Failure as error:
+        return _reply(Problem(str(error)), 500)
+    except web.HTTPException as error:
+        return _reply(Problem(f"{request.method} {request.path}: {error.reason}"), error.status)
+    except Exception as error:
+        log.exception("the control request %s %s failed", request.method, request.raw_path)
+        return _reply(Problem(f"internal error ({type(error).__name__}); see `turnout log`"), 500)
+
+
+def _handler(daemon: Controlled, endpoint: Endpoint) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        return _reply(await endpoint(daemon, request))
+
+    return handle
+
+
+async def _body(request: web.Request, shape: type[Body]) -> Body:
+    try:
+        return msgspec.json.decode(await request.read(), type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError, ConnectionError) as error:
+        raise BadInput(f"bad request: {error}") from None
+
+
+def _reply(message: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(message)
+    return web.Response(body=body, status=status, content_type="application/json")
