@@ -1,0 +1,195 @@
+"""Reads one condition, as people type it. Every fault is a `ValueError` with its cause."""
+
+import re
+from collections.abc import Callable
+from difflib import get_close_matches
+from ipaddress import IPv4Network, IPv6Network, ip_network
+
+from turnout.core.names import normalise_name
+from turnout.core.regexes import compile_regex
+from turnout.core.rules import (
+    AddressIn,
+    InSet,
+    MacIs,
+    NameIs,
+    NameKind,
+    Network,
+    PortIn,
+    SourceIn,
+    Test,
+)
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/?#\\]*@)?([^/?#\\]*).*", re.I)
+_HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*\.[^:]*|localhost):([0-9]+)", re.I)
+_IPV6_LIKE = re.compile(r"\[.*|[0-9a-f]*:[0-9a-f]*:.*", re.I)
+_IPV4_LIKE = re.compile(r"[0-9.]+(/.*)?")
+_MAC = re.compile(r"[0-9a-f]{2}([:-])[0-9a-f]{2}(\1[0-9a-f]{2}){4}", re.I)
+_PORT_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+_CODE = re.compile(r"[\w.!+-]+", re.ASCII)
+_UNSUPPORTED = ("app", "process", "user", "list")
+
+
+def parse_network(text: str) -> Network:
+    """An address or a network. Host bits are cleared, and IPv4-mapped means IPv4."""
+    address, slash, length = text.partition("/")
+    if address.startswith("[") and address.endswith("]"):
+        address = address[1:-1]
+    if ":" in address:
+        address = address.partition("%")[0]
+    try:
+        network = ip_network(address + slash + length, strict=False)
+    except ValueError:
+        raise ValueError(_network_fault(address)) from None
+    if isinstance(network, IPv6Network) and (mapped := network.network_address.ipv4_mapped):
+        return IPv4Network((mapped, network.prefixlen - 96))
+    return network
+
+
+def _network_fault(address: str) -> str:
+    try:
+        longest = ip_network(address).max_prefixlen
+    except ValueError:
+        if ":" in address:
+            return "not a valid IPv6 address (with a port, write [2001:db8::1]:443)"
+        return (
+            "not a valid address: IPv4 is four numbers from 0 to 255 without leading zeros, "
+            "and a network looks like 192.0.2.0/24"
+        )
+    return f"the prefix length must be a number from 0 to {longest}"
+
+
+def parse_name(text: str, kind: NameKind = "suffix") -> NameIs:
+    if url := _URL.fullmatch(text):
+        text = _without_port(url[1])
+    if kind != "full":
+        text = re.sub(r"^[*+]?\.", "", text)
+    if "*" in text:
+        raise ValueError(
+            "* may only start a name, as in *.example.com; use keyword: or regexp: for part of "
+            "a name, a network such as 10.0.0.0/8 for addresses, and the mode for everything"
+        )
+    if "," in text or ";" in text:
+        raise ValueError("write one rule for each name or address")
+    if text.startswith("!"):
+        raise ValueError("write `not` before a condition for its opposite")
+    name = normalise_name(text)
+    if name.rpartition(".")[2].isdigit():
+        raise ValueError(
+            "a name cannot end in a number; write addresses bare, as 192.0.2.7 or 192.0.2.0/24"
+        )
+    return NameIs(kind, name)
+
+
+def parse_destination(text: str) -> list[Test]:
+    """An address, network, name, `host:port` or URL. Of a URL only the host counts."""
+    if url := _URL.fullmatch(text):
+        return [_host(_without_port(url[1]))]
+    host, slash, path = text.partition("/")
+    if endpoint := _HOST_AND_PORT.fullmatch(host):
+        if path.isdigit():
+            raise ValueError("write the network and then the port, as 10.0.0.0/8 port:443")
+        return [_host(endpoint[1])] if slash else [_host(endpoint[1]), _ports(endpoint[2])]
+    if _IPV4_LIKE.fullmatch(text) or _IPV6_LIKE.fullmatch(text):
+        if _MAC.fullmatch(text):
+            raise ValueError("a MAC address can only be a source: put from: before it")
+        return [AddressIn(parse_network(text))]
+    if ":" in host:
+        raise ValueError(_unknown_prefix(host.partition(":")[0]))
+    if slash and (path.isdigit() or "." not in host.strip(".")):
+        raise ValueError("neither a network such as 192.0.2.0/24 nor a URL")
+    return [parse_name(host)]
+
+
+def _without_port(authority: str) -> str:
+    return re.sub(r":[0-9]*$", "", authority)
+
+
+def _host(text: str) -> Test:
+    if _IPV4_LIKE.fullmatch(text) or text.startswith("["):
+        return AddressIn(parse_network(text))
+    return parse_name(text)
+
+
+def _unknown_prefix(prefix: str) -> str:
+    if "." in prefix:
+        return "the port must be a number; for several, write example.com port:80,443"
+    known = [name for name in PREFIXES if name not in _UNSUPPORTED]
+    if close := get_close_matches(prefix.lower(), known, n=1):
+        return f"unknown condition {prefix}: (did you mean {close[0]}:?)"
+    return f"unknown condition {prefix}: (known: {', '.join(known)})"
+
+
+def _ports(text: str) -> PortIn:
+    ranges = []
+    for item in text.split(","):
+        found = _PORT_RANGE.fullmatch(item.strip())
+        if not found:
+            raise ValueError("ports are numbers or ranges, as in port:80,443,8000-8999")
+        first, last = int(found[1]), int(found[2] or found[1])
+        if first > last:
+            raise ValueError("a range of ports starts with the lower one")
+        if first < 1 or last > 65535:
+            raise ValueError("ports run from 1 to 65535")
+        ranges.append((first, last))
+    merged: list[tuple[int, int]] = []
+    for first, last in sorted(ranges):
+        if merged and first <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
+        else:
+            merged.append((first, last))
+    return PortIn(tuple(merged))
+
+
+def _source(text: str) -> Test:
+    if _MAC.fullmatch(text):
+        return MacIs(text.lower().replace("-", ":"))
+    try:
+        return SourceIn(parse_network(text))
+    except ValueError as error:
+        raise ValueError(f"from: takes an address, a network or a MAC; {error}") from None
+
+
+def _keyword(text: str) -> NameIs:
+    if not re.fullmatch(r"[\w.-]{1,253}", text, re.ASCII):
+        raise ValueError(
+            "a keyword is plain text: ASCII letters, digits, dots, hyphens and underscores"
+        )
+    return NameIs("keyword", text.lower())
+
+
+def _regexp(text: str) -> NameIs:
+    compile_regex(text)
+    return NameIs("regexp", text)
+
+
+def _geosite(text: str) -> InSet:
+    code, *attributes = text.lower().split("@")
+    if not all(map(_CODE.fullmatch, (code, *attributes))):
+        raise ValueError("expected a category, as in geosite:google or geosite:google@ads")
+    return InSet("@".join((f"geosite:{code}", *sorted(set(attributes)))))
+
+
+def _geoip(text: str) -> InSet:
+    if text.startswith("!"):
+        raise ValueError(f"write not geoip:{text[1:]}")
+    if not _CODE.fullmatch(text):
+        raise ValueError("expected one code, as in geoip:de")
+    return InSet(f"geoip:{text.lower()}")
+
+
+def _unsupported(_value: str) -> Test:
+    raise ValueError("app:, process:, user: and list: conditions are not supported yet")
+
+
+PREFIXES: dict[str, Callable[[str], Test]] = {
+    "domain": parse_name,
+    "full": lambda text: parse_name(text, "full"),
+    "sub": lambda text: parse_name(text, "sub"),
+    "keyword": _keyword,
+    "regexp": _regexp,
+    "geosite": _geosite,
+    "geoip": _geoip,
+    "from": _source,
+    "port": _ports,
+    **dict.fromkeys(_UNSUPPORTED, _unsupported),
+}

@@ -1,0 +1,77 @@
+"""What one condition says about another. False means only that it could not be shown."""
+
+from turnout.core.rules import (
+    AddressIn,
+    MacIs,
+    NameIs,
+    Network,
+    Not,
+    PortIn,
+    SourceIn,
+    Test,
+    TransportIs,
+)
+
+ANCHORED_KINDS = ("suffix", "full", "sub")
+
+
+def implies(narrow: Test | Not, wide: Test | Not) -> bool:
+    """Whether `wide` holds for every flow for which `narrow` does."""
+    match narrow, wide:
+        case Not(a), Not(b):
+            return implies(b, a)
+        case _, Not(b):
+            return _disjoint(narrow, b)
+        case NameIs() as a, NameIs() as b:
+            return _name_implies(a, b)
+        case (AddressIn(inner), AddressIn(outer)) | (SourceIn(inner), SourceIn(outer)):
+            return within(inner, outer)
+        case PortIn(some), PortIn(others):
+            return all(any(c <= a and b <= d for c, d in others) for a, b in some)
+    return narrow == wide
+
+
+def excludes(one: Test | Not, other: Test | Not) -> bool:
+    """Whether no flow meets both."""
+    if isinstance(other, Not):
+        return implies(one, other.test)
+    if isinstance(one, Not):
+        return implies(other, one.test)
+    return _disjoint(one, other)
+
+
+def within(inner: Network, outer: Network) -> bool:
+    return inner.prefixlen >= outer.prefixlen and overlap(inner, outer)
+
+
+def overlap(one: Network, other: Network) -> bool:
+    return one.version == other.version and (
+        one.network_address in other or other.network_address in one
+    )
+
+
+def _name_implies(narrow: NameIs, wide: NameIs) -> bool:
+    if narrow == wide:
+        return True
+    if narrow.kind == "regexp" or wide.kind in ("regexp", "full"):
+        return False
+    if wide.kind == "keyword":
+        return wide.value in narrow.value
+    if narrow.kind == "keyword":
+        return False
+    if narrow.value == wide.value:
+        return wide.kind == "suffix"
+    return narrow.value.endswith(f".{wide.value}")
+
+
+def _disjoint(one: Test | Not, other: Test) -> bool:
+    match one, other:
+        case NameIs() as a, NameIs() as b if a.kind in ANCHORED_KINDS and b.kind in ANCHORED_KINDS:
+            return not (_name_implies(a, b) or _name_implies(b, a))
+        case (AddressIn(first), AddressIn(second)) | (SourceIn(first), SourceIn(second)):
+            return not overlap(first, second)
+        case PortIn(some), PortIn(others):
+            return not any(a <= d and c <= b for a, b in some for c, d in others)
+        case (TransportIs(), TransportIs()) | (MacIs(), MacIs()):
+            return one != other
+    return False

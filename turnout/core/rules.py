@@ -1,0 +1,165 @@
+"""Rules and their conditions. `str()` of either is its canonical spelling."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network
+from typing import Final, Literal
+
+from turnout.core.facts import Transport
+from turnout.core.verdict import DIRECT, TUNNEL, Mode
+
+Network = IPv4Network | IPv6Network
+NameKind = Literal["suffix", "full", "sub", "keyword", "regexp"]
+
+# Written bare, these are not host names.
+RESERVED_WORDS: Final = frozenset(
+    {"tcp", "udp", "private", "not", "no-resolve", "direct", "block", "tunnel", "and", "or"}
+)
+
+_NEEDS_QUOTES = re.compile(r"""[\s"'→]|->""")
+
+
+def _quoted(value: str) -> str:
+    return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else value
+
+
+def _show_network(network: Network) -> str:
+    return str(network.network_address if network.prefixlen == network.max_prefixlen else network)
+
+
+@dataclass(frozen=True, slots=True)
+class NameIs:
+    kind: NameKind
+    value: str
+
+    def __str__(self) -> str:
+        if self.kind != "suffix":
+            return f"{self.kind}:{_quoted(self.value)}"
+        return f"domain:{self.value}" if self.value in RESERVED_WORDS else self.value
+
+
+@dataclass(frozen=True, slots=True)
+class AddressIn:
+    network: Network
+
+    def __str__(self) -> str:
+        return _show_network(self.network)
+
+
+@dataclass(frozen=True, slots=True)
+class SourceIn:
+    network: Network
+
+    def __str__(self) -> str:
+        return f"from:{_show_network(self.network)}"
+
+
+@dataclass(frozen=True, slots=True)
+class MacIs:
+    mac: str
+
+    def __str__(self) -> str:
+        return f"from:{self.mac}"
+
+
+@dataclass(frozen=True, slots=True)
+class PortIn:
+    ranges: tuple[tuple[int, int], ...]  # inclusive, sorted and apart
+
+    def __str__(self) -> str:
+        return "port:" + ",".join(f"{a}" if a == b else f"{a}-{b}" for a, b in self.ranges)
+
+
+@dataclass(frozen=True, slots=True)
+class TransportIs:
+    transport: Transport
+
+    def __str__(self) -> str:
+        return self.transport
+
+
+@dataclass(frozen=True, slots=True)
+class OwnerIs:
+    key: str  # such as `app:curl`; holds when it is in `Facts.owner`
+
+    def __str__(self) -> str:
+        kind, _, value = self.key.partition(":")
+        return f"{kind}:{_quoted(value)}"
+
+
+@dataclass(frozen=True, slots=True)
+class InSet:
+    reference: str  # `geosite:google@ads`, `geoip:de` or `list:NAME`
+
+    def __str__(self) -> str:
+        return self.reference
+
+
+@dataclass(frozen=True, slots=True)
+class Private:
+    def __str__(self) -> str:
+        return "private"
+
+
+Test = NameIs | AddressIn | SourceIn | MacIs | PortIn | TransportIs | OwnerIs | InSet | Private
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    test: Test
+
+    def __str__(self) -> str:
+        return f"not {self.test}"
+
+
+@dataclass(frozen=True, slots=True)
+class AllOf:
+    parts: tuple[Test | Not, ...]
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.parts))
+
+
+Condition = Test | Not | AllOf
+
+
+def parts_of(condition: Condition) -> tuple[Test | Not, ...]:
+    return condition.parts if isinstance(condition, AllOf) else (condition,)
+
+
+def leaves_of(condition: Condition) -> Iterator[Test]:
+    for part in parts_of(condition):
+        yield part.test if isinstance(part, Not) else part
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    condition: Condition
+    action: str | None = None  # None: the mode's
+    no_resolve: bool = False
+    # Always derived, so that `dataclasses.replace` cannot leave it stale.
+    text: str = field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        arrow = "" if self.action is None else f" -> {_quoted(self.action)}"
+        object.__setattr__(self, "text", self.condition_text + arrow)
+
+    def __str__(self) -> str:
+        return self.text
+
+    @property
+    def condition_text(self) -> str:
+        return f"{self.condition} no-resolve" if self.no_resolve else str(self.condition)
+
+    @property
+    def sets(self) -> tuple[str, ...]:
+        tests = leaves_of(self.condition)
+        return tuple(dict.fromkeys(test.reference for test in tests if isinstance(test, InSet)))
+
+    def action_in(self, mode: Mode) -> str:
+        return self.action or (DIRECT if mode == "exclusive" else TUNNEL)
+
+
+def default_action(mode: Mode) -> str:
+    return TUNNEL if mode == "exclusive" else DIRECT
