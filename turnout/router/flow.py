@@ -1,11 +1,14 @@
 """One connection, or one destination of a UDP socket."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from turnout.core.addresses import Endpoint
-from turnout.core.facts import Facts, Transport
-from turnout.core.protocols import Carrier
+from turnout.core.facts import Fact, Facts, Transport
+from turnout.core.protocols import Carrier, Refused
 from turnout.core.verdict import BLOCK, Verdict
+
+NO_FACTS = Fact(0)
+_NOT_JUDGED = Verdict(BLOCK, None, "default")
 
 
 @dataclass(slots=True, eq=False)
@@ -21,8 +24,24 @@ class Flow:
 
     id: int = 0
     started: float = 0.0
-    facts: Facts | None = None
-    verdict: Verdict | None = None
-    route: str = BLOCK
-    hosts: tuple[str, ...] = ()  # what to dial, in order of preference
+    facts: Facts = field(default_factory=Facts)
+    # While the name is unknown: what it may be, going by DNS answers. None stands for no name.
+    possible_names: tuple[str | None, ...] = ()
+    doubts_names: bool = False  # they are no reason to skip sniffing, even if they agree
+    tried: Fact = NO_FACTS  # facts that were looked for, found or not
+    unsettled: Fact = NO_FACTS  # facts whose lack made the most protective candidate win
+    addresses: tuple[str, ...] = ()  # what the name resolved to, if a rule needed that
+    lookup_failure: Refused | None = None
+    verdict: Verdict = _NOT_JUDGED
+    route: str = BLOCK  # direct, block, a node's name, or tunnel when none is selected
     carrier: Carrier | None = None
+
+    @property
+    def name(self) -> str | None:
+        if isinstance(self.facts.name, str):
+            return self.facts.name
+        return next((name for name in reversed(self.possible_names) if name), None)
+
+    @property
+    def address(self) -> str | None:
+        return self.facts.address if isinstance(self.facts.address, str) else None

@@ -1,0 +1,55 @@
+"""The real router and direct dialer on loopback, with names from a table."""
+
+import contextlib
+from pathlib import Path
+
+from turnout.config.model import Config, Profile
+from turnout.core.classifier import Classifier
+from turnout.core.grammar import parse_rule
+from turnout.core.protocols import Refusal, Refused
+from turnout.relay import make_relay
+from turnout.router.router import Router
+from turnout.router.snapshot import Snapshot
+from turnout.upstream.manager import Upstreams
+
+
+def snapshot_of(rules, mode="inclusive", **settings):
+    parsed = tuple(map(parse_rule, rules))
+    profile = Profile(mode=mode, rules=parsed, lines=tuple(range(1, len(parsed) + 1)))
+    config = Config(Path("config.yaml"), split_tunnel=profile, **settings)
+    return Snapshot(config, Classifier(parsed, mode))
+
+
+class TableResolver:
+    def __init__(self, hosts):
+        self.hosts, self.asked = hosts, []
+
+    async def addresses(self, name, route):
+        self.asked.append((name, route.route))
+        found = self.hosts.get(name)
+        if found is None:
+            raise Refused(Refusal.NO_SUCH_NAME, f"{name} does not exist")
+        if isinstance(found, Exception):
+            raise found
+        return [found] if isinstance(found, str) else found
+
+    def describe(self, name, route):
+        return f"a table, by {route.route}"
+
+
+@contextlib.asynccontextmanager
+async def loopback_router(rules=(), hosts=None, mode="inclusive", **settings):
+    async def no_bootstrap(name):
+        raise Refused(Refusal.NO_SUCH_NAME, name)
+
+    snapshot = snapshot_of(rules, mode, **settings)
+    upstreams, relay = Upstreams(None, no_bootstrap), make_relay()
+    await upstreams.apply(snapshot.config.nodes)
+    router = Router(snapshot, upstreams.dialer, relay)
+    router.judge.resolver = TableResolver(hosts or {})
+    try:
+        yield router
+    finally:
+        router.close()
+        relay.close()
+        await upstreams.close()

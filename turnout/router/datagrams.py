@@ -1,0 +1,246 @@
+"""UDP: each destination of a socket is judged by itself, and each route has one outside port."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from turnout.core.addresses import Endpoint
+from turnout.core.protocols import DatagramHandler, DatagramLink, Dialer, Refused
+from turnout.core.sniffing import INCOMPLETE, QuicSniffer
+from turnout.core.verdict import BLOCK
+from turnout.router.flow import Flow
+
+if TYPE_CHECKING:
+    from turnout.router.router import Router
+
+SWEEP_INTERVAL = 30.0
+IDLE_SWEEPS = 10  # five minutes, as RFC 4787 recommends
+REFUSAL_MEMORY = 1.0  # spares the log a line for each datagram
+MAX_DESTINATIONS = 4096  # for one socket
+MAX_HELD = 64  # datagrams that wait for one verdict
+HELLO_PATIENCE = 1.0
+
+
+class Associations:
+    """Every open association, swept for idle destinations by one timer."""
+
+    def __init__(self) -> None:
+        self._open: set[Association] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, association: "Association") -> None:
+        self._open.add(association)
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(SWEEP_INTERVAL, self.sweep)
+
+    def discard(self, association: "Association") -> None:
+        self._open.discard(association)
+
+    def sweep(self) -> None:
+        for association in list(self._open):
+            association.sweep()
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(SWEEP_INTERVAL, self.sweep) if self._open else None
+
+    def forget_refusals(self) -> None:
+        for association in list(self._open):
+            association.forget_refusals()
+
+    def close(self) -> None:
+        for association in list(self._open):
+            association.close()
+        if self._timer is not None:
+            self._timer.cancel()
+
+
+class _Destination:
+    """The carrier of one flow."""
+
+    def __init__(self, association: "Association", flow: Flow) -> None:
+        self.association, self.flow = association, flow
+        self.sent = self.received = self.idle_sweeps = 0
+        self.host = flow.host  # what is dialled: a name's address, on a route that takes no names
+        self.link: DatagramLink | None = None
+        self.refused = False
+        self.held: list[bytes] = []
+        self.arrival: asyncio.Event | None = None
+        self.opening: asyncio.Task[None] | None = None
+
+    def close(self) -> None:
+        self.association.drop(self)
+
+
+class Association:
+    """One client socket."""
+
+    def __init__(
+        self,
+        router: "Router",
+        registry: Associations,
+        ingress: str,
+        client: Endpoint,
+        reply: DatagramHandler,
+        listener: Endpoint | None,
+    ) -> None:
+        self._router, self._registry, self._reply = router, registry, reply
+        self._ingress, self._client, self._listener = ingress, client, listener
+        self._destinations: dict[Endpoint, _Destination] = {}
+        self._dialled: dict[Endpoint, _Destination] = {}
+        self._links: dict[Dialer, asyncio.Task[DatagramLink]] = {}
+        # Set by an ingress that can hand a flow to the kernel, report a refusal, or must be told
+        # that no destination is left.
+        self.divert: Callable[[Flow, list[bytes]], bool] | None = None
+        self.on_refused: Callable[[Flow, bytes], None] | None = None
+        self.on_empty: Callable[[], None] | None = None
+        registry.add(self)
+
+    def send(self, payload: bytes, host: str, port: int) -> None:
+        destination = self._destinations.get((host, port))
+        if destination is None or (destination.link is not None and destination.link.closed):
+            destination = self._begin(host, port, replacing=destination)
+        if destination.link is not None:
+            self._forward(destination, destination.link, payload)
+        elif destination.refused:
+            if self.on_refused is not None:
+                self.on_refused(destination.flow, payload)
+        elif len(destination.held) < MAX_HELD:
+            destination.held.append(payload)
+            if destination.arrival is not None:
+                destination.arrival.set()
+
+    def drop(self, destination: _Destination) -> None:
+        self._forget(destination)
+        if not self._destinations and self.on_empty is not None:
+            self.on_empty()
+
+    def sweep(self) -> None:
+        for destination in list(self._destinations.values()):
+            destination.idle_sweeps += 1
+            if destination.idle_sweeps > IDLE_SWEEPS:
+                self.drop(destination)
+        if not self._destinations:
+            self._close_links()
+
+    def forget_refusals(self) -> None:
+        for destination in [each for each in self._destinations.values() if each.refused]:
+            self.drop(destination)
+
+    def close(self) -> None:
+        for destination in list(self._destinations.values()):
+            self._forget(destination)
+        self._close_links()
+        self._registry.discard(self)
+
+    def _begin(self, host: str, port: int, replacing: _Destination | None) -> _Destination:
+        if replacing is not None:
+            self._forget(replacing)
+        elif len(self._destinations) >= MAX_DESTINATIONS:
+            self._forget(next(iter(self._destinations.values())))
+        flow = Flow(self._ingress, "udp", self._client, host, port, self._listener)
+        destination = self._destinations[host, port] = _Destination(self, flow)
+        destination.opening = asyncio.create_task(self._open(destination))
+        return destination
+
+    async def _open(self, destination: _Destination) -> None:
+        router, flow = self._router, destination.flow
+        try:
+            await router.admit(flow, functools.partial(self._sniff, destination))
+            while True:
+                if self.divert is not None and self.divert(flow, destination.held):
+                    destination.opening = None
+                    self.drop(destination)
+                    return
+                snapshot = router.snapshot
+                dialer, hosts = await router.way_out(flow)
+                link = await self._link(dialer)
+                dialer.check(hosts[0], "udp")
+                if snapshot is router.snapshot:
+                    break
+                await router.judge.settle(flow)
+        except Refused as refused:
+            destination.opening = None
+            self._refuse(destination, refused)
+            return
+        destination.opening, destination.link, destination.host = None, link, hosts[0]
+        self._dialled[destination.host, flow.port] = destination
+        router.track(flow, destination)
+        held, destination.held = destination.held, []
+        for payload in held:
+            self._forward(destination, link, payload)
+
+    async def _sniff(self, destination: _Destination) -> str | None:
+        sniffer, fed = QuicSniffer(), 0
+        destination.arrival = arrival = asyncio.Event()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(HELLO_PATIENCE):
+                while True:
+                    for payload in destination.held[fed:]:
+                        if (name := sniffer.feed(payload)) is not INCOMPLETE:
+                            return name
+                    fed = len(destination.held)
+                    arrival.clear()
+                    await arrival.wait()
+        return None
+
+    async def _link(self, dialer: Dialer) -> DatagramLink:
+        opening = self._links.get(dialer)
+        if opening is None or (opening.done() and (opening.exception() or opening.result().closed)):
+            opening = asyncio.create_task(dialer.open_datagrams(self._receive))
+            self._links[dialer] = opening
+        return await asyncio.shield(opening)
+
+    def _forward(self, destination: _Destination, link: DatagramLink, payload: bytes) -> None:
+        try:
+            link.send(payload, destination.host, destination.flow.port)
+        except Refused as refused:
+            if not destination.refused:
+                self._refuse(destination, refused)
+            return
+        destination.sent += len(payload)
+        destination.idle_sweeps = 0
+
+    def _receive(self, payload: bytes, host: str, port: int) -> None:
+        destination = self._dialled.get((host, port))
+        if destination is not None:
+            destination.received += len(payload)
+            destination.idle_sweeps = 0
+        else:
+            # Peers that were never written to get through, as games and calls need, unless blocked.
+            stranger = Flow(self._ingress, "udp", self._client, host, port, self._listener)
+            self._router.judge.begin(stranger)
+            self._router.judge.weigh(stranger)
+            if stranger.route == BLOCK and not stranger.facts.by_name:
+                return
+        self._reply(payload, host, port)
+
+    def _refuse(self, destination: _Destination, refused: Refused) -> None:
+        self._router.table.remove(destination.flow)
+        self._router.table.refuse(destination.flow, refused)
+        destination.refused, destination.link = True, None
+        if self.on_refused is not None and destination.held:
+            self.on_refused(destination.flow, destination.held[0])
+        destination.held = []
+        asyncio.get_running_loop().call_later(REFUSAL_MEMORY, self._expire, destination)
+
+    def _expire(self, destination: _Destination) -> None:
+        if self._destinations.get((destination.flow.host, destination.flow.port)) is destination:
+            self.drop(destination)
+
+    def _forget(self, destination: _Destination) -> None:
+        flow = destination.flow
+        if self._destinations.get((flow.host, flow.port)) is destination:
+            del self._destinations[flow.host, flow.port]
+        if self._dialled.get((destination.host, flow.port)) is destination:
+            del self._dialled[destination.host, flow.port]
+        if destination.opening is not None:
+            destination.opening.cancel()
+        destination.link = None
+        self._router.finish(flow)
+
+    def _close_links(self) -> None:
+        for opening in self._links.values():
+            if not opening.cancel() and not opening.cancelled() and not opening.exception():
+                opening.result().close()
+        self._links.clear()

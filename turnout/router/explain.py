@@ -1,0 +1,122 @@
+"""Says where a flow would go and why, by judging it as a real one is judged."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from turnout.control.messages import ExplainQuery, Explanation
+from turnout.core.addresses import as_address
+from turnout.core.errors import BadInput
+from turnout.core.facts import UNKNOWN, Fact
+from turnout.core.names import normalise_name
+from turnout.core.protocols import Dialer, Refused
+from turnout.core.text import printable
+from turnout.core.verdict import BLOCK, TUNNEL, kind_of
+from turnout.router.flow import Flow
+from turnout.router.judge import Judge
+from turnout.upstream.describe import describe_route
+
+DEFAULT_PORT = 443
+_SCHEME_PORTS = {"http": 80, "ws": 80, "ftp": 21, "ssh": 22}
+
+
+async def explain(
+    judge: Judge, query: ExplainQuery, dialers: Callable[[str], Dialer] | None
+) -> Explanation:
+    """Without `dialers` nothing is running, so no name is resolved and no node's health known."""
+    flow, notes = _flow_of(judge, query), []
+    if judge.weigh(flow) & Fact.ADDRESS and not (query.resolve and dialers):
+        flow.facts.address = None
+        why = "it was not resolved" if dialers or not query.resolve else "Turnout is not running"
+        notes.append(f"Address rules could change this, but {why}. Give --ip to test them.")
+    await judge.settle(flow)
+    if flow.lookup_failure is not None:
+        notes.append(f"The name did not resolve: {flow.lookup_failure}")
+    if flow.unsettled:
+        missing = " and ".join(str(fact.name).lower() for fact in flow.unsettled)
+        notes.append(f"With the {missing} in doubt, the most protective route wins.")
+    if names := [name for name in flow.possible_names if name]:
+        notes.append(f"Names seen at this address: {', '.join(names[-8:])}.")
+    if judge.went_nameless(flow):
+        notes.append("A name seen in DNS or in the first bytes could change this.")
+    return _report(judge, query, flow, notes, dialers)
+
+
+def _report(
+    judge: Judge,
+    query: ExplainQuery,
+    flow: Flow,
+    notes: list[str],
+    dialers: Callable[[str], Dialer] | None,
+) -> Explanation:
+    config, kind, number = judge.snapshot.config, kind_of(flow.route), flow.verdict.rule
+    report = Explanation(
+        target=query.target,
+        action=kind,
+        node=flow.route if kind == TUNNEL != flow.route else None,
+        rule=number,
+        reason=flow.verdict.reason,
+        name=flow.name,
+        address=flow.address,
+        upstream=describe_route(flow.route, config.nodes.get(flow.route)),
+        notes=notes,
+    )
+    if number is not None:
+        report.rule_text = config.active.rules[number - 1].text
+        report.line = config.active.lines[number - 1]
+        report.entries = judge.snapshot.classifier.entries(number, flow.facts)
+    if flow.name is not None:
+        route = judge.name_route(replace(flow.facts, name=flow.name))
+        report.resolver = judge.resolver.describe(flow.name, route)
+    if flow.route == TUNNEL:
+        report.refused = "no node is selected"
+    elif dialers is not None and flow.route != BLOCK:
+        try:
+            dialers(flow.route).check(flow.address or flow.host, flow.transport)
+        except Refused as refused:
+            report.refused = str(refused)
+    return report
+
+
+def _flow_of(judge: Judge, query: ExplainQuery) -> Flow:
+    host, port = _split_target(query.target)
+    port = query.port if query.port is not None else port
+    if not 0 < port < 65536:
+        raise BadInput(f"port {port} is not between 1 and 65535")
+    source = _address(query.source, "--from") if query.source and not _mac(query.source) else None
+    flow = Flow("explain", "udp" if query.udp else "tcp", (source or "127.0.0.1", 0), host, port)
+    judge.begin(flow)
+    flow.facts.mac = _mac(query.source) if query.source else None
+    if query.ip is not None:
+        if not flow.facts.by_name:
+            raise BadInput("--ip goes with a name, and the target is an address already")
+        flow.facts.address = _address(query.ip, "--ip")
+    if flow.facts.name is UNKNOWN:
+        flow.tried |= Fact.NAME
+    return flow
+
+
+def _split_target(target: str) -> tuple[str, int]:
+    text = target.strip()
+    if address := as_address(text):
+        return address, DEFAULT_PORT
+    try:
+        url = urlsplit(text if "://" in text else f"//{text}")
+        host = url.hostname or ""
+        port = url.port if url.port is not None else _SCHEME_PORTS.get(url.scheme, DEFAULT_PORT)
+        return as_address(host) or normalise_name(host), port
+    except ValueError as error:
+        raise BadInput(f"'{printable(target)}' is not a name, address or URL: {error}") from None
+
+
+def _address(text: str, option: str) -> str:
+    address = as_address(text.strip())
+    if address is None:
+        raise BadInput(f"{option} needs an address, and '{printable(text)}' is not one")
+    return address
+
+
+def _mac(text: str) -> str | None:
+    parts = text.strip().lower().replace("-", ":").split(":")
+    is_mac = len(parts) == 6 and all(len(p) == 2 and not p.strip("0123456789abcdef") for p in parts)
+    return ":".join(parts) if is_mac else None

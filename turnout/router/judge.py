@@ -1,0 +1,162 @@
+"""The one loop that fetches facts until a flow's route is settled."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from turnout.core.addresses import Endpoint, as_address
+from turnout.core.facts import UNKNOWN, Fact, Facts, Transport
+from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
+from turnout.core.verdict import BLOCK, DIRECT, protection
+from turnout.router.flow import Flow
+from turnout.router.observed import ALIAS_GRACE, GRACE, MAX_TTL, ObservedNames
+from turnout.router.snapshot import Snapshot, facts_of_name
+
+Sniff = Callable[[], Awaitable[str | None]]
+
+
+class Judge:
+    resolver: Resolver  # set once it exists, since it asks this judge for its routes
+
+    def __init__(self, snapshot: Snapshot, reachable: Callable[[str], bool]) -> None:
+        self.snapshot = snapshot
+        self.observed = ObservedNames(snapshot)
+        self._reachable = reachable
+
+    def use(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.observed.use(snapshot)
+
+    def begin(self, flow: Flow) -> None:
+        """Fills in the facts that cost nothing."""
+        facts = flow.facts
+        facts.port, facts.transport, facts.source = flow.port, flow.transport, flow.client[0]
+        if as_address(flow.host) is None:
+            facts.name, facts.address, facts.by_name = flow.host, UNKNOWN, True
+            return
+        facts.address = flow.host
+        self.recall_names(flow)
+
+    def recall_names(self, flow: Flow) -> None:
+        names = self.observed.names_at(flow.host)
+        if names and self.snapshot.config.gateway.strict:
+            # An address can make a flow's route more protective, but never vouch for it.
+            flow.facts.name, flow.possible_names = UNKNOWN, (*names, None)
+            flow.doubts_names = True
+        elif len(names) == 1:
+            flow.facts.name = names[0]
+        else:
+            flow.facts.name, flow.possible_names = UNKNOWN, names
+
+    async def settle(self, flow: Flow, sniff: Sniff | None = None) -> None:
+        """Fetches the cheapest fact that could change the verdict, until none is left."""
+        while needs := self.weigh(flow, sniff is not None):
+            if Fact.NAME in needs and sniff is not None:
+                self._take_name(flow, await sniff())
+            else:
+                await self._resolve(flow)
+
+    def weigh(self, flow: Flow, can_sniff: bool = False) -> Fact:
+        """Gives the flow its safest verdict so far, and returns the facts worth fetching."""
+        snapshot, facts = self.snapshot, flow.facts
+        if facts.name is UNKNOWN:
+            if (
+                can_sniff
+                and Fact.NAME not in flow.tried
+                and snapshot.config.gateway.sniffs(flow.port)
+            ):
+                names = () if flow.doubts_names else flow.possible_names
+                if Fact.NAME in snapshot.decide(facts, names).needs:
+                    return Fact.NAME
+            if not flow.possible_names:
+                facts = replace(facts, name=None)
+        decision = snapshot.decide(facts, flow.possible_names)
+        flow.verdict, flow.unsettled = decision.safest, decision.needs
+        flow.route = snapshot.route(flow.verdict, facts)
+        if not decision.needs:
+            return decision.needs
+        return decision.needs & ~flow.tried & Fact.ADDRESS
+
+    def went_nameless(self, flow: Flow) -> bool:
+        """Whether a name could have changed the flow's route, and none was found."""
+        return (
+            flow.facts.name is UNKNOWN
+            and flow.name is None
+            and Fact.NAME in self.snapshot.decide(flow.facts).needs
+        )
+
+    async def hosts(self, flow: Flow, takes_names: bool) -> Sequence[str]:
+        """What to dial. Of a name's addresses, only those that the rules treat alike."""
+        if not flow.facts.by_name:
+            return (flow.host,)
+        if flow.addresses:
+            return [a for a in flow.addresses if self._route_at(flow.facts, a) == flow.route]
+        if takes_names:
+            return (flow.host,)
+        if flow.lookup_failure is not None:
+            raise flow.lookup_failure
+        route = NameRoute(flow.route, self.name_route(flow.facts).claimed)
+        return await self.resolver.addresses(flow.host, route)
+
+    def name_route(self, facts: Facts) -> NameRoute:
+        """The route that a name alone would take: rules whose truth is unknown are skipped."""
+        alone = replace(facts, address=UNKNOWN, by_name=True)
+        verdict = self.snapshot.decide(alone).certain
+        return NameRoute(self.snapshot.route(verdict, alone), verdict.rule is not None)
+
+    async def route_name(
+        self, name: str, asker: Endpoint | None, transport: Transport
+    ) -> NameRoute:
+        source = asker[0] if asker else UNKNOWN
+        routes = [self.name_route(facts_of_name(each, source)) for each in self._stands_for(name)]
+        return max(routes, key=lambda route: protection(route.route))
+
+    def learn(self, answer: Answer) -> list[str]:
+        """Files an answer under the name asked, and returns the addresses that it touched."""
+        expires = time.time() + min(answer.ttl, MAX_TTL)
+        touched = list(answer.addresses)
+        for name in self._stands_for(answer.name):
+            for alias in answer.aliases:
+                self.observed.add_alias(alias, name, expires + ALIAS_GRACE)
+            for address in answer.addresses:
+                touched += self.observed.add(address, name, expires + GRACE)
+        for name in answer.cover_names:
+            self.observed.add_cover_name(name)
+        return touched
+
+    def _stands_for(self, name: str) -> tuple[str, ...]:
+        """A CNAME's target that no rule claims is asked on behalf of the names that led to it."""
+        originals = self.observed.aliased_from(name)
+        if originals and not self.name_route(facts_of_name(name)).claimed:
+            return originals
+        return (name,)
+
+    def _take_name(self, flow: Flow, name: str | None) -> None:
+        flow.tried |= Fact.NAME
+        if name is None or (flow.possible_names and self.observed.is_cover_name(name)):
+            return
+        flow.facts.name, flow.possible_names = name, ()
+
+    async def _resolve(self, flow: Flow) -> None:
+        flow.tried |= Fact.ADDRESS
+        route = self.name_route(flow.facts)
+        if route.route == BLOCK:
+            flow.facts.address = None
+            return
+        try:
+            flow.addresses = tuple(await self.resolver.addresses(flow.host, route))
+        except Refused as failure:
+            flow.lookup_failure = failure
+            if failure.refusal is Refusal.NO_SUCH_NAME:
+                flow.facts.address = None
+            return
+        usable = (
+            address
+            for address in flow.addresses
+            if self._route_at(flow.facts, address) != DIRECT or self._reachable(address)
+        )
+        flow.facts.address = next(usable, flow.addresses[0])
+
+    def _route_at(self, facts: Facts, address: str) -> str:
+        there = replace(facts, address=address)
+        return self.snapshot.route(self.snapshot.decide(there).safest, there)

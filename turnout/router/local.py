@@ -1,0 +1,35 @@
+"""Asks the kernel about addresses, without sending anything."""
+
+import ipaddress
+import socket
+
+from turnout.core.addresses import family_of
+
+
+def has_route(address: str, mark: int | None = None) -> bool:
+    try:
+        with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
+            if mark is not None:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
+            probe.connect((address, 9))
+    except OSError:
+        return False
+    return True
+
+
+def is_ours(address: str) -> bool:
+    try:
+        with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
+            probe.bind((address, 0))
+    except OSError:
+        return False
+    return True
+
+
+def is_loopback(address: str) -> bool:
+    """Also true of the unspecified addresses, which connect to loopback."""
+    return address.startswith(("127.", "0.")) or address in ("::1", "::")
+
+
+def is_wildcard(address: str) -> bool:
+    return ipaddress.ip_address(address).is_unspecified

@@ -1,0 +1,154 @@
+"""Which names DNS answers have shown at which addresses."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+
+from turnout.router.snapshot import Snapshot, facts_of_address
+
+GRACE = 3600  # programs keep an address long after its TTL
+ALIAS_GRACE = 60
+MAX_TTL = 86_400
+MAX_SIGHTINGS = 100_000
+MAX_NAMES_AT_ADDRESS = 2048
+MAX_ALIASES = 20_000
+MAX_NAMES_AT_ALIAS = 16
+MAX_COVER_NAMES = 1024
+_RECENT_NAMES = 8
+
+
+class _Sightings:
+    """The names at one address, oldest first, with when each expires."""
+
+    __slots__ = ("distinct", "expiry", "judged_by", "next_expiry")
+
+    def __init__(self) -> None:
+        self.expiry: dict[str, float] = {}
+        self.next_expiry = float("inf")
+        # One name for each way the rules treat names here, so a crowded address stays cheap.
+        self.distinct: dict[object, str] = {}
+        self.judged_by: int | None = None
+
+
+class ObservedNames:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._generation = 0
+        self._addresses: OrderedDict[str, _Sightings] = OrderedDict()
+        self._count = 0
+        self._aliases: OrderedDict[str, dict[str, float]] = OrderedDict()
+        self._cover_names: dict[str, None] = {}
+
+    def __len__(self) -> int:
+        return len(self._addresses)
+
+    def use(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._generation += 1
+
+    def add(self, address: str, name: str, expires: float) -> list[str]:
+        """Notes a sighting, and returns the addresses that were forgotten to make room."""
+        seen = self._addresses.get(address)
+        if seen is None:
+            seen = self._addresses[address] = _Sightings()
+        self._addresses.move_to_end(address)
+        earlier = seen.expiry.pop(name, None)
+        seen.expiry[name] = max(expires, earlier or 0)
+        seen.next_expiry = min(seen.next_expiry, expires)
+        if earlier is not None:
+            return []
+        self._count += 1
+        if seen.judged_by == self._generation:
+            seen.distinct[self._treatment(address, name)] = name
+        if len(seen.expiry) > MAX_NAMES_AT_ADDRESS:
+            self._thin(address, seen)
+        # Whole addresses go, never single names: a contested address would look unanimous.
+        forgotten = []
+        while self._count > MAX_SIGHTINGS:
+            oldest, sightings = self._addresses.popitem(last=False)
+            self._count -= len(sightings.expiry)
+            forgotten.append(oldest)
+        return forgotten
+
+    def names_at(self, address: str) -> tuple[str, ...]:
+        """Enough of the live names to stand for all of them, the latest last."""
+        seen = self._live(address)
+        if seen is None:
+            return ()
+        if len(seen.expiry) <= _RECENT_NAMES:
+            return tuple(seen.expiry)
+        latest = next(reversed(seen.expiry))
+        return (*(name for name in self._distinct(address, seen) if name != latest), latest)
+
+    def expires(self, address: str) -> float:
+        seen = self._live(address)
+        return max(seen.expiry.values()) if seen else 0.0
+
+    def addresses(self) -> list[str]:
+        return list(self._addresses)
+
+    def sightings(self) -> Iterator[tuple[str, str, float]]:
+        for address, seen in self._addresses.items():
+            for name, expires in seen.expiry.items():
+                yield address, name, expires
+
+    def add_alias(self, alias: str, name: str, expires: float) -> None:
+        names = self._aliases.setdefault(alias, {})
+        self._aliases.move_to_end(alias)
+        names.pop(name, None)
+        names[name] = expires
+        if len(names) > MAX_NAMES_AT_ALIAS:
+            del names[next(iter(names))]
+        if len(self._aliases) > MAX_ALIASES:
+            self._aliases.popitem(last=False)
+
+    def aliased_from(self, alias: str) -> tuple[str, ...]:
+        """The names whose CNAME chains lately led through `alias`."""
+        names = self._aliases.get(alias)
+        if not names:
+            return ()
+        now = time.time()
+        return tuple(name for name, expires in names.items() if expires > now)
+
+    def add_cover_name(self, name: str) -> None:
+        self._cover_names.pop(name, None)
+        self._cover_names[name] = None
+        if len(self._cover_names) > MAX_COVER_NAMES:
+            del self._cover_names[next(iter(self._cover_names))]
+
+    def is_cover_name(self, name: str) -> bool:
+        return name in self._cover_names
+
+    def cover_names(self) -> list[str]:
+        return list(self._cover_names)
+
+    def _live(self, address: str) -> _Sightings | None:
+        seen = self._addresses.get(address)
+        if seen is None or seen.next_expiry > (now := time.time()):
+            return seen
+        live = {name: expires for name, expires in seen.expiry.items() if expires > now}
+        self._count -= len(seen.expiry) - len(live)
+        if not live:
+            del self._addresses[address]
+            return None
+        seen.expiry, seen.next_expiry, seen.judged_by = live, min(live.values()), None
+        return seen
+
+    def _treatment(self, address: str, name: str) -> object:
+        decision = self._snapshot.decide(facts_of_address(address, name))
+        return (name,) if decision.needs else decision.certain.action
+
+    def _distinct(self, address: str, seen: _Sightings) -> list[str]:
+        if seen.judged_by != self._generation:
+            seen.distinct = {self._treatment(address, name): name for name in seen.expiry}
+            seen.judged_by = self._generation
+        return list(seen.distinct.values())
+
+    def _thin(self, address: str, seen: _Sightings) -> None:
+        """Drops the older half of the names, but one of each decision that they lead to."""
+        names = list(seen.expiry)[: MAX_NAMES_AT_ADDRESS // 2]
+        kept = {self._snapshot.decide(facts_of_address(address, name)): name for name in names}
+        for name in set(names) - set(kept.values()):
+            del seen.expiry[name]
+            self._count -= 1
+        seen.judged_by = None

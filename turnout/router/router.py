@@ -1,0 +1,191 @@
+"""What ingress talks to: judges flows, dials for them and keeps track of them."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Collection, Sequence
+
+from turnout.core.addresses import Endpoint
+from turnout.core.facts import Transport
+from turnout.core.protocols import (
+    Answer,
+    Carrier,
+    DatagramHandler,
+    Dialer,
+    NameRoute,
+    Refusal,
+    Refused,
+    Stream,
+)
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+from turnout.relay import Relay
+from turnout.router import local
+from turnout.router.datagrams import Association, Associations
+from turnout.router.flow import Flow
+from turnout.router.judge import Judge, Sniff
+from turnout.router.snapshot import Snapshot
+from turnout.router.streams import Accept, Connection, Divert
+from turnout.router.table import FlowTable
+
+REJUDGE_PATIENCE = 2.0  # for the look-ups that new rules need on open flows
+
+
+class Router:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        dialers: Callable[[str], Dialer],
+        relay: Relay,
+        mark: int | None = None,
+    ) -> None:
+        self.judge = Judge(snapshot, lambda address: local.has_route(address, mark))
+        self.table = FlowTable()
+        self.relay = relay
+        self.own_listeners: Collection[Endpoint] = ()
+        self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
+        self._dialers = dialers
+        self._associations = Associations()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.judge.snapshot
+
+    async def carry(
+        self, flow: Flow, client: Stream, accepted: Callable[[Endpoint | None], bytes]
+    ) -> None:
+        """Carries a proxy client's connection. After `Refused`, the socket is still the caller's."""
+
+        async def accept(upstream: Stream | None) -> Stream:
+            with contextlib.suppress(OSError):  # the relay finds out that a side has gone
+                bound = upstream.socket.getsockname()[:2] if upstream else None
+                client.socket.send(accepted(bound))
+            return client
+
+        await self.connect(flow, accept)
+
+    async def connect(self, flow: Flow, accept: Accept, divert: Divert | None = None) -> None:
+        """Carries a TCP flow whose handshake `accept` completes. Raises only before that."""
+        await Connection(self, flow, accept).run(divert)
+
+    async def open(self, flow: Flow, carrier: Carrier) -> Stream:
+        """Dials for a caller that moves the bytes itself, and calls `finish` afterwards."""
+        try:
+            await self.admit(flow)
+            upstream = await self.dial(flow)
+        except Refused as refused:
+            self.table.refuse(flow, refused)
+            raise
+        self.track(flow, carrier)
+        return upstream
+
+    def associate(
+        self, ingress: str, client: Endpoint, reply: DatagramHandler, listener: Endpoint | None
+    ) -> Association:
+        return Association(self, self._associations, ingress, client, reply, listener)
+
+    async def admit(self, flow: Flow, sniff: Sniff | None = None) -> None:
+        self.judge.begin(flow)
+        self.table.number(flow)
+        await self.judge.settle(flow, sniff)
+        self.table.nameless += self.judge.went_nameless(flow)
+
+    async def way_out(self, flow: Flow) -> tuple[Dialer, Sequence[str]]:
+        """The dialer for a judged flow, and the hosts to give it."""
+        dialer = self.dialer(flow.route)
+        hosts = await self.judge.hosts(flow, dialer.takes_names)
+        if flow.route == DIRECT:
+            for host in hosts:
+                self._check_direct(flow, host)
+        return dialer, hosts
+
+    async def dial(self, flow: Flow) -> Stream:
+        """Connects by the flow's route, and again if the rules change it in the meantime."""
+        while True:
+            snapshot, route = self.snapshot, flow.route
+            dialer, hosts = await self.way_out(flow)
+            upstream = await dialer.connect(hosts, flow.port)
+            if route == DIRECT and flow.facts.by_name:
+                with contextlib.suppress(OSError):
+                    flow.facts.address = upstream.socket.getpeername()[0]
+            try:
+                while snapshot is not self.snapshot:
+                    snapshot = self.snapshot
+                    await self.judge.settle(flow)
+            except BaseException:
+                upstream.socket.close()
+                raise
+            if flow.route == route:
+                return upstream
+            upstream.socket.close()
+
+    def track(self, flow: Flow, carrier: Carrier) -> None:
+        flow.carrier = carrier
+        self.table.add(flow)
+
+    def finish(self, flow: Flow) -> None:
+        unanswered = self.table.remove(flow) and flow.carrier and not flow.carrier.received
+        if unanswered and flow.route != DIRECT:
+            with contextlib.suppress(Refused):
+                self.dialer(flow.route).suspect()
+
+    async def use(self, snapshot: Snapshot, changed_nodes: Collection[str] = ()) -> int:
+        """Swaps the snapshot, and ends the flows whose route it changes. Returns how many."""
+        self.judge.use(snapshot)
+        self._associations.forget_refusals()
+        before = {flow: flow.route for flow in self.table}
+        unsure = [flow for flow in before if self.judge.weigh(flow)]
+        ended = self._end_changed(before, before.keys() - set(unsure), changed_nodes)
+        if unsure:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(REJUDGE_PATIENCE):
+                    await asyncio.gather(*(self.judge.settle(flow) for flow in unsure))
+            ended += self._end_changed(before, unsure, changed_nodes)
+        return ended
+
+    def close(self) -> None:
+        self._associations.close()
+        for flow in self.table:
+            if flow.carrier:
+                flow.carrier.close()
+
+    # What the resolver asks of the router.
+
+    def dialer(self, route: str) -> Dialer:
+        if route == BLOCK:
+            raise Refused(Refusal.BLOCKED, "blocked by Turnout's rules")
+        if route == TUNNEL:
+            raise Refused(Refusal.NODE_DOWN, "no node is selected; add one with `turnout node add`")
+        return self._dialers(route)
+
+    async def route_name(
+        self, name: str, asker: Endpoint | None, transport: Transport
+    ) -> NameRoute:
+        return await self.judge.route_name(name, asker, transport)
+
+    async def observe(self, answer: Answer) -> None:
+        touched = self.judge.learn(answer)
+        if touched and self.on_learned is not None:
+            await self.on_learned(touched)
+
+    def _end_changed(
+        self, before: dict[Flow, str], flows: Collection[Flow], changed_nodes: Collection[str]
+    ) -> int:
+        ended = 0
+        for flow in flows:
+            if flow.route == before[flow] and flow.route not in changed_nodes:
+                continue
+            if self.table.remove(flow) and flow.carrier:
+                flow.carrier.close()
+                self.table.note(flow, f"ended, since it was going by {before[flow]}")
+                ended += 1
+        return ended
+
+    def _check_direct(self, flow: Flow, host: str) -> None:
+        if flow.listener and local.is_loopback(host) and not local.is_loopback(flow.client[0]):
+            raise Refused(Refusal.BLOCKED, "remote clients may not reach this machine's loopback")
+        for address, port in self.own_listeners:
+            if port != flow.port:
+                continue
+            if host == address or local.is_wildcard(host):
+                raise Refused(Refusal.BLOCKED, "that is Turnout's own port")
+            if local.is_wildcard(address) and local.is_ours(host):
+                raise Refused(Refusal.BLOCKED, "that is Turnout's own port")

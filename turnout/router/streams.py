@@ -1,0 +1,166 @@
+"""Takes one TCP flow from its first packet or request to the relay."""
+
+import asyncio
+import contextlib
+import socket
+import struct
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from turnout.core.protocols import Refused, Stream
+from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, sniff_stream
+from turnout.core.verdict import DIRECT
+from turnout.router.flow import Flow
+
+if TYPE_CHECKING:
+    from turnout.router.router import Router
+
+# Completes the client's handshake. It is given the upstream if that is connected already.
+Accept = Callable[[Stream | None], Awaitable[Stream]]
+# Offers a judged flow to a cheaper carrier, and says whether that took it.
+Divert = Callable[[Flow], bool]
+
+CLIENT_SPEAKS_FIRST = (80, 443)
+SHORT_SILENCE = 0.02
+LONG_SILENCE = 2.0
+HELLO_PATIENCE = 15.0
+
+
+class Connection:
+    """The client's handshake is completed only after dialling, unless a name must be sniffed."""
+
+    __slots__ = ("_accept", "_client", "_early", "_early_route", "_flow", "_router")
+
+    def __init__(self, router: "Router", flow: Flow, accept: Accept) -> None:
+        self._router, self._flow, self._accept = router, flow, accept
+        self._client: Stream | None = None
+        self._early: asyncio.Task[Stream] | None = None
+        self._early_route = ""
+
+    async def run(self, divert: Divert | None) -> None:
+        router, flow = self._router, self._flow
+        upstream = None
+        try:
+            await router.admit(flow, self._sniff)
+            if self._client is None and divert is not None and divert(flow):
+                return
+            upstream = await self._dial()
+            snapshot = router.snapshot
+            if self._client is None:
+                self._client = await self._accept(upstream)
+        except BaseException as error:
+            if upstream is not None:
+                upstream.socket.close()
+            if self._client is not None:
+                abort(self._client.socket)
+            if isinstance(error, Refused):
+                router.table.refuse(flow, error)
+                if self._client is not None:
+                    return
+            raise
+        finally:
+            self._drop_early()
+        client = self._client
+        link = router.relay.join(
+            client.socket,
+            upstream.socket,
+            client.unread,
+            upstream.unread,
+            lambda: router.finish(flow),
+        )
+        router.track(flow, link)
+        if snapshot is not router.snapshot:
+            route = flow.route
+            router.judge.weigh(flow)
+            if flow.route != route:
+                link.close()
+
+    async def _dial(self) -> Stream:
+        if self._early is None or self._early_route != self._flow.route:
+            self._drop_early()
+            return await self._router.dial(self._flow)
+        early, self._early = self._early, None
+        upstream = await early
+        self._router.judge.weigh(self._flow)
+        if self._flow.route == self._early_route:
+            return upstream
+        upstream.socket.close()
+        return await self._router.dial(self._flow)
+
+    async def _sniff(self) -> str | None:
+        self._client = client = await self._accept(None)
+        data = client.unread
+        with contextlib.suppress(OSError):  # TimeoutError is one
+            async with asyncio.timeout(HELLO_PATIENCE):
+                while (name := sniff_stream(data) if data else INCOMPLETE) is INCOMPLETE:
+                    try:
+                        more = client.socket.recv(MAX_HELLO)
+                    except BlockingIOError:
+                        if not await self._client_speaks(client.socket, has_begun=bool(data)):
+                            return None
+                        continue
+                    if not more:
+                        return None
+                    data += more
+                    self._client = Stream(client.socket, data)
+                return name
+        return None
+
+    async def _client_speaks(self, client: socket.socket, has_begun: bool) -> bool:
+        """Waits for the client. If it stays silent, dials as if for no name and hears both."""
+        with _readable(client) as spoke:
+            if has_begun or self._early is not None:
+                return await spoke
+            nameless = replace(self._flow, facts=replace(self._flow.facts))
+            self._router.judge.weigh(nameless)
+            # Even a bare connection would show a tunnelled site's address to the local network.
+            risky = nameless.route == DIRECT and nameless.port in CLIENT_SPEAKS_FIRST
+            await asyncio.wait([spoke], timeout=LONG_SILENCE if risky else SHORT_SILENCE)
+            if spoke.done():
+                return True
+            self._early_route = nameless.route
+            self._early = early = asyncio.create_task(self._dial_early(nameless))
+            await asyncio.wait([spoke, early], return_when=asyncio.FIRST_COMPLETED)
+            if spoke.done():
+                return True
+            if early.exception():
+                await asyncio.wait([spoke], timeout=LONG_SILENCE)
+            elif not early.result().unread:
+                with _readable(early.result().socket) as greeted:
+                    await asyncio.wait([spoke, greeted], return_when=asyncio.FIRST_COMPLETED)
+            return spoke.done()
+
+    async def _dial_early(self, nameless: Flow) -> Stream:
+        dialer, hosts = await self._router.way_out(nameless)
+        return await dialer.connect(hosts, nameless.port)
+
+    def _drop_early(self) -> None:
+        early, self._early = self._early, None
+        if early is not None and not early.cancel() and not early.exception():
+            early.result().socket.close()
+
+
+def abort(connection: socket.socket) -> None:
+    """Closes with a reset, so that the peer does not take a refusal for an empty answer."""
+    with contextlib.suppress(OSError):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.close()
+
+
+@contextlib.contextmanager
+def _readable(watched: socket.socket) -> Iterator[asyncio.Future[bool]]:
+    loop = asyncio.get_running_loop()
+    ready: asyncio.Future[bool] = loop.create_future()
+
+    def notice() -> None:
+        loop.remove_reader(descriptor)
+        if not ready.done():
+            ready.set_result(True)
+
+    descriptor = watched.fileno()
+    loop.add_reader(descriptor, notice)
+    try:
+        yield ready
+    finally:
+        loop.remove_reader(descriptor)

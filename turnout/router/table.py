@@ -1,0 +1,130 @@
+"""The open flows, and a bounded record of decisions and events."""
+
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from turnout.control.messages import FlowCounts, FlowInfo, LogEntry
+from turnout.core.addresses import show_endpoint
+from turnout.core.protocols import Refusal, Refused
+from turnout.core.text import printable
+from turnout.core.verdict import TUNNEL, kind_of
+from turnout.router.flow import Flow
+
+MAX_FLOWS = 100_000
+MAX_DECISIONS = 2000
+MAX_EVENTS = 500  # kept apart, so that a burst of flows cannot push a warning out
+
+Level = Literal["info", "warning", "error"]
+
+
+class _Decision(NamedTuple):
+    id: int
+    time: float
+    flow: Flow
+    outcome: str
+    level: Level
+
+
+class FlowTable:
+    def __init__(self) -> None:
+        self._open: dict[int, Flow] = {}
+        self._decisions: deque[_Decision] = deque(maxlen=MAX_DECISIONS)
+        self._events: deque[LogEntry] = deque(maxlen=MAX_EVENTS)
+        self._entry_ids = itertools.count(1)
+        self._total = self._refused = self.nameless = 0
+
+    def __iter__(self) -> Iterator[Flow]:
+        return iter(list(self._open.values()))
+
+    def number(self, flow: Flow) -> None:
+        self._total += 1
+        flow.id, flow.started = self._total, time.time()
+        if len(self._open) >= MAX_FLOWS:
+            raise Refused(Refusal.OVERLOADED, f"{MAX_FLOWS} flows are open, which is the limit")
+
+    def add(self, flow: Flow) -> None:
+        self._open[flow.id] = flow
+        self.note(flow)
+
+    def remove(self, flow: Flow) -> bool:
+        return self._open.pop(flow.id, None) is not None
+
+    def refuse(self, flow: Flow, refused: Refused) -> None:
+        self._refused += 1
+        if refused.refusal is Refusal.BLOCKED:
+            self.note(flow, str(refused) if flow.verdict.action != flow.route else "")
+        else:
+            self.note(flow, f"refused: {refused}", "warning")
+
+    def note(self, flow: Flow, outcome: str = "", level: Level = "info") -> None:
+        self._decisions.append(_Decision(next(self._entry_ids), time.time(), flow, outcome, level))
+
+    def note_event(self, record: logging.LogRecord) -> None:
+        level: Level = "info"
+        if record.levelno >= logging.WARNING:
+            level = "error" if record.levelno >= logging.ERROR else "warning"
+        self._events.append(
+            LogEntry(
+                id=next(self._entry_ids),
+                time=record.created,
+                kind="event",
+                level=level,
+                message=printable(record.getMessage()),
+            )
+        )
+
+    def counts(self) -> FlowCounts:
+        return FlowCounts(
+            open=len(self._open), total=self._total, refused=self._refused, nameless=self.nameless
+        )
+
+    def log(self, after: int, limit: int) -> list[LogEntry]:
+        """The latest `limit` entries whose id is above `after`, oldest first."""
+        records: list[_Decision | LogEntry] = [*self._decisions, *self._events]
+        fresh = sorted((each for each in records if each.id > after), key=lambda each: each.id)
+        latest = fresh[max(0, len(fresh) - limit) :]
+        return [each if isinstance(each, LogEntry) else _entry(each) for each in latest]
+
+
+def describe(flow: Flow) -> FlowInfo:
+    kind = kind_of(flow.route)
+    return FlowInfo(
+        id=flow.id,
+        started=flow.started,
+        ingress=flow.ingress,
+        transport=flow.transport,
+        client=show_endpoint(*flow.client),
+        name=flow.name,
+        address=flow.address,
+        port=flow.port,
+        action=kind,
+        node=flow.route if kind == TUNNEL != flow.route else None,
+        rule=flow.verdict.rule,
+        carrier="relay",
+        sent=flow.carrier.sent if flow.carrier else 0,
+        received=flow.carrier.received if flow.carrier else 0,
+    )
+
+
+def _entry(decision: _Decision) -> LogEntry:
+    flow = decision.flow
+    why = f"rule {flow.verdict.rule}" if flow.verdict.rule else flow.verdict.reason
+    if flow.unsettled:
+        missing = ", ".join(str(fact.name).lower() for fact in flow.unsettled)
+        why += f", the most protective with the {missing} in doubt"
+    target = show_endpoint(flow.name or flow.host, flow.port)
+    message = f"{flow.transport} {target} -> {flow.route} ({why})"
+    if decision.outcome:
+        message += f": {decision.outcome}"
+    return LogEntry(
+        id=decision.id,
+        time=decision.time,
+        kind="decision",
+        level=decision.level,
+        message=printable(message),
+        flow=describe(flow),
+    )
