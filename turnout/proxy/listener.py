@@ -1,0 +1,82 @@
+"""A listening socket that keeps accepting through a shortage of descriptors."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+
+from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
+from turnout.core.errors import Failure
+from turnout.proxy.gate import Gate
+
+BACKLOG = 4096
+ACCEPTS_PER_TURN = 64
+ACCEPT_PAUSE_SECONDS = 0.1
+
+OnAccept = Callable[[str, socket.socket, Endpoint], None]
+
+
+def canonical_endpoint(name: tuple[str, int]) -> Endpoint:
+    """A socket's address without zone or IPv4 mapping."""
+    address = name[0]
+    return (as_address(address) or address) if ":" in address else address, name[1]
+
+
+class Listener:
+    _socket: socket.socket
+
+    def __init__(self, kind: str, wanted: Endpoint, gate: Gate, on_accept: OnAccept) -> None:
+        self.kind = kind
+        self.wanted = wanted
+        self.address, self.port = wanted
+        self._gate = gate
+        self._on_accept = on_accept
+        self._loop = asyncio.get_running_loop()
+        self._pause: asyncio.TimerHandle | None = None
+
+    def open(self) -> None:
+        family = family_of(self.address)
+        try:
+            self._socket = socket.create_server(
+                (self.address, self.port),
+                family=family,
+                backlog=BACKLOG,
+                dualstack_ipv6=self.address == "::",
+            )
+        except (OSError, ValueError) as error:
+            cause = (
+                os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+            )
+            where = show_endpoint(self.address, self.port)
+            raise Failure(f"cannot listen on {where} (proxy.{self.kind}_port): {cause}") from error
+        self._socket.setblocking(False)
+        # Accepted sockets inherit both.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self.port = self._socket.getsockname()[1]
+        self._watch()
+
+    def close(self) -> None:
+        if self._pause is not None:
+            self._pause.cancel()
+        self._loop.remove_reader(self._socket.fileno())
+        self._socket.close()
+
+    def _watch(self) -> None:
+        self._loop.add_reader(self._socket.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(ACCEPTS_PER_TURN):
+            try:
+                sock, peer = self._socket.accept()
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                continue
+            except OSError as error:
+                # The socket stays readable, so trying again at once would spin.
+                self._gate.complain("cannot accept proxy connections for now", str(error))
+                self._loop.remove_reader(self._socket.fileno())
+                self._pause = self._loop.call_later(ACCEPT_PAUSE_SECONDS, self._watch)
+                return
+            self._on_accept(self.kind, sock, canonical_endpoint(peer))

@@ -1,0 +1,101 @@
+"""The proxy ports, and the connections on them that the relay has not taken over."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+
+from turnout.config.model import ProxySettings
+from turnout.core.addresses import Endpoint
+from turnout.proxy.client import Client, Rejected
+from turnout.proxy.gate import Gate
+from turnout.proxy.http import serve_http
+from turnout.proxy.listener import Listener, canonical_endpoint
+from turnout.proxy.socks import serve_socks
+from turnout.proxy.wire import Wire
+from turnout.router.router import Router
+
+log = logging.getLogger(__name__)
+
+_PROTOCOLS = {"socks": serve_socks, "http": serve_http}
+
+
+class ProxyServer:
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        self._gate = Gate()
+        self._listeners: list[Listener] = []
+        self._clients: dict[asyncio.Task[None], Wire] = {}
+
+    @property
+    def listeners(self) -> list[tuple[str, str, int]]:
+        return [(each.kind, each.address, each.port) for each in self._listeners]
+
+    async def apply(self, settings: ProxySettings) -> None:
+        """Takes on all of `settings`, or raises `Failure` and changes nothing.
+
+        It never yields, so no client meets a new listener under the old access rules.
+        """
+        spare = list(self._listeners)
+        chosen: dict[str, Listener] = {}
+        for kind, port in (("socks", settings.socks_port), ("http", settings.http_port)):
+            if port is None:
+                continue
+            wanted = (settings.address, port)
+            # Port 0 asks for any free port, so it does not identify a listener by itself.
+            kept = [old for old in spare if old.wanted == wanted and (port or old.kind == kind)]
+            if kept:
+                spare.remove(kept[0])
+            chosen[kind] = kept[0] if kept else Listener(kind, wanted, self._gate, self._accept)
+        _replace(spare, [each for each in chosen.values() if each not in self._listeners])
+        for kind, listener in chosen.items():
+            listener.kind = kind
+        self._listeners = list(chosen.values())
+        self._gate.configure(settings)
+
+    async def close(self) -> None:
+        for listener in self._listeners:
+            listener.close()
+        self._listeners = []
+        for task in self._clients:
+            task.cancel()
+        await asyncio.gather(*self._clients, return_exceptions=True)
+
+    def _accept(self, kind: str, sock: socket.socket, peer: Endpoint) -> None:
+        if not self._gate.admits(peer[0]):
+            sock.close()
+            return
+        wire = Wire(sock)
+        task = asyncio.create_task(self._serve(kind, wire, peer))
+        self._clients[task] = wire
+        task.add_done_callback(self._finish)
+
+    async def _serve(self, kind: str, wire: Wire, peer: Endpoint) -> None:
+        with contextlib.suppress(OSError, EOFError):  # the client left, or fell silent
+            wire.socket.setblocking(False)
+            local = canonical_endpoint(wire.socket.getsockname())
+            client = Client(kind, wire, peer, local, self._router, self._gate)
+            try:
+                await _PROTOCOLS[kind](client)
+            except Rejected as rejected:
+                await client.part(rejected.reply)
+
+    def _finish(self, task: asyncio.Task[None]) -> None:
+        self._clients.pop(task).close()
+        if not task.cancelled() and (error := task.exception()):
+            log.error("a proxy connection failed", exc_info=error)
+
+
+def _replace(old: list[Listener], new: list[Listener]) -> None:
+    """Opens `new` and closes `old`, or neither. Only one that holds a needed port closes first."""
+    holders = {each.port: each for each in old}
+    with contextlib.ExitStack() as undo:
+        for listener in sorted(new, key=lambda each: each.port in holders):
+            if rival := holders.pop(listener.port, None):
+                rival.close()
+                undo.callback(rival.open)
+            listener.open()
+            undo.callback(listener.close)
+        undo.pop_all()
+    for listener in holders.values():
+        listener.close()

@@ -1,0 +1,145 @@
+"""The SOCKS port: SOCKS5 (RFC 1928, RFC 1929), SOCKS4 and SOCKS4a."""
+
+from turnout.core.addresses import Endpoint
+from turnout.core.protocols import Refusal, Refused
+from turnout.ext import socks as parser
+from turnout.proxy.client import Client, Rejected
+from turnout.proxy.hosts import socks_host
+from turnout.proxy.http_messages import error_response
+from turnout.proxy.socks_udp import UdpPort, encode_endpoint
+
+CONNECT, UDP_ASSOCIATE = 1, 3
+NO_PASSWORD, PASSWORD = 0, 2
+SUCCEEDED, GENERAL_FAILURE, HOST_UNREACHABLE, BAD_COMMAND, BAD_ADDRESS_TYPE = 0, 1, 4, 7, 8
+REPLY_CODES = {
+    Refusal.NODE_DOWN: GENERAL_FAILURE,
+    Refusal.OVERLOADED: GENERAL_FAILURE,
+    Refusal.BLOCKED: 2,
+    Refusal.UNSUPPORTED: 3,
+    Refusal.NETWORK_UNREACHABLE: 3,
+    Refusal.NO_SUCH_NAME: HOST_UNREACHABLE,
+    Refusal.HOST_UNREACHABLE: HOST_UNREACHABLE,
+    Refusal.CONNECTION_REFUSED: 5,
+    Refusal.TIMED_OUT: 6,
+}
+GRANTED4, REJECTED4, UNKNOWN_USER4 = (bytes([0, code]) + bytes(6) for code in (90, 91, 93))
+
+Target = tuple[bool, bytes, int]
+
+
+async def serve_socks(client: Client) -> None:
+    with client.gate.handshake(client.source):
+        await client.wire.fill()
+        version = client.wire.unread[0]
+        if version == 5:
+            command, target = await _handshake5(client)
+        elif version == 4:
+            command, target = await _handshake4(client)
+        else:
+            client.gate.complain("a client spoke another protocol to the SOCKS port", client.source)
+            advice = "This is the SOCKS port, not an HTTP proxy. Use socks5h:// or proxy.http_port."
+            raise Rejected(error_response(400, advice))
+    if version == 4:
+        await _connect4(client, target)
+    elif command == CONNECT:
+        await _connect5(client, target)
+    elif command == UDP_ASSOCIATE:
+        await _associate(client, target)
+    else:
+        raise Rejected(_reply(BAD_COMMAND))
+
+
+def _reply(code: int, bound: Endpoint | None = None) -> bytes:
+    return bytes([5, code, 0]) + encode_endpoint(*(bound or ("0.0.0.0", 0)))
+
+
+async def _handshake5(client: Client) -> tuple[int, Target]:
+    wire = client.wire
+    method = PASSWORD if client.gate.needs_password else NO_PASSWORD
+    if method not in await wire.take(parser.parse_greeting):
+        client.gate.complain("a SOCKS5 client offered no usable way to log in", client.source)
+        raise Rejected(b"\x05\xff")
+    await wire.write(bytes([5, method]))
+    if method == PASSWORD:
+        await _log_in(client)
+    try:
+        return await wire.take(parser.parse_request)
+    except parser.BadAddressType:
+        raise Rejected(_reply(BAD_ADDRESS_TYPE)) from None
+    except parser.Malformed:
+        raise Rejected(_reply(GENERAL_FAILURE)) from None
+
+
+async def _log_in(client: Client) -> None:
+    try:
+        user, password = await client.wire.take(parser.parse_password)
+    except parser.Malformed:
+        raise Rejected(b"\x01\x01") from None
+    if not client.gate.knows(user, password, client.source):
+        raise Rejected(b"\x01\x01")
+    await client.wire.write(b"\x01\x00")
+
+
+async def _handshake4(client: Client) -> tuple[int, Target]:
+    try:
+        command, target = await client.wire.take(parser.parse_request4)
+    except parser.Malformed:
+        raise Rejected(REJECTED4) from None
+    if client.gate.needs_password:
+        client.gate.complain("refused SOCKS4, which cannot carry a password", client.source)
+        raise Rejected(UNKNOWN_USER4)
+    if command != CONNECT:
+        raise Rejected(REJECTED4)
+    return command, target
+
+
+def _destination(client: Client, target: Target, rejection: bytes) -> Endpoint:
+    is_name, host, port = target
+    try:
+        if not port:
+            raise ValueError("port 0")
+        return socks_host(is_name, host), port
+    except ValueError as error:
+        client.gate.complain("refused an invalid destination", f"{client.source}: {error}")
+        raise Rejected(rejection) from None
+
+
+_NO_SUCH_HOST = _reply(HOST_UNREACHABLE)
+
+
+async def _connect5(client: Client, target: Target) -> None:
+    host, port = _destination(client, target, _NO_SUCH_HOST)
+    try:
+        await client.hand_over(host, port, lambda bound: _reply(SUCCEEDED, bound))
+    except Refused as refused:
+        raise Rejected(_reply(REPLY_CODES[refused.refusal])) from None
+
+
+async def _connect4(client: Client, target: Target) -> None:
+    host, port = _destination(client, target, REJECTED4)
+    try:
+        await client.hand_over(host, port, lambda _: GRANTED4)
+    except Refused:
+        raise Rejected(REJECTED4) from None
+
+
+def _declared_port(client: Client, target: Target) -> int:
+    """The port that the client will send from; 0 if unknown, or declared from behind a NAT."""
+    is_name, host, port = target
+    try:
+        return port if socks_host(is_name, host) in ("0.0.0.0", "::", client.source) else 0
+    except ValueError:
+        return 0
+
+
+async def _associate(client: Client, target: Target) -> None:
+    try:
+        port = UdpPort(client, _declared_port(client, target))
+    except OSError as error:
+        client.gate.complain("cannot open a UDP port for a SOCKS client", str(error))
+        raise Rejected(_reply(GENERAL_FAILURE)) from None
+    try:
+        await client.wire.write(_reply(SUCCEEDED, port.endpoint))
+        await client.wire.drain()
+    finally:
+        port.close()
