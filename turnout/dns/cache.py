@@ -1,0 +1,63 @@
+"""One route's answers, ready to serve."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Final
+
+from turnout.core.protocols import Answer
+
+MAX_ENTRIES: Final = 4096
+MAX_BYTES: Final = 2 << 20
+
+# Linux's monotonic clock stops during suspend, which would keep answers past their TTL.
+_BOOT_CLOCK: Final[int | None] = getattr(time, "CLOCK_BOOTTIME", None)
+
+
+def now() -> float:
+    return time.monotonic() if _BOOT_CLOCK is None else time.clock_gettime(_BOOT_CLOCK)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    type: int  # that was asked for
+    wire: bytes  # a whole reply, with no OPT record
+    ttl_offsets: tuple[int, ...]
+    answer: Answer  # its `ttl` is the lifetime of every record in `wire`
+    stored_at: float
+    unfinished: bool  # the server stopped at a CNAME
+
+    def ttl_left(self) -> int:
+        return max(0, self.answer.ttl - int(now() - self.stored_at))
+
+
+class Cache:
+    """Drops the least recently used entries when it is full."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[Hashable, Entry] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, key: Hashable) -> Entry | None:
+        entry = self._entries.get(key)
+        if entry is None:
+            return None
+        if not entry.ttl_left():
+            self._remove(key)
+            return None
+        self._entries.move_to_end(key)
+        return entry
+
+    def put(self, key: Hashable, entry: Entry) -> None:
+        if key in self._entries:
+            self._remove(key)
+        if not entry.answer.ttl:
+            return
+        self._entries[key] = entry
+        self._bytes += len(entry.wire)
+        while len(self._entries) > MAX_ENTRIES or self._bytes > MAX_BYTES:
+            self._remove(next(iter(self._entries)))
+
+    def _remove(self, key: Hashable) -> None:
+        self._bytes -= len(self._entries.pop(key).wire)

@@ -1,0 +1,160 @@
+"""Turns an upstream's reply into a cache entry that holds only what was asked for."""
+
+from collections.abc import Collection
+from typing import Final
+
+import dns.exception
+import dns.flags
+import dns.message
+import dns.name
+import dns.rcode
+import dns.rdataclass
+import dns.rrset
+from dns.rdata import Rdata
+from dns.rdatatype import RdataType
+from dns.rdtypes.svcbbase import ECHParam, MandatoryParam, ParamKey, SVCBBase
+from dns.rrset import RRset
+
+from turnout.core.addresses import as_address
+from turnout.core.protocols import Answer
+from turnout.dns import cache, ech, wire
+
+MAX_CHAIN: Final = 16
+MAX_TTL: Final = 86400
+MAX_NEGATIVE_TTL: Final = 3600
+
+_PROOFS = (RdataType.NSEC, RdataType.NSEC3)
+_HINTS = (ParamKey.IPV4HINT, ParamKey.IPV6HINT)
+
+
+def digest(query: wire.Query, reply: bytes, *, ipv6: bool, strip_ech: bool) -> cache.Entry:
+    """Raises `ValueError` for a reply that is damaged or is no answer."""
+    try:
+        return _digest(query, dns.message.from_wire(reply, ignore_trailing=True), ipv6, strip_ech)
+    except dns.exception.DNSException as error:
+        raise ValueError(f"sent a damaged reply ({type(error).__name__})") from None
+
+
+def _digest(
+    query: wire.Query, reply: dns.message.Message, ipv6: bool, strip_ech: bool
+) -> cache.Entry:
+    if reply.rcode() not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN):
+        raise ValueError(f"answered {dns.rcode.to_text(reply.rcode())}")
+    asked = dns.name.from_wire(query.question, 0)[0].canonicalize()
+    records = [rrset for rrset in reply.answer if rrset.rdclass == dns.rdataclass.IN]
+    names, links = _follow(asked, records, query.type)
+    found = [
+        rrset
+        for rrset in records
+        if rrset.name == names[-1]
+        and query.type in (rrset.rdtype, RdataType.ANY)
+        and reply.rcode() == dns.rcode.NOERROR
+    ]
+    cover_names = _cover_names(found)  # even if stripped: a client may have the config already
+    unwanted = [ParamKey.IPV6HINT] * (not ipv6) + [ParamKey.ECH] * strip_ech
+    served = [_without(rrset, unwanted) for rrset in found if ipv6 or rrset.rdtype != wire.AAAA]
+    altered = served != found
+
+    zone = [r for r in reply.authority if r.rdtype == RdataType.SOA and not found]
+    if not (found or links or zone) and _is_referral(reply):
+        raise ValueError("does not resolve names for its clients")
+
+    stored = dns.message.Message(0)
+    stored.flags = dns.flags.QR if altered else dns.flags.QR | reply.flags & dns.flags.AD
+    stored.set_rcode(reply.rcode())
+    stored.question = [RRset(asked, dns.rdataclass.IN, RdataType.make(query.type))]
+    stored.answer = links + served
+    stored.authority = zone[:1]
+    if query.dnssec_ok:
+        stored.answer += _signatures(links if altered else stored.answer, records)
+        stored.authority += [rrset for rrset in reply.authority if rrset.rdtype in _PROOFS]
+        stored.authority += _signatures(stored.authority, reply.authority)
+
+    limit = MAX_TTL if found else min(zone[0][0].minimum, MAX_NEGATIVE_TTL) if zone else 0
+    ttl = min([limit, *(rrset.ttl for rrset in stored.answer + stored.authority)])
+    packed = stored.to_wire(max_size=wire.MAX_MESSAGE - wire.OPT_SIZE, want_shuffle=False)
+    aliases = tuple(name.to_text(omit_final_dot=True).lower() for name in names[1:])
+    return cache.Entry(
+        query.type,
+        packed,
+        wire.ttl_offsets(packed),
+        Answer(query.name, aliases, _addresses(served), ttl, cover_names),
+        cache.now(),
+        unfinished=bool(links) and not (found or zone or reply.rcode()),
+    )
+
+
+def _follow(
+    asked: dns.name.Name, records: list[RRset], kind: int
+) -> tuple[list[dns.name.Name], list[RRset]]:
+    """The names on the CNAME chain from `asked`, and the records that link them."""
+    aliases = {rrset.name: rrset for rrset in records if rrset.rdtype == RdataType.CNAME}
+    names = [asked]
+    links = []
+    while kind != RdataType.CNAME and (link := aliases.get(names[-1])):
+        if len(names) > MAX_CHAIN:
+            raise ValueError("sent a CNAME chain that does not end")
+        links.append(link)
+        names.append(link[0].target)
+    renames = [
+        rrset
+        for rrset in records
+        if rrset.rdtype == RdataType.DNAME
+        and any(link.name.is_subdomain(rrset.name) for link in links)
+    ]
+    return names, renames + links
+
+
+def _is_referral(reply: dns.message.Message) -> bool:
+    return not reply.flags & (dns.flags.RA | dns.flags.AA) and any(
+        rrset.rdtype == RdataType.NS for rrset in reply.authority
+    )
+
+
+def _signatures(signed: list[RRset], section: list[RRset]) -> list[RRset]:
+    covered = {(rrset.name, rrset.rdtype) for rrset in signed}
+    return [
+        rrset
+        for rrset in section
+        if rrset.rdtype == RdataType.RRSIG
+        and (rrset.name, rrset.covers) in covered
+        and rrset not in signed
+    ]
+
+
+def _without(rrset: RRset, keys: Collection[ParamKey]) -> RRset:
+    if not keys or not isinstance(rrset[0], SVCBBase):
+        return rrset
+    return dns.rrset.from_rdata_list(
+        rrset.name, rrset.ttl, [_service_without(service, keys) for service in rrset]
+    )
+
+
+def _service_without(service: SVCBBase, keys: Collection[ParamKey]) -> Rdata:
+    params = {key: value for key, value in service.params.items() if key not in keys}
+    mandatory = params.pop(ParamKey.MANDATORY, None)
+    if mandatory and (still := [key for key in mandatory.keys if key not in keys]):
+        params[ParamKey.MANDATORY] = MandatoryParam(still)
+    return service.replace(params=params)
+
+
+def _addresses(rrsets: list[RRset]) -> tuple[str, ...]:
+    texts = []
+    for rrset in rrsets:
+        for record in rrset:
+            if rrset.rdtype in (RdataType.A, RdataType.AAAA):
+                texts.append(record.address)
+            elif isinstance(record, SVCBBase):
+                for hint in filter(None, map(record.params.get, _HINTS)):
+                    texts += hint.addresses
+    return tuple(dict.fromkeys(filter(None, map(as_address, texts))))
+
+
+def _cover_names(rrsets: list[RRset]) -> tuple[str, ...]:
+    names = []
+    for rrset in rrsets:
+        for record in rrset:
+            config = record.params.get(ParamKey.ECH) if isinstance(record, SVCBBase) else None
+            if isinstance(config, ECHParam):
+                names += ech.public_names(config.ech)
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,238 @@
+"""Answers each name through the route that its traffic takes."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Final
+
+from turnout.config.model import DnsSettings
+from turnout.core.addresses import Endpoint, as_address
+from turnout.core.facts import Transport
+from turnout.core.protocols import AnswerObserver, NameRoute, Refusal, Refused, Routes
+from turnout.core.text import printable
+from turnout.core.verdict import BLOCK, DIRECT
+from turnout.dns import wire as messages
+from turnout.dns.cache import Entry
+from turnout.dns.complaints import Complaints
+from turnout.dns.lookups import Lookups
+from turnout.dns.selection import Plan, Selector
+from turnout.dns.system import SystemConfig, SystemPaths
+from turnout.dns.upstreams import Upstreams
+from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, RCODE, REFUSED, SERVFAIL, A, Query
+
+CANARY: Final = "use-application-dns.net"
+MAX_REFERRALS: Final = 4  # follow-up queries when a server stops at a CNAME
+# How long the other family is waited for, once one has settled the look-up.
+WAIT_FOR_IPV6_SECONDS: Final = 0.05
+WAIT_FOR_IPV4_SECONDS: Final = 0.5
+
+_log = logging.getLogger(__name__)
+
+
+class NameResolver:
+    def __init__(
+        self,
+        routes: Routes,
+        observer: AnswerObserver,
+        settings: DnsSettings,
+        paths: SystemPaths | None = None,
+    ) -> None:
+        self._routes = routes
+        self._observer = observer
+        self._system = SystemConfig(paths or SystemPaths())
+        self._selector = Selector(routes, self._system, settings)
+        self._upstreams = Upstreams(routes, self.bootstrap)
+        self._lookups = Lookups(self._upstreams, settings.strip_ech)
+        self._complaints = Complaints(_log)
+
+    def configure(self, settings: DnsSettings, changed_routes: Collection[str] = ()) -> None:
+        old, self._selector.settings = self._selector.settings, settings
+        self._lookups.strip_ech = settings.strip_ech
+        everywhere = old.names != settings.names or old.strip_ech != settings.strip_ech
+
+        def changed(route: str) -> bool:
+            if everywhere or route in changed_routes:
+                return True
+            return (
+                old.direct != settings.direct if route == DIRECT else old.tunnel != settings.tunnel
+            )
+
+        self._lookups.drop(changed)
+        self._upstreams.drop(lambda target: changed(target.route))
+
+    def set_own_endpoints(self, endpoints: Collection[Endpoint]) -> None:
+        self._selector.own_endpoints = tuple(endpoints)
+
+    def network_changed(self) -> None:
+        self._system.refresh(at_once=True)
+        self._lookups.drop(lambda route: route == DIRECT)
+        self._upstreams.drop(lambda _: True)
+
+    async def close(self) -> None:
+        await self._lookups.close()
+        await self._upstreams.close()
+
+    async def answer(self, wire: bytes, asker: Endpoint, transport: Transport) -> bytes | None:
+        """The reply to a client's message, or None if it must get none."""
+        query = messages.read_query(wire)
+        if query is None:
+            return None
+        if query.error:
+            return messages.empty_reply(query, query.error)
+        if self._upstreams.is_own_probe(query.name):
+            return messages.empty_reply(query, REFUSED)
+        if query.name == CANARY and self._selector.settings.canary:
+            return messages.empty_reply(query, NXDOMAIN)
+        try:
+            route = await self._routes.route_name(query.name, asker, transport)
+            if route.route == BLOCK:
+                return messages.empty_reply(query, NXDOMAIN)
+            return await self._serve(query, route, transport)
+        except Refused as refused:
+            message = f"cannot resolve {query.name}: {refused}"
+            self._complaints.report(str(refused), message, logging.ERROR)
+        except Exception as error:  # an answer that the router has not taken in must not leave
+            message = f"cannot answer for {query.name}: {type(error).__name__}: {error}"
+            self._complaints.report(type(error), message, logging.ERROR)
+        return messages.empty_reply(query, SERVFAIL)
+
+    async def addresses(self, name: str, route: NameRoute) -> Sequence[str]:
+        if route.route == BLOCK:
+            raise Refused(Refusal.BLOCKED, f"{printable(name)} is blocked")
+        if known := self._known_addresses(name):
+            return known
+        self._refresh()
+        # Search domains are the LAN's, so a name that a rule gives to a node is not tried there.
+        if route.route == DIRECT or not route.claimed:
+            for full_name in self._expansions(name):
+                its_route = await self._routes.route_name(full_name, None, "tcp")
+                if its_route.route != BLOCK and (found := await self._find(full_name, its_route)):
+                    return found
+        if found := await self._find(name, route):
+            return found
+        raise _no_such_name(name)
+
+    async def bootstrap(self, name: str, fresh: bool = False) -> Sequence[str]:
+        """The addresses of a node or a DNS server, asked directly whatever the rules say."""
+        name = name.lower().rstrip(".")
+        if known := self._known_addresses(name):
+            return known
+        self._refresh()
+        for full_name in (*self._expansions(name), name):
+            if found := await self._find(full_name, None, fresh):
+                return found
+        raise _no_such_name(name)
+
+    def describe(self, name: str, route: NameRoute) -> str:
+        if route.route == BLOCK:
+            return "none: the name is blocked"
+        self._refresh()
+        try:
+            plan = self._selector.plan(name, route)
+        except Refused as refused:
+            return f"none: {refused}"
+        return f"{', then '.join(map(str, plan.targets))} ({plan.source})"
+
+    def _refresh(self, at_once: bool = False) -> bool:
+        changed = self._system.refresh(at_once)
+        if changed:
+            self._lookups.drop(lambda route: route == DIRECT)
+        return changed
+
+    def _plan(self, name: str, route: NameRoute | None) -> tuple[Plan, bool]:
+        """The servers for a name, which bootstraps if it has no route, and whether IPv6 works."""
+        plan = self._selector.plan(name, route) if route else self._selector.bootstrap_plan(name)
+        return plan, self._routes.dialer(plan.route).ipv6
+
+    def _look_up(
+        self, query: Query, route: NameRoute | None, fresh: bool = False
+    ) -> Entry | asyncio.Task[Entry] | None:
+        """None for an AAAA query on a route without IPv6."""
+        plan, ipv6 = self._plan(query.name, route)
+        if query.type == AAAA and not ipv6:
+            return None
+        if not fresh and (entry := self._lookups.cached(query, plan, ipv6)):
+            return entry
+        if self._refresh(at_once=True):
+            plan, ipv6 = self._plan(query.name, route)
+        return self._lookups.fetch(query, plan, ipv6)
+
+    async def _serve(self, query: Query, route: NameRoute, transport: Transport) -> bytes:
+        self._refresh()
+        found = self._look_up(query, route)
+        if found is None:
+            return messages.empty_reply(query, NOERROR)
+        entry = found if isinstance(found, Entry) else await asyncio.shield(found)
+        answer, ttl = entry.answer, entry.ttl_left()
+        if answer.addresses or answer.aliases or answer.cover_names:
+            await self._observer.observe(answer if ttl == answer.ttl else replace(answer, ttl=ttl))
+        limit = query.size_limit(transport)
+        return messages.stored_reply(query, entry.wire, entry.ttl_offsets, ttl, limit)
+
+    def _known_addresses(self, name: str) -> list[str]:
+        if address := as_address(name):
+            return [address]
+        known = self._system.host_addresses(name)
+        if not known and (name == "localhost" or name.endswith(".localhost")):
+            return ["127.0.0.1", "::1"]
+        return _ipv4_first(known)
+
+    def _expansions(self, name: str) -> list[str]:
+        return [] if "." in name else [f"{name}.{domain}" for domain in self._system.view.search]
+
+    async def _find(self, name: str, route: NameRoute | None, fresh: bool = False) -> list[str]:
+        """Empty only if the servers say that there is no address; a failure is raised."""
+        for _ in range(1 + MAX_REFERRALS):
+            try:
+                queries = [messages.own_query(name, kind) for kind in (A, AAAA)]
+            except ValueError:
+                break
+            entries = await _both_families(
+                [found for query in queries if (found := self._look_up(query, route, fresh))]
+            )
+            if addresses := [address for entry in entries for address in entry.answer.addresses]:
+                return _ipv4_first(addresses)
+            if not entries[0].unfinished:
+                break
+            name = entries[0].answer.aliases[-1]
+        return []
+
+
+async def _both_families(lookups: list[Entry | asyncio.Task[Entry]]) -> list[Entry]:
+    """The entries of an A and an AAAA look-up, without the one that is needlessly late."""
+    entries = [found for found in lookups if isinstance(found, Entry)]
+    pending = {found for found in lookups if not isinstance(found, Entry)}
+    failure: Refused | None = None
+    while pending:
+        patience = None
+        if any(map(_settles, entries)):
+            patience = WAIT_FOR_IPV4_SECONDS if lookups[0] in pending else WAIT_FOR_IPV6_SECONDS
+        done, pending = await asyncio.wait(
+            pending, timeout=patience, return_when=asyncio.FIRST_COMPLETED
+        )
+        if not done:
+            break
+        for task in done:
+            try:
+                entries.append(task.result())
+            except Refused as refused:
+                failure = refused
+    if failure and not any(map(_settles, entries)):
+        raise Refused(failure.refusal, str(failure))
+    return entries
+
+
+def _settles(entry: Entry) -> bool:
+    """Some servers answer NXDOMAIN for AAAA alone, so only an A query's is believed."""
+    if entry.answer.addresses:
+        return True
+    return entry.type == A and messages.flags_of(entry.wire) & RCODE == NXDOMAIN
+
+
+def _ipv4_first(addresses: list[str]) -> list[str]:
+    return sorted(dict.fromkeys(addresses), key=lambda address: ":" in address)
+
+
+def _no_such_name(name: str) -> Refused:
+    return Refused(Refusal.NO_SUCH_NAME, f"{printable(name)} has no address")

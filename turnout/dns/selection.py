@@ -1,0 +1,138 @@
+"""Chooses the servers that a name is asked of, and the route to each."""
+
+import socket
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from turnout.config.model import DnsServer, DnsSettings
+from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
+from turnout.core.private import is_private_address
+from turnout.core.protocols import NameRoute, Refusal, Refused, Routes
+from turnout.core.text import printable
+from turnout.core.verdict import DIRECT
+from turnout.dns.local import by_suffix, is_local_name
+from turnout.dns.system import SystemConfig
+
+_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and where a packet sent to each arrives
+_DEFAULT_PORTS = {"udp": 53, "tcp": 53, "tls": 853, "https": 443}
+
+
+class Target(NamedTuple):
+    server: DnsServer
+    route: str
+
+    def __str__(self) -> str:
+        way = "directly" if self.route == DIRECT else f"through {self.route}"
+        return printable(f"{show_server(self.server)} {way}")
+
+
+class Plan(NamedTuple):
+    route: str  # whose cache holds the answer
+    targets: tuple[Target, ...]
+    source: str  # where the servers were named
+
+
+def show_server(server: DnsServer) -> str:
+    """Leaves out a DoH path, which often holds an account's id."""
+    if server.port != _DEFAULT_PORTS[server.scheme]:
+        place = show_endpoint(server.host, server.port)
+    else:
+        place = f"[{server.host}]" if ":" in server.host else server.host
+    return place if server.scheme == "udp" else f"{server.scheme}://{place}"
+
+
+def is_private_server(server: DnsServer) -> bool:
+    address = as_address(server.host)
+    return address is not None and is_private_address(address)
+
+
+class Selector:
+    def __init__(self, routes: Routes, system: SystemConfig, settings: DnsSettings) -> None:
+        self._routes = routes
+        self._system = system
+        self.settings = settings
+        self.own_endpoints: Collection[Endpoint] = ()
+
+    def plan(self, name: str, route: NameRoute) -> Plan:
+        """Raises `Refused` when the route does not exist or no server is left."""
+        if servers := by_suffix(self.settings.names, name):
+            return self._exception(servers, route)
+        view = self._system.view
+        if not route.claimed:
+            if servers := by_suffix(view.domains, name):
+                return self._plan(servers, DIRECT, "the system's resolver")
+            if servers is not None or is_local_name(name):
+                return self._plan(view.servers, DIRECT, "the system's resolver")
+        if route.route == DIRECT:
+            return self._plan(self.settings.direct, DIRECT, "dns.direct")
+        if own := self._routes.dialer(route.route).dns_servers:
+            return self._plan(
+                (DnsServer("udp", host) for host in own), route.route, "the node's DNS"
+            )
+        return self._plan(self.settings.tunnel, route.route, "dns.tunnel")
+
+    def bootstrap_plan(self, name: str) -> Plan:
+        """A direct plan. A DNS server's own name is asked only of servers given by address."""
+        plan = self.plan(name, NameRoute(DIRECT, claimed=False))
+        listed = (self.settings.direct, *self.settings.names.values())
+        if all(server.host != name for servers in listed for server in servers):
+            return plan
+        by_address = [target.server for target in plan.targets if as_address(target.server.host)]
+        if by_address:
+            return self._plan(by_address, DIRECT, plan.source)
+        return self._plan(self._system.view.servers, DIRECT, "the system's resolver")
+
+    def _exception(self, servers: Iterable[DnsServer], route: NameRoute) -> Plan:
+        targets: list[Target] = []
+        for server in servers:
+            nearby = server.scheme == "system" or is_private_server(server)
+            targets += self._targets(
+                [server], DIRECT if nearby and not route.claimed else route.route
+            )
+        all_direct = all(target.route == DIRECT for target in targets)
+        return self._checked(
+            Plan(DIRECT if all_direct else route.route, tuple(targets), "dns.names")
+        )
+
+    def _plan(self, servers: Iterable[DnsServer], route: str, source: str) -> Plan:
+        return self._checked(Plan(route, self._targets(servers, route), source))
+
+    def _checked(self, plan: Plan) -> Plan:
+        if not plan.targets:
+            raise Refused(
+                Refusal.NETWORK_UNREACHABLE,
+                f"{plan.source} leaves no DNS server to ask other than Turnout itself: name one "
+                f"in {self._system.paths.resolv_conf}, dns.direct or dns.names",
+            )
+        return plan
+
+    def _targets(self, servers: Iterable[DnsServer], route: str) -> tuple[Target, ...]:
+        return tuple(
+            Target(server, route)
+            for listed in servers
+            for server in (self._system.view.servers if listed.scheme == "system" else (listed,))
+            if route != DIRECT or not self._is_own(server)
+        )
+
+    def _is_own(self, server: DnsServer) -> bool:
+        for listener, port in self.own_endpoints:
+            if port != server.port or not (address := as_address(server.host)):
+                continue
+            own = as_address(listener)
+            if own == _WILDCARDS.get(address, address):
+                return True
+            covers = own == "::" or (own == "0.0.0.0" and ":" not in address)
+            if covers and _is_on_this_machine(server.host):
+                return True
+        return False
+
+
+def _is_on_this_machine(host: str) -> bool:
+    """Only the machine's own addresses can be bound. Nothing is sent."""
+    try:
+        place = socket.getaddrinfo(host, 0, flags=socket.AI_NUMERICHOST)[0][4]
+        with socket.socket(family_of(host), socket.SOCK_DGRAM) as probe:
+            probe.bind(place)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,212 @@
+"""The DNS listener: UDP and TCP on one port."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import socket
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, Final
+
+from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
+from turnout.core.errors import Failure
+from turnout.dns import wire
+from turnout.dns.complaints import Complaints
+from turnout.dns.resolver import NameResolver
+
+MAX_UDP_QUERIES: Final = 4096
+MAX_CONNECTIONS: Final = 256
+MAX_PIPELINED: Final = 32
+IDLE_SECONDS: Final = 10.0
+RECEIVE_BUFFER: Final = 1 << 20
+
+_READS_PER_TURN = 64
+_PORT_ATTEMPTS = 20
+_ANCILLARY_SIZE = 64
+# Python names this option only from 3.12 on.
+_IP_PKTINFO: Final[int] = getattr(socket, "IP_PKTINFO", 26 if sys.platform == "darwin" else 8)
+
+_Ancillary = list[tuple[int, int, bytes]]
+
+_log = logging.getLogger(__name__)
+
+
+class DnsListener:
+    _server: asyncio.Server
+
+    def __init__(
+        self, resolver: NameResolver, udp: socket.socket, allowed: Callable[[str], bool]
+    ) -> None:
+        self.port: int = udp.getsockname()[1]
+        self._resolver = resolver
+        self._udp = udp
+        self._allowed = allowed
+        self._queries: set[asyncio.Task[None]] = set()
+        self._connections: set[asyncio.Task[None]] = set()
+        self._complaints = Complaints(_log)
+
+    async def start(self, tcp: socket.socket) -> None:
+        self._server = await asyncio.start_server(self._accept, sock=tcp)
+        asyncio.get_running_loop().add_reader(self._udp.fileno(), self._read_datagrams)
+
+    async def close(self) -> None:
+        if self._udp.fileno() < 0:
+            return
+        asyncio.get_running_loop().remove_reader(self._udp.fileno())
+        self._server.close()
+        self._udp.close()
+        await asyncio.sleep(0)  # a task that never started would not close its connection
+        tasks = self._queries | self._connections
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _admits(self, asker: Endpoint) -> bool:
+        if self._allowed(asker[0]):
+            return True
+        self._complaints.report("stranger", f"refused DNS from {asker[0]}: not in dns.allow")
+        return False
+
+    def _read_datagrams(self) -> None:
+        for _ in range(_READS_PER_TURN):
+            try:
+                message, ancillary, _, peer = self._udp.recvmsg(wire.MAX_UDP_SIZE, _ANCILLARY_SIZE)
+            except OSError:
+                return
+            asker = _endpoint(peer)
+            if not self._admits(asker):
+                self._turn_away(message, wire.REFUSED, ancillary, peer)
+            elif len(self._queries) >= MAX_UDP_QUERIES:
+                self._complaints.report("queries", "too many DNS queries at once; failing some")
+                self._turn_away(message, wire.SERVFAIL, ancillary, peer)
+            else:
+                _spawn(self._queries, self._answer_datagram(message, asker, ancillary, peer))
+
+    def _turn_away(self, message: bytes, rcode: int, ancillary: _Ancillary, peer: Any) -> None:
+        if query := wire.read_query(message):
+            self._send(wire.empty_reply(query, rcode), ancillary, peer)
+
+    async def _answer_datagram(
+        self, message: bytes, asker: Endpoint, ancillary: _Ancillary, peer: Any
+    ) -> None:
+        if reply := await self._resolver.answer(message, asker, "udp"):
+            self._send(reply, ancillary, peer)
+
+    def _send(self, reply: bytes, ancillary: _Ancillary, peer: Any) -> None:
+        with contextlib.suppress(OSError):  # the client asks again
+            self._udp.sendmsg([reply], [_as_source(*item) for item in ancillary], 0, peer)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        peer = writer.get_extra_info("peername")
+        if not peer or not self._admits(_endpoint(peer)):
+            writer.transport.abort()
+        elif len(self._connections) >= MAX_CONNECTIONS:
+            self._complaints.report("connections", "too many DNS connections; refusing some")
+            writer.transport.abort()
+        else:
+            _spawn(self._connections, serve_stream(self._resolver, reader, writer, _endpoint(peer)))
+
+
+async def serve_stream(
+    resolver: NameResolver,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    asker: Endpoint,
+) -> None:
+    """Answers one TCP client's queries, in the order they finish, and closes its connection."""
+    answers: set[asyncio.Task[None]] = set()
+
+    async def answer(message: bytes) -> None:
+        reply = await resolver.answer(message, asker, "tcp")
+        if reply and not writer.is_closing():
+            writer.write(len(reply).to_bytes(2) + reply)
+
+    try:
+        with contextlib.suppress(asyncio.IncompleteReadError, TimeoutError):
+            while True:
+                if len(answers) >= MAX_PIPELINED:
+                    await asyncio.wait(answers, return_when=asyncio.FIRST_COMPLETED)
+                async with asyncio.timeout(IDLE_SECONDS):
+                    await writer.drain()
+                    length = int.from_bytes(await reader.readexactly(2))
+                    _spawn(answers, answer(await reader.readexactly(length)))
+        async with asyncio.timeout(IDLE_SECONDS):
+            await asyncio.gather(*answers)
+            writer.close()
+            await writer.wait_closed()
+    except OSError:
+        pass  # the client left, or stopped reading
+    finally:
+        for task in answers:
+            task.cancel()
+        writer.transport.abort()
+
+
+async def serve_dns(
+    resolver: NameResolver, address: str, port: int, allowed: Callable[[str], bool]
+) -> DnsListener:
+    """Port 0 picks a free one. Raises `Failure` if the address cannot be bound."""
+    try:
+        udp, tcp = _bind_both(address, port)
+    except OSError as error:
+        place = show_endpoint(address, port)
+        raise Failure(f"cannot listen for DNS on {place}: {error.strerror}") from error
+    listener = DnsListener(resolver, udp, allowed)
+    await listener.start(tcp)
+    return listener
+
+
+def _bind_both(address: str, port: int) -> tuple[socket.socket, socket.socket]:
+    # A port that the kernel picks for TCP may be taken for UDP.
+    for _ in range(_PORT_ATTEMPTS if port == 0 else 0):
+        try:
+            return _bind_pair(address, port)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    return _bind_pair(address, port)
+
+
+def _bind_pair(address: str, port: int) -> tuple[socket.socket, socket.socket]:
+    with contextlib.ExitStack() as on_failure:
+        tcp = on_failure.enter_context(_new_socket(address, socket.SOCK_STREAM))
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        tcp.bind((address, port))
+        tcp.listen()
+        udp = on_failure.enter_context(_new_socket(address, socket.SOCK_DGRAM))
+        udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
+        if address == "0.0.0.0":
+            udp.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+        elif as_address(address) == "::":
+            udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
+        udp.bind(tcp.getsockname())
+        on_failure.pop_all()
+    return udp, tcp
+
+
+def _new_socket(address: str, kind: socket.SocketKind) -> socket.socket:
+    created = socket.socket(family_of(address), kind)
+    created.setblocking(False)
+    if created.family == socket.AF_INET6:
+        created.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+    return created
+
+
+def _as_source(level: int, kind: int, info: bytes) -> tuple[int, int, bytes]:
+    """Turns a query's destination into its reply's source, and leaves the interface to routing."""
+    if level == socket.IPPROTO_IP:
+        return level, kind, bytes(4) + info[8:12] + bytes(4)
+    is_link_local = info.startswith(b"\xfe\x80")
+    return level, kind, info if is_link_local else info[:16] + bytes(4)
+
+
+def _endpoint(peer: Any) -> Endpoint:
+    host: str = peer[0]
+    return (as_address(host) or host) if ":" in host else host, peer[1]
+
+
+def _spawn(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)
