@@ -13,8 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from turnout.config.edits import EditRequest
-from turnout.config.errors import ConfigError
-from turnout.config.store import StaleRevision
+from turnout.config.errors import StaleRevision
 from turnout.control import transport
 from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_LOG_ENTRIES, MAX_REQUEST_BYTES
 from turnout.control.messages import (
@@ -38,7 +37,7 @@ Body = TypeVar("Body")
 
 
 class Controlled(Protocol):
-    """What the API needs of the daemon. Errors are ConfigError, BadInput or Failure."""
+    """What the API needs of the daemon. It reports errors as BadInput or Failure."""
 
     def status(self) -> Status: ...
 
@@ -162,7 +161,7 @@ async def _report_problems(request: web.Request, handler: Handler) -> web.Stream
         return await handler(request)
     except StaleRevision as error:
         return _reply(Problem(str(error)), 409)
-    except (BadInput, ConfigError) as error:
+    except BadInput as error:
         return _reply(Problem(str(error)), 400)
     except Failure as error:
         return _reply(Problem(str(error)), 500)

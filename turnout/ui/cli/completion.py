@@ -1,0 +1,47 @@
+"""Shell completion of what the configuration file holds."""
+
+import re
+from typing import TYPE_CHECKING
+
+import typer
+
+from turnout.core.errors import BadInput, Failure
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+from turnout.ui.cli.invocation import Invocation
+
+if TYPE_CHECKING:
+    from turnout.config.model import Config
+
+# Shells insert a candidate unquoted, and zsh evaluates it on the way.
+_SHELL_SAFE = re.compile(r"[\w.,:/@-]+")
+
+
+def node_names(ctx: typer.Context) -> list[str]:
+    config = _config(ctx)
+    return [name for name in config.nodes if _SHELL_SAFE.fullmatch(name)] if config else []
+
+
+def actions(ctx: typer.Context) -> list[str]:
+    return [DIRECT, BLOCK, TUNNEL, *node_names(ctx)]
+
+
+def rules(ctx: typer.Context) -> list[str]:
+    """Each rule's condition, or its number where that would need quotes or is not unique."""
+    config = _config(ctx)
+    conditions = [rule.condition_text for rule in config.active.rules] if config else []
+    candidates: dict[str, None] = {}
+    for number, condition in enumerate(conditions, 1):
+        usable = _SHELL_SAFE.fullmatch(condition) and condition not in candidates
+        candidates[condition if usable else str(number)] = None
+    # Bash breaks `full:exa` into three words, and completes only the last.
+    match ctx.params.get("words"):
+        case [kind, ":"]:
+            return [c.removeprefix(f"{kind}:") for c in candidates if c.startswith(f"{kind}:")]
+    return list(candidates)
+
+
+def _config(ctx: typer.Context) -> "Config | None":
+    try:
+        return Invocation(ctx).load()
+    except (BadInput, Failure, OSError):
+        return None  # an error message would garble the line being typed

@@ -1,0 +1,105 @@
+"""What every command shares: plain help, `--config` and `--json` at any level, a quick start."""
+
+from functools import cache
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from turnout.ui.cli import output
+
+CONFIG_OPTION = "turnout_config"
+JSON_OPTION = "turnout_json"
+
+
+def examples(*commands: str) -> str:
+    # \b keeps the paragraph from being wrapped again.
+    return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+def new_app(**settings: Any) -> typer.Typer:
+    """A command group. Its commands must be declared with `cls=Command`."""
+    defaults = {
+        "cls": Group,
+        "add_completion": False,
+        "rich_markup_mode": None,
+        "pretty_exceptions_enable": False,
+        "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    }
+    return typer.Typer(**defaults | settings)
+
+
+class Command(TyperCommand):
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        _equip(self.params)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, args)
+        _share_options(ctx)
+        return rest
+
+
+class Group(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        _equip(self.params)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not args and not ctx.resilient_parsing:
+            for line in ctx.get_help().splitlines():
+                output.hint(line)
+            raise typer.Exit(2)
+        rest = super().parse_args(ctx, args)
+        _share_options(ctx)
+        return rest
+
+
+def _shared(
+    turnout_config: Annotated[
+        str | None,
+        typer.Option(
+            "--config", metavar="FILE", help="The configuration file, in place of $TURNOUT_CONFIG."
+        ),
+    ] = None,
+    turnout_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Declares the options that every command takes."""
+
+
+@cache
+def _shared_options() -> list[Any]:
+    template = typer.Typer(add_completion=False)
+    template.command()(_shared)
+    return [_skip_needless_conversion(p) for p in typer.main.get_command(template).params]
+
+
+def _equip(parameters: list[Any]) -> None:
+    parameters[:] = [*map(_skip_needless_conversion, parameters), *_shared_options()]
+
+
+def _share_options(ctx: Any) -> None:
+    """Moves the shared options to `ctx.meta`, which all levels of one command line have in common."""
+    for name in (CONFIG_OPTION, JSON_OPTION):
+        if (value := ctx.params.pop(name, None)) not in (None, False):
+            ctx.meta[name] = value
+
+
+def _skip_needless_conversion(parameter: Any) -> Any:
+    """Passes text and absent options straight through.
+
+    Typer imports pydantic to convert them, which doubles the time that a command takes to start.
+    """
+    declared = getattr(getattr(parameter, "type_descriptor", None), "annotation", None)
+    convert = parameter.process_value
+
+    def process_value(ctx: Any, value: object) -> object:
+        if declared in (str, int) and type(value) is declared:
+            return value
+        if value is None and not parameter.required:
+            return None
+        return convert(ctx, value)
+
+    if parameter.callback is None and parameter.nargs == 1 and not parameter.multiple:
+        parameter.process_value = process_value
+    return parameter

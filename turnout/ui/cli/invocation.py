@@ -1,0 +1,80 @@
+"""One command line's shared options, and the file and daemon that they lead to."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+from msgspec.structs import asdict
+
+from turnout.config.paths import config_path, control_socket
+from turnout.control.client import ControlClient, NotRunning
+from turnout.control.messages import Applied, Status
+from turnout.core.errors import BadInput, Failure
+from turnout.ui.cli import output
+from turnout.ui.cli.framework import CONFIG_OPTION, JSON_OPTION
+
+if TYPE_CHECKING:
+    from turnout.config.model import Config
+
+
+class Invocation:
+    def __init__(self, ctx: typer.Context) -> None:
+        self._config_option: str | None = ctx.meta.get(CONFIG_OPTION)
+        self.json: bool = ctx.meta.get(JSON_OPTION, False)
+        if self._config_option == "":
+            raise BadInput("--config needs a file's name")
+
+    @cached_property
+    def config_path(self) -> Path:
+        return config_path(None if self._config_option is None else Path(self._config_option))
+
+    @cached_property
+    def client(self) -> ControlClient:
+        return ControlClient(control_socket())
+
+    def load(self) -> "Config":
+        from turnout.config.store import ConfigStore
+
+        return ConfigStore(self.config_path).load()
+
+    def own_daemon(self) -> Status | None:
+        """The daemon's status, if one runs this configuration file."""
+        try:
+            status = self.client.status()
+        except NotRunning:
+            return None
+        return status if self._runs_this_file(status.config) else None
+
+    def own_daemon_if_reachable(self) -> Status | None:
+        """For reports that the file alone can answer."""
+        try:
+            return self.own_daemon()
+        except Failure as error:
+            output.warn(f"{error}; answering from the file alone")
+            return None
+
+    def warn_if_other_file(self, running: str) -> None:
+        """For commands that act on the daemon whichever file it runs."""
+        if self._config_option is not None:
+            self._runs_this_file(running)
+
+    def report(self, applied: Applied, headline: str, live: bool) -> None:
+        if self.json:
+            output.say_json(asdict(applied) | {"live": live})
+        else:
+            output.say(headline)
+            for line in applied.summary:
+                output.say(f"  {line}")
+            if applied.ended_flows:
+                output.say(
+                    f"  Ended {output.count(applied.ended_flows, 'flow')}: the route changed."
+                )
+        output.warn(*applied.warnings)
+
+    def _runs_this_file(self, running: str) -> bool:
+        if os.path.realpath(running) == os.path.realpath(self.config_path):
+            return True
+        output.warn(f"the running daemon uses {running}, not {self.config_path}")
+        return False

@@ -1,0 +1,175 @@
+"""`node`: the servers that a tunnel can lead to."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnout.core.errors import BadInput
+from turnout.core.verdict import Mode
+from turnout.ui.cli import completion, editing, output
+from turnout.ui.cli.framework import Command, examples, new_app
+from turnout.ui.cli.invocation import Invocation
+
+if TYPE_CHECKING:
+    from turnout.config.edits import Edit
+
+MAX_LINK_BYTES = 64 * 1024
+
+group = new_app(epilog=examples("turnout node add home 'vless://...'", "turnout node use home"))
+app = new_app()
+app.add_typer(group, name="node", help="Add, list, select and remove tunnel servers.")
+
+ExistingNode = Annotated[
+    str,
+    typer.Argument(metavar="NAME", help="The node's name.", autocompletion=completion.node_names),
+]
+
+
+@group.command(
+    cls=Command,
+    epilog=examples(
+        "turnout node add home 'vless://...'",
+        "turnout node add home link.txt",
+        "turnout node add home -",
+    ),
+)
+def add(
+    ctx: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What rules will call it.")],
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="LINK|FILE|-", help="A share link, a file that holds one, or - for stdin."
+        ),
+    ],
+) -> None:
+    """Add a node from a share link.
+
+    Takes vless://, vmess://, trojan://, ss://, socks5:// and http:// links. A link holds a
+    password: a file or stdin keeps it out of the process list and the shell's history.
+    """
+    from turnout.config.edits import AddNode, SetMode
+
+    if "://" in name:
+        raise BadInput("the name comes before the link: turnout node add NAME LINK")
+    invocation = Invocation(ctx)
+    link = _read_link(source)
+    edits: list[Edit] = [AddNode(name, link)]
+    if _at_terminal() and not invocation.json and _is_first_node(invocation):
+        edits.append(SetMode(_ask_mode(name)))
+    editing.apply(invocation, *edits)
+
+
+@group.command("list", cls=Command, epilog=examples("turnout node list --json"))
+def list_nodes(ctx: typer.Context) -> None:
+    """List the nodes, without their secrets; * marks the selected one."""
+    invocation = Invocation(ctx)
+    config = invocation.load()
+    daemon = invocation.own_daemon_if_reachable()
+    running = {node.name: node for node in daemon.nodes} if daemon else {}
+    reports, rows = [], [["", "NAME", "SERVER", "STATE" if running else ""]]
+    for name, node in config.nodes.items():
+        live, selected = running.get(name), name == config.selected
+        reports.append(
+            {
+                "name": name,
+                "description": node.describe(),
+                "selected": selected,
+                "up": live.up if live else None,
+                "problem": live.problem if live else None,
+            }
+        )
+        state = output.health(live.up, live.problem) if live else ""
+        rows.append(["*" if selected else "", name, node.describe(), state])
+    if invocation.json:
+        output.say_json(reports)
+    elif reports:
+        output.table(rows)
+    else:
+        output.say("No nodes yet; add one with `turnout node add NAME LINK`.")
+
+
+@group.command(cls=Command, epilog=examples("turnout node use spare"))
+def use(ctx: typer.Context, name: ExistingNode) -> None:
+    """Select the node that `tunnel` means."""
+    from turnout.config.edits import UseNode
+
+    editing.apply(Invocation(ctx), UseNode(name))
+
+
+@group.command(cls=Command, epilog=examples("turnout node remove spare"))
+def remove(ctx: typer.Context, name: ExistingNode) -> None:
+    """Remove a node that no rule names."""
+    from turnout.config.edits import RemoveNode
+
+    editing.apply(Invocation(ctx), RemoveNode(name))
+
+
+def _read_link(source: str) -> str:
+    from turnout.nodes.link_syntax import LinkError
+    from turnout.nodes.links import parse_link
+
+    if "://" in source:
+        place, link = "", source.strip()
+    elif source == "-" and sys.stdin.isatty():
+        place, link = "", typer.prompt("Link (not shown)", hide_input=True, err=True).strip()
+    else:
+        place, link = _only_line("stdin" if source == "-" else source, _read_source(source))
+    try:
+        parse_link(link)
+    except LinkError as error:
+        raise BadInput(f"{place}{error}") from None
+    return link
+
+
+def _read_source(source: str) -> bytes:
+    if source == "-":
+        return sys.stdin.buffer.read(MAX_LINK_BYTES + 1)
+    try:
+        with open(source, "rb") as file:
+            return file.read(MAX_LINK_BYTES + 1)
+    except OSError as error:
+        # A link that lost its scheme still holds its secret.
+        looks_like_link = "@" in source or len(source.rpartition("/")[2]) > 32
+        shown = "the last argument" if looks_like_link else source
+        raise BadInput(
+            f"{shown} is neither a link (such as vless://...) nor a readable file: {error.strerror}"
+        ) from None
+
+
+def _only_line(origin: str, content: bytes) -> tuple[str, str]:
+    """The place and text of the one line that is neither blank nor a comment."""
+    if len(content) > MAX_LINK_BYTES:
+        raise BadInput(f"{origin}: larger than {MAX_LINK_BYTES} bytes, so not one share link")
+    try:
+        lines = [line.strip() for line in content.decode("utf-8-sig").split("\n")]
+    except UnicodeDecodeError:
+        raise BadInput(f"{origin}: not UTF-8 text") from None
+    found = [(n, line) for n, line in enumerate(lines, 1) if line and not line.startswith("#")]
+    if not found:
+        raise BadInput(f"{origin}: holds no link")
+    if len(found) > 1:
+        raise BadInput(f"{origin}:{found[1][0]}: expected one share link and nothing else")
+    number, link = found[0]
+    return f"{origin}:{number}: ", link
+
+
+def _at_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def _is_first_node(invocation: Invocation) -> bool:
+    return not invocation.config_path.exists() or not invocation.load().nodes
+
+
+def _ask_mode(name: str) -> Mode:
+    output.hint(f"What should use {name}?")
+    output.hint("  1  everything, except what you list (exclusive mode)")
+    output.hint("  2  only what you list (inclusive mode)")
+    while True:
+        answer = typer.prompt("Choose 1 or 2", err=True).strip().lower()
+        if answer in ("1", "e", "everything", "exclusive"):
+            return "exclusive"
+        if answer in ("2", "o", "only", "inclusive"):
+            return "inclusive"

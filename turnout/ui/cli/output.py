@@ -1,0 +1,77 @@
+"""Everything that commands print. Text passes through `printable`, and JSON is ASCII."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from turnout.core.text import printable
+
+MAX_COLUMN_WIDTH = 60  # a longer cell pushes only its own row out of line
+
+
+def prepare_streams() -> None:
+    """Copes with streams that were closed at the start, and with a locale that is not UTF-8."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def say(line: str = "") -> None:
+    sys.stdout.write(printable(line) + "\n")
+
+
+def say_json(message: object) -> None:
+    sys.stdout.write(json.dumps(msgspec.to_builtins(message)) + "\n")
+
+
+def hint(line: str) -> None:
+    sys.stderr.write(printable(line) + "\n")
+
+
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        hint(f"warning: {warning}")
+
+
+def error(message: str) -> None:
+    """A configuration's error has a line for each problem."""
+    for line in message.split("\n"):
+        hint(f"error: {line}")
+
+
+def table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), MAX_COLUMN_WIDTH) for column in zip(*cells, strict=True)]
+    for row in cells:
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        say(indent + line.rstrip())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def endpoint(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def route(action: str, node: str | None) -> str:
+    return f"{action} ({node or 'no node'})" if action == "tunnel" else action
+
+
+def policy(enabled: bool, mode: str) -> str:
+    if not enabled:
+        return "disabled: rules are ignored, and all but private destinations take the tunnel"
+    unmatched = "takes the tunnel" if mode == "exclusive" else "goes direct"
+    return f"{mode}: what no rule matches {unmatched}"
+
+
+def health(up: bool, problem: str | None) -> str:
+    state = "up" if up else "down"
+    return f"{state} ({problem})" if problem else state

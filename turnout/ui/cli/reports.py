@@ -1,0 +1,172 @@
+"""`status`, `flows` and `log`: what the running daemon is doing."""
+
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from turnout.control.limits import MAX_LOG_ENTRIES
+from turnout.control.messages import FlowInfo, Listener, LogEntry, NodeStatus, Status
+from turnout.core.errors import BadInput
+from turnout.ui.cli import output
+from turnout.ui.cli.framework import Command, examples, new_app
+from turnout.ui.cli.invocation import Invocation
+
+POLL_SECONDS = 0.25
+
+app = new_app()
+
+
+@app.command(cls=Command, epilog=examples("turnout status", "turnout status --json | jq .flows"))
+def status(ctx: typer.Context) -> None:
+    """Show the daemon's listeners, nodes and counts.
+
+    Exits with status 1 when no daemon runs.
+    """
+    invocation = Invocation(ctx)
+    current = invocation.client.status()
+    invocation.warn_if_other_file(current.config)
+    if invocation.json:
+        output.say_json(current)
+    else:
+        _show_status(current)
+        output.warn(*current.warnings)
+
+
+@app.command(cls=Command, epilog=examples("turnout flows", "turnout flows --json | jq '.[].name'"))
+def flows(ctx: typer.Context) -> None:
+    """List the open flows and the route of each."""
+    invocation = Invocation(ctx)
+    open_flows = invocation.client.flows()
+    if invocation.json:
+        output.say_json(open_flows)
+    elif open_flows:
+        header = ["ID", "AGE", "IN", "CLIENT", "DESTINATION", "ROUTE", "RULE", "SENT", "RECEIVED"]
+        output.table([header, *map(_flow_row, open_flows)])
+    else:
+        output.say("No open flows.")
+
+
+@app.command(cls=Command, epilog=examples("turnout log -n 20", "turnout log --follow --json"))
+def log(
+    ctx: typer.Context,
+    lines: Annotated[
+        int, typer.Option("--lines", "-n", metavar="N", help="Show the last N entries.")
+    ] = 100,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing new entries.")
+    ] = False,
+) -> None:
+    """Show recent decisions and events.
+
+    --json prints one array; with --follow it prints one object a line.
+    """
+    if lines < 0:
+        raise BadInput("--lines takes 0 or more")
+    invocation = Invocation(ctx)
+    # Following needs the newest entry's id even when none is to be shown.
+    newest = invocation.client.log(0, min(max(lines, 1), MAX_LOG_ENTRIES))
+    shown = newest if lines else []
+    if invocation.json and not follow:
+        output.say_json(shown)
+        return
+    _show_entries(shown, invocation.json)
+    if follow:
+        _follow(invocation, newest[-1].id if newest else 0)
+
+
+def _follow(invocation: Invocation, after: int) -> None:
+    client = invocation.client
+    started = client.status().started
+    while True:
+        sys.stdout.flush()
+        time.sleep(POLL_SECONDS)
+        if (latest_start := client.status().started) != started:
+            output.warn("the daemon restarted")
+            started, after = latest_start, 0
+        if entries := client.log(after, MAX_LOG_ENTRIES):
+            if missed := entries[0].id - after - 1:
+                output.warn(f"the log overflowed; entries missed: {missed}")
+            _show_entries(entries, invocation.json)
+            after = entries[-1].id
+
+
+def _show_entries(entries: list[LogEntry], as_json: bool) -> None:
+    for entry in entries:
+        if as_json:
+            output.say_json(entry)
+        else:
+            moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.time))
+            output.say(f"{moment}  {entry.level:<7}  {entry.message}")
+
+
+def _show_status(current: Status) -> None:
+    output.say(
+        f"Turnout {current.version} is running (pid {current.pid}, up {_age(current.started)})."
+    )
+    counts = current.flows
+    profile = f" in profile {current.profile}" if current.profile else ""
+    sections = {
+        "config": [current.config],
+        "rules": [f"{current.rules}{profile}"],
+        "mode": [output.policy(current.enabled, current.mode)],
+        "nodes": [*map(_node_line, current.nodes)] or ["none; add one with `turnout node add`"],
+        "listening": [*map(_listener_line, current.listeners)] or ["nowhere"],
+        "gateway": ["on" if current.gateway else "off"],
+        "kill switch": [current.kill_switch],
+        "flows": [
+            f"{counts.open} open, {counts.total} in all, {counts.refused} refused, "
+            f"{counts.nameless} without the name that a rule needed"
+        ],
+    }
+    output.table(
+        (
+            [label if index == 0 else "", line]
+            for label, lines in sections.items()
+            for index, line in enumerate(lines)
+        ),
+        indent="  ",
+    )
+
+
+def _node_line(node: NodeStatus) -> str:
+    selected = " (selected)" if node.selected else ""
+    return f"{node.name}{selected}: {node.description}; {output.health(node.up, node.problem)}"
+
+
+def _listener_line(listener: Listener) -> str:
+    place = output.endpoint(listener.address, listener.port)
+    return f"{listener.kind} on {place} ({', '.join(listener.transports)})"
+
+
+def _flow_row(flow: FlowInfo) -> list[str]:
+    return [
+        str(flow.id),
+        _age(flow.started),
+        f"{flow.ingress}/{flow.transport}",
+        flow.client,
+        output.endpoint(flow.name or flow.address or "?", flow.port),
+        output.route(flow.action, flow.node),
+        str(flow.rule or "-"),
+        _size(flow.sent),
+        _size(flow.received),
+    ]
+
+
+def _age(started: float) -> str:
+    minutes, seconds = divmod(max(0, int(time.time() - started)), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours:02}h"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def _size(octets: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if octets >= scale:
+            return f"{octets / scale:.1f} {unit}"
+    return f"{octets} B"
