@@ -1,1 +1,12 @@
 """Moves bytes between two sockets."""
+
+from turnout.relay.interface import Link, Relay
+
+__all__ = ["Link", "Relay", "make_relay"]
+
+
+def make_relay() -> Relay:
+    """The fastest relay for this system. Call it inside the running loop."""
+    from turnout.relay.portable import PortableRelay
+
+    return PortableRelay()
