@@ -67,6 +67,7 @@ class Profile:
     rules: tuple[Rule, ...] = ()
     lines: tuple[int, ...] = ()  # where each rule stands in the file
     engines: Mapping[str, "Profile"] = field(default_factory=dict)
+    mode_line: int = 1  # the line that decides where unmatched traffic goes
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,259 @@
+"""Edits YAML by splicing its text, so that everything else stays as it was written.
+
+Each result is read back and compared with what was meant. A layout that cannot be spliced is
+refused, never damaged.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from turnout.config.errors import ConfigError
+from turnout.config.spelling import Data, block_lines, inline
+from turnout.config.tree import Value, parse_tree
+
+Keys = Sequence[str | int]
+
+_FILLER = r"(?:\s|#[^\r\n]*+|[&!]\S*+)*+"
+_DASH, _COLON, _COMMA = (re.compile(_FILLER + sign) for sign in "-:,")
+_REST_OF_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)?")
+
+
+class Document:
+    def __init__(self, text: str, path: Path) -> None:
+        self.text = text
+        self.path = path
+        self.root = parse_tree(text, path)
+        ending = re.search(r"\r\n|\r|\n", text)
+        self._newline = ending[0] if ending else "\n"
+
+    def get(self, keys: Keys) -> Value | None:
+        value = self.root
+        for key in keys:
+            if isinstance(value.data, dict) and isinstance(key, str) and key in value.data:
+                value = value.data[key]
+            elif isinstance(value.data, list) and isinstance(key, int) and key < len(value.data):
+                value = value.data[key]
+            else:
+                return None
+        return value
+
+    def set(self, keys: Keys, data: Data) -> None:
+        """Sets a key, making the sections above it, or replaces a list's item."""
+        with self._changing(keys[:-1], {}) as meant:
+            meant[keys[-1]] = _as_read(data)
+            if old := self.get(keys):
+                self._replace(old, data, self._at(keys[:-1]))
+                return
+            while not (parent := self.get(keys[:-1])):
+                keys, data = keys[:-1], {str(keys[-1]): data}
+            self._add(parent, keys[:-1], {str(keys[-1]): data}, None)
+
+    def insert(self, keys: Keys, index: int, data: Data) -> None:
+        """Inserts an item into a list, which may be missing or null."""
+        if not (parent := self.get(keys)):
+            self.set(keys, [data])
+            return
+        with self._changing(keys, []) as meant:
+            meant.insert(index, _as_read(data))
+            self._add(parent, keys, [data], index)
+
+    def delete(self, keys: Keys) -> None:
+        """Deletes a key or an item that exists, with the comment on its own line."""
+        parent = self._at(keys[:-1])
+        with self._changing(keys[:-1], {}) as meant:
+            del meant[keys[-1]]
+            self._cut(parent, self._at(keys))
+            if not meant:
+                self._mark_empty(parent)
+
+    def clear(self, keys: Keys) -> None:
+        """Deletes every item of a list that exists."""
+        parent = self._at(keys)
+        with self._changing(keys, []) as meant:
+            meant.clear()
+            if parent.style:
+                self._splice(parent.start, parent.end, "[]")
+                return
+            items = _children(parent)
+            ends = [parent.start, *(item.end for item in items[:-1])]
+            kept, position = [], 0
+            for previous, item in zip(ends, items, strict=True):
+                kept.append(self.text[position : self._line_start(self._dash_after(previous))])
+                position = self._line_end(item.end)
+            self.text = "".join(kept) + self.text[position:]
+            self._mark_empty(parent)
+
+    def move(self, keys: Keys, index: int, to: int) -> None:
+        """Moves a list's item, with the comment on its own line, so that it has index `to`."""
+        if index == to:
+            return
+        parent, item = self._at(keys), self._at([*keys, index])
+        with self._changing(keys, []) as meant:
+            meant.insert(to, meant.pop(index))
+            start, end = (item.start, item.end) if parent.style else self._lines_of(parent, item)
+            source = self.text[start:end]
+            self._cut(parent, item)
+            self.root = parse_tree(self.text, self.path)
+            if parent.style:
+                self._insert_flow(self._at(keys), to, source)
+            else:
+                self._insert_lines(self._slot(self._at(keys), to), [source.rstrip("\r\n")])
+
+    @contextmanager
+    def _changing(self, keys: Keys, empty: list[Any] | dict[str, Any]) -> Iterator[Any]:
+        """Yields the data at `keys` to change as meant, then holds the new text to that."""
+        before = self.text, self.root
+        line = (self.get(keys) or self.root).key_line
+        top = {"": _plain(self.root)}
+        meant: Any = top
+        try:
+            for depth, key in enumerate(["", *keys]):
+                if isinstance(meant, dict) and meant.get(key) is None:
+                    meant[key] = empty if depth == len(keys) else {}
+                meant = meant[key]
+            yield meant
+            self.root = parse_tree(self.text, self.path)
+            if _plain(self.root) == top[""]:
+                return
+        except (ConfigError, LookupError, TypeError, AttributeError, ValueError):
+            pass  # the text does not have the shape that the edit needs
+        self.text, self.root = before
+        cause = "cannot edit this safely (is it shared through a YAML anchor?); change it by hand"
+        raise ConfigError.at(self.path, line, cause)
+
+    def _at(self, keys: Keys) -> Value:
+        if value := self.get(keys):
+            return value
+        raise KeyError(keys)
+
+    def _replace(self, old: Value, data: Data, parent: Value) -> None:
+        if isinstance(data, list | dict) and data and old.key and not parent.style and not old.data:
+            self._open_block(old, data)
+            return
+        new = inline(data, flow=bool(parent.style), quote=old.style)
+        if old.start == old.end and self.text[old.start - 1] != " ":
+            new = " " + new
+        self._splice(old.start, old.end, new)
+
+    def _add(self, parent: Value, keys: Keys, new: Data, index: int | None) -> None:
+        """Adds the one entry or item of `new` to `parent`; None puts it last."""
+        if parent.null or not parent.data:
+            above = self._at(keys[:-1])
+            if not keys:
+                self._splice(parent.start, parent.end, "")
+                self._insert_lines(len(self.text), block_lines(new, 0))
+            elif parent.key and not above.style:
+                self._open_block(parent, new)
+            else:
+                self._replace(parent, new, above)
+        elif parent.style:
+            self._insert_flow(parent, index, inline(new, flow=True)[1:-1])
+        elif index is None:
+            column = self._column(parent.first_key)
+            self._insert_lines(self._line_end(parent.end), block_lines(new, column))
+        else:
+            column = self._column(self._dash_after(parent.start))
+            self._insert_lines(self._slot(parent, index), block_lines(new, column))
+
+    def _open_block(self, empty: Value, data: Data) -> None:
+        """Turns `key:`, `key: null` or `key: []` into a block that holds `data`."""
+        key = empty.key or empty
+        column = self._column(key.start) + 2
+        self._insert_lines(self._line_end(empty.end), block_lines(data, column))
+        comments = re.findall(r"#[^\r\n]*", self.text[empty.start : empty.end])
+        start = len(self.text[: empty.start].rstrip(" \t"))
+        self._splice(start, empty.end, "".join(f" {comment}" for comment in comments))
+
+    def _mark_empty(self, parent: Value) -> None:
+        if not parent.style:
+            sign = "[]" if isinstance(parent.data, list) else "{}"
+            at = self._after(_COLON, parent.key.end) if parent.key else parent.start
+            self._splice(at, at, f" {sign}")
+
+    def _insert_flow(self, parent: Value, index: int | None, source: str) -> None:
+        children = _children(parent)
+        if index is not None and index < len(children):
+            self._splice(children[index].start, children[index].start, f"{source}, ")
+        else:
+            self._splice(children[-1].end, children[-1].end, f", {source}")
+
+    def _cut(self, parent: Value, child: Value) -> None:
+        if not parent.style:
+            self._splice(*self._lines_of(parent, child), "")
+            return
+        start, children = (child.key or child).start, _children(parent)
+        if comma := _COMMA.match(self.text, child.end):
+            end = comma.end() + self.text.startswith(" ", comma.end())
+            self._splice(comma.end() - 1, end, "")
+            self._splice(start, child.end, "")
+            return
+        self._splice(start, child.end, "")
+        if len(children) > 1:
+            end = self._after(_COMMA, children[-2].end)
+            self._splice(end - 1, start if self.text[end:start] == " " else end, "")
+
+    def _lines_of(self, parent: Value, child: Value) -> tuple[int, int]:
+        if child.key:
+            start = child.key.start
+        else:
+            items = _children(parent)
+            index = items.index(child)
+            start = self._dash_after(items[index - 1].end if index else parent.start)
+        return self._line_start(start), self._line_end(child.end)
+
+    def _slot(self, parent: Value, index: int) -> int:
+        """Where a block list's item goes: above the comments that lead the next one."""
+        if index:
+            return self._line_end(_children(parent)[index - 1].end)
+        return self._line_end(parent.key.end) if parent.key else self._line_start(parent.start)
+
+    def _insert_lines(self, at: int, lines: list[str]) -> None:
+        unended = at > 0 and self.text[at - 1] not in "\r\n"
+        new = "".join(line + self._newline for line in lines)
+        self._splice(at, at, self._newline * unended + new)
+
+    def _splice(self, start: int, end: int, new: str) -> None:
+        self.text = self.text[:start] + new + self.text[end:]
+
+    def _after(self, sign: re.Pattern[str], index: int) -> int:
+        if found := sign.match(self.text, index):
+            return found.end()
+        raise LookupError(sign)
+
+    def _dash_after(self, index: int) -> int:
+        return self._after(_DASH, index) - 1
+
+    def _line_start(self, index: int) -> int:
+        after_feed = self.text.rfind("\n", 0, index) + 1
+        return max(after_feed, self.text.rfind("\r", after_feed, index) + 1)
+
+    def _line_end(self, index: int) -> int:
+        return self._after(_REST_OF_LINE, index)
+
+    def _column(self, index: int) -> int:
+        return index - self._line_start(index)
+
+
+def _children(parent: Value) -> list[Value]:
+    if isinstance(parent.data, dict):
+        return list(parent.data.values())
+    return parent.data if isinstance(parent.data, list) else []
+
+
+def _plain(value: Value) -> Any:
+    if isinstance(value.data, dict):
+        return {key: _plain(child) for key, child in value.data.items()}
+    if isinstance(value.data, list):
+        return [_plain(child) for child in value.data]
+    return None if value.null else value.data
+
+
+def _as_read(data: Data) -> Any:
+    if isinstance(data, dict):
+        return {key: _as_read(child) for key, child in data.items()}
+    if isinstance(data, list):
+        return [_as_read(child) for child in data]
+    return data if data is None or isinstance(data, str) else inline(data)

@@ -1,0 +1,72 @@
+"""Changes to the configuration, as values that the control API can carry."""
+
+from msgspec import Struct
+
+from turnout.core.verdict import Mode
+
+
+class _Operation(Struct, frozen=True, forbid_unknown_fields=True, tag=True, tag_field="op"):
+    pass
+
+
+class AddRule(_Operation, frozen=True):
+    rule: str
+    via: str | None = None
+    before: int | None = None  # a rule's number, from 1
+
+
+class RemoveRule(_Operation, frozen=True):
+    rule: str  # any spelling, with or without its action, or its number
+
+
+class MoveRule(_Operation, frozen=True):
+    rule: str
+    to: int  # the number that it will have
+
+
+class SetMode(_Operation, frozen=True):
+    mode: Mode
+
+
+class SetEnabled(_Operation, frozen=True):
+    enabled: bool
+
+
+class ClearRules(_Operation, frozen=True):
+    pass
+
+
+class AddNode(_Operation, frozen=True):
+    name: str
+    link: str
+
+    def __repr__(self) -> str:
+        return f"AddNode(name={self.name!r})"  # the link is a secret
+
+
+class RemoveNode(_Operation, frozen=True):
+    name: str
+
+
+class UseNode(_Operation, frozen=True):
+    name: str
+
+
+Edit = (
+    AddRule
+    | RemoveRule
+    | MoveRule
+    | SetMode
+    | SetEnabled
+    | ClearRules
+    | AddNode
+    | RemoveNode
+    | UseNode
+)
+
+
+class EditRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """Edits that happen together or not at all."""
+
+    edits: list[Edit]
+    revision: str | None = None  # refuse them unless the file still has this revision

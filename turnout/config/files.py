@@ -1,0 +1,55 @@
+"""Writing a file so that a crash leaves either the old one or the new one."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Replaces what `path` points to. Root leaves it to its owner, or to its folder's if new."""
+    target = Path(os.path.realpath(path))
+    make_folder(target.parent)
+    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            # By descriptor: the folder's owner could swap the name for a link.
+            if sys.platform != "win32":
+                os.fchmod(descriptor, mode)
+            _copy_owner(target if target.exists() else target.parent, descriptor)
+            os.fsync(descriptor)
+        os.replace(draft, target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
+    _sync_folder(target.parent)
+
+
+def make_folder(folder: Path) -> None:
+    """Makes a private folder and its parents. Root gives each to the owner of the one above."""
+    if folder.is_dir():
+        return
+    make_folder(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    _copy_owner(folder.parent, folder)
+
+
+def _copy_owner(source: Path, target: Path | int) -> None:
+    if sys.platform != "win32" and os.geteuid() == 0:
+        owner = source.stat()
+        if owner.st_uid or owner.st_gid:
+            os.chown(target, owner.st_uid, owner.st_gid, follow_symlinks=isinstance(target, int))
+
+
+def _sync_folder(folder: Path) -> None:
+    # The file is already in place, and not every file system can sync a folder.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,157 @@
+"""Turns the file into a `Config`, or refuses it whole with every problem found."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from turnout.config import settings
+from turnout.config.errors import ConfigError
+from turnout.config.model import Config, KillSwitch
+from turnout.config.profiles import BUILT_IN_ACTIONS, Scope, read_profile
+from turnout.config.reader import (
+    FALSE_WORDS,
+    TRUE_WORDS,
+    Entries,
+    Reader,
+    filled,
+    suggestion,
+    whole_number,
+)
+from turnout.config.source import read_source, revision_of
+from turnout.config.tree import Value, parse_tree, show_key
+from turnout.nodes.links import LinkError, parse_link
+from turnout.nodes.model import Node
+
+VERSION = 1
+
+_KEYS = (
+    *("version", "proxy", "dns", "control", "gateway", "kill_switch", "nodes", "groups"),
+    *("selected", "server", "lists", "geosite", "geoip", "split_tunnel", "profiles", "profile"),
+)
+_NODE_NAME = re.compile(r"\w[\w.-]{0,63}")
+
+
+def load_config(path: Path) -> Config:
+    return parse_config(read_source(path).text, path)
+
+
+def parse_config(text: str, path: Path) -> Config:
+    text = text.removeprefix("\ufeff")
+    return config_from_tree(parse_tree(text, path), path, revision_of(text))
+
+
+def config_from_tree(root: Value, path: Path, revision: str) -> Config:
+    _refuse_newer(root, path)
+    reader = Reader(path)
+    top = reader.section(root, "the configuration", _KEYS)
+    reader.scalar(top.get("version"), "version", _version, VERSION)
+    for key in ("groups", "lists"):
+        if reader.mapping(top.get(key), key):
+            reader.note(top[key].key_line, f"{key} are not supported yet")
+    links = reader.mapping(top.get("nodes"), "nodes")
+    scope = Scope(links, top.keys() & {"geosite", "geoip"})
+    profiles = {
+        name: read_profile(reader, value, f"profiles.{name}", scope)
+        for name, value in reader.mapping(top.get("profiles"), "profiles").items()
+    }
+    config = Config(
+        path=path.absolute(),
+        revision=revision,
+        proxy=settings.read_proxy(reader, top.get("proxy")),
+        dns=settings.read_dns(reader, top.get("dns")),
+        control=settings.read_control(reader, top.get("control")),
+        gateway=settings.read_gateway(reader, top.get("gateway")),
+        kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, "off"),
+        nodes=_read_nodes(reader, links),
+        selected=_read_selected(reader, top, links),
+        geosite=_read_path(reader, top, "geosite"),
+        geoip=_read_path(reader, top, "geoip"),
+        split_tunnel=read_profile(reader, top.get("split_tunnel"), "split_tunnel", scope),
+        profiles=profiles,
+        profile=_read_reference(reader, top, "profile", "profile", profiles),
+    )
+    settings.check_ports(reader, root, config.proxy, config.dns)
+    if reader.problems:
+        raise ConfigError.listing(reader.problems)
+    return config
+
+
+def parse_node(name: str, link: str) -> Node:
+    """Raises a ValueError that holds no part of the link."""
+    if name.lower() in BUILT_IN_ACTIONS:
+        raise ValueError(f"'{name}' is reserved for an action: give the node another name")
+    if not _NODE_NAME.fullmatch(name):
+        raise ValueError(
+            f"{show_key(name)} cannot name a node: use up to 64 letters, digits, '.', '_' and '-'"
+        )
+    if "://" not in link:
+        raise ValueError(
+            f"node {name} needs a link such as vless://...; a node from a file is not supported yet"
+        )
+    try:
+        return parse_link(link.strip())
+    except LinkError as error:
+        raise ValueError(f"node {name}: {error}") from None
+
+
+def _refuse_newer(root: Value, path: Path) -> None:
+    """Comes first and alone: a newer file's unknown keys are no mistake of the user's."""
+    value = root.data.get("version") if isinstance(root.data, dict) else None
+    if value and isinstance(value.data, str) and (whole_number(value.data) or 0) > VERSION:
+        cause = (
+            f"version {value.data} is newer than this Turnout reads ({VERSION}): upgrade Turnout"
+        )
+        raise ConfigError.at(path, value.line, cause)
+
+
+def _version(text: str) -> int:
+    if whole_number(text.removesuffix(".0")) != VERSION:
+        raise ValueError(f"must be {VERSION}")
+    return VERSION
+
+
+def _kill_switch(text: str) -> KillSwitch:
+    word = text.strip().lower()
+    if word == "lockdown":
+        return "lockdown"
+    if word not in TRUE_WORDS | FALSE_WORDS:
+        raise ValueError("must be off, on or lockdown")
+    return "on" if word in TRUE_WORDS else "off"
+
+
+def _read_nodes(reader: Reader, links: Entries) -> dict[str, Node]:
+    nodes = {}
+    for name, value in links.items():
+        link = reader.scalar(value, f"the link of node {show_key(name)}", str, None)
+        if link is not None:
+            try:
+                nodes[name] = parse_node(name, link)
+            except ValueError as error:
+                reader.note(value.key_line, str(error))
+    return nodes
+
+
+def _read_selected(reader: Reader, top: Entries, names: Collection[str]) -> str | None:
+    server = reader.section(top.get("server"), "server", ["last_used"])
+    last_used = reader.scalar(server.get("last_used"), "server.last_used", str, None)
+    fallback = last_used if last_used in names else next(iter(names), None)
+    return _read_reference(reader, top, "selected", "node", names) or fallback
+
+
+def _read_reference(
+    reader: Reader, top: Entries, key: str, kind: str, names: Collection[str]
+) -> str | None:
+    name = reader.scalar(top.get(key), key, str, None)
+    if name is not None and name not in names:
+        reader.note(top[key].line, f"{key}: {no_such(kind, name, names)}")
+    return name
+
+
+def no_such(kind: str, name: str, names: Collection[str]) -> str:
+    return f"there is no {kind} named {show_key(name)}{suggestion(name, names)}"
+
+
+def _read_path(reader: Reader, top: Entries, key: str) -> Path | None:
+    written = reader.scalar(top.get(key), key, filled, None)
+    return None if written is None else reader.path.absolute().parent / os.path.expanduser(written)

@@ -1,0 +1,177 @@
+"""The `proxy`, `dns`, `control` and `gateway` sections."""
+
+import ipaddress
+import re
+from dataclasses import fields
+from itertools import combinations
+from typing import Literal
+
+from turnout.config.dns_servers import domain, parse_server
+from turnout.config.model import (
+    ControlSettings,
+    DnsServer,
+    DnsSettings,
+    GatewaySettings,
+    ProxySettings,
+)
+from turnout.config.reader import FALSE_WORDS, Reader, boolean, filled, whole_number
+from turnout.config.tree import Value, show_key
+from turnout.core.addresses import as_address
+
+MAX_CREDENTIAL_BYTES = 255  # what SOCKS5 can carry
+
+_EVERY_ADDRESS = {"0.0.0.0", "::"}
+
+
+def read_proxy(reader: Reader, value: Value | None) -> ProxySettings:
+    usual = ProxySettings()
+    get = reader.section(value, "proxy", [field.name for field in fields(usual)]).get
+    problems_before = len(reader.problems)
+    proxy = ProxySettings(
+        reader.scalar(get("address"), "proxy.address", _address, usual.address),
+        reader.scalar(get("socks_port"), "proxy.socks_port", _listener, usual.socks_port),
+        reader.scalar(get("http_port"), "proxy.http_port", _listener, usual.http_port),
+        _read_users(reader, get("users")),
+        reader.each(get("allow"), "proxy.allow", _network),
+    )
+    guarded = proxy.users or proxy.allow or len(reader.problems) > problems_before
+    exposed = not ipaddress.ip_address(proxy.address).is_loopback
+    if (address := get("address")) and exposed and not guarded:
+        reader.note(
+            address.line,
+            f"proxy.address {proxy.address} is not loopback, so anyone who can reach it could "
+            "use the proxy: set proxy.users or proxy.allow",
+        )
+    return proxy
+
+
+def read_dns(reader: Reader, value: Value | None) -> DnsSettings:
+    usual = DnsSettings()
+    get = reader.section(value, "dns", [field.name for field in fields(usual)]).get
+    direct, tunnel = get("direct"), get("tunnel")
+    return DnsSettings(
+        reader.scalar(get("address"), "dns.address", _address, usual.address),
+        reader.scalar(get("port"), "dns.port", _listener, usual.port),
+        _read_servers(reader, direct, "dns.direct") if direct else usual.direct,
+        _read_servers(reader, tunnel, "dns.tunnel") if tunnel else usual.tunnel,
+        _read_suffixes(reader, get("names")),
+        reader.each(get("allow"), "dns.allow", _network),
+        reader.scalar(get("canary"), "dns.canary", boolean, usual.canary),
+        reader.scalar(get("strip_ech"), "dns.strip_ech", boolean, usual.strip_ech),
+    )
+
+
+def read_control(reader: Reader, value: Value | None) -> ControlSettings:
+    users = reader.section(value, "control", ["users"]).get("users")
+    return ControlSettings(reader.each(users, "control.users", filled))
+
+
+def read_gateway(reader: Reader, value: Value | None) -> GatewaySettings:
+    usual = GatewaySettings()
+    get = reader.section(value, "gateway", [field.name for field in fields(usual)]).get
+    sniff = get("sniff")
+    return GatewaySettings(
+        reader.scalar(get("enabled"), "gateway.enabled", boolean, usual.enabled),
+        reader.each(get("lan"), "gateway.lan", _interface),
+        reader.scalar(get("containers"), "gateway.containers", boolean, usual.containers),
+        _read_sniff(reader, sniff) if sniff else usual.sniff,
+        reader.scalar(get("offload"), "gateway.offload", boolean, usual.offload),
+        reader.scalar(get("strict"), "gateway.strict", boolean, usual.strict),
+    )
+
+
+def check_ports(reader: Reader, root: Value, proxy: ProxySettings, dns: DnsSettings) -> None:
+    listeners = [
+        ("proxy.socks_port", proxy.address, proxy.socks_port),
+        ("proxy.http_port", proxy.address, proxy.http_port),
+        ("dns.port", dns.address, dns.port),
+    ]
+    for (one, host, port), (other, other_host, other_port) in combinations(listeners, 2):
+        overlap = host == other_host or _EVERY_ADDRESS & {host, other_host}
+        if port and port == other_port and overlap:
+            line = max(_line_of(root, one), _line_of(root, other))
+            reader.note(line, f"{one} and {other} are both {port}: give each its own port")
+
+
+def _line_of(value: Value, dotted_keys: str) -> int:
+    for key in dotted_keys.split("."):
+        if not isinstance(value.data, dict) or key not in value.data:
+            return 1
+        value = value.data[key]
+    return value.line
+
+
+def _read_users(reader: Reader, value: Value | None) -> dict[str, str]:
+    users = {}
+    for name, password in reader.mapping(value, "proxy.users").items():
+        if ":" in name or not 0 < len(name.encode()) <= MAX_CREDENTIAL_BYTES:
+            cause = "write a user as `name: password`; a name has 1 to 255 bytes and no colon"
+            reader.note(password.key_line, cause)
+        else:
+            users[name] = reader.scalar(password, "a password in proxy.users", _password, "")
+    return users
+
+
+def _read_servers(reader: Reader, value: Value, label: str) -> tuple[DnsServer, ...]:
+    if value.null or not value.data:
+        reader.note(value.key_line, f"{label} needs at least one server")
+        return ()
+    return reader.each(value, label, parse_server)
+
+
+def _read_suffixes(reader: Reader, value: Value | None) -> dict[str, tuple[DnsServer, ...]]:
+    names: dict[str, tuple[DnsServer, ...]] = {}
+    for written, servers in reader.mapping(value, "dns.names").items():
+        try:
+            suffix = domain(written.removeprefix("*.").removeprefix("."))
+        except ValueError:
+            reader.note(servers.key_line, f"{show_key(written)} in dns.names is not a domain name")
+            continue
+        if suffix in names:
+            reader.note(servers.key_line, f"dns.names has {suffix} twice")
+        names[suffix] = _read_servers(reader, servers, f"dns.names[{suffix}]")
+    return names
+
+
+def _read_sniff(reader: Reader, value: Value) -> frozenset[int] | Literal["all"]:
+    items = value.data if isinstance(value.data, list) else [value]
+    if len(items) == 1 and isinstance(items[0].data, str) and items[0].data.lower() == "all":
+        return "all"
+    return frozenset(reader.each(value, "gateway.sniff", lambda text: _port(text, "all")))
+
+
+def _address(text: str) -> str:
+    address = "127.0.0.1" if text.lower() == "localhost" else as_address(text.strip())
+    if address is None or "%" in text:
+        raise ValueError("must be an IP address, with no port or zone, such as 127.0.0.1")
+    return address
+
+
+def _listener(text: str) -> int | None:
+    return None if text.lower() in FALSE_WORDS else _port(text, "false to turn it off")
+
+
+def _port(text: str, alternative: str) -> int:
+    port = whole_number(text)
+    if port is None or not 1 <= port <= 65535:
+        raise ValueError(f"must be a port from 1 to 65535, or {alternative}")
+    return port
+
+
+def _network(text: str) -> str:
+    try:
+        return str(ipaddress.ip_network(text.strip(), strict=False))
+    except ValueError:
+        raise ValueError("must be an address or a network, such as 192.168.1.0/24") from None
+
+
+def _interface(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.@+-]{0,14}", text, re.ASCII):
+        raise ValueError("must be an interface's name, such as eth1")
+    return text
+
+
+def _password(text: str) -> str:
+    if not 0 < len(text.encode()) <= MAX_CREDENTIAL_BYTES:
+        raise ValueError("must have 1 to 255 bytes; quote one that starts with a symbol")
+    return text

@@ -1,0 +1,73 @@
+"""The file's bytes as text and back, however an editor saved them. Nothing else touches it."""
+
+import codecs
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from turnout.config.errors import ConfigError
+from turnout.config.files import write_atomically
+from turnout.config.starter import STARTER
+
+MAX_FILE_BYTES = 16 * 2**20
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_TOO_LARGE = f"a configuration may have at most {MAX_FILE_BYTES // 2**20} MiB"
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    text: str = field(default=STARTER, repr=False)
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    def encode(self, path: Path) -> bytes:
+        data = self.mark + self.text.encode(self.encoding)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigError.at(path, None, _TOO_LARGE)
+        return data
+
+
+def revision_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def read_source(path: Path) -> Source:
+    """A missing file reads as the starter."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        return Source()
+    except OSError as error:
+        raise ConfigError.at(path, None, f"cannot be read: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError.at(path, None, _TOO_LARGE)
+    mark, encoding = _encoding_of(data)
+    data = data.removeprefix(mark)
+    try:
+        return Source(data.decode(encoding), encoding, mark)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        cause = f"this is not {encoding.upper()} text: save the file as UTF-8"
+        raise ConfigError.at(path, line, cause) from None
+
+
+def write_source(path: Path, source: Source) -> None:
+    write_atomically(path, source.encode(path))
+
+
+def _encoding_of(data: bytes) -> tuple[bytes, str]:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return mark, encoding
+    # YAML starts with an ASCII character, whose zero byte gives unmarked UTF-16 away.
+    if data[:2].count(0) == 1:
+        return b"", "utf-16-le" if data[0] else "utf-16-be"
+    return b"", "utf-8"

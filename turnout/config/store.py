@@ -1,0 +1,100 @@
+"""The one way to read and change the configuration file."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from turnout.config.editor import Editor
+from turnout.config.edits import EditRequest
+from turnout.config.errors import StaleRevision
+from turnout.config.files import make_folder
+from turnout.config.loader import load_config
+from turnout.config.model import Config
+from turnout.config.source import Source, read_source, revision_of, write_source
+from turnout.core.errors import Failure
+
+if sys.platform == "win32":
+    from turnout.config.lock_windows import try_lock
+else:
+    from turnout.config.lock_posix import try_lock
+
+__all__ = ["ConfigStore", "Edited", "StaleRevision"]
+
+LOCK_WAIT_SECONDS = 30.0
+_LOCK_POLL_SECONDS = 0.005
+
+
+@dataclass(frozen=True, slots=True)
+class Edited:
+    config: Config
+    summary: list[str]
+
+
+class ConfigStore:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def load(self) -> Config:
+        return load_config(self.path)
+
+    def ensure(self) -> bool:
+        """Writes the starter unless there is a file, and says whether it did."""
+        if os.path.exists(self.path):
+            return False
+        with self._locked(), self._writing():
+            if os.path.exists(self.path):
+                return False
+            write_source(self.path, Source())
+            return True
+
+    @contextmanager
+    def edit(self, request: EditRequest) -> Iterator[Edited]:
+        """Yields the validated result, and writes it unless the block raises.
+
+        Entering blocks while another edit is open, even one of this thread.
+        """
+        with self._locked():
+            source = read_source(self.path)
+            if request.revision not in (None, revision_of(source.text)):
+                raise StaleRevision(
+                    f"{self.path} has changed since it was read; nothing was edited"
+                )
+            editor = Editor(source.text, self.path)
+            for edit in request.edits:
+                editor.apply(edit)
+            edited = Edited(*editor.finish())
+            result = replace(source, text=editor.text)
+            result.encode(self.path)  # an oversized result is refused before it is put to use
+            yield edited
+            if read_source(self.path) != source:  # text editors do not take the lock
+                raise StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
+            with self._writing():
+                write_source(self.path, result)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        folder = Path(os.path.realpath(self.path)).parent
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        with self._writing():
+            make_folder(folder)
+            if not os.access(folder, os.W_OK):
+                raise Failure(f"cannot write {self.path}: its folder is read-only to this user")
+            while (lock := try_lock(folder)) is None:
+                if time.monotonic() > deadline:
+                    raise Failure(f"cannot write {self.path}: another program keeps it locked")
+                time.sleep(_LOCK_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            os.close(lock)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Failure(f"cannot write {self.path}: {error.strerror}") from error

@@ -1,0 +1,42 @@
+"""Says where traffic goes, in the words that follow an edit."""
+
+from turnout.config.model import Config
+from turnout.core.rules import Rule, default_action
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+
+
+def route(config: Config, action: str) -> str:
+    if action == DIRECT:
+        return "goes direct"
+    if action == BLOCK:
+        return "is blocked"
+    if action != TUNNEL:
+        return f"goes through {action}"
+    if config.selected is None:
+        return "takes the tunnel (refused until a node is added)"
+    return f"goes through the tunnel ({config.selected})"
+
+
+def rule_route(config: Config, rule: Rule) -> str:
+    sentence = f"{rule.condition_text} {route(config, rule.action_in(config.active.mode))}"
+    return sentence if config.active.enabled else f"{sentence} once split tunnelling is enabled"
+
+
+def unlisted_route(config: Config) -> str:
+    if not config.active.enabled:
+        return f"rules are ignored, and all but private traffic {route(config, TUNNEL)}"
+    action = default_action(config.active.mode)
+    return f"traffic that no rule matches {route(config, action)}"
+
+
+def mode_routes(config: Config) -> str:
+    if not config.active.enabled:
+        return f"while split tunnelling is disabled, {unlisted_route(config)}"
+    action = DIRECT if config.active.mode == "exclusive" else TUNNEL
+    return f"what a rule lists with no action {route(config, action)}; {unlisted_route(config)}"
+
+
+def tunnel_route(config: Config) -> str:
+    if config.selected is None:
+        return "tunnel traffic is refused until a node is added"
+    return f"tunnel traffic goes through {config.selected}"
