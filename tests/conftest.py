@@ -1,0 +1,50 @@
+"""Fixtures for the namespace lab, and the rule that CI skips nothing."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.lab")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "other_os: needs another system, so CI may skip it")
+
+
+def forbid_skip(report, node):
+    in_ci = os.environ.get("CI") == "true"
+    skipped = report.skipped and not hasattr(report, "wasxfail")
+    if in_ci and skipped and not node.get_closest_marker("other_os"):
+        report.outcome = "failed"
+        report.longrepr = f"CI must run every test. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return forbid_skip((yield), item)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    return forbid_skip((yield), collector)
+
+
+@pytest.fixture
+def lab():
+    """A fresh private network: see `tests.lab.network`."""
+    from tests.lab.network import open_lab  # the lab does not import on every system
+
+    with open_lab() as opened:
+        yield opened
+
+
+@pytest.fixture
+def turnout(lab):
+    """The real program on the lab's `host`, not yet started."""
+    from tests.lab.program import Turnout
+
+    program = Turnout(lab)
+    yield program
+    print(program.output)
+    assert "Traceback" not in program.output
