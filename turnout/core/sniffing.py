@@ -24,7 +24,7 @@ class Incomplete(Enum):
 INCOMPLETE: Final = Incomplete.INCOMPLETE
 
 
-def sniff_stream(data: bytes) -> str | None | Incomplete:
+def sniff_stream(data: bytes) -> str | Incomplete | None:
     """The name in a TLS ClientHello or HTTP/1 request, given all of the stream so far."""
     name = stream_name(bytes(data))
     return INCOMPLETE if name == "" else name
@@ -34,7 +34,7 @@ class QuicSniffer:
     """Takes the datagrams that one client sends to one destination. Its first answer stands."""
 
     def __init__(self) -> None:
-        self._answer: str | None | Incomplete = INCOMPLETE
+        self._answer: str | Incomplete | None = INCOMPLETE
         self._datagrams = 0
         self._bytes = 0
         self._hopeful = False
@@ -42,7 +42,7 @@ class QuicSniffer:
         self._attempts: dict[quic.InitialKeys, list[quic.Fragment]] = {}
         self._unopened: list[quic.Packet] = []
 
-    def feed(self, datagram: bytes) -> str | None | Incomplete:
+    def feed(self, datagram: bytes) -> str | Incomplete | None:
         if self._answer is INCOMPLETE:
             self._datagrams += 1
             self._bytes += len(datagram)
@@ -54,7 +54,7 @@ class QuicSniffer:
                 self._unopened.clear()
         return self._answer
 
-    def _read(self, datagram: bytes) -> str | None | Incomplete:
+    def _read(self, datagram: bytes) -> str | Incomplete | None:
         for packet in quic.packets(datagram):
             if packet.kind is quic.Kind.ZERO_RTT:
                 self._hopeful = True
@@ -84,7 +84,7 @@ class QuicSniffer:
         self._unopened = [held for held in self._unopened if not self._open(held)]
         return True
 
-    def _name(self) -> str | None | Incomplete:
+    def _name(self) -> str | Incomplete | None:
         for fragments in self._attempts.values():
             if (name := hello_name(quic.assemble(fragments))) != "":
                 return name

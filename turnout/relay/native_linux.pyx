@@ -1,0 +1,165 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""The Linux relay: hands sockets to worker threads, and reports their ends on the loop."""
+
+import asyncio
+import logging
+import os
+
+from turnout.relay import interface
+from turnout.relay.sockets import reset
+
+cimport cython
+from libc.stdint cimport uint64_t, uintptr_t
+
+from turnout.relay.connection_linux cimport Connection, free_connection, new_connection
+from turnout.relay.pump_linux cimport hold
+from turnout.relay.system_linux cimport counter_get
+from turnout.relay.worker_linux cimport (
+    Worker,
+    collect,
+    free_worker,
+    start_worker,
+    stop_worker,
+    submit,
+)
+
+cdef enum:
+    MAX_WORKERS = 16
+    MAX_PIPES = 32  # half of the default quota that all of a user's programs share
+
+log = logging.getLogger(__name__)
+
+
+@cython.final
+cdef class NativeLink:
+    cdef Connection* connection  # NULL once the link has ended
+    cdef Worker* worker
+    cdef uint64_t final_sent, final_received
+    cdef object done
+
+    @property
+    def sent(self):
+        if self.connection == NULL:
+            return self.final_sent
+        return counter_get(&self.connection.client.count)
+
+    @property
+    def received(self):
+        if self.connection == NULL:
+            return self.final_received
+        return counter_get(&self.connection.upstream.count)
+
+    def close(self):
+        if self.connection != NULL:
+            submit(self.worker, self.connection, True)
+
+
+cdef Connection* connection_with(bytes to_upstream, bytes to_client) except NULL:
+    cdef Connection* connection = new_connection()
+    if connection == NULL:
+        raise MemoryError()
+    if not (
+        hold(&connection.client, to_upstream, len(to_upstream))
+        and hold(&connection.upstream, to_client, len(to_client))
+    ):
+        free_connection(connection)
+        raise MemoryError()
+    connection.client.count = len(to_upstream)
+    connection.upstream.count = len(to_client)
+    return connection
+
+
+@cython.final
+cdef class NativeRelay:
+    cdef object loop
+    cdef dict links  # by the address of their connection
+    cdef Worker* workers[MAX_WORKERS]
+    cdef size_t loads[MAX_WORKERS]
+    cdef int started, worker_limit, done_fd
+    cdef bint closed, warned
+
+    def __init__(self):
+        self.loop = asyncio.get_running_loop()
+        self.links = {}
+        self.worker_limit = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+        self.done_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self.loop.add_reader(self.done_fd, self._on_retired)
+
+    def join(self, client, upstream, to_upstream, to_client, done):
+        cdef NativeLink link = NativeLink()
+        cdef int chosen = -1 if self.closed else self.choose_worker()
+        if chosen < 0:
+            link.final_sent, link.final_received = len(to_upstream), len(to_client)
+            reset(client)
+            reset(upstream)
+            self.loop.call_soon(done)
+            return link
+        link.connection = connection_with(bytes(to_upstream), bytes(to_client))
+        link.connection.client.fd = client.detach()
+        link.connection.upstream.fd = upstream.detach()
+        link.worker = self.workers[chosen]
+        link.done = done
+        self.links[<uintptr_t>link.connection] = link
+        self.loads[chosen] += 1
+        submit(link.worker, link.connection, False)
+        return link
+
+    def close(self):
+        if self.closed:
+            return
+        self.closed = True
+        self.loop.remove_reader(self.done_fd)
+        for link in self.links.values():
+            link.close()
+        for i in range(self.started):
+            with nogil:
+                stop_worker(self.workers[i])
+            self.end_retired_links(i)
+            free_worker(self.workers[i])
+        self.started = 0
+        os.close(self.done_fd)
+
+    def _on_retired(self):
+        os.eventfd_read(self.done_fd)
+        for i in range(self.started):
+            self.end_retired_links(i)
+
+    cdef int choose_worker(self) except -2:
+        """The least loaded, or a new one if all are in use. -1 if there is none to be had."""
+        cdef int i, chosen = -1
+        for i in range(self.started):
+            if chosen < 0 or self.loads[i] < self.loads[chosen]:
+                chosen = i
+        if self.started == self.worker_limit or chosen >= 0 and self.loads[chosen] == 0:
+            return chosen
+        try:
+            self.workers[self.started] = start_worker(
+                self.done_fd,
+                MAX_PIPES // self.worker_limit,
+                interface.KEEPALIVE_IDLE,
+                round(interface.DRAIN_PATIENCE * 1000),
+            )
+        except OSError as error:
+            if not self.warned:
+                log.warning("cannot start a relay thread: %s", error.strerror)
+            self.warned = True
+            return chosen
+        self.warned = False
+        self.started += 1
+        return self.started - 1
+
+    cdef int end_retired_links(self, int index) except -1:
+        cdef Connection* connection
+        cdef NativeLink link
+        while True:
+            connection = collect(self.workers[index])
+            if connection == NULL:
+                return 0
+            self.loads[index] -= 1
+            link = self.links.pop(<uintptr_t>connection)
+            link.final_sent = connection.client.count
+            link.final_received = connection.upstream.count
+            link.connection = NULL
+            free_connection(connection)
+            done, link.done = link.done, None
+            self.loop.call_soon(done)

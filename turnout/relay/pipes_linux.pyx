@@ -1,0 +1,53 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""One worker's pipes for splice. A connection borrows one only while bytes are in it."""
+
+from libc.stdlib cimport calloc, free
+from posix.unistd cimport close
+
+from turnout.relay cimport system_linux as c
+
+cdef enum:
+    SMALLEST_USEFUL_PIPE = 1 << 16
+
+
+cdef void close_pipe(PipePool* pool, Pipe* pipe) noexcept nogil:
+    close(pipe.ends[0])
+    close(pipe.ends[1])
+    free(pipe)
+    pool.allowance += 1
+
+
+cdef Pipe* take_pipe(PipePool* pool) noexcept nogil:
+    """An empty pipe, or NULL if none can be had."""
+    cdef Pipe* pipe = pool.spare
+    if pipe != NULL:
+        pool.spare = pipe.next
+        return pipe
+    if pool.allowance == 0:
+        return NULL
+    pipe = <Pipe*>calloc(1, sizeof(Pipe))
+    if pipe == NULL or c.pipe2(pipe.ends, c.O_CLOEXEC | c.O_NONBLOCK) < 0:
+        free(pipe)
+        return NULL
+    pool.allowance -= 1
+    # A user who is over the kernel's quota gets tiny pipes, which are slower than copying.
+    if (
+        c.fcntl(pipe.ends[0], c.F_SETPIPE_SZ, <int>PIPE_SIZE) < 0
+        and c.fcntl(pipe.ends[0], c.F_GETPIPE_SZ) < SMALLEST_USEFUL_PIPE
+    ):
+        close_pipe(pool, pipe)
+        return NULL
+    return pipe
+
+
+cdef void return_pipe(PipePool* pool, Pipe* pipe) noexcept nogil:
+    if pipe.filled:  # one connection's bytes must never reach another
+        close_pipe(pool, pipe)
+    else:
+        pipe.next = pool.spare
+        pool.spare = pipe
+
+
+cdef void close_spare_pipes(PipePool* pool) noexcept nogil:
+    while pool.spare != NULL:
+        close_pipe(pool, take_pipe(pool))

@@ -1,0 +1,230 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""A thread that drives connections from edge-triggered epoll, and never takes the GIL."""
+
+import os
+
+from libc.errno cimport errno
+from libc.stdint cimport int64_t
+from libc.stdlib cimport calloc, free
+from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.unistd cimport close
+
+from turnout.relay cimport system_linux as c
+from turnout.relay.connection_linux cimport (
+    CLOSED,
+    DRAINING,
+    Connection,
+    Entry,
+    abort_connection,
+    advance,
+)
+from turnout.relay.pipes_linux cimport close_spare_pipes
+from turnout.relay.pump_linux cimport Side, note_events
+
+cdef enum:
+    EVENTS_PER_ROUND = 256
+    DRAIN_CHECK_INTERVAL = 20  # milliseconds
+    PIPE_TRIM_INTERVAL = 1000
+
+
+cdef void push(Queue* queue, Entry* entry) noexcept nogil:
+    if entry.queued:
+        return
+    entry.queued = True
+    entry.next = NULL
+    if queue.first == NULL:
+        queue.first = entry
+    else:
+        queue.last.next = entry
+    queue.last = entry
+
+
+cdef Connection* pop(Queue* queue) noexcept nogil:
+    cdef Entry* entry = queue.first
+    if entry == NULL:
+        return NULL
+    queue.first = entry.next
+    entry.queued = False
+    return <Connection*>entry.connection
+
+
+cdef Queue take_all(Queue* queue) noexcept nogil:
+    cdef Queue taken = queue[0]
+    queue.first = NULL
+    return taken
+
+
+cdef bint read_inbox(Worker* worker) noexcept nogil:
+    """Returns whether the worker was told to stop."""
+    cdef Connection* connection
+    cdef bint abort, stopping
+    while True:
+        c.pthread_mutex_lock(&worker.lock)
+        connection = pop(&worker.inbox)
+        abort = connection != NULL and connection.abort_wanted
+        stopping = worker.stopping
+        c.pthread_mutex_unlock(&worker.lock)
+        if connection == NULL:
+            return stopping
+        if abort:
+            abort_connection(connection, &worker.context)
+        push(&worker.runnable, &connection.runnable)
+
+
+cdef void give_turns(Worker* worker) noexcept nogil:
+    cdef Queue turns = take_all(&worker.runnable)
+    cdef Connection* connection
+    while turns.first != NULL:
+        connection = pop(&turns)
+        if advance(connection, &worker.context):
+            push(&worker.runnable, &connection.runnable)
+        elif connection.state == DRAINING:
+            push(&worker.draining, &connection.draining)
+        elif connection.state == CLOSED:
+            push(&worker.closed, &connection.closed)
+
+
+cdef void retire_closed(Worker* worker) noexcept nogil:
+    cdef Queue closed = take_all(&worker.closed)
+    cdef Connection* connection
+    cdef bint announce = False
+    if closed.first == NULL:
+        return
+    c.pthread_mutex_lock(&worker.lock)
+    while closed.first != NULL:
+        connection = pop(&closed)
+        # One that is still in a queue must not be freed. Its turn there brings it back here.
+        if not (connection.inbox.queued or connection.draining.queued):
+            connection.retired = True
+            announce |= worker.outbox.first == NULL
+            push(&worker.outbox, &connection.closed)
+    c.pthread_mutex_unlock(&worker.lock)
+    if announce:
+        c.eventfd_write(worker.done_fd, 1)
+
+
+cdef void run_timers(Worker* worker, bint stopping) noexcept nogil:
+    cdef timespec time
+    cdef Connection* connection
+    clock_gettime(CLOCK_MONOTONIC, &time)
+    cdef int64_t now = <int64_t>time.tv_sec * 1000 + time.tv_nsec // 1000000
+    worker.context.now = now
+    if stopping or now >= worker.next_drain_check:
+        worker.next_drain_check = now + DRAIN_CHECK_INTERVAL
+        while worker.draining.first != NULL:
+            connection = pop(&worker.draining)
+            push(&worker.runnable, &connection.runnable)
+    if now >= worker.next_pipe_trim:
+        worker.next_pipe_trim = now + PIPE_TRIM_INTERVAL
+        close_spare_pipes(&worker.context.scratch.pipes)
+
+
+cdef int wait_time(Worker* worker) noexcept nogil:
+    if worker.runnable.first != NULL:
+        return 0
+    if worker.draining.first != NULL:
+        return <int>(worker.next_drain_check - worker.context.now)
+    if worker.context.scratch.pipes.spare != NULL:
+        return <int>(worker.next_pipe_trim - worker.context.now)
+    return -1
+
+
+cdef void* run(void* argument) noexcept nogil:
+    cdef Worker* worker = <Worker*>argument
+    cdef c.epoll_event events[EVENTS_PER_ROUND]
+    cdef bint stopping = False
+    cdef Side* side
+    cdef int i, count
+    while not stopping:
+        count = c.epoll_wait(worker.context.epoll, events, EVENTS_PER_ROUND, wait_time(worker))
+        for i in range(count):
+            side = <Side*>events[i].data.ptr
+            if side == NULL:
+                stopping = read_inbox(worker)
+            else:
+                note_events(side, events[i].events)
+                push(&worker.runnable, &(<Connection*>side.connection).runnable)
+        run_timers(worker, stopping)
+        give_turns(worker)
+        retire_closed(worker)
+    return NULL
+
+
+cdef int launch(Worker* worker) noexcept nogil:
+    """Returns zero or an error number."""
+    cdef c.epoll_event wake
+    cdef sigset_t every_signal, previous
+    cdef int error
+    worker.context.epoll = c.epoll_create1(c.EPOLL_CLOEXEC)
+    worker.wake_fd = c.eventfd(0, c.EFD_CLOEXEC | c.EFD_NONBLOCK)
+    if worker.context.epoll < 0 or worker.wake_fd < 0:
+        return errno
+    wake.events = c.EPOLLIN | c.EPOLLET  # each write is an edge, so it never needs reading
+    wake.data.ptr = NULL
+    if c.epoll_ctl(worker.context.epoll, c.EPOLL_CTL_ADD, worker.wake_fd, &wake) < 0:
+        return errno
+    # The thread inherits the mask. Splice has no flag against SIGPIPE.
+    sigfillset(&every_signal)
+    c.pthread_sigmask(SIG_SETMASK, &every_signal, &previous)
+    error = c.pthread_create(&worker.thread, NULL, run, worker)
+    c.pthread_sigmask(SIG_SETMASK, &previous, NULL)
+    if error == 0:
+        c.pthread_setname_np(worker.thread, "turnout-relay")
+    return error
+
+
+cdef Worker* start_worker(
+    int done_fd, int pipes, int keepalive_idle, int64_t drain_patience
+) except NULL:
+    cdef Worker* worker = <Worker*>calloc(1, sizeof(Worker))
+    if worker == NULL:
+        raise MemoryError()
+    worker.done_fd = done_fd
+    worker.context.scratch.pipes.allowance = pipes
+    worker.context.keepalive_idle = keepalive_idle
+    worker.context.drain_patience = drain_patience
+    c.pthread_mutex_init(&worker.lock, NULL)
+    cdef int error = launch(worker)
+    if error:
+        free_worker(worker)
+        raise OSError(error, os.strerror(error))
+    return worker
+
+
+cdef void submit(Worker* worker, Connection* connection, bint abort) noexcept nogil:
+    """Hands over a new connection, or asks for the end of one that is not yet collected."""
+    cdef bint wake = False
+    c.pthread_mutex_lock(&worker.lock)
+    if not connection.retired:
+        wake = worker.inbox.first == NULL
+        connection.abort_wanted |= abort
+        push(&worker.inbox, &connection.inbox)
+    c.pthread_mutex_unlock(&worker.lock)
+    if wake:
+        c.eventfd_write(worker.wake_fd, 1)
+
+
+cdef Connection* collect(Worker* worker) noexcept nogil:
+    """The next retired connection, or NULL."""
+    c.pthread_mutex_lock(&worker.lock)
+    cdef Connection* connection = pop(&worker.outbox)
+    c.pthread_mutex_unlock(&worker.lock)
+    return connection
+
+
+cdef void stop_worker(Worker* worker) noexcept nogil:
+    """Waits for the thread to end. Every connection aborted beforehand can then be collected."""
+    c.pthread_mutex_lock(&worker.lock)
+    worker.stopping = True
+    c.pthread_mutex_unlock(&worker.lock)
+    c.eventfd_write(worker.wake_fd, 1)
+    c.pthread_join(worker.thread, NULL)
+
+
+cdef void free_worker(Worker* worker) noexcept nogil:
+    close_spare_pipes(&worker.context.scratch.pipes)
+    close(worker.wake_fd)
+    close(worker.context.epoll)
+    c.pthread_mutex_destroy(&worker.lock)
+    free(worker)
