@@ -36,6 +36,8 @@ def parse_stream(options: Options, default_security: str) -> tuple[Tls | Reality
     security, framing = _security(options, default_security), _framing(options)
     if isinstance(security, Reality) and framing.kind not in ("tcp", "grpc", "xhttp"):
         raise LinkError(f"REALITY works over tcp, grpc or xhttp, not over {framing.kind}")
+    if isinstance(security, Tls) and framing.kind == "xhttp" and security.alpn == ("h3",):
+        raise LinkError("xhttp over HTTP/3 alone (alpn=h3) is not supported yet")
     return security, framing
 
 

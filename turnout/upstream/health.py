@@ -1,0 +1,151 @@
+"""Where a node's server is, and whether it accepts connections."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Final
+
+from turnout.core.addresses import as_address
+from turnout.core.protocols import Refusal, Refused
+from turnout.core.text import printable
+from turnout.nodes.model import Node
+from turnout.upstream.sockets import connect_tcp
+
+Bootstrap = Callable[[str], Awaitable[Sequence[str]]]
+
+FIRST_PROBE_WAIT: Final = 1.5  # after this, a new node that has not answered counts as down
+PROBE_TIMEOUT: Final = 4.0
+PROBE_INTERVAL: Final = 1.0
+QUICK_PROBE_TIMEOUT: Final = 0.5
+RESOLVE_TIMEOUT: Final = 5.0
+RESOLVE_INTERVAL: Final = 5.0  # while a node that has addresses is down
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    """Probes at the start, when in doubt and while down. A healthy node gets no other traffic."""
+
+    def __init__(
+        self,
+        name: str,
+        node: Node,
+        mark: int | None,
+        bootstrap: Bootstrap,
+        on_moved: Callable[[], None],
+    ) -> None:
+        self._name, self._node, self._mark = printable(name), node, mark
+        self._bootstrap, self._on_moved = bootstrap, on_moved
+        self._named = as_address(node.host) is None
+        self._resolved_at = -math.inf
+        self._doubt = asyncio.Event()
+        self._quick_probe: asyncio.Task[None] | None = None
+        self.addresses: list[str] = [] if self._named else [node.host]  # the working one first
+        self.problem: str | None = None
+        self.located = asyncio.Event()  # it has an address, or is down
+        self.judged = asyncio.Event()  # it is known to be up or down
+        if self.addresses:
+            self.located.set()
+        self._patience = asyncio.get_running_loop().call_later(
+            FIRST_PROBE_WAIT, self._record, f"no answer from {node.host} yet"
+        )
+        self._watcher = asyncio.create_task(self._watch())
+
+    def suspect(self) -> None:
+        self._doubt.set()
+
+    def network_changed(self) -> None:
+        if not self._watcher.done() and not self._watcher.cancelling():
+            self._resolved_at = -math.inf
+            self._watcher.cancel()
+            self._watcher = asyncio.create_task(self._watch())
+
+    async def confirm(self) -> None:
+        """Brings `problem` up to date for a flow that is about to be refused."""
+        if not self.judged.is_set():
+            await self.judged.wait()
+        elif self.problem and not self._watcher.cancelling():
+            if self._quick_probe is None or self._quick_probe.done():
+                self._quick_probe = asyncio.create_task(self._probe_quickly())
+            await asyncio.wait([self._quick_probe])
+
+    def stop(self) -> list[asyncio.Task[None]]:
+        """Returns the cancelled tasks, to be awaited."""
+        self._patience.cancel()
+        self.problem = "it was changed or removed"
+        self.located.set()
+        self.judged.set()
+        tasks = [task for task in (self._watcher, self._quick_probe) if task]
+        for task in tasks:
+            task.cancel()
+        return tasks
+
+    async def _watch(self) -> None:
+        resolve = True
+        while True:
+            self._doubt.clear()
+            try:
+                if resolve:
+                    await self._resolve()
+                await self._probe(PROBE_TIMEOUT)
+            except Refused as refused:
+                if refused.refusal is not Refusal.OVERLOADED:  # our trouble, not the node's
+                    self._record(str(refused))
+            await asyncio.sleep(PROBE_INTERVAL)
+            if self.judged.is_set() and self.problem is None:
+                await self._doubt.wait()
+            stale = time.monotonic() - self._resolved_at > RESOLVE_INTERVAL
+            resolve = not self.addresses or (stale and self.problem is not None)
+
+    async def _probe_quickly(self) -> None:
+        with suppress(Refused, TimeoutError):
+            async with asyncio.timeout(QUICK_PROBE_TIMEOUT):
+                if not self.addresses:
+                    await self._resolve()
+                await self._probe(QUICK_PROBE_TIMEOUT)
+
+    async def _resolve(self) -> None:
+        """Keeps the old addresses when the look-up fails, since they may well still work."""
+        if not self._named:
+            return
+        found: list[str] = []
+        reason = "it has no address"
+        try:
+            async with asyncio.timeout(RESOLVE_TIMEOUT):
+                found = list(filter(None, map(as_address, await self._bootstrap(self._node.host))))
+        except TimeoutError:
+            reason = "timed out"
+        except Exception as error:  # whatever went wrong, the watcher must live to retry
+            reason = printable(str(error))
+        self._resolved_at = time.monotonic()
+        if found:
+            # Staying with the address in use spares the engine a restart.
+            self._use(sorted(found, key=lambda address: address not in self.addresses[:1]))
+        elif not self.addresses:
+            raise Refused(Refusal.NO_SUCH_NAME, f"cannot resolve {self._node.host}: {reason}")
+
+    async def _probe(self, timeout: float) -> None:
+        sock, reached = await connect_tcp(self.addresses, self._node.port, self._mark, timeout)
+        sock.close()
+        self._use(sorted(self.addresses, key=lambda address: address != reached))
+        self._record(None)
+
+    def _use(self, addresses: list[str]) -> None:
+        moved = addresses[:1] != self.addresses[:1]
+        self.addresses = addresses
+        self.located.set()
+        if moved:
+            self._on_moved()
+
+    def _record(self, problem: str | None) -> None:
+        if problem and not self.problem:
+            log.warning("node %s is down: %s", self._name, problem)
+        elif self.problem and not problem:
+            log.info("node %s is up", self._name)
+        self.problem = problem
+        self._patience.cancel()
+        self.located.set()
+        self.judged.set()

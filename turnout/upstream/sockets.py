@@ -1,0 +1,181 @@
+"""Marked, non-blocking sockets that the event loop watches only while someone waits on them."""
+
+import asyncio
+import errno
+import os
+import socket
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from typing import Final
+
+from turnout.core.addresses import family_of, show_endpoint
+from turnout.core.protocols import Refusal, Refused
+from turnout.core.text import printable
+from turnout.upstream.system import set_mark
+
+CONNECT_TIMEOUT: Final = 10.0
+ATTEMPT_DELAY: Final = 0.25  # Happy Eyeballs, RFC 8305
+MAX_ATTEMPTS: Final = 16
+
+SocketAddress = tuple[str, int] | tuple[str, int, int, int]
+
+_REFUSALS: Final = {
+    errno.ECONNREFUSED: Refusal.CONNECTION_REFUSED,
+    errno.ECONNRESET: Refusal.CONNECTION_REFUSED,
+    errno.ETIMEDOUT: Refusal.TIMED_OUT,
+    errno.ENETUNREACH: Refusal.NETWORK_UNREACHABLE,
+    errno.ENETDOWN: Refusal.NETWORK_UNREACHABLE,
+    errno.EADDRNOTAVAIL: Refusal.NETWORK_UNREACHABLE,
+    errno.EAFNOSUPPORT: Refusal.NETWORK_UNREACHABLE,
+    errno.EACCES: Refusal.BLOCKED,
+    errno.EPERM: Refusal.BLOCKED,
+    errno.EMSGSIZE: Refusal.UNSUPPORTED,
+    errno.EMFILE: Refusal.OVERLOADED,
+    errno.ENFILE: Refusal.OVERLOADED,
+    errno.ENOBUFS: Refusal.OVERLOADED,
+    errno.ENOMEM: Refusal.OVERLOADED,
+}
+
+
+def refusal_for(code: int | None, what: str) -> Refused:
+    code = code or errno.EHOSTUNREACH
+    refusal = _REFUSALS.get(code, Refusal.HOST_UNREACHABLE)
+    return Refused(refusal, f"{what}: {os.strerror(code).lower()}")
+
+
+def open_socket(family: int, kind: int, mark: int | None) -> socket.socket:
+    try:
+        sock = socket.socket(family, kind)
+    except OSError as error:
+        raise refusal_for(error.errno, "cannot open a socket") from None
+    sock.setblocking(False)
+    if mark is not None:
+        try:
+            set_mark(sock, mark)
+        except OSError as error:
+            # Unmarked, it would come back in through our own TUN.
+            sock.close()
+            raise Refused(Refusal.UNSUPPORTED, f"cannot mark a socket: {error.strerror}") from None
+    return sock
+
+
+def socket_address(host: str, port: int) -> SocketAddress:
+    """Refuses names, which the socket module would hand to the system's resolver."""
+    address, _, zone = host.partition("%")
+    try:
+        socket.inet_pton(family_of(address), address)
+    except (OSError, ValueError):
+        raise Refused(Refusal.UNSUPPORTED, f"{printable(host)} is not an address") from None
+    if not zone or ":" not in address:
+        return address, port
+    try:
+        index = int(zone) if zone.isdecimal() and len(zone) < 10 else socket.if_nametoindex(zone)
+    except (OSError, ValueError):
+        message = f"there is no interface {printable(zone)}"
+        raise Refused(Refusal.NETWORK_UNREACHABLE, message) from None
+    return address, port, 0, index
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+async def readable(descriptor: int) -> None:
+    loop = asyncio.get_running_loop()
+    waiter = loop.create_future()
+    loop.add_reader(descriptor, _wake, waiter)
+    try:
+        await waiter
+    finally:
+        loop.remove_reader(descriptor)
+
+
+async def any_writable(descriptors: Sequence[int], timeout: float) -> None:
+    """Returns when one of them can be written to, or after `timeout`."""
+    loop = asyncio.get_running_loop()
+    waiter = loop.create_future()
+    timer = loop.call_later(timeout, _wake, waiter)
+    try:
+        for descriptor in descriptors:
+            loop.add_writer(descriptor, _wake, waiter)
+        await waiter
+    finally:
+        timer.cancel()
+        for descriptor in descriptors:
+            loop.remove_writer(descriptor)
+
+
+async def connect_tcp(
+    hosts: Sequence[str], port: int, mark: int | None, timeout: float = CONNECT_TIMEOUT
+) -> tuple[socket.socket, str]:
+    """Races the addresses, without tasks, and returns the first connection and its host."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + timeout
+    untried = _alternate_families(hosts)
+    attempts: dict[socket.socket, str] = {}
+    failure: Refused | None = None
+    try:
+        while untried or attempts:
+            if untried:
+                host = untried.pop(0)
+                try:
+                    attempts[_begin_connect(host, port, mark)] = host
+                except Refused as refused:
+                    failure = _more_telling(failure, refused)
+                    continue
+            racing = len(attempts)
+            # A nearby peer has often answered already, which saves a turn of the loop.
+            for wait in (False, True):
+                if wait:
+                    left = deadline - clock()
+                    if left <= 0:
+                        raise refusal_for(errno.ETIMEDOUT, show_endpoint(hosts[0], port))
+                    pause = min(left, ATTEMPT_DELAY) if untried else left
+                    await any_writable([sock.fileno() for sock in attempts], pause)
+                for sock in list(attempts):
+                    if _is_connected(sock):
+                        return sock, attempts.pop(sock)
+                    if code := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                        endpoint = show_endpoint(attempts.pop(sock), port)
+                        failure = _more_telling(failure, refusal_for(code, endpoint))
+                        sock.close()
+                if len(attempts) < racing:
+                    break
+        raise failure or Refused(Refusal.NO_SUCH_NAME, "there is no address to connect to")
+    finally:
+        for sock in attempts:
+            sock.close()
+
+
+def _alternate_families(hosts: Sequence[str]) -> list[str]:
+    if len(hosts) < 2:
+        return list(hosts)
+    preferred = family_of(hosts[0])
+    first = [host for host in hosts if family_of(host) == preferred]
+    second = [host for host in hosts if family_of(host) != preferred]
+    return [host for host in chain(*zip_longest(first, second)) if host][:MAX_ATTEMPTS]
+
+
+def _begin_connect(host: str, port: int, mark: int | None) -> socket.socket:
+    address = socket_address(host, port)
+    sock = open_socket(family_of(host), socket.SOCK_STREAM, mark)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    code = sock.connect_ex(address)
+    if code not in (0, errno.EINPROGRESS, errno.EWOULDBLOCK):
+        sock.close()
+        raise refusal_for(code, show_endpoint(host, port))
+    return sock
+
+
+def _is_connected(sock: socket.socket) -> bool:
+    try:
+        sock.getpeername()
+    except OSError:
+        return False
+    return True
+
+
+def _more_telling(earlier: Refused | None, later: Refused) -> Refused:
+    """That one address family has no route says the least about the destination."""
+    return later if earlier is None or earlier.refusal is Refusal.NETWORK_UNREACHABLE else earlier

@@ -1,0 +1,155 @@
+"""The client's side of SOCKS5 (RFC 1928 and 1929)."""
+
+import socket
+from contextlib import suppress
+from typing import Final
+
+from turnout.core.addresses import Endpoint, as_address, pack, unpack
+from turnout.core.protocols import DatagramHandler, Refusal, Refused
+from turnout.upstream.datagrams import MAX_DATAGRAM, SocketLink, drop_or_refuse
+from turnout.upstream.handshake import Conversation, destination_name
+from turnout.upstream.sockets import SocketAddress
+
+CONNECT: Final = 1
+UDP_ASSOCIATE: Final = 3
+
+_NO_LOGIN, _PASSWORD = 0, 2
+_IPV4, _NAME, _IPV6 = 1, 3, 4
+_ADDRESS_SIZES: Final = {_IPV4: 4, _IPV6: 16}
+_DATAGRAM_PREFIX = bytes(3)  # reserved, and no fragment
+_REPLIES: Final = {
+    2: (Refusal.BLOCKED, "its rules forbid this"),
+    3: (Refusal.NETWORK_UNREACHABLE, "network unreachable"),
+    4: (Refusal.HOST_UNREACHABLE, "host unreachable"),
+    5: (Refusal.CONNECTION_REFUSED, "connection refused"),
+    6: (Refusal.TIMED_OUT, "timed out"),
+    7: (Refusal.UNSUPPORTED, "command not supported"),
+    8: (Refusal.UNSUPPORTED, "address type not supported"),
+}
+
+
+def encode_endpoint(host: str, port: int) -> bytes:
+    if address := as_address(host):
+        field = bytes([_IPV6 if ":" in address else _IPV4]) + pack(address)
+    else:
+        field = bytes([_NAME]) + _counted(destination_name(host))
+    return field + port.to_bytes(2)
+
+
+async def request(
+    talk: Conversation,
+    command: int,
+    endpoint: Endpoint,
+    login: tuple[str, str],
+    *,
+    pipelined: bool = False,
+) -> Endpoint:
+    """Logs in, sends the command and returns the endpoint in the reply.
+
+    `pipelined` sends everything at once, for a server that is known to ask for the password.
+    """
+    message = bytes([5, command, 0]) + encode_endpoint(*endpoint)
+    credentials = b"\x01" + b"".join(_counted(part.encode()) for part in login)
+    methods = bytes([_NO_LOGIN, _PASSWORD] if any(login) else [_NO_LOGIN])
+    greeting = b"\x05" + _counted(methods)
+    await talk.send(greeting + credentials + message if pipelined else greeting)
+    version, method = await talk.take(2)
+    if version != 5:
+        raise _not_socks()
+    if method not in methods:
+        raise Refused(Refusal.NODE_DOWN, "the proxy wants a login that the link does not give")
+    if method == _PASSWORD:
+        if not pipelined:
+            await talk.send(credentials)
+        if (await talk.take(2))[1]:
+            raise Refused(Refusal.NODE_DOWN, "the proxy rejected the user name or password")
+    if not pipelined:
+        await talk.send(message)
+    return await _read_reply(talk)
+
+
+async def _read_reply(talk: Conversation) -> Endpoint:
+    version, code = await talk.take(2)
+    if version != 5:
+        raise _not_socks()
+    if code:
+        refusal, reason = _REPLIES.get(code, (Refusal.HOST_UNREACHABLE, "general failure"))
+        raise Refused(refusal, f"the proxy answered: {reason}")
+    _, kind = await talk.take(2)
+    if kind != _NAME and kind not in _ADDRESS_SIZES:
+        raise _not_socks()
+    field = await talk.take(_ADDRESS_SIZES.get(kind) or (await talk.take(1))[0])
+    return _decode_host(kind, field), int.from_bytes(await talk.take(2))
+
+
+def _decode_host(kind: int, field: bytes) -> str:
+    if kind != _NAME:
+        return unpack(field)
+    name = field.decode("ascii", "replace")
+    return as_address(name) or name
+
+
+def _counted(field: bytes) -> bytes:
+    return bytes([len(field)]) + field
+
+
+def _not_socks() -> Refused:
+    return Refused(Refusal.NODE_DOWN, "the proxy does not speak SOCKS5")
+
+
+class SocksLink(SocketLink):
+    """A UDP association, which lasts as long as its control connection."""
+
+    def __init__(
+        self,
+        relay: socket.socket,
+        control: socket.socket,
+        on_datagram: DatagramHandler,
+        max_datagram: int = MAX_DATAGRAM,
+    ) -> None:
+        super().__init__(relay, on_datagram)
+        self._control = control
+        self._max_datagram = max_datagram
+        control.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._loop.add_reader(control.fileno(), self._read_control)
+
+    def send(self, payload: bytes, host: str, port: int) -> None:
+        if self.closed:
+            return
+        datagram = _DATAGRAM_PREFIX + encode_endpoint(host, port) + payload
+        if len(datagram) > self._max_datagram:
+            message = f"a datagram of {len(payload)} bytes is too large for this node"
+            raise Refused(Refusal.UNSUPPORTED, message)
+        try:
+            self._socket.send(datagram)
+        except OSError as error:
+            drop_or_refuse(error, host, port)
+
+    def close(self) -> None:
+        if not self.closed:
+            self._loop.remove_reader(self._control.fileno())
+            self._control.close()
+        super().close()
+
+    def _read_control(self) -> None:
+        with suppress(OSError):
+            try:
+                if self._control.recv(4096):
+                    return
+            except BlockingIOError:
+                return
+        self.close()
+
+    def _received(self, datagram: bytes, sender: SocketAddress) -> None:
+        if len(datagram) < 7 or datagram[2]:  # fragments may be dropped, says the RFC
+            return
+        kind = datagram[3]
+        if kind == _NAME:
+            start, end = 5, 5 + datagram[4]
+        elif kind in _ADDRESS_SIZES:
+            start, end = 4, 4 + _ADDRESS_SIZES[kind]
+        else:
+            return
+        if len(datagram) >= end + 2:
+            host = _decode_host(kind, datagram[start:end])
+            self._on_datagram(datagram[end + 2 :], host, int.from_bytes(datagram[end : end + 2]))

@@ -1,0 +1,17 @@
+"""Systems with neither socket marks nor /proc."""
+
+import errno
+import socket
+
+
+def set_mark(sock: socket.socket, mark: int) -> None:
+    raise OSError(errno.ENOPROTOOPT, "this system has no socket marks")
+
+
+def can_mark(pid: int) -> bool:
+    return False
+
+
+def has_clients(pid: int, port: int) -> bool:
+    """Cannot tell, so an old child stays until newer ones push it out."""
+    return True

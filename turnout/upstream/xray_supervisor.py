@@ -1,0 +1,172 @@
+"""Keeps one Xray child running for the nodes that are wanted, and lets older ones drain."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import Final
+
+from turnout.core.errors import Failure
+from turnout.upstream.system import can_mark, has_clients
+from turnout.upstream.xray_child import Target, XrayChild, find_xray
+
+MAX_DRAINING: Final = 4
+DRAIN_POLL_INTERVAL: Final = 1.0
+FIRST_RETRY_DELAY: Final = 0.1
+MAX_RETRY_DELAY: Final = 10.0
+STABLE_SECONDS: Final = 10.0  # a child that lived this long resets the back-off
+
+log = logging.getLogger(__name__)
+
+
+class _ConfigRefused(Failure):
+    """Xray ran, and would not load what it was given."""
+
+
+class XraySupervisor:
+    def __init__(self, mark: int | None, wanted: Callable[[], set[Target]]) -> None:
+        self._mark, self._wanted = mark, wanted
+        self._current: XrayChild | None = None
+        self._started_at = 0.0
+        self._draining: list[XrayChild] = []
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._rejected: dict[Target, str] = {}
+        self._failure: str | None = None
+        self._retry_delay = FIRST_RETRY_DELAY
+        self._retry: asyncio.TimerHandle | None = None
+        self._work: asyncio.Task[None] | None = None
+        self._stale = False
+
+    def child_for(self, target: Target) -> XrayChild | None:
+        child = self._current
+        return child if child and target in child.users and not child.life.done() else None
+
+    def problem(self, target: Target) -> str | None:
+        return None if self.child_for(target) else self._rejected.get(target, self._failure)
+
+    def refresh(self) -> None:
+        """Notes that the wanted targets may have changed."""
+        self._stale = True
+        if self._work is None or self._work.done():
+            self._work = asyncio.create_task(self._catch_up())
+
+    async def settled(self) -> None:
+        """Waits until a start that is under way has succeeded or failed."""
+        if self._work and not self._work.done():
+            await asyncio.wait([self._work])
+
+    async def close(self) -> None:
+        if self._work:
+            self._work.cancel()
+            await self.settled()
+        if self._retry:
+            self._retry.cancel()
+        child, self._current = self._current, None
+        if child:
+            await child.stop()
+        for draining in list(self._draining):
+            await draining.stop()
+        await asyncio.gather(*self._retiring)
+
+    async def _catch_up(self) -> None:
+        while self._stale:
+            self._stale = False
+            if self._retry:
+                self._retry.cancel()
+            try:
+                await self._reconcile()
+            except (Failure, OSError) as error:
+                self._retry_later(f"Xray did not start ({error})")
+
+    async def _reconcile(self) -> None:
+        wanted = self._wanted()
+        self._rejected = {t: why for t, why in self._rejected.items() if t in wanted}
+        targets = wanted - self._rejected.keys()
+        if targets == (self._current.users.keys() if self._current else set()):
+            self._failure = None
+            return
+        try:
+            child = await self._start(targets) if targets else None
+        except _ConfigRefused as refusal:
+            # An Xray that refuses even an empty config is at fault itself.
+            await (await self._start(set())).stop()
+            if not await self._reject_culprits(list(targets), refusal):
+                raise
+            self._stale = True
+            return
+        if self._failure and child:
+            log.info("Xray is running again")
+        previous, self._current, self._failure = self._current, child, None
+        if child:
+            self._started_at = time.monotonic()
+            child.life.add_done_callback(lambda _: self._exited(child))
+        if previous:
+            await self._retire(previous)
+
+    async def _start(self, targets: set[Target]) -> XrayChild:
+        child = XrayChild(find_xray(), targets, self._mark)
+        try:
+            if not await child.started():
+                await child.stop()
+                raise (_ConfigRefused if child.refused_config else Failure)(child.last_words)
+            if self._mark is not None and not can_mark(child.pid):
+                # It would connect unmarked, without a word, and loop through the TUN.
+                raise Failure("it lacks the privilege to mark its sockets")
+        except BaseException:
+            await child.stop()
+            raise
+        return child
+
+    async def _reject_culprits(self, targets: list[Target], refusal: _ConfigRefused) -> bool:
+        """Halves a refused set down to the nodes at fault, since Xray may not name them."""
+        if len(targets) == 1:
+            self._rejected[targets[0]] = reason = f"Xray rejects its settings ({refusal})"
+            log.error("%s cannot be used: %s", targets[0].node.describe(), reason)
+            return True
+        found = False
+        for half in (targets[::2], targets[1::2]):
+            try:
+                await (await self._start(set(half))).stop()
+            except _ConfigRefused as narrower:
+                found |= await self._reject_culprits(half, narrower)
+        return found
+
+    def _exited(self, child: XrayChild) -> None:
+        if child is self._current:
+            self._current = None
+            if time.monotonic() - self._started_at > STABLE_SECONDS:
+                self._retry_delay = FIRST_RETRY_DELAY
+            self._retry_later(f"Xray stopped ({child.last_words})")
+
+    def _retry_later(self, failure: str) -> None:
+        if failure != self._failure:
+            log.error("%s; restarting it", failure)
+        self._failure = failure
+        if self._retry:
+            self._retry.cancel()
+        self._retry = asyncio.get_running_loop().call_later(self._retry_delay, self.refresh)
+        self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_DELAY)
+
+    async def _retire(self, child: XrayChild) -> None:
+        self._draining.append(child)
+        task = asyncio.create_task(self._drain(child))
+        self._retiring.add(task)
+        task.add_done_callback(self._retiring.discard)
+        if len(self._draining) > MAX_DRAINING:
+            idle = (old for old in self._draining if not has_clients(old.pid, old.port))
+            surplus = next(idle, None)
+            if surplus is None:
+                log.warning("too many old Xray children: ending the flows of the oldest")
+            await (surplus or self._draining[0]).stop()
+
+    async def _drain(self, child: XrayChild) -> None:
+        # Two looks in a row, since a table that changes while it is read can hide a row.
+        quiet_looks = 0
+        while quiet_looks < 2:
+            await asyncio.wait([child.life], timeout=DRAIN_POLL_INTERVAL)
+            if child.life.done():
+                break
+            busy = await asyncio.to_thread(has_clients, child.pid, child.port)
+            quiet_looks = 0 if busy else quiet_looks + 1
+        await child.stop()
+        self._draining.remove(child)
