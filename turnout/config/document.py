@@ -17,7 +17,9 @@ from turnout.config.tree import Value, parse_tree
 Keys = Sequence[str | int]
 
 _FILLER = r"(?:\s|#[^\r\n]*+|[&!]\S*+)*+"
-_DASH, _COLON, _COMMA = (re.compile(_FILLER + sign) for sign in "-:,")
+_DASH = re.compile(_FILLER + "-")
+_COMMA = re.compile(_FILLER + ",")
+_COLON = re.compile(_FILLER + r":(?:[ \t]+[&!]\S*)*")  # with the value's anchor and tag
 _REST_OF_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)?")
 
 
@@ -32,11 +34,12 @@ class Document:
     def get(self, keys: Keys) -> Value | None:
         value = self.root
         for key in keys:
-            if isinstance(value.data, dict) and isinstance(key, str) and key in value.data:
-                value = value.data[key]
-            elif isinstance(value.data, list) and isinstance(key, int) and key < len(value.data):
-                value = value.data[key]
-            else:
+            children: Any = value.data
+            if isinstance(children, str) or isinstance(children, list) != isinstance(key, int):
+                return None
+            try:
+                value = children[key]
+            except LookupError:
                 return None
         return value
 

@@ -1,0 +1,48 @@
+import pytest
+
+from turnout.config.compiled import build_classifier, config_warnings
+from turnout.config.errors import ConfigError
+from turnout.config.loader import parse_config
+from turnout.core.facts import Facts
+
+
+@pytest.fixture
+def configure(tmp_path):
+    # One category, ADS, that holds the domain ads.example.
+    (tmp_path / "sites.dat").write_bytes(b"\n\x16\n\x03ADS\x12\x0f\x08\x02\x12\x0bads.example")
+
+    def parse(*rules, setting="mode: inclusive"):
+        items = "".join(f"  - {rule}\n" for rule in rules)
+        text = f"geosite: sites.dat\nsplit_tunnel:\n  {setting}\n  rules:\n{items}"
+        return parse_config(text, tmp_path / "config.yaml")
+
+    return parse
+
+
+def action(config, name):
+    return build_classifier(config).decide(Facts(name=name, by_name=True)).safest.action
+
+
+def test_sets_are_loaded(configure):
+    config = configure("geosite:ads -> block")
+    assert (action(config, "x.ads.example"), action(config, "a.example")) == ("block", "direct")
+
+
+def test_a_set_that_cannot_load_is_refused_at_its_rule(configure):
+    with pytest.raises(ConfigError, match=r"config\.yaml:6: .*nothing"):
+        build_classifier(configure("a.example", "geosite:nothing"))
+
+
+def test_disabled_rules_leave_everything_to_the_tunnel(configure):
+    assert action(configure("a.example -> block", setting="enabled: no"), "a.example") == "tunnel"
+
+
+def test_warnings_name_their_line(configure):
+    shadowed, no_node = config_warnings(configure("a.example -> block", "x.a.example"))
+    assert "config.yaml:6: " in shadowed
+    assert "config.yaml:6: there is no node" in no_node
+    assert (
+        "config.yaml:3: there is no node"
+        in config_warnings(configure(setting="mode: exclusive"))[0]
+    )
+    assert config_warnings(configure("a.example -> block")) == []
