@@ -79,7 +79,8 @@ class Connection(asyncio.Protocol, ABC):
     async def _request(self, key: int, data: bytes) -> bytes:
         if self.closed or self._transport.is_closing():
             raise ConnectionError("closed the connection")
-        reply = self._waiting[key] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self._waiting[key] = reply
         try:
             if not self._expecting:
                 self._expecting = True

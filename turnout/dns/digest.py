@@ -134,7 +134,7 @@ def _service_without(service: SVCBBase, keys: Collection[ParamKey]) -> Rdata:
     params = {key: value for key, value in service.params.items() if key not in keys}
     mandatory = params.pop(ParamKey.MANDATORY, None)
     if mandatory and (still := [key for key in mandatory.keys if key not in keys]):
-        params[ParamKey.MANDATORY] = MandatoryParam(still)
+        params[ParamKey.MANDATORY] = MandatoryParam(still)  # type: ignore[no-untyped-call]
     return service.replace(params=params)
 
 

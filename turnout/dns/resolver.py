@@ -94,7 +94,7 @@ class NameResolver:
             self._complaints.report(str(refused), message, logging.ERROR)
         except Exception as error:  # an answer that the router has not taken in must not leave
             message = f"cannot answer for {query.name}: {type(error).__name__}: {error}"
-            self._complaints.report(type(error), message, logging.ERROR)
+            self._complaints.report(type(error).__name__, message, logging.ERROR)
         return messages.empty_reply(query, SERVFAIL)
 
     async def addresses(self, name: str, route: NameRoute) -> Sequence[str]:

@@ -54,7 +54,7 @@ class Selector:
         self.own_endpoints: Collection[Endpoint] = ()
 
     def plan(self, name: str, route: NameRoute) -> Plan:
-        """Raises `Refused` when the route does not exist or no server is left."""
+        """Raises `Refused` when no server is left."""
         if servers := by_suffix(self.settings.names, name):
             return self._exception(servers, route)
         view = self._system.view
@@ -65,7 +65,7 @@ class Selector:
                 return self._plan(view.servers, DIRECT, "the system's resolver")
         if route.route == DIRECT:
             return self._plan(self.settings.direct, DIRECT, "dns.direct")
-        if own := self._routes.dialer(route.route).dns_servers:
+        if own := self._node_servers(route.route):
             return self._plan(
                 (DnsServer("udp", host) for host in own), route.route, "the node's DNS"
             )
@@ -81,6 +81,12 @@ class Selector:
         if by_address:
             return self._plan(by_address, DIRECT, plan.source)
         return self._plan(self._system.view.servers, DIRECT, "the system's resolver")
+
+    def _node_servers(self, route: str) -> Iterable[str]:
+        try:
+            return self._routes.dialer(route).dns_servers
+        except Refused:
+            return ()  # a route with no dialer can be described, though not asked
 
     def _exception(self, servers: Iterable[DnsServer], route: NameRoute) -> Plan:
         targets: list[Target] = []
