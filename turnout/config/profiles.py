@@ -63,7 +63,7 @@ def read_rule(reader: Reader, item: Value) -> Rule | None:
         if isinstance(text, str) and not item.null:
             return parse_rule(text)
     except RuleError as error:
-        reader.note(item.line, f"{error}{_mapping_hint(item)}")
+        reader.note(item.line, f"{error}{_yaml_hint(item)}")
         return None
     cause = "is empty" if item.null else "must be one line of text; put it in quotes"
     reader.note(item.line, f"this rule {cause}")
@@ -103,7 +103,9 @@ def _read_typed(reader: Reader, item: Value) -> Rule | None:
     return parse_rule(value) if kind is None else parse_typed(value, kind)
 
 
-def _mapping_hint(item: Value) -> str:
+def _yaml_hint(item: Value) -> str:
     if isinstance(item.data, dict) and "value" not in item.data:
         return " (a rule is written `CONDITION -> ACTION`, with no space after a colon)"
+    if isinstance(item.data, str) and " - " in item.data:
+        return " (if the next line is another rule, give both the same indentation)"
     return ""

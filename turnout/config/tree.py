@@ -19,6 +19,7 @@ MAX_VALUES = 1_000_000  # counted with aliases expanded
 LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CLOSINGS = (yaml.SequenceEndEvent, yaml.MappingEndEvent)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "bool", "null", "seq", "map")}
 _UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -120,7 +121,7 @@ class _Builder:
     def _fill(self, value: Value, opening: Any, depth: int) -> None:
         count_before = self._count
         children = []
-        while not isinstance(event := self._next(), yaml.CollectionEndEvent):
+        while type(event := self._next()) not in _CLOSINGS:
             children.append(self._value(event, depth + 1))
         value.size += self._count - count_before
         value.depth = 1 + max((child.depth for child in children), default=0)
