@@ -133,33 +133,33 @@ cdef tuple fields_of(Target target):
 
 
 def parse_greeting(bytes data not None):
-    cdef Span methods
+    cdef Span methods = Span(NULL, 0)
     cdef Py_ssize_t size = read_greeting(span_of(data), &methods)
     return (size, bytes_of(methods)) if complete(size) else None
 
 
 def parse_password(bytes data not None):
-    cdef Span user, password
+    cdef Span user = Span(NULL, 0), password = Span(NULL, 0)
     cdef Py_ssize_t size = read_password(span_of(data), &user, &password)
     return (size, (bytes_of(user), bytes_of(password))) if complete(size) else None
 
 
 def parse_request(bytes data not None):
     cdef int command = 0
-    cdef Target target
+    cdef Target target = Target(0, Span(NULL, 0), 0)
     cdef Py_ssize_t size = read_request(span_of(data), &command, &target)
     return (size, (command, fields_of(target))) if complete(size) else None
 
 
 def parse_request4(bytes data not None):
     cdef int command = 0
-    cdef Target target
+    cdef Target target = Target(0, Span(NULL, 0), 0)
     cdef Py_ssize_t size = read_request4(span_of(data), &command, &target)
     return (size, (command, fields_of(target))) if complete(size) else None
 
 
 def parse_datagram(bytes data not None):
-    cdef Target target
+    cdef Target target = Target(0, Span(NULL, 0), 0)
     cdef Py_ssize_t size = read_datagram(span_of(data), &target)
     if not complete(size):
         raise Malformed("truncated SOCKS datagram")

@@ -14,10 +14,10 @@ _LEGACY_ADDRESS = re.compile(rf"{_NUMBER}(?:\.{_NUMBER}){{0,3}}")
 def canonical_host(given: bytes) -> str:
     """An address or a name. Raises ValueError for anything else."""
     host = given.decode()
-    if address := as_address(host) or _legacy_address(host.lower().removesuffix(".")):
+    if address := as_address(host):
         return address
     name = normalise_name(host)
-    return _legacy_address(name) or name  # normalising turns full-width digits into plain ones
+    return _legacy_address(name) or name
 
 
 def socks_host(is_name: bool, host: bytes) -> str:

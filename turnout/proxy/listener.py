@@ -44,9 +44,8 @@ class Listener:
                 dualstack_ipv6=self.address == "::",
             )
         except (OSError, ValueError) as error:
-            cause = (
-                os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-            )
+            code = getattr(error, "errno", None)
+            cause = os.strerror(code) if code else error
             where = show_endpoint(self.address, self.port)
             raise Failure(f"cannot listen on {where} (proxy.{self.kind}_port): {cause}") from error
         self._socket.setblocking(False)

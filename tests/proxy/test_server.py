@@ -1,0 +1,105 @@
+import asyncio
+import os
+import socket
+import time
+
+import pytest
+
+from tests.proxy.rig import eventually, read, read_all
+from turnout.config.model import ProxySettings
+from turnout.core.errors import Failure
+from turnout.proxy import gate
+
+HELLO = b"\x05\x01\x00"
+
+
+def greeted(rig):
+    client = rig.connect("socks", HELLO)
+    assert read(client, 2) == b"\x05\x00"
+    return client
+
+
+def test_listeners_change_live_and_connections_stay(rig):
+    client = greeted(rig)
+    socks, http = rig.endpoint("socks"), rig.endpoint("http")
+    rig.apply(socks_port=http[1], http_port=socks[1])
+    assert (rig.endpoint("socks"), rig.endpoint("http")) == (http, socks)
+    rig.apply(socks_port=socks[1], http_port=None)
+    assert rig.server.listeners == [("socks", *socks)]
+    greeted(rig)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(http)
+    client.sendall(b"\x05\x01\x00\x03\x06a.test" + rig.port.to_bytes(2))
+    assert read(client, 2) == b"\x05\x00"
+
+
+def test_a_failed_change_changes_nothing(rig):
+    before = rig.server.listeners
+    with pytest.raises(Failure, match=f"{rig.port} .proxy.http_port.: Address already in use"):
+        rig.apply(http_port=rig.port, users={"al": "pw"})
+    socks_port, http_port = (port for _, _, port in before)
+    rig.keep(socket.create_server(("127.0.0.2", http_port)))
+    with pytest.raises(Failure):
+        rig.apply(address="127.0.0.2", socks_port=socks_port, http_port=http_port)
+    assert rig.server.listeners == before
+    greeted(rig)
+
+
+def test_closing_ends_unfinished_handshakes(rig):
+    client = greeted(rig)
+    rig.run(rig.server.close())
+    assert (read_all(client), rig.server.listeners) == (b"", [])
+
+
+def test_a_slow_handshake_is_dropped(rig, monkeypatch):
+    monkeypatch.setattr(gate, "HANDSHAKE_SECONDS", 0.1)
+    assert read_all(rig.connect("socks")) == read_all(rig.connect("http", b"GET ")) == b""
+
+
+def test_idle_clients_cannot_lock_others_out(rig, monkeypatch):
+    monkeypatch.setattr(gate, "MAX_HANDSHAKES", 3)
+    monkeypatch.setattr(gate, "HANDSHAKE_SECONDS", 60)
+    clients = [greeted(rig) for _ in range(4)]
+    assert read_all(clients[0]) == b""
+
+
+def test_one_source_evicts_only_its_own_handshakes(monkeypatch):
+    monkeypatch.setattr(gate, "MAX_HANDSHAKES_PER_SOURCE", 2)
+    door = gate.Gate()
+
+    async def wait(source):
+        with door.handshake(source):
+            await asyncio.sleep(0.01)
+
+    async def crowd():
+        sources = ["192.0.2.2", *["192.0.2.1"] * 3]
+        return await asyncio.gather(*map(wait, sources), return_exceptions=True)
+
+    assert [result is None for result in asyncio.run(crowd())] == [True, False, True, True]
+
+
+def test_allow_admits_its_networks_and_loopback(caplog):
+    door = gate.Gate()
+    door.configure(ProxySettings(allow=("192.0.2.0/25", "2001:db8::/64")))
+    assert all(map(door.admits, ["192.0.2.7", "2001:db8::1", "127.0.0.1", "::1"]))
+    assert not any(map(door.admits, ["192.0.2.128", "2001:db8:1::1"]))
+    assert len(caplog.records) == 1
+
+
+def test_accept_waits_out_a_shortage_of_descriptors(rig, caplog, monkeypatch):
+    resource = pytest.importorskip("resource")
+    attempts, accept = [], socket.socket.accept
+    monkeypatch.setattr(socket.socket, "accept", lambda s: attempts.append(s) or accept(s))
+    client = rig.keep(socket.socket())
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    os.close(lowest_free := os.dup(client.fileno()))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free, limits[1]))
+    try:
+        client.connect(rig.endpoint("socks"))
+        eventually(lambda: "cannot accept" in caplog.text)
+        time.sleep(0.2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    client.sendall(HELLO)
+    assert read(client, 2) == b"\x05\x00"
+    assert len(attempts) < 100
