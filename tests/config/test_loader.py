@@ -150,6 +150,8 @@ def test_dns_server_forms(written, server):
         (RULES + "  - !a.example\n", 3, "in quotes"),
         (RULES + "  - 443\n", 3, "443"),
         (RULES + "  -\n", 3, "empty"),
+        ("```yaml\nversion: 1\n```\n", 1, "remove the ```"),
+        ("version:\xa01\nproxy:\n", 1, "no-break space"),
         (RULES + "  - a.example\n    - b.example\n", 3, "same indentation"),
         (RULES + "  - a.example: block\n", 3, "CONDITION -> ACTION"),
         (RULES + '  - "regexp:\\d"\n', 3, "single quotes"),

@@ -171,6 +171,11 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     source, at_fault = lines[line - 1], text[mark.index : mark.index + 1]
     if re.match(r"[ -]*\t", source) or at_fault == "\t":
         return line, "YAML does not allow a tab here: indent with spaces"
+    if source.startswith("```"):
+        return line, "remove the ``` lines that were pasted with the text"
+    for number in range(max(line - 1, 1), line + 1):
+        if re.match("[^#]*(?::|^ *-?)\xa0", lines[number - 1]):
+            return number, "this line has a no-break space: type an ordinary one"
     if "alias" in context:
         return line, _QUOTE_STAR
     if "escape" in problem or "hexdecimal" in problem:
