@@ -19,7 +19,7 @@ def examples(*commands: str) -> str:
 
 def new_app(**settings: Any) -> typer.Typer:
     """A command group. Its commands must be declared with `cls=Command`."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "cls": Group,
         "add_completion": False,
         "rich_markup_mode": None,
@@ -32,9 +32,11 @@ def new_app(**settings: Any) -> typer.Typer:
 class Command(TyperCommand):
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
-        _equip(self.params)
+        self.params.extend(_shared_options())
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for parameter in self.params:
+            _skip_needless_conversion(parameter)
         rest = super().parse_args(ctx, args)
         _share_options(ctx)
         return rest
@@ -43,13 +45,15 @@ class Command(TyperCommand):
 class Group(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        _equip(self.params)
+        self.params.extend(_shared_options())
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not args and not ctx.resilient_parsing:
             for line in ctx.get_help().splitlines():
                 output.hint(line)
             raise typer.Exit(2)
+        for parameter in self.params:
+            _skip_needless_conversion(parameter)
         rest = super().parse_args(ctx, args)
         _share_options(ctx)
         return rest
@@ -71,35 +75,28 @@ def _shared(
 def _shared_options() -> list[Any]:
     template = typer.Typer(add_completion=False)
     template.command()(_shared)
-    return [_skip_needless_conversion(p) for p in typer.main.get_command(template).params]
-
-
-def _equip(parameters: list[Any]) -> None:
-    parameters[:] = [*map(_skip_needless_conversion, parameters), *_shared_options()]
+    return typer.main.get_command(template).params
 
 
 def _share_options(ctx: Any) -> None:
-    """Moves the shared options to `ctx.meta`, which all levels of one command line have in common."""
+    """Moves the shared options to `ctx.meta`, which every level of the command line sees."""
     for name in (CONFIG_OPTION, JSON_OPTION):
         if (value := ctx.params.pop(name, None)) not in (None, False):
             ctx.meta[name] = value
 
 
-def _skip_needless_conversion(parameter: Any) -> Any:
+def _skip_needless_conversion(parameter: Any) -> None:
     """Passes text and absent options straight through.
 
     Typer imports pydantic to convert them, which doubles the time that a command takes to start.
     """
     declared = getattr(getattr(parameter, "type_descriptor", None), "annotation", None)
-    convert = parameter.process_value
 
     def process_value(ctx: Any, value: object) -> object:
-        if declared in (str, int) and type(value) is declared:
-            return value
-        if value is None and not parameter.required:
-            return None
-        return convert(ctx, value)
+        as_declared = declared in (str, int) and type(value) is declared
+        if as_declared or (value is None and not parameter.required):
+            return parameter.callback(ctx, parameter, value) if parameter.callback else value
+        return type(parameter).process_value(parameter, ctx, value)
 
-    if parameter.callback is None and parameter.nargs == 1 and not parameter.multiple:
+    if parameter.nargs == 1 and not parameter.multiple:
         parameter.process_value = process_value
-    return parameter

@@ -20,9 +20,9 @@ def run(
     Prints a line with the word "ready" once it carries traffic, and stops on Ctrl-C. Writes a
     commented configuration file if there is none.
     """
-    from turnout.daemon import main as daemon
+    from turnout.daemon.main import run as run_daemon
 
-    daemon.run(Invocation(ctx).config_path, verbose)
+    run_daemon(Invocation(ctx).config_path, verbose)
 
 
 @app.command(cls=Command, epilog=examples("turnout check && turnout reload"))

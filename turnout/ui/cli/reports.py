@@ -86,7 +86,7 @@ def _follow(invocation: Invocation, after: int) -> None:
             output.warn("the daemon restarted")
             started, after = latest_start, 0
         if entries := client.log(after, MAX_LOG_ENTRIES):
-            if missed := entries[0].id - after - 1:
+            if missed := entries[-1].id - after - len(entries):
                 output.warn(f"the log overflowed; entries missed: {missed}")
             _show_entries(entries, invocation.json)
             after = entries[-1].id

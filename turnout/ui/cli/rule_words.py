@@ -37,7 +37,7 @@ def check_expansion(words: Sequence[str]) -> None:
     first = conditions[is_file.index(True)]
     if any(this and following for this, following in pairwise(is_file)):
         raise BadInput(
-            f"the shell seems to have expanded a `*` into {sum(is_file)} file names ({first}, ...); "
+            f"the shell seems to have expanded a `*` into file names ({first}, ...); "
             f"nothing was changed: {_GLOB_ADVICE}"
         )
     output.warn(f"{first} is also a file here; if the shell made it from a `*`, {_GLOB_ADVICE}")

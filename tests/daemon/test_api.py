@@ -1,0 +1,137 @@
+import http.client
+import json
+import os
+import socket
+import stat
+from contextlib import closing
+
+import pytest
+
+from tests.control.served import SAFE_DNS, IdleDaemon, serving
+from turnout.config.edits import AddRule, EditRequest
+from turnout.control import transport
+from turnout.control.client import AccessDenied, Conflict, ControlClient, NotRunning
+from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_REQUEST_BYTES
+from turnout.control.messages import ExplainQuery
+from turnout.core.errors import BadInput, Failure
+from turnout.daemon import api
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text(SAFE_DNS + "split_tunnel:\n  rules:\n    - ads.example -> block\n")
+    return IdleDaemon(path)
+
+
+@pytest.fixture
+def place(tmp_path):
+    return tmp_path / "control.sock"
+
+
+@pytest.fixture
+def client(daemon, place):
+    with serving(daemon, place):
+        yield ControlClient(place)
+
+
+@pytest.mark.parametrize("folder", ["state", "long" * 50])
+def test_socket_is_private_at_any_path_and_goes_on_close(daemon, tmp_path, folder):
+    place = tmp_path / folder / "control.sock"
+    with serving(daemon, place):
+        assert stat.S_IMODE(place.stat().st_mode) == 0o600
+        assert ControlClient(place).status() == daemon.status()
+    assert not place.exists()
+
+
+def test_stale_socket_means_not_running_and_is_replaced(daemon, place, monkeypatch):
+    monkeypatch.chdir(place.parent)
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(place.name)
+    with pytest.raises(NotRunning):
+        ControlClient(place).status()
+    with serving(daemon, place):
+        assert ControlClient(place).flows() == []
+
+
+def test_a_file_in_the_way_is_kept(daemon, place):
+    place.write_text("mine")
+    with pytest.raises(Failure, match="cannot make the control socket"), serving(daemon, place):
+        pass
+    assert place.read_text() == "mine"
+
+
+def test_only_the_owner_and_root_may_control():
+    assert api.may_control(0)
+    assert api.may_control(os.geteuid())
+    assert not api.may_control(os.geteuid() + 1)
+
+
+def test_the_kernels_word_on_the_peer_decides(client, daemon, monkeypatch):
+    asked = []
+    monkeypatch.setattr(api, "may_control", lambda uid: bool(asked.append(uid)))
+    with pytest.raises(AccessDenied):
+        client.edit(EditRequest([AddRule("a.example")]))
+    assert asked == [os.geteuid()]
+    assert daemon.requests == []
+
+
+def test_log_pages(client, daemon):
+    for message in "abcd":
+        daemon.record(message)
+    assert [entry.message for entry in client.log(0, 2)] == ["c", "d"]
+    assert [entry.message for entry in client.log(3, 100)] == ["d"]
+
+
+def test_explain_keeps_order_around_a_bad_query(client):
+    targets = ["ads.example", "not a name", "10.0.0.1"]
+    first, bad, last = client.explain([ExplainQuery(t, resolve=False) for t in targets])
+    assert (first.explanation.action, last.explanation.action) == ("block", "direct")
+    assert bad.explanation is None
+    assert bad.error
+    with pytest.raises(BadInput, match="at most"):
+        client.explain([ExplainQuery("10.0.0.1")] * (MAX_EXPLAIN_BATCH + 1))
+
+
+def test_edit_on_a_stale_revision_is_a_conflict(client):
+    revision = client.status().revision
+    assert client.edit(EditRequest([AddRule("a.example")], revision)).revision != revision
+    with pytest.raises(Conflict):
+        client.edit(EditRequest([AddRule("b.example")], revision))
+    assert client.status().rules == 2
+
+
+def test_bad_config_is_bad_input(client, daemon):
+    daemon.config.path.write_text("\nnonsense: 1\n")
+    with pytest.raises(BadInput, match=r"config\.yaml:2: "):
+        client.reload()
+
+
+def test_a_fault_in_the_daemon_does_not_reach_the_reply(client, daemon):
+    daemon.flows = lambda: {}["hunter2"]
+    with pytest.raises(Failure, match="internal error") as caught:
+        client.flows()
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("method", "route", "body", "status"),
+    [
+        ("GET", "/v2/status", None, 404),
+        ("GET", "/v1/reload", None, 405),
+        ("GET", "/v1/log?limit=-1", None, 400),
+        ("GET", "/v1/log?after=soon", None, 400),
+        ("POST", "/v1/edit", b"{", 400),
+        ("POST", "/v1/edit", b'{"edits": [], "path": "other.yaml"}', 400),
+        ("POST", "/v1/explain", b'[{"target": "\xff"}]', 400),
+        pytest.param("POST", "/v1/explain", b" " * (MAX_REQUEST_BYTES + 1), 413, id="large"),
+    ],
+)
+def test_bad_requests_get_a_problem(client, place, method, route, body, status):
+    with closing(http.client.HTTPConnection("localhost")) as connection:
+        connection.sock = transport.connect(place, 10)
+        connection.request(method, route, body)
+        response = connection.getresponse()
+        assert response.status == status
+        assert json.load(response)["error"]
+    assert client.status().rules == 1
