@@ -71,7 +71,9 @@ def outbound(
             server["users"] = [{"id": node.uuid, "encryption": node.encryption, "flow": flow}]
             result |= {"protocol": "vless", "settings": {"vnext": [server]}}
         case Vmess():
-            server["users"] = [{"id": node.uuid, "security": node.cipher}]
+            # Told that the client has finished sending, a server waits only 1 s for the reply.
+            quiet = {"experiments": "NoTerminationSignal"}
+            server["users"] = [{"id": node.uuid, "security": node.cipher, **quiet}]
             result |= {"protocol": "vmess", "settings": {"vnext": [server]}}
         case Trojan():
             server["password"] = node.password

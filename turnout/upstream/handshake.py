@@ -36,7 +36,8 @@ class Conversation:
 
     async def take_header(self) -> list[bytes]:
         """The lines up to the next empty one."""
-        lines, size = [], 0
+        lines: list[bytes] = []
+        size = 0
         while size + len(self._buffer) <= MAX_HEADER_BYTES or b"\n" in self._buffer:
             if b"\n" not in self._buffer:
                 await self._fill()

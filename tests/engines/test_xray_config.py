@@ -1,0 +1,19 @@
+from turnout.engines.xray import ChildUser, child_config, outbound
+from turnout.nodes.links import parse_link
+
+NODE = parse_link("trojan://secret@a.test:443?type=ws&path=/p")
+
+
+def test_an_address_replaces_the_name_only_for_dialling():
+    written = outbound(NODE, "t", address="192.0.2.1")
+    assert written["settings"]["servers"][0]["address"] == "192.0.2.1"
+    assert written["streamSettings"]["tlsSettings"]["serverName"] == "a.test"
+    assert written["streamSettings"]["wsSettings"]["host"] == "a.test"
+    assert outbound(NODE, "t")["settings"]["servers"][0]["address"] == "a.test"
+
+
+def test_the_child_drops_unclaimed_traffic_and_outlasts_silence():
+    config = child_config([ChildUser("u", "p", NODE, "192.0.2.1")], 1080, None)
+    assert [item["protocol"] for item in config["outbounds"]] == ["blackhole", "trojan"]
+    timers = config["policy"]["levels"]["0"]
+    assert timers["connIdle"] > 3600 and timers["downlinkOnly"] > 30
