@@ -7,8 +7,8 @@ import time
 from contextlib import contextmanager
 
 import uvloop
-from turnout.config.compiled import build_classifier
 
+from turnout.config.compiled import build_classifier
 from turnout.config.store import ConfigStore
 from turnout.control.messages import Applied, FlowCounts, Listener, LogEntry, NodeStatus, Status
 from turnout.daemon.api import serve_control

@@ -45,6 +45,13 @@ def test_status_imports_nothing_heavy(cli):
     assert not imported & {"aiohttp", "asyncio", "dns", "pydantic", "rich", "ruamel"}
 
 
+def test_a_missing_file_is_not_valid(cli):
+    assert "typo.yaml: no such file" in cli("st", "list", "--config", "typo.yaml", status=2).stderr
+    cli.config.unlink()
+    assert "no such file" in cli("check", status=2).stderr
+    assert cli.json("node", "list") == []
+
+
 def test_check(cli):
     cli.configure("example.com", "a.example.com -> block", more="  engines: {wireguard: {}}\n")
     done = cli("check")

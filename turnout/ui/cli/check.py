@@ -28,7 +28,7 @@ def check(ctx: typer.Context) -> None:
     path = invocation.config_path
     report = {"config": str(path), "valid": False, "errors": [], "warnings": [], "notes": []}
     try:
-        config = invocation.load()
+        config = invocation.load(must_exist=True)
         build_classifier(config)
     except ConfigError as error:
         if invocation.json:

@@ -35,7 +35,7 @@ class Command(TyperCommand):
         self.params.extend(_shared_options())
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        for parameter in self.params:
+        for parameter in self.get_params(ctx):
             _skip_needless_conversion(parameter)
         rest = super().parse_args(ctx, args)
         _share_options(ctx)
@@ -52,7 +52,7 @@ class Group(TyperGroup):
             for line in ctx.get_help().splitlines():
                 output.hint(line)
             raise typer.Exit(2)
-        for parameter in self.params:
+        for parameter in self.get_params(ctx):
             _skip_needless_conversion(parameter)
         rest = super().parse_args(ctx, args)
         _share_options(ctx)

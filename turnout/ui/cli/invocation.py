@@ -34,10 +34,15 @@ class Invocation:
     def client(self) -> ControlClient:
         return ControlClient(control_socket())
 
-    def load(self) -> "Config":
+    def load(self, must_exist: bool = False) -> "Config":
+        """A missing file stands for the starter, unless --config names it: that is a typo."""
+        from turnout.config.errors import ConfigError
         from turnout.config.store import ConfigStore
 
-        return ConfigStore(self.config_path).load()
+        config = ConfigStore(self.config_path).load()
+        if (must_exist or self._config_option) and not self.config_path.exists():
+            raise ConfigError.at(self.config_path, None, "no such file; `turnout run` writes one")
+        return config
 
     def own_daemon(self) -> Status | None:
         """The daemon's status, if one runs this configuration file."""
