@@ -2,6 +2,7 @@
 
 from turnout.core.rules import (
     AddressIn,
+    InSet,
     MacIs,
     NameIs,
     Network,
@@ -28,6 +29,8 @@ def implies(narrow: Test | Not, wide: Test | Not) -> bool:
             return within(inner, outer)
         case PortIn(some), PortIn(others):
             return all(any(c <= a and b <= d for c, d in others) for a, b in some)
+        case InSet(part), InSet(whole) if whole.startswith("geosite:"):
+            return set(whole.split("@")) <= set(part.split("@"))
     return narrow == wide
 
 

@@ -1,0 +1,82 @@
+"""Judges a flow by the facts known so far."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+
+from turnout.core.compiler import Compiled
+from turnout.core.facts import Fact, Facts
+from turnout.core.private import PRIVATE_NETWORKS
+from turnout.core.rules import AddressIn, Rule, default_action, leaves_of
+from turnout.core.sets import RuleSet
+from turnout.core.verdict import DIRECT, Decision, Mode, Verdict
+from turnout.ext.classifier import BY_NAME, NativeClassifier
+
+MAX_CACHED_DECISIONS = 16_384
+
+# Compiled ahead, so that ordinary flows never wait for it. Other situations compile on first use.
+_COMMON_SITUATIONS = (0, Fact.NAME.value, BY_NAME, BY_NAME | Fact.ADDRESS.value)
+
+
+class Classifier:
+    """An immutable, compiled list of rules. A set that is missing or None is unknown, not empty."""
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        mode: Mode,
+        sets: Mapping[str, RuleSet | None] = MappingProxyType({}),
+    ) -> None:
+        if mode not in ("exclusive", "inclusive"):
+            raise ValueError(f"the mode is exclusive or inclusive, not {mode!r}")
+        self.rules = tuple(rules)
+        self.mode = mode
+        self._sets = {name: sets.get(name) for rule in self.rules for name in rule.sets}
+        self._verdicts = [
+            *(Verdict(rule.action_in(mode), number) for number, rule in enumerate(self.rules, 1)),
+            Verdict(DIRECT, None, "private"),
+            Verdict(default_action(mode), None, "default"),
+        ]
+        compiled = Compiled(self.rules, [verdict.action for verdict in self._verdicts], self._sets)
+        self.uses = Fact(compiled.uses)
+        self.native = NativeClassifier(compiled)
+        for situation in _COMMON_SITUATIONS:
+            self.native.prepare(situation)
+        self._decisions: dict[int | tuple[int, ...], Decision] = {}
+
+    def decide(self, facts: Facts) -> Decision:
+        outcome = self.native.judge(facts)
+        return self._decisions.get(outcome) or self._remember(outcome)
+
+    def entries(self, rule_number: int, facts: Facts) -> list[str]:
+        """The entries of that rule's sets that match, as `geosite:google: domain:google.com`."""
+        if not 1 <= rule_number <= len(self.rules):
+            raise IndexError(f"there is no rule {rule_number}")
+        return [
+            f"{name}: {'except ' * depth}{entry}"
+            for name in self.rules[rule_number - 1].sets
+            if (members := self._sets[name]) is not None
+            for depth, layer in enumerate(members.layers())
+            for entry in layer.entries(facts)
+        ]
+
+    def boundaries(self) -> Iterator[str]:
+        """Every destination network that is tested. Some may repeat, or lie within others."""
+        yield from PRIVATE_NETWORKS
+        for rule in self.rules:
+            for test in leaves_of(rule.condition):
+                if isinstance(test, AddressIn):
+                    yield str(test.network)
+        for members in filter(None, self._sets.values()):
+            for layer in members.layers():
+                yield from layer.networks()
+
+    def _remember(self, outcome: int | tuple[int, ...]) -> Decision:
+        rule, needs, *doubts = (outcome, 0) if isinstance(outcome, int) else outcome
+        firsts: dict[str, Verdict] = {}
+        for index in sorted(doubts):
+            firsts.setdefault(self._verdicts[index].action, self._verdicts[index])
+        if len(self._decisions) >= MAX_CACHED_DECISIONS:
+            self._decisions.clear()
+        decision = Decision((*firsts.values(), self._verdicts[rule]), Fact(needs))
+        self._decisions[outcome] = decision
+        return decision

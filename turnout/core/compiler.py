@@ -1,0 +1,191 @@
+"""Compiles rules and sets into indexes of atoms, and a term over those atoms for each rule."""
+
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+
+from turnout.core.facts import Fact
+from turnout.core.plans import FALSE, TRUE, Plan, Term, doubt, if_by_name, join, negate
+from turnout.core.private import PRIVATE_NETWORKS, PRIVATE_SUFFIXES
+from turnout.core.regexes import RegexSet
+from turnout.core.rules import (
+    AddressIn,
+    AllOf,
+    Condition,
+    InSet,
+    MacIs,
+    NameIs,
+    Not,
+    OwnerIs,
+    PortIn,
+    Private,
+    Rule,
+    SourceIn,
+    Test,
+    TransportIs,
+    leaves_of,
+)
+from turnout.core.sets import TRIE_KINDS, RuleSet, as_prefix
+from turnout.ext.classifier import ALL, ANY, ATOM, PORT, PRIVATE_NAME, REGEX, TRANSPORT, TRANSPORTS
+from turnout.ext.keywords import KeywordAutomaton
+from turnout.ext.radix import RadixBuilder, RadixTree
+from turnout.ext.trie import SUFFIX, SuffixTrie, TrieBuilder
+
+# An index kept apart costs every decision a look-up; a merged one costs every edit a copy.
+MAX_INDEXES_APART = 4
+MIN_NAMES_APART = 50_000
+MIN_NETWORKS_APART = 5_000
+
+_PRIVATE_ADDRESS = PRIVATE_NAME + 1
+# These never vary: `private` is false, not unknown, when the destination is missing.
+_PRIVATE = if_by_name(Term(ATOM, (PRIVATE_NAME,)), Term(ATOM, (_PRIVATE_ADDRESS,)))
+
+
+class Compiled:
+    """`actions` has one for each rule, then for `private` and for the default."""
+
+    def __init__(
+        self, rules: Sequence[Rule], actions: Sequence[str], sets: Mapping[str, RuleSet | None]
+    ) -> None:
+        self.uses = 0
+        self.atom_count = _PRIVATE_ADDRESS + 1
+        self._sets = sets
+        self._names, self._networks, self._sources = TrieBuilder(), RadixBuilder(), RadixBuilder()
+        self._keywords: list[tuple[bytes, int]] = []
+        self._regexes: dict[str, list[int]] = {}
+        self._owners: dict[str, list[int]] = {}
+        self._tests: dict[Test, Term] = {}
+        self.tries: list[tuple[SuffixTrie, int]] = []
+        self.trees: list[tuple[RadixTree, int]] = []
+        self._trie_sizes: dict[int, int] = {}
+
+        for suffix in PRIVATE_SUFFIXES:
+            self._names.add(suffix, SUFFIX, PRIVATE_NAME)
+        for network in PRIVATE_NETWORKS:
+            self._networks.add(*as_prefix(network), _PRIVATE_ADDRESS)
+        self._terms = [*map(self._rule, rules), _PRIVATE, TRUE]
+        numbers: dict[str, int] = {}
+        self.actions = array("I", [numbers.setdefault(name, len(numbers)) for name in actions])
+
+        self._merge_small_sets()
+        self.sources = self._sources.build()
+        self.keywords = KeywordAutomaton(self._keywords)
+        self._regex_set = RegexSet(list(self._regexes))
+        self._regex_atoms = list(self._regexes.values())
+        del self._networks, self._sources, self._keywords, self._tests
+
+    def plan(self, situation: int) -> Plan:
+        return Plan(self._terms, self.actions, self.atom_count, situation)
+
+    def owner_atoms(self, keys: Iterable[str]) -> list[int]:
+        return [atom for key in keys for atom in self._owners.get(key, ())]
+
+    def regex_atoms(self, name: str) -> list[int]:
+        return [atom for at in self._regex_set.matches(name) for atom in self._regex_atoms[at]]
+
+    def _merge_small_sets(self) -> None:
+        tries = sorted(self.tries, key=lambda pair: -self._trie_sizes[pair[1]])
+        trees = sorted(self.trees, key=lambda pair: -len(pair[0]))
+        self.tries, self.trees = [], []
+        for trie, atom in tries:
+            if self._trie_sizes[atom] >= MIN_NAMES_APART and len(self.tries) < MAX_INDEXES_APART:
+                self.tries.append((trie, atom))
+            else:
+                self._names.merge(trie, atom)
+        for tree, atom in trees:
+            if len(tree) >= MIN_NETWORKS_APART and len(self.trees) < MAX_INDEXES_APART:
+                self.trees.append((tree, atom))
+            else:
+                self._networks.merge(tree, atom)
+        self.tries.append((self._names.build(), 0))
+        self.trees.append((self._networks.build(), 0))
+
+    def _rule(self, rule: Rule) -> Term:
+        term = self._condition(rule.condition)
+        if rule.no_resolve and any(map(self._tests_address, leaves_of(rule.condition))):
+            return if_by_name(FALSE, term)
+        return term
+
+    def _tests_address(self, test: Test) -> bool:
+        if not isinstance(test, InSet):
+            return isinstance(test, AddressIn)
+        if (members := self._sets.get(test.reference)) is None:
+            return test.reference.startswith("geoip:")
+        return any(len(layer.tree) for layer in members.layers())
+
+    def _condition(self, condition: Condition) -> Term:
+        if isinstance(condition, AllOf):
+            return join(ALL, [self._condition(part) for part in condition.parts])
+        if isinstance(condition, Not):
+            return negate(self._condition(condition.test))
+        if (term := self._tests.get(condition)) is None:
+            term = self._tests[condition] = self._test(condition)
+        return term
+
+    def _leaf(self, operation: int, operands: tuple[int, ...], fact: Fact) -> Term:
+        self.uses |= fact.value
+        return Term(operation, operands, fact.value)
+
+    def _atom(self, fact: Fact, operation: int = ATOM) -> tuple[int, Term]:
+        self.atom_count += 1
+        return self.atom_count - 1, self._leaf(operation, (self.atom_count - 1,), fact)
+
+    def _test(self, test: Test) -> Term:
+        match test:
+            case NameIs("regexp", pattern):
+                atom, term = self._atom(Fact.NAME, REGEX)
+                self._regexes.setdefault(pattern, []).append(atom)
+            case NameIs("keyword", keyword):
+                atom, term = self._atom(Fact.NAME)
+                self._keywords.append((keyword.encode(), atom))
+            case NameIs(kind, name):
+                atom, term = self._atom(Fact.NAME)
+                if not self._names.add(name, TRIE_KINDS[kind], atom):
+                    raise ValueError(f"not a normalised name: {name!r}")
+            case AddressIn(network):
+                atom, term = self._atom(Fact.ADDRESS)
+                self._networks.add(*as_prefix(network), atom)
+            case SourceIn(network):
+                atom, term = self._atom(Fact.SOURCE)
+                self._sources.add(*as_prefix(network), atom)
+            case MacIs(mac):
+                atom, term = self._atom(Fact.MAC)
+                self._sources.add(bytes.fromhex(mac.replace(":", "")), 48, atom)
+            case OwnerIs(key):
+                atom, term = self._atom(Fact.OWNER)
+                self._owners.setdefault(key, []).append(atom)
+            case PortIn(ranges):
+                term = self._leaf(PORT, tuple(chain(*ranges)), Fact.PORT)
+            case TransportIs(transport):
+                term = self._leaf(TRANSPORT, (TRANSPORTS[transport],), Fact.TRANSPORT)
+            case InSet(reference):
+                term = self._set(self._sets.get(reference))
+            case Private():
+                term = _PRIVATE
+        return term
+
+    def _set(self, members: RuleSet | None) -> Term:
+        if members is None:
+            self.uses |= Fact.LIST.value
+            return doubt(Fact.LIST.value)
+        branches = []
+        if members.indexed_names or members.keywords or members.regexes:
+            atom, term = self._atom(Fact.NAME, REGEX if members.regexes else ATOM)
+            branches.append(term)
+            self.tries.append((members.trie, atom))
+            self._trie_sizes[atom] = members.indexed_names
+            self._keywords += [(keyword.encode(), atom) for keyword in members.keywords]
+            for pattern in members.regexes:
+                self._regexes.setdefault(pattern, []).append(atom)
+        if len(members.tree):
+            atom, term = self._atom(Fact.ADDRESS)
+            branches.append(if_by_name(FALSE, term) if members.no_resolve else term)
+            self.trees.append((members.tree, atom))
+        if members.owners:
+            atom, term = self._atom(Fact.OWNER)
+            branches.append(term)
+            for key in members.owners:
+                self._owners.setdefault(key, []).append(atom)
+        if members.exceptions is None:
+            return join(ANY, branches)
+        return join(ALL, [join(ANY, branches), negate(self._set(members.exceptions))])

@@ -1,0 +1,252 @@
+"""Reads v2fly's `geosite.dat` and `geoip.dat`.
+
+Both are a list (field 1) of entries with a code (1) and items (2). A site's item is a kind (1), a
+value (2) and attributes (3); an address item is the packed address (1) and a prefix length (2).
+"""
+
+import logging
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address, summarize_address_range
+from typing import NamedTuple
+
+from turnout.core.names import normalise_name
+from turnout.core.regexes import compile_regex
+from turnout.core.rules import NameKind
+from turnout.core.sets import Prefix, RuleSet, as_prefix
+from turnout.core.text import printable
+from turnout.lists.protobuf import Truncated, fields, located_fields
+
+MAX_FILE_BYTES = 256 << 20
+MAX_CACHED_FILES = 8
+MAX_CACHED_SETS = 4096  # for each file
+
+_KINDS: dict[int, NameKind] = {0: "keyword", 1: "regexp", 2: "suffix", 3: "full"}
+_SIGNATURES = {
+    b"<": "an HTML page, probably a failed download",
+    b"version https://git-lfs": "a Git LFS pointer",
+    b"\x1f\x8b": "compressed with gzip",
+    b"PK\x03\x04": "a zip archive",
+    b"SQLite format": "an SQLite database",
+}
+
+log = logging.getLogger(__name__)
+
+
+class ListError(ValueError):
+    """A list cannot be loaded. The message names the file and the cause, and is safe to print."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+class _WrongKind(ValueError):
+    """The file holds addresses where names were wanted, or the reverse."""
+
+
+class _Catalogue(NamedTuple):
+    places: dict[str, list[tuple[int, int]]]  # each code's offsets and sizes
+    sets: dict[str, RuleSet]
+
+
+def geosite_categories(path: str | os.PathLike[str]) -> list[str]:
+    with _reporting(os.fspath(path), "geosite"):
+        return sorted(_open(os.fspath(path)).places)
+
+
+def geosite_entries(path: str | os.PathLike[str], code: str) -> list[tuple[NameKind, str]]:
+    """The kinds and values in one of `geosite_categories`."""
+    path = os.fspath(path)
+    with _reporting(path, "geosite"):
+        return _site_entries(_read(path, _open(path).places[code]), code)
+
+
+def load_geosite(path: str | os.PathLike[str], spec: str) -> RuleSet:
+    """`spec` is a category, then attributes that entries must all have: `google@ads@!cn`."""
+    return _load(os.fspath(path), "geosite", spec.lower(), _sites)
+
+
+def load_geoip(path: str | os.PathLike[str], code: str) -> RuleSet:
+    return _load(os.fspath(path), "geoip", code.lower(), _addresses)
+
+
+def _load(
+    path: str, kind: str, spec: str, build: Callable[[list[memoryview], str], RuleSet]
+) -> RuleSet:
+    with _reporting(path, kind):
+        places, sets = _open(path)
+        if (key := f"{kind}:{spec}") not in sets:
+            code = spec.partition("@")[0] if kind == "geosite" else spec
+            if code not in places:
+                build(_read(path, next(iter(places.values()))), "")  # is it the wrong kind of file?
+                close = ", ".join(get_close_matches(code, places))
+                raise ValueError(f"has no {kind}:{code}" + (close and f" (did you mean {close}?)"))
+            if len(sets) >= MAX_CACHED_SETS:
+                sets.clear()
+            sets[key] = build(_read(path, places[code]), spec)
+        return sets[key]
+
+
+@contextmanager
+def _reporting(path: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ListError(f"{path}: cannot be read: {error.strerror}") from None
+    except Truncated:
+        raise ListError(f"{path}: the file is truncated or damaged; download it again") from None
+    except _WrongKind:
+        other = "geoip" if kind == "geosite" else "geosite"
+        raise ListError(f"{path}: not a {kind} file; it looks like a {other} file") from None
+    except ValueError as error:
+        raise ListError(f"{path}: {error}") from None
+
+
+def _open(path: str) -> _Catalogue:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("not a regular file")
+    if status.st_size > MAX_FILE_BYTES:
+        raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+    identity = (status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size)
+    return _catalogue(os.path.abspath(path), identity)
+
+
+@lru_cache(MAX_CACHED_FILES)
+def _catalogue(path: str, _identity: tuple[int, ...]) -> _Catalogue:
+    with open(path, "rb") as file:
+        data = file.read(MAX_FILE_BYTES)
+    try:
+        places = _places(memoryview(data))
+    except ValueError as error:
+        start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n")
+        for signature, what in _SIGNATURES.items():
+            if start.startswith(signature):
+                raise ValueError(f"not a .dat file: it is {what}") from None
+        if b"\xab\xcd\xefMaxMind.com" in data[-(128 << 10) :]:
+            raise ValueError("not a .dat file: it is a MaxMind database") from None
+        if isinstance(error, Truncated) and data.startswith(b"\n"):
+            raise
+        raise ValueError("not a geosite or geoip .dat file, or a damaged one") from None
+    if not places:
+        raise ValueError("the file is empty")
+    return _Catalogue(places, {})
+
+
+def _places(data: memoryview) -> dict[str, list[tuple[int, int]]]:
+    places: dict[str, list[tuple[int, int]]] = {}
+    for number, entry, end in located_fields(data):
+        if number != 1 or isinstance(entry, int):
+            raise ValueError("not a list of entries")
+        code = next((_text(value) for field, value in fields(entry) if field == 1), "")
+        places.setdefault(code.lower(), []).append((end - len(entry), len(entry)))
+    return places
+
+
+def _read(path: str, places: list[tuple[int, int]]) -> list[memoryview]:
+    entries = []
+    with open(path, "rb") as file:
+        for offset, size in places:
+            file.seek(offset)
+            entries.append(memoryview(file.read(size)))
+            if len(entries[-1]) < size:
+                raise Truncated
+    return entries
+
+
+def _message(value: int | memoryview) -> memoryview:
+    if isinstance(value, int):
+        raise _WrongKind
+    return value
+
+
+def _text(value: int | memoryview) -> str:
+    return str(_message(value), "utf-8", "replace")
+
+
+def _number(value: int | memoryview) -> int:
+    if not isinstance(value, int):
+        raise _WrongKind
+    return value
+
+
+def _items(entries: list[memoryview]) -> Iterator[memoryview]:
+    return (_message(item) for entry in entries for number, item in fields(entry) if number == 2)
+
+
+def _sites(entries: list[memoryview], spec: str) -> RuleSet:
+    return RuleSet(_site_entries(entries, spec))
+
+
+def _site_entries(entries: list[memoryview], spec: str) -> list[tuple[NameKind, str]]:
+    code, *wanted = spec.split("@")
+    names: list[tuple[NameKind, str]] = []
+    unusable: list[str] = []
+    seen: set[str] = set()
+    for item in _items(entries):
+        kind, value, attributes = _site(item)
+        seen |= attributes
+        if attributes.issuperset(wanted):
+            try:
+                names.append(_name_entry(kind, value))
+            except ValueError:
+                unusable.append(value)
+    if missing := [attribute for attribute in wanted if attribute not in seen]:
+        known = ", ".join(f"@{attribute}" for attribute in sorted(seen)) or "none"
+        raise ValueError(f"geosite:{code} has no attribute @{missing[0]} (it has {known})")
+    if unusable and spec:
+        example = unusable[0][:80]
+        log.warning("geosite:%s: skipped %d bad entries, such as %r", spec, len(unusable), example)
+    return names
+
+
+def _site(item: memoryview) -> tuple[int, str, set[str]]:
+    kind, value, attributes = 0, "", set()
+    for number, field in fields(item):
+        if number == 1:
+            kind = _number(field)
+        elif number == 2:
+            value = _text(field)
+        elif number == 3:
+            attributes |= {_text(key).lower() for at, key in fields(_message(field)) if at == 1}
+    return kind, value, attributes
+
+
+def _name_entry(number: int, value: str) -> tuple[NameKind, str]:
+    kind = _KINDS.get(number)
+    if kind is None or not value or (kind == "keyword" and not value.isascii()):
+        raise ValueError("not a name entry")
+    if kind == "regexp":
+        compile_regex(value)
+    return kind, normalise_name(value) if kind in ("suffix", "full") else value
+
+
+def _addresses(entries: list[memoryview], _code: str) -> RuleSet:
+    prefixes = []
+    for item in _items(entries):
+        parts = dict(fields(item))
+        packed, length = bytes(_message(parts.get(1, 0))), _number(parts.get(2, 0))
+        if length > 8 * len(packed):
+            raise ValueError(f"damaged: a network has the prefix length {length}")
+        prefixes.append(as_prefix((packed, length)))
+    if any(field == (3, 1) for entry in entries for field in fields(entry)):  # reverse_match
+        prefixes = [*_gaps(prefixes, IPv4Address, 4), *_gaps(prefixes, IPv6Address, 16)]
+    return RuleSet(networks=prefixes)
+
+
+def _gaps(
+    prefixes: list[Prefix], address: type[IPv4Address | IPv6Address], size: int
+) -> Iterator[Prefix]:
+    """The networks of one family that none of `prefixes` touches."""
+    masks = ((int.from_bytes(p), (1 << 8 * size - n) - 1) for p, n in prefixes if len(p) == size)
+    taken = sorted((value & ~host_bits, value | host_bits) for value, host_bits in masks)
+    free = 0
+    for first, last in [*taken, (1 << 8 * size, 0)]:
+        if first > free:
+            gaps = summarize_address_range(address(free), address(first - 1))
+            yield from ((gap.network_address.packed, gap.prefixlen) for gap in gaps)
+        free = max(free, last + 1)
