@@ -98,11 +98,19 @@ class Plan:
     ) -> None:
         self._atom_count = atom_count
         groups: dict[tuple[Term, int], list[int]] = {}
+        sure: dict[int, int] = {}  # the first rule that an atom makes true by itself
         for rule, term in enumerate(terms):
-            if (term := _specialise(term, situation)) != FALSE:
-                groups.setdefault((term, actions[rule]), []).append(rule)
-            if term == TRUE:
+            if (term := _specialise(term, situation)) == TRUE:
                 break
+            if term.operation == ATOM:
+                sure.setdefault(term.operands[0], rule)
+            elif term != FALSE:
+                groups.setdefault((term, actions[rule]), []).append(rule)
+        # The last term is always true, so `rule` is where every search ends at the latest.
+        self.heads = array("I", (rule, 0)) * (atom_count + PENDING_REGEXES + 2)
+        for atom, first in sure.items():
+            self.heads[2 * atom] = first
+
         choices = [self._trigger_choices(term) for term, _ in groups]
         load = Counter(chain.from_iterable(chain.from_iterable(choices)))
         load[atom_count + PENDING_REGEXES] = len(groups)
@@ -123,7 +131,7 @@ class Plan:
         sizes = [0] * (atom_count + PENDING_REGEXES + 1)
         for trigger, numbers in filed.items():
             sizes[trigger] = len(numbers)
-        self.starts = array("I", accumulate(sizes, initial=0))
+        self.heads[1::2] = array("I", accumulate(sizes, initial=0))
         self.triggered = array("I", chain.from_iterable(map(filed.__getitem__, sorted(filed))))
 
     def _trigger_choices(self, term: Term) -> list[list[int]]:

@@ -76,8 +76,8 @@ class RuleSet:
 
     def __len__(self) -> int:
         """The number of entries, exceptions aside."""
-        others = (self.keywords, self.regexes, self.tree, self.owners)
-        return self.indexed_names + sum(map(len, others))
+        names = self.indexed_names + len(self.keywords) + len(self.regexes)
+        return names + len(self.tree) + len(self.owners)
 
     def __bool__(self) -> bool:
         return True  # an empty set has loaded, which None has not

@@ -52,7 +52,7 @@ ctypedef struct PlanView:
     const uint32_t *code
     const uint32_t *groups
     const uint32_t *rules
-    const uint32_t *starts
+    const uint32_t *heads  # per trigger: the first rule sure to hold, and its start in `triggered`
     const uint32_t *triggered
 
 ctypedef struct Index:

@@ -88,7 +88,7 @@ cdef inline void try_groups(Search *search, size_t trigger) noexcept nogil:
     cdef const PlanView *plan = search.plan
     cdef const uint32_t *group
     cdef uint32_t at, truth
-    for at in range(plan.starts[trigger], plan.starts[trigger + 1]):
+    for at in range(plan.heads[2 * trigger + 1], plan.heads[2 * trigger + 3]):
         group = plan.groups + 4 * plan.triggered[at]
         if group[0] >= search.best:
             return
@@ -227,7 +227,7 @@ cdef class NativeClassifier:
             self.hold(plan.code),
             self.hold(plan.groups),
             self.hold(plan.rules),
-            self.hold(plan.starts),
+            self.hold(plan.heads),
             self.hold(plan.triggered),
         )
         if self.plans[situation] == NULL:  # another thread may have been quicker
@@ -302,10 +302,13 @@ cdef class NativeClassifier:
             return NEEDS_PLAN
         search.facts = facts
         search.regexes_pending = facts.known & FACT_NAME and not facts.regexes_tried
-        search.best = 0xFFFFFFFFU
+        search.best = search.plan.heads[2 * (self.atom_count + ON_ALWAYS)]
         words_init(&search.hits)
         words_init(&search.open)
         self.gather(facts, &search.hits)
+        for at in range(search.hits.count):
+            if search.hits.items[at] < self.atom_count:  # a damaged set may name any atom
+                search.best = min(search.best, search.plan.heads[2 * search.hits.items[at]])
         for at in range(search.hits.count):
             if search.hits.items[at] < self.atom_count:
                 try_groups(&search, search.hits.items[at])

@@ -24,7 +24,7 @@ cdef class KeywordAutomaton:
         cdef uint8_t byte
         memset(self.columns, 1, 256)
         self.width = 2
-        for keyword, atom in keywords:
+        for keyword, _atom in keywords:
             if not keyword or not keyword.isascii():
                 raise ValueError("a keyword is ASCII, and not empty")
             most += len(keyword)
