@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from ruamel.yaml import YAML
+import yaml
 
 from tests.lab.clients import INGRESSES
 from tests.lab.machine import PATIENCE, need, need_tun
@@ -47,9 +47,7 @@ class Turnout:
             "split_tunnel": {"mode": mode, "rules": list(rules)},
         }
         self.config.touch(0o600)
-        writer = YAML()
-        writer.width = sys.maxsize
-        writer.dump(document | settings, self.config)
+        self.config.write_text(yaml.safe_dump(document | settings, sort_keys=False))
 
     def start(self):
         earlier = len(self.output)
