@@ -33,7 +33,7 @@ class IdleDaemon:
             LogEntry(id=number, time=time.time(), kind="event", level="info", message=message)
         )
 
-    def status(self):
+    async def status(self):
         config = self.config
         return Status(
             version="1",
@@ -59,7 +59,7 @@ class IdleDaemon:
             warnings=[],
         )
 
-    def flows(self):
+    async def flows(self):
         return self.open_flows
 
     def log(self, after, limit):

@@ -41,7 +41,7 @@ def test_connect_keeps_early_bytes(rig):
 
 
 def test_failures_have_a_status_and_a_reason(rig):
-    rig.run(rig.router.use(snapshot_of(["blocked.test -> block", "127.0.0.9 no-resolve -> block"])))
+    rig.router.judge.use(snapshot_of(["blocked.test -> block", "127.0.0.9 no-resolve -> block"]))
     rig.router.judge.resolver.hosts = {"slow.test": Refused(Refusal.TIMED_OUT, "too slow")}
     for host, status, reason in [
         (b"blocked.test", b"403", b"blocked"),
@@ -169,7 +169,8 @@ def test_a_response_cut_short_does_not_look_complete(rig, cause):
     if cause == "server":
         site.close()
     else:
-        assert rig.run(rig.router.use(snapshot_of(["a.test -> block"]))) == 1
+        rig.router.judge.use(snapshot_of(["a.test -> block"]))
+        assert rig.run(rig.router.judge_again()) == 1
     with pytest.raises(ConnectionResetError):
         read_all(client)
 

@@ -83,6 +83,17 @@ class FlowCounts(Struct, kw_only=True):
     nameless: int  # flows whose route depended on a name that could not be found
 
 
+class KernelStatus(Struct, kw_only=True):
+    """What the firewall holds, as read from the kernel."""
+
+    steering: bool
+    guard: bool  # the kill switch's own table
+    bypass_addresses: int  # learned from DNS answers
+    bypass_ranges: int
+    withheld_addresses: int
+    contested: list[str]  # addresses whose names disagree on the route; the latest few
+
+
 class Status(Struct, kw_only=True):
     version: str
     pid: int
@@ -100,6 +111,7 @@ class Status(Struct, kw_only=True):
     kill_switch: str
     flows: FlowCounts
     warnings: list[str]
+    kernel: KernelStatus | None = None
 
 
 class Applied(Struct, kw_only=True):

@@ -134,3 +134,12 @@ class Resolver(Protocol):
 
     def describe(self, name: str, route: NameRoute) -> str:
         """Which servers would be asked, and by what route."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    """A link by which the kernel itself carries a node's traffic."""
+
+    link: str
+    mark: int  # packets with this mark are routed into the link
+    mtu: int

@@ -39,9 +39,9 @@ Body = TypeVar("Body")
 class Controlled(Protocol):
     """What the API needs of the daemon. It reports errors as BadInput or Failure."""
 
-    def status(self) -> Status: ...
+    async def status(self) -> Status: ...
 
-    def flows(self) -> list[FlowInfo]: ...
+    async def flows(self) -> list[FlowInfo]: ...
 
     def log(self, after: int, limit: int) -> list[LogEntry]:
         """The newest `limit` entries whose id is above `after`, oldest first. Ids count from 1."""
@@ -59,11 +59,11 @@ class _LogQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 
 async def _status(daemon: Controlled, request: web.Request) -> Status:
-    return daemon.status()
+    return await daemon.status()
 
 
 async def _flows(daemon: Controlled, request: web.Request) -> list[FlowInfo]:
-    return daemon.flows()
+    return await daemon.flows()
 
 
 async def _log(daemon: Controlled, request: web.Request) -> list[LogEntry]:

@@ -96,7 +96,8 @@ class Association:
         self.on_empty: Callable[[], None] | None = None
         registry.add(self)
 
-    def send(self, payload: bytes, host: str, port: int) -> None:
+    def send(self, payload: bytes, host: str, port: int) -> bool:
+        """Returns whether the datagram is being held for its verdict."""
         destination = self._destinations.get((host, port))
         if destination is None or (destination.link is not None and destination.link.closed):
             destination = self._begin(host, port, replacing=destination)
@@ -109,6 +110,8 @@ class Association:
             destination.held.append(payload)
             if destination.arrival is not None:
                 destination.arrival.set()
+            return True
+        return False
 
     def drop(self, destination: _Destination) -> None:
         self._forget(destination)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from turnout.control.messages import ExplainQuery, Explanation
 from turnout.core.addresses import as_address
 from turnout.core.errors import BadInput
-from turnout.core.facts import UNKNOWN, Fact
+from turnout.core.facts import Fact
 from turnout.core.names import normalise_name
 from turnout.core.protocols import Dialer, Refused
 from turnout.core.text import printable
@@ -91,8 +91,6 @@ def _flow_of(judge: Judge, query: ExplainQuery) -> Flow:
         if not flow.facts.by_name:
             raise BadInput("--ip goes with a name, and the target is an address already")
         flow.facts.address = _address(query.ip, "--ip")
-    if flow.facts.name is UNKNOWN:
-        flow.tried |= Fact.NAME
     return flow
 
 

@@ -21,6 +21,7 @@ class Flow:
     host: str  # as the client gave it: an address or a name
     port: int
     listener: Endpoint | None = None  # the proxy port that the client connected to
+    protocol: str | None = None  # for what is neither TCP nor UDP, and has no port
 
     id: int = 0
     started: float = 0.0
@@ -35,6 +36,7 @@ class Flow:
     verdict: Verdict = _NOT_JUDGED
     route: str = BLOCK  # direct, block, a node's name, or tunnel when none is selected
     carrier: Carrier | None = None
+    in_kernel: bool = False
 
     @property
     def name(self) -> str | None:

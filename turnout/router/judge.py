@@ -1,16 +1,22 @@
 """The one loop that fetches facts until a flow's route is settled."""
 
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from turnout.core.addresses import Endpoint, as_address
-from turnout.core.facts import UNKNOWN, Fact, Facts, Transport
+from turnout.core.facts import UNKNOWN, Fact, Facts, Transport, Unknown
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
 from turnout.core.verdict import BLOCK, DIRECT, protection
 from turnout.router.flow import Flow
+from turnout.router.neighbours import Neighbours
 from turnout.router.observed import ALIAS_GRACE, GRACE, MAX_TTL, ObservedNames
-from turnout.router.snapshot import Snapshot, facts_of_name
+from turnout.router.snapshot import Snapshot, facts_of_address, facts_of_name
+
+log = logging.getLogger(__name__)
+
+MAX_CONTESTED_SHOWN = 256
 
 Sniff = Callable[[], Awaitable[str | None]]
 
@@ -21,7 +27,9 @@ class Judge:
     def __init__(self, snapshot: Snapshot, reachable: Callable[[str], bool]) -> None:
         self.snapshot = snapshot
         self.observed = ObservedNames(snapshot)
+        self._neighbours = Neighbours()
         self._reachable = reachable
+        self._contested: dict[str, None] = {}
 
     def use(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -30,7 +38,9 @@ class Judge:
     def begin(self, flow: Flow) -> None:
         """Fills in the facts that cost nothing."""
         facts = flow.facts
-        facts.port, facts.transport, facts.source = flow.port, flow.transport, flow.client[0]
+        facts.source, facts.mac = flow.client[0], UNKNOWN
+        if flow.protocol is None:
+            facts.port, facts.transport = flow.port, flow.transport
         if as_address(flow.host) is None:
             facts.name, facts.address, facts.by_name = flow.host, UNKNOWN, True
             return
@@ -51,7 +61,10 @@ class Judge:
     async def settle(self, flow: Flow, sniff: Sniff | None = None) -> None:
         """Fetches the cheapest fact that could change the verdict, until none is left."""
         while needs := self.weigh(flow, sniff is not None):
-            if Fact.NAME in needs and sniff is not None:
+            if Fact.MAC in needs:
+                flow.tried |= Fact.MAC
+                flow.facts.mac = await self._neighbours.mac_of(flow.client[0])
+            elif Fact.NAME in needs and sniff is not None:
                 self._take_name(flow, await sniff())
             else:
                 await self._resolve(flow)
@@ -66,8 +79,9 @@ class Judge:
                 and snapshot.config.gateway.sniffs(flow.port)
             ):
                 names = () if flow.doubts_names else flow.possible_names
-                if Fact.NAME in snapshot.decide(facts, names).needs:
-                    return Fact.NAME
+                needs = snapshot.decide(facts, names).needs & ~flow.tried
+                if Fact.NAME in needs and not snapshot.pauses(facts):
+                    return needs
             if not flow.possible_names:
                 facts = replace(facts, name=None)
         decision = snapshot.decide(facts, flow.possible_names)
@@ -75,7 +89,7 @@ class Judge:
         flow.route = snapshot.route(flow.verdict, facts)
         if not decision.needs:
             return decision.needs
-        return decision.needs & ~flow.tried & Fact.ADDRESS
+        return decision.needs & ~flow.tried & (Fact.ADDRESS | Fact.MAC)
 
     def went_nameless(self, flow: Flow) -> bool:
         """Whether a name could have changed the flow's route, and none was found."""
@@ -108,7 +122,12 @@ class Judge:
         self, name: str, asker: Endpoint | None, transport: Transport
     ) -> NameRoute:
         source = asker[0] if asker else UNKNOWN
-        routes = [self.name_route(facts_of_name(each, source)) for each in self._stands_for(name)]
+        mac: str | Unknown | None = UNKNOWN
+        if asker and Fact.MAC in self.snapshot.classifier.uses:
+            mac = await self._neighbours.mac_of(asker[0])
+        routes = [
+            self.name_route(facts_of_name(each, source, mac)) for each in self._stands_for(name)
+        ]
         return max(routes, key=lambda route: protection(route.route))
 
     def learn(self, answer: Answer) -> list[str]:
@@ -120,9 +139,32 @@ class Judge:
                 self.observed.add_alias(alias, name, expires + ALIAS_GRACE)
             for address in answer.addresses:
                 touched += self.observed.add(address, name, expires + GRACE)
+        for address in answer.addresses:
+            self._check_agreement(address)
         for name in answer.cover_names:
             self.observed.add_cover_name(name)
         return touched
+
+    def contested(self) -> list[str]:
+        for address in list(self._contested):
+            self._check_agreement(address)
+        return list(self._contested)
+
+    def _check_agreement(self, address: str) -> None:
+        names = self.observed.names_at(address)
+        facts = replace(facts_of_address(address), name=UNKNOWN)
+        if len(names) < 2 or Fact.NAME not in self.snapshot.decide(facts, names).needs:
+            self._contested.pop(address, None)
+        elif address not in self._contested:
+            self._contested[address] = None
+            if len(self._contested) > MAX_CONTESTED_SHOWN:
+                del self._contested[next(iter(self._contested))]
+            log.info(
+                "names with different routes share %s (%s): each flow to it is sniffed, or else "
+                "takes the most protective route",
+                address,
+                ", ".join(names[-4:]),
+            )
 
     def _stands_for(self, name: str) -> tuple[str, ...]:
         """A CNAME's target that no rule claims is asked on behalf of the names that led to it."""

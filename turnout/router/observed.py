@@ -1,12 +1,14 @@
 """Which names DNS answers have shown at which addresses."""
 
+import math
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from turnout.router.snapshot import Snapshot, facts_of_address
 
 GRACE = 3600  # programs keep an address long after its TTL
+RENEWAL_STEP = 300
 ALIAS_GRACE = 60
 MAX_TTL = 86_400
 MAX_SIGHTINGS = 100_000
@@ -38,9 +40,7 @@ class ObservedNames:
         self._count = 0
         self._aliases: OrderedDict[str, dict[str, float]] = OrderedDict()
         self._cover_names: dict[str, None] = {}
-
-    def __len__(self) -> int:
-        return len(self._addresses)
+        self.on_sighting: Callable[[str, str, float], None] | None = None
 
     def use(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -53,8 +53,14 @@ class ObservedNames:
             seen = self._addresses[address] = _Sightings()
         self._addresses.move_to_end(address)
         earlier = seen.expiry.pop(name, None)
-        seen.expiry[name] = max(expires, earlier or 0)
+        if earlier is not None and earlier >= expires:
+            seen.expiry[name] = earlier
+            return []
+        # Rounded up, so that few answers extend a sighting and have to be written down.
+        seen.expiry[name] = expires = math.ceil(expires / RENEWAL_STEP) * RENEWAL_STEP
         seen.next_expiry = min(seen.next_expiry, expires)
+        if self.on_sighting is not None:
+            self.on_sighting(address, name, expires)
         if earlier is not None:
             return []
         self._count += 1
@@ -118,9 +124,6 @@ class ObservedNames:
 
     def is_cover_name(self, name: str) -> bool:
         return name in self._cover_names
-
-    def cover_names(self) -> list[str]:
-        return list(self._cover_names)
 
     def _live(self, address: str) -> _Sightings | None:
         seen = self._addresses.get(address)

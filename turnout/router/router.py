@@ -52,7 +52,7 @@ class Router:
     async def carry(
         self, flow: Flow, client: Stream, accepted: Callable[[Endpoint | None], bytes]
     ) -> None:
-        """Carries a proxy client's connection. After `Refused`, the socket is still the caller's."""
+        """Carries a proxy client's connection. After `Refused` the socket is the caller's."""
 
         async def accept(upstream: Stream | None) -> Stream:
             with contextlib.suppress(OSError):  # the relay finds out that a side has gone
@@ -90,6 +90,8 @@ class Router:
 
     async def way_out(self, flow: Flow) -> tuple[Dialer, Sequence[str]]:
         """The dialer for a judged flow, and the hosts to give it."""
+        if flow.route == BLOCK:
+            raise Refused(Refusal.BLOCKED, _why_blocked(flow))
         dialer = self.dialer(flow.route)
         hosts = await self.judge.hosts(flow, dialer.takes_names)
         if flow.route == DIRECT:
@@ -127,9 +129,8 @@ class Router:
             with contextlib.suppress(Refused):
                 self.dialer(flow.route).suspect()
 
-    async def use(self, snapshot: Snapshot, changed_nodes: Collection[str] = ()) -> int:
-        """Swaps the snapshot, and ends the flows whose route it changes. Returns how many."""
-        self.judge.use(snapshot)
+    async def judge_again(self, changed_nodes: Collection[str] = ()) -> int:
+        """After a new snapshot: ends the flows whose route has changed, and returns how many."""
         self._associations.forget_refusals()
         before = {flow: flow.route for flow in self.table}
         unsure = [flow for flow in before if self.judge.weigh(flow)]
@@ -140,6 +141,11 @@ class Router:
                     await asyncio.gather(*(self.judge.settle(flow) for flow in unsure))
             ended += self._end_changed(before, unsure, changed_nodes)
         return ended
+
+    def end_flows_from(self, ingress: str) -> None:
+        for flow in self.table:
+            if flow.ingress == ingress and flow.carrier:
+                flow.carrier.close()
 
     def close(self) -> None:
         self._associations.close()
@@ -189,3 +195,11 @@ class Router:
                 raise Refused(Refusal.BLOCKED, "that is Turnout's own port")
             if local.is_wildcard(address) and local.is_ours(host):
                 raise Refused(Refusal.BLOCKED, "that is Turnout's own port")
+
+
+def _why_blocked(flow: Flow) -> str:
+    if flow.verdict.action == DIRECT:
+        return "the kill switch is in lockdown, which blocks direct traffic"
+    if flow.unsettled and flow.lookup_failure:
+        return f"a rule may block its address, and the look-up failed: {flow.lookup_failure}"
+    return "blocked by Turnout's rules"

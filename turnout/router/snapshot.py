@@ -5,16 +5,27 @@ from dataclasses import dataclass, replace
 from turnout.config.model import Config
 from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Fact, Facts, Unknown
-from turnout.core.verdict import TUNNEL, Decision, Verdict
+from turnout.core.private import is_private_address, is_private_name
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Decision, Verdict
 from turnout.router.flow import NO_FACTS
+from turnout.router.local import is_ours
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Snapshot:
     config: Config
     classifier: Classifier
+    paused: bool = False
+
+    def pauses(self, facts: Facts) -> bool:
+        """A pause lets out this machine's own traffic, and no other host's."""
+        return self.paused and isinstance(facts.source, str) and is_ours(facts.source)
 
     def route(self, verdict: Verdict, facts: Facts) -> str:
+        if self.paused and self.pauses(facts):
+            return DIRECT
+        if verdict.action == DIRECT and self.config.kill_switch == "lockdown":
+            return DIRECT if _is_private(facts) else BLOCK
         if verdict.action == TUNNEL:
             return self.config.selected or TUNNEL
         return verdict.action
@@ -40,6 +51,14 @@ def facts_of_address(address: str, name: str | None = None) -> Facts:
     return Facts(name, address, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN)
 
 
-def facts_of_name(name: str, source: str | Unknown = UNKNOWN) -> Facts:
+def facts_of_name(
+    name: str, source: str | Unknown = UNKNOWN, mac: str | Unknown | None = UNKNOWN
+) -> Facts:
     """What a DNS query tells of the flows that will follow it."""
-    return Facts(name, UNKNOWN, UNKNOWN, UNKNOWN, source, UNKNOWN, UNKNOWN, by_name=True)
+    return Facts(name, UNKNOWN, UNKNOWN, UNKNOWN, source, mac, UNKNOWN, by_name=True)
+
+
+def _is_private(facts: Facts) -> bool:
+    if facts.by_name and isinstance(facts.name, str) and is_private_name(facts.name):
+        return True
+    return isinstance(facts.address, str) and is_private_address(facts.address)

@@ -6,7 +6,7 @@ import socket
 import struct
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from turnout.core.protocols import Refused, Stream
 from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, sniff_stream
@@ -121,7 +121,8 @@ class Connection:
                 return True
             self._early_route = nameless.route
             self._early = early = asyncio.create_task(self._dial_early(nameless))
-            await asyncio.wait([spoke, early], return_when=asyncio.FIRST_COMPLETED)
+            both: list[asyncio.Future[Any]] = [spoke, early]
+            await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
             if spoke.done():
                 return True
             if early.exception():

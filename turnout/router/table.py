@@ -11,7 +11,7 @@ from turnout.control.messages import FlowCounts, FlowInfo, LogEntry
 from turnout.core.addresses import show_endpoint
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.text import printable
-from turnout.core.verdict import TUNNEL, kind_of
+from turnout.core.verdict import BLOCK, TUNNEL, kind_of
 from turnout.router.flow import Flow
 
 MAX_FLOWS = 100_000
@@ -56,7 +56,7 @@ class FlowTable:
     def refuse(self, flow: Flow, refused: Refused) -> None:
         self._refused += 1
         if refused.refusal is Refusal.BLOCKED:
-            self.note(flow, str(refused) if flow.verdict.action != flow.route else "")
+            self.note(flow, "" if flow.verdict.action == BLOCK else str(refused))
         else:
             self.note(flow, f"refused: {refused}", "warning")
 
@@ -96,7 +96,7 @@ def describe(flow: Flow) -> FlowInfo:
         id=flow.id,
         started=flow.started,
         ingress=flow.ingress,
-        transport=flow.transport,
+        transport=flow.protocol or flow.transport,
         client=show_endpoint(*flow.client),
         name=flow.name,
         address=flow.address,
@@ -104,7 +104,7 @@ def describe(flow: Flow) -> FlowInfo:
         action=kind,
         node=flow.route if kind == TUNNEL != flow.route else None,
         rule=flow.verdict.rule,
-        carrier="relay",
+        carrier="kernel" if flow.in_kernel else "relay",
         sent=flow.carrier.sent if flow.carrier else 0,
         received=flow.carrier.received if flow.carrier else 0,
     )
@@ -117,7 +117,9 @@ def _entry(decision: _Decision) -> LogEntry:
         missing = ", ".join(str(fact.name).lower() for fact in flow.unsettled)
         why += f", the most protective with the {missing} in doubt"
     target = show_endpoint(flow.name or flow.host, flow.port)
-    message = f"{flow.transport} {target} -> {flow.route} ({why})"
+    if flow.protocol:
+        target = flow.name or flow.host
+    message = f"{flow.protocol or flow.transport} {target} -> {flow.route} ({why})"
     if decision.outcome:
         message += f": {decision.outcome}"
     return LogEntry(

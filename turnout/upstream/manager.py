@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from turnout.core.protocols import Dialer, Refusal, Refused
+from turnout.core.protocols import Dialer, Exit, Refusal, Refused
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.model import EngineNode, HttpProxy, Node, SocksProxy
@@ -58,6 +58,10 @@ class Upstreams:
         if name in self._dialers:
             return self._dialers[name].problem()
         return None if name == DIRECT else _missing(name)
+
+    def exits(self) -> dict[str, Exit]:
+        """The nodes whose traffic the kernel can carry, by name."""
+        return {}
 
     def network_changed(self) -> None:
         for dialer in self._dialers.values():

@@ -1,0 +1,15 @@
+"""Packet marks. Turnout uses the top byte alone, and leaves the other bits as it finds them."""
+
+MASK = 0xFF000000
+
+ASK = 0x12000000  # not judged yet: routed into the TUN
+DIRECT = 0x13000000
+RELAY = 0x14000000  # redirected to the daemon's listener
+SELF = 0x15000000  # the daemon's, its engines' and WireGuard's own sockets
+REPLY = 0x16000000  # made by the daemon for a client; says nothing about the flow
+INBOUND = 0x17000000  # on connections only, as is DNS
+DNS = 0x18000000
+EXITS = tuple(number << 24 for number in range(0x20, 0x40))  # one for each WireGuard link
+EXITS_MASK = 0xE0000000  # the bits that they all share
+
+ALL = frozenset({ASK, DIRECT, RELAY, SELF, REPLY, INBOUND, DNS, *EXITS})

@@ -1,0 +1,81 @@
+"""Keeps the firewall's tables in step with the snapshot and with DNS answers."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from turnout.firewall.libnftables import NftError
+from turnout.firewall.nft_guard import PERSISTENT_TABLE
+from turnout.firewall.nft_steering import LIVE_TABLE
+from turnout.firewall.nftables import Changes, Nftables
+from turnout.firewall.policy import Policy
+from turnout.router.bypass import learned_changes
+from turnout.router.judge import Judge
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+class Enforcer:
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._firewall = Nftables()
+        self._thread = ThreadPoolExecutor(1, "firewall")
+        self._turn = asyncio.Lock()
+        self._waiting: set[str] = set()
+        self.policy: Policy | None = None
+        self.port_id = self._firewall.port_id
+
+    async def apply(self, policy: Policy, repair: bool = False) -> None:
+        """One transaction takes in the policy and every learned address that it changes."""
+        async with self._turn:
+            addresses = {*self._judge.observed.addresses(), *self._firewall.learned}
+            changes = self._changes(addresses)
+            if changes or repair or policy != self.policy:
+                await self._write(policy, changes, repair)
+
+    async def learn(self, addresses: Sequence[str]) -> None:
+        """Returns once the kernel holds what these addresses call for."""
+        if self._turn.locked() or self._changes(addresses):
+            self._waiting.update(addresses)
+            await asyncio.shield(self._flush(addresses))
+
+    async def has_guard(self) -> bool:
+        return PERSISTENT_TABLE in await self._run(self._firewall.tables)
+
+    async def held(self) -> tuple[set[str], dict[str, int]]:
+        tables = await self._run(self._firewall.tables)
+        table = PERSISTENT_TABLE if self.policy and self.policy.kill_switch else LIVE_TABLE
+        return tables, await self._run(lambda: self._firewall.held(table))
+
+    async def close(self) -> None:
+        async with self._turn:
+            self.policy = None
+            await self._run(self._firewall.close)
+        self._thread.shutdown()
+
+    async def _flush(self, addresses: Sequence[str]) -> None:
+        """Answers that arrive during one write share the next."""
+        async with self._turn:
+            waiting, self._waiting = self._waiting, set()
+            changes = self._changes(waiting.union(addresses))
+            if not changes or self.policy is None:
+                return
+            try:
+                await self._run(lambda: self._firewall.learn(changes))
+            except NftError as error:
+                log.warning("a bypass table refused a change, so all is written again: %s", error)
+                await self._write(self.policy, changes, repair=True)
+
+    async def _write(self, policy: Policy, changes: Changes, repair: bool) -> None:
+        await self._run(lambda: self._firewall.apply(policy, changes, repair))
+        self.policy = policy
+
+    def _changes(self, addresses: Iterable[str]) -> Changes:
+        return learned_changes(self._judge, addresses, self._firewall.learned)
+
+    async def _run(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)

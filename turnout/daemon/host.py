@@ -1,0 +1,69 @@
+"""The daemon's side of the gateway and the kill switch, whatever the system."""
+
+import sys
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from turnout.config.model import Config
+from turnout.control.messages import KernelStatus
+from turnout.core import marks
+from turnout.core.errors import Failure
+from turnout.core.protocols import Exit
+from turnout.dns.resolver import NameResolver
+from turnout.router.flow import Flow
+from turnout.router.router import Router
+
+
+@dataclass(frozen=True, slots=True)
+class HostParts:
+    """What a host is built from."""
+
+    state: Path
+    router: Router
+    resolver: NameResolver
+    exits: Callable[[], Mapping[str, Exit]]
+    on_network_change: Callable[[], None]
+
+
+class Host(Protocol):
+    @property
+    def warnings(self) -> list[str]: ...
+
+    async def apply(self) -> None:
+        """Makes the system match the router's snapshot, or raises `Failure`."""
+
+    async def judge_again(self, changed_nodes: Collection[str]) -> int: ...
+
+    async def flows(self) -> list[Flow]: ...
+
+    async def status(self) -> KernelStatus | None: ...
+
+    async def close(self, keep_guard: bool | None) -> None:
+        """With `keep_guard` None, the guard stays only if an earlier daemon left it."""
+
+
+def needs_host(config: Config) -> bool:
+    return config.gateway.enabled or config.kill_switch != "off"
+
+
+def own_mark() -> int | None:
+    """Sockets are marked whenever they can be, so that the gateway can be switched on later."""
+    if sys.platform != "linux":
+        return None
+    from turnout.firewall.privileges_linux import missing_capabilities
+
+    return None if missing_capabilities() else marks.SELF
+
+
+def has_leftovers(state: Path) -> bool:
+    return own_mark() is not None and (state / "undo.json").exists()
+
+
+def make_host(parts: HostParts) -> Host:
+    if sys.platform != "linux":
+        raise Failure("the gateway and the kill switch work only on Linux")
+    from turnout.daemon.host_linux import LinuxHost
+
+    return LinuxHost(parts)

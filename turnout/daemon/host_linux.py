@@ -1,0 +1,226 @@
+"""The gateway and the kill switch on Linux: keeps the kernel matching the snapshot."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Collection
+
+from turnout.control.messages import KernelStatus
+from turnout.core.errors import Failure
+from turnout.daemon.enforcer import Enforcer
+from turnout.daemon.host import HostParts
+from turnout.daemon.memory import Memory
+from turnout.daemon.policy_linux import Planner, settings_for
+from turnout.dns.server import serve_dns
+from turnout.firewall import sysctl_linux
+from turnout.firewall.nft_guard import PERSISTENT_TABLE
+from turnout.firewall.nft_steering import LIVE_TABLE
+from turnout.firewall.policy import Capture, Steering
+from turnout.firewall.privileges_linux import require_privileges
+from turnout.router.flow import Flow
+from turnout.tun import routes_linux, survey_linux
+from turnout.tun.device_linux import NAME
+from turnout.tun.gateway_linux import Gateway
+from turnout.tun.restore_linux import restore
+from turnout.tun.watch_linux import Watcher
+
+log = logging.getLogger(__name__)
+
+SETTLE_SECONDS = 0.05  # changes come in bursts
+TICK_SECONDS = 1.0
+UPKEEP_SECONDS = 300.0
+OLD_PORTS_SECONDS = 300.0  # by then a connection older than the daemon has shown itself
+SLEEP_SECONDS = 3.0
+
+
+class LinuxHost:
+    def __init__(self, parts: HostParts) -> None:
+        require_privileges("the gateway or the kill switch")
+        self._parts, self._router = parts, parts.router
+        self._journal = sysctl_linux.open_journal(parts.state)
+        self._enforcer = Enforcer(parts.router.judge)
+        self._planner = Planner()
+        self._turn = asyncio.Lock()
+        self._device = contextlib.AsyncExitStack()
+        self._upkeep = contextlib.AsyncExitStack()
+        self._gateway: Gateway | None = None
+        self._captures: tuple[Capture, ...] = ()
+        self._survey: survey_linux.Survey | None = None
+        self._owns_network = self._found_guard = False
+        self._changed = asyncio.Event()
+        self._tampered = False
+        self._problem: str | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        links = {link.name for link in self._survey.links} if self._survey else set()
+        lan = self._router.snapshot.config.gateway.lan
+        found = [f"gateway.lan: there is no link {name}" for name in lan if name not in links]
+        return found + ([self._problem] if self._problem else [])
+
+    async def apply(self) -> None:
+        async with self._turn:
+            if self._survey is None:
+                await self._begin()
+            await self._match(repair=False)
+
+    async def judge_again(self, changed_nodes: Collection[str]) -> int:
+        if self._gateway is None:
+            return 0
+        return await self._gateway.path.flows.judge_again(self._parts.exits(), changed_nodes)
+
+    async def flows(self) -> list[Flow]:
+        return await self._gateway.path.flows.listing(self._parts.exits()) if self._gateway else []
+
+    async def status(self) -> KernelStatus:
+        tables, held = await self._enforcer.held()
+        policy = self._enforcer.policy
+        return KernelStatus(
+            steering=LIVE_TABLE in tables,
+            guard=PERSISTENT_TABLE in tables and policy is not None and policy.kill_switch,
+            bypass_addresses=held["bypass"],
+            bypass_ranges=held["direct"],
+            withheld_addresses=held["withheld"],
+            contested=self._router.judge.contested(),
+        )
+
+    async def close(self, keep_guard: bool | None) -> None:
+        await self._upkeep.aclose()
+        async with self._turn:
+            await self._enforcer.close()
+            await self._device.aclose()
+            if not self._owns_network:
+                return
+            if self._found_guard if keep_guard is None else keep_guard:
+                await asyncio.to_thread(routes_linux.remove)
+            else:
+                await asyncio.to_thread(restore, self._journal)
+
+    async def _begin(self) -> None:
+        self._found_guard = await self._enforcer.has_guard()
+        watcher = Watcher(self._enforcer.port_id, self._notice)
+        self._upkeep.callback(watcher.close)
+        self._survey = await asyncio.to_thread(survey_linux.survey)
+        # The device's name is the lock against a second instance, so it comes before any change.
+        await self._open_device(self._survey)
+        self._owns_network = True
+        self._journal.begin()
+        self._memory = Memory(self._parts.state, self._router.judge.observed)
+        self._upkeep.callback(self._memory.close)
+        self._began = time.monotonic()
+        self._listening_ports = frozenset(
+            each.local[1] for each in survey_linux.open_sockets("tcp") if each.listening
+        )
+        self._client_udp_ports = survey_linux.client_udp_ports()
+        self._router.on_learned = self._enforcer.learn
+        self._upkeep.callback(setattr, self._router, "on_learned", None)
+        keeper = asyncio.create_task(self._keep())
+        self._upkeep.push_async_callback(_cancel, keeper)
+
+    async def _open_device(self, survey: survey_linux.Survey) -> None:
+        self._gateway = None
+        await self._device.aclose()
+        gateway = Gateway(self._router, lambda: self._notice(False))
+        self._device.push_async_callback(gateway.close)
+        await gateway.open(survey.routes)
+        await asyncio.to_thread(gateway.path.flows.take_stock)
+        captures = []
+        for address, relay_port in zip(gateway.addresses, gateway.relay_ports, strict=True):
+            listener = await serve_dns(self._parts.resolver, address.own, 0, lambda _: True)
+            self._device.push_async_callback(listener.close)
+            captures.append(Capture(str(address.network), address.own, relay_port, listener.port))
+        self._gateway, self._captures = gateway, tuple(captures)
+
+    async def _match(self, repair: bool) -> list[str]:
+        """Returns what was missing of the routes."""
+        assert self._survey is not None
+        if self._gateway is None or self._gateway.lost:
+            log.warning("the link %s was deleted from outside; making it again", NAME)
+            await self._open_device(self._survey)
+        assert self._gateway is not None
+        snapshot, gateway, exits = self._router.snapshot, self._gateway, self._parts.exits()
+        settings = snapshot.config.gateway
+        young = time.monotonic() - self._began < OLD_PORTS_SECONDS
+        steering = Steering(
+            tun=NAME,
+            captures=self._captures,
+            gateway=settings.enabled,
+            offload=settings.offload,
+            paused=snapshot.paused,
+            listening_ports=self._listening_ports,
+            client_udp_ports=self._client_udp_ports if young else frozenset(),
+        )
+        policy = await asyncio.to_thread(
+            self._planner.policy, snapshot, self._survey, steering, exits.values()
+        )
+        gateway.path.offload, gateway.path.exits = settings.offload, exits
+        # Marks need their routes first, and forwarding needs the guard first.
+        missing = []
+        if settings.enabled:
+            missing = await asyncio.to_thread(routes_linux.ensure, gateway.addresses, steer=True)
+        await self._enforcer.apply(policy, repair)
+        if not settings.enabled:
+            missing = await asyncio.to_thread(routes_linux.ensure, gateway.addresses, steer=False)
+        sysctl_linux.apply(self._journal, settings_for(policy, self._survey))
+        return missing
+
+    def _notice(self, tampered: bool) -> None:
+        self._tampered |= tampered
+        self._changed.set()
+
+    async def _keep(self) -> None:
+        asleep, tidied = _time_asleep(), time.monotonic()
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), TICK_SECONDS)
+                await asyncio.sleep(SETTLE_SECONDS)
+            if (asleep_now := _time_asleep()) - asleep > SLEEP_SECONDS:
+                self._parts.on_network_change()
+            asleep = asleep_now
+            upkeep_due = time.monotonic() - tidied > UPKEEP_SECONDS
+            if not (self._changed.is_set() or upkeep_due or self._problem):
+                continue
+            self._changed.clear()
+            try:
+                if upkeep_due:
+                    tidied = time.monotonic()
+                    await self._tidy()
+                await asyncio.shield(self._mend())
+            except Exception as error:  # whatever went wrong, the next tick tries again
+                problem = f"the gateway or the kill switch may be incomplete: {error}"
+                if problem != self._problem:
+                    log.error("%s", problem, exc_info=not isinstance(error, Failure | OSError))
+                self._problem = problem
+            else:
+                self._problem = None
+
+    async def _mend(self) -> None:
+        async with self._turn:
+            if self._enforcer.policy is None:
+                return
+            before, self._survey = self._survey, await asyncio.to_thread(survey_linux.survey)
+            tampered, self._tampered = self._tampered, False
+            missing = await self._match(repair=tampered or self._problem is not None)
+        if tampered:
+            missing.append("the firewall table")
+        if missing:
+            log.warning("restored what was changed from outside: %s", ", ".join(missing))
+        if before is not None and before.way_out != self._survey.way_out:
+            log.info("the default route changed")
+            self._parts.on_network_change()
+
+    async def _tidy(self) -> None:
+        if self._gateway is not None:
+            for sighting in await self._gateway.path.flows.names_in_use():
+                self._router.judge.observed.add(*sighting)
+        self._memory.tidy()
+
+
+def _time_asleep() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

@@ -1,0 +1,114 @@
+"""`turnout run`: the process around the daemon."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from turnout.config.paths import control_socket, state_dir
+from turnout.config.store import ConfigStore
+from turnout.control.instance import sole_instance
+from turnout.core.errors import BadInput, Failure
+from turnout.daemon import console
+from turnout.daemon.api import serve_control
+from turnout.daemon.daemon import Daemon, compile_config
+
+log = logging.getLogger(__name__)
+
+MAX_DESCRIPTORS = 1 << 19
+
+
+def run(config_path: Path, verbose: bool) -> None:
+    console.log_to_terminal(verbose)
+    store, state = ConfigStore(config_path), state_dir()
+    with sole_instance(state):
+        is_new = store.ensure()
+        _raise_descriptor_limit()
+        with asyncio.Runner(loop_factory=_loop_factory()) as runner:
+            runner.run(_serve(store, state, is_new))
+
+
+async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
+    snapshot, warnings = compile_config(store.load())
+    daemon = Daemon(store, state, snapshot)
+    console.log_to_record(daemon.router.table.note_event)
+    restarting = _on_signals(daemon)
+    keep_guard = None
+    try:
+        await daemon.start(warnings)
+        control = await serve_control(daemon, control_socket())
+        try:
+            for warning in daemon.warnings + _trust_warnings(daemon):
+                log.warning("%s", warning)
+            console.announce(await daemon.status(), is_new)
+            keep_guard = daemon.config.kill_switch != "off"  # in case of an error from here on
+            is_restart = await restarting
+        finally:
+            await control.close()
+        switch = daemon.config.kill_switch
+        keep_guard = switch == "lockdown" or (switch == "on" and is_restart)
+    finally:
+        await daemon.stop(keep_guard)
+    if keep_guard:
+        log.warning("stopped with the kill switch closed; `turnout down` opens it")
+
+
+def _on_signals(daemon: Daemon) -> asyncio.Future[bool]:
+    """Resolves when it is time to stop, with whether a new daemon is about to take over."""
+    loop = asyncio.get_running_loop()
+    stopping: asyncio.Future[bool] = loop.create_future()
+    reloads: set[asyncio.Task[None]] = set()
+
+    def stop(is_restart: bool) -> None:
+        if not stopping.done():
+            stopping.set_result(is_restart)
+
+    async def reload() -> None:
+        try:
+            await daemon.reload()
+        except (BadInput, Failure) as error:
+            log.error("the configuration was not reloaded: %s", error)
+
+    def start_reload() -> None:
+        reloads.add(task := loop.create_task(reload()))
+        task.add_done_callback(reloads.discard)
+
+    if sys.platform != "win32":
+        loop.add_signal_handler(signal.SIGTERM, stop, False)
+        loop.add_signal_handler(signal.SIGINT, stop, False)
+        loop.add_signal_handler(signal.SIGUSR1, stop, True)
+        loop.add_signal_handler(signal.SIGHUP, start_reload)
+    return stopping
+
+
+def _trust_warnings(daemon: Daemon) -> list[str]:
+    if sys.platform == "win32" or os.geteuid() != 0:
+        return []
+    with contextlib.suppress(OSError):
+        found = daemon.config.path.stat()
+        if found.st_uid != 0 or found.st_mode & 0o022:
+            return [f"{daemon.config.path} is not root's alone, and it steers a root daemon"]
+    return []
+
+
+def _raise_descriptor_limit() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, MAX_DESCRIPTORS)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
+    """Never `uvloop.install()`: pyroute2 needs a plain loop on its threads."""
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.SelectorEventLoop
+    return uvloop.new_event_loop

@@ -1,0 +1,150 @@
+"""The kernel's connection table, over netlink.
+
+The messages are packed here, since pyroute2 takes about a millisecond for each and some are on
+the path of a flow's first packet.
+"""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from turnout.core import marks
+from turnout.core.addresses import family_of, pack, unpack
+
+_NETLINK_NETFILTER = 12
+_NEW, _GET, _DELETE = 0x100, 0x101, 0x102
+_REQUEST, _ACKNOWLEDGE, _DUMP = 0x1, 0x4, 0x300
+_ERROR, _DONE = 2, 3
+_NESTED = 0x8000
+_ORIGINAL, _STATUS, _PROTOCOL_INFO, _MARK, _SENT, _RECEIVED, _MASK = 1, 3, 4, 8, 9, 10, 21
+_TRANSLATED = 0x30
+_TCP_CLOSING = range(6, 9)  # LAST_ACK, TIME_WAIT and CLOSE
+# Where a ping's id, type and code go, and the type of a request.
+_PING = {socket.IPPROTO_ICMP: (4, 8), socket.IPPROTO_ICMPV6: (7, 128)}
+
+
+class Ends(NamedTuple):
+    """A connection as its first packet showed it. A ping's id stands in for the source port."""
+
+    protocol: int
+    source: str
+    source_port: int
+    destination: str
+    destination_port: int
+
+    def reversed(self) -> "Ends":
+        return Ends(
+            self.protocol, self.destination, self.destination_port, self.source, self.source_port
+        )
+
+
+class Tracked(NamedTuple):
+    ends: Ends
+    mark: int  # Turnout's bits alone
+    translated: bool
+    closed: bool
+    sent: int
+    received: int
+
+
+class Conntrack:
+    """Not for use by two threads at once."""
+
+    def __init__(self) -> None:
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+
+    def get(self, ends: Ends) -> Tracked | None:
+        found = list(self._ask(_GET, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends)))
+        return found[0] if found else None
+
+    def delete(self, ends: Ends) -> None:
+        list(self._ask(_DELETE, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends)))
+
+    def clear_mark(self, ends: Ends) -> None:
+        list(self._ask(_NEW, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends) + _marked(0)))
+
+    def dump(self, mark: int | None = None) -> list[Tracked]:
+        return list(self._ask(_GET, _DUMP, 0, b"" if mark is None else _marked(mark)))
+
+    def dump_exits(self) -> list[Tracked]:
+        return list(self._ask(_GET, _DUMP, 0, _marked(marks.EXITS[0], marks.EXITS_MASK)))
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _ask(self, kind: int, flags: int, family: int, attributes: bytes) -> Iterator[Tracked]:
+        header = struct.pack(
+            "=IHHIIB3x", 20 + len(attributes), kind, _REQUEST | flags, 0, 0, family
+        )
+        self._socket.send(header + attributes)
+        while True:
+            batch, at = self._socket.recv(65536), 0
+            while at < len(batch):
+                size, kind = struct.unpack_from("=IH", batch, at)
+                if kind in (_ERROR, _DONE):
+                    (code,) = struct.unpack_from("=i", batch, at + 16)
+                    if -code not in (0, errno.ENOENT, errno.EINVAL):
+                        raise OSError(-code, os.strerror(-code))
+                    return
+                yield _tracked(_attributes(batch[at + 20 : at + size]))
+                at += (size + 3) & ~3
+
+
+def _attribute(kind: int, value: bytes) -> bytes:
+    return struct.pack("=HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+
+
+def _attributes(data: bytes) -> dict[int, bytes]:
+    found, at = {}, 0
+    while at + 4 <= len(data):
+        size, kind = struct.unpack_from("=HH", data, at)
+        found[kind & ~_NESTED] = data[at + 4 : at + size]
+        at += max(4, (size + 3) & ~3)
+    return found
+
+
+def _marked(mark: int, mask: int = marks.MASK) -> bytes:
+    return _attribute(_MARK, mark.to_bytes(4)) + _attribute(_MASK, mask.to_bytes(4))
+
+
+def _tuple(ends: Ends) -> bytes:
+    first = 3 if ":" in ends.source else 1
+    addresses = _attribute(first, pack(ends.source)) + _attribute(first + 1, pack(ends.destination))
+    transport = _attribute(1, bytes([ends.protocol]))
+    if ends.protocol in _PING:
+        at, request = _PING[ends.protocol]
+        transport += _attribute(at, ends.source_port.to_bytes(2))
+        transport += _attribute(at + 1, bytes([request])) + _attribute(at + 2, b"\0")
+    else:
+        transport += _attribute(2, ends.source_port.to_bytes(2))
+        transport += _attribute(3, ends.destination_port.to_bytes(2))
+    parts = _attribute(1 | _NESTED, addresses) + _attribute(2 | _NESTED, transport)
+    return _attribute(_ORIGINAL | _NESTED, parts)
+
+
+def _tracked(fields: dict[int, bytes]) -> Tracked:
+    parts = _attributes(fields[_ORIGINAL])
+    source, destination = map(unpack, _attributes(parts[1]).values())
+    transport = _attributes(parts[2])
+    protocol = transport[1][0]
+    source_port = transport.get(_PING[protocol][0] if protocol in _PING else 2, b"")
+    state = b""
+    if protocol == socket.IPPROTO_TCP and _PROTOCOL_INFO in fields:
+        state = _attributes(_attributes(fields[_PROTOCOL_INFO]).get(1, b"")).get(1, b"")
+    return Tracked(
+        Ends(
+            protocol,
+            source,
+            int.from_bytes(source_port),
+            destination,
+            int.from_bytes(transport.get(3, b"")),
+        ),
+        mark=int.from_bytes(fields.get(_MARK, b"")) & marks.MASK,
+        translated=bool(int.from_bytes(fields.get(_STATUS, b"")) & _TRANSLATED),
+        closed=int.from_bytes(state) in _TCP_CLOSING,
+        sent=int.from_bytes(_attributes(fields.get(_SENT, b"")).get(2, b"")),
+        received=int.from_bytes(_attributes(fields.get(_RECEIVED, b"")).get(2, b"")),
+    )

@@ -1,0 +1,73 @@
+"""Every system change is written here before it is made, so that `down` can undo it."""
+
+import contextlib
+import logging
+from pathlib import Path
+
+import msgspec
+
+from turnout.config.files import write_atomically
+from turnout.core.errors import Failure
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+
+
+class _Record(msgspec.Struct):
+    version: int
+    scope: str
+    settings: dict[str, str] = {}  # each changed setting's first value, in the order of change
+
+
+class Journal:
+    """`scope` names this boot of this network: what was written for another is void."""
+
+    def __init__(self, state: Path, scope: str) -> None:
+        self._path = state / "undo.json"
+        self._record = _Record(VERSION, scope)
+        self.exists = False
+        try:
+            found = msgspec.json.decode(self._path.read_bytes(), type=_Record)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except (OSError, msgspec.DecodeError) as error:
+            log.warning("%s cannot be read, so earlier sysctl changes stay: %s", self._path, error)
+            self.exists = True
+            return
+        self.exists = True
+        if found.scope == scope:
+            self._record = found
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return dict(self._record.settings)
+
+    def begin(self) -> None:
+        self._save()
+
+    def remember(self, settings: dict[str, str]) -> None:
+        fresh = {key: value for key, value in settings.items() if key not in self._record.settings}
+        if fresh:
+            self._record.settings |= fresh
+            self._save()
+
+    def forget(self, keys: list[str]) -> None:
+        for key in keys:
+            del self._record.settings[key]
+        if keys:
+            with contextlib.suppress(Failure):  # undoing twice is harmless
+                self._save()
+
+    def end(self) -> None:
+        self._record.settings.clear()
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+        self.exists = False
+
+    def _save(self) -> None:
+        try:
+            write_atomically(self._path, msgspec.json.encode(self._record))
+        except OSError as error:
+            raise Failure(f"cannot write {self._path}: {error.strerror}") from None
+        self.exists = True

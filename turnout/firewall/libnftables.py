@@ -1,0 +1,87 @@
+"""libnftables, in process: a set element costs a twentieth of what running `nft` does."""
+
+import contextlib
+import ctypes
+import os
+import socket
+
+from turnout.core.errors import Failure
+
+_OUTPUT_JSON = 1 << 4
+_NETLINK_NETFILTER = 12
+
+
+class NftError(Failure):
+    pass
+
+
+class Nft:
+    """One netlink socket. Tables with the owner flag last exactly as long as it does."""
+
+    def __init__(self) -> None:
+        try:
+            library = ctypes.CDLL("libnftables.so.1")
+        except OSError:
+            raise Failure(
+                "libnftables is missing. Install nftables (on Debian: `apt install nftables`)"
+            ) from None
+        _check_kernel()
+        library.nft_ctx_new.restype = ctypes.c_void_p
+        library.nft_ctx_get_output_buffer.restype = ctypes.c_char_p
+        library.nft_ctx_get_error_buffer.restype = ctypes.c_char_p
+        self._library = library
+        self._context = ctypes.c_void_p(library.nft_ctx_new(0))
+        self.port_id = os.getpid()
+        for descriptor in _inheritable_netfilter_sockets():
+            self.port_id = _bind(descriptor)
+            os.set_inheritable(descriptor, False)  # a child would keep the live table alive
+        library.nft_ctx_buffer_output(self._context)
+        library.nft_ctx_buffer_error(self._context)
+
+    def run(self, script: str, json: bool = False) -> str:
+        """Applies the script as one transaction, and returns what it printed."""
+        self._library.nft_ctx_output_set_flags(self._context, _OUTPUT_JSON if json else 0)
+        failed = self._library.nft_run_cmd_from_buffer(self._context, script.encode())
+        output: bytes = self._library.nft_ctx_get_output_buffer(self._context) or b""
+        errors: bytes = self._library.nft_ctx_get_error_buffer(self._context) or b""
+        if failed:
+            lines = errors.decode(errors="replace").splitlines()[:2]
+            raise NftError("nftables: " + " in: ".join(line.strip()[:200] for line in lines))
+        return output.decode(errors="replace")
+
+    def close(self) -> None:
+        if self._context:
+            self._library.nft_ctx_free(self._context)
+            self._context = ctypes.c_void_p()
+
+
+def _check_kernel() -> None:
+    """libnftables ends the whole process when it cannot open its socket."""
+    try:
+        socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER).close()
+    except OSError as error:
+        raise Failure(f"this kernel has no nftables: {error.strerror}") from None
+
+
+def _inheritable_netfilter_sockets() -> list[int]:
+    found = []
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            if not os.get_inheritable(descriptor):
+                continue
+            each = socket.socket(fileno=descriptor)
+            try:
+                if (each.family, each.proto) == (socket.AF_NETLINK, _NETLINK_NETFILTER):
+                    found.append(descriptor)
+            finally:
+                each.detach()
+    return found
+
+
+def _bind(descriptor: int) -> int:
+    """Gives the socket its netlink address now, and returns it."""
+    with socket.socket(fileno=os.dup(descriptor)) as copy:
+        if not copy.getsockname()[0]:
+            copy.bind((0, 0))
+        port_id: int = copy.getsockname()[0]
+        return port_id

@@ -1,0 +1,135 @@
+"""The chains that both tables hold: what may leave, what is inbound, and NAT for the LAN."""
+
+from turnout.core import marks
+from turnout.firewall.nft_text import (
+    BARE_SYN,
+    FAMILIES,
+    FLOW_MARK,
+    PACKET_MARK,
+    Table,
+    any_mark,
+    each_family,
+    link,
+    listed,
+    set_flow_mark,
+)
+from turnout.firewall.policy import Policy
+
+PERSISTENT_TABLE = "turnout_guard"
+MAX_LEARNED = 131_072
+LEARNED_SETS = ("bypass", "withheld")
+FIRST_PACKET = "ct status & confirmed == 0"
+DHCP = ("udp sport 68 udp dport 67", "udp sport 67 udp dport 68")
+DISCOVERY = (
+    "icmpv6 type { nd-router-solicit, nd-router-advert, nd-neighbor-solicit, nd-neighbor-advert, "
+    "nd-redirect } ip6 hoplimit 255",
+    "ip6 daddr ff02::/16 icmpv6 type { mld-listener-report, mld-listener-done, "
+    "mld2-listener-report }",
+    "ip daddr 224.0.0.0/4 meta l4proto igmp",
+    "ip6 daddr { fe80::/10, ff02::1:2, ff05::1:3 } udp sport { 546, 547 } udp dport { 546, 547 }",
+)
+PORT_53 = "meta l4proto { tcp, udp } th dport 53"
+
+
+def persistent_table(policy: Policy) -> Table:
+    table = Table(PERSISTENT_TABLE)
+    add_sets(table, policy)
+    # After the live table's chain, which knows more.
+    table.chain("arrive", *inbound_rules(policy), hook="type filter hook prerouting priority -149;")
+    add_guard(table, policy, enforced=policy.kill_switch)
+    stranger = f"meta nfproto ipv4 {FLOW_MARK} == {marks.INBOUND:#x} ct status & dnat == 0"
+    table.chain(
+        "forward",
+        f"{stranger} iifname @uplinks drop" if policy.guests.sealed else "",
+        hook="type filter hook forward priority 0;",
+    )
+    table.chain("translate", *_lan_nat(policy), hook="type nat hook postrouting priority 99;")
+    return table
+
+
+def add_sets(table: Table, policy: Policy) -> None:
+    guests = policy.guests
+    table.ranges("direct", policy.direct)
+    table.ranges("private", policy.private)
+    table.networks("lan", guests.lan_networks)
+    table.networks("guests", guests.lan_networks + guests.bridge_networks)
+    for name in LEARNED_SETS:
+        for _, version in FAMILIES:
+            definition = f"type ipv{version}_addr; flags timeout; size {MAX_LEARNED};"
+            table.sets[name + version] = definition, []
+    table.sets["lan_links"] = "type ifname;", [link(name) for name in guests.lan]
+    table.sets["uplinks"] = "type ifname;", [link(name) for name in guests.uplinks]
+
+
+def for_guests(policy: Policy, rule: str) -> list[str]:
+    """Bridges are matched by kind, so that one made a moment ago is covered."""
+    rules = [f"iifname @lan_links {rule}"]
+    if policy.guests.bridges:
+        rules.append(f'meta iifkind "bridge" iifname != @uplinks {rule}')
+    return rules
+
+
+def inbound_rules(policy: Policy) -> list[str]:
+    """Conntrack takes whoever speaks first for the initiator, so only a true opening counts."""
+    inbound = f"{set_flow_mark(marks.INBOUND)} accept"
+    old_ports = policy.steering.client_udp_ports if policy.steering else ()
+    return [
+        'iifname "lo" accept',
+        f"{FLOW_MARK} != 0 accept",
+        *([f"iifname {link(policy.steering.tun)} accept"] if policy.steering else []),
+        *(
+            f"iifname {link(each.link)} {FIRST_PACKET} {set_flow_mark(each.mark)} accept"
+            for each in policy.exits
+        ),
+        *for_guests(policy, "fib daddr type != local accept"),
+        *([f"udp dport {listed(sorted(old_ports))} accept"] if old_ports else []),
+        f"{FIRST_PACKET} {BARE_SYN} {inbound}",
+        f"{FIRST_PACKET} meta l4proto udp {inbound}",
+        f"{FIRST_PACKET} icmp type echo-request {inbound}",
+        f"{FIRST_PACKET} icmpv6 type echo-request {inbound}",
+    ]
+
+
+def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
+    """In postrouting, since only there is the link known that a marked packet was rerouted to."""
+    tunnels = ["lo", *(each.link for each in policy.exits)]
+    if policy.steering:
+        tunnels.append(policy.steering.tun)
+    answered = any_mark(marks.DIRECT, marks.RELAY, marks.DNS, marks.SELF)
+    rules = [
+        f"oifname {listed(map(link, tunnels))} accept",
+        f"{PACKET_MARK} {any_mark(marks.DIRECT, marks.SELF, marks.REPLY)} accept",
+        f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
+        f"{FLOW_MARK} {answered} ct direction reply accept",
+        f"{FLOW_MARK} {any_mark(marks.RELAY, marks.DNS)} drop",
+        *for_guests(policy, "goto unjudged"),
+        "meta iif != 0 accept",
+        *(f"{rule} accept" for rule in DHCP + DISCOVERY),
+        # What this machine, as their router, tells its guests.
+        *each_family("IP daddr @guests# ct state related ct direction reply accept"),
+        "goto unjudged",
+    ]
+    table.chain(
+        "guard", *(rules if enforced else ()), hook="type filter hook postrouting priority 200;"
+    )
+    table.chain(
+        "unjudged",
+        f"{PORT_53} counter drop",
+        *each_family("IP daddr @withheld# counter drop"),
+        *each_family("IP daddr @private# accept"),
+        *each_family("IP daddr @direct# accept"),
+        *each_family("IP daddr @bypass# accept"),
+        "counter drop",
+    )
+
+
+def _lan_nat(policy: Policy) -> list[str]:
+    if not policy.guests.lan:
+        return []
+    return [
+        f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
+        *([f"oifname {link(policy.steering.tun)} accept"] if policy.steering else []),
+        *each_family("IP daddr @guests# accept"),
+        "iifname @lan_links meta nfproto ipv4 masquerade",
+        "iifname @lan_links ip6 saddr fc00::/7 masquerade",
+    ]

@@ -1,0 +1,217 @@
+"""The live table, which steers each flow and dies with the daemon.
+
+A packet that nothing settles is marked ASK and routed into the TUN. The daemon sends it on with
+its verdict as the mark, the verdict is copied to the connection, and later packets follow that.
+"""
+
+from turnout.core import marks
+from turnout.firewall.nft_guard import (
+    DHCP,
+    DISCOVERY,
+    PORT_53,
+    add_guard,
+    add_sets,
+    for_guests,
+    inbound_rules,
+)
+from turnout.firewall.nft_text import (
+    BARE_SYN,
+    FLOW_MARK,
+    PACKET_MARK,
+    Table,
+    address,
+    any_mark,
+    each_family,
+    link,
+    listed,
+    mark_map,
+    set_flow_mark,
+    set_packet_mark,
+)
+from turnout.firewall.policy import Capture, Policy, Steering
+
+LIVE_TABLE = "turnout"
+_NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
+_ASK = f"{set_packet_mark(marks.ASK)} accept"
+_OURS = f"{PACKET_MARK} {any_mark(*sorted(marks.ALL))}"
+# Tailscale's resolver answers for its own network, and its upstream queries are captured.
+_OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
+
+
+def live_table(policy: Policy, steering: Steering) -> Table:
+    table = Table(LIVE_TABLE, flags="flags owner;")
+    add_sets(table, policy)
+    table.networks("tun", [capture.network for capture in steering.captures])
+    _add_first_syn(table, policy, steering)
+    _add_output(table, policy, steering)
+    _add_arrival(table, policy, steering)
+    _add_steer(table, policy, steering)
+    _add_redirection(table, policy, steering)
+    _add_source_translation(table, policy, steering)
+    add_guard(table, policy, enforced=steering.gateway or policy.kill_switch)
+    return table
+
+
+def _left_alone() -> list[str]:
+    return [
+        f"{_NOT_UNICAST} accept",
+        "ip6 daddr fe80::/10 accept",
+        *each_family("IP daddr @tun# accept"),
+        f"{PORT_53} accept",
+    ]
+
+
+def _bypassing(verdict: str) -> list[str]:
+    """A socket has the TUN's address only if its family has no route, so it cannot go direct."""
+    return [
+        *each_family(f"IP daddr @bypass# IP saddr != @tun# {verdict}"),
+        *each_family(f"IP daddr @direct# IP saddr != @tun# {verdict}"),
+    ]
+
+
+def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
+    """A SYN visits the daemon untracked, so that its verdict can still choose the flow's NAT."""
+    active = steering.gateway and steering.offload
+    local = [f"{_OURS} accept", f"{BARE_SYN} goto first_syn"]
+    table.chain(
+        "early_output",
+        *(local if active and not steering.paused else ()),
+        hook="type route hook output priority -290;",
+    )
+    table.chain("early_guest", *each_family("IP daddr @guests# accept"), "goto first_syn")
+    table.chain(
+        "early_arrival",
+        *(for_guests(policy, f"{BARE_SYN} goto early_guest") if active else ()),
+        hook="type filter hook prerouting priority -290;",
+    )
+    table.chain("first_syn", *_bypassing("accept"), *_left_alone(), f"notrack {_ASK}")
+
+
+def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
+    verdicts = {marks.DIRECT: "direct", marks.SELF: "own", marks.RELAY: "relay"}
+    verdicts |= {each.mark: f"exit_{each.mark >> 24:x}" for each in policy.exits}
+    for mark, chain in verdicts.items():
+        table.chain(chain, set_flow_mark(mark), f"{set_packet_mark(mark)} accept")
+    ports = listed(sorted(steering.listening_ports))
+    table.chain(
+        "output",
+        f"{PACKET_MARK} == {marks.ASK:#x} accept",
+        # A flow that the daemon answered: a later daemon must not take it for a direct one.
+        f"{PACKET_MARK} == {marks.REPLY:#x} meta l4proto udp {FLOW_MARK} == 0 "
+        f"{set_flow_mark(marks.ASK)}",
+        f"{PACKET_MARK} == {marks.REPLY:#x} accept",
+        # The client's next packet made a new connection before ours could: too late for NAT.
+        *(
+            f"{PACKET_MARK} == {each.mark:#x} {FLOW_MARK} != {each.mark:#x} "
+            f"ct status confirmed {_ASK}"
+            for each in policy.exits
+        ),
+        f"{PACKET_MARK} == {marks.DIRECT:#x} {FLOW_MARK} != {marks.DIRECT:#x} "
+        f"meta l4proto udp ct status confirmed fib saddr type != local {_ASK}",
+        f"{PACKET_MARK} {mark_map({mark: f'goto {chain}' for mark, chain in verdicts.items()})}",
+        f"{FLOW_MARK} == 0 tcp sport {ports} tcp flags & syn == 0 "
+        f"{set_flow_mark(marks.INBOUND)} accept"
+        if steering.listening_ports
+        else "",
+        *(f"{rule} accept" for rule in DHCP + DISCOVERY),
+        "goto steer",
+        hook="type route hook output priority -150;",
+    )
+
+
+def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
+    table.chain(
+        "guest",
+        f"{PACKET_MARK} == {marks.ASK:#x} accept",
+        "fib daddr type local return",
+        *each_family("IP daddr @guests# accept"),
+        "goto steer",
+    )
+    table.chain(
+        "arrive",
+        f"iifname {link(steering.tun)} meta l4proto tcp ct direction reply {FLOW_MARK} == 0 "
+        f"{set_flow_mark(marks.ASK)} accept",
+        *for_guests(policy, "jump guest"),
+        *inbound_rules(policy),
+        hook="type filter hook prerouting priority -150;",
+    )
+
+
+def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
+    followed = {marks.INBOUND: "accept", marks.RELAY: "accept", marks.DNS: "accept"}
+    followed |= {marks.DIRECT: "goto direct", marks.SELF: "goto own"}
+    exits = {each.mark: f"goto exit_{each.mark >> 24:x}" for each in policy.exits}
+    proxied = f"{FLOW_MARK} == {marks.ASK:#x} {_ASK}"
+    table.chain(
+        "steer",
+        f"{FLOW_MARK} {mark_map(followed)}",
+        # An error about an unjudged flow is not a flow. The guard keeps it from the outside.
+        "ct state related ct direction reply meta l4proto { icmp, icmpv6 } accept",
+        f"{FLOW_MARK} {mark_map(exits)}" if exits else "",
+        "ct state related meta l4proto { icmp, icmpv6 } accept",
+        # Replies from a published port, on a connection older than the daemon.
+        f"{FLOW_MARK} == 0 ct status dnat ct direction reply {set_flow_mark(marks.INBOUND)} accept",
+        *_left_alone(),
+        proxied if steering.gateway else "",
+        "meta iif 0 goto direct" if steering.paused else "",
+        *(_bypassing("goto direct") if steering.offload or not steering.gateway else ()),
+        _ASK if steering.gateway else "accept",
+    )
+
+
+def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
+    def to(capture: Capture, port: int) -> tuple[str, str]:
+        if ":" in capture.address:
+            return "meta nfproto ipv6", f"dnat ip6 to [{address(capture.address)}]:{port}"
+        return "meta nfproto ipv4", f"dnat ip to {address(capture.address)}:{port}"
+
+    table.chain(
+        "capture_dns",
+        *(
+            f"{family} meta l4proto {{ tcp, udp }} {set_flow_mark(marks.DNS)} {dnat}"
+            for family, dnat in (to(each, each.dns_port) for each in steering.captures)
+        ),
+    )
+    table.chain(
+        "redirect_output",
+        *(
+            f"{PACKET_MARK} == {marks.RELAY:#x} {family} meta l4proto tcp {dnat}"
+            for family, dnat in (to(each, each.relay_port) for each in steering.captures)
+        ),
+        f"{_OURS} accept",
+        *(f"{server} {PORT_53} oifname != @uplinks goto direct" for server in _OTHER_VPN_DNS),
+        f"{PORT_53} goto capture_dns",
+        hook="type nat hook output priority -110;",
+    )
+    table.chain(
+        "redirect_guests",
+        *for_guests(policy, f"{PORT_53} goto capture_dns"),
+        hook="type nat hook prerouting priority -110;",
+    )
+
+
+def _add_source_translation(table: Table, policy: Policy, steering: Steering) -> None:
+    resent = f"{PACKET_MARK} == {marks.DIRECT:#x} meta iif 0 fib saddr type != local"
+    table.chain(
+        "translate",
+        # Keeps another table's masquerade from hiding a container behind the TUN's address.
+        *each_family(f"oifname {link(steering.tun)} meta iif != 0 snat IP to IP saddr"),
+        *(f"oifname {link(each.link)} masquerade" for each in policy.exits),
+        *each_family("IP daddr @guests# accept"),
+        f"{resent} ip saddr @lan4 masquerade",
+        f"{resent} ip daddr != @private4 masquerade",
+        f"{resent} ip6 saddr fc00::/7 ip6 daddr != @private6 masquerade",
+        hook="type nat hook postrouting priority 98;",
+    )
+    clamps = {
+        direction: [
+            f"{direction} {link(each.link)} meta nfproto ipv{version} tcp flags & syn == syn "
+            f"tcp option maxseg size > {each.mtu - headers} "
+            f"tcp option maxseg size set {each.mtu - headers}"
+            for each in policy.exits
+            for version, headers in ((4, 40), (6, 60))
+        ]
+        for direction in ("iifname", "oifname")
+    }
+    table.chain("clamp_in", *clamps["iifname"], hook="type filter hook prerouting priority -151;")
+    table.chain("clamp_out", *clamps["oifname"], hook="type filter hook postrouting priority -150;")

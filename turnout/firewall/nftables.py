@@ -1,0 +1,120 @@
+"""Applies a policy to nftables, whole and atomically. Calls block; make them from one thread."""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from turnout.firewall.libnftables import Nft, NftError
+from turnout.firewall.nft_guard import LEARNED_SETS, PERSISTENT_TABLE, persistent_table
+from turnout.firewall.nft_steering import LIVE_TABLE, live_table
+from turnout.firewall.nft_text import Table, address, listed
+from turnout.firewall.policy import Learned, Policy
+
+Changes = Mapping[str, Learned | None]
+
+
+class Nftables:
+    def __init__(self) -> None:
+        self._nft = Nft()
+        self.port_id = self._nft.port_id
+        self._tables: dict[str, Table] = {}
+        self.learned: dict[str, Learned] = {}
+
+    def apply(self, policy: Policy, changes: Changes, repair: bool = False) -> None:
+        """`repair` writes everything, since the kernel may not hold what was last written."""
+        try:
+            self._apply(policy, changes, repair, "")
+        except NftError:
+            # Its chains or sets are not the ones that we refill: another version's, or edited.
+            self._apply(policy, changes, True, _removal(PERSISTENT_TABLE))
+
+    def _apply(self, policy: Policy, changes: Changes, repair: bool, script: str) -> None:
+        tables = []
+        if policy.persists:
+            tables.append(persistent_table(policy))
+        if policy.steering:
+            tables.append(live_table(policy, policy.steering))
+        learned = {a: entry for a, entry in (self.learned | dict(changes)).items() if entry}
+        for table in tables:
+            previous = None if repair else self._tables.get(table.name)
+            if table != previous:
+                script += table.script(previous)
+            if previous is None:
+                script += _element_script(table.name, learned, {})
+            else:
+                script += _element_script(table.name, changes, self.learned)
+        for name in {LIVE_TABLE, PERSISTENT_TABLE} - {table.name for table in tables}:
+            if name in self._tables or (name == PERSISTENT_TABLE and not self._tables):
+                script += _removal(name)
+        if script:
+            self._nft.run(script)
+        self._tables, self.learned = {table.name: table for table in tables}, learned
+
+    def learn(self, changes: Changes) -> None:
+        self._nft.run("".join(_element_script(t, changes, self.learned) for t in self._tables))
+        for each, entry in changes.items():
+            if entry is None:
+                self.learned.pop(each, None)
+            else:
+                self.learned[each] = entry
+
+    def discard_persistent(self) -> None:
+        self._nft.run(_removal(PERSISTENT_TABLE))
+        self._tables.pop(PERSISTENT_TABLE, None)
+
+    def tables(self) -> set[str]:
+        listing = self._nft.run("list tables inet").split()
+        return {LIVE_TABLE, PERSISTENT_TABLE}.intersection(listing)
+
+    def held(self, table: str) -> dict[str, int]:
+        """How many elements the kernel holds in the bypass sets, by name."""
+        counts = dict.fromkeys(("bypass", "direct", "withheld"), 0)
+        for name in counts:
+            for version in "46":
+                try:
+                    listing = self._nft.run(f"list set inet {table} {name}{version}", json=True)
+                except NftError:
+                    continue
+                counts[name] += len(json.loads(listing)["nftables"][-1]["set"].get("elem", ()))
+        return counts
+
+    def close(self) -> None:
+        """The live table goes, and the persistent one stays."""
+        self._nft.close()
+
+
+def _removal(table: str) -> str:
+    return f"table inet {table}\ndelete table inet {table}\n"
+
+
+def _element_script(table: str, changes: Changes, held: Mapping[str, Learned]) -> str:
+    """Adding does not renew a timeout on older kernels, and deleting what has expired fails: so
+    an element is added, deleted and added again, all in one transaction."""
+    stale, fresh = defaultdict(list), defaultdict(list)
+    now = time.time()
+    for each, entry in changes.items():
+        if each in held:
+            stale[_set_of(each, held[each])].append(address(each))
+        if entry is not None and entry.expires > now:
+            timed = f"{address(each)} timeout {_duration(entry.expires - now)}"
+            fresh[_set_of(each, entry)].append(timed)
+    return "".join(_commands(table, stale, "add", "delete")) + "".join(
+        _commands(table, fresh, "add")
+    )
+
+
+def _commands(table: str, elements: Mapping[str, list[str]], *verbs: str) -> Iterator[str]:
+    for name, items in elements.items():
+        for verb in verbs:
+            yield f"{verb} element inet {table} {name} {listed(items)}\n"
+
+
+def _set_of(each: str, entry: Learned) -> str:
+    return LEARNED_SETS[not entry.bypass] + ("6" if ":" in each else "4")
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    return f"{minutes}m{rest}s"

@@ -1,0 +1,65 @@
+"""What may pass, as one value. docs/security.md gives the same for each state in words."""
+
+from dataclasses import dataclass
+
+from turnout.core.protocols import Exit
+
+Range = tuple[str, str]  # the first and the last address; no two touch or overlap
+
+
+@dataclass(frozen=True, slots=True)
+class Capture:
+    """Where the daemon listens in one address family."""
+
+    network: str  # the TUN's subnet
+    address: str
+    relay_port: int
+    dns_port: int
+
+
+@dataclass(frozen=True, slots=True)
+class Steering:
+    """The part of the policy that dies with the daemon."""
+
+    tun: str
+    captures: tuple[Capture, ...]
+    gateway: bool  # False: only port 53 is captured
+    offload: bool
+    paused: bool = False
+    # From before the daemon started, so that older connections are told apart.
+    listening_ports: frozenset[int] = frozenset()
+    client_udp_ports: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Guests:
+    """The other hosts whose traffic passes through this machine and obeys the rules."""
+
+    lan: tuple[str, ...] = ()
+    bridges: bool = False  # every bridge that is not an uplink
+    uplinks: tuple[str, ...] = ()
+    lan_networks: tuple[str, ...] = ()
+    bridge_networks: tuple[str, ...] = ()
+    sealed: bool = False  # IPv4 forwarding is on for the LAN's sake alone, so nothing may come in
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    steering: Steering | None = None
+    kill_switch: bool = False  # the guard stays when the daemon is gone
+    guests: Guests = Guests()
+    exits: tuple[Exit, ...] = ()
+    direct: tuple[Range, ...] = ()  # what goes direct whatever the name, app or port
+    private: tuple[Range, ...] = ()  # the private networks that no rule takes
+
+    @property
+    def persists(self) -> bool:
+        return self.kill_switch or bool(self.guests.lan)
+
+
+@dataclass(frozen=True, slots=True)
+class Learned:
+    """What DNS answers say of one address."""
+
+    bypass: bool  # False: a private address that a name rule takes
+    expires: float

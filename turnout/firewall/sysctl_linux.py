@@ -1,0 +1,85 @@
+"""Kernel settings, changed only through the journal."""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from turnout.core.errors import Failure
+from turnout.firewall.journal import Journal
+
+_ROOT = Path("/proc/sys/net")
+_IPV6_FORWARDING = "ipv6/conf/all/forwarding"
+ACCOUNTING = "netfilter/nf_conntrack_acct"
+# The journal may lie in a folder that an ordinary user can write.
+_CHANGEABLE = re.compile(rf"ipv[46]/conf/[^/]+/(forwarding|send_redirects|accept_ra)|{ACCOUNTING}")
+
+
+def open_journal(state: Path) -> Journal:
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return Journal(state, f"{boot} {os.stat('/proc/self/ns/net').st_ino}")
+
+
+def read(key: str) -> str | None:
+    try:
+        return (_ROOT / key).read_text().strip()
+    except OSError:
+        return None
+
+
+def forwards_everything() -> bool:
+    return read("ipv4/ip_forward") == "1"
+
+
+def forwarding(links: Collection[str], one_armed: Collection[str], ipv6: bool) -> dict[str, str]:
+    """The settings that make this machine a router.
+
+    IPv4 is switched link by link. The global switch resets other settings, and leaving it alone
+    shows later whether Docker or the like has come to rely on forwarding.
+    """
+    wanted = {f"ipv4/conf/{link}/forwarding": "1" for link in links}
+    # A redirect would tell a host on the same link to go round us.
+    for link in (*one_armed, "all") if one_armed else ():
+        wanted[f"ipv4/conf/{link}/send_redirects"] = "0"
+    if ipv6:
+        # A forwarding host ignores router advertisements unless told otherwise.
+        for link in links:
+            if read(key := f"ipv6/conf/{link}/accept_ra") in ("1", "2"):
+                wanted[key] = "2"
+        wanted[_IPV6_FORWARDING] = "1"
+    return wanted
+
+
+def apply(journal: Journal, wanted: Mapping[str, str]) -> None:
+    """Sets `wanted`, and puts back every other setting in the journal."""
+    keeps_ipv6 = _IPV6_FORWARDING in wanted
+    unwanted = {
+        key: value
+        for key, value in journal.settings.items()
+        if key not in wanted and not (keeps_ipv6 and _is_forwarding(key, "ipv6"))
+    }
+    for key, value in reversed(unwanted.items()):
+        if _CHANGEABLE.fullmatch(key) and not (
+            _is_forwarding(key, "ipv4") and forwards_everything()
+        ):
+            with contextlib.suppress(OSError):  # the link has gone
+                (_ROOT / key).write_text(value)
+    journal.forget(list(unwanted))
+    changes = {key: value for key, value in wanted.items() if read(key) not in (None, value)}
+    overwritten = []
+    if _IPV6_FORWARDING in changes:  # it sets every link's too
+        links = (each.name for each in (_ROOT / "ipv6/conf").iterdir() if each.name != "all")
+        overwritten = [f"ipv6/conf/{link}/forwarding" for link in links]
+    journal.remember({key: old for key in (*overwritten, *changes) if (old := read(key))})
+    for key, value in changes.items():
+        try:
+            (_ROOT / key).write_text(value)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise Failure(f"cannot set {_ROOT / key}: {error.strerror}") from None
+
+
+def _is_forwarding(key: str, family: str) -> bool:
+    return key.startswith(family) and key.endswith("/forwarding")

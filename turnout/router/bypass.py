@@ -1,0 +1,123 @@
+"""What the kernel may settle by address alone, as the classifier sees it."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from itertools import chain, pairwise
+from socket import AF_INET, AF_INET6, inet_ntop
+
+from turnout.core.addresses import pack
+from turnout.core.facts import UNKNOWN, Facts
+from turnout.core.private import PRIVATE_NETWORKS, is_private_address
+from turnout.core.verdict import BLOCK, DIRECT
+from turnout.firewall.policy import Learned, Range
+from turnout.router.judge import Judge
+from turnout.router.snapshot import Snapshot, facts_of_address
+
+RENEWAL_MARGIN = 900  # an entry gets this much more than it needs, so that few answers renew it
+_ALWAYS_ON_LINK = ("169.254.0.0/16", "224.0.0.0/4", "255.255.255.255/32", "fe80::/10", "ff00::/8")
+
+
+def learned_changes(
+    judge: Judge, addresses: Iterable[str], held: Mapping[str, Learned]
+) -> dict[str, Learned | None]:
+    """What must change in the kernel's tables for these addresses."""
+    changes: dict[str, Learned | None] = {}
+    for address in addresses:
+        bypass, old = _learned_verdict(judge, address), held.get(address)
+        if bypass is None:
+            if old is not None:
+                changes[address] = None
+            continue
+        expires = judge.observed.expires(address)
+        if old is None or old.bypass != bypass or old.expires < expires:
+            changes[address] = Learned(bypass, expires + RENEWAL_MARGIN)
+    return changes
+
+
+def direct_ranges(snapshot: Snapshot) -> tuple[Range, ...]:
+    """The addresses that go direct whatever the name, the app and the port."""
+
+    def always_direct(address: str) -> bool:
+        return _is_direct(snapshot, replace(facts_of_address(address), name=UNKNOWN))
+
+    return _ranges_where(always_direct, snapshot.classifier.boundaries())
+
+
+def private_ranges(snapshot: Snapshot, on_link: Collection[str]) -> tuple[Range, ...]:
+    """The private addresses that stay reachable with no daemon to judge each flow.
+
+    One that any app or host may be tunnelling to is shut, unless it is on the local link: a rule
+    about an app should not cost the whole machine its LAN.
+    """
+    local = [_bounds(network) for network in (*on_link, *_ALWAYS_ON_LINK)]
+
+    def stays_open(address: str) -> bool:
+        if not is_private_address(address):
+            return False
+        facts = facts_of_address(address)
+        packed = pack(address)
+        number = int.from_bytes(packed)
+        if any(size == len(packed) and low <= number < high for size, low, high in local):
+            facts = replace(facts, source=None, mac=None, owner=None)
+        decision = snapshot.decide(facts)
+        return decision.certain.action == DIRECT and all(
+            verdict.action in (DIRECT, BLOCK) for verdict in decision.candidates
+        )
+
+    inside = (n for n in snapshot.classifier.boundaries() if _may_cut_private(n))
+    return _ranges_where(stays_open, chain(inside, PRIVATE_NETWORKS, on_link, _ALWAYS_ON_LINK))
+
+
+def _learned_verdict(judge: Judge, address: str) -> bool | None:
+    """True to bypass; False to withhold a private address that a name rule takes."""
+    snapshot, names = judge.snapshot, judge.observed.names_at(address)
+    each_name = [facts_of_address(address, name) for name in names]
+    if not names:
+        return None
+    if all(_is_direct(snapshot, facts) for facts in each_name):
+        return None if snapshot.config.gateway.strict else True
+    if is_private_address(address) and any(
+        snapshot.decide(facts).certain.action != DIRECT for facts in each_name
+    ):
+        return False
+    return None
+
+
+def _is_direct(snapshot: Snapshot, facts: Facts) -> bool:
+    decision = snapshot.decide(facts)
+    return not decision.needs and snapshot.route(decision.certain, facts) == DIRECT
+
+
+def _may_cut_private(network: str) -> bool:
+    """A network that starts outside the private ranges holds each of them whole or not at all."""
+    return is_private_address(network.partition("/")[0])
+
+
+def _bounds(network: str) -> tuple[int, int, int]:
+    """The size of its addresses in bytes, the first of them and the one after the last."""
+    first, _, length = network.partition("/")
+    packed = pack(first)
+    low = int.from_bytes(packed)
+    return len(packed), low, low + (1 << (len(packed) * 8 - int(length)) if length else 1)
+
+
+def _ranges_where(holds: Callable[[str], bool], networks: Iterable[str]) -> tuple[Range, ...]:
+    """Cuts the address space at each network's ends. No rule tells apart a piece's addresses."""
+    cuts: dict[int, set[int]] = {4: {0, 1 << 32}, 16: {0, 1 << 128}}
+    for size, low, high in map(_bounds, networks):
+        cuts[size].update((low, high))
+    ranges = []
+    for size, family in ((4, AF_INET), (16, AF_INET6)):
+        merged: list[list[int]] = []
+        for low, high in pairwise(sorted(cuts[size])):
+            if not holds(inet_ntop(family, low.to_bytes(size))):
+                continue
+            if merged and merged[-1][1] == low:
+                merged[-1][1] = high
+            else:
+                merged.append([low, high])
+        ranges += [
+            (inet_ntop(family, low.to_bytes(size)), inet_ntop(family, (high - 1).to_bytes(size)))
+            for low, high in merged
+        ]
+    return tuple(ranges)

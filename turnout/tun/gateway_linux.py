@@ -1,0 +1,135 @@
+"""The TUN, the listeners at its addresses, and the sorting of what is read from it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import Callable, Collection
+
+from turnout.core.addresses import family_of, pack
+from turnout.core.errors import Failure
+from turnout.ext.packets import Packet
+from turnout.ext.translation import Translation
+from turnout.router.router import Router
+from turnout.tun import routes_linux
+from turnout.tun.addressing import Network, TunAddress, choose_addresses
+from turnout.tun.device_linux import open_device
+from turnout.tun.fragments import Reassembler
+from turnout.tun.path_linux import LinuxPath
+from turnout.tun.portless import PortlessIntake
+from turnout.tun.pump_linux import Pump
+from turnout.tun.tcp import TcpIntake
+from turnout.tun.udp import UdpIntake
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 4096
+_ACCEPTS_PER_TURN = 64
+_ACCEPT_PAUSE = 0.1
+_NOT_UNICAST = ("ff", "fe80:", "255.255.255.255", *(f"{first}." for first in range(224, 240)))
+
+
+class Gateway:
+    addresses: tuple[TunAddress, ...]
+    path: LinuxPath
+
+    def __init__(self, router: Router, on_lost: Callable[[], None]) -> None:
+        self._router, self._on_lost = router, on_lost
+        self._loop = asyncio.get_running_loop()
+        self._resources = contextlib.AsyncExitStack()
+        self._fragments = Reassembler()
+        self.relay_ports: list[int] = []
+        self.lost = False
+
+    async def open(self, routes: Collection[Network]) -> None:
+        """Nothing is routed into the device yet. After a failure, call `close`."""
+        self._descriptor = open_device()
+        self._resources.callback(os.close, self._descriptor)
+        self.addresses = choose_addresses(routes, routes_linux.ipv6_available())
+        await asyncio.to_thread(routes_linux.ensure, self.addresses, steer=False)
+        listeners = [self._listen(each.own) for each in self.addresses]
+        self.relay_ports = [listener.getsockname()[1] for listener in listeners]
+        own = [each.own for each in self.addresses]
+        ipv6 = (pack(own[1]), self.relay_ports[1]) if len(own) > 1 else (bytes(16), 0)
+        self._translation = Translation(pack(own[0]), self.relay_ports[0], *ipv6)
+        self._pump = Pump(self._descriptor, self._translation)
+        try:
+            self.path = LinuxPath(self._router, self._pump, self._translation, own)
+        except OSError as error:
+            raise Failure(f"cannot open a raw or conntrack socket: {error.strerror}") from None
+        self._resources.callback(self.path.close)
+        self._tcp = TcpIntake(self._router, self.path)
+        self._resources.push_async_callback(self._tcp.close)
+        self._udp = UdpIntake(self._router, self.path)
+        self._resources.callback(self._udp.close)
+        self._portless = PortlessIntake(self._router, self.path)
+        self._resources.callback(self._portless.close)
+        self._own = frozenset(str(each) for a in self.addresses for each in a.network)
+        for listener in listeners:
+            self._watch(listener)
+            self._resources.callback(self._loop.remove_reader, listener.fileno())
+        self._loop.add_reader(self._descriptor, self._read)
+        self._resources.callback(self._loop.remove_reader, self._descriptor)
+        self._sweep()
+        self._resources.callback(lambda: self._sweeper.cancel())
+
+    async def close(self) -> None:
+        await self._resources.aclose()
+
+    def _listen(self, address: str) -> socket.socket:
+        try:
+            listener = socket.create_server(
+                (address, 0), family=family_of(address), backlog=BACKLOG
+            )
+        except OSError as error:
+            raise Failure(f"cannot listen on the TUN's address {address}: {error}") from None
+        listener.setblocking(False)
+        return self._resources.enter_context(listener)
+
+    def _watch(self, listener: socket.socket) -> None:
+        if listener.fileno() >= 0:
+            self._loop.add_reader(listener.fileno(), self._accept, listener)
+
+    def _accept(self, listener: socket.socket) -> None:
+        for _ in range(_ACCEPTS_PER_TURN):
+            try:
+                connection, peer = listener.accept()
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                continue
+            except OSError as error:
+                log.warning("cannot accept captured connections for now: %s", error.strerror)
+                self._loop.remove_reader(listener.fileno())
+                self._loop.call_later(_ACCEPT_PAUSE, self._watch, listener)
+                return
+            self._tcp.accept(connection, peer[:2])
+
+    def _read(self) -> None:
+        try:
+            packets = self._pump.drain()
+        except OSError:
+            self._loop.remove_reader(self._descriptor)
+            self.lost = True
+            self._on_lost()
+            return
+        for packet in packets:
+            self._sort(packet)
+
+    def _sort(self, packet: Packet) -> None:
+        if packet.destination in self._own or packet.destination.startswith(_NOT_UNICAST):
+            return
+        if packet.is_fragment:
+            if whole := self._fragments.add(packet):
+                self._sort(whole)
+        elif packet.protocol == socket.IPPROTO_TCP:
+            self._tcp.receive(packet)
+        elif packet.protocol == socket.IPPROTO_UDP:
+            self._udp.receive(packet)
+        else:
+            self._portless.receive(packet)
+
+    def _sweep(self) -> None:
+        self._translation.sweep()
+        self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)

@@ -1,0 +1,195 @@
+"""The flows that the kernel carries. Conntrack is their table; their facts are fetched anew."""
+
+import asyncio
+import contextlib
+import socket
+import time
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from turnout.core import marks
+from turnout.core.facts import Fact
+from turnout.core.protocols import Exit
+from turnout.core.verdict import DIRECT
+from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
+from turnout.router import local
+from turnout.router.flow import Flow
+from turnout.router.observed import GRACE
+from turnout.router.router import Router
+from turnout.tun.survey_linux import open_sockets
+
+MAX_REMEMBERED = 8192
+_FLOWS_BETWEEN_YIELDS = 200
+_PROTOCOLS = {socket.IPPROTO_ICMP: "icmp", socket.IPPROTO_ICMPV6: "icmp"}
+
+_Key = tuple[str, tuple[str, int], str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class _Counts:
+    sent: int
+    received: int
+
+    def close(self) -> None:
+        """A listing's copy of the counters carries nothing."""
+
+
+class KernelFlows:
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        # Lately handed off, for what cannot be found again: an id, a start and a sniffed name.
+        self._remembered: OrderedDict[_Key, Flow] = OrderedDict()
+        self._inherited: set[_Key] = set()
+        self._proxied_before: set[_Key] = set()
+
+    def note(self, flow: Flow) -> None:
+        flow.in_kernel = True
+        self._remembered[_key(flow)] = flow
+        if len(self._remembered) > MAX_REMEMBERED:
+            self._remembered.popitem(last=False)
+        self._router.table.note(flow)
+
+    def take_stock(self) -> None:
+        """Notes which connections are older than the steering. It blocks."""
+        self._inherited = {("tcp", each.local, *each.remote) for each in open_sockets("tcp")}
+        with contextlib.closing(Conntrack()) as conntrack:
+            for tracked in conntrack.dump():
+                key = _key(_flow_of(tracked.ends))
+                if tracked.mark in (marks.ASK, marks.RELAY):
+                    self._proxied_before.add(key)
+                elif tracked.mark != marks.INBOUND and tracked.ends.destination_port == 53:
+                    conntrack.delete(tracked.ends)  # or it would keep its old destination
+                elif tracked.ends.protocol == socket.IPPROTO_TCP:
+                    self._inherited.add(key)
+        self._inherited -= self._proxied_before
+
+    def is_inherited(self, flow: Flow) -> bool:
+        return _key(flow) in self._inherited
+
+    def needed_sniffing(self, flow: Flow) -> bool:
+        sniffed = self._router.snapshot.config.gateway.sniffs(flow.port)
+        return sniffed and self._router.judge.went_nameless(flow)
+
+    def was_proxied(self, flow: Flow) -> bool:
+        return (
+            flow.transport == "udp"
+            and _key(flow) in self._proxied_before
+            and self.needed_sniffing(flow)
+        )
+
+    async def listing(self, exits: Mapping[str, Exit]) -> list[Flow]:
+        routes = _routes(exits)
+        flows: list[Flow] = []
+        for tracked in await _carried():
+            if tracked.closed or tracked.mark not in routes:
+                continue
+            flow = await self._judged(tracked, len(flows))
+            flow.route, flow.in_kernel = routes[tracked.mark], True
+            flow.carrier = _Counts(tracked.sent, tracked.received)
+            if not flow.id:
+                self._router.table.number(flow)
+                self._remembered[_key(flow)] = flow
+            flows.append(flow)
+        while len(self._remembered) > MAX_REMEMBERED:
+            self._remembered.popitem(last=False)
+        return flows
+
+    async def judge_again(self, exits: Mapping[str, Exit], changed_nodes: Collection[str]) -> int:
+        """Takes the kernel's verdict from each flow that should no longer have it."""
+        routes, doomed = _routes(exits), []
+        for count, tracked in enumerate(await _carried()):
+            route = routes.get(tracked.mark)
+            if tracked.closed and route is not None:
+                continue
+            flow = await self._judged(tracked, count)
+            if route is None or route in changed_nodes or not self._may_take(flow, route):
+                doomed.append(tracked)
+                self._router.table.note(flow, f"ended, since it was going by {route or 'a node'}")
+        await asyncio.to_thread(_end, doomed)
+        return len(doomed)
+
+    async def names_in_use(self) -> list[tuple[str, str, float]]:
+        """Fresh sightings for the addresses of open flows, which must outlast their answers."""
+        observed, expires = self._router.judge.observed, time.time() + GRACE
+        addresses = {each.ends.destination for each in await _carried() if not each.closed}
+        return [(each, name, expires) for each in addresses for name in observed.names_at(each)]
+
+    async def _judged(self, tracked: Tracked, count: int) -> Flow:
+        if count % _FLOWS_BETWEEN_YIELDS == 0:
+            await asyncio.sleep(0)
+        ends = tracked.ends
+        if not tracked.translated and local.is_ours(ends.destination):
+            ends = ends.reversed()  # an older connection, on which the far end spoke first
+        flow = _flow_of(ends)
+        known = self._remembered.get(_key(flow))
+        if known is None:
+            self._router.judge.begin(flow)
+        else:
+            flow = replace(known, facts=replace(known.facts))
+        await self._router.judge.settle(flow)
+        return flow
+
+    def _may_take(self, flow: Flow, route: str) -> bool:
+        """A name that has come to share the address since is no reason to end a flow."""
+        if flow.route == route:
+            return True
+        if Fact.NAME not in flow.unsettled:
+            return False
+        snapshot = self._router.snapshot
+        for name in flow.possible_names:
+            facts = replace(flow.facts, name=name)
+            if snapshot.route(snapshot.decide(facts).safest, facts) == route:
+                return True
+        return False
+
+
+def forget_all() -> None:
+    """Once the steering is gone, drops the connections that only it could carry."""
+    with contextlib.closing(Conntrack()) as conntrack:
+        for tracked in conntrack.dump():
+            if tracked.mark == marks.DNS or tracked.mark in marks.EXITS:
+                conntrack.delete(tracked.ends)
+            elif tracked.mark == marks.DIRECT:
+                conntrack.clear_mark(tracked.ends)
+
+
+async def _carried() -> list[Tracked]:
+    def dump() -> list[Tracked]:
+        with contextlib.closing(Conntrack()) as conntrack:
+            return conntrack.dump(marks.DIRECT) + conntrack.dump_exits()
+
+    return await asyncio.to_thread(dump)
+
+
+def _end(doomed: list[Tracked]) -> None:
+    """The next packet of each comes to the daemon: TCP is reset, and UDP takes its new route."""
+    with contextlib.closing(Conntrack()) as conntrack:
+        for tracked in doomed:
+            if tracked.translated:
+                conntrack.delete(tracked.ends)
+            else:
+                # Deleted, it could come back as an inbound flow if the far end spoke next.
+                conntrack.clear_mark(tracked.ends)
+
+
+def _routes(exits: Mapping[str, Exit]) -> dict[int, str]:
+    return {marks.DIRECT: DIRECT} | {each.mark: route for route, each in exits.items()}
+
+
+def _flow_of(ends: Ends) -> Flow:
+    client = ends.source, ends.source_port
+    if ends.protocol == socket.IPPROTO_TCP:
+        return Flow("tun", "tcp", client, ends.destination, ends.destination_port)
+    if ends.protocol == socket.IPPROTO_UDP:
+        return Flow("tun", "udp", client, ends.destination, ends.destination_port)
+    return portless_flow(ends.protocol, ends.source, ends.destination)
+
+
+def portless_flow(protocol: int, source: str, destination: str) -> Flow:
+    name = _PROTOCOLS.get(protocol, f"ip/{protocol}")
+    return Flow("tun", "udp", (source, 0), destination, 0, protocol=name)
+
+
+def _key(flow: Flow) -> _Key:
+    return flow.protocol or flow.transport, flow.client, flow.host, flow.port

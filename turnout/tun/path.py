@@ -1,0 +1,35 @@
+"""What the TCP and UDP intakes need of the system."""
+
+import socket
+from collections.abc import Sequence
+from typing import Protocol
+
+from turnout.core.addresses import Endpoint
+from turnout.ext.packets import Packet
+from turnout.router.flow import Flow
+
+
+class KernelPath(Protocol):
+    @property
+    def offload(self) -> bool:
+        """Whether TCP and UDP flows are handed to the kernel."""
+
+    def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
+        """Sends on a judged flow's first packets, if the kernel can carry it. May refuse it."""
+
+    def adopt(self, flow: Flow, packet: Packet) -> bool:
+        """Lets a connection met in mid-stream go on, if it is known to be direct."""
+
+    def expect(self, syn: Packet) -> object:
+        """Prepares for the connection to reach the listener, and returns its identity there."""
+
+    def release(self, syn: Packet) -> None:
+        """Lets an expected SYN through to the listener."""
+
+    def identify(self, connection: socket.socket, peer: Endpoint) -> object: ...
+
+    def give_up(self, identity: object) -> None: ...
+
+    def reply(self, packet: bytes, client: str) -> None: ...
+
+    def is_guest(self, address: str) -> bool: ...

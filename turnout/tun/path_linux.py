@@ -1,0 +1,121 @@
+"""Hands judged flows back to the kernel: by mark, by redirection or by rewriting."""
+
+import contextlib
+import socket
+from collections.abc import Mapping, Sequence
+
+from turnout.core import marks
+from turnout.core.addresses import Endpoint
+from turnout.core.protocols import Exit, Refusal, Refused
+from turnout.core.verdict import DIRECT
+from turnout.ext.packets import Packet
+from turnout.ext.translation import Translation
+from turnout.firewall.conntrack_linux import Conntrack, Ends
+from turnout.router import local
+from turnout.router.flow import Flow
+from turnout.router.router import Router
+from turnout.tun.kernel_flows import KernelFlows
+from turnout.tun.pump_linux import Pump
+from turnout.tun.wire_linux import Wire
+
+_PING = (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
+
+
+class LinuxPath:
+    def __init__(
+        self, router: Router, pump: Pump, translation: Translation, own: Sequence[str]
+    ) -> None:
+        self.offload = True
+        self.exits: Mapping[str, Exit] = {}
+        self.flows = KernelFlows(router)
+        self._router, self._pump, self._translation, self._own = router, pump, translation, own
+        self._wire = Wire()
+        self._conntrack = Conntrack()
+
+    def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
+        mark = self._mark_for(flow)
+        if mark is None:
+            return False
+        if not packets:
+            return True
+        if self.flows.was_proxied(flow):
+            raise Refused(Refusal.BLOCKED, "it was proxied before a restart, and has no name now")
+        first = packets[0]
+        needs_nat = mark != marks.DIRECT or (
+            first.protocol != socket.IPPROTO_TCP and self.is_guest(first.source)
+        )
+        if needs_nat and (first.protocol != socket.IPPROTO_TCP or not self.offload):
+            # NAT is chosen when a connection is first tracked, which was on its way to the TUN.
+            tracked = self._conntrack.get(ends := _ends_of(first))
+            if tracked is not None and tracked.mark != mark:
+                self._conntrack.delete(ends)
+        for packet in packets:
+            if not self._wire.send(packet.data, packet.destination, mark):
+                raise Refused(Refusal.NETWORK_UNREACHABLE, "there is no route to it")
+        self.flows.note(flow)
+        return True
+
+    def adopt(self, flow: Flow, packet: Packet) -> bool:
+        if flow.route != DIRECT or packet.source in self._own:
+            return False
+        tracked = self._conntrack.get(_ends_of(packet))
+        if tracked is not None and tracked.mark == marks.ASK:
+            return False
+        # With no name to go by, it may be the remains of a flow whose sniffed name was tunnelled.
+        if self.flows.needed_sniffing(flow) and not self.flows.is_inherited(flow):
+            return False
+        return self._wire.send(packet.data, packet.destination, marks.DIRECT)
+
+    def expect(self, syn: Packet) -> object:
+        if self.offload:
+            return syn.ends
+        slot = self._translation.open(syn)
+        if not slot:
+            raise Refused(Refusal.OVERLOADED, "the gateway's TCP session table is full")
+        return slot
+
+    def release(self, syn: Packet) -> None:
+        if self.offload:
+            self._wire.send(syn.data, syn.destination, marks.RELAY)
+        elif rewritten := self._translation.rewrite(syn.data):
+            with contextlib.suppress(OSError):  # the client sends its SYN again
+                self._pump.write(rewritten)
+
+    def identify(self, connection: socket.socket, peer: Endpoint) -> object:
+        if not self.offload:
+            return peer[1]
+        # Not SO_ORIGINAL_DST: NAT also moves the source port when two flows share one.
+        own = connection.getsockname()
+        tracked = self._conntrack.get(Ends(socket.IPPROTO_TCP, own[0], own[1], *peer))
+        return tracked.ends[1:] if tracked else None
+
+    def give_up(self, identity: object) -> None:
+        if isinstance(identity, int):
+            self._translation.close(identity)
+
+    def reply(self, packet: bytes, client: str) -> None:
+        self._wire.reply(packet, client)
+
+    def is_guest(self, address: str) -> bool:
+        return not local.is_ours(address)
+
+    def close(self) -> None:
+        self._wire.close()
+        self._conntrack.close()
+
+    def _mark_for(self, flow: Flow) -> int | None:
+        if flow.route == DIRECT:
+            if flow.client[0] in self._own:
+                raise Refused(Refusal.NETWORK_UNREACHABLE, "this machine has no route to it")
+            return marks.DIRECT
+        if flow.route not in self.exits:
+            return None
+        self._router.dialer(flow.route).check(flow.host, flow.transport)
+        return self.exits[flow.route].mark
+
+
+def _ends_of(packet: Packet) -> Ends:
+    ends = Ends(packet.protocol, *packet.ends)
+    if packet.protocol in _PING:
+        return ends._replace(source_port=int.from_bytes(packet.payload[4:6]))
+    return ends

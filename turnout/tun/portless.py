@@ -1,0 +1,42 @@
+"""Ping, and protocols with no ports. They are sent on by the kernel or dropped, never forged."""
+
+import asyncio
+import socket
+
+from turnout.core.protocols import Refusal, Refused
+from turnout.core.verdict import BLOCK
+from turnout.ext.packets import Packet
+from turnout.router.router import Router
+from turnout.tun.kernel_flows import portless_flow
+from turnout.tun.path import KernelPath
+
+MAX_PENDING = 256
+_ECHO_REQUEST = {socket.IPPROTO_ICMP: b"\x08", socket.IPPROTO_ICMPV6: b"\x80"}
+
+
+class PortlessIntake:
+    def __init__(self, router: Router, path: KernelPath) -> None:
+        self._router, self._path = router, path
+        self._pending: set[asyncio.Task[None]] = set()
+
+    def receive(self, packet: Packet) -> None:
+        wanted = packet.payload.startswith(_ECHO_REQUEST.get(packet.protocol, b""))
+        if wanted and len(self._pending) < MAX_PENDING:
+            task = asyncio.create_task(self._send_on(packet))
+            self._pending.add(task)
+            task.add_done_callback(self._pending.discard)
+
+    def close(self) -> None:
+        for task in self._pending:
+            task.cancel()
+
+    async def _send_on(self, packet: Packet) -> None:
+        flow = portless_flow(packet.protocol, packet.source, packet.destination)
+        try:
+            await self._router.admit(flow)
+            if flow.route == BLOCK:
+                await self._router.way_out(flow)
+            if not self._path.hand_off(flow, [packet]):
+                raise Refused(Refusal.UNSUPPORTED, f"{flow.route} carries only TCP and UDP")
+        except Refused as refused:
+            self._router.table.refuse(flow, refused)

@@ -1,0 +1,119 @@
+"""TCP from the TUN. A SYN is held until its flow is judged and, if it is to be relayed, dialled."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections import Counter
+from collections.abc import Coroutine
+from typing import Any
+
+from turnout.core.addresses import Endpoint
+from turnout.core.protocols import Refused, Stream
+from turnout.ext.packets import Packet
+from turnout.router.flow import Flow
+from turnout.router.router import Router
+from turnout.router.streams import abort
+from turnout.tun.crafting import ACK, RST, SYN, reset_for
+from turnout.tun.path import KernelPath
+
+log = logging.getLogger(__name__)
+
+MAX_PENDING = 8192
+MAX_PENDING_FOR_GUEST = 1024
+HANDSHAKE_PATIENCE = 10.0
+
+Ends = tuple[str, int, str, int]
+
+
+class TcpIntake:
+    def __init__(self, router: Router, path: KernelPath) -> None:
+        self._router, self._path = router, path
+        self._pending: dict[Ends, asyncio.Task[None]] = {}
+        self._pending_from: Counter[str] = Counter()
+        self._released: set[Ends] = set()
+        self._expected: dict[object, asyncio.Future[socket.socket]] = {}
+
+    def receive(self, packet: Packet) -> None:
+        ends = packet.ends
+        if ends in self._pending:
+            if ends in self._released and packet.flags & SYN:
+                self._path.release(packet)  # the listener's answer was lost
+        elif packet.flags & RST:
+            return
+        elif len(self._pending) >= MAX_PENDING or self._is_greedy(packet.source):
+            self._reset(packet)
+        elif packet.flags & (SYN | ACK) == SYN:
+            self._start(ends, self._open(packet))
+        else:
+            self._start(ends, self._adopt(packet))
+
+    def accept(self, connection: socket.socket, peer: Endpoint) -> None:
+        waiter = self._expected.get(self._path.identify(connection, peer))
+        if waiter is None or waiter.done():
+            abort(connection)
+        else:
+            connection.setblocking(False)
+            waiter.set_result(connection)
+
+    async def close(self) -> None:
+        for task in self._pending.values():
+            task.cancel()
+        await asyncio.gather(*self._pending.values(), return_exceptions=True)
+
+    def _is_greedy(self, source: str) -> bool:
+        return self._pending_from[source] >= MAX_PENDING_FOR_GUEST and self._path.is_guest(source)
+
+    def _start(self, ends: Ends, work: Coroutine[Any, Any, None]) -> None:
+        def finish(task: asyncio.Task[None]) -> None:
+            del self._pending[ends]
+            self._released.discard(ends)
+            self._pending_from[ends[0]] -= 1
+            if not self._pending_from[ends[0]]:
+                del self._pending_from[ends[0]]
+            if not task.cancelled() and (error := task.exception()):
+                log.error("a captured connection failed", exc_info=error)
+
+        self._pending[ends] = task = asyncio.create_task(work)
+        self._pending_from[ends[0]] += 1
+        task.add_done_callback(finish)
+
+    async def _open(self, syn: Packet) -> None:
+        async def accept(_upstream: Stream | None) -> Stream:
+            identity = self._path.expect(syn)
+            waiter = self._expected[identity] = asyncio.get_running_loop().create_future()
+            self._released.add(syn.ends)
+            try:
+                self._path.release(syn)
+                async with asyncio.timeout(HANDSHAKE_PATIENCE):
+                    return Stream(await waiter)
+            except TimeoutError:
+                self._path.give_up(identity)
+                raise
+            finally:
+                self._expected.pop(identity, None)
+
+        def divert(flow: Flow) -> bool:
+            return self._path.offload and self._path.hand_off(flow, [syn])
+
+        with contextlib.suppress(TimeoutError):  # the client has gone
+            try:
+                await self._router.connect(_flow_of(syn), accept, divert)
+            except Refused:
+                self._reset(syn)
+
+    async def _adopt(self, packet: Packet) -> None:
+        """A connection that is older than the daemon or its rules: direct goes on, others end."""
+        flow = _flow_of(packet)
+        self._router.judge.begin(flow)
+        await self._router.judge.settle(flow)
+        if not self._path.adopt(flow, packet):
+            self._reset(packet)
+
+    def _reset(self, packet: Packet) -> None:
+        self._path.reply(reset_for(packet), packet.source)
+
+
+def _flow_of(packet: Packet) -> Flow:
+    source, source_port, destination, destination_port = packet.ends
+    return Flow("tun", "tcp", (source, source_port), destination, destination_port)

@@ -1,0 +1,85 @@
+"""UDP from the TUN, with one association for each client socket."""
+
+from collections import Counter
+
+from turnout.core.addresses import Endpoint, as_address
+from turnout.ext.packets import Packet, parse
+from turnout.router.datagrams import Association
+from turnout.router.flow import Flow
+from turnout.router.router import Router
+from turnout.tun.crafting import MAX_UDP_PAYLOAD, datagram, port_unreachable
+from turnout.tun.path import KernelPath
+
+MAX_SOCKETS = 16_384
+MAX_SOCKETS_FOR_GUEST = 2048
+_MAX_ORIGINALS = 64
+
+
+class UdpIntake:
+    def __init__(self, router: Router, path: KernelPath) -> None:
+        self._router, self._path = router, path
+        self._sockets: dict[Endpoint, _ClientSocket] = {}
+        self._sockets_of: Counter[str] = Counter()
+
+    def receive(self, packet: Packet) -> None:
+        client = packet.source, packet.source_port
+        known = self._sockets.get(client)
+        if known is None:
+            if len(self._sockets) >= MAX_SOCKETS or (
+                self._sockets_of[packet.source] >= MAX_SOCKETS_FOR_GUEST
+                and self._path.is_guest(packet.source)
+            ):
+                destination = packet.destination, packet.destination_port
+                self._path.reply(port_unreachable(client, destination, packet.payload), client[0])
+                return
+            known = self._sockets[client] = _ClientSocket(self._router, self._path, client)
+            known.association.on_empty = lambda: self._forget(client)
+            self._sockets_of[packet.source] += 1
+        known.send(packet)
+
+    def close(self) -> None:
+        for client in list(self._sockets):
+            self._forget(client)
+
+    def _forget(self, client: Endpoint) -> None:
+        if known := self._sockets.pop(client, None):
+            known.association.close()
+            self._sockets_of[client[0]] -= 1
+            if not self._sockets_of[client[0]]:
+                del self._sockets_of[client[0]]
+
+
+class _ClientSocket:
+    def __init__(self, router: Router, path: KernelPath, client: Endpoint) -> None:
+        self._path, self._client = path, client
+        self.association: Association = router.associate("tun", client, self._reply, None)
+        self.association.divert = self._divert
+        self.association.on_refused = self._refuse
+        # The packets behind held payloads. Handed on whole, they keep their TTL and ECN bits.
+        self._originals: dict[tuple[str, int, bytes], Packet] = {}
+
+    def send(self, packet: Packet) -> None:
+        host, port, payload = packet.destination, packet.destination_port, packet.payload
+        if self.association.send(payload, host, port) and self._path.offload:
+            self._originals[host, port, payload] = packet
+            if len(self._originals) > _MAX_ORIGINALS:
+                del self._originals[next(iter(self._originals))]
+
+    def _divert(self, flow: Flow, held: list[bytes]) -> bool:
+        if not self._path.offload:
+            return False
+        packets = [
+            self._originals.pop((flow.host, flow.port, payload), None)
+            or parse(datagram(self._client, (flow.host, flow.port), payload))
+            for payload in held
+        ]
+        return self._path.hand_off(flow, [packet for packet in packets if packet])
+
+    def _reply(self, payload: bytes, host: str, port: int) -> None:
+        same_family = (":" in host) == (":" in self._client[0])
+        if same_family and len(payload) <= MAX_UDP_PAYLOAD and as_address(host):
+            self._path.reply(datagram((host, port), self._client, payload), self._client[0])
+
+    def _refuse(self, flow: Flow, payload: bytes) -> None:
+        error = port_unreachable(self._client, (flow.host, flow.port), payload)
+        self._path.reply(error, self._client[0])
