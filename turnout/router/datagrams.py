@@ -88,7 +88,7 @@ class Association:
         self._ingress, self._client, self._listener = ingress, client, listener
         self._destinations: dict[Endpoint, _Destination] = {}
         self._dialled: dict[Endpoint, _Destination] = {}
-        self._links: dict[Dialer, asyncio.Task[DatagramLink]] = {}
+        self._links: dict[tuple[Dialer, bool], asyncio.Task[DatagramLink]] = {}
         # Set by an ingress that can hand a flow to the kernel, report a refusal, or must be told
         # that no destination is left.
         self.divert: Callable[[Flow, list[bytes]], bool] | None = None
@@ -157,7 +157,7 @@ class Association:
                     return
                 snapshot = router.snapshot
                 dialer, hosts = await router.way_out(flow)
-                link = await self._link(dialer)
+                link = await self._link(dialer, ":" in hosts[0])
                 dialer.check(hosts[0], "udp")
                 if snapshot is router.snapshot:
                     break
@@ -187,11 +187,12 @@ class Association:
                     await arrival.wait()
         return None
 
-    async def _link(self, dialer: Dialer) -> DatagramLink:
-        opening = self._links.get(dialer)
+    async def _link(self, dialer: Dialer, is_ipv6: bool) -> DatagramLink:
+        """One for each family, since a server may bind only that of the first destination."""
+        opening = self._links.get((dialer, is_ipv6))
         if opening is None or (opening.done() and (opening.exception() or opening.result().closed)):
             opening = asyncio.create_task(dialer.open_datagrams(self._receive))
-            self._links[dialer] = opening
+            self._links[dialer, is_ipv6] = opening
         return await asyncio.shield(opening)
 
     def _forward(self, destination: _Destination, link: DatagramLink, payload: bytes) -> None:
