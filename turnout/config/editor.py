@@ -60,6 +60,13 @@ class Editor:
                 self._require_node(edit.name)
                 self._set(["selected"], edit.name)
                 self._report(f"Selected {edit.name}", summary.tunnel_route)
+            case edits.SetGateway():
+                self._set(["gateway", "enabled"], edit.enabled)
+                state = "on" if edit.enabled else "off"
+                self._report(f"The gateway is {state}", summary.coverage)
+            case edits.SetKillSwitch():
+                self._set(["kill_switch"], edit.mode)
+                self._report(f"The kill switch is {edit.mode}", summary.protection)
             case _:
                 assert_never(edit)
 

@@ -1,5 +1,7 @@
 """Changes to the configuration, as values that the control API can carry."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from turnout.core.verdict import Mode
@@ -52,6 +54,14 @@ class UseNode(_Operation, frozen=True):
     name: str
 
 
+class SetGateway(_Operation, frozen=True):
+    enabled: bool
+
+
+class SetKillSwitch(_Operation, frozen=True):
+    mode: Literal["off", "on", "lockdown"]
+
+
 Edit = (
     AddRule
     | RemoveRule
@@ -62,6 +72,8 @@ Edit = (
     | AddNode
     | RemoveNode
     | UseNode
+    | SetGateway
+    | SetKillSwitch
 )
 
 

@@ -40,3 +40,19 @@ def tunnel_route(config: Config) -> str:
     if config.selected is None:
         return "tunnel traffic is refused until a node is added"
     return f"tunnel traffic goes through {config.selected}"
+
+
+def coverage(config: Config) -> str:
+    if config.gateway.enabled:
+        return "every program on this machine follows the rules"
+    if config.kill_switch == "off":
+        return "only programs set to use the proxy ports follow the rules"
+    return "programs that ignore the proxy ports reach only what the bypass tables hold"
+
+
+def protection(config: Config) -> str:
+    return {
+        "off": "if Turnout stops or crashes, all traffic goes direct",
+        "on": "if Turnout crashes, only known direct traffic passes",
+        "lockdown": "nothing but private traffic goes direct, even when Turnout is stopped",
+    }[config.kill_switch]
