@@ -2,9 +2,10 @@
 
 import os
 import socket
+import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 if sys.platform == "linux":
@@ -18,6 +19,32 @@ MAX_SOCKET_PATH = 103  # sun_path holds 104 bytes on macOS and 108 on Linux
 def peer_uid(connection: socket.socket) -> int:
     """The user at the other end, as the kernel recorded it."""
     return system.peer_uid(connection)
+
+
+def may_control(uid: int, users: Collection[str]) -> bool:
+    """The one place that decides who may use the API. `users` holds names or numbers."""
+    if uid in (0, os.geteuid()) or str(uid) in users:
+        return True
+    import pwd
+
+    for name in users:
+        with suppress(KeyError, ValueError):
+            if pwd.getpwnam(name).pw_uid == uid:
+                return True
+    return False
+
+
+def admit_users(path: Path, users: Collection[str]) -> None:
+    """Lets others reach the socket only while some are listed; `may_control` tells them apart.
+
+    They may pass through the state folder, but not list it.
+    """
+    mode = stat.S_IMODE(path.parent.stat().st_mode)
+    path.chmod(0o666 if users else 0o600)
+    if users and mode & 0o011 != 0o011:
+        path.parent.chmod(mode | 0o011)
+    elif not users and mode == 0o711:  # any other mode is its owner's choice
+        path.parent.chmod(0o700)
 
 
 def connect(path: Path, timeout: float) -> socket.socket:

@@ -1,0 +1,1 @@
+"""Living with the system: the doctor and the service."""
