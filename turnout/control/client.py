@@ -4,10 +4,11 @@ import http.client
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
 
+from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch
 from turnout.control import transport
 from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.messages import (
@@ -16,13 +17,12 @@ from turnout.control.messages import (
     ExplainQuery,
     FlowInfo,
     LogEntry,
+    PauseRequest,
     Problem,
     Status,
+    TrialRequest,
 )
 from turnout.core.errors import BadInput, Failure
-
-if TYPE_CHECKING:
-    from turnout.config.edits import EditRequest
 
 REPORT_TIMEOUT = 5.0
 WORK_TIMEOUT = 120.0  # compiling rules, starting an engine, resolving names
@@ -67,8 +67,21 @@ class ControlClient:
     def reload(self) -> Applied:
         return self._post("reload", {}, Applied)
 
-    def edit(self, request: "EditRequest") -> Applied:
+    def edit(self, request: EditRequest) -> Applied:
         return self._post("edit", request, Applied)
+
+    def pause(self, seconds: float) -> Applied:
+        return self._post("pause", PauseRequest(seconds), Applied)
+
+    def resume(self) -> Applied:
+        return self._post("resume", {}, Applied)
+
+    def try_switch(self, switch: SetGateway | SetKillSwitch, seconds: float) -> Applied:
+        """Applies the switch, and undoes it after `seconds` unless it is confirmed."""
+        return self._post("trial", TrialRequest(switch, seconds), Applied)
+
+    def confirm(self) -> Applied:
+        return self._post("confirm", {}, Applied)
 
     def _get(self, route: str, reply: type[Reply]) -> Reply:
         return _decode(*self._exchange("GET", route, None, self._report_timeout), reply)

@@ -15,10 +15,6 @@ else:
     from turnout.config.lock_posix import try_lock
 
 
-class AlreadyRunning(Failure):
-    pass
-
-
 @contextlib.contextmanager
 def sole_instance(state: Path) -> Iterator[None]:
     # A folder of its own, since the state folder may be the one that config edits lock.
@@ -29,8 +25,26 @@ def sole_instance(state: Path) -> Iterator[None]:
     except OSError as error:
         raise Failure(f"cannot use the state folder {state}: {error.strerror}") from None
     if lock is None:
-        raise AlreadyRunning(f"another Turnout is running with the state folder {state}")
+        raise Failure(f"another Turnout is running with the state folder {state}")
     try:
+        with contextlib.suppress(OSError):  # a full disk is no reason not to run
+            (folder / "pid").unlink(missing_ok=True)
+            with (folder / "pid").open("x") as file:
+                file.write(str(os.getpid()))
         yield
     finally:
         os.close(lock)
+
+
+def running_pid(state: Path) -> int | None:
+    folder = state / "instance"
+    try:
+        if (lock := try_lock(folder)) is not None:
+            os.close(lock)
+            return None
+        pid = int((folder / "pid").read_text())
+    except PermissionError:
+        raise Failure(f"{state} is another user's. Run it with sudo") from None
+    except (OSError, ValueError):
+        return None
+    return pid if pid > 1 else None

@@ -1,9 +1,11 @@
 """What the control API sends and takes. Field names are part of the public interface."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from turnout.config.edits import SetGateway, SetKillSwitch
+from turnout.control.limits import MAX_OVERRIDE_SECONDS
 from turnout.core.facts import Transport
 from turnout.core.verdict import ActionKind, Mode
 
@@ -112,6 +114,8 @@ class Status(Struct, kw_only=True):
     flows: FlowCounts
     warnings: list[str]
     kernel: KernelStatus | None = None
+    paused_until: float | None = None
+    reverts_at: float | None = None  # when an unconfirmed switch is undone
 
 
 class Applied(Struct, kw_only=True):
@@ -122,6 +126,18 @@ class Applied(Struct, kw_only=True):
     ended_flows: int = 0
     summary: list[str] = []  # what changed, and where the traffic now goes
     warnings: list[str] = []
+
+
+OverrideSeconds = Annotated[float, Meta(gt=0, le=MAX_OVERRIDE_SECONDS)]
+
+
+class PauseRequest(Struct, forbid_unknown_fields=True):
+    seconds: OverrideSeconds
+
+
+class TrialRequest(Struct, forbid_unknown_fields=True):
+    switch: SetGateway | SetKillSwitch
+    seconds: OverrideSeconds
 
 
 class Problem(Struct):

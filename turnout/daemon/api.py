@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from turnout.config.edits import EditRequest
+from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch
 from turnout.config.errors import StaleRevision
 from turnout.control import transport
 from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_LOG_ENTRIES, MAX_REQUEST_BYTES
@@ -23,8 +23,10 @@ from turnout.control.messages import (
     Explanation,
     FlowInfo,
     LogEntry,
+    PauseRequest,
     Problem,
     Status,
+    TrialRequest,
 )
 from turnout.core.errors import BadInput, Failure
 
@@ -51,6 +53,14 @@ class Controlled(Protocol):
     async def reload(self) -> Applied: ...
 
     async def edit(self, request: EditRequest) -> Applied: ...
+
+    async def pause(self, seconds: float) -> Applied: ...
+
+    async def resume(self) -> Applied: ...
+
+    async def try_switch(self, switch: SetGateway | SetKillSwitch, seconds: float) -> Applied: ...
+
+    async def confirm(self) -> Applied: ...
 
 
 class _LogQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -101,6 +111,23 @@ async def _edit(daemon: Controlled, request: web.Request) -> Applied:
     return await daemon.edit(await _body(request, EditRequest))
 
 
+async def _pause(daemon: Controlled, request: web.Request) -> Applied:
+    return await daemon.pause((await _body(request, PauseRequest)).seconds)
+
+
+async def _resume(daemon: Controlled, request: web.Request) -> Applied:
+    return await daemon.resume()
+
+
+async def _trial(daemon: Controlled, request: web.Request) -> Applied:
+    trial = await _body(request, TrialRequest)
+    return await daemon.try_switch(trial.switch, trial.seconds)
+
+
+async def _confirm(daemon: Controlled, request: web.Request) -> Applied:
+    return await daemon.confirm()
+
+
 Endpoint = Callable[[Controlled, web.Request], Awaitable[object]]
 
 # An endpoint returns a message or raises; access, encoding and errors are handled for it.
@@ -111,6 +138,10 @@ ROUTES: dict[tuple[str, str], Endpoint] = {
     ("POST", "/v1/explain"): _explain,
     ("POST", "/v1/reload"): _reload,
     ("POST", "/v1/edit"): _edit,
+    ("POST", "/v1/pause"): _pause,
+    ("POST", "/v1/resume"): _resume,
+    ("POST", "/v1/trial"): _trial,
+    ("POST", "/v1/confirm"): _confirm,
 }
 
 

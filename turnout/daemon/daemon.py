@@ -1,225 +1,165 @@
-"""The running program: its parts, and the one way a configuration is applied to them."""
+"""What the control API can ask of the running program. Changes take turns."""
 
 import asyncio
 import contextlib
 import logging
-import os
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from turnout import __version__
+from turnout.config import summary
 from turnout.config.compiled import build_classifier, config_warnings
-from turnout.config.edits import EditRequest
+from turnout.config.edits import EditRequest, SetGateway
 from turnout.config.model import Config
 from turnout.config.store import ConfigStore
-from turnout.control.messages import (
-    Applied,
-    ExplainQuery,
-    Explanation,
-    FlowInfo,
-    Listener,
-    LogEntry,
-    NodeStatus,
-    Status,
-)
-from turnout.core.errors import Failure
-from turnout.daemon.dns_port import DnsPort
-from turnout.daemon.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
-from turnout.dns.resolver import NameResolver
-from turnout.proxy.server import ProxyServer
-from turnout.relay import make_relay
+from turnout.control.messages import Applied, ExplainQuery, Explanation, FlowInfo, LogEntry, Status
+from turnout.core.errors import BadInput, Failure
+from turnout.daemon.overrides import Deadline, Overrides, Switch
+from turnout.daemon.parts import Parts
+from turnout.daemon.status import status_of
 from turnout.router.explain import explain
-from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
 from turnout.router.table import describe
-from turnout.upstream.manager import Upstreams
 
 log = logging.getLogger(__name__)
 
 
-def compile_config(config: Config) -> tuple[Snapshot, list[str]]:
-    return Snapshot(config, build_classifier(config)), config_warnings(config)
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    """The file's own settings, with no override."""
+
+    snapshot: Snapshot
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, config: Config) -> "Compiled":
+        return cls(Snapshot(config, build_classifier(config)), config_warnings(config))
 
 
 class Daemon:
-    def __init__(self, store: ConfigStore, state: Path, snapshot: Snapshot) -> None:
-        self._store, self._state = store, state
+    def __init__(self, store: ConfigStore, state: Path) -> None:
+        self._store = store
+        self._compiled = Compiled.of(store.load())
+        self._overrides = Overrides()
         self._started = time.time()
         self._turn = asyncio.Lock()
-        self._warnings: list[str] = []
-        mark = own_mark()
-        self._upstreams = Upstreams(mark, lambda name: self._resolver.bootstrap(name, fresh=True))
-        self.router = Router(snapshot, self._upstreams.dialer, make_relay(), mark)
-        self._resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
-        self.router.judge.resolver = self._resolver
-        self._proxy = ProxyServer(self.router)
-        self._dns_port = DnsPort(self._resolver)
-        self._host: Host | None = None
+        self._expiry: asyncio.Task[None] | None = None
+        self.parts = Parts(state, self._compiled.snapshot)
 
     @property
     def config(self) -> Config:
-        return self.router.snapshot.config
+        return self._compiled.snapshot.config
 
-    async def start(self, warnings: list[str]) -> None:
-        self._warnings = warnings
-        await self._listen(self.config)
-        if has_leftovers(self._state) and not needs_host(self.config):
-            self._host = make_host(self._host_parts())
-            await self._host.apply()
-        await self._adopt(self.router.snapshot)
-        await self._judge_again(set())
+    @property
+    def warnings(self) -> list[str]:
+        of_host = self.parts.host.warnings if self.parts.host else []
+        return self._overrides.warnings() + self._compiled.warnings + of_host
+
+    async def start(self) -> None:
+        async with self._turn:
+            await self.parts.start()
 
     async def stop(self, keep_guard: bool | None) -> None:
         async with self._turn:
-            await self._proxy.close()
-            await self._dns_port.close()
-            # Before the steering goes, so that clients still get their resets.
-            self.router.close()
-            self.router.relay.close()
-            try:
-                await self._resolver.close()
-                await self._upstreams.close()
-            finally:
-                if self._host is not None:
-                    await self._host.close(keep_guard)
+            if self._expiry is not None:
+                self._expiry.cancel()
+            await self.parts.stop(keep_guard)
+
+    async def status(self) -> Status:
+        return await status_of(self.parts, self._overrides, self._started, self.warnings)
+
+    async def flows(self) -> list[FlowInfo]:
+        in_kernel = await self.parts.host.flows() if self.parts.host else []
+        flows = [*self.parts.router.table, *in_kernel]
+        return sorted(map(describe, flows), key=lambda flow: flow.id)
+
+    def log(self, after: int, limit: int) -> list[LogEntry]:
+        return self.parts.router.table.log(after, limit)
+
+    async def explain(self, query: ExplainQuery) -> Explanation:
+        return await explain(self.parts.router.judge, query, self.parts.upstreams.dialer)
 
     async def reload(self) -> Applied:
         async with self._turn:
-            config = await asyncio.to_thread(self._store.load)
-            return await self._apply(config)
+            compiled = await asyncio.to_thread(lambda: Compiled.of(self._store.load()))
+            ended = await self._switch(compiled, self._overrides)
+        log.info("reloaded the configuration; flows ended: %d", ended)
+        return self._applied(ended, [])
 
     async def edit(self, request: EditRequest) -> Applied:
         async with self._turn:
-            before, warnings = self.router.snapshot, self._warnings
+            before = self._compiled, self._overrides
             with contextlib.ExitStack() as editing:
                 edited = await asyncio.to_thread(editing.enter_context, self._store.edit(request))
-                applied = await self._apply(edited.config)
+                compiled = await asyncio.to_thread(Compiled.of, edited.config)
+                ended = await self._switch(compiled, self._overrides.without(request.edits))
                 saving = editing.pop_all()
             try:
                 await asyncio.to_thread(saving.close)
             except Failure:
-                await self._switch(before)
-                self._warnings = warnings
+                await self._switch(*before)
                 raise
-        applied.summary = edited.summary
-        for line in edited.summary:
+        return self._applied(ended, edited.summary)
+
+    async def pause(self, seconds: float) -> Applied:
+        async with self._turn:
+            overrides = replace(self._overrides, pause=Deadline.after(seconds))
+            ended = await self._switch(self._compiled, overrides)
+        log.warning("%s", overrides.warnings()[0])
+        return self._applied(ended, [])
+
+    async def resume(self) -> Applied:
+        async with self._turn:
+            was_paused = self._overrides.pause is not None
+            ended = await self._switch(self._compiled, replace(self._overrides, pause=None))
+        return self._applied(
+            ended, ["The rules apply again" if was_paused else "It was not paused"]
+        )
+
+    async def try_switch(self, switch: Switch, seconds: float) -> Applied:
+        async with self._turn:
+            ended = await self._switch(self._compiled, self._overrides.trying(switch, seconds))
+        effect = summary.coverage if isinstance(switch, SetGateway) else summary.protection
+        return self._applied(ended, [f"For now, {effect(self.parts.router.snapshot.config)}"])
+
+    async def confirm(self) -> Applied:
+        if not self._overrides.switches:
+            raise BadInput("no switch awaits confirmation; if there was one, it has been undone")
+        return await self.edit(EditRequest(list(self._overrides.switches)))
+
+    async def _switch(self, compiled: Compiled, overrides: Overrides) -> int:
+        ended = await self.parts.switch(overrides.over(compiled.snapshot))
+        self._compiled, self._overrides = compiled, overrides
+        if overrides != Overrides() and (self._expiry is None or self._expiry.done()):
+            self._expiry = asyncio.create_task(self._expire_overrides())
+        return ended
+
+    async def _expire_overrides(self) -> None:
+        while self._overrides != Overrides():
+            await self._overrides.wait()
+            async with self._turn:
+                old, new = self._overrides, self._overrides.unexpired()
+                if new == old:
+                    continue
+                try:
+                    await self._switch(self._compiled, new)
+                except Failure as error:
+                    log.error("cannot end the pause or undo the switch, so trying again: %s", error)
+                else:
+                    if new.pause != old.pause:
+                        log.info("the pause is over")
+                    if new.trial != old.trial:
+                        log.warning("undid a switch that was not confirmed")
+                    continue
+            await asyncio.sleep(1)
+
+    def _applied(self, ended: int, lines: list[str]) -> Applied:
+        for line in lines:
             log.info("%s", line)
-        return applied
-
-    async def status(self) -> Status:
-        config = self.config
-        listeners = [
-            Listener("socks" if kind == "socks" else "http", address, port, ["tcp"])
-            for kind, address, port in self._proxy.listeners
-        ]
-        if self._dns_port.endpoint:
-            listeners.append(Listener("dns", *self._dns_port.endpoint, ["udp", "tcp"]))
-        return Status(
-            version=__version__,
-            pid=os.getpid(),
-            started=self._started,
-            config=str(config.path),
-            revision=config.revision,
-            profile=config.profile,
-            enabled=config.active.enabled,
-            mode=config.active.mode,
-            rules=len(config.active.rules),
-            selected=config.selected,
-            nodes=[self._node_status(name) for name in config.nodes],
-            listeners=listeners,
-            gateway=config.gateway.enabled,
-            kill_switch=config.kill_switch,
-            flows=self.router.table.counts(),
-            warnings=self.warnings,
-            kernel=await self._host.status() if self._host else None,
-        )
-
-    @property
-    def warnings(self) -> list[str]:
-        return self._warnings + (self._host.warnings if self._host else [])
-
-    async def flows(self) -> list[FlowInfo]:
-        in_kernel = await self._host.flows() if self._host else []
-        return sorted(map(describe, [*self.router.table, *in_kernel]), key=lambda flow: flow.id)
-
-    def log(self, after: int, limit: int) -> list[LogEntry]:
-        return self.router.table.log(after, limit)
-
-    async def explain(self, query: ExplainQuery) -> Explanation:
-        return await explain(self.router.judge, query, self._upstreams.dialer)
-
-    async def _apply(self, config: Config) -> Applied:
-        snapshot, warnings = await asyncio.to_thread(compile_config, config)
-        ended = await self._switch(replace(snapshot, paused=self.router.snapshot.paused))
-        self._warnings = warnings
-        log.info("applied the configuration; %d flows ended", ended)
         return Applied(
-            config=str(config.path),
-            revision=config.revision,
+            config=str(self.config.path),
+            revision=self.config.revision,
             ended_flows=ended,
+            summary=lines,
             warnings=self.warnings,
-        )
-
-    async def _switch(self, snapshot: Snapshot) -> int:
-        """All of it or none: no flow is ended until every part has taken the snapshot."""
-        before = self.router.snapshot
-        try:
-            await self._listen(snapshot.config)
-            changed_nodes = await self._adopt(snapshot)
-        except Exception:
-            await self._listen(before.config)
-            await self._adopt(before)
-            await self._judge_again(set())
-            raise
-        return await self._judge_again(changed_nodes)
-
-    async def _listen(self, config: Config) -> None:
-        await self._proxy.apply(config.proxy)
-        await self._dns_port.apply(config.dns)
-        self.router.own_listeners = [listener[1:] for listener in self._proxy.listeners]
-        self._resolver.set_own_endpoints(
-            [self._dns_port.endpoint] if self._dns_port.endpoint else []
-        )
-
-    async def _adopt(self, snapshot: Snapshot) -> set[str]:
-        config = snapshot.config
-        if self._host is None and needs_host(config):
-            # Protection first: starting the nodes can take a second or two.
-            self._host = make_host(self._host_parts())
-            self.router.judge.use(snapshot)
-            await self._host.apply()
-        changed_nodes = await self._upstreams.apply(config.nodes)
-        self._resolver.configure(config.dns, changed_nodes)
-        self.router.judge.use(snapshot)
-        if self._host is not None and needs_host(config):
-            await self._host.apply()
-        elif self._host is not None:
-            host, self._host = self._host, None
-            await host.close(keep_guard=False)
-        if not config.gateway.enabled:
-            self.router.end_flows_from("tun")
-        return changed_nodes
-
-    async def _judge_again(self, changed_nodes: set[str]) -> int:
-        ended = await self.router.judge_again(changed_nodes)
-        return ended + (await self._host.judge_again(changed_nodes) if self._host else 0)
-
-    def _host_parts(self) -> HostParts:
-        return HostParts(
-            self._state, self.router, self._resolver, self._upstreams.exits, self._network_changed
-        )
-
-    def _network_changed(self) -> None:
-        self._resolver.network_changed()
-        self._upstreams.network_changed()
-
-    def _node_status(self, name: str) -> NodeStatus:
-        problem = self._upstreams.problem(name)
-        return NodeStatus(
-            name=name,
-            description=self.config.nodes[name].describe(),
-            selected=name == self.config.selected,
-            up=problem is None,
-            problem=problem,
         )

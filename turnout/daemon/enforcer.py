@@ -10,13 +10,15 @@ from turnout.firewall.libnftables import NftError
 from turnout.firewall.nft_guard import PERSISTENT_TABLE
 from turnout.firewall.nft_steering import LIVE_TABLE
 from turnout.firewall.nftables import Changes, Nftables
-from turnout.firewall.policy import Policy
+from turnout.firewall.policy import Learned, Policy
 from turnout.router.bypass import learned_changes
 from turnout.router.judge import Judge
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+
+_ADDRESSES_BETWEEN_YIELDS = 500
 
 
 class Enforcer:
@@ -32,8 +34,7 @@ class Enforcer:
     async def apply(self, policy: Policy, repair: bool = False) -> None:
         """One transaction takes in the policy and every learned address that it changes."""
         async with self._turn:
-            addresses = {*self._judge.observed.addresses(), *self._firewall.learned}
-            changes = self._changes(addresses)
+            changes = await self._all_changes()
             if changes or repair or policy != self.policy:
                 await self._write(policy, changes, repair)
 
@@ -68,11 +69,21 @@ class Enforcer:
                 await self._run(lambda: self._firewall.learn(changes))
             except NftError as error:
                 log.warning("a bypass table refused a change, so all is written again: %s", error)
-                await self._write(self.policy, changes, repair=True)
+                # Every address, since stale entries may be what has filled the set.
+                await self._write(self.policy, await self._all_changes(), repair=True)
 
     async def _write(self, policy: Policy, changes: Changes, repair: bool) -> None:
         await self._run(lambda: self._firewall.apply(policy, changes, repair))
         self.policy = policy
+
+    async def _all_changes(self) -> Changes:
+        """Traffic goes on meanwhile. An answer that comes now waits for its own turn."""
+        addresses = list({*self._judge.observed.addresses(), *self._firewall.learned})
+        changes: dict[str, Learned | None] = {}
+        for start in range(0, len(addresses), _ADDRESSES_BETWEEN_YIELDS):
+            changes |= self._changes(addresses[start : start + _ADDRESSES_BETWEEN_YIELDS])
+            await asyncio.sleep(0)
+        return changes
 
     def _changes(self, addresses: Iterable[str]) -> Changes:
         return learned_changes(self._judge, addresses, self._firewall.learned)

@@ -1,7 +1,7 @@
 """The daemon's side of the gateway and the kill switch, whatever the system."""
 
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -10,10 +10,10 @@ from turnout.config.model import Config
 from turnout.control.messages import KernelStatus
 from turnout.core import marks
 from turnout.core.errors import Failure
-from turnout.core.protocols import Exit
 from turnout.dns.resolver import NameResolver
 from turnout.router.flow import Flow
 from turnout.router.router import Router
+from turnout.upstream.manager import Upstreams
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +23,11 @@ class HostParts:
     state: Path
     router: Router
     resolver: NameResolver
-    exits: Callable[[], Mapping[str, Exit]]
-    on_network_change: Callable[[], None]
+    upstreams: Upstreams
+
+    def network_changed(self) -> None:
+        self.resolver.network_changed()
+        self.upstreams.network_changed()
 
 
 class Host(Protocol):

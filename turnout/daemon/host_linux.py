@@ -12,6 +12,7 @@ from turnout.daemon.enforcer import Enforcer
 from turnout.daemon.host import HostParts
 from turnout.daemon.memory import Memory
 from turnout.daemon.policy_linux import Planner, settings_for
+from turnout.daemon.system_resolver_linux import SystemResolver
 from turnout.dns.server import serve_dns
 from turnout.firewall import sysctl_linux
 from turnout.firewall.nft_guard import PERSISTENT_TABLE
@@ -38,9 +39,11 @@ class LinuxHost:
     def __init__(self, parts: HostParts) -> None:
         require_privileges("the gateway or the kill switch")
         self._parts, self._router = parts, parts.router
+        self._exits = parts.upstreams.exits
         self._journal = sysctl_linux.open_journal(parts.state)
         self._enforcer = Enforcer(parts.router.judge)
         self._planner = Planner()
+        self._system_resolver = SystemResolver()
         self._turn = asyncio.Lock()
         self._device = contextlib.AsyncExitStack()
         self._upkeep = contextlib.AsyncExitStack()
@@ -64,14 +67,15 @@ class LinuxHost:
             if self._survey is None:
                 await self._begin()
             await self._match(repair=False)
+            await self._keep_system_resolver()
 
     async def judge_again(self, changed_nodes: Collection[str]) -> int:
         if self._gateway is None:
             return 0
-        return await self._gateway.path.flows.judge_again(self._parts.exits(), changed_nodes)
+        return await self._gateway.path.flows.judge_again(self._exits(), changed_nodes)
 
     async def flows(self) -> list[Flow]:
-        return await self._gateway.path.flows.listing(self._parts.exits()) if self._gateway else []
+        return await self._gateway.path.flows.listing(self._exits()) if self._gateway else []
 
     async def status(self) -> KernelStatus:
         tables, held = await self._enforcer.held()
@@ -96,6 +100,7 @@ class LinuxHost:
                 await asyncio.to_thread(routes_linux.remove)
             else:
                 await asyncio.to_thread(restore, self._journal)
+            await self._system_resolver.release()
 
     async def _begin(self) -> None:
         self._found_guard = await self._enforcer.has_guard()
@@ -139,7 +144,7 @@ class LinuxHost:
             log.warning("the link %s was deleted from outside; making it again", NAME)
             await self._open_device(self._survey)
         assert self._gateway is not None
-        snapshot, gateway, exits = self._router.snapshot, self._gateway, self._parts.exits()
+        snapshot, gateway, exits = self._router.snapshot, self._gateway, self._exits()
         settings = snapshot.config.gateway
         young = time.monotonic() - self._began < OLD_PORTS_SECONDS
         steering = Steering(
@@ -165,6 +170,10 @@ class LinuxHost:
         sysctl_linux.apply(self._journal, settings_for(policy, self._survey))
         return missing
 
+    async def _keep_system_resolver(self) -> None:
+        if self._gateway is not None and self._enforcer.policy is not None:
+            await self._system_resolver.keep(self._gateway, self._router.snapshot)
+
     def _notice(self, tampered: bool) -> None:
         self._tampered |= tampered
         self._changed.set()
@@ -176,8 +185,9 @@ class LinuxHost:
                 await asyncio.wait_for(self._changed.wait(), TICK_SECONDS)
                 await asyncio.sleep(SETTLE_SECONDS)
             if (asleep_now := _time_asleep()) - asleep > SLEEP_SECONDS:
-                self._parts.on_network_change()
+                self._parts.network_changed()
             asleep = asleep_now
+            await self._keep_system_resolver()
             upkeep_due = time.monotonic() - tidied > UPKEEP_SECONDS
             if not (self._changed.is_set() or upkeep_due or self._problem):
                 continue
@@ -208,7 +218,7 @@ class LinuxHost:
             log.warning("restored what was changed from outside: %s", ", ".join(missing))
         if before is not None and before.way_out != self._survey.way_out:
             log.info("the default route changed")
-            self._parts.on_network_change()
+            self._parts.network_changed()
 
     async def _tidy(self) -> None:
         if self._gateway is not None:

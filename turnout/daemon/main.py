@@ -15,7 +15,7 @@ from turnout.control.instance import sole_instance
 from turnout.core.errors import BadInput, Failure
 from turnout.daemon import console
 from turnout.daemon.api import serve_control
-from turnout.daemon.daemon import Daemon, compile_config
+from turnout.daemon.daemon import Daemon
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +33,12 @@ def run(config_path: Path, verbose: bool) -> None:
 
 
 async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
-    snapshot, warnings = compile_config(store.load())
-    daemon = Daemon(store, state, snapshot)
-    console.log_to_record(daemon.router.table.note_event)
+    daemon = Daemon(store, state)
+    console.log_to_record(daemon.parts.router.table.note_event)
     restarting = _on_signals(daemon)
     keep_guard = None
     try:
-        await daemon.start(warnings)
+        await daemon.start()
         control = await serve_control(daemon, control_socket())
         try:
             for warning in daemon.warnings + _trust_warnings(daemon):

@@ -1,25 +1,37 @@
 """Keeps the observed names on disk while the machine's traffic is routed by them."""
 
+import time
 from pathlib import Path
 
-from turnout.config.learned import LearnedStore
+from turnout.config.learned import LearnedStore, Sighting
 from turnout.core.addresses import as_address
-from turnout.router.observed import ObservedNames
+from turnout.router.observed import COVER_GRACE, MAX_TTL, ObservedNames
 
 
 class Memory:
     def __init__(self, state: Path, observed: ObservedNames) -> None:
         self._store, self._observed = LearnedStore(state), observed
-        for address, name, expires in self._store.read():
-            if as_address(address) == address:
-                observed.add(address, name, expires)
+        # A wrong clock can have written any date, and the kernel refuses too long a timeout.
+        latest = time.time() + MAX_TTL + COVER_GRACE
+        for kind, found, name, expires in self._store.read():
+            if kind == "alias":
+                observed.add_alias(found, name, min(expires, latest))
+            elif kind == "cover":
+                observed.add_cover_name(found, name, min(expires, latest))
+            elif as_address(found) == found:
+                observed.add(found, name, min(expires, latest))
         self._store.rewrite(observed.sightings())
-        observed.on_sighting = lambda *sighting: self._store.append([sighting])
+        observed.on_sighting = self._note
 
     def tidy(self) -> None:
-        if self._store.needs_rewrite:
+        if self._store.is_failing:
             self._store.rewrite(self._observed.sightings())
 
     def close(self) -> None:
         self._observed.on_sighting = None
         self._store.close()
+
+    def _note(self, sighting: Sighting) -> None:
+        self._store.append([sighting])
+        if self._store.is_bloated:
+            self._store.rewrite(self._observed.sightings())

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from turnout.core.errors import Failure
 from turnout.firewall import sysctl_linux
 from turnout.firewall.journal import Journal
 from turnout.firewall.nftables import Nftables
@@ -14,7 +15,13 @@ def restore(journal: Journal) -> None:
     # Forwarding stops first, or the LAN would have a moment with no guard.
     sysctl_linux.apply(journal, {})
     routes_linux.remove()
-    with contextlib.closing(Nftables()) as firewall:
-        firewall.discard_persistent()
-    forget_all()
+    try:
+        firewall = Nftables()
+    except Failure:
+        if journal.exists:  # else Turnout has never had a firewall here
+            raise
+    else:
+        with contextlib.closing(firewall):
+            firewall.discard_persistent()
+        forget_all()
     journal.end()

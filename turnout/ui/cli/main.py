@@ -25,6 +25,12 @@ COMMANDS = {
     "split-tunnel": "split_tunnel",
     "st": "split_tunnel",
     "node": "node",
+    "gateway": "protection",
+    "kill-switch": "protection",
+    "confirm": "protection",
+    "pause": "protection",
+    "resume": "protection",
+    "down": "protection",
 }
 
 FAILURE = 1

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from turnout.control.limits import MAX_LOG_ENTRIES
-from turnout.control.messages import FlowInfo, Listener, LogEntry, NodeStatus, Status
+from turnout.control.messages import FlowInfo, KernelStatus, Listener, LogEntry, NodeStatus, Status
 from turnout.core.errors import BadInput
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import Command, examples, new_app
@@ -115,6 +115,7 @@ def _show_status(current: Status) -> None:
         "listening": [*map(_listener_line, current.listeners)] or ["nowhere"],
         "gateway": ["on" if current.gateway else "off"],
         "kill switch": [current.kill_switch],
+        "firewall": _kernel_lines(current.kernel) if current.kernel else [],
         "flows": [
             f"{counts.open} open, {counts.total} in all, {counts.refused} refused, "
             f"{counts.nameless} without the name that a rule needed"
@@ -128,6 +129,20 @@ def _show_status(current: Status) -> None:
         ),
         indent="  ",
     )
+
+
+def _kernel_lines(kernel: KernelStatus) -> list[str]:
+    tables = [
+        name for name, held in (("steering", kernel.steering), ("guard", kernel.guard)) if held
+    ]
+    lines = [
+        f"tables in the kernel: {', '.join(tables) or 'none'}",
+        f"bypassed: {kernel.bypass_addresses} learned from DNS, "
+        f"{output.count(kernel.bypass_ranges, 'range')} from rules",
+    ]
+    if kernel.contested:
+        lines.append(f"shared by names that disagree: {', '.join(kernel.contested[-5:])}")
+    return lines
 
 
 def _node_line(node: NodeStatus) -> str:
@@ -147,7 +162,7 @@ def _flow_row(flow: FlowInfo) -> list[str]:
         f"{flow.ingress}/{flow.transport}",
         flow.client,
         output.endpoint(flow.name or flow.address or "?", flow.port),
-        output.route(flow.action, flow.node),
+        output.route(flow.action, flow.node) + (" (kernel)" if flow.carrier == "kernel" else ""),
         str(flow.rule or "-"),
         _size(flow.sent),
         _size(flow.received),

@@ -1,0 +1,98 @@
+"""The daemon's parts, and the one way that a snapshot is applied to them."""
+
+from pathlib import Path
+
+from turnout.daemon.dns_port import DnsPort
+from turnout.daemon.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
+from turnout.dns.resolver import NameResolver
+from turnout.proxy.server import ProxyServer
+from turnout.relay import make_relay
+from turnout.router.router import Router
+from turnout.router.snapshot import Snapshot
+from turnout.upstream.manager import Upstreams
+
+
+class Parts:
+    def __init__(self, state: Path, snapshot: Snapshot) -> None:
+        self._state = state
+        mark = own_mark()
+        self.upstreams = Upstreams(mark, lambda name: self.resolver.bootstrap(name, fresh=True))
+        self.router = Router(snapshot, self.upstreams.dialer, make_relay(), mark)
+        self.resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
+        self.router.judge.resolver = self.resolver
+        self.proxy = ProxyServer(self.router)
+        self.dns_port = DnsPort(self.resolver)
+        self.host: Host | None = None
+        self._changed_nodes: set[str] = set()
+
+    async def start(self) -> None:
+        snapshot = self.router.snapshot
+        await self._listen(snapshot)
+        if has_leftovers(self._state) and not needs_host(snapshot.config):
+            await self._start_host()  # so that closing it undoes what a crash left
+        await self._adopt(snapshot)
+        await self._judge_again()
+
+    async def switch(self, snapshot: Snapshot) -> int:
+        """All of it or none. Flows are ended last, and their number is returned."""
+        before, had_host = self.router.snapshot, self.host is not None
+        try:
+            await self._listen(snapshot)
+            await self._adopt(snapshot)
+        except Exception:
+            if not had_host:
+                await self._stop_host(keep_guard=None)
+            await self._listen(before)
+            await self._adopt(before)
+            await self._judge_again()
+            raise
+        return await self._judge_again()
+
+    async def stop(self, keep_guard: bool | None) -> None:
+        await self.proxy.close()
+        await self.dns_port.close()
+        # Before the steering goes, so that clients still get their resets.
+        self.router.close()
+        self.router.relay.close()
+        try:
+            await self.resolver.close()
+            await self.upstreams.close()
+        finally:
+            await self._stop_host(keep_guard)
+
+    async def _listen(self, snapshot: Snapshot) -> None:
+        await self.proxy.apply(snapshot.config.proxy)
+        await self.dns_port.apply(snapshot.config.dns)
+        self.router.own_listeners = [listener[1:] for listener in self.proxy.listeners]
+        self.resolver.set_own_endpoints([self.dns_port.endpoint] if self.dns_port.endpoint else [])
+
+    async def _adopt(self, snapshot: Snapshot) -> None:
+        config = snapshot.config
+        if self.host is None and needs_host(config):
+            # Protection first: starting the nodes can take a second or two.
+            self.router.judge.use(snapshot)
+            await self._start_host()
+        changed = await self.upstreams.apply(config.nodes)
+        self._changed_nodes |= changed
+        self.resolver.configure(config.dns, changed)
+        self.router.judge.use(snapshot)
+        if not config.gateway.enabled:
+            self.router.end_flows_from("tun")
+        if self.host is not None and needs_host(config):
+            await self.host.apply()
+        else:
+            await self._stop_host(keep_guard=False)
+
+    async def _judge_again(self) -> int:
+        changed, self._changed_nodes = self._changed_nodes, set()
+        in_kernel = await self.host.judge_again(changed) if self.host else 0
+        return in_kernel + await self.router.judge_again(changed)
+
+    async def _start_host(self) -> None:
+        self.host = make_host(HostParts(self._state, self.router, self.resolver, self.upstreams))
+        await self.host.apply()
+
+    async def _stop_host(self, keep_guard: bool | None) -> None:
+        host, self.host = self.host, None
+        if host is not None:
+            await host.close(keep_guard)

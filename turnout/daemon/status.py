@@ -1,0 +1,50 @@
+"""Puts the daemon's state into the API's messages."""
+
+import os
+
+from turnout import __version__
+from turnout.control.messages import Listener, NodeStatus, Status
+from turnout.daemon.overrides import Overrides
+from turnout.daemon.parts import Parts
+
+
+async def status_of(
+    parts: Parts, overrides: Overrides, started: float, warnings: list[str]
+) -> Status:
+    config = parts.router.snapshot.config
+    listeners = [
+        Listener("socks" if kind == "socks" else "http", address, port, ["tcp"])
+        for kind, address, port in parts.proxy.listeners
+    ]
+    if parts.dns_port.endpoint:
+        listeners.append(Listener("dns", *parts.dns_port.endpoint, ["udp", "tcp"]))
+    return Status(
+        version=__version__,
+        pid=os.getpid(),
+        started=started,
+        config=str(config.path),
+        revision=config.revision,
+        profile=config.profile,
+        enabled=config.active.enabled,
+        mode=config.active.mode,
+        rules=len(config.active.rules),
+        selected=config.selected,
+        nodes=[
+            NodeStatus(
+                name=name,
+                description=node.describe(),
+                selected=name == config.selected,
+                up=(problem := parts.upstreams.problem(name)) is None,
+                problem=problem,
+            )
+            for name, node in config.nodes.items()
+        ],
+        listeners=listeners,
+        gateway=config.gateway.enabled,
+        kill_switch=config.kill_switch,
+        flows=parts.router.table.counts(),
+        warnings=warnings,
+        kernel=await parts.host.status() if parts.host else None,
+        paused_until=overrides.pause.wall if overrides.pause else None,
+        reverts_at=overrides.trial.wall if overrides.trial else None,
+    )

@@ -1,0 +1,141 @@
+"""`gateway`, `kill-switch`, `confirm`, `pause`, `resume` and `down`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnout.core.durations import parse_duration
+from turnout.core.errors import BadInput, Failure
+from turnout.ui.cli import editing, output
+from turnout.ui.cli.framework import Command, examples, new_app
+from turnout.ui.cli.invocation import Invocation
+
+if TYPE_CHECKING:
+    from turnout.config.edits import SetGateway, SetKillSwitch
+
+app = new_app()
+
+RevertAfter = Annotated[
+    str | None,
+    typer.Option(metavar="DURATION", help="Undo it after this long, unless you confirm it."),
+]
+
+
+def _choice(metavar: str, choices: Sequence[str]) -> object:
+    return typer.Argument(metavar=metavar, autocompletion=lambda: list(choices))
+
+
+@app.command(
+    cls=Command, epilog=examples("turnout gateway on", "turnout gateway on --revert-after 60s")
+)
+def gateway(
+    ctx: typer.Context,
+    state: Annotated[str, _choice("on|off", ("on", "off"))],
+    revert_after: RevertAfter = None,
+) -> None:
+    """Capture every program on this machine, or only those that use the proxy ports.
+
+    The daemon must run as root.
+    """
+    from turnout.config.edits import SetGateway
+
+    if state.lower() not in ("on", "off"):
+        raise BadInput(f"the gateway is on or off, not {state!r}")
+    _switch(Invocation(ctx), SetGateway(state.lower() == "on"), revert_after)
+
+
+@app.command(
+    "kill-switch",
+    cls=Command,
+    epilog=examples("turnout kill-switch on", "turnout kill-switch lockdown --revert-after 2m"),
+)
+def kill_switch(
+    ctx: typer.Context,
+    mode: Annotated[str, _choice("off|on|lockdown", ("off", "on", "lockdown"))],
+    revert_after: RevertAfter = None,
+) -> None:
+    """Choose what may pass when Turnout is not there to decide.
+
+    on: after a crash, only known direct traffic passes. lockdown: only private traffic ever goes
+    direct, even after a stop. The daemon must run as root.
+    """
+    from turnout.config.edits import SetKillSwitch
+
+    match mode.lower():
+        case "off" | "on" | "lockdown" as chosen:
+            _switch(Invocation(ctx), SetKillSwitch(chosen), revert_after)
+        case _:
+            raise BadInput(f"the kill switch is off, on or lockdown, not {mode!r}")
+
+
+@app.command(
+    cls=Command, epilog=examples("turnout gateway on --revert-after 60s", "turnout confirm")
+)
+def confirm(ctx: typer.Context) -> None:
+    """Keep a switch that was made with --revert-after, and write it to the file."""
+    invocation = Invocation(ctx)
+    applied = invocation.client.confirm()
+    invocation.report(applied, f"Updated {applied.config}; it stays in effect.", live=True)
+
+
+@app.command(cls=Command, epilog=examples("turnout pause 5m", "turnout resume"))
+def pause(ctx: typer.Context, duration: Annotated[str, typer.Argument(metavar="DURATION")]) -> None:
+    """Let this machine's traffic out directly, unprotected, for a while.
+
+    Hosts on the LAN and containers keep following the rules.
+    """
+    invocation = Invocation(ctx)
+    invocation.report(invocation.client.pause(_seconds(duration)), "Paused.", live=True)
+
+
+@app.command(cls=Command, epilog=examples("turnout resume"))
+def resume(ctx: typer.Context) -> None:
+    """End a pause early."""
+    invocation = Invocation(ctx)
+    invocation.report(invocation.client.resume(), "Running.", live=True)
+
+
+@app.command(cls=Command, epilog=examples("sudo turnout down"))
+def down(ctx: typer.Context) -> None:
+    """Stop the daemon and undo every change to the network, the kill switch included.
+
+    It works after a crash, needs no valid configuration, and is harmless to repeat.
+    """
+    from turnout.config.paths import state_dir
+    from turnout.system.down import take_down
+
+    outcome = take_down(state_dir())
+    if Invocation(ctx).json:
+        output.say_json(outcome._asdict())
+        return
+    output.say("Stopped the daemon." if outcome.stopped else "No daemon was running.")
+    if outcome.restored:
+        output.say("Nothing of Turnout's is left in the firewall, the routes or the sysctls.")
+    else:
+        output.say("If it ever ran as root, run `sudo turnout down` to undo that too.")
+
+
+def _switch(
+    invocation: Invocation, switch: "SetGateway | SetKillSwitch", revert_after: str | None
+) -> None:
+    if revert_after is None:
+        editing.apply(invocation, switch)
+        return
+    seconds = _seconds(revert_after)
+    if invocation.own_daemon() is None:
+        raise Failure("--revert-after needs the running daemon, which is what undoes the switch")
+    applied = invocation.client.try_switch(switch, seconds)
+    invocation.report(applied, f"In effect now; {applied.config} is unchanged so far.", live=True)
+
+
+def _seconds(duration: str) -> float:
+    from turnout.control.limits import MAX_OVERRIDE_SECONDS
+
+    try:
+        seconds = parse_duration(duration)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    if seconds > MAX_OVERRIDE_SECONDS:
+        raise BadInput(f"{duration} is too long: a day is the most")
+    return seconds
