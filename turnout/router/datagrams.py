@@ -20,6 +20,7 @@ IDLE_SWEEPS = 10  # five minutes, as RFC 4787 recommends
 REFUSAL_MEMORY = 1.0  # spares the log a line for each datagram
 MAX_DESTINATIONS = 4096  # for one socket
 MAX_HELD = 64  # datagrams that wait for one verdict
+MAX_SNIFFED_NAMES = 8192
 HELLO_PATIENCE = 1.0
 
 
@@ -29,6 +30,7 @@ class Associations:
     def __init__(self) -> None:
         self._open: set[Association] = set()
         self._timer: asyncio.TimerHandle | None = None
+        self._sniffed: dict[tuple[Endpoint, str, int], str] = {}
 
     def add(self, association: "Association") -> None:
         self._open.add(association)
@@ -48,6 +50,20 @@ class Associations:
         for association in list(self._open):
             association.forget_refusals()
 
+    def name_of(self, flow: Flow, sniffed: str | None) -> str | None:
+        """The name just sniffed, or else the last one between the same two ports.
+
+        QUIC says its name once, and goes on sending after a reload or a node's death has ended
+        its flow. Judged without the name, the rest of it could go direct.
+        """
+        key = flow.client, flow.host, flow.port
+        earlier = self._sniffed.pop(key, None)
+        if name := sniffed or earlier:
+            self._sniffed[key] = name
+            if len(self._sniffed) > MAX_SNIFFED_NAMES:
+                del self._sniffed[next(iter(self._sniffed))]
+        return name
+
     def close(self) -> None:
         for association in list(self._open):
             association.close()
@@ -62,6 +78,7 @@ class _Destination:
         self.association, self.flow = association, flow
         self.sent = self.received = self.idle_sweeps = 0
         self.host = flow.host  # what is dialled: a name's address, on a route that takes no names
+        self.dialer: Dialer | None = None
         self.link: DatagramLink | None = None
         self.refused = False
         self.held: list[bytes] = []
@@ -87,8 +104,9 @@ class Association:
         self._router, self._registry, self._reply = router, registry, reply
         self._ingress, self._client, self._listener = ingress, client, listener
         self._destinations: dict[Endpoint, _Destination] = {}
-        self._dialled: dict[Endpoint, _Destination] = {}
+        self._dialled: dict[tuple[Dialer | None, str, int], _Destination] = {}
         self._links: dict[tuple[Dialer, bool], asyncio.Task[DatagramLink]] = {}
+        self._given_names: set[Dialer] = set()
         # Set by an ingress that can hand a flow to the kernel, report a refusal, or must be told
         # that no destination is left.
         self.divert: Callable[[Flow, list[bytes]], bool] | None = None
@@ -101,6 +119,8 @@ class Association:
         destination = self._destinations.get((host, port))
         if destination is None or (destination.link is not None and destination.link.closed):
             destination = self._begin(host, port, replacing=destination)
+        else:  # the least recently used comes first
+            self._destinations[host, port] = self._destinations.pop((host, port))
         if destination.link is not None:
             self._forward(destination, destination.link, payload)
         elif destination.refused:
@@ -167,7 +187,12 @@ class Association:
             self._refuse(destination, refused)
             return
         destination.opening, destination.link, destination.host = None, link, hosts[0]
-        self._dialled[destination.host, flow.port] = destination
+        destination.dialer = dialer
+        if flow.facts.by_name and destination.host == flow.host:
+            self._given_names.add(dialer)
+        else:
+            flow.facts.address = destination.host  # new rules must judge the address in use
+        self._dialled[dialer, destination.host, flow.port] = destination
         router.track(flow, destination)
         held, destination.held = destination.held, []
         for payload in held:
@@ -181,17 +206,18 @@ class Association:
                 while True:
                     for payload in destination.held[fed:]:
                         if (name := sniffer.feed(payload)) is not INCOMPLETE:
-                            return name
+                            return self._registry.name_of(destination.flow, name)
                     fed = len(destination.held)
                     arrival.clear()
                     await arrival.wait()
-        return None
+        return self._registry.name_of(destination.flow, None)
 
     async def _link(self, dialer: Dialer, is_ipv6: bool) -> DatagramLink:
         """One for each family, since a server may bind only that of the first destination."""
         opening = self._links.get((dialer, is_ipv6))
         if opening is None or (opening.done() and (opening.exception() or opening.result().closed)):
-            opening = asyncio.create_task(dialer.open_datagrams(self._receive))
+            receive = functools.partial(self._receive, dialer)
+            opening = asyncio.create_task(dialer.open_datagrams(receive))
             self._links[dialer, is_ipv6] = opening
         return await asyncio.shield(opening)
 
@@ -205,19 +231,33 @@ class Association:
         destination.sent += len(payload)
         destination.idle_sweeps = 0
 
-    def _receive(self, payload: bytes, host: str, port: int) -> None:
-        destination = self._dialled.get((host, port))
+    def _receive(self, dialer: Dialer, payload: bytes, host: str, port: int) -> None:
+        destination = self._dialled.get((dialer, host, port))
         if destination is not None:
             destination.received += len(payload)
             destination.idle_sweeps = 0
-        else:
-            # Peers that were never written to get through, as games and calls need, unless blocked.
-            stranger = Flow(self._ingress, "udp", self._client, host, port, self._listener)
-            self._router.judge.begin(stranger)
-            self._router.judge.weigh(stranger)
-            if stranger.route == BLOCK and not stranger.facts.by_name:
-                return
+        elif not self._admits_stranger(dialer, host, port):
+            return
         self._reply(payload, host, port)
+
+    def _admits_stranger(self, dialer: Dialer, host: str, port: int) -> bool:
+        """Peers that were never written to get through, as games and calls need.
+
+        They must come by the route that an answer would take, or the answer would show them that
+        the tunnel's address and the real one belong together.
+        """
+        stranger = Flow(self._ingress, "udp", self._client, host, port, self._listener)
+        self._router.judge.begin(stranger)
+        self._router.judge.weigh(stranger)
+        if stranger.route == BLOCK:
+            return stranger.facts.by_name
+        # A node that resolved a name for us answers from an address that we never saw.
+        if dialer in self._given_names or stranger.unsettled:
+            return True
+        try:
+            return self._router.dialer(stranger.route) is dialer
+        except Refused:
+            return False
 
     def _refuse(self, destination: _Destination, refused: Refused) -> None:
         self._router.table.remove(destination.flow)
@@ -236,8 +276,9 @@ class Association:
         flow = destination.flow
         if self._destinations.get((flow.host, flow.port)) is destination:
             del self._destinations[flow.host, flow.port]
-        if self._dialled.get((destination.host, flow.port)) is destination:
-            del self._dialled[destination.host, flow.port]
+        dialled = destination.dialer, destination.host, flow.port
+        if self._dialled.get(dialled) is destination:
+            del self._dialled[dialled]
         if destination.opening is not None:
             destination.opening.cancel()
         destination.link = None
@@ -248,3 +289,4 @@ class Association:
             if not opening.cancel() and not opening.cancelled() and not opening.exception():
                 opening.result().close()
         self._links.clear()
+        self._given_names.clear()

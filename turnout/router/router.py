@@ -104,6 +104,9 @@ class Router:
         while True:
             snapshot, route = self.snapshot, flow.route
             dialer, hosts = await self.way_out(flow)
+            if snapshot is not self.snapshot:  # not even a handshake may take the old route
+                await self.judge.settle(flow)
+                continue
             upstream = await dialer.connect(hosts, flow.port)
             if route == DIRECT and flow.facts.by_name:
                 with contextlib.suppress(OSError):

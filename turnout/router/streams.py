@@ -24,7 +24,9 @@ Divert = Callable[[Flow], bool]
 CLIENT_SPEAKS_FIRST = (80, 443)
 SHORT_SILENCE = 0.02
 LONG_SILENCE = 2.0
-HELLO_PATIENCE = 15.0
+HELLO_PATIENCE = 15.0  # from the first byte
+# While neither side speaks, waiting delays nothing. Browsers open connections ahead of need.
+SILENCE_PATIENCE = 300.0
 
 
 class Connection:
@@ -92,7 +94,7 @@ class Connection:
         self._client = client = await self._accept(None)
         data = client.unread
         with contextlib.suppress(OSError):  # TimeoutError is one
-            async with asyncio.timeout(HELLO_PATIENCE):
+            async with asyncio.timeout(HELLO_PATIENCE if data else SILENCE_PATIENCE) as patience:
                 while (name := sniff_stream(data) if data else INCOMPLETE) is INCOMPLETE:
                     try:
                         more = client.socket.recv(MAX_HELLO)
@@ -102,6 +104,8 @@ class Connection:
                         continue
                     if not more:
                         return None
+                    if not data:
+                        patience.reschedule(asyncio.get_running_loop().time() + HELLO_PATIENCE)
                     data += more
                     self._client = Stream(client.socket, data)
                 return name

@@ -1,0 +1,129 @@
+"""The loop that fetches facts: only those that matter, and protective when one cannot be had."""
+
+import asyncio
+
+import pytest
+
+from tests.router.rig import flow_to, see
+from tests.routing import TableResolver, snapshot_of
+from turnout.config.model import GatewaySettings
+from turnout.core.protocols import Refusal, Refused
+from turnout.router.judge import Judge
+
+A, B = "198.51.100.1", "198.51.100.2"
+SILENCE = Refused(Refusal.TIMED_OUT, "no answer")
+
+
+def judge_of(rules, hosts=None, mode="inclusive", **settings):
+    judge = Judge(snapshot_of(rules, mode, selected="home", **settings), lambda _: True)
+    judge.resolver = TableResolver(hosts or {})
+    return judge
+
+
+def settle(judge, host, port=443, hello=None):
+    """The judged flow, and whether it was sniffed."""
+    flow, sniffs = flow_to(host, port), []
+
+    async def sniff():
+        sniffs.append(hello)
+        return hello
+
+    judge.begin(flow)
+    asyncio.run(judge.settle(flow, sniff))
+    assert len(sniffs) <= 1
+    return flow, bool(sniffs)
+
+
+@pytest.mark.parametrize(
+    ("rules", "route"),
+    [
+        (["a.example", f"{A} -> block"], "home"),
+        ([f"{A} no-resolve -> block"], "direct"),
+        ([f"{A} udp -> block"], "direct"),
+        ([f"{A} -> direct"], "direct"),
+        (["private -> block"], "direct"),
+        ([f"{B} -> direct", "a.example -> block"], "block"),
+    ],
+)
+def test_a_name_is_not_resolved_unless_its_address_matters(rules, route):
+    judge = judge_of(rules, {"a.example": A})
+    assert settle(judge, "a.example")[0].route == route
+    assert judge.resolver.asked == []
+
+
+def test_a_name_is_resolved_once_by_the_route_it_would_take_alone():
+    judge = judge_of([f"{B} -> block", f"{A} -> direct", "a.example"], {"a.example": [A, B]})
+    flow, _ = settle(judge, "a.example")
+    assert flow.route == "direct"
+    assert asyncio.run(judge.hosts(flow, takes_names=False)) == [A]
+    assert judge.resolver.asked == [("a.example", "home")]
+
+
+@pytest.mark.parametrize(
+    ("rules", "mode", "route"),
+    [
+        ([A], "inclusive", "home"),
+        ([A], "exclusive", "home"),
+        ([A, f"{B} -> block"], "inclusive", "block"),
+    ],
+)
+def test_a_failed_look_up_takes_the_most_protective_route(rules, mode, route):
+    flow, _ = settle(judge_of(rules, {"a.example": SILENCE}, mode), "a.example")
+    assert (flow.route, flow.lookup_failure) == (route, SILENCE)
+
+
+def test_a_name_that_does_not_exist_matches_no_address_rule():
+    flow, _ = settle(judge_of([f"{A} -> block"]), "gone.example")
+    assert flow.route == "direct" and not flow.unsettled
+
+
+@pytest.mark.parametrize(
+    ("rules", "port", "sniffed", "route"),
+    [
+        (["a.example"], 443, True, "home"),
+        (["a.example"], 22, False, "direct"),
+        ([f"{A} -> block", "a.example"], 443, False, "block"),
+        (["a.example -> direct"], 443, False, "direct"),
+        (["a.example port:80"], 443, False, "direct"),
+    ],
+)
+def test_a_flow_is_sniffed_only_if_a_name_matters(rules, port, sniffed, route):
+    flow, was_sniffed = settle(judge_of(rules), A, port, "a.example")
+    assert (was_sniffed, flow.route, flow.host) == (sniffed, route, A)
+
+
+def test_an_observed_name_spares_the_sniffing():
+    judge = judge_of(["a.example"])
+    see(judge, "a.example", A)
+    flow, sniffed = settle(judge, A)
+    assert (flow.route, sniffed) == ("home", False)
+
+
+@pytest.mark.parametrize("names", [("a.example", "b.example"), ("b.example", "a.example")])
+def test_a_contested_address_is_sniffed_or_else_protected(names):
+    judge = judge_of(["a.example"])
+    for name in names:
+        see(judge, name, A)
+    assert judge.contested() == [A]
+    routes = [settle(judge, A, hello=name)[0].route for name in ("a.example", "b.example", None)]
+    assert routes == ["home", "direct", "home"]
+    assert settle(judge, A, 22)[0].route == "home"
+    judge.use(snapshot_of([]))
+    assert judge.contested() == []
+
+
+def test_in_strict_mode_an_address_never_vouches_for_a_name():
+    judge = judge_of(["a.example"], mode="exclusive", gateway=GatewaySettings(strict=True))
+    see(judge, "a.example", A)
+    assert [settle(judge, A, 22, name)[0].route for name in ("a.example", None)] == [
+        "direct",
+        "home",
+    ]
+
+
+def test_a_cname_target_stands_for_the_name_that_led_to_it():
+    judge = judge_of(["a.example"])
+    see(judge, "a.example", A, aliases=("cdn.example",))
+    see(judge, "cdn.example", B)
+    assert asyncio.run(judge.route_name("cdn.example", None, "udp")).route == "home"
+    assert settle(judge, B, 22)[0].route == "home"

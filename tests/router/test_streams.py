@@ -1,0 +1,124 @@
+"""TCP flows: clients that stay silent, and rules that change under a flow."""
+
+import asyncio
+
+import pytest
+import uvloop
+
+from tests.hellos import client_hello
+from tests.router.rig import read, until, with_nodes
+from tests.routing import loopback_router, snapshot_of
+from turnout.config.model import GatewaySettings
+from turnout.core.protocols import Refusal, Refused
+from turnout.router import streams
+
+SNIFF_ALL = GatewaySettings(strict=True)
+HOSTS = {"a.example": "127.0.0.1", "b.example": "127.0.0.1", "c.example": "127.0.0.1"}
+
+
+def test_a_silent_client_hears_the_banner_over_one_connection(peers):
+    async def scenario():
+        async with loopback_router(["a.example -> home"], gateway=SNIFF_ALL) as router:
+            nodes, server = with_nodes(router, "home"), peers.listener()
+            client, flow, carrying = peers.call(router, *server.getsockname())
+            (await peers.accept(server)).send(b"220 hello")
+            assert await read(client) == b"220 hello"
+            await carrying
+            assert flow.route == "direct" and len(nodes["direct"].dialled) == 1
+
+    uvloop.run(scenario())
+
+
+def test_a_late_hello_still_picks_the_route(peers, monkeypatch):
+    monkeypatch.setattr(streams, "HELLO_PATIENCE", 0.05)
+
+    async def scenario():
+        async with loopback_router(["a.example -> home"], gateway=SNIFF_ALL) as router:
+            nodes, server = with_nodes(router, "home"), peers.listener()
+            client, _, carrying = peers.call(router, *server.getsockname())
+            early = await peers.accept(server)
+            await asyncio.sleep(0.1)
+            client.send(hello := client_hello("a.example"))
+            assert await read(early) == b""
+            assert await read(await peers.accept(server)) == hello
+            await carrying
+            assert nodes["home"].dialled == [server.getsockname()]
+
+    uvloop.run(scenario())
+
+
+def test_a_hello_that_never_ends_goes_on_without_a_name(peers, monkeypatch):
+    monkeypatch.setattr(streams, "HELLO_PATIENCE", 0.05)
+
+    async def scenario():
+        async with loopback_router(["a.example -> block"], gateway=SNIFF_ALL) as router:
+            server = peers.listener()
+            client, _, carrying = peers.call(router, *server.getsockname())
+            client.send(start := client_hello("a.example")[:20])
+            assert await read(await peers.accept(server)) == start
+            await carrying
+            assert router.table.counts().nameless == 1
+
+    uvloop.run(scenario())
+
+
+def test_giving_up_on_a_silent_client_closes_the_early_connection(peers):
+    async def scenario():
+        async with loopback_router(["a.example -> block"], gateway=SNIFF_ALL) as router:
+            server = peers.listener()
+            _, _, carrying = peers.call(router, *server.getsockname())
+            early = await peers.accept(server)
+            carrying.cancel()
+            assert await read(early) == b""
+
+    uvloop.run(scenario())
+
+
+def test_rules_that_change_during_the_look_up_prevent_the_direct_dial(peers):
+    async def scenario():
+        async with loopback_router() as router:
+            nodes, server = with_nodes(router), peers.listener()
+
+            async def answer_after_a_reload(_name, _route):
+                router.judge.use(snapshot_of(["a.example -> block"]))
+                return ["127.0.0.1"]
+
+            router.judge.resolver.addresses = answer_after_a_reload
+            with pytest.raises(Refused) as refused:
+                await peers.call(router, "a.example", server.getsockname()[1])[2]
+            assert refused.value.refusal is Refusal.BLOCKED
+            assert nodes["direct"].dialled == []
+
+    uvloop.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("rules", "changed_nodes", "kept"),
+    [
+        (["x.example -> block", "c.example -> home"], (), "abc"),
+        (["a.example -> block", "c.example -> home"], (), "bc"),
+        ([], (), "ab"),
+        (["c.example -> home"], ("home",), "ab"),
+        (["b.example -> direct", "127.0.0.1 -> home"], (), "bc"),
+    ],
+)
+def test_new_rules_end_just_the_flows_whose_route_changed(peers, rules, changed_nodes, kept):
+    async def scenario():
+        async with loopback_router(["c.example -> home"], HOSTS) as router:
+            with_nodes(router, "home")
+            server, ends = peers.listener(), {}
+            for name in HOSTS:
+                client, _, carrying = peers.call(router, name, server.getsockname()[1])
+                ends[name[0]] = client, await peers.accept(server)
+                await carrying
+            router.judge.use(snapshot_of(rules))
+            assert await router.judge_again(changed_nodes) == len(HOSTS) - len(kept)
+            for letter, (client, served) in ends.items():
+                if letter in kept:
+                    client.send(b"more")
+                assert await read(client if letter not in kept else served) == (
+                    b"more" if letter in kept else b""
+                )
+            await until(lambda: router.table.counts().open == len(kept))
+
+    uvloop.run(scenario())
