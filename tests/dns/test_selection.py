@@ -139,7 +139,9 @@ async def test_addresses_do_not_wait_for_a_lost_aaaa(world):
     assert await asyncio.wait_for(lookup, upstreams.TIMEOUT_SECONDS - 1) == ["192.0.2.1"]
 
 
-async def test_addresses_follow_a_chain_that_the_server_left(world):
+@pytest.mark.parametrize("later", ["A", "AAAA"])
+async def test_addresses_follow_a_chain_that_the_server_left(world, later):
+    world.direct.delays[later] = 0.02
     world.direct.answers["a.example", "A"] = ["a.example. 60 CNAME b.example."]
     assert await world.resolver.addresses("a.example", DIRECT) == ["192.0.2.1"]
 

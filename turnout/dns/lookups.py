@@ -9,7 +9,7 @@ from typing import Final
 from turnout.core.protocols import Refusal, Refused
 from turnout.dns.cache import Cache, Entry
 from turnout.dns.selection import Plan
-from turnout.dns.upstreams import Upstreams
+from turnout.dns.upstreams import Nameservers
 from turnout.dns.wire import Query
 
 MAX_IN_FLIGHT: Final = 512  # for each route, so that a dead node cannot starve the others
@@ -22,7 +22,7 @@ class _RouteState:
 
 
 class Lookups:
-    def __init__(self, upstreams: Upstreams, strip_ech: bool) -> None:
+    def __init__(self, upstreams: Nameservers, strip_ech: bool) -> None:
         self.strip_ech = strip_ech
         self._upstreams = upstreams
         self._routes: dict[str, _RouteState] = {}

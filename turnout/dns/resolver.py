@@ -18,7 +18,7 @@ from turnout.dns.complaints import Complaints
 from turnout.dns.lookups import Lookups
 from turnout.dns.selection import Plan, Selector
 from turnout.dns.system import SystemConfig, SystemPaths
-from turnout.dns.upstreams import Upstreams
+from turnout.dns.upstreams import Nameservers
 from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, RCODE, REFUSED, SERVFAIL, A, Query
 
 CANARY: Final = "use-application-dns.net"
@@ -42,7 +42,7 @@ class NameResolver:
         self._observer = observer
         self._system = SystemConfig(paths or SystemPaths())
         self._selector = Selector(routes, self._system, settings)
-        self._upstreams = Upstreams(routes, self.bootstrap)
+        self._upstreams = Nameservers(routes, self.bootstrap)
         self._lookups = Lookups(self._upstreams, settings.strip_ech)
         self._complaints = Complaints(_log)
 
@@ -193,9 +193,10 @@ class NameResolver:
             )
             if addresses := [address for entry in entries for address in entry.answer.addresses]:
                 return _ipv4_first(addresses)
-            if not entries[0].unfinished:
+            unfinished = [entry for entry in entries if entry.unfinished]
+            if not unfinished:
                 break
-            name = entries[0].answer.aliases[-1]
+            name = unfinished[0].answer.aliases[-1]
         return []
 
 

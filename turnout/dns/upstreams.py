@@ -46,7 +46,7 @@ class _Peer:
         self.demoted_until = time.monotonic() + DEMOTED_SECONDS
 
 
-class Upstreams:
+class Nameservers:
     def __init__(self, routes: Routes, bootstrap: Bootstrap) -> None:
         self._routes = routes
         self._bootstrap = bootstrap
