@@ -55,3 +55,13 @@ def test_a_bad_config_is_refused_whole_with_its_line(turnout, lab):
         result = turnout.attempt("reload")
         assert result.returncode == 2 and f"config.yaml:{line}:" in result.stderr
         assert route_of(connection) == client.route(bank.name) == "direct"
+
+
+def test_a_deleted_file_is_not_taken_for_the_starter(turnout, lab):
+    site = lab.site()
+    client = turnout.serve("socks")
+    turnout.config.unlink()
+    for command in (["reload"], ["st", "add", "bank.example"]):
+        refused = turnout.attempt(*command)
+        assert refused.returncode == 2 and "the file is gone" in refused.stderr
+    assert client.route(site.v4) == "xray"

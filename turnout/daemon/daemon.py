@@ -10,6 +10,7 @@ from pathlib import Path
 from turnout.config import summary
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.edits import EditRequest, SetGateway
+from turnout.config.errors import ConfigError
 from turnout.config.model import Config
 from turnout.config.store import ConfigStore
 from turnout.control.messages import Applied, ExplainQuery, Explanation, FlowInfo, LogEntry, Status
@@ -81,6 +82,7 @@ class Daemon:
 
     async def reload(self) -> Applied:
         async with self._turn:
+            self._require_file()
             compiled = await asyncio.to_thread(lambda: Compiled.of(self._store.load()))
             ended = await self._switch(compiled, self._overrides)
         log.info("reloaded the configuration; flows ended: %d", ended)
@@ -88,6 +90,7 @@ class Daemon:
 
     async def edit(self, request: EditRequest) -> Applied:
         async with self._turn:
+            self._require_file()
             before = self._compiled, self._overrides
             with contextlib.ExitStack() as editing:
                 edited = await asyncio.to_thread(editing.enter_context, self._store.edit(request))
@@ -126,6 +129,13 @@ class Daemon:
         if not self._overrides.switches:
             raise BadInput("no switch awaits confirmation; if there was one, it has been undone")
         return await self.edit(EditRequest(list(self._overrides.switches)))
+
+    def _require_file(self) -> None:
+        """A missing file reads as the starter, which would send everything direct."""
+        if not self._store.path.exists():
+            raise ConfigError.at(
+                self._store.path, None, "the file is gone; the old rules still run"
+            )
 
     async def _switch(self, compiled: Compiled, overrides: Overrides) -> int:
         ended = await self.parts.switch(overrides.over(compiled.snapshot))
