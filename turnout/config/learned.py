@@ -1,4 +1,4 @@
-"""The names seen at addresses, kept across restarts.
+"""What DNS answers have taught, kept across restarts.
 
 A log of JSON lines after a version line. Each sighting is appended as it is learned, so a killed
 daemon loses none, and the file is written afresh once most of it is out of date.
@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -16,12 +17,14 @@ from turnout.config.files import write_atomically
 
 log = logging.getLogger(__name__)
 
-Sighting = tuple[str, str, float]  # an address, a name, and when that expires
+# A name that was asked, after what it led to: an address, a CNAME's target or an ECH cover name.
+Kind = Literal["address", "alias", "cover"]
+Sighting = tuple[Kind, str, str, float]  # the last is when it expires
 
 _HEADER = b'{"version":1}\n'
 _decode = msgspec.json.Decoder(Sighting).decode
 _SLACK = 5000
-MAX_BYTES = 64 << 20
+MAX_BYTES = 256 << 20
 
 
 class LearnedStore:
@@ -32,8 +35,12 @@ class LearnedStore:
         self._failing = False
 
     @property
-    def needs_rewrite(self) -> bool:
-        return self._failing or self._lines > 2 * self._lines_when_written + _SLACK
+    def is_bloated(self) -> bool:
+        return self._lines > 2 * self._lines_when_written + _SLACK
+
+    @property
+    def is_failing(self) -> bool:
+        return self._failing
 
     def read(self) -> list[Sighting]:
         try:
@@ -55,20 +62,20 @@ class LearnedStore:
                 sighting = _decode(line)
             except (msgspec.DecodeError, UnicodeError):  # cut short by a crash
                 continue
-            if sighting[2] > now:
+            if sighting[-1] > now:
                 sightings.append(sighting)
         return sightings
 
     def rewrite(self, sightings: Iterable[Sighting]) -> None:
         lines = _lines(sightings)
         self.close()
+        self._lines = self._lines_when_written = len(lines)
         try:
             write_atomically(self._path, _HEADER + b"".join(lines))
             self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)
         except OSError as error:
             self._fail(error)
             return
-        self._lines = self._lines_when_written = len(lines)
         self._failing = False
 
     def append(self, sightings: Iterable[Sighting]) -> None:

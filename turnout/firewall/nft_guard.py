@@ -115,6 +115,9 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
     table.chain(
         "unjudged",
         f"{PORT_53} counter drop",
+        # A flow that was tunnelled stays in, even if its address has entered a table since.
+        f"{FLOW_MARK} == {marks.ASK:#x} counter drop",
+        f"ct mark & {marks.EXITS_MASK:#x} == {marks.EXITS[0]:#x} counter drop",
         *each_family("IP daddr @withheld# counter drop"),
         *each_family("IP daddr @private# accept"),
         *each_family("IP daddr @direct# accept"),

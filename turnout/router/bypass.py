@@ -76,11 +76,22 @@ def _learned_verdict(judge: Judge, address: str) -> bool | None:
         return None
     if all(_is_direct(snapshot, facts) for facts in each_name):
         return None if snapshot.config.gateway.strict else True
-    if is_private_address(address) and any(
-        snapshot.decide(facts).certain.action != DIRECT for facts in each_name
-    ):
+    if is_private_address(address) and any(_name_takes(snapshot, facts) for facts in each_name):
         return False
     return None
+
+
+def _name_takes(snapshot: Snapshot, facts: Facts) -> bool:
+    """Whether the name keeps all flows from going direct, or sends some into a tunnel."""
+    if snapshot.decide(facts).certain.action != DIRECT:
+        return True
+    # Also with no app or host, since a rule about those can hide a later one about the name.
+    for named in (facts, replace(facts, source=None, mac=None, owner=None)):
+        nameless = snapshot.decide(replace(named, name=None)).candidates
+        for verdict in snapshot.decide(named).candidates:
+            if verdict.action not in (DIRECT, BLOCK) and verdict not in nameless:
+                return True
+    return False
 
 
 def _is_direct(snapshot: Snapshot, facts: Facts) -> bool:

@@ -11,7 +11,7 @@ from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
 from turnout.core.verdict import BLOCK, DIRECT, protection
 from turnout.router.flow import Flow
 from turnout.router.neighbours import Neighbours
-from turnout.router.observed import ALIAS_GRACE, GRACE, MAX_TTL, ObservedNames
+from turnout.router.observed import ALIAS_GRACE, COVER_GRACE, GRACE, MAX_TTL, ObservedNames
 from turnout.router.snapshot import Snapshot, facts_of_address, facts_of_name
 
 log = logging.getLogger(__name__)
@@ -141,8 +141,8 @@ class Judge:
                 touched += self.observed.add(address, name, expires + GRACE)
         for address in answer.addresses:
             self._check_agreement(address)
-        for name in answer.cover_names:
-            self.observed.add_cover_name(name)
+        for cover in answer.cover_names:
+            self.observed.add_cover_name(cover, answer.name, expires + COVER_GRACE)
         return touched
 
     def contested(self) -> list[str]:

@@ -5,11 +5,13 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
+from turnout.config.learned import Sighting
 from turnout.router.snapshot import Snapshot, facts_of_address
 
 GRACE = 3600  # programs keep an address long after its TTL
 RENEWAL_STEP = 300
 ALIAS_GRACE = 60
+COVER_GRACE = 86_400  # a forgotten cover name would be taken for the real one
 MAX_TTL = 86_400
 MAX_SIGHTINGS = 100_000
 MAX_NAMES_AT_ADDRESS = 2048
@@ -39,8 +41,8 @@ class ObservedNames:
         self._addresses: OrderedDict[str, _Sightings] = OrderedDict()
         self._count = 0
         self._aliases: OrderedDict[str, dict[str, float]] = OrderedDict()
-        self._cover_names: dict[str, None] = {}
-        self.on_sighting: Callable[[str, str, float], None] | None = None
+        self._cover_names: dict[str, tuple[str, float]] = {}
+        self.on_sighting: Callable[[Sighting], None] | None = None
 
     def use(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -56,11 +58,9 @@ class ObservedNames:
         if earlier is not None and earlier >= expires:
             seen.expiry[name] = earlier
             return []
-        # Rounded up, so that few answers extend a sighting and have to be written down.
-        seen.expiry[name] = expires = math.ceil(expires / RENEWAL_STEP) * RENEWAL_STEP
+        seen.expiry[name] = expires = _rounded(expires)
         seen.next_expiry = min(seen.next_expiry, expires)
-        if self.on_sighting is not None:
-            self.on_sighting(address, name, expires)
+        self._announce(("address", address, name, expires))
         if earlier is not None:
             return []
         self._count += 1
@@ -93,16 +93,23 @@ class ObservedNames:
     def addresses(self) -> list[str]:
         return list(self._addresses)
 
-    def sightings(self) -> Iterator[tuple[str, str, float]]:
+    def sightings(self) -> Iterator[Sighting]:
         for address, seen in self._addresses.items():
             for name, expires in seen.expiry.items():
-                yield address, name, expires
+                yield "address", address, name, expires
+        for alias, names in self._aliases.items():
+            for name, expires in names.items():
+                yield "alias", alias, name, _rounded(expires)
+        for cover, (name, expires) in self._cover_names.items():
+            yield "cover", cover, name, expires
 
     def add_alias(self, alias: str, name: str, expires: float) -> None:
         names = self._aliases.setdefault(alias, {})
         self._aliases.move_to_end(alias)
-        names.pop(name, None)
-        names[name] = expires
+        earlier = names.pop(name, 0.0)
+        names[name] = max(earlier, expires)
+        if _rounded(expires) > _rounded(earlier):
+            self._announce(("alias", alias, name, _rounded(expires)))
         if len(names) > MAX_NAMES_AT_ALIAS:
             del names[next(iter(names))]
         if len(self._aliases) > MAX_ALIASES:
@@ -116,14 +123,20 @@ class ObservedNames:
         now = time.time()
         return tuple(name for name, expires in names.items() if expires > now)
 
-    def add_cover_name(self, name: str) -> None:
-        self._cover_names.pop(name, None)
-        self._cover_names[name] = None
+    def add_cover_name(self, cover: str, name: str, expires: float) -> None:
+        _, earlier = self._cover_names.pop(cover, (name, 0.0))
+        self._cover_names[cover] = name, max(earlier, _rounded(expires))
+        if expires > earlier:
+            self._announce(("cover", cover, name, _rounded(expires)))
         if len(self._cover_names) > MAX_COVER_NAMES:
             del self._cover_names[next(iter(self._cover_names))]
 
     def is_cover_name(self, name: str) -> bool:
         return name in self._cover_names
+
+    def _announce(self, sighting: Sighting) -> None:
+        if self.on_sighting is not None:
+            self.on_sighting(sighting)
 
     def _live(self, address: str) -> _Sightings | None:
         seen = self._addresses.get(address)
@@ -155,3 +168,8 @@ class ObservedNames:
             del seen.expiry[name]
             self._count -= 1
         seen.judged_by = None
+
+
+def _rounded(expires: float) -> float:
+    """Rounded up, so that few answers extend a sighting and have to be written down."""
+    return math.ceil(expires / RENEWAL_STEP) * RENEWAL_STEP
