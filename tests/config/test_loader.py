@@ -139,7 +139,7 @@ def test_dns_server_forms(written, server):
         ("dns:\n  tunnel: [quic://192.0.2.1]\n", 2, "must be system"),
         ("kill_switch: maybe\n", 1, "off, on or lockdown"),
         ("nodes:\n  Direct: socks5://127.0.0.1:9\n", 2, "reserved"),
-        ("nodes:\n  office: office.conf\n", 2, "not supported yet"),
+        ("nodes:\n  office: office.conf\n", 2, "cannot read the file office.conf"),
         ("groups:\n  auto: {}\n", 1, "not supported yet"),
         ("lists:\n  ads: hosts.txt\n", 1, "not supported yet"),
         (NODES + "selected: hme\n", 4, "did you mean 'home'"),

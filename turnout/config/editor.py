@@ -8,10 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import assert_never
 
-from turnout.config import edits, summary
+from turnout.config import edits, node_files, summary
 from turnout.config.document import Document, Keys
 from turnout.config.errors import ConfigError
-from turnout.config.loader import config_from_tree, no_such, parse_config, parse_node
+from turnout.config.loader import (
+    check_node_name,
+    config_from_tree,
+    no_such,
+    parse_config,
+    parse_node,
+    read_node,
+)
 from turnout.config.model import Config
 from turnout.config.profiles import Scope, read_rule
 from turnout.config.reader import Reader, whole_number
@@ -21,6 +28,8 @@ from turnout.core.grammar import RuleError, parse_rule
 from turnout.core.rules import Rule
 from turnout.core.text import printable
 from turnout.core.verdict import Mode
+from turnout.nodes.model import Node
+from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick
 
 
 class Editor:
@@ -28,6 +37,9 @@ class Editor:
         self._original = text
         self._path = path
         self._document = Document(text, path)
+        self._unsaved: dict[str, Node] = {}
+        self.new_files: dict[Path, str] = {}  # to write before the text
+        self.unused_files: list[Path] = []  # to delete after it
         # Where traffic goes is known only once every edit is made.
         self._reports: list[tuple[str, Callable[[Config], str]]] = []
 
@@ -53,7 +65,7 @@ class Editor:
             case edits.ClearRules():
                 self._clear_rules()
             case edits.AddNode():
-                self._add_node(edit.name, edit.link.strip())
+                self._add_node(edit)
             case edits.RemoveNode():
                 self._remove_node(edit.name)
             case edits.UseNode():
@@ -72,7 +84,9 @@ class Editor:
 
     def finish(self) -> tuple[Config, list[str]]:
         try:
-            config = config_from_tree(self._document.root, self._path, revision_of(self.text))
+            config = config_from_tree(
+                self._document.root, self._path, revision_of(self.text), self._unsaved
+            )
         except ConfigError:
             parse_config(self._original, self._path)  # prefer the lines of the file as it stands
             raise
@@ -131,19 +145,38 @@ class Editor:
             self._document.clear(self._rules_keys())
         self._report(f"Removed {count} rule{'s' * (count != 1)}", summary.unlisted_route)
 
-    def _add_node(self, name: str, link: str) -> None:
+    def _add_node(self, edit: edits.AddNode) -> None:
+        name, written = edit.name, edit.link.strip()
         try:
-            node = parse_node(name, link)
+            check_node_name(name)
+            if edit.wg_quick is None:
+                node = parse_node(name, written)
+            elif written:
+                raise ValueError(f"node {name} needs a link or a wg-quick file, not both")
+            else:
+                node = parse_wg_quick(edit.wg_quick)
+        except WgQuickError as error:
+            raise self._refusal(f"node {name}, line {error.line} of its file: {error}") from None
         except ValueError as error:
             raise self._refusal(str(error)) from None
         old = self._text_at(["nodes", name])
         if old is None:
-            self._set(["nodes", name], link)
-        elif old != link:
+            if edit.wg_quick is not None:
+                written = node_files.new_copy_name()
+                self._unsaved[written] = node
+                self.new_files[node_files.locate(written, self._path)] = edit.wg_quick
+            self._set(["nodes", name], written)
+        elif old != written and (edit.wg_quick is None or self._node(name, old) != node):
             cause = f"there is already a node named {name}: remove it first, or pick another name"
             raise self._refusal(cause, self._entries(["nodes"])[name].key_line)
         what = f"Node {name} is already there" if old else f"Added node {name}, {node.describe()}"
         self._report(what, summary.tunnel_route)
+
+    def _node(self, name: str, written: str) -> Node | None:
+        try:
+            return self._unsaved.get(written) or read_node(name, written, self._path)
+        except (ValueError, ConfigError):
+            return None
 
     def _remove_node(self, name: str) -> None:
         self._require_node(name)
@@ -155,7 +188,11 @@ class Editor:
                 if rule is not None and rule.action == name:
                     cause = f"node {name} is used by the rule '{rule.text}': change that first"
                     raise self._refusal(cause, item.line)
+        written = self._text_at(["nodes", name]) or ""
         self._document.delete(["nodes", name])
+        others = (self._text_at(["nodes", other]) or "" for other in self._entries(["nodes"]))
+        if node_files.is_copy(written) and not any(other.endswith(written) for other in others):
+            self.unused_files.append(node_files.locate(written, self._path))
         if self._text_at(["selected"]) == name:
             self._document.set(["selected"], None)
         self._report(f"Removed node {name}", summary.tunnel_route)

@@ -40,10 +40,11 @@ class ClearRules(_Operation, frozen=True):
 
 class AddNode(_Operation, frozen=True):
     name: str
-    link: str
+    link: str = ""
+    wg_quick: str | None = None  # instead of a link: the contents of a file, never its path
 
     def __repr__(self) -> str:
-        return f"AddNode(name={self.name!r})"  # the link is a secret
+        return f"AddNode(name={self.name!r})"  # the rest is secret
 
 
 class RemoveNode(_Operation, frozen=True):

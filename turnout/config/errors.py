@@ -25,6 +25,8 @@ class Problem(NamedTuple):
 class ConfigError(BadInput):
     """Its text is one `file:line: cause` for each problem."""
 
+    problems: tuple[Problem, ...] = ()
+
     @classmethod
     def at(cls, path: Path, line: int | None, cause: str) -> "ConfigError":
         return cls.listing([Problem(path, line, cause)])
@@ -35,7 +37,9 @@ class ConfigError(BadInput):
         shown = ordered[:MAX_PROBLEMS_SHOWN]
         if hidden := ordered[MAX_PROBLEMS_SHOWN:]:
             shown.append(hidden[0]._replace(cause=f"and {len(hidden)} more from here on"))
-        return cls("\n".join(map(str, shown)))
+        error = cls("\n".join(map(str, shown)))
+        error.problems = tuple(ordered)
+        return error
 
 
 class StaleRevision(Failure):

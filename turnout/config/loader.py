@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from turnout.config import settings
+from turnout.config import node_files, settings
 from turnout.config.errors import ConfigError
 from turnout.config.model import Config, KillSwitch
 from turnout.config.profiles import BUILT_IN_ACTIONS, Scope, read_profile
@@ -22,6 +22,7 @@ from turnout.config.source import read_source, revision_of
 from turnout.config.tree import Value, parse_tree, show_key
 from turnout.nodes.links import LinkError, parse_link
 from turnout.nodes.model import Node
+from turnout.nodes.wireguard import WireGuard
 
 VERSION = 1
 
@@ -30,6 +31,7 @@ _KEYS = (
     *("selected", "server", "lists", "geosite", "geoip", "split_tunnel", "profiles", "profile"),
 )
 _NODE_NAME = re.compile(r"\w[\w.-]{0,63}")
+_PLAIN_PATH = re.compile(r"[\w ./~\\-]{1,200}\.conf")
 
 
 def load_config(path: Path) -> Config:
@@ -41,7 +43,10 @@ def parse_config(text: str, path: Path) -> Config:
     return config_from_tree(parse_tree(text, path), path, revision_of(text))
 
 
-def config_from_tree(root: Value, path: Path, revision: str) -> Config:
+def config_from_tree(
+    root: Value, path: Path, revision: str, unsaved: Mapping[str, Node] | None = None
+) -> Config:
+    """`unsaved` holds the nodes of files that are yet to be written, by file name."""
     _refuse_newer(root, path)
     reader = Reader(path)
     top = reader.section(root, "the configuration", _KEYS)
@@ -50,6 +55,7 @@ def config_from_tree(root: Value, path: Path, revision: str) -> Config:
         if reader.mapping(top.get(key), key):
             reader.note(top[key].key_line, f"{key} are not supported yet")
     links = reader.mapping(top.get("nodes"), "nodes")
+    nodes = _read_nodes(reader, links, unsaved or {})
     scope = Scope(links, top.keys() & {"geosite", "geoip"})
     profiles = {
         name: read_profile(reader, value, f"profiles.{name}", scope)
@@ -63,8 +69,8 @@ def config_from_tree(root: Value, path: Path, revision: str) -> Config:
         control=settings.read_control(reader, top.get("control")),
         gateway=settings.read_gateway(reader, top.get("gateway")),
         kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, "off"),
-        nodes=_read_nodes(reader, links),
-        selected=_read_selected(reader, top, links),
+        nodes=nodes,
+        selected=_read_selected(reader, top, links, nodes),
         geosite=_read_path(reader, top, "geosite"),
         geoip=_read_path(reader, top, "geoip"),
         split_tunnel=read_profile(reader, top.get("split_tunnel"), "split_tunnel", scope),
@@ -77,22 +83,39 @@ def config_from_tree(root: Value, path: Path, revision: str) -> Config:
     return config
 
 
-def parse_node(name: str, link: str) -> Node:
-    """Raises a ValueError that holds no part of the link."""
+def check_node_name(name: str) -> None:
     if name.lower() in BUILT_IN_ACTIONS:
         raise ValueError(f"'{name}' is reserved for an action: give the node another name")
     if not _NODE_NAME.fullmatch(name):
         raise ValueError(
             f"{show_key(name)} cannot name a node: use up to 64 letters, digits, '.', '_' and '-'"
         )
-    if "://" not in link:
-        raise ValueError(
-            f"node {name} needs a link such as vless://...; a node from a file is not supported yet"
-        )
+
+
+def parse_node(name: str, link: str) -> Node:
+    """Raises a ValueError that holds no part of the link."""
     try:
         return parse_link(link.strip())
     except LinkError as error:
         raise ValueError(f"node {name}: {error}") from None
+
+
+def read_node(name: str, written: str, config: Path) -> Node:
+    """A link, or the path of a wg-quick file. Raises ConfigError for what that file holds."""
+    if "://" in written:
+        return parse_node(name, written)
+    reason = "not a path"
+    if written.strip() and written.isprintable():
+        try:
+            return node_files.read_node_file(node_files.locate(written, config))
+        except OSError as error:
+            reason = error.strerror or reason
+    # A link that lost its scheme still holds its secret.
+    shown = f" {written}" if _PLAIN_PATH.fullmatch(written) else ""
+    raise ValueError(
+        f"node {name} needs a link such as vless://... or a wg-quick file;"
+        f" cannot read the file{shown}: {reason}"
+    )
 
 
 def _refuse_newer(root: Value, path: Path) -> None:
@@ -120,22 +143,30 @@ def _kill_switch(text: str) -> KillSwitch:
     return "on" if word in TRUE_WORDS else "off"
 
 
-def _read_nodes(reader: Reader, links: Entries) -> dict[str, Node]:
+def _read_nodes(reader: Reader, links: Entries, unsaved: Mapping[str, Node]) -> dict[str, Node]:
     nodes = {}
     for name, value in links.items():
         link = reader.scalar(value, f"the link of node {show_key(name)}", str, None)
         if link is not None:
             try:
-                nodes[name] = parse_node(name, link)
+                check_node_name(name)
+                nodes[name] = unsaved.get(link) or read_node(name, link, reader.path)
+            except ConfigError as error:
+                reader.problems += error.problems
             except ValueError as error:
                 reader.note(value.key_line, str(error))
     return nodes
 
 
-def _read_selected(reader: Reader, top: Entries, names: Collection[str]) -> str | None:
+def _read_selected(
+    reader: Reader, top: Entries, names: Collection[str], nodes: Mapping[str, Node]
+) -> str | None:
     server = reader.section(top.get("server"), "server", ["last_used"])
     last_used = reader.scalar(server.get("last_used"), "server.last_used", str, None)
-    fallback = last_used if last_used in names else next(iter(names), None)
+    full = (
+        n for n, node in nodes.items() if not isinstance(node, WireGuard) or node.is_full_tunnel()
+    )
+    fallback = last_used if last_used in names else next(full, next(iter(names), None))
     return _read_reference(reader, top, "selected", "node", names) or fallback
 
 

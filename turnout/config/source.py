@@ -49,10 +49,14 @@ def read_source(path: Path) -> Source:
         raise ConfigError.at(path, None, f"cannot be read: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError.at(path, None, _TOO_LARGE)
+    return decode_source(data, path)
+
+
+def decode_source(data: bytes, path: Path, errors: str = "strict") -> Source:
     mark, encoding = _encoding_of(data)
     data = data.removeprefix(mark)
     try:
-        return Source(data.decode(encoding), encoding, mark)
+        return Source(data.decode(encoding, errors), encoding, mark)
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         cause = f"this is not {encoding.upper()} text: save the file as UTF-8"

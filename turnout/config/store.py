@@ -1,17 +1,18 @@
 """The one way to read and change the configuration file."""
 
+import logging
 import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnout.config.editor import Editor
 from turnout.config.edits import EditRequest
 from turnout.config.errors import StaleRevision
-from turnout.config.files import make_folder
+from turnout.config.files import make_folder, write_atomically
 from turnout.config.loader import load_config
 from turnout.config.model import Config
 from turnout.config.source import Source, read_source, revision_of, write_source
@@ -26,6 +27,8 @@ __all__ = ["ConfigStore", "Edited", "StaleRevision"]
 
 LOCK_WAIT_SECONDS = 30.0
 _LOCK_POLL_SECONDS = 0.005
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +75,17 @@ class ConfigStore:
             yield edited
             if read_source(self.path) != source:  # text editors do not take the lock
                 raise StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
-            with self._writing():
+            with self._writing(), ExitStack() as undo:
+                for path, text in editor.new_files.items():
+                    write_atomically(path, text.encode(errors="replace"))
+                    undo.callback(path.unlink)
                 write_source(self.path, result)
+                undo.pop_all()
+            for path in editor.unused_files:
+                try:
+                    path.unlink(missing_ok=True)
+                except OSError as error:  # the edit itself stands
+                    log.warning("cannot delete %s, which holds a key: %s", path, error.strerror)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from turnout.core.addresses import as_address
-from turnout.nodes.model import EngineNode, FramedNode, Reality, Shadowsocks, Trojan, Vless, Vmess
+from turnout.core.addresses import as_address, show_endpoint
+from turnout.nodes.model import FramedNode, Reality, Shadowsocks, Trojan, Vless, Vmess, XrayNode
+from turnout.nodes.wireguard import DEFAULT_MTU, WireGuard
 
 Json = dict[str, Any]
 
@@ -22,7 +23,7 @@ class ChildUser:
 
     name: str = field(repr=False)
     password: str = field(repr=False)
-    node: EngineNode
+    node: XrayNode
     address: str
 
 
@@ -56,9 +57,11 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
 
 
 def outbound(
-    node: EngineNode, tag: str, *, address: str | None = None, mark: int | None = None
+    node: XrayNode, tag: str, *, address: str | None = None, mark: int | None = None
 ) -> Json:
     """The outbound for a node. Given its `address`, Xray has no name to resolve."""
+    if isinstance(node, WireGuard):
+        return _wireguard(node, tag, mark)
     server: Json = {"address": address or node.host, "port": node.port}
     stream = {} if isinstance(node, Shadowsocks) else _framing(node) | _security(node)
     if mark is not None:
@@ -91,6 +94,31 @@ def outbound(
             "xudpProxyUDP443": "allow",
         }
     return result
+
+
+def _wireguard(node: WireGuard, tag: str, mark: int | None) -> Json:
+    peers = [
+        {
+            "publicKey": peer.public_key,
+            "preSharedKey": peer.preshared_key,
+            "endpoint": show_endpoint(peer.host, peer.port),
+            "allowedIPs": list(map(str, peer.allowed)),
+            "keepAlive": peer.keepalive,
+        }
+        for peer in node.peers
+        if peer.host and peer.allowed  # Xray reads no networks as all of them
+    ]
+    settings: Json = {
+        "secretKey": node.private_key,
+        "address": [f"{each}/{128 if ':' in each else 32}" for each in node.addresses],
+        "peers": peers,
+        "mtu": node.mtu or DEFAULT_MTU,
+        "noKernelTun": True,  # with one, Xray turns rp_filter off for the whole machine
+    }
+    if node.reserved:
+        settings["reserved"] = list(node.reserved)
+    stream = {} if mark is None else {"sockopt": {"mark": mark}}
+    return {"tag": tag, "protocol": "wireguard", "settings": settings, "streamSettings": stream}
 
 
 def _server_name(node: FramedNode) -> str:

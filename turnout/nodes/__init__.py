@@ -1,1 +1,1 @@
-"""Share links and the nodes they describe."""
+"""Share links, wg-quick files and the nodes they describe."""

@@ -9,6 +9,7 @@ from typing import Final
 from uuid import UUID, uuid5
 
 from turnout.core.addresses import as_address
+from turnout.nodes import wireguard
 from turnout.nodes.link_stream import parse_stream
 from turnout.nodes.link_syntax import (
     LinkError,
@@ -22,15 +23,17 @@ from turnout.nodes.link_syntax import (
     unescape,
 )
 from turnout.nodes.model import HttpProxy, Node, Shadowsocks, SocksProxy, Trojan, Vless, Vmess
+from turnout.nodes.wireguard import Peer, WireGuard
 
 __all__ = ["LinkError", "parse_link"]
 
 MAX_LINK_LENGTH = 32768
 MAX_TEXT_ID_BYTES = 30
 MAX_SOCKS_FIELD_BYTES = 255
+WIREGUARD_PORT = 51820
 
 _NOT_YET: Final = (
-    *("hysteria", "hysteria2", "hy2", "tuic", "wireguard", "wg", "anytls", "ssr", "ssh"),
+    *("hysteria", "hysteria2", "hy2", "tuic", "anytls", "ssr", "ssh"),
     *("socks4", "socks4a", "naive+https", "juicity", "trojan-go"),
 )
 _VMESS_CIPHERS: Final = ("auto", "aes-128-gcm", "chacha20-poly1305", "none", "zero")
@@ -68,7 +71,7 @@ def parse_link(text: str) -> Node:
     if scheme not in _PARSERS or not separator:
         raise LinkError(
             "not a share link: it must start with vless://, vmess://, trojan://, ss://,"
-            " socks5:// or http://"
+            " wireguard://, socks5:// or http://"
         )
     if re.search(r"\n\s*\w+://", body):
         raise LinkError("this is several links; give one for each node")
@@ -258,6 +261,35 @@ def _http(body: str) -> HttpProxy:
     return HttpProxy(host=host, port=port, username=username, password=password)
 
 
+def _wireguard(body: str) -> WireGuard:
+    authority, options = split_link(body)
+    user, host, port = split_authority(authority, default_port=WIREGUARD_PORT)
+    if options.get("jc", "jmin", "h1"):
+        raise LinkError("this is AmneziaWG, a different protocol that is not supported")
+    private_key = unescape(user) or options.get("privatekey", "secretkey", "pk")
+    public_key = options.get("publickey", "peerpublickey", "peerpk", "pubkey")
+    shared = options.get("presharedkey", "psk")
+    own = ",".join(map(options.get, ("address", "ip", "ipv6", "localaddress")))
+    if not (addresses := wireguard.parse_addresses(own)):
+        raise LinkError("the address inside the tunnel (address) is missing")
+    peer = Peer(
+        public_key=wireguard.parse_key(public_key, "the server's key (publickey)"),
+        preshared_key=shared and wireguard.parse_key(shared, "presharedkey"),
+        host=host,
+        port=port,
+        allowed=tuple(wireguard.parse_networks(options.get("allowedips") or "0.0.0.0/0, ::/0")),
+        keepalive=wireguard.parse_keepalive(options.get("keepalive", "persistentkeepalive")),
+    )
+    return WireGuard(
+        private_key=wireguard.parse_key(private_key, "the private key"),
+        addresses=tuple(dict.fromkeys(addresses)),
+        peers=(peer,),
+        dns_servers=tuple(wireguard.parse_dns(options.get("dns"))),
+        mtu=wireguard.parse_mtu(options.get("mtu")),
+        reserved=wireguard.parse_reserved(options.get("reserved")),
+    ).checked()
+
+
 _PARSERS: Final[dict[str, Callable[[str], Node]]] = {
     "vless": _vless,
     "vmess": _vmess,
@@ -267,4 +299,6 @@ _PARSERS: Final[dict[str, Callable[[str], Node]]] = {
     "socks5": _socks,
     "socks5h": _socks,
     "http": _http,
+    "wireguard": _wireguard,
+    "wg": _wireguard,
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from turnout.core.addresses import show_endpoint
+from turnout.nodes.wireguard import WireGuard
 
 FramingKind = Literal["tcp", "ws", "grpc", "xhttp", "httpupgrade"]
 
@@ -123,4 +124,5 @@ class HttpProxy(_Server):
 
 FramedNode = Vless | Vmess | Trojan
 EngineNode = FramedNode | Shadowsocks  # spoken by an engine, not by Turnout itself
-Node = EngineNode | SocksProxy | HttpProxy
+XrayNode = EngineNode | WireGuard  # WireGuard only when it cannot have a link
+Node = EngineNode | SocksProxy | HttpProxy | WireGuard

@@ -4,10 +4,11 @@ import asyncio
 import errno
 import socket
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Final
 
 from turnout.core.addresses import show_endpoint
-from turnout.core.protocols import DatagramHandler
+from turnout.core.protocols import DatagramHandler, DatagramLink
 from turnout.core.text import printable
 from turnout.upstream.sockets import SocketAddress, refusal_for
 
@@ -39,6 +40,24 @@ class SocketLink(ABC):
             except OSError:  # drained, closed by the handler, or an ICMP error that is now cleared
                 return
             self._received(datagram, sender)
+
+
+class CheckedLink:
+    """Lets `check` refuse each destination."""
+
+    def __init__(self, link: DatagramLink, check: Callable[[str], None]) -> None:
+        self._link, self._check = link, check
+
+    @property
+    def closed(self) -> bool:
+        return self._link.closed
+
+    def send(self, payload: bytes, host: str, port: int) -> None:
+        self._check(host)
+        self._link.send(payload, host, port)
+
+    def close(self) -> None:
+        self._link.close()
 
 
 def drop_or_refuse(error: OSError, host: str, port: int) -> None:

@@ -36,16 +36,22 @@ class DirectDialer:
         return Stream(sock)
 
     async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink:
-        try:
-            sock = open_socket(socket.AF_INET6, socket.SOCK_DGRAM, self._mark)
-        except Refused:  # a kernel without IPv6; any other cause strikes again here
-            sock = open_socket(socket.AF_INET, socket.SOCK_DGRAM, self._mark)
-        else:
-            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        return _DirectLink(sock, on_datagram)
+        return open_plain_link(on_datagram, self._mark)
 
 
-class _DirectLink(SocketLink):
+def open_plain_link(
+    on_datagram: DatagramHandler, mark: int | None, device: str = ""
+) -> DatagramLink:
+    try:
+        sock = open_socket(socket.AF_INET6, socket.SOCK_DGRAM, mark, device)
+    except Refused:  # a kernel without IPv6; any other cause strikes again here
+        sock = open_socket(socket.AF_INET, socket.SOCK_DGRAM, mark, device)
+    else:
+        sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+    return _PlainLink(sock, on_datagram)
+
+
+class _PlainLink(SocketLink):
     """One port for both families. It is unconnected, so any peer may answer."""
 
     def __init__(self, sock: socket.socket, on_datagram: DatagramHandler) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Final
@@ -11,7 +12,7 @@ from typing import Final
 from turnout.core.addresses import as_address
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.text import printable
-from turnout.nodes.model import Node
+from turnout.nodes.model import EngineNode, HttpProxy, SocksProxy
 from turnout.upstream.sockets import connect_tcp
 
 Bootstrap = Callable[[str], Awaitable[Sequence[str]]]
@@ -26,31 +27,32 @@ RESOLVE_INTERVAL: Final = 5.0  # while a node that has addresses is down
 log = logging.getLogger(__name__)
 
 
-class Health:
-    """Probes at the start, when in doubt and while down. A healthy node gets no other traffic."""
+async def look_up(host: str, bootstrap: Bootstrap) -> list[str]:
+    """Never empty: raises `Refused` instead."""
+    reason = "it has no address"
+    try:
+        async with asyncio.timeout(RESOLVE_TIMEOUT):
+            if found := list(filter(None, map(as_address, await bootstrap(host)))):
+                return found
+    except TimeoutError:
+        reason = "timed out"
+    except Exception as error:  # whatever went wrong, the watcher must live to retry
+        reason = printable(str(error))
+    raise Refused(Refusal.NO_SUCH_NAME, f"cannot resolve {host}: {reason}")
 
-    def __init__(
-        self,
-        name: str,
-        node: Node,
-        mark: int | None,
-        bootstrap: Bootstrap,
-        on_moved: Callable[[], None],
-    ) -> None:
-        self._name, self._node, self._mark = printable(name), node, mark
-        self._bootstrap, self._on_moved = bootstrap, on_moved
-        self._named = as_address(node.host) is None
-        self._resolved_at = -math.inf
+
+class Health(ABC):
+    """A node's state, which a task keeps up to date."""
+
+    def __init__(self, name: str, host: str) -> None:
+        self._name = printable(name)
         self._doubt = asyncio.Event()
-        self._quick_probe: asyncio.Task[None] | None = None
-        self.addresses: list[str] = [] if self._named else [node.host]  # the working one first
+        self.addresses: list[str] = []  # of a node with one server; the working one first
         self.problem: str | None = None
         self.located = asyncio.Event()  # it has an address, or is down
         self.judged = asyncio.Event()  # it is known to be up or down
-        if self.addresses:
-            self.located.set()
         self._patience = asyncio.get_running_loop().call_later(
-            FIRST_PROBE_WAIT, self._record, f"no answer from {node.host} yet"
+            FIRST_PROBE_WAIT, self._record, f"no answer from {host} yet"
         )
         self._watcher = asyncio.create_task(self._watch())
 
@@ -59,12 +61,58 @@ class Health:
 
     def network_changed(self) -> None:
         if not self._watcher.done() and not self._watcher.cancelling():
-            self._resolved_at = -math.inf
             self._watcher.cancel()
             self._watcher = asyncio.create_task(self._watch())
 
     async def confirm(self) -> None:
         """Brings `problem` up to date for a flow that is about to be refused."""
+        await self.judged.wait()
+
+    def stop(self) -> list[asyncio.Task[None]]:
+        """Returns the cancelled tasks, to be awaited."""
+        self._patience.cancel()
+        self.problem = "it was changed or removed"
+        self.located.set()
+        self.judged.set()
+        self._watcher.cancel()
+        return [self._watcher]
+
+    @abstractmethod
+    async def _watch(self) -> None: ...
+
+    def _record(self, problem: str | None) -> None:
+        if problem and not self.problem:
+            log.warning("node %s is down: %s", self._name, problem)
+        elif self.problem and not problem:
+            log.info("node %s is up", self._name)
+        self.problem = problem
+        self._patience.cancel()
+        self.located.set()
+        self.judged.set()
+
+
+class TcpHealth(Health):
+    """Probes at the start, when in doubt and while down. A healthy node gets no other traffic."""
+
+    def __init__(
+        self,
+        name: str,
+        node: EngineNode | SocksProxy | HttpProxy,
+        mark: int | None,
+        bootstrap: Bootstrap,
+        on_moved: Callable[[], None],
+    ) -> None:
+        super().__init__(name, node.host)
+        self._node, self._mark = node, mark
+        self._bootstrap, self._on_moved = bootstrap, on_moved
+        self._named = as_address(node.host) is None
+        self._resolved_at = -math.inf
+        self._quick_probe: asyncio.Task[None] | None = None
+        if not self._named:
+            self.addresses = [node.host]
+            self.located.set()
+
+    async def confirm(self) -> None:
         if not self.judged.is_set():
             await self.judged.wait()
         elif self.problem and not self._watcher.cancelling():
@@ -73,15 +121,10 @@ class Health:
             await asyncio.wait([self._quick_probe])
 
     def stop(self) -> list[asyncio.Task[None]]:
-        """Returns the cancelled tasks, to be awaited."""
-        self._patience.cancel()
-        self.problem = "it was changed or removed"
-        self.located.set()
-        self.judged.set()
-        tasks = [task for task in (self._watcher, self._quick_probe) if task]
-        for task in tasks:
-            task.cancel()
-        return tasks
+        if self._quick_probe is None:
+            return super().stop()
+        self._quick_probe.cancel()
+        return [*super().stop(), self._quick_probe]
 
     async def _watch(self) -> None:
         resolve = True
@@ -111,21 +154,16 @@ class Health:
         """Keeps the old addresses when the look-up fails, since they may well still work."""
         if not self._named:
             return
-        found: list[str] = []
-        reason = "it has no address"
         try:
-            async with asyncio.timeout(RESOLVE_TIMEOUT):
-                found = list(filter(None, map(as_address, await self._bootstrap(self._node.host))))
-        except TimeoutError:
-            reason = "timed out"
-        except Exception as error:  # whatever went wrong, the watcher must live to retry
-            reason = printable(str(error))
-        self._resolved_at = time.monotonic()
-        if found:
+            found = await look_up(self._node.host, self._bootstrap)
+        except Refused:
+            if not self.addresses:
+                raise
+        else:
             # Staying with the address in use spares the engine a restart.
             self._use(sorted(found, key=lambda address: address not in self.addresses[:1]))
-        elif not self.addresses:
-            raise Refused(Refusal.NO_SUCH_NAME, f"cannot resolve {self._node.host}: {reason}")
+        finally:
+            self._resolved_at = time.monotonic()
 
     async def _probe(self, timeout: float) -> None:
         sock, reached = await connect_tcp(self.addresses, self._node.port, self._mark, timeout)
@@ -139,13 +177,3 @@ class Health:
         self.located.set()
         if moved:
             self._on_moved()
-
-    def _record(self, problem: str | None) -> None:
-        if problem and not self.problem:
-            log.warning("node %s is down: %s", self._name, problem)
-        elif self.problem and not problem:
-            log.info("node %s is up", self._name)
-        self.problem = problem
-        self._patience.cancel()
-        self.located.set()
-        self.judged.set()

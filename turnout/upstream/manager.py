@@ -1,19 +1,27 @@
 """All the ways out, kept in step with the configured nodes."""
 
 import asyncio
+import sys
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from turnout.core.protocols import Dialer, Exit, Refusal, Refused
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.model import EngineNode, HttpProxy, Node, SocksProxy
+from turnout.nodes.wireguard import WireGuard
 from turnout.upstream.direct import DirectDialer
-from turnout.upstream.health import Bootstrap, Health
+from turnout.upstream.health import Bootstrap, TcpHealth
 from turnout.upstream.node_dialer import NodeDialer
 from turnout.upstream.proxies import HttpDialer, SocksDialer
+from turnout.upstream.wireguard_dialer import LinkDialer, XrayWireGuardDialer
+from turnout.upstream.wireguard_health import AddressHealth, HandshakeHealth
 from turnout.upstream.xray_child import Target, find_xray
 from turnout.upstream.xray_dialer import XrayDialer
 from turnout.upstream.xray_supervisor import XraySupervisor
+
+if TYPE_CHECKING:
+    from turnout.upstream.wireguard_link_linux import Link, Links
 
 
 class Upstreams:
@@ -24,24 +32,37 @@ class Upstreams:
         self._direct = DirectDialer(mark)
         self._dialers: dict[str, NodeDialer[Node]] = {}
         self._xray = XraySupervisor(mark, self._xray_targets)
+        self._links: Links | None = None
+        if mark is not None and sys.platform == "linux":
+            from turnout.upstream import wireguard_link_linux
+
+            self._links = wireguard_link_linux.Links(mark)
 
     async def apply(self, nodes: Mapping[str, Node]) -> set[str]:
         """Switches to `nodes`, and returns the names whose node changed or went.
 
         Raises `Failure`, having changed nothing, when Xray is needed and not installed.
         """
-        if any(isinstance(node, EngineNode) for node in nodes.values()):
+        linked = await self._linkable(nodes)
+        unlinked = (node for name, node in nodes.items() if name not in linked)
+        if any(isinstance(node, EngineNode | WireGuard) for node in unlinked):
             find_xray()
         outdated = {name for name, old in self._dialers.items() if nodes.get(name) != old.node}
-        stopped = [task for name in outdated for task in self._dialers.pop(name).health.stop()]
-        added = [self._make(name, nodes[name]) for name in nodes if name not in self._dialers]
-        self._dialers |= {dialer.name: dialer for dialer in added}
+        # The old link goes first: two with one key would take the session from each other.
+        stopped = await self._drop(outdated)
+        added = []
+        for name, node in nodes.items():
+            if name not in self._dialers:
+                self._dialers[name] = self._make(name, node, name in linked)
+                added.append(self._dialers[name])
         # All the addresses first, so that one child serves them; it starts while they are probed.
         for dialer in added:
             await dialer.health.located.wait()
         self._xray.refresh()
         for dialer in added:
             await dialer.health.judged.wait()
+        for link in self._open_links().values():
+            await link.tried.wait()
         await self._xray.settled()
         await asyncio.gather(*stopped, return_exceptions=True)
         return outdated
@@ -61,20 +82,50 @@ class Upstreams:
 
     def exits(self) -> dict[str, Exit]:
         """The nodes whose traffic the kernel can carry, by name."""
-        return {}
+        return {name: link.exit for name, link in self._open_links().items()}
+
+    async def mend(self) -> list[str]:
+        """Puts back what is missing of the WireGuard links, and names it."""
+        return [part for link in self._open_links().values() for part in await link.mend()]
 
     def network_changed(self) -> None:
         for dialer in self._dialers.values():
             dialer.health.network_changed()
 
     async def close(self) -> None:
-        stopped = [task for dialer in self._dialers.values() for task in dialer.health.stop()]
-        self._dialers = {}
+        stopped = await self._drop(set(self._dialers))
         await self._xray.close()
         await asyncio.gather(*stopped, return_exceptions=True)
 
-    def _make(self, name: str, node: Node) -> NodeDialer[Node]:
-        health = Health(name, node, self._mark, self._bootstrap, self._node_moved)
+    async def _linkable(self, nodes: Mapping[str, Node]) -> set[str]:
+        """The WireGuard nodes that get a link. The others run inside Xray."""
+        names = {
+            n for n, node in nodes.items() if isinstance(node, WireGuard) and not node.reserved
+        }
+        return names if self._links and await self._links.prepare(bool(names)) else set()
+
+    def _open_links(self) -> dict[str, "Link"]:
+        return {name: d.link for name, d in self._dialers.items() if isinstance(d, LinkDialer)}
+
+    async def _drop(self, names: set[str]) -> list[asyncio.Task[None]]:
+        links = [link for name, link in self._open_links().items() if name in names]
+        stopped = [task for name in names for task in self._dialers[name].health.stop()]
+        for link in links:
+            await link.close()
+        for name in names:
+            del self._dialers[name]
+        return stopped
+
+    def _make(self, name: str, node: Node, linked: bool) -> NodeDialer[Node]:
+        if isinstance(node, WireGuard):
+            if linked and self._links:
+                link = self._links.open(name, node)
+                return LinkDialer(
+                    name, node, HandshakeHealth(name, node, self._bootstrap, link), link
+                )
+            whereabouts = AddressHealth(name, node, self._bootstrap, self._node_moved)
+            return XrayWireGuardDialer(name, node, whereabouts, self._mark, self._xray)
+        health = TcpHealth(name, node, self._mark, self._bootstrap, self._node_moved)
         if isinstance(node, SocksProxy):
             return SocksDialer(name, node, health, self._mark)
         if isinstance(node, HttpProxy):

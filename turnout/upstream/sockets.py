@@ -11,7 +11,7 @@ from typing import Final
 from turnout.core.addresses import family_of, show_endpoint
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.text import printable
-from turnout.upstream.system import set_mark
+from turnout.upstream.system import bind_to_link, set_mark
 
 CONNECT_TIMEOUT: Final = 10.0
 ATTEMPT_DELAY: Final = 0.25  # Happy Eyeballs, RFC 8305
@@ -43,7 +43,7 @@ def refusal_for(code: int | None, what: str) -> Refused:
     return Refused(refusal, f"{what}: {os.strerror(code).lower()}")
 
 
-def open_socket(family: int, kind: int, mark: int | None) -> socket.socket:
+def open_socket(family: int, kind: int, mark: int | None, device: str = "") -> socket.socket:
     try:
         sock = socket.socket(family, kind)
     except OSError as error:
@@ -56,6 +56,12 @@ def open_socket(family: int, kind: int, mark: int | None) -> socket.socket:
             # Unmarked, it would come back in through our own TUN.
             sock.close()
             raise Refused(Refusal.UNSUPPORTED, f"cannot mark a socket: {error.strerror}") from None
+    if device:
+        try:
+            bind_to_link(sock, device)
+        except OSError as error:
+            sock.close()
+            raise Refused(Refusal.NODE_DOWN, f"cannot use {device}: {error.strerror}") from None
     return sock
 
 
@@ -107,7 +113,11 @@ async def any_writable(descriptors: Sequence[int], timeout: float) -> None:
 
 
 async def connect_tcp(
-    hosts: Sequence[str], port: int, mark: int | None, timeout: float = CONNECT_TIMEOUT
+    hosts: Sequence[str],
+    port: int,
+    mark: int | None,
+    timeout: float = CONNECT_TIMEOUT,
+    device: str = "",
 ) -> tuple[socket.socket, str]:
     """Races the addresses, without tasks, and returns the first connection and its host."""
     clock = asyncio.get_running_loop().time
@@ -120,7 +130,7 @@ async def connect_tcp(
             if untried:
                 host = untried.pop(0)
                 try:
-                    attempts[_begin_connect(host, port, mark)] = host
+                    attempts[_begin_connect(host, port, mark, device)] = host
                 except Refused as refused:
                     failure = _more_telling(failure, refused)
                     continue
@@ -157,9 +167,9 @@ def _alternate_families(hosts: Sequence[str]) -> list[str]:
     return [host for host in chain(*zip_longest(first, second)) if host][:MAX_ATTEMPTS]
 
 
-def _begin_connect(host: str, port: int, mark: int | None) -> socket.socket:
+def _begin_connect(host: str, port: int, mark: int | None, device: str) -> socket.socket:
     address = socket_address(host, port)
-    sock = open_socket(family_of(host), socket.SOCK_STREAM, mark)
+    sock = open_socket(family_of(host), socket.SOCK_STREAM, mark, device)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     code = sock.connect_ex(address)
     if code not in (0, errno.EINPROGRESS, errno.EWOULDBLOCK):

@@ -13,6 +13,10 @@ def set_mark(sock: socket.socket, mark: int) -> None:
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark.to_bytes(4, sys.byteorder))
 
 
+def bind_to_link(sock: socket.socket, link: str) -> None:
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, link.encode())
+
+
 def can_mark(pid: int) -> bool:
     """Whether the process has the privilege to mark its sockets."""
     try:

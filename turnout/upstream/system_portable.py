@@ -8,6 +8,10 @@ def set_mark(sock: socket.socket, mark: int) -> None:
     raise OSError(errno.ENOPROTOOPT, "this system has no socket marks")
 
 
+def bind_to_link(sock: socket.socket, link: str) -> None:
+    raise OSError(errno.ENOPROTOOPT, "this system cannot bind a socket to a link")
+
+
 def can_mark(pid: int) -> bool:
     return False
 

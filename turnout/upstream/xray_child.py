@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
@@ -20,7 +19,8 @@ from typing import Final, NamedTuple
 from turnout.core.errors import Failure
 from turnout.core.text import printable
 from turnout.engines.xray import LOOPBACK, ChildUser, child_config
-from turnout.nodes.model import EngineNode
+from turnout.nodes.model import XrayNode
+from turnout.upstream.programs import find_program, launcher_command
 from turnout.upstream.sockets import any_writable, readable
 
 START_TIMEOUT: Final = 10.0
@@ -33,7 +33,7 @@ _READY = re.compile(r"Xray \S+ started")
 _COMPLAINT = re.compile(r"\[Error\]|Failed to start|^panic|^fatal|^\w*Error")
 _SECRET_KEYS = frozenset(
     {"user", "pass", "id", "password", "encryption", "publicKey", "shortId", "mldsa65Verify"}
-    | {"path", "serviceName", "spiderX", "extra"}
+    | {"path", "serviceName", "spiderX", "extra", "secretKey", "preSharedKey"}
 )
 # Xray reads further settings from these.
 _FOREIGN_VARIABLE = re.compile(r"(xray|v2ray)[._].*|.*_proxy", re.IGNORECASE)
@@ -42,26 +42,24 @@ log = logging.getLogger(__name__)
 
 
 class Target(NamedTuple):
-    node: EngineNode
+    node: XrayNode
     address: str
 
 
 def find_xray() -> list[str]:
     """The command that starts Xray. The working directory has no say in it."""
-    launcher = Path(__file__).with_name("xray_launcher.py")
-    command = [sys.executable, "-I", "-S", str(launcher), str(os.getpid())]
-    folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
-    if binary := shutil.which("xray", path=folders):
-        return [*command, "binary", binary]
+    if binary := find_program("xray"):
+        return launcher_command("program", binary, "run", "-config", "stdin:", "-format", "json")
     here = ""
     with suppress(FileNotFoundError):
         here = os.getcwd()
     libraries = [path for path in sys.path if os.path.isabs(path) and path != here]
     spec = PathFinder.find_spec("xray", libraries)
     if spec and spec.origin and spec.submodule_search_locations:
-        return [*command, "bindings", str(Path(spec.origin).parents[1])]
+        return launcher_command("bindings", str(Path(spec.origin).parents[1]))
     raise Failure(
-        "vless, vmess, trojan and ss nodes need Xray, which is not installed. Put `xray` on PATH,"
+        "vless, vmess, trojan and ss nodes need Xray, which is not installed. So does WireGuard"
+        " without root, or with neither its kernel module nor wireguard-go. Put `xray` on PATH,"
         " or install Turnout with its xray extra: pip install '.[xray]' in the checkout"
     )
 

@@ -6,7 +6,7 @@ from typing import Final
 
 from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
 from turnout.engines.xray import LOOPBACK
-from turnout.nodes.model import EngineNode
+from turnout.nodes.model import XrayNode
 from turnout.upstream import socks
 from turnout.upstream.handshake import conversation
 from turnout.upstream.health import Health
@@ -18,9 +18,9 @@ from turnout.upstream.xray_supervisor import XraySupervisor
 MAX_XRAY_DATAGRAM: Final = 8192  # with its SOCKS header; Xray cuts a longer one short
 
 
-class XrayDialer(NodeDialer[EngineNode]):
+class XrayDialer(NodeDialer[XrayNode]):
     def __init__(
-        self, name: str, node: EngineNode, health: Health, mark: int | None, xray: XraySupervisor
+        self, name: str, node: XrayNode, health: Health, mark: int | None, xray: XraySupervisor
     ) -> None:
         super().__init__(name, node, health, mark)
         self._xray = xray

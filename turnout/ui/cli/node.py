@@ -1,6 +1,7 @@
 """`node`: the servers that a tunnel can lead to."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,9 +13,7 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.config.edits import Edit
-
-MAX_LINK_BYTES = 64 * 1024
+    from turnout.config.edits import AddNode, Edit
 
 group = new_app(epilog=examples("turnout node add home 'vless://...'", "turnout node use home"))
 app = new_app()
@@ -31,6 +30,7 @@ ExistingNode = Annotated[
     epilog=examples(
         "turnout node add home 'vless://...'",
         "turnout node add home link.txt",
+        "turnout node add office wg0.conf",
         "turnout node add home -",
     ),
 )
@@ -40,22 +40,23 @@ def add(
     source: Annotated[
         str,
         typer.Argument(
-            metavar="LINK|FILE|-", help="A share link, a file that holds one, or - for stdin."
+            metavar="LINK|FILE|-",
+            help="A share link, a file with one, a wg-quick file, or - for stdin.",
         ),
     ],
 ) -> None:
-    """Add a node from a share link.
+    """Add a node from a share link or a WireGuard file.
 
-    Takes vless://, vmess://, trojan://, ss://, socks5:// and http:// links. A link holds a
-    password: a file or stdin keeps it out of the process list and the shell's history.
+    Takes vless://, vmess://, trojan://, ss://, wireguard://, socks5:// and http:// links. A link
+    holds a password: a file or stdin keeps it out of the process list and the shell's history.
+    A wg-quick file is copied beside the configuration.
     """
-    from turnout.config.edits import AddNode, SetMode
+    from turnout.config.edits import SetMode
 
     if "://" in name:
         raise BadInput("the name comes before the link: turnout node add NAME LINK")
     invocation = Invocation(ctx)
-    link = _read_link(source)
-    edits: list[Edit] = [AddNode(name, link)]
+    edits: list[Edit] = [_read_node(name, source)]
     if _at_terminal() and not invocation.json and _is_first_node(invocation):
         edits.append(SetMode(_ask_mode(name)))
     editing.apply(invocation, *edits)
@@ -106,29 +107,37 @@ def remove(ctx: typer.Context, name: ExistingNode) -> None:
     editing.apply(Invocation(ctx), RemoveNode(name))
 
 
-def _read_link(source: str) -> str:
+def _read_node(name: str, source: str) -> "AddNode":
+    from turnout.config.edits import AddNode
+    from turnout.config.node_files import decode_node_file, parse_node_file
     from turnout.nodes.link_syntax import LinkError
     from turnout.nodes.links import parse_link
+    from turnout.nodes.wg_quick import MAX_FILE_BYTES, looks_like_wg_quick
 
     if "://" in source:
         place, link = "", source.strip()
     elif source == "-" and sys.stdin.isatty():
         place, link = "", typer.prompt("Link (not shown)", hide_input=True, err=True).strip()
     else:
-        place, link = _only_line("stdin" if source == "-" else source, _read_source(source))
+        origin = "stdin" if source == "-" else source
+        text = decode_node_file(_read_source(source, MAX_FILE_BYTES + 1), Path(origin))
+        if looks_like_wg_quick(text):
+            parse_node_file(text, Path(origin))
+            return AddNode(name, wg_quick=text)
+        place, link = _only_line(origin, text)
     try:
         parse_link(link)
     except LinkError as error:
         raise BadInput(f"{place}{error}") from None
-    return link
+    return AddNode(name, link)
 
 
-def _read_source(source: str) -> bytes:
+def _read_source(source: str, limit: int) -> bytes:
     if source == "-":
-        return sys.stdin.buffer.read(MAX_LINK_BYTES + 1)
+        return sys.stdin.buffer.read(limit)
     try:
         with open(source, "rb") as file:
-            return file.read(MAX_LINK_BYTES + 1)
+            return file.read(limit)
     except OSError as error:
         # A link that lost its scheme still holds its secret.
         looks_like_link = "@" in source or len(source.rpartition("/")[2]) > 32
@@ -138,17 +147,14 @@ def _read_source(source: str) -> bytes:
         ) from None
 
 
-def _only_line(origin: str, content: bytes) -> tuple[str, str]:
+def _only_line(origin: str, text: str) -> tuple[str, str]:
     """The place and text of the one line that is neither blank nor a comment."""
-    if len(content) > MAX_LINK_BYTES:
-        raise BadInput(f"{origin}: larger than {MAX_LINK_BYTES} bytes, so not one share link")
-    try:
-        lines = [line.strip() for line in content.decode("utf-8-sig").split("\n")]
-    except UnicodeDecodeError:
-        raise BadInput(f"{origin}: not UTF-8 text") from None
+    lines = [line.strip() for line in text.split("\n")]
     found = [(n, line) for n, line in enumerate(lines, 1) if line and not line.startswith("#")]
     if not found:
         raise BadInput(f"{origin}: holds no link")
+    if any("\ufffd" in line for _, line in found):
+        raise BadInput(f"{origin}: not UTF-8 text")
     if len(found) > 1:
         raise BadInput(f"{origin}:{found[1][0]}: expected one share link and nothing else")
     number, link = found[0]

@@ -1,4 +1,7 @@
-"""Becomes Xray: `python -I -S xray_launcher.py PARENT_PID binary|bindings PATH`, config on stdin.
+"""Becomes a child that dies with the daemon.
+
+    python -I -S launcher.py PARENT_PID program PATH ARGUMENT...
+    python -I -S launcher.py PARENT_PID bindings FOLDER      (Xray, with its config on stdin)
 
 It is a program of its own because a threaded daemon cannot safely run Python between fork and
 exec. It imports nothing from Turnout.
@@ -16,15 +19,15 @@ def die_with(parent: int) -> None:
         import ctypes
 
         if ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(SIGKILL)):
-            sys.exit("cannot tie Xray's life to the daemon's")
+            sys.exit("cannot tie the child's life to the daemon's")
     if os.getppid() != parent:
         sys.exit("the daemon is already gone")
 
 
-def main(parent: str, kind: str, path: str) -> None:
+def main(parent: str, kind: str, path: str, *arguments: str) -> None:
     die_with(int(parent))
-    if kind == "binary":
-        os.execv(path, [path, "run", "-config", "stdin:", "-format", "json"])
+    if kind == "program":
+        os.execv(path, [path, *arguments])
     sys.path.append(path)
     import xray
 

@@ -1,0 +1,48 @@
+"""Nodes that are wg-quick files, and the copies that the store keeps of added ones."""
+
+import os
+import re
+import secrets
+import stat
+from pathlib import Path
+
+from turnout.config.errors import ConfigError
+from turnout.config.source import decode_source
+from turnout.nodes.wg_quick import MAX_FILE_BYTES, WgQuickError, parse_wg_quick
+from turnout.nodes.wireguard import WireGuard
+
+_COPY_NAME = re.compile(r"turnout-node-[0-9a-f]{12}\.conf")
+
+
+def new_copy_name() -> str:
+    return f"turnout-node-{secrets.token_hex(6)}.conf"
+
+
+def is_copy(written: str) -> bool:
+    return bool(_COPY_NAME.fullmatch(written))
+
+
+def locate(written: str, config: Path) -> Path:
+    return config.absolute().parent / os.path.expanduser(written.strip())
+
+
+def read_node_file(path: Path) -> WireGuard:
+    """Raises OSError if it cannot be read, and ConfigError for what it holds."""
+    if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+        raise OSError(0, "Not a regular file")
+    with path.open("rb") as file:
+        return parse_node_file(decode_node_file(file.read(MAX_FILE_BYTES + 1), path), path)
+
+
+def decode_node_file(data: bytes, path: Path) -> str:
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError.at(path, None, f"a node's file may have {MAX_FILE_BYTES // 1024} KiB")
+    # Only comments go beyond ASCII, so a legacy code page does no harm.
+    return decode_source(data, path, errors="replace").text
+
+
+def parse_node_file(text: str, path: Path) -> WireGuard:
+    try:
+        return parse_wg_quick(text)
+    except WgQuickError as error:
+        raise ConfigError.at(path, error.line, str(error)) from None

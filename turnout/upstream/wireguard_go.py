@@ -1,0 +1,151 @@
+"""wireguard-go as a child, set up through its control socket so that no key is in argv."""
+
+import asyncio
+import base64
+import os
+import signal
+import subprocess
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Final
+
+from turnout.core.addresses import show_endpoint
+from turnout.core.errors import Failure
+from turnout.core.text import printable
+from turnout.nodes.wireguard import Peer, WireGuard
+from turnout.upstream.programs import find_program, launcher_command
+from turnout.upstream.sockets import readable
+from turnout.upstream.wireguard_device import Traffic
+
+START_TIMEOUT: Final = 10.0
+REQUEST_TIMEOUT: Final = 5.0
+MAX_REPLY_BYTES: Final = 2**22
+MAX_SHOWN_CHARACTERS: Final = 200
+
+
+def find_wireguard_go() -> str | None:
+    return find_program("wireguard-go") or find_program("wireguard")  # the latter is Debian's
+
+
+class GoDevice:
+    """Must be started on the event loop's thread: the kernel kills it when that thread ends."""
+
+    def __init__(self, program: str, link: str, control: Path) -> None:
+        self._command = launcher_command("program", program, "--foreground", link)
+        self._control = control
+        self._running: tuple[subprocess.Popen[bytes], asyncio.Task[str]] | None = None
+
+    async def start(self, node: WireGuard, mark: int) -> None:
+        try:
+            self._control.unlink(missing_ok=True)
+            process = subprocess.Popen(
+                self._command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd=os.sep,
+                env={k: v for k, v in os.environ.items() if not k.startswith(("WG_", "LOG_"))},
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise Failure(f"wireguard-go did not start: {error}") from None
+        life = asyncio.create_task(_attend(process))
+        self._running = process, life
+        give_up = life.get_loop().time() + START_TIMEOUT
+        while not await self._listening():
+            if life.done():
+                raise Failure(life.result())
+            if life.get_loop().time() > give_up:
+                raise Failure(f"wireguard-go did not open {self._control}")
+            await asyncio.sleep(0.01)
+        key = _hex(node.private_key)
+        await self._ask(
+            "set=1", f"fwmark={mark}", f"private_key={key}", f"listen_port={node.listen_port}"
+        )
+
+    async def reset_peer(self, peer: Peer, address: str | None) -> None:
+        which = f"public_key={_hex(peer.public_key)}"
+        lines = [which, "remove=true", which, f"persistent_keepalive_interval={peer.keepalive}"]
+        if peer.preshared_key:
+            lines.append(f"preshared_key={_hex(peer.preshared_key)}")
+        if address:
+            lines.append(f"endpoint={show_endpoint(address, peer.port)}")
+        await self._ask("set=1", *lines, *(f"allowed_ip={network}" for network in peer.allowed))
+
+    async def set_keepalive(self, peer: Peer) -> None:
+        which = f"public_key={_hex(peer.public_key)}"
+        await self._ask("set=1", which, f"persistent_keepalive_interval={peer.keepalive}")
+
+    async def traffic(self) -> dict[str, Traffic]:
+        peers, key = {}, ""
+        for name, value in await self._ask("get=1"):
+            if name == "public_key":
+                key = base64.b64encode(bytes.fromhex(value)).decode()
+                peers[key] = Traffic()
+            elif name == "tx_bytes":
+                peers[key] = peers[key]._replace(sent=int(value))
+            elif name == "rx_bytes":
+                peers[key] = peers[key]._replace(received=int(value))
+        return peers
+
+    async def ended(self) -> str:
+        assert self._running is not None
+        return await asyncio.shield(self._running[1])
+
+    async def stop(self) -> None:
+        if self._running is not None:
+            process, life = self._running
+            _kill(process)
+            await asyncio.wait([life])
+
+    async def _listening(self) -> bool:
+        try:
+            _, writer = await asyncio.open_unix_connection(str(self._control))
+        except OSError:
+            return False
+        writer.close()
+        return True
+
+    async def _ask(self, *lines: str) -> list[tuple[str, str]]:
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                reader, writer = await asyncio.open_unix_connection(
+                    str(self._control), limit=MAX_REPLY_BYTES
+                )
+                with closing(writer):
+                    writer.write("\n".join([*lines, "", ""]).encode())
+                    reply = await reader.readuntil(b"\n\n")
+        except (OSError, EOFError, asyncio.LimitOverrunError):
+            raise Failure("wireguard-go does not answer") from None
+        pairs = [line.partition("=")[::2] for line in reply.decode(errors="replace").split()]
+        if code := abs(int(dict(pairs).get("errno", 0))):
+            raise Failure(f"wireguard-go refused a setting: {os.strerror(code).lower()}")
+        return pairs
+
+
+def _hex(key: str) -> str:
+    return base64.b64decode(key).hex()
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+async def _attend(process: subprocess.Popen[bytes]) -> str:
+    """Drains its output, reaps it, and says how it ended."""
+    assert process.stdout is not None
+    last = b""
+    with process.stdout as output:
+        while True:
+            await readable(output.fileno())
+            if not (data := os.read(output.fileno(), 65536)):
+                break
+            last = data.strip().rpartition(b"\n")[2] or last
+    _kill(process)
+    while (status := process.poll()) is None:
+        await asyncio.sleep(0.005)
+    words = printable(last.decode(errors="replace").rpartition(") ")[2][-MAX_SHOWN_CHARACTERS:])
+    cause = f"signal {-status}" if status < 0 else f"status {status}: {words}"
+    return f"wireguard-go stopped ({cause})"
