@@ -1,0 +1,62 @@
+"""Closes the kill switch at boot, before any link is up."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from turnout.config.document import Document
+from turnout.config.errors import ConfigError
+from turnout.config.reader import FALSE_WORDS
+from turnout.config.source import read_source
+from turnout.core.errors import Failure
+from turnout.firewall.boot import load_boot_policy
+from turnout.firewall.nftables import Nftables
+from turnout.firewall.policy import Guests, Policy
+from turnout.firewall.sysctl_linux import open_journal
+
+_WITHOUT_LAN = Policy(kill_switch=True, guests=Guests(bridges=True))
+
+
+def close_at_boot(config: Path, state: Path) -> Iterator[str]:
+    """The saved policy comes first, since the configuration may not load."""
+    policy, was_on = None, True
+    try:
+        policy = load_boot_policy(state)
+        was_on = policy is not None
+    except Failure as error:
+        yield str(error)
+    wanted = _switch_is_on(config)
+    if not (was_on if wanted is None else wanted):
+        yield "The kill switch is off."
+        return
+    with contextlib.closing(Nftables()) as firewall:
+        if firewall.tables():
+            yield "Turnout's firewall is already in place."
+            return
+        try:
+            open_journal(state).begin()
+        except Failure as error:  # a full disk is no reason to leak
+            yield str(error)
+        if policy is not None:
+            try:
+                firewall.apply(policy, {})
+            except (Failure, ValueError) as error:
+                yield f"The saved policy cannot be applied: {error}"
+            else:
+                yield "Closed the kill switch."
+                return
+        firewall.apply(_WITHOUT_LAN, {})
+        yield "Closed the kill switch, to the LAN as well: there is no saved policy to go by."
+
+
+def _switch_is_on(config: Path) -> bool | None:
+    """Reads the one key, so that a mistake in another does not matter. None: it cannot be told."""
+    if not config.exists():
+        return None
+    try:
+        value = Document(read_source(config).text, config).get(["kill_switch"])
+    except ConfigError:
+        return None
+    if value is None or value.null:
+        return False
+    return not (isinstance(value.data, str) and value.data.strip().lower() in FALSE_WORDS)

@@ -1,0 +1,35 @@
+"""Where the service's files go."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnout.config.paths import SYSTEM_CONFIG, SYSTEM_STATE
+
+PROGRAM_FOLDER = Path("/opt/turnout")
+PROGRAM = PROGRAM_FOLDER / "bin/turnout"
+COMMAND_LINK = Path("/usr/local/bin/turnout")
+UNIT_FOLDER = Path("/etc/systemd/system")
+SERVICE = "turnout.service"
+GUARD = "turnout-guard.service"
+ENABLING_LINK = UNIT_FOLDER / "multi-user.target.wants" / SERVICE
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    root: Path = Path("/")
+
+    @property
+    def staged(self) -> bool:
+        """Under another root only files change: neither systemd nor the network is touched."""
+        return self.root != Path("/")
+
+    @property
+    def config(self) -> Path:
+        return self.at(SYSTEM_CONFIG)
+
+    @property
+    def state(self) -> Path:
+        return self.at(SYSTEM_STATE)
+
+    def at(self, path: Path) -> Path:
+        return self.root / path.relative_to("/")

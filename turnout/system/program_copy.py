@@ -1,0 +1,169 @@
+"""A copy of the running program that only root can change, made without the network."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from importlib import metadata, util
+from pathlib import Path
+
+from turnout.config.trust import untrusted
+from turnout.core.errors import Failure
+from turnout.system.layout import PROGRAM, PROGRAM_FOLDER
+
+STAMP = ".turnout-service"  # marks a folder as ours to replace or remove
+CHECK_SECONDS = 300
+_UNSEEN_BY_THE_UNIT = ("/tmp", "/var/tmp", "/run", "/dev")
+_BUILD_LEFTOVERS = shutil.ignore_patterns("*.c", "*.pyx", "*.pxd", ".*")
+_REQUIREMENT = re.compile(r"\s*([\w.-]+)\s*(?:\[([^\]]*)\])?")
+_EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)""")
+_LAUNCHER = f"""\
+#!{PROGRAM_FOLDER}/bin/python -I
+from turnout.ui.cli.main import main
+
+main()
+"""
+
+
+def trusted_interpreter() -> Path:
+    """The Python behind this one's virtualenv, which the copy will go on using."""
+    interpreter = Path(sys.executable).resolve()
+    if interpreter.is_relative_to(Path(sys.prefix).resolve()):  # a virtualenv made with --copies
+        interpreter = Path(getattr(sys, "_base_executable", interpreter)).resolve()
+    library = Path(os.__file__).resolve().parent
+    shared = library.parent.glob("libpython*")
+    problems = [
+        f"{place} is out of the service's sight"
+        for place in (interpreter, library)
+        if any(place.is_relative_to(folder) for folder in _UNSEEN_BY_THE_UNIT)
+    ] or untrusted([interpreter, *shared, *_library_files(library)])
+    if problems:
+        raise Failure(
+            f"the service cannot run on this Python: {problems[0]}. Install Turnout with the "
+            "system's own (`/usr/bin/python3 -m venv`), and run that copy's `service install`"
+        )
+    return interpreter
+
+
+def install_program(target: Path, interpreter: Path) -> None:
+    """Builds beside `target` and tries the result, so that a failure keeps the earlier copy."""
+    draft, former = (target.with_name(f".{target.name}.{age}") for age in ("new", "old"))
+    try:
+        for leftover in (draft, former):
+            shutil.rmtree(leftover, ignore_errors=True)
+        _build(draft, interpreter)
+        if target.exists():
+            target.rename(former)
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    shutil.rmtree(former, ignore_errors=True)
+
+
+def _library_files(library: Path) -> Iterator[Path]:
+    for folder, subfolders, files in os.walk(library):
+        subfolders[:] = set(subfolders) - {"site-packages", "dist-packages", "test"}
+        yield Path(folder)
+        yield from (Path(folder, name) for name in files)
+
+
+def _build(folder: Path, interpreter: Path) -> None:
+    packages = Path(sysconfig.get_path("purelib", "posix_venv", {"base": str(folder)}))
+    packages.mkdir(parents=True)
+    (folder / "pyvenv.cfg").write_text(
+        f"home = {interpreter.parent}\ninclude-system-site-packages = false\n"
+    )
+    launcher = folder / PROGRAM.relative_to(PROGRAM_FOLDER)
+    launcher.parent.mkdir()
+    launcher.write_text(_LAUNCHER)
+    launcher.chmod(0o755)
+    python = launcher.with_name("python")
+    python.symlink_to(interpreter)
+    for distribution in _distributions():
+        _copy_distribution(distribution, packages)
+    (folder / STAMP).touch()
+    _seal(folder)
+    # The service cannot write bytecode later: its copy is read-only to it.
+    trial = "import turnout.daemon.main, turnout.daemon.host_linux, turnout.ui.cli.service"
+    for arguments in (["-m", "compileall", "-qq", str(packages)], ["-c", trial]):
+        done = subprocess.run(
+            [python, "-I", *arguments], capture_output=True, text=True, timeout=CHECK_SECONDS
+        )
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise Failure(f"the copy of the program does not start: {cause}")
+
+
+def _distributions() -> list[metadata.Distribution]:
+    """Turnout and what it needs. A conditional requirement counts if it is installed."""
+    found: dict[str, metadata.Distribution] = {}
+    waiting, seen = [("turnout", "xray", True)], set()
+    while waiting:
+        if (wanted := waiting.pop()) in seen:
+            continue
+        seen.add(wanted)
+        name, extras, needed = wanted
+        try:
+            distribution = metadata.distribution(name)
+        except metadata.PackageNotFoundError:
+            if needed:
+                raise Failure(f"cannot copy the program: {name} is not installed") from None
+            continue
+        found[distribution.name] = distribution
+        for requirement in distribution.requires or ():
+            text, _, marker = requirement.partition(";")
+            extra, parts = _EXTRA.search(marker), _REQUIREMENT.match(text)
+            if parts and (not extra or extra[1] in extras.replace(" ", "").split(",")):
+                waiting.append((parts[1], parts[2] or "", not marker))
+    return list(found.values())
+
+
+def _copy_distribution(distribution: metadata.Distribution, packages: Path) -> None:
+    editable = re.search(r'"editable":\s*true', distribution.read_text("direct_url.json") or "")
+    if distribution.read_text("RECORD") and not editable:
+        for file in distribution.files or ():
+            source = Path(str(file.locate()))
+            if not file.is_absolute() and ".." not in file.parts and source.is_file():
+                (packages / file).parent.mkdir(parents=True, exist_ok=True)
+                _copy_file(source, packages / file)
+        return
+    # Editable, or from a system package: no record lists its files, so they are found by import.
+    stem = re.sub(r"[-.]", "_", distribution.name)
+    modules = (distribution.read_text("top_level.txt") or stem.lower()).split()
+    for spec in filter(None, map(util.find_spec, modules)):
+        for location in spec.submodule_search_locations or ():
+            shutil.copytree(
+                location,
+                packages / spec.name,
+                ignore=_BUILD_LEFTOVERS,
+                copy_function=_copy_file,
+                dirs_exist_ok=True,
+            )
+        if spec.origin and not spec.submodule_search_locations:
+            _copy_file(spec.origin, packages / Path(spec.origin).name)
+    record = packages / f"{stem}-{distribution.version}.dist-info"
+    record.mkdir()
+    description = distribution.read_text("METADATA")
+    if description is None:  # an egg-info keeps its requirements apart
+        lines = [f"Requires-Dist: {each}\n" for each in distribution.requires or ()]
+        description = f"Name: {distribution.name}\nVersion: {distribution.version}\n"
+        description += "".join(lines)
+    (record / "METADATA").write_text(description)
+    (record / "top_level.txt").write_text("\n".join(modules) + "\n")
+
+
+def _copy_file(source: Path | str, target: Path | str) -> None:
+    """Keeps the time, which bytecode is checked against, and no permission but execution."""
+    found = os.stat(source)
+    shutil.copyfile(source, target)
+    os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
+    os.chmod(target, 0o755 if found.st_mode & 0o100 else 0o644)
+
+
+def _seal(folder: Path) -> None:
+    """`copytree` gives each folder the mode of its source."""
+    for each, _, _ in os.walk(folder):
+        os.chmod(each, 0o755)

@@ -1,0 +1,96 @@
+"""`service`: runs Turnout under systemd."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from turnout.config.paths import state_dir
+from turnout.core.errors import BadInput, Failure
+from turnout.system.layout import Layout
+from turnout.ui.cli import output
+from turnout.ui.cli.framework import CONFIG_OPTION, Command, examples, new_app
+from turnout.ui.cli.invocation import Invocation
+
+app = new_app()
+service = new_app(help="Run Turnout as a system service.")
+app.add_typer(service, name="service")
+
+Root = Annotated[
+    str,
+    typer.Option(metavar="DIR", help="Change only files, under this folder instead of /."),
+]
+
+
+@service.command(
+    cls=Command,
+    epilog=examples(
+        "sudo turnout service install",
+        "sudo turnout service install --config work.yaml --replace-config",
+    ),
+)
+def install(
+    ctx: typer.Context,
+    root: Root = "/",
+    replace_config: Annotated[
+        bool,
+        typer.Option("--replace-config", help="Replace the service's configuration with yours."),
+    ] = False,
+) -> None:
+    """Install, enable and start the service.
+
+    It runs a root-owned copy of this program, with a copy of your configuration. Run it again
+    after an upgrade.
+    """
+    _require_linux()
+    from turnout.system import service_linux
+
+    invocation = Invocation(ctx)
+    is_chosen = CONFIG_OPTION in ctx.meta or os.environ.get("TURNOUT_CONFIG")
+    chosen = invocation.config_path if is_chosen else None
+    _report(invocation, service_linux.install(_layout(root), chosen, replace_config))
+
+
+@service.command(cls=Command, epilog=examples("sudo turnout service uninstall"))
+def uninstall(ctx: typer.Context, root: Root = "/") -> None:
+    """Stop and remove the service, put the network back and return its configuration to you."""
+    _require_linux()
+    from turnout.system import service_linux
+
+    _report(Invocation(ctx), service_linux.uninstall(_layout(root)))
+
+
+@service.command(cls=Command, hidden=True)
+def guard(ctx: typer.Context) -> None:
+    """Close the kill switch if it is on. The early-boot unit runs this."""
+    _require_linux()
+    from turnout.system.guard_linux import close_at_boot
+
+    invocation = Invocation(ctx)
+    _report(invocation, close_at_boot(invocation.config_path, state_dir()))
+
+
+def _layout(root: str) -> Layout:
+    if not root:
+        raise BadInput("--root needs a folder's name")
+    return Layout(Path(root).resolve())
+
+
+def _report(invocation: Invocation, steps: Iterable[str]) -> None:
+    done: list[str] = []
+    try:
+        done.extend(steps)  # all of them first: a closed pipe must not stop the work half-way
+    finally:
+        if invocation.json:
+            output.say_json({"done": done})
+        else:
+            for step in done:
+                output.say(step)
+
+
+def _require_linux() -> None:
+    if sys.platform != "linux":
+        raise Failure("the service needs Linux with systemd; use `turnout run` here")
