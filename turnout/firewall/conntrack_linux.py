@@ -20,6 +20,7 @@ _REQUEST, _ACKNOWLEDGE, _DUMP = 0x1, 0x4, 0x300
 _ERROR, _DONE = 2, 3
 _NESTED = 0x8000
 _ORIGINAL, _STATUS, _PROTOCOL_INFO, _MARK, _SENT, _RECEIVED, _MASK = 1, 3, 4, 8, 9, 10, 21
+_TIMEOUT = 7
 _TRANSLATED = 0x30
 _TCP_CLOSING = range(6, 9)  # LAST_ACK, TIME_WAIT and CLOSE
 # Where a ping's id, type and code go, and the type of a request.
@@ -64,7 +65,15 @@ class Conntrack:
         list(self._ask(_DELETE, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends)))
 
     def clear_mark(self, ends: Ends) -> None:
-        list(self._ask(_NEW, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends) + _marked(0)))
+        self.set_mark(ends, 0)
+
+    def set_mark(self, ends: Ends, mark: int) -> None:
+        list(self._ask(_NEW, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends) + _marked(mark)))
+
+    def prolong(self, ends: Ends, seconds: int) -> None:
+        """Holds until the connection's next packet, which sets its state's timeout again."""
+        timeout = _attribute(_TIMEOUT, seconds.to_bytes(4))
+        list(self._ask(_NEW, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends) + timeout))
 
     def dump(self, mark: int | None = None) -> list[Tracked]:
         return list(self._ask(_GET, _DUMP, 0, b"" if mark is None else _marked(mark)))

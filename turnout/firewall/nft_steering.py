@@ -34,6 +34,7 @@ LIVE_TABLE = "turnout"
 _NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
 _ASK = f"{set_packet_mark(marks.ASK)} accept"
 _OURS = f"{PACKET_MARK} {any_mark(*sorted(marks.ALL))}"
+_OTHERS_MARK = f"meta mark & {~marks.MASK & 0xFFFFFFFF:#x} != 0"
 # Tailscale's resolver answers for its own network, and its upstream queries are captured.
 _OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
 
@@ -75,6 +76,8 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
     local = [f"{_OURS} accept", f"{BARE_SYN} goto first_syn"]
     table.chain(
         "early_output",
+        # The refusal of an untracked SYN would be `invalid`, which other firewalls drop.
+        f"{PACKET_MARK} == {marks.REPLY:#x} tcp flags == rst | ack notrack" if active else "",
         *(local if active and not steering.paused else ()),
         hook="type route hook output priority -290;",
     )
@@ -91,7 +94,19 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     verdicts = {marks.DIRECT: "direct", marks.SELF: "own", marks.RELAY: "relay"}
     verdicts |= {each.mark: f"exit_{each.mark >> 24:x}" for each in policy.exits}
     for mark, chain in verdicts.items():
-        table.chain(chain, set_flow_mark(mark), f"{set_packet_mark(mark)} accept")
+        # Another VPN's rules may compare the whole mark, so ours waits until after routing.
+        deferred = f"{_OTHERS_MARK} accept" if mark == marks.DIRECT else ""
+        table.chain(chain, set_flow_mark(mark), deferred, f"{set_packet_mark(mark)} accept")
+    table.chain(
+        "routed",
+        f"{_OTHERS_MARK} {PACKET_MARK} == 0 {FLOW_MARK} == {marks.DIRECT:#x} "
+        f"{set_packet_mark(marks.DIRECT)}",
+        # Not redirected, since the daemon is ahead of this table: it would go round for ever.
+        f"{PACKET_MARK} == {marks.RELAY:#x} fib daddr type != local drop",
+        # It would show a host on the uplink's own link the way round us. No sysctl stops it.
+        "icmpv6 type nd-redirect oifname @lan_links drop",
+        hook="type filter hook postrouting priority -160;",
+    )
     ports = listed(sorted(steering.listening_ports))
     table.chain(
         "output",
@@ -172,6 +187,7 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
             for family, dnat in (to(each, each.dns_port) for each in steering.captures)
         ),
     )
+    ipv6_dns_ports = [each.dns_port for each in steering.captures if ":" in each.address]
     table.chain(
         "redirect_output",
         *(
@@ -180,8 +196,24 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
         ),
         f"{_OURS} accept",
         *(f"{server} {PORT_53} oifname != @uplinks goto direct" for server in _OTHER_VPN_DNS),
+        # A socket that asks a link-local server is tied to its link, and cannot reach the TUN.
+        *(
+            f"ip6 daddr fe80::/10 {PORT_53} {set_flow_mark(marks.DNS)} "
+            f"dnat ip6 to ip6 saddr : {port}"
+            for port in ipv6_dns_ports
+        ),
         f"{PORT_53} goto capture_dns",
         hook="type nat hook output priority -110;",
+    )
+    # So that listener is on every address, where only captured queries may reach it.
+    table.chain(
+        "shield_dns",
+        *(
+            f"meta nfproto ipv6 meta l4proto {{ tcp, udp }} th dport {port} "
+            f"{FLOW_MARK} != {marks.DNS:#x} drop"
+            for port in ipv6_dns_ports
+        ),
+        hook="type filter hook input priority 0;",
     )
     table.chain(
         "redirect_guests",
@@ -201,6 +233,8 @@ def _add_source_translation(table: Table, policy: Policy, steering: Steering) ->
         f"{resent} ip saddr @lan4 masquerade",
         f"{resent} ip daddr != @private4 masquerade",
         f"{resent} ip6 saddr fc00::/7 ip6 daddr != @private6 masquerade",
+        # With one interface the router would answer a host itself, and we would see half a flow.
+        "ip6 saddr @lan6 oifname @lan_links oifname @uplinks fib saddr type != local masquerade",
         hook="type nat hook postrouting priority 98;",
     )
     clamps = {

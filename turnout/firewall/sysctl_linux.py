@@ -12,8 +12,14 @@ from turnout.firewall.journal import Journal
 _ROOT = Path("/proc/sys/net")
 _IPV6_FORWARDING = "ipv6/conf/all/forwarding"
 ACCOUNTING = "netfilter/nf_conntrack_acct"
+_UDP_TIMEOUTS = ("netfilter/nf_conntrack_udp_timeout", "netfilter/nf_conntrack_udp_timeout_stream")
+_UDP_MAPPING_SECONDS = 150  # RFC 4787 wants a NAT to keep a mapping for two minutes or more
 # The journal may lie in a folder that an ordinary user can write.
-_CHANGEABLE = re.compile(rf"ipv[46]/conf/[^/]+/(forwarding|send_redirects|accept_ra)|{ACCOUNTING}")
+_CHANGEABLE = re.compile(
+    "|".join(
+        ["ipv[46]/conf/[^/]+/(forwarding|send_redirects|accept_ra)", ACCOUNTING, *_UDP_TIMEOUTS]
+    )
+)
 
 
 def open_journal(state: Path) -> Journal:
@@ -32,6 +38,12 @@ def forwards_everything() -> bool:
     return read("ipv4/ip_forward") == "1"
 
 
+def half_closed_timeout() -> int:
+    """The seconds after which conntrack forgets a silent connection that one side has closed."""
+    keys = (f"netfilter/nf_conntrack_tcp_timeout_{state}" for state in ("close_wait", "fin_wait"))
+    return max(1, min(int(read(key) or 60) for key in keys))
+
+
 def forwarding(links: Collection[str], one_armed: Collection[str], ipv6: bool) -> dict[str, str]:
     """The settings that make this machine a router.
 
@@ -39,6 +51,7 @@ def forwarding(links: Collection[str], one_armed: Collection[str], ipv6: bool) -
     shows later whether Docker or the like has come to rely on forwarding.
     """
     wanted = {f"ipv4/conf/{link}/forwarding": "1" for link in links}
+    wanted |= {key: str(max(int(read(key) or 0), _UDP_MAPPING_SECONDS)) for key in _UDP_TIMEOUTS}
     # A redirect would tell a host on the same link to go round us.
     for link in (*one_armed, "all") if one_armed else ():
         wanted[f"ipv4/conf/{link}/send_redirects"] = "0"

@@ -68,6 +68,8 @@ class Reassembler:
             if offset != len(body):  # overlaps are dropped (RFC 5722)
                 return None
             body += part
+        if len(body) != whole.size:  # pieces beyond the last
+            return None
         joined = parse(
             _ipv6(data, protocol, body) if is_ipv6 else _ipv4(data[:at], identity, 0, body)
         )

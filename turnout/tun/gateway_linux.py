@@ -19,6 +19,7 @@ from turnout.tun.fragments import Reassembler
 from turnout.tun.path_linux import LinuxPath
 from turnout.tun.portless import PortlessIntake
 from turnout.tun.pump_linux import Pump
+from turnout.tun.self_test_linux import OBSTACLE, SelfTest
 from turnout.tun.tcp import TcpIntake
 from turnout.tun.udp import UdpIntake
 
@@ -40,7 +41,11 @@ class Gateway:
         self._resources = contextlib.AsyncExitStack()
         self._fragments = Reassembler()
         self.relay_ports: list[int] = []
-        self.lost = False
+        self.lost: str | None = None  # why the device must be made again
+
+    @property
+    def obstacle(self) -> str | None:
+        return OBSTACLE if self._is_portable() and self._self_test.failing else None
 
     async def open(self, routes: Collection[Network]) -> None:
         """Nothing is routed into the device yet. After a failure, call `close`."""
@@ -55,7 +60,7 @@ class Gateway:
         self._translation = Translation(pack(own[0]), self.relay_ports[0], *ipv6)
         self._pump = Pump(self._descriptor, self._translation)
         try:
-            self.path = LinuxPath(self._router, self._pump, self._translation, own)
+            self.path = LinuxPath(self._router, self._translation, own)
         except OSError as error:
             raise Failure(f"cannot open a raw or conntrack socket: {error.strerror}") from None
         self._resources.callback(self.path.close)
@@ -73,9 +78,15 @@ class Gateway:
         self._resources.callback(self._loop.remove_reader, self._descriptor)
         self._sweep()
         self._resources.callback(lambda: self._sweeper.cancel())
+        self._self_test = SelfTest(self._tcp, own, self._is_portable)
+        self._resources.push_async_callback(self._self_test.close)
+        self._resources.callback(asyncio.create_task(self.path.flows.keep_relayed()).cancel)
 
     async def close(self) -> None:
         await self._resources.aclose()
+
+    def _is_portable(self) -> bool:
+        return self._router.snapshot.config.gateway.enabled and not self.path.offload
 
     def _listen(self, address: str) -> socket.socket:
         try:
@@ -111,7 +122,7 @@ class Gateway:
             packets = self._pump.drain()
         except OSError:
             self._loop.remove_reader(self._descriptor)
-            self.lost = True
+            self.lost = "was deleted from outside"
             self._on_lost()
             return
         for packet in packets:
@@ -132,4 +143,7 @@ class Gateway:
 
     def _sweep(self) -> None:
         self._translation.sweep()
+        if len(self.addresses) == 1 and not self.lost and routes_linux.ipv6_available():
+            self.lost = "lacks IPv6, which has been enabled"
+            self._on_lost()
         self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)

@@ -9,18 +9,20 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from turnout.core import marks
-from turnout.core.facts import Fact
+from turnout.core.facts import UNKNOWN, Fact
 from turnout.core.protocols import Exit
 from turnout.core.verdict import DIRECT
+from turnout.firewall import sysctl_linux
 from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
 from turnout.router import local
 from turnout.router.flow import Flow
 from turnout.router.observed import GRACE
 from turnout.router.router import Router
-from turnout.tun.survey_linux import open_sockets
+from turnout.tun.survey_linux import client_udp_ports, open_sockets
 
 MAX_REMEMBERED = 8192
 _FLOWS_BETWEEN_YIELDS = 200
+_RELAYED_LEASE = 900  # seconds
 _PROTOCOLS = {socket.IPPROTO_ICMP: "icmp", socket.IPPROTO_ICMPV6: "icmp"}
 
 _Key = tuple[str, tuple[str, int], str, int]
@@ -53,6 +55,7 @@ class KernelFlows:
     def take_stock(self) -> None:
         """Notes which connections are older than the steering. It blocks."""
         self._inherited = {("tcp", each.local, *each.remote) for each in open_sockets("tcp")}
+        client_ports = client_udp_ports()
         with contextlib.closing(Conntrack()) as conntrack:
             for tracked in conntrack.dump():
                 key = _key(_flow_of(tracked.ends))
@@ -62,6 +65,9 @@ class KernelFlows:
                     conntrack.delete(tracked.ends)  # or it would keep its old destination
                 elif tracked.ends.protocol == socket.IPPROTO_TCP:
                     self._inherited.add(key)
+                elif not tracked.mark and _is_served(tracked, client_ports):
+                    # The firewall tells an inbound flow by its first packet, and that has passed.
+                    conntrack.set_mark(tracked.ends, marks.INBOUND)
         self._inherited -= self._proxied_before
 
     def is_inherited(self, flow: Flow) -> bool:
@@ -72,11 +78,27 @@ class KernelFlows:
         return sniffed and self._router.judge.went_nameless(flow)
 
     def was_proxied(self, flow: Flow) -> bool:
-        return (
-            flow.transport == "udp"
-            and _key(flow) in self._proxied_before
-            and self.needed_sniffing(flow)
+        """Whether an earlier daemon may have tunnelled it by a name that is not known now."""
+        if flow.transport != "udp" or _key(flow) not in self._proxied_before:
+            return False
+        snapshot = self._router.snapshot
+        return self._router.judge.went_nameless(flow) or (
+            snapshot.config.gateway.sniffs(flow.port)
+            and Fact.NAME in snapshot.decide(replace(flow.facts, name=UNKNOWN)).needs
         )
+
+    async def keep_relayed(self) -> None:
+        """Conntrack soon forgets a silent half-closed connection, and its redirection with it."""
+        while True:
+            await asyncio.sleep(sysctl_linux.half_closed_timeout() / 3)
+            relayed = [
+                Ends(socket.IPPROTO_TCP, *flow.client, flow.host, flow.port)
+                for flow in self._router.table
+                if flow.ingress == "tun" and flow.transport == "tcp"
+            ]
+            if relayed:
+                with contextlib.suppress(OSError):  # the next round is still in time
+                    await asyncio.to_thread(_prolong, relayed)
 
     async def listing(self, exits: Mapping[str, Exit]) -> list[Flow]:
         routes = _routes(exits)
@@ -113,6 +135,7 @@ class KernelFlows:
         """Fresh sightings for the addresses of open flows, which must outlast their answers."""
         observed, expires = self._router.judge.observed, time.time() + GRACE
         addresses = {each.ends.destination for each in await _carried() if not each.closed}
+        addresses |= {flow.host for flow in self._router.table if flow.ingress == "tun"}
         return [(each, name, expires) for each in addresses for name in observed.names_at(each)]
 
     async def _judged(self, tracked: Tracked, count: int) -> Flow:
@@ -171,6 +194,22 @@ def _end(doomed: list[Tracked]) -> None:
             else:
                 # Deleted, it could come back as an inbound flow if the far end spoke next.
                 conntrack.clear_mark(tracked.ends)
+
+
+def _prolong(connections: list[Ends]) -> None:
+    with contextlib.closing(Conntrack()) as conntrack:
+        for ends in connections:
+            conntrack.prolong(ends, _RELAYED_LEASE)
+
+
+def _is_served(tracked: Tracked, client_ports: Collection[int]) -> bool:
+    ends = tracked.ends
+    return (
+        ends.protocol == socket.IPPROTO_UDP
+        and ends.destination_port not in client_ports
+        and local.is_ours(ends.destination)
+        and not local.is_ours(ends.source)
+    )
 
 
 def _routes(exits: Mapping[str, Exit]) -> dict[int, str]:

@@ -14,6 +14,9 @@ class KernelPath(Protocol):
     def offload(self) -> bool:
         """Whether TCP and UDP flows are handed to the kernel."""
 
+    def offloads_tcp(self, flow: Flow) -> bool:
+        """`offload`, or else whether this connection cannot be carried through the TUN."""
+
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         """Sends on a judged flow's first packets, if the kernel can carry it. May refuse it."""
 

@@ -1,8 +1,8 @@
 """Hands judged flows back to the kernel: by mark, by redirection or by rewriting."""
 
-import contextlib
 import socket
 from collections.abc import Mapping, Sequence
+from ipaddress import ip_address, ip_network
 
 from turnout.core import marks
 from turnout.core.addresses import Endpoint
@@ -15,22 +15,24 @@ from turnout.router import local
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.tun.kernel_flows import KernelFlows
-from turnout.tun.pump_linux import Pump
 from turnout.tun.wire_linux import Wire
 
 _PING = (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
+# Tailscale drops these sources on every link but its own, so no reply could leave the TUN.
+_MESH_NETWORK = ip_network("100.64.0.0/10")
 
 
 class LinuxPath:
-    def __init__(
-        self, router: Router, pump: Pump, translation: Translation, own: Sequence[str]
-    ) -> None:
+    def __init__(self, router: Router, translation: Translation, own: Sequence[str]) -> None:
         self.offload = True
         self.exits: Mapping[str, Exit] = {}
         self.flows = KernelFlows(router)
-        self._router, self._pump, self._translation, self._own = router, pump, translation, own
+        self._router, self._translation, self._own = router, translation, own
         self._wire = Wire()
         self._conntrack = Conntrack()
+
+    def offloads_tcp(self, flow: Flow) -> bool:
+        return self.offload or (flow.route == DIRECT and ip_address(flow.host) in _MESH_NETWORK)
 
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         mark = self._mark_for(flow)
@@ -41,10 +43,8 @@ class LinuxPath:
         if self.flows.was_proxied(flow):
             raise Refused(Refusal.BLOCKED, "it was proxied before a restart, and has no name now")
         first = packets[0]
-        needs_nat = mark != marks.DIRECT or (
-            first.protocol != socket.IPPROTO_TCP and self.is_guest(first.source)
-        )
-        if needs_nat and (first.protocol != socket.IPPROTO_TCP or not self.offload):
+        was_tracked = first.protocol != socket.IPPROTO_TCP or not self.offload
+        if was_tracked and (mark != marks.DIRECT or self.is_guest(first.source)):
             # NAT is chosen when a connection is first tracked, which was on its way to the TUN.
             tracked = self._conntrack.get(ends := _ends_of(first))
             if tracked is not None and tracked.mark != mark:
@@ -78,8 +78,8 @@ class LinuxPath:
         if self.offload:
             self._wire.send(syn.data, syn.destination, marks.RELAY)
         elif rewritten := self._translation.rewrite(syn.data):
-            with contextlib.suppress(OSError):  # the client sends its SYN again
-                self._pump.write(rewritten)
+            # By loopback, which a default-deny firewall lets in. The rest is then `established`.
+            self._wire.reply(rewritten, self._own[":" in syn.source])
 
     def identify(self, connection: socket.socket, peer: Endpoint) -> object:
         if not self.offload:

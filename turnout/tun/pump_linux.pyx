@@ -72,6 +72,3 @@ cdef class Pump:
                 finish_checksum(&self.frame, layout.length)
             unclaimed.append(packet_of(self.frame.data[:layout.length], &layout))
         return unclaimed
-
-    def write(self, bytes packet not None):
-        os.write(self.descriptor, bytes(sizeof(VirtioHeader)) + packet)

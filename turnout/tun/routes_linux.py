@@ -12,6 +12,7 @@ from pyroute2.netlink.exceptions import NetlinkError
 
 from turnout.core import marks
 from turnout.core.errors import Failure
+from turnout.firewall import sysctl_linux
 from turnout.tun.addressing import TunAddress
 from turnout.tun.device_linux import NAME
 
@@ -26,11 +27,8 @@ _IFF_UP = 1
 
 
 def ipv6_available() -> bool:
-    """Asked of the TUN itself, which has the machine's default setting."""
-    try:
-        return Path("/proc/sys/net/ipv6/conf", NAME, "disable_ipv6").read_text().strip() == "0"
-    except OSError:
-        return False
+    """Asked of loopback, which every packet for a listener of ours crosses."""
+    return sysctl_linux.read("ipv6/conf/lo/disable_ipv6") == "0"
 
 
 def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
@@ -41,12 +39,24 @@ def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
         if not link["flags"] & _IFF_UP or link.get("mtu") != MTU:
             missing.append("the link")
             netlink.link("set", index=index, mtu=MTU, txqlen=4096, state="up")
-        _loosen_reverse_path()
+        # Replies come out of the TUN with sources that are routed elsewhere.
+        _set_on_link("ipv4", "rp_filter", "2")
+        if not ipv6_available():
+            addresses = addresses[:1]
+        if len(addresses) > 1:
+            _set_on_link("ipv6", "disable_ipv6", "0")
         held = {each.get("address") for each in netlink.get_addr(index=index)}
         for address in addresses:
+            length = address.network.prefixlen
+            subnet = {"table": _MAIN, "oif": index, "dst_len": length}
+            if address.own in held and not list(
+                netlink.route("dump", family=_family(address), **subnet)
+            ):
+                # The kernel makes the subnet's route only along with the address.
+                netlink.addr("del", index=index, address=address.own, prefixlen=length)
+                held.remove(address.own)
             if address.own not in held:
-                missing.append("an address")
-                length = address.network.prefixlen
+                missing.append("an address or its route")
                 netlink.addr(
                     "replace",
                     index=index,
@@ -58,7 +68,7 @@ def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
             _remove_rules(netlink)
             return missing
         for address in addresses:
-            family = AF_INET if address.network.version == 4 else AF_INET6
+            family = _family(address)
             if not list(netlink.route("dump", family=family, table=TABLE)):
                 missing.append("a route")
                 netlink.route("replace", family=family, dst_len=0, oif=index, table=TABLE)
@@ -107,11 +117,15 @@ def _remove_rules(netlink: Any) -> None:
                     )
 
 
-def _loosen_reverse_path() -> None:
-    """Replies come out of the TUN with sources that are routed elsewhere."""
-    setting = Path("/proc/sys/net/ipv4/conf", NAME, "rp_filter")
-    if setting.read_text().strip() != "2":
-        setting.write_text("2")
+def _set_on_link(family: str, name: str, value: str) -> None:
+    """Needs no journal, since the setting goes with the device."""
+    setting = Path("/proc/sys/net", family, "conf", NAME, name)
+    if setting.read_text().strip() != value:
+        setting.write_text(value)
+
+
+def _family(address: TunAddress) -> int:
+    return AF_INET if address.network.version == 4 else AF_INET6
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import socket
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from turnout.core.addresses import Endpoint
@@ -33,10 +33,13 @@ class TcpIntake:
         self._pending_from: Counter[str] = Counter()
         self._released: set[Ends] = set()
         self._expected: dict[object, asyncio.Future[socket.socket]] = {}
+        self._probes: dict[Ends, Callable[[Packet], None]] = {}
 
     def receive(self, packet: Packet) -> None:
         ends = packet.ends
-        if ends in self._pending:
+        if ends in self._probes:
+            self._probes[ends](packet)
+        elif ends in self._pending:
             if ends in self._released and packet.flags & SYN:
                 self._path.release(packet)  # the listener's answer was lost
         elif packet.flags & RST:
@@ -55,6 +58,28 @@ class TcpIntake:
         else:
             connection.setblocking(False)
             waiter.set_result(connection)
+
+    @contextlib.contextmanager
+    def probed(self, ends: Ends) -> Iterator[asyncio.Future[socket.socket]]:
+        """Takes a self-test's connection to the listener, unjudged, and yields its end there."""
+        accepted = asyncio.get_running_loop().create_future()
+        identities = []
+
+        def let_through(packet: Packet) -> None:
+            if packet.flags & (SYN | ACK) == SYN:
+                with contextlib.suppress(Refused):
+                    identities.append(identity := self._path.expect(packet))
+                    self._expected[identity] = accepted
+                    self._path.release(packet)
+
+        self._probes[ends] = let_through
+        try:
+            yield accepted
+        finally:
+            del self._probes[ends]
+            for identity in identities:
+                self._expected.pop(identity, None)
+                self._path.give_up(identity)
 
     async def close(self) -> None:
         for task in self._pending.values():
@@ -94,7 +119,7 @@ class TcpIntake:
                 self._expected.pop(identity, None)
 
         def divert(flow: Flow) -> bool:
-            return self._path.offload and self._path.hand_off(flow, [syn])
+            return self._path.offloads_tcp(flow) and self._path.hand_off(flow, [syn])
 
         with contextlib.suppress(TimeoutError):  # the client has gone
             try:
