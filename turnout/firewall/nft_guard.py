@@ -102,6 +102,8 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
         f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
         f"{FLOW_MARK} {answered} ct direction reply accept",
         f"{FLOW_MARK} {any_mark(marks.RELAY, marks.DNS)} drop",
+        # The kernel's own adverts seem to come from a guest's link. None can have been forwarded.
+        f"{DISCOVERY[0]} accept",
         *for_guests(policy, "goto unjudged"),
         "meta iif != 0 accept",
         *(f"{rule} accept" for rule in DHCP + DISCOVERY),
