@@ -28,17 +28,19 @@ def firewalls(patient: Patient) -> Iterator[Finding]:
     except Failure:
         return  # as does the kernel's
     with contextlib.closing(nft):
-        tables = [item["table"] for item in _listed(nft, "tables") if "table" in item]
-        names = {table["name"] for table in tables}
-        if PERSISTENT_TABLE in names and LIVE_TABLE not in names:
+        # Chain by chain, since nftables 1.0.6 garbles the JSON of a table that has flags.
+        chains = [item["chain"] for item in _listed(nft, "chains") if "chain" in item]
+        tables = {chain["table"] for chain in chains}
+        if PERSISTENT_TABLE in tables and LIVE_TABLE not in tables:
             yield _left_behind(nft)
         items = []
-        for table in tables:
-            if table["family"] in _FAMILIES and table["name"] not in (LIVE_TABLE, PERSISTENT_TABLE):
+        for each in chains:
+            chain = ChainName(each["family"], each["table"], each["name"])
+            if chain.family in _FAMILIES and chain.table not in (LIVE_TABLE, PERSISTENT_TABLE):
                 try:
-                    items += _listed(nft, f"table {table['family']} {table['name']}")
+                    items += _listed(nft, f"chain {chain}")
                 except (NftError, ValueError):
-                    yield _unread(f"the table {table['family']} {table['name']}")
+                    yield _unread(f"the table {chain.family} {chain.table}")
     ruleset = Ruleset(items)
     yield from _obstacles(patient, ruleset)
     for chain, bits in ruleset.marks_set():

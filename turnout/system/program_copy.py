@@ -1,14 +1,18 @@
 """A copy of the running program that only root can change, made without the network."""
 
+import contextlib
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 from collections.abc import Iterator
 from importlib import metadata, util
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from turnout.config.trust import untrusted
 from turnout.core.errors import Failure
@@ -113,7 +117,7 @@ def _distributions() -> list[metadata.Distribution]:
                 raise Failure(f"cannot copy the program: {name} is not installed") from None
             continue
         found[distribution.name] = distribution
-        for requirement in distribution.requires or ():
+        for requirement in _requirements(distribution):
             text, _, marker = requirement.partition(";")
             extra, parts = _EXTRA.search(marker), _REQUIREMENT.match(text)
             if parts and (not extra or extra[1] in extras.replace(" ", "").split(",")):
@@ -121,9 +125,28 @@ def _distributions() -> list[metadata.Distribution]:
     return list(found.values())
 
 
+def _requirements(distribution: metadata.Distribution) -> list[str]:
+    """An editable install's record dates from its installation, and its checkout may be ahead."""
+    if checkout := _checkout(distribution):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
+            return list(project["dependencies"]) + [
+                f"{requirement.partition(';')[0]}; extra == '{extra}'"
+                for extra, requirements in project.get("optional-dependencies", {}).items()
+                for requirement in requirements
+            ]
+    return distribution.requires or []
+
+
+def _checkout(distribution: metadata.Distribution) -> Path | None:
+    """The folder that an editable install runs from."""
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+    editable = origin.get("dir_info", {}).get("editable")
+    return Path(unquote(urlsplit(origin["url"]).path)) if editable else None
+
+
 def _copy_distribution(distribution: metadata.Distribution, packages: Path) -> None:
-    editable = re.search(r'"editable":\s*true', distribution.read_text("direct_url.json") or "")
-    if distribution.read_text("RECORD") and not editable:
+    if distribution.read_text("RECORD") and not _checkout(distribution):
         for file in distribution.files or ():
             source = Path(str(file.locate()))
             if not file.is_absolute() and ".." not in file.parts and source.is_file():
@@ -146,12 +169,10 @@ def _copy_distribution(distribution: metadata.Distribution, packages: Path) -> N
             _copy_file(spec.origin, packages / Path(spec.origin).name)
     record = packages / f"{stem}-{distribution.version}.dist-info"
     record.mkdir()
-    description = distribution.read_text("METADATA")
-    if description is None:  # an egg-info keeps its requirements apart
-        lines = [f"Requires-Dist: {each}\n" for each in distribution.requires or ()]
-        description = f"Name: {distribution.name}\nVersion: {distribution.version}\n"
-        description += "".join(lines)
-    (record / "METADATA").write_text(description)
+    fields = ["Metadata-Version: 2.1", f"Name: {distribution.name}"]
+    fields.append(f"Version: {distribution.version}")
+    fields += [f"Requires-Dist: {each}" for each in _requirements(distribution)]
+    (record / "METADATA").write_text("\n".join(fields) + "\n")
     (record / "top_level.txt").write_text("\n".join(modules) + "\n")
 
 

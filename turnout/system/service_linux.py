@@ -12,11 +12,11 @@ from turnout.config.errors import ConfigError
 from turnout.config.files import write_atomically
 from turnout.config.model import Config
 from turnout.config.trust import untrusted
-from turnout.control.instance import sole_instance
 from turnout.core.errors import Failure
 from turnout.dns.resolved_linux import flush_caches
 from turnout.nodes.model import EngineNode
 from turnout.system import adoption, down_linux, program_copy, systemd
+from turnout.system.down import take_down
 from turnout.system.layout import (
     COMMAND_LINK,
     ENABLING_LINK,
@@ -101,7 +101,8 @@ def uninstall(layout: Layout) -> Iterator[str]:
             systemd.systemctl("reset-failed", *present)
         yield f"Stopped {SERVICE}."
     if not layout.staged:
-        _restore_network(layout.state)
+        take_down(layout.state)
+        asyncio.run(flush_caches())
         yield "Put the network back as it was."
     if (folder := layout.config.parent).is_dir():
         kept = adoption.hand_back(folder, adoption.invoking_user(layout))
@@ -138,14 +139,6 @@ def _origin(target: Path, chosen: Path | None, usual: Path, replace_config: bool
     if not replace_config:
         raise Failure(f"{target} exists; --replace-config puts {origin} in its place")
     return origin
-
-
-def _restore_network(state: Path) -> None:
-    with sole_instance(state):
-        if down_linux.gateway_pid():
-            raise Failure("another Turnout is running; `turnout down` stops it")
-        down_linux.undo(state)
-    asyncio.run(flush_caches())
 
 
 def _link_command(link: Path) -> str:

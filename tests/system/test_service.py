@@ -1,0 +1,130 @@
+"""`turnout service`, staged under a folder or in namespaces. The real /etc is never touched."""
+
+import json
+import os
+import pwd
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from tests.lab.machine import ENVIRONMENT, need
+from tests.lab.plan import ROUTER
+from tests.lab.program import PROGRAM
+from turnout.core.errors import Failure
+from turnout.firewall.boot import save_boot_policy
+from turnout.firewall.policy import Policy
+from turnout.system import program_copy
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+
+CONFIG = "# mine\ngeosite: ~/sites.dat  # big\ngeoip: data/sites.dat\nkill_switch: on\n"
+
+
+def service(root, *argv, status=0):
+    done = subprocess.run(
+        [PROGRAM, "service", *argv, "--root", root],
+        env=ENVIRONMENT | {"SUDO_USER": "daemon"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status, done.stderr
+    return done.stdout + done.stderr
+
+
+def user_config(root, text):
+    user = pwd.getpwnam("daemon")
+    home = root / user.pw_dir.lstrip("/")
+    folder = home / ".config/turnout"
+    (folder / "data").mkdir(parents=True)
+    (home / "sites.dat").write_text("names")
+    (folder / "data/sites.dat").write_text("addresses")
+    (folder / "config.yaml").write_text(text)
+    os.chown(folder, user.pw_uid, user.pw_gid)
+    return folder / "config.yaml"
+
+
+def files(root):
+    return {path for path in root.rglob("*") if path.is_symlink() or not path.is_dir()}
+
+
+def test_install_then_uninstall(tmp_path):
+    mine = user_config(tmp_path, CONFIG)
+    before = files(tmp_path)
+    assert f"Adopted {mine}" in service(tmp_path, "install")
+
+    adopted, program = tmp_path / "etc/turnout/config.yaml", tmp_path / "opt/turnout"
+    text = adopted.read_text()
+    assert text.startswith("# mine\ngeosite: files/sites.dat  # big\ngeoip: files/2-sites.dat\n")
+    assert "- daemon" in text
+    assert (adopted.parent / "files/2-sites.dat").read_text() == "addresses"
+    assert stat.S_IMODE(adopted.stat().st_mode) == 0o600
+    for path in program.rglob("*"):
+        found = path.lstat()
+        assert path.is_symlink() or (found.st_uid, found.st_mode & 0o026) == (0, 0o004), path
+
+    # With the copy in its real place, as systemd would find it.
+    where = "import turnout, yaml; print(turnout.__file__, yaml.__file__)"
+    script = f"""
+        mount -t overlay none -o lowerdir={tmp_path}/opt:/opt /opt
+        /opt/turnout/bin/turnout --version; /opt/turnout/bin/python -Ic '{where}'
+        {need("systemd-analyze")} verify {tmp_path}/etc/systemd/system/turnout*.service"""
+    done = subprocess.run(
+        [need("unshare"), "-mn", "sh", "-ec", script], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("/opt/turnout/lib/") == 2
+
+    assert "--replace-config" in service(tmp_path, "install", "--config", mine, status=1)
+    assert adopted.read_text() == text
+
+    service(tmp_path, "uninstall")
+    returned = mine.parent / "from-service"
+    assert files(tmp_path) - files(returned) == before
+    assert (mine.read_text(), (returned / "config.yaml").read_text()) == (CONFIG, text)
+    assert {path.owner() for path in (returned, *returned.rglob("*"))} == {"daemon"}
+    assert "not installed" in service(tmp_path, "uninstall")
+
+
+@pytest.mark.parametrize("text", ["kill_switch: maybe\n", "geoip: missing.dat\n"])
+def test_a_bad_configuration_installs_nothing(tmp_path, text):
+    mine = user_config(tmp_path, text)
+    before = files(tmp_path)
+    assert f"{mine}:1" in service(tmp_path, "install", status=2)
+    assert files(tmp_path) == before
+
+
+def test_an_interpreter_that_the_unit_cannot_see_is_refused(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/var/tmp/python/bin/python3")
+    with pytest.raises(Failure, match="out of the service's sight"):
+        program_copy.trusted_interpreter()
+
+
+def test_the_guard_closes_without_a_saved_policy_and_down_opens(lab, turnout):
+    before = lab.host.state()
+    turnout.config.write_text("kill_switch: off\n")
+    turnout("service", "guard")
+    assert lab.host.state() == before
+
+    turnout.config.write_text("kill_switch: lockdown\nmisspelt: 1\n")
+    assert "to the LAN as well" in turnout("service", "guard")
+    assert lab.host.attempt(need("ping"), "-c1", "-W1", ROUTER.v4).returncode != 0
+    turnout("down")
+    assert lab.host.state() == before
+    lab.host.run("ping", "-c1", ROUTER.v4)
+
+
+def test_the_guard_uses_the_saved_policy_even_with_a_broken_configuration(lab, turnout):
+    private = ((ROUTER.v4, ROUTER.v4),)
+    save_boot_policy(turnout.state, Policy(kill_switch=True, private=private))
+    turnout.config.write_text("[not yaml")
+    assert json.loads(turnout("service", "guard", "--json")) == {
+        "done": ["Closed the kill switch."]
+    }
+    lab.host.run(need("ping"), "-c1", ROUTER.v4)
+    assert "already in place" in turnout("service", "guard")
+    turnout("down")
+
+    (turnout.state / "boot-policy.json").write_text("{")
+    assert "to the LAN as well" in turnout("service", "guard")
