@@ -99,7 +99,7 @@ def test_traffic_passes_a_default_deny_firewall(turnout, lab, offload):
 
 def test_a_filter_that_stops_the_portable_path_is_named_with_the_fix(turnout, lab):
     neighbours.add_firewall(lab.host, reverse_path=True)
-    turnout.serve("gateway", nodes=[])
+    turnout.serve("gateway", nodes=["socks"])
     eventually(lambda: "reverse-path" in turnout.output, "the self-test has failed")
     assert 'iifname "turnout0" accept' in turnout.output
     assert any("reverse-path" in warning for warning in turnout.status()["warnings"])

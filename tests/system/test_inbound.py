@@ -43,3 +43,14 @@ def test_sessions_survive_start_reload_crash_and_stop(turnout, lab, kill_switch,
     check()
     assert turnout.stop() == 0
     check()
+
+
+def test_the_gateways_resolver_is_closed_to_the_outside(turnout, lab):
+    turnout.serve("gateway", nodes=[], gateway={"offload": True})
+    ports = [port for address, port in lab.host.listeners() if address in ("::", "*")]
+    assert ports, "link-local resolvers are captured by a listener on every address"
+    for port in ports:
+        for address in HOST:
+            caller = lab.vpn.socket(family_of(address))
+            caller.settimeout(0.3)
+            assert caller.connect_ex((address, port)) != 0

@@ -205,12 +205,11 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
         f"{PORT_53} goto capture_dns",
         hook="type nat hook output priority -110;",
     )
-    # So that listener is on every address, where only captured queries may reach it.
+    # So that listener is on every address, IPv4 too, and only captured queries may reach it.
     table.chain(
         "shield_dns",
         *(
-            f"meta nfproto ipv6 meta l4proto {{ tcp, udp }} th dport {port} "
-            f"{FLOW_MARK} != {marks.DNS:#x} drop"
+            f"meta l4proto {{ tcp, udp }} th dport {port} {FLOW_MARK} != {marks.DNS:#x} drop"
             for port in ipv6_dns_ports
         ),
         hook="type filter hook input priority 0;",
