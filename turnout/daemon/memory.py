@@ -8,18 +8,26 @@ from turnout.core.addresses import as_address
 from turnout.router.observed import COVER_GRACE, MAX_TTL, ObservedNames
 
 
+def recall(state: Path, observed: ObservedNames) -> None:
+    """Reads back what earlier daemons learned, once. No flow may be judged before it."""
+    if observed.recalled:
+        return
+    observed.recalled = True
+    # A wrong clock can have written any date, and the kernel refuses too long a timeout.
+    latest = time.time() + MAX_TTL + COVER_GRACE
+    for kind, found, name, expires in LearnedStore(state).read():
+        if kind == "alias":
+            observed.add_alias(found, name, min(expires, latest))
+        elif kind == "cover":
+            observed.add_cover_name(found, name, min(expires, latest))
+        elif as_address(found) == found:
+            observed.add(found, name, min(expires, latest))
+
+
 class Memory:
     def __init__(self, state: Path, observed: ObservedNames) -> None:
         self._store, self._observed = LearnedStore(state), observed
-        # A wrong clock can have written any date, and the kernel refuses too long a timeout.
-        latest = time.time() + MAX_TTL + COVER_GRACE
-        for kind, found, name, expires in self._store.read():
-            if kind == "alias":
-                observed.add_alias(found, name, min(expires, latest))
-            elif kind == "cover":
-                observed.add_cover_name(found, name, min(expires, latest))
-            elif as_address(found) == found:
-                observed.add(found, name, min(expires, latest))
+        recall(state, observed)
         self._store.rewrite(observed.sightings())
         observed.on_sighting = self._note
 

@@ -42,6 +42,7 @@ class ObservedNames:
         self._count = 0
         self._aliases: OrderedDict[str, dict[str, float]] = OrderedDict()
         self._cover_names: dict[str, tuple[str, float]] = {}
+        self.recalled = False  # what earlier daemons learned has been added
         self.on_sighting: Callable[[Sighting], None] | None = None
 
     def use(self, snapshot: Snapshot) -> None:
