@@ -1,6 +1,7 @@
 """A start or a reload that fails changes nothing, and `down` undoes one that was cut short."""
 
 import itertools
+import re
 import signal
 import socket
 import sys
@@ -104,10 +105,16 @@ def test_a_failed_reload_or_start_leaves_the_old_protection(turnout, lab):
     taken = lab.host.socket(socket.AF_INET)
     taken.bind(("127.0.0.1", 1055))
     taken.listen()
-    before = lab.host.state()
+
+    def state():
+        """Without timeouts: an entry that is written again gets only the time it had left."""
+        found = lab.host.state()
+        return found | {"firewall": [re.sub(r"timeout \w+", "", row) for row in found["firewall"]]}
+
+    before = state()
 
     def unchanged():
-        assert lab.host.state() == before and set(held(lab.host)) == {bank.v4}
+        assert state() == before and set(held(lab.host)) == {bank.v4}
         assert [route_of(each) for each in flows] == ["direct", "socks"]
         assert [client.route(bank.name), client.route(news.v4)] == ["direct", "socks"]
 
