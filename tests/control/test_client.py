@@ -21,13 +21,17 @@ def test_a_hung_daemon_is_not_taken_for_a_stopped_one(tmp_path):
         ControlClient(place, report_timeout=0.05).status()
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may open any socket")
 def test_a_forbidden_socket_is_not_taken_for_a_stopped_daemon(tmp_path):
     place = tmp_path / "control.sock"
     with transport.listening(place):
         place.chmod(0)
-        with pytest.raises(AccessDenied):
-            ControlClient(place).status()
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # root may open any socket
+        try:
+            with pytest.raises(AccessDenied):
+                ControlClient(place).status()
+        finally:
+            os.seteuid(user)
 
 
 @pytest.mark.parametrize(

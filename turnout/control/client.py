@@ -17,6 +17,7 @@ from turnout.control.messages import (
     ExplainQuery,
     FlowInfo,
     LogEntry,
+    Outline,
     PauseRequest,
     Problem,
     Status,
@@ -53,6 +54,9 @@ class ControlClient:
 
     def status(self) -> Status:
         return self._get("status", Status)
+
+    def outline(self) -> Outline:
+        return self._get("outline", Outline)
 
     def flows(self) -> list[FlowInfo]:
         return self._get("flows", list[FlowInfo])
@@ -109,7 +113,7 @@ class ControlClient:
             ) from None
         except PermissionError:
             raise AccessDenied(
-                f"{self._path}: permission denied; only the daemon's owner and root may use it"
+                f"{self._path}: permission denied; it is for root, its owner and control.users"
             ) from None
         except (TimeoutError, BlockingIOError):  # the latter: its queue of connections is full
             raise NotAnswering(

@@ -118,6 +118,27 @@ class Status(Struct, kw_only=True):
     reverts_at: float | None = None  # when an unconfirmed switch is undone
 
 
+class RuleInfo(Struct, kw_only=True):
+    number: int
+    rule: str
+    condition: str
+    action: str
+    line: int
+
+
+class Outline(Struct, kw_only=True):
+    """The active profile and the nodes, with no secret."""
+
+    config: str
+    revision: str
+    profile: str | None
+    enabled: bool
+    mode: Mode
+    selected: str | None
+    rules: list[RuleInfo]
+    nodes: dict[str, str]  # each one's description
+
+
 class Applied(Struct, kw_only=True):
     """The outcome of a reload or an edit."""
 

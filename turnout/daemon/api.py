@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -10,10 +9,11 @@ from typing import Annotated, Protocol, TypeVar
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch
 from turnout.config.errors import StaleRevision
+from turnout.config.model import Config
 from turnout.control import transport
 from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_LOG_ENTRIES, MAX_REQUEST_BYTES
 from turnout.control.messages import (
@@ -23,11 +23,13 @@ from turnout.control.messages import (
     Explanation,
     FlowInfo,
     LogEntry,
+    Outline,
     PauseRequest,
     Problem,
     Status,
     TrialRequest,
 )
+from turnout.control.outline import outline_of
 from turnout.core.errors import BadInput, Failure
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,9 @@ Body = TypeVar("Body")
 
 class Controlled(Protocol):
     """What the API needs of the daemon. It reports errors as BadInput or Failure."""
+
+    @property
+    def config(self) -> Config: ...
 
     async def status(self) -> Status: ...
 
@@ -70,6 +75,10 @@ class _LogQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 async def _status(daemon: Controlled, request: web.Request) -> Status:
     return await daemon.status()
+
+
+async def _outline(daemon: Controlled, request: web.Request) -> Outline:
+    return outline_of(daemon.config)
 
 
 async def _flows(daemon: Controlled, request: web.Request) -> list[FlowInfo]:
@@ -133,6 +142,7 @@ Endpoint = Callable[[Controlled, web.Request], Awaitable[object]]
 # An endpoint returns a message or raises; access, encoding and errors are handled for it.
 ROUTES: dict[tuple[str, str], Endpoint] = {
     ("GET", "/v1/status"): _status,
+    ("GET", "/v1/outline"): _outline,
     ("GET", "/v1/flows"): _flows,
     ("GET", "/v1/log"): _log,
     ("POST", "/v1/explain"): _explain,
@@ -156,7 +166,9 @@ class ControlServer:
 
 async def serve_control(daemon: Controlled, path: Path) -> ControlServer:
     """Answers on `path`, replacing a stale socket: the caller holds the single-instance lock."""
-    app = web.Application(middlewares=[_report_problems, _admit], client_max_size=MAX_REQUEST_BYTES)
+    app = web.Application(
+        middlewares=[_report_problems, _admission(daemon)], client_max_size=MAX_REQUEST_BYTES
+    )
     for (method, route), endpoint in ROUTES.items():
         app.router.add_route(method, route, _handler(daemon, endpoint))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
@@ -171,19 +183,19 @@ async def serve_control(daemon: Controlled, path: Path) -> ControlServer:
         return ControlServer(resources.pop_all())
 
 
-def may_control(uid: int) -> bool:
-    """The one place that decides who may use the API."""
-    return uid in (0, os.geteuid())
+def _admission(daemon: Controlled) -> Middleware:
+    @web.middleware
+    async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+        connection = request.get_extra_info("socket")
+        users = daemon.config.control.users
+        if connection is None or not transport.may_control(transport.peer_uid(connection), users):
+            refusal = (
+                "permission denied; only the daemon's owner, root and control.users may use it"
+            )
+            return _reply(Problem(refusal), 403)
+        return await handler(request)
 
-
-@web.middleware
-async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
-    connection = request.get_extra_info("socket")
-    if connection is None or not may_control(transport.peer_uid(connection)):
-        return _reply(
-            Problem("permission denied; only the daemon's owner and root may use it"), 403
-        )
-    return await handler(request)
+    return admit
 
 
 @web.middleware

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,6 +46,7 @@ class Daemon:
         self._started = time.time()
         self._turn = asyncio.Lock()
         self._expiry: asyncio.Task[None] | None = None
+        self.on_config: Callable[[Config], None] | None = None
         self.parts = Parts(state, self._compiled.snapshot)
 
     @property
@@ -140,6 +142,8 @@ class Daemon:
     async def _switch(self, compiled: Compiled, overrides: Overrides) -> int:
         ended = await self.parts.switch(overrides.over(compiled.snapshot))
         self._compiled, self._overrides = compiled, overrides
+        if self.on_config is not None:
+            self.on_config(self.config)
         if overrides != Overrides() and (self._expiry is None or self._expiry.done()):
             self._expiry = asyncio.create_task(self._expire_overrides())
         return ended

@@ -9,6 +9,7 @@ from typing import Protocol
 from turnout.config.model import Config
 from turnout.control.messages import KernelStatus
 from turnout.core import marks
+from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.dns.resolver import NameResolver
 from turnout.router.flow import Flow
@@ -31,6 +32,10 @@ class HostParts:
 
 
 class Host(Protocol):
+    @property
+    def dns_endpoints(self) -> list[Endpoint]:
+        """What the system's resolver is told to ask, and so lists among its servers."""
+
     @property
     def warnings(self) -> list[str]: ...
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection
 
 from turnout.control.messages import KernelStatus
+from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.daemon.enforcer import Enforcer
 from turnout.daemon.host import HostParts
@@ -15,6 +16,7 @@ from turnout.daemon.policy_linux import Planner, settings_for
 from turnout.daemon.system_resolver_linux import SystemResolver
 from turnout.dns.server import serve_dns
 from turnout.firewall import sysctl_linux
+from turnout.firewall.boot import save_boot_policy
 from turnout.firewall.nft_guard import PERSISTENT_TABLE
 from turnout.firewall.nft_steering import LIVE_TABLE
 from turnout.firewall.policy import Capture, Steering
@@ -56,11 +58,16 @@ class LinuxHost:
         self._problem: str | None = None
 
     @property
+    def dns_endpoints(self) -> list[Endpoint]:
+        return [(self._gateway.addresses[0].peer, 53)] if self._gateway else []
+
+    @property
     def warnings(self) -> list[str]:
         links = {link.name for link in self._survey.links} if self._survey else set()
         lan = self._router.snapshot.config.gateway.lan
         found = [f"gateway.lan: there is no link {name}" for name in lan if name not in links]
-        return found + ([self._problem] if self._problem else [])
+        obstacle = self._gateway.obstacle if self._gateway else None
+        return found + [text for text in (obstacle, self._problem) if text]
 
     async def apply(self) -> None:
         async with self._turn:
@@ -132,7 +139,9 @@ class LinuxHost:
         await asyncio.to_thread(gateway.path.flows.take_stock)
         captures = []
         for address, relay_port in zip(gateway.addresses, gateway.relay_ports, strict=True):
-            listener = await serve_dns(self._parts.resolver, address.own, 0, lambda _: True)
+            # Link-local queries are redirected to the link's own address. The firewall shields it.
+            place = "::" if ":" in address.own else address.own
+            listener = await serve_dns(self._parts.resolver, place, 0, lambda _: True)
             self._device.push_async_callback(listener.close)
             captures.append(Capture(str(address.network), address.own, relay_port, listener.port))
         self._gateway, self._captures = gateway, tuple(captures)
@@ -141,7 +150,8 @@ class LinuxHost:
         """Returns what was missing of the routes."""
         assert self._survey is not None
         if self._gateway is None or self._gateway.lost:
-            log.warning("the link %s was deleted from outside; making it again", NAME)
+            cause = self._gateway.lost if self._gateway else "is missing"
+            log.warning("the link %s %s; making it again", NAME, cause)
             await self._open_device(self._survey)
         assert self._gateway is not None
         snapshot, gateway, exits = self._router.snapshot, self._gateway, self._exits()
@@ -168,6 +178,10 @@ class LinuxHost:
         if not settings.enabled:
             missing = await asyncio.to_thread(routes_linux.ensure, gateway.addresses, steer=False)
         sysctl_linux.apply(self._journal, settings_for(policy, self._survey))
+        try:
+            save_boot_policy(self._parts.state, policy)
+        except Failure as error:
+            log.warning("the kill switch will shut the LAN too at the next boot: %s", error)
         return missing
 
     async def _keep_system_resolver(self) -> None:

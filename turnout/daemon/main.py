@@ -9,13 +9,17 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from turnout.config.paths import control_socket, state_dir
+from turnout.config.model import Config
+from turnout.config.paths import SYSTEM_CONFIG, control_socket, state_dir
 from turnout.config.store import ConfigStore
+from turnout.config.trust import untrusted
+from turnout.control import transport
 from turnout.control.instance import sole_instance
 from turnout.core.errors import BadInput, Failure
 from turnout.daemon import console
 from turnout.daemon.api import serve_control
 from turnout.daemon.daemon import Daemon
+from turnout.daemon.notify import notify
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,7 @@ def run(config_path: Path, verbose: bool) -> None:
     store, state = ConfigStore(config_path), state_dir()
     with sole_instance(state):
         is_new = store.ensure()
+        _check_trust(config_path, state)
         _raise_descriptor_limit()
         with asyncio.Runner(loop_factory=_loop_factory()) as runner:
             runner.run(_serve(store, state, is_new))
@@ -41,11 +46,15 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
         await daemon.start()
         control = await serve_control(daemon, control_socket())
         try:
-            for warning in daemon.warnings + _trust_warnings(daemon):
+            daemon.on_config = _admit_users
+            _admit_users(daemon.config)
+            for warning in daemon.warnings:
                 log.warning("%s", warning)
             console.announce(await daemon.status(), is_new)
+            notify("READY=1")
             keep_guard = daemon.config.kill_switch != "off"  # in case of an error from here on
             is_restart = await restarting
+            notify("STOPPING=1")
         finally:
             await control.close()
         switch = daemon.config.kill_switch
@@ -84,14 +93,22 @@ def _on_signals(daemon: Daemon) -> asyncio.Future[bool]:
     return stopping
 
 
-def _trust_warnings(daemon: Daemon) -> list[str]:
+def _admit_users(config: Config) -> None:
+    try:
+        transport.admit_users(control_socket(), config.control.users)
+    except OSError as error:
+        log.warning("cannot open the control socket to control.users: %s", error.strerror)
+
+
+def _check_trust(config_path: Path, state: Path) -> None:
+    """Whoever can write these holds the daemon's privileges."""
     if sys.platform == "win32" or os.geteuid() != 0:
-        return []
-    with contextlib.suppress(OSError):
-        found = daemon.config.path.stat()
-        if found.st_uid != 0 or found.st_mode & 0o022:
-            return [f"{daemon.config.path} is not root's alone, and it steers a root daemon"]
-    return []
+        return
+    problems = untrusted([config_path, state, Path(__file__), Path(sys.executable)])
+    if problems and config_path == SYSTEM_CONFIG:
+        raise Failure("the service refuses files that others can write: " + "; ".join(problems))
+    if problems:
+        log.warning("others can steer this root daemon: %s", problems[0])
 
 
 def _raise_descriptor_limit() -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from turnout.daemon.dns_port import DnsPort
 from turnout.daemon.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
+from turnout.daemon.memory import recall
 from turnout.dns.resolver import NameResolver
 from turnout.proxy.server import ProxyServer
 from turnout.relay import make_relay
@@ -27,6 +28,9 @@ class Parts:
 
     async def start(self) -> None:
         snapshot = self.router.snapshot
+        if needs_host(snapshot.config):
+            # Before any port opens, or a flow to a tunnelled name's address would have no name.
+            recall(self._state, self.router.judge.observed)
         await self._listen(snapshot)
         if has_leftovers(self._state) and not needs_host(snapshot.config):
             await self._start_host()  # so that closing it undoes what a crash left
@@ -64,7 +68,11 @@ class Parts:
         await self.proxy.apply(snapshot.config.proxy)
         await self.dns_port.apply(snapshot.config.dns)
         self.router.own_listeners = [listener[1:] for listener in self.proxy.listeners]
-        self.resolver.set_own_endpoints([self.dns_port.endpoint] if self.dns_port.endpoint else [])
+        self._name_own_resolvers()
+
+    def _name_own_resolvers(self) -> None:
+        own = [self.dns_port.endpoint] if self.dns_port.endpoint else []
+        self.resolver.set_own_endpoints(own + (self.host.dns_endpoints if self.host else []))
 
     async def _adopt(self, snapshot: Snapshot) -> None:
         config = snapshot.config
@@ -82,6 +90,7 @@ class Parts:
             await self.host.apply()
         else:
             await self._stop_host(keep_guard=False)
+        self._name_own_resolvers()
 
     async def _judge_again(self) -> int:
         changed, self._changed_nodes = self._changed_nodes, set()
@@ -91,6 +100,7 @@ class Parts:
     async def _start_host(self) -> None:
         self.host = make_host(HostParts(self._state, self.router, self.resolver, self.upstreams))
         await self.host.apply()
+        self._name_own_resolvers()
 
     async def _stop_host(self, keep_guard: bool | None) -> None:
         host, self.host = self.host, None

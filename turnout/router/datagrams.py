@@ -19,7 +19,8 @@ SWEEP_INTERVAL = 30.0
 IDLE_SWEEPS = 10  # five minutes, as RFC 4787 recommends
 REFUSAL_MEMORY = 1.0  # spares the log a line for each datagram
 MAX_DESTINATIONS = 4096  # for one socket
-MAX_HELD = 64  # datagrams that wait for one verdict
+MAX_HELD = 1024  # datagrams that wait for one verdict
+MAX_HELD_BYTES = 1 << 20
 MAX_SNIFFED_NAMES = 8192
 HELLO_PATIENCE = 1.0
 
@@ -82,6 +83,7 @@ class _Destination:
         self.link: DatagramLink | None = None
         self.refused = False
         self.held: list[bytes] = []
+        self.held_bytes = 0
         self.arrival: asyncio.Event | None = None
         self.opening: asyncio.Task[None] | None = None
 
@@ -126,8 +128,9 @@ class Association:
         elif destination.refused:
             if self.on_refused is not None:
                 self.on_refused(destination.flow, payload)
-        elif len(destination.held) < MAX_HELD:
+        elif len(destination.held) < MAX_HELD and destination.held_bytes < MAX_HELD_BYTES:
             destination.held.append(payload)
+            destination.held_bytes += len(payload)
             if destination.arrival is not None:
                 destination.arrival.set()
             return True

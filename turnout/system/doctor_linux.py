@@ -121,7 +121,7 @@ def _policy_rule(patient: Patient, netlink: Any, rule: Any, ip: str) -> Iterator
         fix = "move that program's mark below 0x1000000, or stop it"
         yield Finding(problem_if(patient.captures), "marks", cause, fix)
     takes_ours = ((marks.ASK ^ mark) & mask == 0) != bool(rule["flags"] & _INVERTED)
-    if not takes_ours or not 0 < priority <= routes_linux._STEERING_PRIORITY:
+    if not takes_ours or not 0 < priority <= routes_linux.STEERING_PRIORITY:
         return
     takes_all = not any(rule.get(selector) for selector in _SELECTORS)
     if rule["action"] == _LOOK_UP:
@@ -132,7 +132,7 @@ def _policy_rule(patient: Patient, netlink: Any, rule: Any, ip: str) -> Iterator
         takes_all &= not skips_default and any(route["dst_len"] <= 1 for route in routes)
     cause = f"{name} outranks Turnout's, so what it routes never reaches the gateway"
     fix = (
-        f"give it a priority above {routes_linux._STEERING_PRIORITY}; "
+        f"give it a priority above {routes_linux.STEERING_PRIORITY}; "
         "if it is wg-quick's, bring that link up before Turnout starts"
     )
     yield Finding(problem_if(gateway and takes_all), "routing", cause, fix)

@@ -19,9 +19,9 @@ from turnout.tun.device_linux import NAME
 TABLE = 7420
 MTU = 65_535
 _MAIN = 254
-_STEERING_PRIORITY = 4200  # ahead of Tailscale, sing-box and a wg-quick started earlier
+STEERING_PRIORITY = 4200  # ahead of Tailscale, sing-box and a wg-quick started earlier
 _LAST_RESORT_PRIORITY = 32_900  # after main and default
-_PRIORITIES = (_STEERING_PRIORITY - 1, _STEERING_PRIORITY, _LAST_RESORT_PRIORITY)
+_PRIORITIES = (STEERING_PRIORITY - 1, STEERING_PRIORITY, _LAST_RESORT_PRIORITY)
 _IFA_F_NODAD = 2
 _IFF_UP = 1
 
@@ -89,8 +89,8 @@ def remove() -> None:
 def _rules() -> list[dict[str, Any]]:
     return [
         # With src_valid_mark on, as other VPNs set it, a guest's source is checked by its mark.
-        {"priority": _STEERING_PRIORITY - 1, "table": _MAIN, "fwmark": marks.ASK, "iifname": NAME},
-        {"priority": _STEERING_PRIORITY, "table": TABLE, "fwmark": marks.ASK},
+        {"priority": STEERING_PRIORITY - 1, "table": _MAIN, "fwmark": marks.ASK, "iifname": NAME},
+        {"priority": STEERING_PRIORITY, "table": TABLE, "fwmark": marks.ASK},
         # In a family with no default route, `connect` would fail before any hook saw the flow.
         {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": 0},
         {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": marks.RELAY},

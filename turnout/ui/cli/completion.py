@@ -1,24 +1,21 @@
 """Shell completion of what the configuration file holds."""
 
 import re
-from typing import TYPE_CHECKING
 
 import typer
 
+from turnout.control.messages import Outline
 from turnout.core.errors import BadInput, Failure
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.ui.cli.invocation import Invocation
-
-if TYPE_CHECKING:
-    from turnout.config.model import Config
 
 # Shells insert a candidate unquoted, and zsh evaluates it on the way.
 _SHELL_SAFE = re.compile(r"[\w.,:/@-]+")
 
 
 def node_names(ctx: typer.Context) -> list[str]:
-    config = _config(ctx)
-    return [name for name in config.nodes if _SHELL_SAFE.fullmatch(name)] if config else []
+    outline = _outline(ctx)
+    return [name for name in outline.nodes if _SHELL_SAFE.fullmatch(name)] if outline else []
 
 
 def actions(ctx: typer.Context) -> list[str]:
@@ -27,8 +24,8 @@ def actions(ctx: typer.Context) -> list[str]:
 
 def rules(ctx: typer.Context) -> list[str]:
     """Each rule's condition, or its number where that would need quotes or is not unique."""
-    config = _config(ctx)
-    conditions = [rule.condition_text for rule in config.active.rules] if config else []
+    outline = _outline(ctx)
+    conditions = [rule.condition for rule in outline.rules] if outline else []
     candidates: dict[str, None] = {}
     for number, condition in enumerate(conditions, 1):
         usable = _SHELL_SAFE.fullmatch(condition) and condition not in candidates
@@ -40,8 +37,8 @@ def rules(ctx: typer.Context) -> list[str]:
     return list(candidates)
 
 
-def _config(ctx: typer.Context) -> "Config | None":
+def _outline(ctx: typer.Context) -> Outline | None:
     try:
-        return Invocation(ctx).load()
+        return Invocation(ctx).outline()
     except (BadInput, Failure, OSError):
         return None  # an error message would garble the line being typed

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from turnout.config.paths import config_path, control_socket
 from turnout.control.client import ControlClient, NotRunning
-from turnout.control.messages import Applied, Status
+from turnout.control.messages import Applied, Outline, Status
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import CONFIG_OPTION, JSON_OPTION
@@ -43,6 +43,14 @@ class Invocation:
         if (must_exist or self._config_option) and not self.config_path.exists():
             raise ConfigError.at(self.config_path, None, "no such file; `turnout run` writes one")
         return config
+
+    def outline(self) -> Outline:
+        """From the file, or from the daemon for a user who may steer it but not read that."""
+        from turnout.control.outline import outline_of
+
+        if not os.access(self.config_path, os.R_OK) and self.own_daemon_if_reachable():
+            return self.client.outline()
+        return outline_of(self.load())
 
     def own_daemon(self) -> Status | None:
         """The daemon's status, if one runs this configuration file."""

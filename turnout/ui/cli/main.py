@@ -31,6 +31,8 @@ COMMANDS = {
     "pause": "protection",
     "resume": "protection",
     "down": "protection",
+    "doctor": "doctor",
+    "service": "service",
 }
 
 FAILURE = 1

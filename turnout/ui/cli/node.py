@@ -1,5 +1,6 @@
 """`node`: the servers that a tunnel can lead to."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -66,23 +67,23 @@ def add(
 def list_nodes(ctx: typer.Context) -> None:
     """List the nodes, without their secrets; * marks the selected one."""
     invocation = Invocation(ctx)
-    config = invocation.load()
+    outline = invocation.outline()
     daemon = invocation.own_daemon_if_reachable()
     running = {node.name: node for node in daemon.nodes} if daemon else {}
     reports, rows = [], [["", "NAME", "SERVER", "STATE" if running else ""]]
-    for name, node in config.nodes.items():
-        live, selected = running.get(name), name == config.selected
+    for name, description in outline.nodes.items():
+        live, selected = running.get(name), name == outline.selected
         reports.append(
             {
                 "name": name,
-                "description": node.describe(),
+                "description": description,
                 "selected": selected,
                 "up": live.up if live else None,
                 "problem": live.problem if live else None,
             }
         )
         state = output.health(live.up, live.problem) if live else ""
-        rows.append(["*" if selected else "", name, node.describe(), state])
+        rows.append(["*" if selected else "", name, description, state])
     if invocation.json:
         output.say_json(reports)
     elif reports:
@@ -166,7 +167,10 @@ def _at_terminal() -> bool:
 
 
 def _is_first_node(invocation: Invocation) -> bool:
-    return not invocation.config_path.exists() or not invocation.load().nodes
+    try:
+        return not invocation.outline().nodes
+    except BadInput:  # the edit says what is wrong, unless it is that there is no file yet
+        return not os.path.exists(invocation.config_path)
 
 
 def _ask_mode(name: str) -> Mode:

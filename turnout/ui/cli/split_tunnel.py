@@ -90,28 +90,16 @@ def remove(ctx: typer.Context, words: ExistingRule) -> None:
 def list_rules(ctx: typer.Context) -> None:
     """List the rules in the order in which they are tried."""
     invocation = Invocation(ctx)
-    config = invocation.load()
-    profile = config.active
-    rules = [
-        {"number": number, "rule": rule.text, "action": rule.action_in(profile.mode), "line": line}
-        for number, (rule, line) in enumerate(zip(profile.rules, profile.lines, strict=True), 1)
-    ]
+    outline = invocation.outline()
     if invocation.json:
-        output.say_json(
-            {
-                "config": str(config.path),
-                "profile": config.profile,
-                "enabled": profile.enabled,
-                "mode": profile.mode,
-                "selected": config.selected,
-                "rules": rules,
-            }
-        )
+        output.say_json(outline)
         return
-    output.say(f"Profile {config.profile} in {config.path}" if config.profile else str(config.path))
-    output.say(f"Split tunnelling is {output.policy(profile.enabled, profile.mode)}.")
-    if rules:
-        rows = ([str(rule[key]) for key in ("number", "action", "rule")] for rule in rules)
+    output.say(
+        f"Profile {outline.profile} in {outline.config}" if outline.profile else outline.config
+    )
+    output.say(f"Split tunnelling is {output.policy(outline.enabled, outline.mode)}.")
+    if outline.rules:
+        rows = ([str(rule.number), rule.action, rule.rule] for rule in outline.rules)
         output.table([["#", "ACTION", "RULE"], *rows])
     else:
         output.say("No rules yet; add one with `turnout st add example.com`.")
