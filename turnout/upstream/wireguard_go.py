@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import re
 import signal
 import subprocess
 from contextlib import closing, suppress
@@ -21,6 +22,8 @@ START_TIMEOUT: Final = 10.0
 REQUEST_TIMEOUT: Final = 5.0
 MAX_REPLY_BYTES: Final = 2**22
 MAX_SHOWN_CHARACTERS: Final = 200
+
+_LOG_PREFIX = re.compile(r"^\w+: \(\w+\) [\d/]+ [\d:]+ ")
 
 
 def find_wireguard_go() -> str | None:
@@ -146,6 +149,6 @@ async def _attend(process: subprocess.Popen[bytes]) -> str:
     _kill(process)
     while (status := process.poll()) is None:
         await asyncio.sleep(0.005)
-    words = printable(last.decode(errors="replace").rpartition(") ")[2][-MAX_SHOWN_CHARACTERS:])
+    words = printable(_LOG_PREFIX.sub("", last.decode(errors="replace"))[:MAX_SHOWN_CHARACTERS])
     cause = f"signal {-status}" if status < 0 else f"status {status}: {words}"
     return f"wireguard-go stopped ({cause})"

@@ -169,6 +169,8 @@ class HandshakeHealth(PeerHealth):
             await asyncio.sleep(min(pause, give_up - time.monotonic()))
             pause = min(2 * pause, POLL_INTERVAL / 4)
             await self._observe()
+            if any(state.in_use not in (None, *state.addresses) for state in due):
+                break  # the look-up says that it has moved
         for state, cause in zip(due, causes, strict=True):
             if state.traffic.received:
                 await self._link.device.set_keepalive(state.peer)
