@@ -1,5 +1,7 @@
 """The gateway mends what others undo, and follows the machine from network to network."""
 
+import time
+
 import pytest
 
 from tests.lab.clients import REFUSED, Client
@@ -100,3 +102,15 @@ def test_ipv6_may_be_disabled_and_come_and_go(turnout, lab):
     turnout("reload")
     assert (client.route(news.name), client.route(news.v6)) == ("socks", REFUSED)
     assert not turnout.status()["warnings"]
+
+
+def test_the_tun_comes_back_though_it_is_deleted_during_its_repair(turnout, lab):
+    news = lab.site()
+    client = turnout.serve("gateway", nodes=["socks"])
+    for step in range(20):
+        lab.host.attempt("ip", "link", "delete", "turnout0")
+        time.sleep(0.05 + step * 0.005)
+    eventually(lambda: "turnout0" in lab.host.run("ip", "-4", "address"), "the link is back")
+    eventually(lambda: not turnout.status()["warnings"], "the repair is complete")
+    eventually(lambda: client.route(news.v4) == "socks", "traffic flows")
+    assert not lab.wire.to(news.v4)

@@ -9,8 +9,18 @@ from turnout.core.errors import Failure
 
 NAME = "turnout0"
 _TUNSETIFF, _TUNSETOFFLOAD = 0x400454CA, 0x400454D0
+_TUNGETIFF = 0x800454D2
 _IFF_TUN, _IFF_NO_PI, _IFF_VNET_HDR, _IFF_TUN_EXCL = 0x1, 0x1000, 0x4000, 0x8000
 _CHECKSUMS_AND_TCP_SEGMENTATION = 0x1 | 0x2 | 0x4
+
+
+def is_attached(descriptor: int) -> bool:
+    """False once the link has been deleted."""
+    try:
+        fcntl.ioctl(descriptor, _TUNGETIFF, bytes(40))
+    except OSError:
+        return False
+    return True
 
 
 def open_device() -> int:

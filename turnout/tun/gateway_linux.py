@@ -14,7 +14,7 @@ from turnout.ext.translation import Translation
 from turnout.router.router import Router
 from turnout.tun import routes_linux
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
-from turnout.tun.device_linux import open_device
+from turnout.tun.device_linux import is_attached, open_device
 from turnout.tun.fragments import Reassembler
 from turnout.tun.path_linux import LinuxPath
 from turnout.tun.portless import PortlessIntake
@@ -41,7 +41,15 @@ class Gateway:
         self._resources = contextlib.AsyncExitStack()
         self._fragments = Reassembler()
         self.relay_ports: list[int] = []
-        self.lost: str | None = None  # why the device must be made again
+
+    @property
+    def lost(self) -> str | None:
+        """Why the device must be made again. A read need not fail when the link is deleted."""
+        if not is_attached(self._descriptor):
+            return "was deleted from outside"
+        if len(self.addresses) == 1 and routes_linux.ipv6_available():
+            return "lacks IPv6, which has been enabled"
+        return None
 
     @property
     def obstacle(self) -> str | None:
@@ -122,7 +130,6 @@ class Gateway:
             packets = self._pump.drain()
         except OSError:
             self._loop.remove_reader(self._descriptor)
-            self.lost = "was deleted from outside"
             self._on_lost()
             return
         for packet in packets:
@@ -143,7 +150,6 @@ class Gateway:
 
     def _sweep(self) -> None:
         self._translation.sweep()
-        if len(self.addresses) == 1 and not self.lost and routes_linux.ipv6_available():
-            self.lost = "lacks IPv6, which has been enabled"
+        if self.lost:
             self._on_lost()
         self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)

@@ -34,7 +34,9 @@ def ipv6_available() -> bool:
 def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
     """Makes the kernel match, and returns what was missing. Without `steer`, only the link."""
     with _netlink() as netlink:
-        link = netlink.get_links(ifname=NAME)[0]
+        link = next(iter(netlink.get_links(ifname=NAME)), None)
+        if link is None:
+            raise Failure(f"the link {NAME} has been deleted")
         index, missing = link["index"], []
         if not link["flags"] & _IFF_UP or link.get("mtu") != MTU:
             missing.append("the link")
