@@ -25,6 +25,7 @@ CLIENT_SPEAKS_FIRST = (80, 443)
 SHORT_SILENCE = 0.02
 LONG_SILENCE = 2.0
 HELLO_PATIENCE = 15.0  # from the first byte
+ODD_PORT_PATIENCE = 1.0  # there, what looks like the start of a hello may be a whole message
 # While neither side speaks, waiting delays nothing. Browsers open connections ahead of need.
 SILENCE_PATIENCE = 300.0
 
@@ -93,8 +94,9 @@ class Connection:
     async def _sniff(self) -> str | None:
         self._client = client = await self._accept(None)
         data = client.unread
+        hello = HELLO_PATIENCE if self._flow.port in CLIENT_SPEAKS_FIRST else ODD_PORT_PATIENCE
         with contextlib.suppress(OSError):  # TimeoutError is one
-            async with asyncio.timeout(HELLO_PATIENCE if data else SILENCE_PATIENCE) as patience:
+            async with asyncio.timeout(hello if data else SILENCE_PATIENCE) as patience:
                 while (name := sniff_stream(data) if data else INCOMPLETE) is INCOMPLETE:
                     try:
                         more = client.socket.recv(MAX_HELLO)
@@ -105,7 +107,7 @@ class Connection:
                     if not more:
                         return None
                     if not data:
-                        patience.reschedule(asyncio.get_running_loop().time() + HELLO_PATIENCE)
+                        patience.reschedule(asyncio.get_running_loop().time() + hello)
                     data += more
                     self._client = Stream(client.socket, data)
                 return name
