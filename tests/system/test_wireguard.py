@@ -83,7 +83,7 @@ def test_handed_off_flows_need_no_daemon_and_a_stop_leaves_nothing(turnout, lab)
 def test_bulk_and_large_datagrams_arrive_whole_with_strict_source_checks(turnout, lab, way):
     site = lab.site("www.news.example")
     # Or the first large reply would be spent on finding the MTU of the server's own link.
-    lab.internet.ip(*(f"route add {address} dev vpn0 mtu 1280" for address in SERVER))
+    lab.internet.ip(f"route add {SERVER.v6} dev vpn0 mtu 1280")
     for key in ("rp_filter", "src_valid_mark"):
         lab.host.sysctl(f"net/ipv4/conf/all/{key}", 1)
     settings = {
