@@ -226,6 +226,7 @@ class LinuxHost:
             before, self._survey = self._survey, await asyncio.to_thread(survey_linux.survey)
             tampered, self._tampered = self._tampered, False
             missing = await self._match(repair=tampered or self._problem is not None)
+            missing += await self._parts.upstreams.mend()
         if tampered:
             missing.append("the firewall table")
         if missing:

@@ -180,7 +180,9 @@ def forget_all() -> None:
 async def _carried() -> list[Tracked]:
     def dump() -> list[Tracked]:
         with contextlib.closing(Conntrack()) as conntrack:
-            return conntrack.dump(marks.DIRECT) + conntrack.dump_exits()
+            # The daemon's own sockets have the link's address already, and are the relay's flows.
+            handed_off = [each for each in conntrack.dump_exits() if each.translated]
+            return conntrack.dump(marks.DIRECT) + handed_off
 
     return await asyncio.to_thread(dump)
 
