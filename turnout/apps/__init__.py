@@ -1,0 +1,1 @@
+"""Which program owns a socket, and which applications are installed."""
