@@ -1,5 +1,7 @@
 """Reads one condition, as people type it. Every fault is a `ValueError` with its cause."""
 
+import ntpath
+import posixpath
 import re
 from collections.abc import Callable
 from difflib import get_close_matches
@@ -14,6 +16,7 @@ from turnout.core.rules import (
     NameIs,
     NameKind,
     Network,
+    OwnerIs,
     PortIn,
     SourceIn,
     Test,
@@ -26,7 +29,9 @@ _IPV4_LIKE = re.compile(r"[0-9.]+(/.*)?")
 _MAC = re.compile(r"[0-9a-f]{2}([:-])[0-9a-f]{2}(\1[0-9a-f]{2}){4}", re.I)
 _PORT_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _CODE = re.compile(r"[\w.!+-]+", re.ASCII)
-_UNSUPPORTED = ("app", "process", "user", "list")
+_WINDOWS_PATH = re.compile(r"[a-z]:[\\/]|\\\\[^\\]", re.I)
+_LARGEST_UID = 2**32 - 2
+_UNSUPPORTED = ("list",)
 
 
 def parse_network(text: str) -> Network:
@@ -177,8 +182,43 @@ def _geoip(text: str) -> InSet:
     return InSet(f"geoip:{text.lower()}")
 
 
+def is_windows_path(text: str) -> bool:
+    return _WINDOWS_PATH.match(text) is not None
+
+
+def _program(text: str) -> str:
+    """A name or id, a full path, or a folder, which keeps its last separator."""
+    if "*" in text:
+        raise ValueError("there are no wildcards; a folder such as /opt/game/ covers all below it")
+    if text.startswith("~"):
+        raise ValueError("~ is not expanded; write the full path, as in /home/alice/bin/tool")
+    if text.startswith("/"):
+        path = posixpath.normpath("/" + text.lstrip("/"))
+        return path.rstrip("/") + "/" if text.endswith(("/", "/.", "/..")) else path
+    if is_windows_path(text):
+        path = ntpath.normpath(text)
+        return path.rstrip("\\") + "\\" if text.endswith(("/", "\\")) else path
+    if "/" in text or "\\" in text or text in (".", ".."):
+        raise ValueError(
+            "a relative path means nothing to the daemon; write the full path, or the name alone"
+        )
+    if not text.strip():
+        raise ValueError("needs a program's name or path after the colon")
+    return text.strip()
+
+
+def _user(text: str) -> OwnerIs:
+    if re.fullmatch(r"[-+]?[0-9]+", text):
+        if not 0 <= int(text) <= _LARGEST_UID:
+            raise ValueError(f"a user's number runs from 0 to {_LARGEST_UID}")
+        return OwnerIs(f"user:{int(text)}")
+    if not text.strip() or re.search(r"[/:,*]", text):
+        raise ValueError("expected one user's name or number, as in user:alice or user:1000")
+    return OwnerIs(f"user:{text.strip()}")
+
+
 def _unsupported(_value: str) -> Test:
-    raise ValueError("app:, process:, user: and list: conditions are not supported yet")
+    raise ValueError("list: conditions are not supported yet")
 
 
 PREFIXES: dict[str, Callable[[str], Test]] = {
@@ -191,5 +231,8 @@ PREFIXES: dict[str, Callable[[str], Test]] = {
     "geoip": _geoip,
     "from": _source,
     "port": _ports,
+    "app": lambda text: OwnerIs(f"app:{_program(text)}"),
+    "process": lambda text: OwnerIs(f"process:{_program(text)}"),
+    "user": _user,
     **dict.fromkeys(_UNSUPPORTED, _unsupported),
 }

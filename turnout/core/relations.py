@@ -7,6 +7,7 @@ from turnout.core.rules import (
     NameIs,
     Network,
     Not,
+    OwnerIs,
     PortIn,
     SourceIn,
     Test,
@@ -31,7 +32,15 @@ def implies(narrow: Test | Not, wide: Test | Not) -> bool:
             return all(any(c <= a and b <= d for c, d in others) for a, b in some)
         case InSet(part), InSet(whole) if whole.startswith("geosite:"):
             return set(whole.split("@")) <= set(part.split("@"))
+        case OwnerIs(key), OwnerIs(other):
+            return other in wider_owners(key)
     return narrow == wide
+
+
+def wider_owners(key: str) -> list[str]:
+    """The keys that hold whenever this one does, itself included."""
+    kind, _, value = key.partition(":")
+    return [key, f"app:{value}"] if kind == "process" else [key]
 
 
 def excludes(one: Test | Not, other: Test | Not) -> bool:
@@ -77,4 +86,7 @@ def _disjoint(one: Test | Not, other: Test) -> bool:
             return not any(a <= d and c <= b for a, b in some for c, d in others)
         case (TransportIs(), TransportIs()) | (MacIs(), MacIs()):
             return one != other
+        case OwnerIs(key), OwnerIs(rival) if key.startswith("user:") and rival.startswith("user:"):
+            # A name and a number may be the same user.
+            return key != rival and key[5:].isdigit() == rival[5:].isdigit()
     return False

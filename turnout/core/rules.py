@@ -157,6 +157,11 @@ class Rule:
         tests = leaves_of(self.condition)
         return tuple(dict.fromkeys(test.reference for test in tests if isinstance(test, InSet)))
 
+    @property
+    def owners(self) -> tuple[str, ...]:
+        tests = leaves_of(self.condition)
+        return tuple(dict.fromkeys(test.key for test in tests if isinstance(test, OwnerIs)))
+
     def action_in(self, mode: Mode) -> str:
         return self.action or (DIRECT if mode == "exclusive" else TUNNEL)
 

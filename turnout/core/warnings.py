@@ -5,13 +5,14 @@ from collections.abc import Hashable, Iterator, Sequence
 from ipaddress import ip_network
 
 from turnout.core.private import PRIVATE_NETWORKS
-from turnout.core.relations import ANCHORED_KINDS, implies, overlap, within
+from turnout.core.relations import ANCHORED_KINDS, implies, overlap, wider_owners, within
 from turnout.core.rules import (
     AddressIn,
     InSet,
     NameIs,
     Network,
     Not,
+    OwnerIs,
     PortIn,
     Private,
     Rule,
@@ -110,6 +111,8 @@ class _EarlierRules:
                 yield ranges[0][0] // _PORT_BLOCK
             case InSet(reference):
                 yield from (part, InSet(reference.partition("@")[0]))
+            case OwnerIs(key):
+                yield from map(OwnerIs, wider_owners(key))
             case _:
                 yield part
 
