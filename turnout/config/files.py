@@ -1,6 +1,7 @@
 """Writing a file so that a crash leaves either the old one or the new one."""
 
 import contextlib
+import itertools
 import os
 import sys
 import tempfile
@@ -36,6 +37,11 @@ def make_folder(folder: Path) -> None:
     make_folder(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
     _copy_owner(folder.parent, folder)
+
+
+def unused_name(folder: Path, stem: str) -> Path:
+    paths = (folder / (f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+    return next(path for path in paths if not os.path.lexists(path))
 
 
 def _copy_owner(source: Path, target: Path | int) -> None:
