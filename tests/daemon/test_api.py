@@ -1,6 +1,6 @@
+import asyncio
 import http.client
 import json
-import asyncio
 import os
 import socket
 import stat
