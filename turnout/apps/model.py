@@ -42,3 +42,4 @@ class App(Struct, frozen=True, kw_only=True):
     version: str | None = None
     last_used: float | None = None
     running: bool = False
+    hidden: bool = False  # recognised, but kept out of menus and plain listings

@@ -1,0 +1,1 @@
+"""Finds installed and running applications. Nothing here starts one of them."""

@@ -1,0 +1,80 @@
+"""Discovery on Linux: XDG folders, Flatpak, Snap, Steam and /proc."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from turnout.apps.discovery import steam, users_posix
+from turnout.apps.discovery.desktop import Desktop
+from turnout.apps.discovery.running_linux import running
+from turnout.apps.discovery.scan import Scan
+from turnout.apps.discovery.signs import joined, rule_for
+from turnout.apps.discovery.users_posix import absolute, home_of, program_folders, search_path
+from turnout.apps.model import App
+
+__all__ = ["installed", "other_users", "program_folders", "running"]
+
+SESSIONS = "/run/user"
+
+_PACKAGED = (
+    "/var/lib/flatpak/exports/share",
+    "/var/lib/snapd/desktop",
+    "/run/current-system/sw/share",
+)
+_STEAM = (
+    ".local/share/Steam",
+    ".steam/steam",
+    ".var/app/com.valvesoftware.Steam/.local/share/Steam",
+    "snap/steam/common/.local/share/Steam",
+)
+
+
+def other_users(uids: Collection[int]) -> list[int]:
+    logged_in = []
+    with suppress(OSError):
+        logged_in = sorted(int(name) for name in os.listdir(SESSIONS) if name.isdecimal())
+    return users_posix.others(uids, logged_in)
+
+
+def installed(scan: Scan, users: list[int]) -> list[App]:
+    """One user's entry adds to an application, and takes nothing from the other users."""
+    found: dict[str, App] = {}
+    for uid in (None, *users):
+        home = home_of(uid)
+        with scan.reading_as(uid) as reader:
+            desktop = Desktop(scan, reader, home, search_path(uid))
+            if uid is not None:
+                for app in found.values():
+                    used = desktop.details.last_used(app.id, app.signs)
+                    found[app.id] = _merged(app, replace(app, last_used=used))
+            apps = desktop.apps(_data_folders(uid, home))
+            shortcuts = {app.signs.steam: app.id for app in apps}
+            for game in steam.games(scan, reader, [f"{home}/{root}" for root in _STEAM]):
+                apps.append(replace(game, id=shortcuts.get(game.signs.steam, game.id)))
+        for app in apps:
+            found[app.id] = _merged(found[app.id], app) if app.id in found else app
+    return list(found.values())
+
+
+def _data_folders(uid: int | None, home: str) -> list[str]:
+    chosen = absolute([os.environ.get("XDG_DATA_HOME", "")]) if uid is None else []
+    data_home = chosen[0] if chosen else f"{home}/.local/share"
+    personal = [data_home, f"{data_home}/flatpak/exports/share", f"{home}/.nix-profile/share"]
+    if uid is not None:
+        return absolute(personal)
+    shared = os.environ.get("XDG_DATA_DIRS") or "/usr/local/share:/usr/share"
+    return absolute([*personal, *shared.split(":"), *_PACKAGED])
+
+
+def _merged(first: App, second: App) -> App:
+    signs = joined(first.signs, second.signs)
+    return replace(
+        first,
+        signs=signs,
+        rule=first.rule or rule_for(first.id, signs),
+        version=first.version or second.version,
+        last_used=max(first.last_used or 0, second.last_used or 0) or None,
+        hidden=first.hidden and second.hidden,
+    )
