@@ -1,18 +1,21 @@
 """Writing a file so that a crash leaves either the old one or the new one."""
 
 import contextlib
+import glob
 import itertools
 import os
 import sys
 import tempfile
 from pathlib import Path
 
+_DRAFT = ".draft"
+
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Replaces what `path` points to. Root leaves it to its owner, or to its folder's if new."""
     target = Path(os.path.realpath(path))
     make_folder(target.parent)
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+    descriptor, draft = tempfile.mkstemp(_DRAFT, f".{target.name}.", target.parent)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
@@ -28,6 +31,13 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
             os.unlink(draft)
         raise
     _sync_folder(target.parent)
+
+
+def remove_drafts(path: Path) -> None:
+    """Deletes what writers of `path` left when they were killed."""
+    target = Path(os.path.realpath(path))
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.*{_DRAFT}"):
+        draft.unlink()
 
 
 def make_folder(folder: Path) -> None:

@@ -5,7 +5,6 @@ daemon loses none, and the file is written afresh once most of it is out of date
 """
 
 import logging
-import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Literal
 
 import msgspec
 
-from turnout.config.files import write_atomically
+from turnout.config.private import PrivateLog, read_private
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +23,16 @@ Sighting = tuple[Kind, str, str, float]  # the last is when it expires
 _HEADER = b'{"version":1}\n'
 _decode = msgspec.json.Decoder(Sighting).decode
 _SLACK = 5000
-MAX_BYTES = 256 << 20
+
+
+def learned_file(state: Path) -> Path:
+    return state / "learned.jsonl"
 
 
 class LearnedStore:
     def __init__(self, state: Path) -> None:
-        self._path = state / "learned.jsonl"
-        self._descriptor: int | None = None
+        self._path = learned_file(state)
+        self._log: PrivateLog | None = None
         self._lines = self._lines_when_written = 0
         self._failing = False
 
@@ -44,8 +46,7 @@ class LearnedStore:
 
     def read(self) -> list[Sighting]:
         try:
-            with self._path.open("rb") as file:
-                header, lines = file.readline(100), file.readlines(MAX_BYTES)
+            header, *lines = read_private(self._path).splitlines(keepends=True) or [b""]
         except FileNotFoundError:
             return []
         except OSError as error:
@@ -71,27 +72,26 @@ class LearnedStore:
         self.close()
         self._lines = self._lines_when_written = len(lines)
         try:
-            write_atomically(self._path, _HEADER + b"".join(lines))
-            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)
+            self._log = PrivateLog(self._path, _HEADER + b"".join(lines))
         except OSError as error:
             self._fail(error)
             return
         self._failing = False
 
     def append(self, sightings: Iterable[Sighting]) -> None:
-        if self._descriptor is None:
+        if self._log is None:
             return
         lines = _lines(sightings)
         self._lines += len(lines)
         try:
-            os.write(self._descriptor, b"".join(lines))
+            self._log.append(b"".join(lines))
         except OSError as error:
             self._fail(error)
 
     def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
+        if self._log is not None:
+            self._log.close()
+            self._log = None
 
     def _fail(self, error: OSError) -> None:
         if not self._failing:

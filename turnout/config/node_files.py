@@ -7,6 +7,8 @@ import stat
 from pathlib import Path
 
 from turnout.config.errors import ConfigError
+from turnout.config.keys import keychain
+from turnout.config.sealing import OVERHEAD, SealError
 from turnout.config.source import decode_source
 from turnout.nodes.wg_quick import MAX_FILE_BYTES, WgQuickError, parse_wg_quick
 from turnout.nodes.wireguard import WireGuard
@@ -15,7 +17,11 @@ _COPY_NAME = re.compile(r"turnout-node-[0-9a-f]{12}\.conf")
 
 
 def new_copy_name() -> str:
-    return f"turnout-node-{secrets.token_hex(6)}.conf"
+    return copy_name(secrets.token_hex(6))
+
+
+def copy_name(digits: str) -> str:
+    return f"turnout-node-{digits}.conf"
 
 
 def is_copy(written: str) -> bool:
@@ -31,7 +37,11 @@ def read_node_file(path: Path) -> WireGuard:
     if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
         raise OSError(0, "Not a regular file")
     with path.open("rb") as file:
-        return parse_node_file(decode_node_file(file.read(MAX_FILE_BYTES + 1), path), path)
+        data = file.read(MAX_FILE_BYTES + OVERHEAD + 1)
+    try:
+        return parse_node_file(decode_node_file(keychain.open(data, path), path), path)
+    except SealError as error:
+        raise ConfigError.at(path, None, str(error)) from None
 
 
 def decode_node_file(data: bytes, path: Path) -> str:

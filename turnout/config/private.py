@@ -90,7 +90,8 @@ def private_files(state: Path) -> list[Path]:
 
 def witness_of(config: Path) -> Path:
     """Holds an encrypted configuration's header, so that its loss is not taken for a new start."""
-    return config.with_name(f".{config.name}.encrypted")
+    real = Path(os.path.realpath(config))
+    return real.parent / f".{real.name}.encrypted"
 
 
 def config_header(config: Path) -> Header | None:

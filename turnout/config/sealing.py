@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from turnout.core.errors import BadInput
+
 MAGIC = b"\x89TURNOUT-SEALED\n"  # no text starts like this
 VERSION = 1
 COST = 16  # scrypt's N is 2**COST: 64 MiB
@@ -25,8 +27,8 @@ HEADER_BYTES = _FIELDS.size + _NUMBER.size
 OVERHEAD = HEADER_BYTES + _NUMBER.size + _NONCE_BYTES + _TAG_BYTES
 
 
-class SealError(Exception):
-    """Why sealed bytes cannot be opened. The caller adds the file's name."""
+class SealError(BadInput):
+    """Why sealed bytes cannot be opened, or a key cannot be had."""
 
 
 class Kind(IntEnum):

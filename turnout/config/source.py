@@ -2,11 +2,15 @@
 
 import codecs
 import hashlib
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnout.config.errors import ConfigError
 from turnout.config.files import write_atomically
+from turnout.config.keys import keychain
+from turnout.config.private import witness_of
+from turnout.config.sealing import OVERHEAD, Key, SealError, header_of, is_sealed
 from turnout.config.starter import STARTER
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -22,10 +26,17 @@ _TOO_LARGE = f"a configuration may have at most {MAX_FILE_BYTES // 2**20} MiB"
 
 
 @dataclass(frozen=True, slots=True)
+class Content:
+    data: bytes = field(repr=False)  # decrypted
+    key: Key | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Source:
     text: str = field(default=STARTER, repr=False)
     encoding: str = "utf-8"
     mark: bytes = b""
+    key: Key | None = None
 
     def encode(self, path: Path) -> bytes:
         data = self.mark + self.text.encode(self.encoding)
@@ -39,17 +50,30 @@ def revision_of(text: str) -> str:
 
 
 def read_source(path: Path) -> Source:
-    """A missing file reads as the starter."""
+    content = read_content(path)
+    return replace(decode_source(content.data, path), key=content.key)
+
+
+def read_content(path: Path) -> Content:
+    """A missing file reads as the starter, unless an encrypted one stood there."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(MAX_FILE_BYTES + OVERHEAD + 1)
     except FileNotFoundError:
-        return Source()
+        _refuse_if_it_was_encrypted(path, "is gone")
+        return Content(STARTER.encode())
     except OSError as error:
         raise ConfigError.at(path, None, f"cannot be read: {error.strerror}") from None
+    if is_sealed(data):
+        try:
+            key = keychain.unlock(header_of(data), path)
+            return Content(key.open(data), key)
+        except SealError as error:
+            raise ConfigError.at(path, None, str(error)) from None
+    _refuse_if_it_was_encrypted(path, "is damaged or was replaced")
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError.at(path, None, _TOO_LARGE)
-    return decode_source(data, path)
+    return Content(data)
 
 
 def decode_source(data: bytes, path: Path, errors: str = "strict") -> Source:
@@ -64,7 +88,28 @@ def decode_source(data: bytes, path: Path, errors: str = "strict") -> Source:
 
 
 def write_source(path: Path, source: Source) -> None:
-    write_atomically(path, source.encode(path))
+    write_content(path, Content(source.encode(path), source.key))
+
+
+def write_content(path: Path, content: Content) -> None:
+    """In an order that never leaves the witness beside a plain file."""
+    if len(content.data) > MAX_FILE_BYTES:
+        raise ConfigError.at(path, None, _TOO_LARGE)
+    if content.key is None:
+        witness_of(path).unlink(missing_ok=True)
+        write_atomically(path, content.data)
+    else:
+        write_atomically(path, content.key.seal(content.data))
+        write_atomically(witness_of(path), content.key.header.encode())
+
+
+def _refuse_if_it_was_encrypted(path: Path, what: str) -> None:
+    if os.path.exists(witness := witness_of(path)):
+        cause = (
+            f"the encrypted file {what}: `turnout restore` a backup, or delete {witness} to go on "
+            "without encryption"
+        )
+        raise ConfigError.at(path, None, cause)
 
 
 def _encoding_of(data: bytes) -> tuple[bytes, str]:

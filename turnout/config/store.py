@@ -15,7 +15,15 @@ from turnout.config.errors import StaleRevision
 from turnout.config.files import make_folder, write_atomically
 from turnout.config.loader import load_config
 from turnout.config.model import Config
-from turnout.config.source import Source, read_source, revision_of, write_source
+from turnout.config.private import is_encrypted
+from turnout.config.source import (
+    Content,
+    read_content,
+    read_source,
+    revision_of,
+    write_content,
+    write_source,
+)
 from turnout.core.errors import Failure
 
 if sys.platform == "win32":
@@ -48,10 +56,10 @@ class ConfigStore:
         """Writes the starter unless there is a file, and says whether it did."""
         if os.path.exists(self.path):
             return False
-        with self._locked(), self._writing():
+        with self.locked(), self._writing():
             if os.path.exists(self.path):
                 return False
-            write_source(self.path, Source())
+            write_source(self.path, read_source(self.path))
             return True
 
     @contextmanager
@@ -60,7 +68,9 @@ class ConfigStore:
 
         Entering blocks while another edit is open, even one of this thread.
         """
-        with self._locked():
+        if is_encrypted(self.path):
+            read_content(self.path)  # nobody should wait for the lock while a passphrase is typed
+        with self.locked():
             source = read_source(self.path)
             if request.revision not in (None, revision_of(source.text)):
                 raise StaleRevision(
@@ -77,7 +87,8 @@ class ConfigStore:
                 raise StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
             with self._writing(), ExitStack() as undo:
                 for path, text in editor.new_files.items():
-                    write_atomically(path, text.encode(errors="replace"))
+                    data = text.encode(errors="replace")
+                    write_atomically(path, source.key.seal(data) if source.key else data)
                     undo.callback(path.unlink)
                 write_source(self.path, result)
                 undo.pop_all()
@@ -87,8 +98,16 @@ class ConfigStore:
                 except OSError as error:  # the edit itself stands
                     log.warning("cannot delete %s, which holds a key: %s", path, error.strerror)
 
+    def replace(self, before: Content, data: bytes) -> None:
+        """Writes the whole file, unless it no longer holds `before`."""
+        with self.locked(), self._writing():
+            if read_content(self.path) != before:
+                raise StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
+            write_content(self.path, Content(data, before.key))
+
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
+        """Keeps out every other writer that goes through a store."""
         folder = Path(os.path.realpath(self.path)).parent
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         with self._writing():

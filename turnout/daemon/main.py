@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from turnout.config.keys import keychain
 from turnout.config.model import Config
 from turnout.config.paths import SYSTEM_CONFIG, control_socket, state_dir
 from turnout.config.store import ConfigStore
@@ -39,6 +40,7 @@ def run(config_path: Path, verbose: bool) -> None:
 
 async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
     daemon = Daemon(store, state)
+    keychain.may_ask = False  # it holds the key now, and a question would stop all traffic
     console.log_to_record(daemon.parts.router.table.note_event)
     restarting = _on_signals(daemon)
     keep_guard = None

@@ -3,16 +3,20 @@
 import itertools
 import os
 import pwd
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnout.config.compiled import build_classifier
-from turnout.config.document import Document, Keys
+from turnout.config.document import Document
+from turnout.config.encryption import OLD, give_service_its_key, kept_copies, seal_all, state_files
 from turnout.config.errors import ConfigError
-from turnout.config.files import write_atomically
+from turnout.config.files import unused_name, write_atomically
+from turnout.config.keys import service_key_file
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
+from turnout.config.private import config_header
+from turnout.config.references import references
+from turnout.config.sealing import Header, SealError, is_sealed
 from turnout.config.source import Source, read_source, write_source
 from turnout.config.tree import Value
 from turnout.system.layout import Layout
@@ -36,6 +40,7 @@ class Adopted:
     config: Config
     source: Source
     files: dict[str, Path] = field(default_factory=dict)  # by their new, relative names
+    node_files: frozenset[str] = frozenset()  # those of them that hold keys
 
 
 def invoking_user(layout: Layout) -> User:
@@ -51,7 +56,8 @@ def prepare(origin: Path, target: Path, user: User) -> Adopted:
     source = read_source(origin)
     located, moved = Document(source.text, origin), Document(source.text, origin)
     files: dict[str, Path] = {}
-    for keys, written, line in list(_references(located)):
+    node_files = set()
+    for keys, written, line in list(references(located)):
         # Under sudo, `~` would be root's home.
         own = user.home / written[2:] if written.startswith("~/") else os.path.expanduser(written)
         path = origin.parent / own
@@ -63,6 +69,8 @@ def prepare(origin: Path, target: Path, user: User) -> Adopted:
             name = _free_name(path, target.parent, files)
             files[name] = path
             moved.set(keys, name)
+            if keys[0] == "nodes":
+                node_files.add(name)
     config = parse_config(located.text, origin)
     build_classifier(config)
     if user.uid and not {user.name, str(user.uid)} & set(config.control.users):
@@ -71,18 +79,39 @@ def prepare(origin: Path, target: Path, user: User) -> Adopted:
             moved.set(keys, [*config.control.users, user.name])
         else:
             moved.insert(keys, len(config.control.users), user.name)
-    return Adopted(config, replace(source, text=moved.text), files)
+    return Adopted(config, replace(source, text=moved.text), files, frozenset(node_files))
 
 
-def write(adopted: Adopted, target: Path) -> None:
+def write(adopted: Adopted, target: Path, state: Path) -> list[str]:
+    """Returns what there is to say about encryption."""
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    key, key_file, notes = adopted.source.key, service_key_file(target), []
     for name, path in adopted.files.items():
-        write_atomically(target.parent / name, path.read_bytes())
+        data = path.read_bytes()
+        needs_seal = name in adopted.node_files and not is_sealed(data)
+        write_atomically(target.parent / name, key.seal(data) if key and needs_seal else data)
+    # A service that has this key without the file takes it from a credential.
+    if key and key.header != _header_or_none(target):
+        if key_file and key_file.exists():
+            notes.append(f"Kept the service's earlier key as {set_aside(key_file)}.")
+        give_service_its_key(target, key)
+        notes.append(f"The configuration stays encrypted; the service's key is {key_file}.")
     write_source(target, adopted.source)
+    if key:
+        plain = [*kept_copies(target), *state_files(state)]
+        notes += seal_all([path for path in plain if not is_sealed(path.read_bytes())], key)
+    return notes
+
+
+def _header_or_none(config: Path) -> Header | None:
+    try:
+        return config_header(config)
+    except SealError:
+        return None
 
 
 def set_aside(config: Path) -> Path:
-    kept = _unused(config.parent, f"{config.name}.old")
+    kept = unused_name(config.parent, config.name + OLD)
     write_atomically(kept, config.read_bytes())
     return kept
 
@@ -95,24 +124,21 @@ def hand_back(folder: Path, user: User) -> Path:
         os.path.lexists(target / name) and not _same(target / name, path)
         for name, path in files.items()
     ):
-        target = _unused(target, "from-service")
+        target = unused_name(target, "from-service")
     for name, path in files.items():
         if not os.path.lexists(target / name):
             write_atomically(target / name, path.read_bytes())
     return target
 
 
-def _references(document: Document) -> Iterator[tuple[Keys, str, int]]:
-    """Each value that names a file."""
-    places: list[Keys] = [["geosite"], ["geoip"]]
-    for section in ("nodes", "lists"):
-        if (entries := document.get([section])) and isinstance(entries.data, dict):
-            for name in entries.data:
-                places += [[section, name], [section, name, "url"]]
-    for keys in places:
-        value = document.get(keys)
-        if value and isinstance(value.data, str) and _is_scalar(value) and "://" not in value.data:
-            yield keys, value.data, value.line
+def hand_back_key(config: Path, folder: Path) -> Path | None:
+    """Moves the service's key to `folder`, since it may be the only copy."""
+    key_file = service_key_file(config)
+    if key_file is None or not key_file.exists():
+        return None
+    write_atomically(kept := unused_name(folder, key_file.name), key_file.read_bytes())
+    key_file.unlink()
+    return kept
 
 
 def _is_scalar(value: Value | None) -> bool:
@@ -128,11 +154,6 @@ def _free_name(path: Path, folder: Path, taken: dict[str, Path]) -> str:
         if taken.get(name, path) == path
         and (not os.path.lexists(folder / name) or _same(folder / name, path))
     )
-
-
-def _unused(folder: Path, stem: str) -> Path:
-    paths = (folder / (f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
-    return next(path for path in paths if not os.path.lexists(path))
 
 
 def _same(one: Path, other: Path) -> bool:

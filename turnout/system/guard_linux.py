@@ -6,6 +6,7 @@ from pathlib import Path
 
 from turnout.config.document import Document
 from turnout.config.errors import ConfigError
+from turnout.config.keys import keychain
 from turnout.config.reader import FALSE_WORDS
 from turnout.config.source import read_source
 from turnout.core.errors import Failure
@@ -18,13 +19,14 @@ _WITHOUT_LAN = Policy(kill_switch=True, guests=Guests(bridges=True))
 
 
 def close_at_boot(config: Path, state: Path) -> Iterator[str]:
-    """The saved policy comes first, since the configuration may not load."""
+    """The saved policy comes first, since the configuration may not load or may lack its key."""
     policy, was_on = None, True
     try:
         policy = load_boot_policy(state)
         was_on = policy is not None
     except Failure as error:
         yield str(error)
+    keychain.may_ask = False  # at boot there is neither a keyring nor anyone to type
     wanted = _switch_is_on(config)
     if not (was_on if wanted is None else wanted):
         yield "The kill switch is off."

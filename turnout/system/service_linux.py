@@ -11,6 +11,7 @@ from pathlib import Path
 from turnout.config.errors import ConfigError
 from turnout.config.files import write_atomically
 from turnout.config.model import Config
+from turnout.config.private import is_encrypted
 from turnout.config.trust import untrusted
 from turnout.core.errors import Failure
 from turnout.dns.resolved_linux import flush_caches
@@ -52,7 +53,7 @@ def install(layout: Layout, chosen: Path | None, replace_config: bool) -> Iterat
     yield _link_command(layout.at(COMMAND_LINK))
     if origin != target and target.exists():
         yield f"Kept the service's earlier configuration as {adoption.set_aside(target)}."
-    adoption.write(adopted, target)
+    notes = adoption.write(adopted, target, layout.state)
     if origin == target:
         yield f"Kept {target}; --replace-config takes yours instead."
     elif origin.exists():
@@ -61,6 +62,7 @@ def install(layout: Layout, chosen: Path | None, replace_config: bool) -> Iterat
         yield f"Wrote a starter configuration to {target}."
     for name, path in adopted.files.items():
         yield f"Copied {path} to {target.parent / name}."
+    yield from notes
     if user.uid:
         yield f"{user.name} is in control.users, and can steer the service without sudo."
     if _lacks_xray(adopted.config):
@@ -107,6 +109,8 @@ def uninstall(layout: Layout) -> Iterator[str]:
     if (folder := layout.config.parent).is_dir():
         kept = adoption.hand_back(folder, adoption.invoking_user(layout))
         yield f"The service's configuration is now in {kept}."
+        if key_file := adoption.hand_back_key(layout.config, kept):
+            yield f"Its key is now {key_file}: move it elsewhere, or delete it if you have your own."
     link = layout.at(COMMAND_LINK)
     for path in (
         layout.at(ENABLING_LINK),
@@ -127,14 +131,14 @@ def _origin(target: Path, chosen: Path | None, usual: Path, replace_config: bool
     """The configuration that the service is to run."""
     if chosen is not None and not chosen.exists():
         raise ConfigError.at(chosen, None, "no such file")
-    if not target.exists():
+    if not (target.exists() or is_encrypted(target)):
         return chosen or usual
     if chosen is None and not replace_config:
         return target
     origin = chosen or usual
     if not origin.exists():
         raise ConfigError.at(origin, None, "no such file")
-    if origin.samefile(target):
+    if target.exists() and origin.samefile(target):
         return target
     if not replace_config:
         raise Failure(f"{target} exists; --replace-config puts {origin} in its place")

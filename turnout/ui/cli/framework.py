@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from turnout.config.keys import keychain
+from turnout.core.errors import BadInput
 from turnout.ui.cli import output
 
 CONFIG_OPTION = "turnout_config"
@@ -67,6 +69,14 @@ def _shared(
         ),
     ] = None,
     turnout_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    turnout_key_file: Annotated[
+        str | None,
+        typer.Option("--key-file", metavar="FILE", help="The key of an encrypted configuration."),
+    ] = None,
+    turnout_passphrase_file: Annotated[
+        str | None,
+        typer.Option("--passphrase-file", metavar="FILE", help="Read the passphrase from here."),
+    ] = None,
 ) -> None:
     """Declares the options that every command takes."""
 
@@ -83,6 +93,12 @@ def _share_options(ctx: Any) -> None:
     for name in (CONFIG_OPTION, JSON_OPTION):
         if (value := ctx.params.pop(name, None)) not in (None, False):
             ctx.meta[name] = value
+    for name in ("key_file", "passphrase_file"):
+        if (value := ctx.params.pop(f"turnout_{name}", None)) == "":
+            raise BadInput(f"--{name.replace('_', '-')} needs a file's name")
+        if value is not None:
+            setattr(keychain, name, value)
+    keychain.may_ask = not ctx.resilient_parsing  # completion must never wait for an answer
 
 
 def _skip_needless_conversion(parameter: Any) -> None:

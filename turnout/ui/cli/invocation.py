@@ -9,6 +9,7 @@ import typer
 from msgspec.structs import asdict
 
 from turnout.config.paths import config_path, control_socket
+from turnout.config.private import is_encrypted, use_config
 from turnout.control.client import ControlClient, NotRunning
 from turnout.control.messages import Applied, Outline, Status
 from turnout.core.errors import BadInput, Failure
@@ -25,6 +26,7 @@ class Invocation:
         self.json: bool = ctx.meta.get(JSON_OPTION, False)
         if self._config_option == "":
             raise BadInput("--config needs a file's name")
+        use_config(Path(self._config_option) if self._config_option else None)
 
     @cached_property
     def config_path(self) -> Path:
@@ -48,7 +50,8 @@ class Invocation:
         """From the file, or from the daemon for a user who may steer it but not read that."""
         from turnout.control.outline import outline_of
 
-        if not os.access(self.config_path, os.R_OK) and self.own_daemon_if_reachable():
+        is_closed = not os.access(self.config_path, os.R_OK) or is_encrypted(self.config_path)
+        if is_closed and self.own_daemon_if_reachable():
             return self.client.outline()
         return outline_of(self.load())
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from turnout import __version__
+from turnout.config.keys import keychain
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import Group, examples, new_app
@@ -31,6 +32,9 @@ COMMANDS = {
     "pause": "protection",
     "resume": "protection",
     "down": "protection",
+    "config": "config",
+    "backup": "backup",
+    "restore": "backup",
     "doctor": "doctor",
     "service": "service",
 }
@@ -85,6 +89,7 @@ def turnout(
 
 def main() -> NoReturn:
     output.prepare_streams()
+    keychain.take_environment()
     try:
         status = _run()
         sys.stdout.flush()

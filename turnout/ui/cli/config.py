@@ -1,0 +1,176 @@
+"""`config`: the file as a whole, and its encryption."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from turnout.config.errors import ConfigError
+from turnout.config.files import write_atomically
+from turnout.config.keys import keychain, service_key_file
+from turnout.config.paths import state_dir
+from turnout.config.private import is_encrypted
+from turnout.config.sealing import Key, Kind, SealError
+from turnout.config.source import Source, read_source
+from turnout.core.errors import BadInput, Failure
+from turnout.ui.cli import output
+from turnout.ui.cli.framework import Command, examples, new_app
+from turnout.ui.cli.invocation import Invocation
+
+app = new_app()
+config = new_app(help="Edit, encrypt or find the configuration file.")
+app.add_typer(config, name="config")
+
+
+@config.command(cls=Command, epilog=examples("turnout config path"))
+def path(ctx: typer.Context) -> None:
+    """Print which file commands use."""
+    invocation = Invocation(ctx)
+    if invocation.json:
+        _report(invocation, "", [])
+    else:
+        output.say(str(invocation.config_path))
+
+
+@config.command(cls=Command, epilog=examples("turnout config edit", "turnout config edit --resume"))
+def edit(
+    ctx: typer.Context,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with an edit that was not saved.")
+    ] = False,
+) -> None:
+    """Edit the file in $VISUAL or $EDITOR, validate it and reload a running daemon."""
+    from turnout.ui.cli.text_editor import edit_config
+
+    edit_config(Invocation(ctx), resume)
+
+
+@config.command(
+    cls=Command,
+    epilog=examples(
+        "turnout config encrypt",
+        "turnout config encrypt --passphrase",
+        "turnout config encrypt --key-file /media/stick/turnout.key",
+    ),
+)
+def encrypt(
+    ctx: typer.Context,
+    passphrase: Annotated[
+        bool, typer.Option("--passphrase", help="Ask for a passphrase at the terminal.")
+    ] = False,
+    keyring: Annotated[
+        bool, typer.Option("--keyring", help="Keep a new key in the system keyring.")
+    ] = False,
+) -> None:
+    """Encrypt the file, its copies of WireGuard files and what Turnout has learned.
+
+    The key goes to the system keyring, unless a passphrase or a key file is given. A key file
+    that does not exist is made.
+    """
+    from turnout.config import encryption
+
+    invocation = Invocation(ctx)
+    file = invocation.config_path
+    if passphrase and keyring:
+        raise BadInput("--passphrase and --keyring exclude each other: pick one")
+    with _without_daemon():
+        if key := _existing(file).key:
+            headline = f"{file} is already encrypted; to change its key, decrypt it first."
+        else:
+            invocation.load()
+            key, place = _new_key(file, passphrase, keyring)
+            headline = f"Encrypted {file} with {place}. Without it, nothing can be recovered."
+            if service_key := service_key_file(file):
+                headline += f" The service reads the key from {service_key}."
+        warnings = encryption.encrypt(file, state_dir(), key)
+    _report(invocation, headline, warnings)
+
+
+@config.command(cls=Command, epilog=examples("turnout config decrypt"))
+def decrypt(ctx: typer.Context) -> None:
+    """Turn the file, and all that was encrypted with it, back into plain text."""
+    from turnout.config import encryption
+
+    invocation = Invocation(ctx)
+    file = invocation.config_path
+    with _without_daemon():
+        if _existing(file).key:
+            headline, warnings = f"Decrypted {file}.", encryption.decrypt(file, state_dir())
+        else:
+            headline, warnings = f"{file} is not encrypted.", []
+    _report(invocation, headline, warnings)
+
+
+@config.command("export-key", cls=Command, epilog=examples("turnout config export-key my.key"))
+def export_key(
+    ctx: typer.Context, file: Annotated[str, typer.Argument(metavar="FILE", help="A new file.")]
+) -> None:
+    """Write the key to a file that works as a --key-file or a systemd credential."""
+    invocation = Invocation(ctx)
+    if (key := _existing(invocation.config_path).key) is None:
+        raise BadInput(f"{invocation.config_path} is not encrypted")
+    if not file or os.path.lexists(file):
+        raise BadInput(f"the key needs a new file, and {file!r} is not one")
+    write_atomically(Path(file), key.export())
+    _report(invocation, f"Wrote the key to {file}.", [])
+
+
+def _existing(file: Path) -> Source:
+    source = read_source(file)
+    if not file.exists():
+        raise ConfigError.at(file, None, "no such file; `turnout run` writes one")
+    return source
+
+
+def _new_key(file: Path, passphrase: bool, keyring: bool) -> tuple[Key, str]:
+    """The key, and in words where it is."""
+    fresh = os.urandom(32).hex().encode()
+    if keychain.key_file and not (passphrase or keyring):
+        if not os.path.lexists(key_file := Path(keychain.key_file).expanduser()):
+            write_atomically(key_file, fresh + b"\n")
+        elif key_file.samefile(file):
+            raise BadInput("the configuration cannot be its own key file")
+        return Key.new(Kind.KEY_FILE, keychain.read(keychain.key_file)), f"the key in {key_file}"
+    if not keyring and (passphrase or keychain.passphrase or keychain.passphrase_file):
+        return Key.new(Kind.PASSPHRASE, keychain.new_passphrase(file)), "your passphrase"
+    if not keyring and service_key_file(file):
+        return Key.new(Kind.KEY_FILE, fresh), "a new key"
+    from turnout.config import system_keyring
+
+    key = Key.new(Kind.KEYRING, fresh)
+    try:
+        system_keyring.store(key, keychain.keyring_seconds)
+    except SealError as error:
+        raise Failure(
+            f"{error}, so nothing was encrypted. Choose --passphrase (or $TURNOUT_PASSPHRASE, "
+            "--passphrase-file) or --key-file FILE"
+        ) from None
+    return key, "a key in the system keyring"
+
+
+@contextmanager
+def _without_daemon() -> Iterator[None]:
+    """A daemon would go on writing its state in the old form."""
+    from turnout.control.instance import running_pid, sole_instance
+
+    if pid := running_pid(state_dir()):
+        raise Failure(
+            f"the daemon is running (pid {pid}), so nothing was changed: stop it, run this "
+            "again, and start it"
+        )
+    with sole_instance(state_dir()):
+        yield
+
+
+def _report(invocation: Invocation, headline: str, warnings: list[str]) -> None:
+    file = invocation.config_path
+    if invocation.json:
+        output.say_json(
+            {"config": str(file), "encrypted": is_encrypted(file), "warnings": warnings}
+        )
+    else:
+        output.say(headline)
+    output.warn(*warnings)
