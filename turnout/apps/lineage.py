@@ -1,0 +1,300 @@
+"""What each process runs, and what started it.
+
+Programs are recorded rather than the rules they met, so a rule added later applies to them too.
+"""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from turnout.apps.process_model import (
+    Event,
+    Events,
+    Executed,
+    Exited,
+    Forked,
+    Loaded,
+    Lost,
+    Program,
+    Renamed,
+    Status,
+    System,
+)
+
+MAX_ANCESTORS = 48  # distinct programs remembered for one process
+MAX_DEPTH = 128  # generations followed through live processes
+MAX_EXITED = 1024
+MAX_PROCESSES = 65536
+MAX_UNTRACKED = 1024
+MAX_READS_AT_ONCE = 32
+MAX_ATTEMPTS = 16
+SNAPSHOT_SECONDS = 0.5
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """One exec. Forks and descendants share it, so a late reading reaches them all."""
+
+    program: Program
+    is_read: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Image:
+    run: Run
+    ancestors: tuple[Run, ...] = ()  # the nearest first
+
+    def successor(self, program: Program, is_read: bool = False) -> "Image":
+        # Only the nearest run of a program can decide anything.
+        line = [self.run, *(each for each in self.ancestors if each.program != self.run.program)]
+        if len(line) > MAX_ANCESTORS:
+            del line[MAX_ANCESTORS // 2]
+        return Image(Run(program, is_read), tuple(line))
+
+
+@dataclass(slots=True, eq=False)
+class Process:
+    image: Image
+    parent: int
+    pins: tuple[str, ...] = ()  # the innermost last
+    status: Status | None = None
+    is_confirmed: bool = False  # read again since it began to use the network
+
+
+class Lineage:
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._processes: dict[int, Process] = {}
+        self._exited: dict[int, None] = {}
+        self._unread: dict[int, int] = {}  # with the attempts so far
+        self._events: Events | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._snapshots: asyncio.Task[None] | None = None
+        self._warned: set[str] = set()
+
+    def start(self) -> None:
+        if self._loop:
+            return
+        self._loop = asyncio.get_running_loop()
+        self._processes.clear()
+        try:
+            self._events = self._system.events()
+        except OSError as error:
+            self._warn(
+                f"cannot follow processes as they start ({error.strerror}; it takes root or "
+                "CAP_PERFMON): an app rule may miss a program whose launcher exits at once"
+            )
+            self._snapshots = self._loop.create_task(self._keep_looking())
+            return
+        for descriptor in self._events.descriptors():
+            self._loop.add_reader(descriptor, self._wake)
+
+    def stop(self) -> None:
+        if self._snapshots:
+            self._snapshots.cancel()
+        if self._events and self._loop:
+            for descriptor in self._events.descriptors():
+                self._loop.remove_reader(descriptor)
+            self._events.close()
+        self._events = self._loop = self._snapshots = None
+        for table in (self._processes, self._exited, self._unread):
+            table.clear()
+
+    async def snapshot(self) -> None:
+        """Records the processes that no event announced, a few at a time."""
+        self._catch_up()
+        pids = self._system.pids()
+        for pid in self._processes.keys() - set(pids) - self._exited.keys():
+            self._retire(pid)
+        new = [pid for pid in pids if pid not in self._processes or pid in self._exited]
+        for count, pid in enumerate(new, 1):
+            self._observe(pid)
+            if count % MAX_READS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+                self._catch_up()
+
+    def get(self, pid: int) -> Process | None:
+        """None if its program cannot be told."""
+        self._catch_up()
+        process = self._processes.get(pid) if self._events else None
+        if not (process := process or self._observe(pid)):
+            return None
+        if not process.is_confirmed and (program := self._system.program(pid)):
+            # It may have joined a sandbox's group since its exec, or become a Wine program.
+            image = process.image
+            if image.run.program.executable in ("", program.executable):
+                run = Run(program.with_earlier(image.run.program), True)
+                process.image = Image(run, image.ancestors)
+                process.is_confirmed = True
+        return process if process.image.run.program.executable else None
+
+    def pin(self, pid: int, key: str) -> None:
+        self._catch_up()
+        if not (root := self._observe(pid)) or key in root.pins:
+            return
+        for other in self._system.pids():
+            if other not in self._processes:
+                self._observe(other)
+        children: dict[int, list[int]] = {}
+        for child, process in self._processes.items():
+            children.setdefault(process.parent, []).append(child)
+        outer, waiting = root.pins, [pid]
+        while waiting:
+            process = self._processes[member := waiting.pop()]
+            if key not in process.pins:
+                process.pins = (*outer, key, *(pin for pin in process.pins if pin not in outer))
+                waiting += children.get(member, ())
+
+    def unpin(self, key: str) -> None:
+        for process in self._processes.values():
+            if key in process.pins:
+                process.pins = tuple(pin for pin in process.pins if pin != key)
+
+    def pin_is_live(self, key: str) -> bool:
+        self._catch_up()
+        if not self._events:
+            for pid in set(self._system.pids()) - self._processes.keys():
+                self._observe(pid)
+        holders = [pid for pid, process in self._processes.items() if key in process.pins]
+        return any((found := self._observe(pid)) and key in found.pins for pid in holders[::-1])
+
+    async def _keep_looking(self) -> None:
+        while True:
+            await asyncio.sleep(SNAPSHOT_SECONDS)
+            await self.snapshot()
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            _log.warning(message)
+
+    def _catch_up(self) -> None:
+        if self._events and (events := self._events.drain()):
+            self._apply(events)
+
+    def _wake(self) -> None:
+        """Reads new programs while they last: only /proc has their arguments and sandbox."""
+        self._catch_up()
+        readings, attempts = [], {}
+        for _ in range(min(len(self._unread), MAX_READS_AT_ONCE)):
+            pid, attempts[pid] = self._unread.popitem()
+            process = self._processes.get(pid)
+            if process and not process.image.run.is_read and pid not in self._exited:
+                readings.append((pid, process.image, self._system.program(pid)))
+        # A reading counts only if no other exec came before it.
+        self._catch_up()
+        for pid, image, program in readings:
+            if (process := self._processes.get(pid)) and process.image is image:
+                if program and program.executable == image.run.program.executable:
+                    image.run.program = program.with_earlier(image.run.program)
+                    image.run.is_read = True
+                elif pid not in self._exited and (tries := attempts[pid] + 1) < MAX_ATTEMPTS:
+                    self._unread[pid] = tries  # still loading; its next mapping wakes us
+
+    def _apply(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, Lost):
+                self._recover()
+                continue
+            pid = event.pid
+            if isinstance(event, Forked):
+                parent = self._processes.get(event.parent) or self._observe(event.parent)
+                image, pins = (parent.image, parent.pins) if parent else (Image(Run(Program())), ())
+                self._store(pid, Process(image, event.parent, pins))
+                if not image.run.is_read:
+                    self._unread[pid] = 0
+            elif not (process := self._processes.get(pid)):
+                continue
+            elif isinstance(event, Executed):
+                self._exited.pop(pid, None)  # an exec by another thread ends the first
+                process.image = process.image.successor(Program())
+                process.is_confirmed = False
+                self._unread[pid] = 0
+            elif isinstance(event, Loaded) and not process.image.run.is_read:
+                process.image.run.program = event.program
+            elif isinstance(event, Renamed):
+                process.is_confirmed = False
+            elif isinstance(event, Exited):
+                self._retire(pid)
+
+    def _recover(self) -> None:
+        self._warn(
+            "processes started faster than they could be followed: "
+            "an app rule may miss a program whose launcher has exited"
+        )
+        if self._loop and (self._snapshots is None or self._snapshots.done()):
+            self._snapshots = self._loop.create_task(self._verify())
+
+    async def _verify(self) -> None:
+        """After a loss, any record may be of an earlier program or an earlier process."""
+        for count, pid in enumerate(list(self._processes), 1):
+            if count % MAX_READS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+            self._catch_up()
+            process, program = self._processes.get(pid), self._system.program(pid)
+            if not process or not program:
+                continue
+            if pid in self._exited:
+                del self._processes[pid], self._exited[pid]
+            elif self._observe(pid) is process and program.names - process.image.run.program.names:
+                process.image = process.image.successor(program, True)
+        await self.snapshot()
+
+    def _store(self, pid: int, process: Process) -> None:
+        self._exited.pop(pid, None)
+        self._processes[pid] = process
+        if len(self._processes) > (MAX_PROCESSES if self._loop else MAX_UNTRACKED):
+            self._forget(next(iter(self._processes)))
+
+    def _forget(self, pid: int) -> None:
+        for table in (self._processes, self._exited, self._unread):
+            table.pop(pid, None)
+
+    def _retire(self, pid: int) -> None:
+        """Keeps it a while: its other threads may run on, and orphans point to their leader."""
+        self._exited[pid] = None
+        self._unread.pop(pid, None)
+        if len(self._exited) > MAX_EXITED:
+            oldest = next(iter(self._exited))
+            del self._exited[oldest]
+            if not self._system.status(oldest):
+                self._forget(oldest)
+
+    def _observe(self, pid: int, depth: int = 0) -> Process | None:
+        """The live process, with its record checked or made from what the system shows now."""
+        if not (status := self._system.status(pid)):
+            return None
+        process = self._processes.get(pid)
+        if process and (process.status is None or process.status.started == status.started):
+            if not self._events and process.status and process.status.layout != status.layout:
+                process.image = self._after(process.image, pid)
+                process.is_confirmed = False
+            process.status = status
+            return process
+        parent_pid, parent = self._starter(pid, status, depth)
+        if parent:
+            process = Process(self._after(parent.image, pid), parent_pid, parent.pins, status)
+        else:
+            run = Run(self._system.program(pid) or Program(), True)
+            process = Process(Image(run), 0, (), status)
+        self._store(pid, process)
+        return process
+
+    def _after(self, earlier: Image, pid: int) -> Image:
+        return earlier.successor(self._system.program(pid) or Program(), True)
+
+    def _starter(self, own: int, status: Status, depth: int) -> tuple[int, Process | None]:
+        if not self._loop or depth >= MAX_DEPTH:
+            return 0, None
+        parent = self._observe(status.parent, depth + 1)
+        if not parent or not parent.status or parent.status.session != status.session:
+            # An orphan: whoever leads its group or session is the best guess.
+            for pid in (status.group, status.session):
+                leader = self._processes.get(pid)
+                seen = leader.status if leader and pid != own else None
+                if seen and seen.session == status.session and seen.started <= status.started:
+                    return pid, leader
+        return status.parent, parent

@@ -1,0 +1,191 @@
+"""Every fork, exec and exit, from perf's side-band records.
+
+Unlike the proc connector they reach any network namespace, and they name the executable, so a
+launcher is known even if it is gone before we wake.
+"""
+
+import ctypes
+import errno
+import mmap
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from operator import itemgetter
+
+from turnout.apps.lineage_scripts_linux import ExecutedFiles
+from turnout.apps.process_linux import DELETED
+from turnout.apps.process_model import (
+    Event,
+    Executed,
+    Exited,
+    Forked,
+    Loaded,
+    Lost,
+    Program,
+    Renamed,
+    shorten,
+)
+
+MAX_PASSES = 8
+MAX_LOADING = 4096
+
+_SYSCALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "loongarch64": 241, "ppc64le": 319}
+_SYSCALLS |= {"i686": 336, "armv7l": 364, "armv6l": 364, "s390x": 331}
+_SOFTWARE, _DUMMY, _SAMPLE_TIME, _CLOSE_ON_EXEC, _MONOTONIC = 1, 9, 4, 8, 1
+# mmap, comm, task, watermark, sample_id_all, mmap2, comm_exec, use_clockid
+_FLAGS = sum(1 << bit for bit in (8, 9, 13, 14, 18, 23, 24, 25))
+_ATTRIBUTES = struct.Struct("=IIQQQQQI40xi")
+_LOST, _COMM, _EXIT, _FORK, _MMAP2 = 2, 3, 4, 7, 10
+_COMM_EXEC = 1 << 13
+_HEAD, _TAIL = 128, 129  # in 64-bit words of the first page
+_HEADER = struct.Struct("=IHH")
+_IDS = struct.Struct("=II")
+_TASK = struct.Struct("=III")
+_NUMBER = struct.Struct("=Q")
+_INODE_AT, _FILE_AT = 40, 64
+_LARGEST_RECORD = 4096 + 128
+
+_Record = tuple[int, int, int, bytes]  # time, type, flags, body
+
+
+class _Ring:
+    def __init__(self, cpu: int, size: int) -> None:
+        number = _SYSCALLS.get(os.uname().machine)
+        if number is None:
+            raise OSError(errno.ENOSYS, "perf events are not supported on this processor")
+        attributes = _ATTRIBUTES.pack(
+            _SOFTWARE, _ATTRIBUTES.size, _DUMMY, 0, _SAMPLE_TIME, 0, _FLAGS, 1, _MONOTONIC
+        )
+        self.descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
+            ctypes.c_long(number),
+            ctypes.create_string_buffer(attributes),
+            *map(ctypes.c_long, (-1, cpu, -1, _CLOSE_ON_EXEC)),
+        )
+        if self.descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        try:
+            self._memory = mmap.mmap(self.descriptor, mmap.PAGESIZE + size)
+        except OSError:
+            os.close(self.descriptor)
+            raise
+        self._size = size
+        self._words = memoryview(self._memory).cast("Q")
+
+    def has_records(self) -> bool:
+        return self._words[_HEAD] != self._words[_TAIL]
+
+    def take(self) -> Iterator[_Record]:
+        head, tail = self._words[_HEAD], self._words[_TAIL]
+        start = mmap.PAGESIZE + tail % self._size
+        data = self._memory[start : start + head - tail]
+        data += self._memory[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(data)]
+        self._words[_TAIL] = head
+        at = time = 0
+        while at + _HEADER.size <= len(data):
+            kind, flags, size = _HEADER.unpack_from(data, at)
+            if size < _HEADER.size + _NUMBER.size or at + size > len(data):
+                break
+            at += size
+            time = _NUMBER.unpack_from(data, at - _NUMBER.size)[0]
+            yield time, kind, flags, data[at - size + _HEADER.size : at - _NUMBER.size]
+        # The kernel reports a loss only with this processor's next record, which may be late.
+        if at < len(data) or len(data) > self._size - _LARGEST_RECORD:
+            yield time, _LOST, 0, b""
+
+    def close(self) -> None:
+        self._words.release()
+        self._memory.close()
+        os.close(self.descriptor)
+
+
+class PerfEvents:
+    def __init__(self) -> None:
+        self._rings: list[_Ring] = []
+        self._files: ExecutedFiles | None = None
+        self._loading: dict[int, str] = {}  # short names, between an exec and its first mapping
+        count = os.sysconf("SC_NPROCESSORS_CONF")
+        size = (512 if count <= 4 else 128 if count <= 32 else 64) * 1024
+        for cpu in range(count):
+            try:
+                self._rings.append(_Ring(cpu, size))
+            except OSError as error:
+                if error.errno != errno.ENODEV:  # an offline processor
+                    self.close()
+                    raise
+        with suppress(OSError):
+            self._files = ExecutedFiles()
+
+    def descriptors(self) -> list[int]:
+        return [ring.descriptor for ring in self._rings]
+
+    def drain(self) -> Sequence[Event]:
+        records: list[_Record] = []
+        # Until all are empty at once, so that no exec is taken without the fork before it.
+        for _ in range(MAX_PASSES):
+            ready = [ring for ring in self._rings if ring.has_records()]
+            if not ready:
+                break
+            for ring in ready:
+                records += ring.take()
+        if not records:
+            return ()
+        if self._files:
+            self._files.collect()
+        records.sort(key=itemgetter(0))
+        return [event for record in records if (event := self._event(*record[1:])) is not None]
+
+    def _event(self, kind: int, flags: int, body: bytes) -> Event | None:
+        if kind == _LOST:
+            self._loading.clear()
+            return Lost()
+        if kind in (_FORK, _EXIT):
+            pid, parent, thread = _TASK.unpack_from(body)
+            if pid != thread or not pid:  # 0 is outside our pid namespace
+                return None
+            self._loading.pop(pid, None)
+            return Forked(pid, parent) if kind == _FORK else Exited(pid)
+        pid, thread = _IDS.unpack_from(body)
+        if kind == _COMM and pid == thread and pid:
+            if not flags & _COMM_EXEC:
+                return Renamed(pid)
+            if len(self._loading) < MAX_LOADING:
+                self._loading[pid] = _text(body[_IDS.size :])
+            return Executed(pid)
+        if kind == _MMAP2 and pid in self._loading:
+            path = _text(body[_FILE_AT:]).removesuffix(DELETED)
+            if path.startswith("/") and not path.startswith("//"):  # not an executable stack
+                return Loaded(pid, self._program(pid, path, *_NUMBER.unpack_from(body, _INODE_AT)))
+        return None
+
+    def _program(self, pid: int, executable: str, inode: int) -> Program:
+        short_name = self._loading.pop(pid)
+        scripts = self._files.scripts(pid, executable) if self._files else []
+        files = [*scripts, (executable, inode)]
+        names = [os.path.basename(path) for path, _ in files]
+        return Program(
+            name=names[0],
+            path=files[0][0],
+            executable=executable,
+            names=frozenset(names),
+            paths=frozenset(path for path, number in files if _is_hosts(path, number)),
+            short_name="" if short_name in map(shorten, names) else short_name,
+        )
+
+    def close(self) -> None:
+        for ring in self._rings:
+            ring.close()
+        if self._files:
+            self._files.close()
+
+
+def _text(field: bytes) -> str:
+    return os.fsdecode(field.partition(b"\0")[0])
+
+
+def _is_hosts(path: str, inode: int) -> bool:
+    for root in ("", "/proc/1/root"):
+        with suppress(OSError):
+            if os.stat(root + path).st_ino == inode:
+                return True
+    return False

@@ -1,0 +1,189 @@
+"""Which `app:` and `process:` keys a program meets, and which pass down to it."""
+
+import ntpath
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from turnout.apps.model import App
+from turnout.apps.owner_names import MULTI_CALL, browser_family, is_wrapper
+from turnout.apps.process_model import Program, shorten
+from turnout.core.conditions import is_windows_path
+
+MAX_REMEMBERED = 4096
+
+_Mark = tuple[str, str]  # a kind of sign, and its value
+_SNAP_COMMAND = re.compile(r"(?:/var/lib/snapd)?/snap/bin/([^./]+)[^/]*")
+_FLATPAK_COMMAND = re.compile(r".*/flatpak/exports/bin/([^/]+)")
+
+
+class _Match(NamedTuple):
+    keys: frozenset[str]
+    app: App | None
+    family: str | None
+
+    @property
+    def is_browser(self) -> bool:
+        return self.family is not None or (self.app is not None and self.app.category == "browser")
+
+
+def _folded(text: str) -> str:
+    """Windows names and paths compare without case."""
+    if is_windows_path(text):
+        return text.lower().replace("/", "\\")
+    folder, slash, name = text.rpartition("/")
+    return folder + slash + name.lower() if name.lower().endswith(".exe") else text
+
+
+def _wanted(text: str, resolve: bool) -> Iterator[_Mark]:
+    """The marks that a name, path or folder asks for."""
+    if "/" not in text and "\\" not in text:
+        yield from (("name", _folded(text)), ("short name", shorten(text)))
+        return
+    is_folder = text.endswith(("/", "\\"))
+    spellings = [text]
+    if resolve and text.startswith("/"):
+        target = os.path.realpath(text)
+        if os.path.basename(target) not in MULTI_CALL or is_folder:
+            spellings.append(target.rstrip("/") + "/" if is_folder else target)
+    for spelling in spellings:
+        yield "folder" if is_folder else "path", _folded(spelling)
+    if command := _SNAP_COMMAND.fullmatch(text):
+        yield "snap", command[1]
+    elif command := _FLATPAK_COMMAND.fullmatch(text):
+        yield "flatpak", command[1]
+    elif not is_folder:
+        yield "short script", shorten(os.path.basename(text))
+
+
+def _signs(app: App) -> Iterator[_Mark]:
+    signs = app.signs
+    for text in (*signs.paths, *signs.folders, *signs.names):
+        yield from _wanted(text, resolve=False)
+    for kind, value in (("flatpak", signs.flatpak), ("snap", signs.snap), ("steam", signs.steam)):
+        if value:
+            yield kind, value
+
+
+def _marks(program: Program, is_browser: bool) -> Iterator[_Mark]:
+    """The most telling first."""
+    # A game's id is in its environment, which a browser that it opens inherits.
+    if program.steam and not is_browser:
+        yield "steam", program.steam
+    for kind, value in (("flatpak", program.flatpak), ("snap", program.snap)):
+        if value:
+            yield kind, value
+    paths = [_folded(path) for path in sorted(program.paths, key=program.path.__ne__)]
+    yield from (("path", path) for path in paths)
+    yield from (("name", _folded(name)) for name in sorted(program.names))
+    for path in paths:
+        ends = [found.end() for found in re.finditer("/" if path[0] == "/" else r"\\", path)]
+        yield from (("folder", path[:end]) for end in reversed(ends))
+    if program.short_name:
+        yield "short name", program.short_name
+        if is_wrapper(program):
+            yield "short script", program.short_name
+
+
+class Matcher:
+    """Making one reads the disk, to resolve links."""
+
+    def __init__(self, keys: Collection[str], apps: Sequence[App]) -> None:
+        self._by_id = {app.id: app for app in apps}
+        self._apps: dict[_Mark, App] = {}
+        self._keys: dict[_Mark, set[str]] = {}
+        self._remembered: dict[Program, _Match] = {}
+        signs_by_id: dict[str, list[_Mark]] = {}  # two users may each have their own copy
+        for app in apps:
+            for mark in _signs(app):
+                self._apps.setdefault(mark, app)
+                signs_by_id.setdefault(app.id, []).append(mark)
+        for key in keys:
+            value = key.partition(":")[2]
+            ids = (("flatpak", value), ("snap", value))
+            for mark in (*_wanted(value, resolve=True), *ids, *signs_by_id.get(value, ())):
+                self._keys.setdefault(mark, set()).add(key)
+
+    def judge(self, program: Program, ancestors: Sequence[Program]) -> tuple[set[str], str | None]:
+        """The keys that hold, and the application's id. The nearest ancestor comes first."""
+        own = self._match(program)
+        keys, app = set(own.keys), own.app
+        browser = own if own.is_browser else None
+        is_settled = bool(keys)
+        for ancestor in ancestors:
+            if is_settled and app:
+                break
+            match = self._match(ancestor)
+            if browser and not _is_same_browser(browser, match):
+                if is_wrapper(ancestor) and not match.is_browser:
+                    continue
+                break
+            if match.is_browser:
+                browser = browser or match
+            if not is_settled and match.keys:
+                keys, is_settled = {key for key in match.keys if key.startswith("app:")}, True
+            app = app or match.app
+        return keys, app.id if app else None
+
+    def program_named(self, text: str) -> Program:
+        """What a path, a bare name or an application's id would run as."""
+        if app := self._by_id.get(text):
+            signs = app.signs
+            return Program(
+                name=app.name,
+                path=next(iter(signs.paths), ""),
+                names=frozenset((text, *signs.names, *map(os.path.basename, signs.paths))),
+                paths=frozenset((*signs.paths, *signs.folders)),
+                flatpak=signs.flatpak,
+                snap=signs.snap,
+                steam=signs.steam,
+            )
+        is_bare = "/" not in text and "\\" not in text
+        path = (shutil.which(text) or "") if is_bare else text
+        paths = [path] if path else []
+        if path and not is_windows_path(path):
+            paths = [os.path.abspath(path), *_interpreter(path)]
+            paths += map(os.path.realpath, tuple(paths))
+        name = ntpath.basename(text)
+        return Program(
+            name=name,
+            path=path,
+            names=frozenset((name, *map(ntpath.basename, paths))),
+            paths=frozenset(paths),
+            flatpak=text if is_bare else None,
+        )
+
+    def _match(self, program: Program) -> _Match:
+        if match := self._remembered.get(program):
+            return match
+        family = browser_family(program)
+        marks = list(_marks(program, family is not None))
+        keys = frozenset(key for mark in marks for key in self._keys.get(mark, ()))
+        app = next((self._apps[mark] for mark in marks if mark in self._apps), None)
+        if len(self._remembered) >= MAX_REMEMBERED:
+            self._remembered.clear()
+        match = self._remembered[program] = _Match(keys, app, family)
+        return match
+
+
+def _is_same_browser(browser: _Match, ancestor: _Match) -> bool:
+    if not ancestor.is_browser:
+        return False
+    if browser.family and ancestor.family:
+        return browser.family == ancestor.family
+    return not browser.app or not ancestor.app or browser.app.id == ancestor.app.id
+
+
+def _interpreter(path: str) -> list[str]:
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                line = file.readline(256)
+            if line.startswith(b"#!") and (words := os.fsdecode(line[2:]).split()):
+                if os.path.basename(words[0]) == "env":
+                    words = [word for word in words[1:] if word[0] != "-" and "=" not in word]
+                return [found for word in words[:1] if (found := shutil.which(word))]
+    return []

@@ -1,0 +1,95 @@
+"""Finds a socket's inode and user through sock_diag."""
+
+import socket
+import struct
+from collections.abc import Iterator
+
+from turnout.apps.process_model import Socket
+from turnout.core.addresses import Endpoint, pack, unpack
+from turnout.core.facts import Transport
+
+DUMP_SECONDS = 1
+
+_SOCK_DIAG, _BY_FAMILY, _REQUEST, _DUMP = 4, 20, 1, 0x300
+_LISTEN, _TIME_WAIT = 10, 6
+_STATES = 0xFFF & ~(1 << _LISTEN | 1 << _TIME_WAIT)
+_PROTOCOLS = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}
+_NO_COOKIE = b"\xff" * 8
+_QUERY = struct.Struct("=IHH8xBB2xIHH16s16s4x8s")
+_HEADER = struct.Struct("=IH")
+_ANSWER = struct.Struct("=16xBB2xH2x16s40xII")  # family, state, port, address, uid, inode
+
+
+def _open() -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
+
+
+def _query(flags: int, family: int, transport: Transport, *ends: tuple[bytes, int]) -> bytes:
+    (source, source_port), (target, target_port) = ends
+    return _QUERY.pack(
+        _QUERY.size,
+        _BY_FAMILY,
+        flags,
+        family,
+        _PROTOCOLS[transport],
+        _STATES,
+        socket.htons(source_port),
+        socket.htons(target_port),
+        source,
+        target,
+        _NO_COOKIE,
+    )
+
+
+class ExactSockets:
+    def __init__(self) -> None:
+        self._netlink = _open()
+        self._netlink.setblocking(False)  # the kernel answers within the send
+
+    def find(self, transport: Transport, local: Endpoint, remote: Endpoint | None) -> Socket | None:
+        """An IPv4 query finds dual-stack sockets too, and a UDP one unconnected sockets."""
+        near = pack(local[0]), local[1]
+        far = (pack(remote[0]), remote[1]) if remote else (bytes(len(near[0])), 0)
+        if len(near[0]) != len(far[0]):
+            return None
+        family = socket.AF_INET if len(near[0]) == 4 else socket.AF_INET6
+        # For UDP the kernel wants the ends of a packet that the socket would receive.
+        ends = (far, near) if transport == "udp" else (near, far)
+        self._netlink.send(_query(_REQUEST, family, transport, *ends))
+        answer = self._netlink.recv(448)
+        if _HEADER.unpack_from(answer)[1] != _BY_FAMILY:
+            return None
+        _, state, _, _, uid, inode = _ANSWER.unpack_from(answer)
+        return Socket(inode, uid) if inode and state != _LISTEN else None
+
+    def close(self) -> None:
+        self._netlink.close()
+
+
+def socket_at(transport: Transport, local: Endpoint) -> Socket | None:
+    """None if several sockets share the local end: a guess could name the wrong program."""
+    is_ipv4 = ":" not in local[0]
+    wanted = (local[0], "0.0.0.0" if is_ipv4 else "::")
+    found: dict[str, set[Socket]] = {}
+    with _open() as netlink:
+        netlink.settimeout(DUMP_SECONDS)
+        for family in (socket.AF_INET, socket.AF_INET6) if is_ipv4 else (socket.AF_INET6,):
+            netlink.send(_query(_REQUEST | _DUMP, family, transport, (b"", local[1]), (b"", 0)))
+            for _, _, port, packed, uid, inode in _answers(netlink):
+                if inode and socket.ntohs(port) == local[1]:
+                    address = unpack(packed[:4] if family == socket.AF_INET else packed)
+                    found.setdefault(address, set()).add(Socket(inode, uid))
+    sockets = {each for address in wanted for each in found.get(address, ())}
+    sockets = sockets or found.get("::", set())
+    return sockets.pop() if len(sockets) == 1 else None
+
+
+def _answers(netlink: socket.socket) -> Iterator[tuple[int, int, int, bytes, int, int]]:
+    while True:
+        data, at = netlink.recv(65536), 0
+        while at < len(data):
+            length, kind = _HEADER.unpack_from(data, at)
+            if kind != _BY_FAMILY:
+                return
+            yield _ANSWER.unpack_from(data, at)
+            at += (length + 3) & ~3

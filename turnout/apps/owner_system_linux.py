@@ -1,0 +1,57 @@
+"""Linux's answers about sockets, processes and users."""
+
+import os
+import pwd
+from contextlib import suppress
+
+from turnout.apps import owner_holders_linux, owner_sockets_linux, process_linux
+from turnout.apps.lineage_events_linux import PerfEvents
+from turnout.apps.process_model import Events, Socket
+from turnout.core.addresses import Endpoint
+from turnout.core.facts import Transport
+
+
+class LinuxSystem:
+    socket_at = staticmethod(owner_sockets_linux.socket_at)
+    holders = staticmethod(owner_holders_linux.scan)
+    pids = staticmethod(process_linux.pids)
+    status = staticmethod(process_linux.status)
+    program = staticmethod(process_linux.program)
+
+    def __init__(self) -> None:
+        self._sockets: owner_sockets_linux.ExactSockets | None = None
+        self._recent = owner_holders_linux.RecentHolders()
+
+    def socket(
+        self, transport: Transport, local: Endpoint, remote: Endpoint | None
+    ) -> Socket | None:
+        if self._sockets is None:
+            self._sockets = owner_sockets_linux.ExactSockets()
+        return self._sockets.find(transport, local, remote)
+
+    def likely_holder(self, inode: int) -> int | None:
+        return self._recent.find(inode)
+
+    def remember_holder(self, pid: int, descriptor: int) -> None:
+        self._recent.remember(pid, descriptor)
+
+    def events(self) -> Events:
+        return PerfEvents()
+
+    def uid_of(self, user: str) -> int | None:
+        try:
+            return pwd.getpwnam(user).pw_uid
+        except KeyError:
+            return None
+
+    def active_uids(self) -> set[int]:
+        uids = set()
+        for pid in self.pids():
+            with suppress(OSError):
+                uids.add(os.stat(f"/proc/{pid}").st_uid)
+        return uids
+
+    def close(self) -> None:
+        if self._sockets:
+            self._sockets.close()
+            self._sockets = None

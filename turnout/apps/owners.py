@@ -1,0 +1,274 @@
+"""Who owns a socket, and which `app:`, `process:` and `user:` keys that process meets."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from time import monotonic
+
+from turnout.apps.lineage import Image, Lineage
+from turnout.apps.model import App
+from turnout.apps.owner_matching import Matcher
+from turnout.apps.owner_names import RESOLVER_USERS, RESOLVERS
+from turnout.apps.owner_system import open_system
+from turnout.apps.process_model import Program, Socket, System
+from turnout.core.addresses import Endpoint
+from turnout.core.errors import Failure
+from turnout.core.facts import Transport
+from turnout.core.text import printable
+
+MAX_SEARCHES = 1024
+MAX_REMEMBERED = 1024
+MAX_USERS = 256
+RELOAD_SECONDS = 5
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    pid: int | None  # None: only the user is known, and `keys` says nothing about programs or pins
+    uid: int
+    name: str
+    path: str
+    app_id: str | None
+    keys: frozenset[str]
+    is_resolver: bool  # it asks DNS on behalf of others
+
+
+class Owners:
+    """Use it from the event loop only."""
+
+    def __init__(self, apps: Callable[[Collection[int]], Sequence[App]]) -> None:
+        self._list_apps = apps
+        self._system = open_system()
+        self._lineage = Lineage(self._system) if self._system else None
+        self._keys: frozenset[str] = frozenset()
+        self._program_keys: frozenset[str] = frozenset()
+        self._user_keys: dict[int, frozenset[str]] = {}
+        self._resolver_uids: set[int] = set()
+        self._pins: set[str] = set()
+        self._matcher = Matcher((), ())
+        self._owners: dict[tuple[int, int, Image, tuple[str, ...]], Owner] = {}
+        self._seen: set[tuple[str, int]] = set()
+        self._uids: set[int] = set()
+        self._loading = asyncio.Lock()
+        self._loaded_at = 0.0
+        self._reload: asyncio.Task[None] | None = None
+        self._searches = 0
+        self._dumping = asyncio.Semaphore(2)
+        self._scanning = asyncio.Lock()
+        self._next_scan: tuple[set[int], asyncio.Task[dict[int, tuple[int, int]]]] | None = None
+        self._warned: set[str] = set()
+
+    @property
+    def seeks_processes(self) -> bool:
+        """If not, an owner without a pid is a complete answer."""
+        return bool(self._program_keys or self._pins)
+
+    async def configure(self, keys: Collection[str]) -> None:
+        async with self._loading:
+            if any(key.startswith("app:") for key in keys) and self._lineage:
+                self._lineage.start()
+                await self._lineage.snapshot()
+            await self._load(frozenset(keys))
+            self._track_if_needed()
+
+    def find(self, transport: Transport, local: Endpoint, remote: Endpoint | None) -> Owner | None:
+        """None if it cannot be found quickly. `local` must be an address of this machine."""
+        if not self._system or not (self._keys or self._pins):
+            return None
+        try:
+            socket = self._system.socket(transport, local, remote)
+            if socket is None and remote is None:
+                socket = self._system.socket_at(transport, local)
+        except OSError as error:
+            self._warn(f"cannot look up the owners of sockets: {error}")
+            return None
+        return self._quickly(self._system, socket) if socket else None
+
+    async def search(
+        self, transport: Transport, local: Endpoint, remote: Endpoint | None
+    ) -> Owner | None:
+        """None if not even the user is known."""
+        system = self._system
+        if not system or not (self._keys or self._pins):
+            return None
+        self._searches += 1
+        try:
+            is_busy = self._searches > MAX_SEARCHES
+            socket = system.socket(transport, local, remote)
+            if socket is None and not is_busy:
+                async with self._dumping:
+                    socket = await asyncio.to_thread(system.socket_at, transport, local)
+            if socket is None:
+                return None
+            owner = self._quickly(system, socket)
+            if not owner and not is_busy and (holder := await self._scan(system, socket.inode)):
+                system.remember_holder(*holder)
+                owner = self._of_process(holder[0], socket.uid)
+            return owner or self._of_user(socket.uid)
+        except OSError as error:
+            self._warn(f"cannot look up the owners of sockets: {error}")
+            return None
+        finally:
+            self._searches -= 1
+
+    def of_program(self, path: str, uid: int) -> Owner:
+        """For a path, bare name or application id. It has no pid, yet its keys are complete."""
+        return self._judge(None, uid, self._matcher.program_named(path), (), ())
+
+    def pin(self, pid: int, key: str) -> int:
+        """Makes `key` hold for the process and all that it starts. Returns its start time."""
+        if not self._system or not self._lineage:
+            raise Failure("routing one command is not supported on this system")
+        if not (status := self._system.status(pid)):
+            raise Failure(f"process {pid} is not running")
+        self._lineage.start()
+        self._pins.add(key)
+        self._lineage.pin(pid, key)
+        return status.started
+
+    def repin(self, pid: int, started: int, key: str) -> bool:
+        """False if that process has ended, even if another now has its pid."""
+        status = self._system.status(pid) if self._system else None
+        if not status or status.started != started:
+            return False
+        try:
+            return self.pin(pid, key) == started
+        except Failure:
+            return False
+
+    def unpin(self, key: str) -> None:
+        self._pins.discard(key)
+        if self._lineage:
+            self._lineage.unpin(key)
+        if not self._loading.locked():
+            self._track_if_needed()
+
+    def pin_is_live(self, key: str) -> bool:
+        """Whether the pinned process, or any that it started, still runs."""
+        return key in self._pins and self._lineage is not None and self._lineage.pin_is_live(key)
+
+    def close(self) -> None:
+        if self._reload:
+            self._reload.cancel()
+        if self._system and self._lineage:
+            self._lineage.stop()
+            self._system.close()
+        self._system = self._lineage = None
+
+    def _track_if_needed(self) -> None:
+        if self._lineage and not self._pins and not any(k.startswith("app:") for k in self._keys):
+            self._lineage.stop()
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < MAX_REMEMBERED:
+            self._warned.add(message)
+            _log.warning(printable(message))
+
+    async def _load(self, keys: frozenset[str]) -> None:
+        users = {key for key in keys if key.startswith("user:")}
+        matcher, uids = Matcher((), ()), dict[str, int | None]()
+        if keys - users:
+            matcher = await asyncio.to_thread(self._make_matcher, keys - users, set(self._uids))
+        if keys:
+            names = [*(key.removeprefix("user:") for key in users), *RESOLVER_USERS]
+            uids = await asyncio.to_thread(lambda: {name: self._uid_of(name) for name in names})
+        self._keys, self._program_keys, self._matcher = keys, keys - users, matcher
+        self._resolver_uids = {uid for name in RESOLVER_USERS if (uid := uids.get(name))}
+        self._user_keys = {}
+        for key in users:
+            if (uid := uids[key.removeprefix("user:")]) is not None:
+                self._user_keys[uid] = self._user_keys.get(uid, frozenset()) | {key}
+            elif self._system:
+                self._warn(f"{key} matches nothing: there is no such user")
+        self._owners.clear()
+        self._loaded_at = monotonic()
+
+    def _uid_of(self, user: str) -> int | None:
+        if user.isascii() and user.isdigit():
+            return int(user)
+        return system.uid_of(user) if (system := self._system) else None
+
+    def _make_matcher(self, keys: Collection[str], uids: set[int]) -> Matcher:
+        if system := self._system:
+            uids |= system.active_uids()
+        try:
+            apps = self._list_apps(uids)
+        except (OSError, Failure) as error:
+            self._warn(f"rules that name an application's id may not match: {error}")
+            apps = ()
+        return Matcher(keys, apps)
+
+    async def _load_again(self) -> None:
+        await asyncio.sleep(self._loaded_at + RELOAD_SECONDS - monotonic())
+        async with self._loading:
+            await self._load(self._keys)
+
+    def _notice(self, path: str, uid: int) -> None:
+        """A new program may have been installed just now, or be a link's new target."""
+        if (path, uid) in self._seen or not self._program_keys:
+            return
+        if len(self._seen) >= MAX_REMEMBERED:
+            self._seen.clear()
+        self._seen.add((path, uid))
+        if len(self._uids) < MAX_USERS:
+            self._uids.add(uid)
+        if self._reload is None or self._reload.done():
+            self._reload = asyncio.get_running_loop().create_task(self._load_again())
+
+    async def _scan(self, system: System, inode: int) -> tuple[int, int] | None:
+        """All who ask while one scan runs share the next."""
+
+        async def scan(inodes: set[int]) -> dict[int, tuple[int, int]]:
+            async with self._scanning:
+                self._next_scan = None
+                return await asyncio.to_thread(system.holders, inodes)
+
+        if self._next_scan is None:
+            wanted: set[int] = set()
+            self._next_scan = wanted, asyncio.create_task(scan(wanted))
+        wanted, task = self._next_scan
+        wanted.add(inode)
+        return (await asyncio.shield(task)).get(inode)
+
+    def _quickly(self, system: System, socket: Socket) -> Owner | None:
+        if not self.seeks_processes:
+            return self._of_user(socket.uid)
+        pid = system.likely_holder(socket.inode)
+        return None if pid is None else self._of_process(pid, socket.uid)
+
+    def _of_user(self, uid: int) -> Owner:
+        keys = self._user_keys.get(uid, frozenset())
+        return Owner(None, uid, "", "", None, keys, uid in self._resolver_uids)
+
+    def _of_process(self, pid: int, uid: int) -> Owner | None:
+        if not self._lineage or not (process := self._lineage.get(pid)):
+            return None
+        image = process.image
+        identity = pid, uid, image, process.pins
+        if owner := self._owners.get(identity):
+            return owner
+        ancestors = [run.program for run in image.ancestors]
+        owner = self._judge(pid, uid, image.run.program, ancestors, process.pins[-1:])
+        if len(self._owners) >= MAX_REMEMBERED:
+            self._owners.clear()
+        self._owners[identity] = owner
+        if not self._matcher.judge(image.run.program, ())[1]:
+            self._notice(owner.path, uid)
+        return owner
+
+    def _judge(
+        self,
+        pid: int | None,
+        uid: int,
+        program: Program,
+        ancestors: Sequence[Program],
+        pins: Sequence[str],
+    ) -> Owner:
+        keys, app_id = self._matcher.judge(program, ancestors)
+        held = frozenset((*keys, *pins, *self._user_keys.get(uid, ())))
+        is_resolver = not RESOLVERS.isdisjoint(program.names)
+        name, path = printable(program.name), printable(program.path)
+        return Owner(pid, uid, name, path, app_id, held, is_resolver)
