@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from turnout.apps.discovery import snapshot
 from turnout.apps.discovery.launchers import base_name
 from turnout.apps.discovery.scan import Scan
-from turnout.apps.discovery.signs import marks_of, rule_for
+from turnout.apps.discovery.signs import marks_of, rule_for, spellings
 from turnout.apps.discovery.snapshot import Snapshot
 from turnout.apps.discovery.system import this_system
 from turnout.apps.model import App, Signs
@@ -58,7 +58,7 @@ class Catalog:
         now = time.time()
         ids = {app.id for app in apps}
         unlisted: dict[str, App] = {}
-        for process in set(self._system.running()):
+        for process in self._system.running():
             found = [index for mark in _shown_by(process) for index in by_mark.get(mark, ())]
             for index in found:
                 apps[index] = replace(apps[index], running=True, last_used=now)
@@ -79,7 +79,7 @@ class Catalog:
         apps = self.apps(uids)
         everything = [*(app.signs for app in apps), *self._system.running()]
         known = {app.id.casefold() for app in apps}
-        known.update(name.casefold() for signs in everything for name in _spellings(signs))
+        known.update(name.casefold() for signs in everything for name in spellings(signs))
         folders = [folder for signs in everything for folder in signs.folders]
         return [
             key
@@ -115,13 +115,6 @@ def _on_disk(value: str, folders: list[str]) -> bool:
             return False
         return True
     return any(os.path.isfile(os.path.join(folder, value)) for folder in folders)
-
-
-def _spellings(signs: Signs) -> list[str]:
-    """Every value by which a rule could name a program with these signs."""
-    names = [*signs.names, *map(base_name, signs.paths)]
-    stems = [name[:-4] for name in names if name.lower().endswith(".exe")]
-    return [*signs.paths, *names, *stems, *filter(None, (signs.flatpak, signs.snap))]
 
 
 def _shown_by(process: Signs) -> list[str]:

@@ -50,7 +50,7 @@ class Parser:
 
     def parse(self, data: bytes) -> Entry | None:
         """None for an entry that is deleted, or is not an application's."""
-        text = data.decode("utf-8-sig", "replace")
+        text = data.decode(errors="replace").removeprefix("\ufeff")
         if (group := _GROUP.search(text)) is None:
             raise Broken("there is no [Desktop Entry] group", 1)
         end = _NEXT_GROUP.search(text, group.end())

@@ -10,6 +10,7 @@ from turnout.apps.model import Signs
 
 MAX_READ = 64 * 1024
 
+_NAMELESS = ("/dev/fd/", "/dev/stdin", "/proc/", "/memfd:")
 _FLATPAK = re.compile(r"/app-flatpak-(.+?)-\d+\.scope")
 _SNAP = re.compile(r"/snap\.([\w-]+)\.")
 
@@ -51,7 +52,7 @@ def _program(process: str, argv: list[str]) -> str:
         program = target.value
         if target.kind == "script":
             program = os.path.normpath(os.path.join(_link(f"{process}/cwd"), program))
-    if is_launcher(program):
+    if is_launcher(program) or program.startswith(_NAMELESS):
         return ""
     return program if program.startswith("/") else base_name(program)
 

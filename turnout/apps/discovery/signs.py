@@ -1,6 +1,8 @@
 """Small operations on `Signs`."""
 
-from turnout.apps.discovery.launchers import is_launcher
+from collections.abc import Iterable
+
+from turnout.apps.discovery.launchers import base_name, is_launcher
 from turnout.apps.model import Signs
 from turnout.core.rules import OwnerIs
 
@@ -26,6 +28,17 @@ def marks_of(signs: Signs) -> list[str]:
         *(f"name:{name.casefold()}" for name in signs.names),
         *(f"{kind}:{value}" for kind, value in ids.items() if value),
     ]
+
+
+def spellings(signs: Signs) -> list[str]:
+    """Every value by which a rule could name a program with these signs."""
+    names = [*signs.names, *map(base_name, signs.paths)]
+    stems = [name[:-4] for name in names if name.lower().endswith(".exe")]
+    return [*signs.paths, *names, *stems, *filter(None, (signs.flatpak, signs.snap))]
+
+
+def of_programs(paths: Iterable[str]) -> list[Signs]:
+    return [Signs(paths=(path,)) for path in dict.fromkeys(paths) if not is_launcher(path)]
 
 
 def rule_for(identity: str, signs: Signs) -> str | None:

@@ -6,10 +6,17 @@ from collections.abc import Iterable
 
 MAX_USERS = 64
 
-_PERSONAL = (".local/bin", "bin", ".cargo/bin", "go/bin", ".nix-profile/bin")
+_PERSONAL = (
+    ".local/bin",
+    "bin",
+    ".cargo/bin",
+    "go/bin",
+    ".nix-profile/bin",
+    ".local/share/flatpak/exports/bin",
+)
 _STANDARD = (
     "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:/usr/games:/usr/local/games"
-    ":/snap/bin:/run/current-system/sw/bin:/opt/homebrew/bin"
+    ":/snap/bin:/var/lib/flatpak/exports/bin:/run/current-system/sw/bin:/opt/homebrew/bin"
 )
 
 
