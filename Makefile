@@ -21,7 +21,7 @@ test: $(VENV)/.installed-dev
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(CYTHON) $(wildcard bench/*.pyx)
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON) $(wildcard bench/*.pyx)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
