@@ -3,6 +3,7 @@
 import contextlib
 from pathlib import Path
 
+from turnout.apps.owners import Owners
 from turnout.config.model import Config, Profile
 from turnout.core.classifier import Classifier
 from turnout.core.grammar import parse_rule
@@ -45,7 +46,7 @@ async def loopback_router(rules=(), hosts=None, mode="inclusive", **settings):
     snapshot = snapshot_of(rules, mode, **settings)
     upstreams, relay = Upstreams(None, no_bootstrap), make_relay()
     await upstreams.apply(snapshot.config.nodes)
-    router = Router(snapshot, upstreams.dialer, relay)
+    router = Router(snapshot, upstreams.dialer, relay, Owners(lambda _uids: []))
     router.judge.resolver = TableResolver(hosts or {})
     try:
         yield router

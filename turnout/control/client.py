@@ -13,17 +13,20 @@ from turnout.control import transport
 from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.messages import (
     Applied,
+    ExecRequest,
     ExplainOutcome,
     ExplainQuery,
     FlowInfo,
     LogEntry,
     Outline,
     PauseRequest,
+    Pinned,
     Problem,
     Status,
     TrialRequest,
 )
 from turnout.core.errors import BadInput, Failure
+from turnout.core.usage import Usage
 
 REPORT_TIMEOUT = 5.0
 WORK_TIMEOUT = 120.0  # compiling rules, starting an engine, resolving names
@@ -86,6 +89,20 @@ class ControlClient:
 
     def confirm(self) -> Applied:
         return self._post("confirm", {}, Applied)
+
+    def pin_command(self, via: str) -> Pinned:
+        """Puts this process, and all that it starts, on that route."""
+        return self._post("exec", ExecRequest(via), Pinned)
+
+    def open_portal(self, seconds: float) -> Pinned:
+        """Lets this process, and all that it starts, out directly for a while."""
+        return self._post("portal", PauseRequest(seconds), Pinned)
+
+    def usage(self) -> Usage:
+        return self._get("usage", Usage)
+
+    def wipe_usage(self) -> None:
+        self._post("usage/wipe", {}, Usage)
 
     def _get(self, route: str, reply: type[Reply]) -> Reply:
         return _decode(*self._exchange("GET", route, None, self._report_timeout), reply)

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from turnout.config.edits import SetGateway, SetKillSwitch
+from turnout.config.edits import ProfileContents, SetGateway, SetKillSwitch
 from turnout.control.limits import MAX_OVERRIDE_SECONDS
 from turnout.core.facts import Transport
-from turnout.core.verdict import ActionKind, Mode
+from turnout.core.verdict import ActionKind, Mode, Reason
 
 
 class ExplainQuery(Struct, forbid_unknown_fields=True):
@@ -18,6 +18,7 @@ class ExplainQuery(Struct, forbid_unknown_fields=True):
     app: str | None = None
     source: str | None = None  # an address or a MAC
     resolve: bool = True
+    uid: int = 0  # who runs the app
 
 
 class Explanation(Struct, kw_only=True):
@@ -27,7 +28,7 @@ class Explanation(Struct, kw_only=True):
     rule: int | None
     rule_text: str | None = None
     line: int | None = None
-    reason: Literal["rule", "private", "default"] = "rule"
+    reason: Reason = "rule"
     entries: list[str] = []  # the list entries that matched
     name: str | None = None
     address: str | None = None
@@ -52,6 +53,8 @@ class FlowInfo(Struct, kw_only=True):
     carrier: Literal["relay", "kernel"]
     sent: int
     received: int
+    app: str | None = None  # known only when a rule needed it
+    app_id: str | None = None
 
 
 class LogEntry(Struct, kw_only=True):
@@ -124,10 +127,11 @@ class RuleInfo(Struct, kw_only=True):
     condition: str
     action: str
     line: int
+    until: float | None = None  # when a temporary rule ends
 
 
 class Outline(Struct, kw_only=True):
-    """The active profile and the nodes, with no secret."""
+    """The profiles and the nodes, with no secret. `enabled`, `mode` and `rules` are in use."""
 
     config: str
     revision: str
@@ -137,6 +141,14 @@ class Outline(Struct, kw_only=True):
     selected: str | None
     rules: list[RuleInfo]
     nodes: dict[str, str]  # each one's description
+    profiles: dict[str, ProfileContents] = {}  # `default` too
+    presets: dict[str, list[str]] = {}  # the user's own
+    set_files: list[str] = []  # which of `geosite` and `geoip` are set
+    history: bool = True
+
+    @property
+    def active(self) -> str:
+        return self.profile or "default"
 
 
 class Applied(Struct, kw_only=True):
@@ -154,6 +166,16 @@ OverrideSeconds = Annotated[float, Meta(gt=0, le=MAX_OVERRIDE_SECONDS)]
 
 class PauseRequest(Struct, forbid_unknown_fields=True):
     seconds: OverrideSeconds
+
+
+class ExecRequest(Struct, forbid_unknown_fields=True):
+    """For the process that sends it, as the kernel names that."""
+
+    via: str
+
+
+class Pinned(Struct):
+    socks: tuple[str, int] | None  # a proxy port that needs no password
 
 
 class TrialRequest(Struct, forbid_unknown_fields=True):

@@ -1,11 +1,13 @@
 """The configuration without its secrets, for those who may steer but cannot read the file."""
 
 from turnout.config.model import Config
+from turnout.config.profiles import DEFAULT_PROFILE, SET_KINDS, contents_of
 from turnout.control.messages import Outline, RuleInfo
 
 
 def outline_of(config: Config) -> Outline:
     profile = config.active
+    profiles = {DEFAULT_PROFILE: config.split_tunnel, **config.profiles}
     return Outline(
         config=str(config.path),
         revision=config.revision,
@@ -20,8 +22,13 @@ def outline_of(config: Config) -> Outline:
                 condition=rule.condition_text,
                 action=rule.action_in(profile.mode),
                 line=line,
+                until=profile.ends.get(number - 1),
             )
             for number, (rule, line) in enumerate(zip(profile.rules, profile.lines, strict=True), 1)
         ],
         nodes={name: node.describe() for name, node in config.nodes.items()},
+        profiles={name: contents_of(each) for name, each in profiles.items()},
+        presets={name: list(categories) for name, categories in config.presets.items()},
+        set_files=[kind for kind in SET_KINDS if getattr(config, kind)],
+        history=config.history,
     )

@@ -18,6 +18,11 @@ def peer_uid(connection: socket.socket) -> int:
     return int(_UCRED.unpack(credentials)[1])
 
 
+def peer_pid(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
+    return int(_UCRED.unpack(credentials)[0])
+
+
 def make_private(unbound: socket.socket) -> None:
     # bind() copies this mode to the file, so the process-wide umask need not change.
     os.fchmod(unbound.fileno(), 0o600)

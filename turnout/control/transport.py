@@ -21,6 +21,10 @@ def peer_uid(connection: socket.socket) -> int:
     return system.peer_uid(connection)
 
 
+def peer_pid(connection: socket.socket) -> int:
+    return system.peer_pid(connection)
+
+
 def may_control(uid: int, users: Collection[str]) -> bool:
     """The one place that decides who may use the API. `users` holds names or numbers."""
     if uid in (0, os.geteuid()) or str(uid) in users:

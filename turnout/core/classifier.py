@@ -30,13 +30,13 @@ class Classifier:
             raise ValueError(f"the mode is exclusive or inclusive, not {mode!r}")
         self.rules = tuple(rules)
         self.mode = mode
-        self._sets = {name: sets.get(name) for rule in self.rules for name in rule.sets}
+        self.sets = {name: sets.get(name) for rule in self.rules for name in rule.sets}
         self._verdicts = [
             *(Verdict(rule.action_in(mode), number) for number, rule in enumerate(self.rules, 1)),
             Verdict(DIRECT, None, "private"),
             Verdict(default_action(mode), None, "default"),
         ]
-        compiled = Compiled(self.rules, [verdict.action for verdict in self._verdicts], self._sets)
+        compiled = Compiled(self.rules, [verdict.action for verdict in self._verdicts], self.sets)
         self.uses = Fact(compiled.uses)
         self.native = NativeClassifier(compiled)
         for situation in _COMMON_SITUATIONS:
@@ -54,10 +54,16 @@ class Classifier:
         return [
             f"{name}: {'except ' * depth}{entry}"
             for name in self.rules[rule_number - 1].sets
-            if (members := self._sets[name]) is not None
+            if (members := self.sets[name]) is not None
             for depth, layer in enumerate(members.layers())
             for entry in layer.entries(facts)
         ]
+
+    def owner_keys(self, rule: Rule) -> frozenset[str]:
+        """The tests of the owner that a rule makes, itself or through its sets."""
+        loaded = filter(None, (self.sets[name] for name in rule.sets))
+        layers = (layer.owners for members in loaded for layer in members.layers())
+        return frozenset(rule.owners).union(*layers)
 
     def boundaries(self) -> Iterator[str]:
         """Every destination network that is tested. Some may repeat, or lie within others."""
@@ -66,7 +72,7 @@ class Classifier:
             for test in leaves_of(rule.condition):
                 if isinstance(test, AddressIn):
                     yield str(test.network)
-        for members in filter(None, self._sets.values()):
+        for members in filter(None, self.sets.values()):
             for layer in members.layers():
                 yield from layer.networks()
 

@@ -102,6 +102,7 @@ class NameRoute:
 
     route: str  # `direct`, `block`, a node's name, or `tunnel` when no node is selected
     claimed: bool  # a user's rule chose the route, so the name is not left to the local resolver
+    portal: bool = False  # asked of the network's own servers, whose answers are kept apart
 
 
 class Routes(Protocol):

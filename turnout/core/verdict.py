@@ -11,6 +11,7 @@ BLOCK: Final = "block"
 TUNNEL: Final = "tunnel"
 
 ActionKind = Literal["direct", "block", "tunnel"]
+Reason = Literal["rule", "private", "default", "exec", "portal"]
 Mode = Literal["exclusive", "inclusive"]
 
 
@@ -29,7 +30,7 @@ def protection(action: str) -> int:
 class Verdict:
     action: str
     rule: int | None  # from 1; None when no user rule matched
-    reason: Literal["rule", "private", "default"] = "rule"
+    reason: Reason = "rule"
 
 
 @dataclass(frozen=True, slots=True)

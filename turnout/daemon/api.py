@@ -18,6 +18,7 @@ from turnout.control import transport
 from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_LOG_ENTRIES, MAX_REQUEST_BYTES
 from turnout.control.messages import (
     Applied,
+    ExecRequest,
     ExplainOutcome,
     ExplainQuery,
     Explanation,
@@ -25,12 +26,15 @@ from turnout.control.messages import (
     LogEntry,
     Outline,
     PauseRequest,
+    Pinned,
     Problem,
     Status,
     TrialRequest,
 )
 from turnout.control.outline import outline_of
 from turnout.core.errors import BadInput, Failure
+from turnout.core.usage import Usage
+from turnout.daemon.history import History
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +49,9 @@ class Controlled(Protocol):
 
     @property
     def config(self) -> Config: ...
+
+    @property
+    def history(self) -> History: ...
 
     async def status(self) -> Status: ...
 
@@ -66,6 +73,10 @@ class Controlled(Protocol):
     async def try_switch(self, switch: SetGateway | SetKillSwitch, seconds: float) -> Applied: ...
 
     async def confirm(self) -> Applied: ...
+
+    async def pin_command(self, pid: int, action: str) -> Pinned: ...
+
+    async def open_portal(self, pid: int, seconds: float) -> Pinned: ...
 
 
 class _LogQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -137,6 +148,29 @@ async def _confirm(daemon: Controlled, request: web.Request) -> Applied:
     return await daemon.confirm()
 
 
+async def _exec(daemon: Controlled, request: web.Request) -> Pinned:
+    via = (await _body(request, ExecRequest)).via
+    return await daemon.pin_command(_peer_pid(request), via)
+
+
+async def _portal(daemon: Controlled, request: web.Request) -> Pinned:
+    seconds = (await _body(request, PauseRequest)).seconds
+    return await daemon.open_portal(_peer_pid(request), seconds)
+
+
+def _peer_pid(request: web.Request) -> int:
+    return transport.peer_pid(request.get_extra_info("socket"))
+
+
+async def _usage(daemon: Controlled, request: web.Request) -> Usage:
+    return await daemon.history.read()
+
+
+async def _wipe_usage(daemon: Controlled, request: web.Request) -> Usage:
+    await daemon.history.wipe()
+    return Usage()
+
+
 Endpoint = Callable[[Controlled, web.Request], Awaitable[object]]
 
 # An endpoint returns a message or raises; access, encoding and errors are handled for it.
@@ -152,6 +186,10 @@ ROUTES: dict[tuple[str, str], Endpoint] = {
     ("POST", "/v1/resume"): _resume,
     ("POST", "/v1/trial"): _trial,
     ("POST", "/v1/confirm"): _confirm,
+    ("GET", "/v1/usage"): _usage,
+    ("POST", "/v1/usage/wipe"): _wipe_usage,
+    ("POST", "/v1/exec"): _exec,
+    ("POST", "/v1/portal"): _portal,
 }
 
 

@@ -14,12 +14,25 @@ from turnout.config.edits import EditRequest, SetGateway
 from turnout.config.errors import ConfigError
 from turnout.config.model import Config
 from turnout.config.store import ConfigStore
-from turnout.control.messages import Applied, ExplainQuery, Explanation, FlowInfo, LogEntry, Status
+from turnout.control.messages import (
+    Applied,
+    ExplainQuery,
+    Explanation,
+    FlowInfo,
+    LogEntry,
+    Pinned,
+    Status,
+)
 from turnout.core.errors import BadInput, Failure
-from turnout.daemon.overrides import Deadline, Overrides, Switch
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+from turnout.daemon.history import History
+from turnout.daemon.overrides import Deadline, Overrides, PinnedProcess, Switch
 from turnout.daemon.parts import Parts
+from turnout.daemon.pins import MAX_PINS, Pins
+from turnout.daemon.rule_timer import RuleTimer, unexpired
 from turnout.daemon.status import status_of
 from turnout.router.explain import explain
+from turnout.router.local import is_wildcard
 from turnout.router.snapshot import Snapshot
 from turnout.router.table import describe
 
@@ -48,6 +61,7 @@ class Daemon:
         self._expiry: asyncio.Task[None] | None = None
         self.on_config: Callable[[Config], None] | None = None
         self.parts = Parts(state, self._compiled.snapshot)
+        self._pins = Pins(state, self.parts.owners)
 
     @property
     def config(self) -> Config:
@@ -60,13 +74,17 @@ class Daemon:
 
     async def start(self) -> None:
         async with self._turn:
-            await self.parts.start()
+            overrides = Overrides(pinned=self._pins.recall())
+            await self.parts.start(overrides.over(self._compiled.snapshot))
+            self._hold(overrides)
 
     async def stop(self, keep_guard: bool | None) -> None:
         async with self._turn:
             if self._expiry is not None:
                 self._expiry.cancel()
+            self._rule_timer.stop()
             await self.parts.stop(keep_guard)
+            await self.history.close()
 
     async def status(self) -> Status:
         return await status_of(self.parts, self._overrides, self._started, self.warnings)
@@ -132,6 +150,47 @@ class Daemon:
             raise BadInput("no switch awaits confirmation; if there was one, it has been undone")
         return await self.edit(EditRequest(list(self._overrides.switches)))
 
+    async def pin_command(self, pid: int, action: str) -> Pinned:
+        config = self.parts.router.snapshot.config
+        if action not in (DIRECT, BLOCK, TUNNEL, *config.nodes):
+            raise BadInput(f"{action!r} is not direct, block, tunnel or a node's name")
+        if not config.gateway.enabled:
+            raise Failure("`exec` needs the gateway, or the command would go unseen: turn it on")
+        if action == DIRECT and config.kill_switch == "lockdown":
+            raise Failure("the kill switch is in lockdown, which blocks direct traffic")
+        return await self._pin(lambda: self._pins.for_command(pid, action))
+
+    async def open_portal(self, pid: int, seconds: float) -> Pinned:
+        if not self.parts.router.snapshot.config.gateway.enabled and not self._open_socks():
+            raise Failure("`portal` needs the gateway, or a SOCKS port without a password")
+        self.parts.resolver.network_changed()
+        return await self._pin(lambda: self._pins.for_portal(pid, seconds))
+
+    async def _pin(self, make: Callable[[], PinnedProcess]) -> Pinned:
+        async with self._turn:
+            if len(self._overrides.pinned) >= MAX_PINS:
+                raise Failure(f"{MAX_PINS} commands run under `exec`, which is the limit")
+            pinned = (*self._overrides.pinned, make())
+            try:
+                await self._switch(self._compiled, replace(self._overrides, pinned=pinned))
+            except Failure:
+                self._pins.keep(pinned, self._overrides.pinned)
+                raise
+        return Pinned(self._open_socks())
+
+    def _open_socks(self) -> tuple[str, int] | None:
+        for kind, address, port in self.parts.proxy.listeners:
+            if kind == "socks" and not self.config.proxy.users:
+                return "127.0.0.1" if is_wildcard(address) else address, port
+        return None
+
+    async def end_expired_rules(self) -> None:
+        async with self._turn:
+            snapshot = await asyncio.to_thread(unexpired, self._compiled.snapshot)
+            warnings = await asyncio.to_thread(config_warnings, snapshot.config)
+            ended = await self._switch(Compiled(snapshot, warnings), self._overrides)
+        log.info("a temporary rule's time is up; flows ended: %d", ended)
+
     def _require_file(self) -> None:
         """A missing file reads as the starter, which would send everything direct."""
         if not self._store.path.exists():
@@ -141,18 +200,23 @@ class Daemon:
 
     async def _switch(self, compiled: Compiled, overrides: Overrides) -> int:
         ended = await self.parts.switch(overrides.over(compiled.snapshot))
-        self._compiled, self._overrides = compiled, overrides
+        self._compiled = compiled
+        self._hold(overrides)
         if self.on_config is not None:
             self.on_config(self.config)
+        return ended
+
+    def _hold(self, overrides: Overrides) -> None:
+        self._pins.keep(self._overrides.pinned, overrides.pinned)
+        self._overrides = overrides
         if overrides != Overrides() and (self._expiry is None or self._expiry.done()):
             self._expiry = asyncio.create_task(self._expire_overrides())
-        return ended
 
     async def _expire_overrides(self) -> None:
         while self._overrides != Overrides():
             await self._overrides.wait()
             async with self._turn:
-                old, new = self._overrides, self._overrides.unexpired()
+                old, new = self._overrides, self._overrides.unexpired(self._pins.is_live)
                 if new == old:
                     continue
                 try:

@@ -1,16 +1,16 @@
-"""What differs from the file for a while: a pause, and switches that await confirmation.
+"""What differs from the file for a while: a pause, switches on trial, and pinned processes.
 
-Neither is written down, so a restart or a reboot also ends them.
+None of it is in the file, so a reboot ends it all.
 """
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from turnout.config.edits import SetGateway, SetKillSwitch
 from turnout.core.durations import show_duration
-from turnout.router.snapshot import Snapshot
+from turnout.router.snapshot import Pin, Snapshot
 
 Switch = SetGateway | SetKillSwitch
 
@@ -32,10 +32,19 @@ class Deadline:
 
 
 @dataclass(frozen=True, slots=True)
+class PinnedProcess:
+    pin: Pin
+    pid: int
+    started: int
+    ends: Deadline | None  # in any case, when it and all that it started have exited
+
+
+@dataclass(frozen=True, slots=True)
 class Overrides:
     pause: Deadline | None = None
     trial: Deadline | None = None
     switches: tuple[Switch, ...] = ()
+    pinned: tuple[PinnedProcess, ...] = ()
 
     def over(self, snapshot: Snapshot) -> Snapshot:
         config = snapshot.config
@@ -44,7 +53,8 @@ class Overrides:
                 config = replace(config, gateway=replace(config.gateway, enabled=switch.enabled))
             else:
                 config = replace(config, kill_switch=switch.mode)
-        return replace(snapshot, config=config, paused=self.pause is not None)
+        pins = tuple(each.pin for each in self.pinned)
+        return replace(snapshot, config=config, paused=self.pause is not None, pins=pins)
 
     def trying(self, switch: Switch, seconds: float) -> "Overrides":
         others = self.without([switch]).switches
@@ -56,8 +66,9 @@ class Overrides:
         left = tuple(switch for switch in self.switches if type(switch) not in kinds)
         return replace(self, switches=left, trial=self.trial if left else None)
 
-    def unexpired(self) -> "Overrides":
-        current = self
+    def unexpired(self, is_live: Callable[[PinnedProcess], bool]) -> "Overrides":
+        in_time = (each for each in self.pinned if each.ends is None or each.ends.left > 0)
+        current = replace(self, pinned=tuple(filter(is_live, in_time)))
         if self.pause and self.pause.left <= 0:
             current = replace(current, pause=None)
         if self.trial and self.trial.left <= 0:
@@ -76,6 +87,9 @@ class Overrides:
                 f"paused for {show_duration(self.pause.left)}: this machine's traffic goes out "
                 "directly, unprotected, until then or `turnout resume`"
             )
+        for each in self.pinned:
+            if each.ends:
+                found.append(f"a portal's browser goes direct for {show_duration(each.ends.left)}")
         if self.trial:
             found.append(
                 f"the last switch is undone in {show_duration(self.trial.left)} unless you run "

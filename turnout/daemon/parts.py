@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from turnout.apps.catalog import Catalog
+from turnout.apps.owners import Owners
 from turnout.daemon.dns_port import DnsPort
 from turnout.daemon.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
 from turnout.daemon.memory import recall
@@ -17,8 +19,10 @@ class Parts:
     def __init__(self, state: Path, snapshot: Snapshot) -> None:
         self._state = state
         mark = own_mark()
+        self.catalog = Catalog()
+        self.owners = Owners(self.catalog.apps)
         self.upstreams = Upstreams(mark, lambda name: self.resolver.bootstrap(name, fresh=True))
-        self.router = Router(snapshot, self.upstreams.dialer, make_relay(), mark)
+        self.router = Router(snapshot, self.upstreams.dialer, make_relay(), self.owners, mark)
         self.resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
         self.router.judge.resolver = self.resolver
         self.proxy = ProxyServer(self.router)
@@ -26,8 +30,8 @@ class Parts:
         self.host: Host | None = None
         self._changed_nodes: set[str] = set()
 
-    async def start(self) -> None:
-        snapshot = self.router.snapshot
+    async def start(self, snapshot: Snapshot) -> None:
+        await self._use(snapshot)
         if needs_host(snapshot.config):
             # Before any port opens, or a flow to a tunnelled name's address would have no name.
             recall(self._state, self.router.judge.observed)
@@ -58,6 +62,7 @@ class Parts:
         # Before the steering goes, so that clients still get their resets.
         self.router.close()
         self.router.relay.close()
+        self.owners.close()
         try:
             await self.resolver.close()
             await self.upstreams.close()
@@ -78,12 +83,12 @@ class Parts:
         config = snapshot.config
         if self.host is None and needs_host(config):
             # Protection first: starting the nodes can take a second or two.
-            self.router.judge.use(snapshot)
+            await self._use(snapshot)
             await self._start_host()
         changed = await self.upstreams.apply(config.nodes)
         self._changed_nodes |= changed
         self.resolver.configure(config.dns, changed)
-        self.router.judge.use(snapshot)
+        await self._use(snapshot)
         if not config.gateway.enabled:
             self.router.end_flows_from("tun")
         if self.host is not None and needs_host(config):
@@ -91,6 +96,10 @@ class Parts:
         else:
             await self._stop_host(keep_guard=False)
         self._name_own_resolvers()
+
+    async def _use(self, snapshot: Snapshot) -> None:
+        await self.owners.configure(snapshot.rule_keys)
+        self.router.judge.use(snapshot)
 
     async def _judge_again(self) -> int:
         changed, self._changed_nodes = self._changed_nodes, set()

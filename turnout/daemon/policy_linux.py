@@ -24,7 +24,7 @@ class Planner:
     ) -> Policy:
         config = snapshot.config
         on_link = tuple(network for link in survey.links for network in link.networks)
-        if self._direct[0] != (key := (snapshot.classifier, config.kill_switch)):
+        if self._direct[0] != (key := (snapshot.classifier, config.kill_switch, snapshot.pins)):
             self._direct = key, direct_ranges(snapshot)
         if self._private[0] != (snapshot.classifier, on_link):
             self._private = (snapshot.classifier, on_link), private_ranges(snapshot, on_link)

@@ -16,7 +16,7 @@ from turnout.dns import wire as messages
 from turnout.dns.cache import Entry
 from turnout.dns.complaints import Complaints
 from turnout.dns.lookups import Lookups
-from turnout.dns.selection import Plan, Selector
+from turnout.dns.selection import PORTAL_CACHE, Plan, Selector
 from turnout.dns.system import SystemConfig, SystemPaths
 from turnout.dns.upstreams import Nameservers
 from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, RCODE, REFUSED, SERVFAIL, A, Query
@@ -66,7 +66,7 @@ class NameResolver:
 
     def network_changed(self) -> None:
         self._system.refresh(at_once=True)
-        self._lookups.drop(lambda route: route == DIRECT)
+        self._lookups.drop(lambda route: route in (DIRECT, PORTAL_CACHE))
         self._upstreams.drop(lambda _: True)
 
     async def close(self) -> None:
@@ -143,7 +143,7 @@ class NameResolver:
     def _plan(self, name: str, route: NameRoute | None) -> tuple[Plan, bool]:
         """The servers for a name, which bootstraps if it has no route, and whether IPv6 works."""
         plan = self._selector.plan(name, route) if route else self._selector.bootstrap_plan(name)
-        return plan, self._routes.dialer(plan.route).ipv6
+        return plan, self._routes.dialer(DIRECT if plan.route == PORTAL_CACHE else plan.route).ipv6
 
     def _look_up(
         self, query: Query, route: NameRoute | None, fresh: bool = False

@@ -13,6 +13,8 @@ from turnout.core.verdict import DIRECT
 from turnout.dns.local import by_suffix, is_local_name
 from turnout.dns.system import SystemConfig
 
+PORTAL_CACHE = "the portal"  # no node can have this name
+
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and where a packet sent to each arrives
 _DEFAULT_PORTS = {"udp": 53, "tcp": 53, "tls": 853, "https": 443}
 
@@ -55,6 +57,9 @@ class Selector:
 
     def plan(self, name: str, route: NameRoute) -> Plan:
         """Raises `Refused` when no server is left."""
+        if route.portal:
+            local = self._plan(self._system.view.servers, DIRECT, "the system's resolver")
+            return local._replace(route=PORTAL_CACHE)
         if servers := by_suffix(self.settings.names, name):
             return self._exception(servers, route)
         view = self._system.view

@@ -49,6 +49,7 @@ def private_ranges(snapshot: Snapshot, on_link: Collection[str]) -> tuple[Range,
     One that any app or host may be tunnelling to is shut, unless it is on the local link: a rule
     about an app should not cost the whole machine its LAN.
     """
+    snapshot = replace(snapshot, pins=())  # they end with the daemon
     local = [_bounds(network) for network in (*on_link, *_ALWAYS_ON_LINK)]
 
     def stays_open(address: str) -> bool:

@@ -7,13 +7,14 @@ from urllib.parse import urlsplit
 from turnout.control.messages import ExplainQuery, Explanation
 from turnout.core.addresses import as_address
 from turnout.core.errors import BadInput
-from turnout.core.facts import Fact
+from turnout.core.facts import UNKNOWN, Fact
 from turnout.core.names import normalise_name
 from turnout.core.protocols import Dialer, Refused
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, TUNNEL, kind_of
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
+from turnout.router.local import is_ours
 from turnout.upstream.describe import describe_route
 
 DEFAULT_PORT = 443
@@ -39,7 +40,14 @@ async def explain(
         notes.append(f"Names seen at this address: {', '.join(names[-8:])}.")
     if judge.went_nameless(flow):
         notes.append("A name seen in DNS or in the first bytes could change this.")
+    if query.app is None and _owner_matters(judge, flow):
+        notes.append("Rules about apps or users could change this. Give --app to test them.")
     return _report(judge, query, flow, notes, dialers)
+
+
+def _owner_matters(judge: Judge, flow: Flow) -> bool:
+    anyone = replace(flow.facts, owner=UNKNOWN)
+    return flow.facts.owner is not None and Fact.OWNER in judge.snapshot.decide(anyone).needs
 
 
 def _report(
@@ -68,6 +76,10 @@ def _report(
     if flow.name is not None:
         route = judge.name_route(replace(flow.facts, name=flow.name))
         report.resolver = judge.resolver.describe(flow.name, route)
+        if flow.facts.owner is not None and judge.snapshot.rule_keys:
+            relayed = judge.name_route(replace(flow.facts, name=flow.name, owner=UNKNOWN))
+            if (other := judge.resolver.describe(flow.name, relayed)) != report.resolver:
+                notes.append(f"If the asker is unknown, as behind systemd-resolved: {other}.")
     if flow.route == TUNNEL:
         report.refused = "no node is selected"
     elif dialers is not None and flow.route != BLOCK:
@@ -87,6 +99,12 @@ def _flow_of(judge: Judge, query: ExplainQuery) -> Flow:
     flow = Flow("explain", "udp" if query.udp else "tcp", (source or "127.0.0.1", 0), host, port)
     judge.begin(flow)
     flow.facts.mac = _mac(query.source) if query.source else None
+    if query.source and not (source and is_ours(source)):
+        flow.facts.owner = None
+    elif judge.snapshot.rule_keys:
+        flow.facts.owner = judge.owners.of_program(query.app or "", query.uid).keys
+    else:
+        flow.facts.owner = frozenset()
     if query.ip is not None:
         if not flow.facts.by_name:
             raise BadInput("--ip goes with a name, and the target is an address already")

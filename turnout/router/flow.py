@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from turnout.apps.owners import Owner
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Fact, Facts, Transport
 from turnout.core.protocols import Carrier, Refused
@@ -28,6 +29,8 @@ class Flow:
     facts: Facts = field(default_factory=Facts)
     # While the name is unknown: what it may be, going by DNS answers. None stands for no name.
     possible_names: tuple[str | None, ...] = ()
+    owner: Owner | None = None
+    owner_keys: frozenset[str] | None = None  # the tests that its owner was put to
     doubts_names: bool = False  # they are no reason to skip sniffing, even if they agree
     tried: Fact = NO_FACTS  # facts that were looked for, found or not
     unsettled: Fact = NO_FACTS  # facts whose lack made the most protective candidate win

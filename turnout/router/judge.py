@@ -2,14 +2,16 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 
+from turnout.apps.owners import Owner, Owners
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import UNKNOWN, Fact, Facts, Transport, Unknown
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
-from turnout.core.verdict import BLOCK, DIRECT, protection
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
 from turnout.router.flow import Flow
+from turnout.router.local import is_ours
 from turnout.router.neighbours import Neighbours
 from turnout.router.observed import ALIAS_GRACE, COVER_GRACE, GRACE, MAX_TTL, ObservedNames
 from turnout.router.snapshot import Snapshot, facts_of_address, facts_of_name
@@ -18,13 +20,18 @@ log = logging.getLogger(__name__)
 
 MAX_CONTESTED_SHOWN = 256
 
+_FETCHABLE = Fact.ADDRESS | Fact.MAC | Fact.OWNER
+
 Sniff = Callable[[], Awaitable[str | None]]
 
 
 class Judge:
     resolver: Resolver  # set once it exists, since it asks this judge for its routes
 
-    def __init__(self, snapshot: Snapshot, reachable: Callable[[str], bool]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, reachable: Callable[[str], bool], owners: Owners
+    ) -> None:
+        self.owners = owners
         self.snapshot = snapshot
         self.observed = ObservedNames(snapshot)
         self._neighbours = Neighbours()
@@ -38,7 +45,7 @@ class Judge:
     def begin(self, flow: Flow) -> None:
         """Fills in the facts that cost nothing."""
         facts = flow.facts
-        facts.source, facts.mac = flow.client[0], UNKNOWN
+        facts.source, facts.mac, facts.owner = flow.client[0], UNKNOWN, UNKNOWN
         if flow.protocol is None:
             facts.port, facts.transport = flow.port, flow.transport
         if as_address(flow.host) is None:
@@ -64,6 +71,8 @@ class Judge:
             if Fact.MAC in needs:
                 flow.tried |= Fact.MAC
                 flow.facts.mac = await self._neighbours.mac_of(flow.client[0])
+            elif Fact.OWNER in needs:
+                await self._find_owner(flow)
             elif Fact.NAME in needs and sniff is not None:
                 self._take_name(flow, await sniff())
             else:
@@ -72,6 +81,8 @@ class Judge:
     def weigh(self, flow: Flow, can_sniff: bool = False) -> Fact:
         """Gives the flow its safest verdict so far, and returns the facts worth fetching."""
         snapshot, facts = self.snapshot, flow.facts
+        if flow.owner_keys is not None and flow.owner_keys != snapshot.rule_keys:
+            facts.owner, flow.owner_keys, flow.tried = UNKNOWN, None, flow.tried & ~Fact.OWNER
         if facts.name is UNKNOWN:
             if (
                 can_sniff
@@ -89,7 +100,7 @@ class Judge:
         flow.route = snapshot.route(flow.verdict, facts)
         if not decision.needs:
             return decision.needs
-        return decision.needs & ~flow.tried & (Fact.ADDRESS | Fact.MAC)
+        return decision.needs & ~flow.tried & _FETCHABLE
 
     def went_nameless(self, flow: Flow) -> bool:
         """Whether a name could have changed the flow's route, and none was found."""
@@ -109,14 +120,27 @@ class Judge:
             return (flow.host,)
         if flow.lookup_failure is not None:
             raise flow.lookup_failure
-        route = NameRoute(flow.route, self.name_route(flow.facts).claimed)
+        route = replace(self.name_route(flow.facts), route=flow.route)
         return await self.resolver.addresses(flow.host, route)
 
     def name_route(self, facts: Facts) -> NameRoute:
-        """The route that a name alone would take: rules whose truth is unknown are skipped."""
-        alone = replace(facts, address=UNKNOWN, by_name=True)
-        verdict = self.snapshot.decide(alone).certain
-        return NameRoute(self.snapshot.route(verdict, alone), verdict.rule is not None)
+        """The route that a name alone would take: rules whose truth is unknown are skipped.
+
+        But a name that some app's traffic could take into a tunnel is not asked directly.
+        """
+        snapshot, alone = self.snapshot, replace(facts, address=UNKNOWN, by_name=True)
+        verdict = snapshot.decide(alone).certain
+        claimed = verdict.reason not in ("private", "default")
+        if verdict.action == DIRECT and verdict.reason in ("rule", "default"):
+            verdict = next(self._app_tunnels(verdict, alone), verdict)
+        return NameRoute(snapshot.route(verdict, alone), claimed, verdict.reason == "portal")
+
+    def _app_tunnels(self, verdict: Verdict, facts: Facts) -> Iterator[Verdict]:
+        if facts.owner is UNKNOWN:
+            pinned = (pin.verdict for pin in self.snapshot.pins)
+            yield from (each for each in pinned if kind_of(each.action) == TUNNEL)
+        if facts.owner is not None and self.snapshot.rule_keys:
+            yield from self.snapshot.app_tunnels.before(verdict, facts)
 
     async def route_name(
         self, name: str, asker: Endpoint | None, transport: Transport
@@ -125,9 +149,11 @@ class Judge:
         mac: str | Unknown | None = UNKNOWN
         if asker and Fact.MAC in self.snapshot.classifier.uses:
             mac = await self._neighbours.mac_of(asker[0])
-        routes = [
-            self.name_route(facts_of_name(each, source, mac)) for each in self._stands_for(name)
-        ]
+        each_name = [facts_of_name(each, source, mac) for each in self._stands_for(name)]
+        if asker and any(Fact.OWNER in self.snapshot.decide(facts).needs for facts in each_name):
+            owner = await self._asker(asker, transport)
+            each_name = [replace(facts, owner=owner) for facts in each_name]
+        routes = [self.name_route(facts) for facts in each_name]
         return max(routes, key=lambda route: protection(route.route))
 
     def learn(self, answer: Answer) -> list[str]:
@@ -172,6 +198,27 @@ class Judge:
         if originals and not self.name_route(facts_of_name(name)).claimed:
             return originals
         return (name,)
+
+    async def _asker(
+        self, asker: Endpoint, transport: Transport
+    ) -> frozenset[str] | Unknown | None:
+        if not is_ours(asker[0]):
+            return None
+        owner = await self.owners.search(transport, asker, None)
+        return UNKNOWN if owner is None or owner.is_resolver else self._keys_of(owner)
+
+    async def _find_owner(self, flow: Flow) -> None:
+        flow.tried |= Fact.OWNER
+        if not is_ours(flow.client[0]):
+            flow.facts.owner = None
+        elif flow.protocol is None:
+            flow.owner_keys = self.snapshot.rule_keys
+            remote = flow.listener or (flow.host, flow.port)
+            flow.owner = await self.owners.search(flow.transport, flow.client, remote)
+            flow.facts.owner = UNKNOWN if flow.owner is None else self._keys_of(flow.owner)
+
+    def _keys_of(self, owner: Owner) -> frozenset[str] | Unknown:
+        return UNKNOWN if owner.pid is None and self.snapshot.needs_process else owner.keys
 
     def _take_name(self, flow: Flow, name: str | None) -> None:
         flow.tried |= Fact.NAME

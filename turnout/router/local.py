@@ -1,7 +1,9 @@
 """Asks the kernel about addresses, without sending anything."""
 
+import functools
 import ipaddress
 import socket
+import time
 
 from turnout.core.addresses import family_of
 
@@ -18,6 +20,11 @@ def has_route(address: str, mark: int | None = None) -> bool:
 
 
 def is_ours(address: str) -> bool:
+    return _could_bind(address, int(time.monotonic()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _could_bind(address: str, _second: int) -> bool:
     try:
         with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
             probe.bind((address, 0))

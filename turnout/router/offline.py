@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from typing import Self
 
+from turnout.apps.catalog import Catalog
+from turnout.apps.owners import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.model import Config
 from turnout.control.messages import ExplainQuery, Explanation
@@ -20,7 +22,8 @@ class OfflineExplainer:
     """The daemon's judge and resolver, with no way out to the network."""
 
     def __init__(self, config: Config) -> None:
-        self._judge = Judge(Snapshot(config, build_classifier(config)), lambda _address: True)
+        snapshot = Snapshot(config, build_classifier(config))
+        self._judge = Judge(snapshot, lambda _address: True, Owners(Catalog().apps))
         self._judge.resolver = NameResolver(self, self, config.dns)
         self._runner = asyncio.Runner()
 
@@ -28,10 +31,12 @@ class OfflineExplainer:
         return self
 
     def __exit__(self, *_exception: object) -> None:
+        self._judge.owners.close()
         self._runner.close()
 
     def explain(self, queries: Sequence[ExplainQuery]) -> list[Explanation]:
         async def each() -> list[Explanation]:
+            await self._judge.owners.configure(self._judge.snapshot.rule_keys)
             return [await explain(self._judge, query, None) for query in queries]
 
         return self._runner.run(each())

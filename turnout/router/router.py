@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
+from turnout.apps.owners import Owners
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
 from turnout.core.protocols import (
@@ -35,9 +36,10 @@ class Router:
         snapshot: Snapshot,
         dialers: Callable[[str], Dialer],
         relay: Relay,
+        owners: Owners,
         mark: int | None = None,
     ) -> None:
-        self.judge = Judge(snapshot, lambda address: local.has_route(address, mark))
+        self.judge = Judge(snapshot, lambda address: local.has_route(address, mark), owners)
         self.table = FlowTable()
         self.relay = relay
         self.own_listeners: Collection[Endpoint] = ()

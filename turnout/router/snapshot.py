@@ -1,21 +1,45 @@
 """Everything that decides a route, as one value that a reload replaces whole."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from turnout.config.model import Config
 from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Fact, Facts, Unknown
 from turnout.core.private import is_private_address, is_private_name
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Decision, Verdict
+from turnout.router.app_routes import AppTunnels
 from turnout.router.flow import NO_FACTS
 from turnout.router.local import is_ours
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True)
+class Pin:
+    """A verdict that outranks the rules, for flows whose owner holds the key."""
+
+    key: str
+    verdict: Verdict
+
+
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     config: Config
     classifier: Classifier
     paused: bool = False
+    pins: tuple[Pin, ...] = ()
+
+    @cached_property
+    def rule_keys(self) -> frozenset[str]:
+        """Every test of the owner that the rules make."""
+        return frozenset().union(*map(self.classifier.owner_keys, self.classifier.rules))
+
+    @cached_property
+    def needs_process(self) -> bool:
+        return bool(self.pins) or any(not key.startswith("user:") for key in self.rule_keys)
+
+    @cached_property
+    def app_tunnels(self) -> AppTunnels:
+        return AppTunnels(self.classifier)
 
     def pauses(self, facts: Facts) -> bool:
         """A pause lets out this machine's own traffic, and no other host's."""
@@ -25,13 +49,36 @@ class Snapshot:
         if self.paused and self.pauses(facts):
             return DIRECT
         if verdict.action == DIRECT and self.config.kill_switch == "lockdown":
-            return DIRECT if _is_private(facts) else BLOCK
+            return DIRECT if verdict.reason == "portal" or _is_private(facts) else BLOCK
         if verdict.action == TUNNEL:
             return self.config.selected or TUNNEL
         return verdict.action
 
     def decide(self, facts: Facts, possible_names: tuple[str | None, ...] = ()) -> Decision:
-        """The classifier's decision; for an unknown name, over each name that it may be."""
+        """The decision of the pins, and then of the rules."""
+        if not self.pins or facts.owner is None:
+            return self._by_rules(facts, possible_names)
+        if facts.owner is not UNKNOWN:
+            for pin in self.pins:
+                if pin.key in facts.owner:
+                    return Decision((pin.verdict,), NO_FACTS)
+            return self._by_rules(facts, possible_names)
+        decision = self._by_rules(facts, possible_names)
+        rivals = [
+            pin.verdict
+            for pin in self.pins
+            if decision.needs
+            or pin.verdict.action != decision.certain.action
+            or pin.verdict.reason == "portal"
+        ]
+        if not rivals:
+            return decision
+        # Of equally protective candidates the first wins, and that must not be the portal's.
+        candidates = (*decision.candidates, *rivals, decision.certain)
+        return Decision(candidates, decision.needs | Fact.OWNER)
+
+    def _by_rules(self, facts: Facts, possible_names: tuple[str | None, ...]) -> Decision:
+        """For an unknown name, the decision over each name that it may be."""
         if facts.name is not UNKNOWN or not possible_names:
             return self.classifier.decide(facts)
         decisions = [self.classifier.decide(replace(facts, name=name)) for name in possible_names]

@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from turnout.control.messages import FlowCounts, FlowInfo, LogEntry
@@ -35,6 +35,7 @@ class FlowTable:
         self._decisions: deque[_Decision] = deque(maxlen=MAX_DECISIONS)
         self._events: deque[LogEntry] = deque(maxlen=MAX_EVENTS)
         self._entry_ids = itertools.count(1)
+        self.on_decision: Callable[[Flow], None] | None = None
         self._total = self._refused = self.nameless = 0
 
     def __iter__(self) -> Iterator[Flow]:
@@ -62,6 +63,8 @@ class FlowTable:
 
     def note(self, flow: Flow, outcome: str = "", level: Level = "info") -> None:
         self._decisions.append(_Decision(next(self._entry_ids), time.time(), flow, outcome, level))
+        if self.on_decision is not None and not outcome:
+            self.on_decision(flow)
 
     def note_event(self, record: logging.LogRecord) -> None:
         level: Level = "info"
@@ -104,6 +107,8 @@ def describe(flow: Flow) -> FlowInfo:
         action=kind,
         node=flow.route if kind == TUNNEL != flow.route else None,
         rule=flow.verdict.rule,
+        app=flow.owner.name or None if flow.owner else None,
+        app_id=flow.owner.app_id if flow.owner else None,
         carrier="kernel" if flow.in_kernel else "relay",
         sent=flow.carrier.sent if flow.carrier else 0,
         received=flow.carrier.received if flow.carrier else 0,
@@ -120,6 +125,8 @@ def _entry(decision: _Decision) -> LogEntry:
     if flow.protocol:
         target = flow.name or flow.host
     message = f"{flow.protocol or flow.transport} {target} -> {flow.route} ({why})"
+    if flow.owner and flow.owner.name:
+        message += f" for {flow.owner.name}"
     if decision.outcome:
         message += f": {decision.outcome}"
     return LogEntry(

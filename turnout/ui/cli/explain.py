@@ -1,6 +1,7 @@
 """`explain`: which rule wins for a target, and why."""
 
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -66,7 +67,10 @@ def explain(
     if port is not None and not 1 <= port <= 65535:
         raise BadInput(f"--port takes 1 to 65535, not {port}")
     invocation = Invocation(ctx)
-    query = ExplainQuery(target, ip, port, udp, program, source, resolve=not no_resolve)
+    if program and (os.sep in program or shutil.which(program)):
+        program = os.path.abspath(shutil.which(program) or program)
+    uid = 0 if sys.platform == "win32" else os.getuid()
+    query = ExplainQuery(target, ip, port, udp, program, source, not no_resolve, uid)
     show = output.say_json if invocation.json else partial(_show, str(invocation.config_path))
     with _explainer(invocation) as ask:
         if target == "-":

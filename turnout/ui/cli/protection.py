@@ -86,7 +86,7 @@ def pause(ctx: typer.Context, duration: Annotated[str, typer.Argument(metavar="D
     Hosts on the LAN and containers keep following the rules.
     """
     invocation = Invocation(ctx)
-    invocation.report(invocation.client.pause(_seconds(duration)), "Paused.", live=True)
+    invocation.report(invocation.client.pause(override_seconds(duration)), "Paused.", live=True)
 
 
 @app.command(cls=Command, epilog=examples("turnout resume"))
@@ -122,14 +122,14 @@ def _switch(
     if revert_after is None:
         editing.apply(invocation, switch)
         return
-    seconds = _seconds(revert_after)
+    seconds = override_seconds(revert_after)
     if invocation.own_daemon() is None:
         raise Failure("--revert-after needs the running daemon, which is what undoes the switch")
     applied = invocation.client.try_switch(switch, seconds)
     invocation.report(applied, f"In effect now; {applied.config} is unchanged so far.", live=True)
 
 
-def _seconds(duration: str) -> float:
+def override_seconds(duration: str) -> float:
     from turnout.control.limits import MAX_OVERRIDE_SECONDS
 
     try:
