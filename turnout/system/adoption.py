@@ -16,7 +16,7 @@ from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.private import config_header
 from turnout.config.references import references
-from turnout.config.sealing import Header, SealError, is_sealed
+from turnout.config.sealing import Header, Kind, SealError, is_sealed
 from turnout.config.source import Source, read_source, write_source
 from turnout.config.tree import Value
 from turnout.system.layout import Layout
@@ -132,11 +132,13 @@ def hand_back(folder: Path, user: User) -> Path:
 
 
 def hand_back_key(config: Path, folder: Path) -> Path | None:
-    """Moves the service's key to `folder`, since it may be the only copy."""
+    """Moves the service's key to `folder` if it may be the only copy, and else deletes it."""
     key_file = service_key_file(config)
     if key_file is None or not key_file.exists():
         return None
-    write_atomically(kept := unused_name(folder, key_file.name), key_file.read_bytes())
+    kept, header = None, _header_or_none(config)
+    if header is None or header.kind is Kind.KEY_FILE:
+        write_atomically(kept := unused_name(folder, key_file.name), key_file.read_bytes())
     key_file.unlink()
     return kept
 

@@ -110,7 +110,7 @@ def uninstall(layout: Layout) -> Iterator[str]:
         kept = adoption.hand_back(folder, adoption.invoking_user(layout))
         yield f"The service's configuration is now in {kept}."
         if key_file := adoption.hand_back_key(layout.config, kept):
-            yield f"Its key is now {key_file}: move it elsewhere, or delete it if you have your own."
+            yield f"Its key is now {key_file}: keep it apart from the configuration."
     link = layout.at(COMMAND_LINK)
     for path in (
         layout.at(ENABLING_LINK),

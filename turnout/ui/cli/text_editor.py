@@ -99,7 +99,10 @@ def _keep(copy: Path, before: Content, unsaved: Path, may_replace: bool) -> None
     if unsaved.exists() and not may_replace:
         unsaved.rename(unused_name(unsaved.parent, unsaved.name))
     write_atomically(unsaved, before.key.seal(data) if before.key else data)
-    output.hint(f"Your edit is kept in {unsaved}; `turnout config edit --resume` goes on with it.")
+    output.hint(
+        f"Your edit is kept in {unsaved}. `turnout config edit --resume` goes on with it, and "
+        "saving it then replaces any change made meanwhile."
+    )
 
 
 @contextlib.contextmanager

@@ -1,0 +1,32 @@
+"""An encrypted configuration on its way to the service and back, staged under a folder."""
+
+import os
+import subprocess
+import sys
+
+from tests.nodes.test_wg_quick import FILE, PRIVATE
+from turnout.config.keys import keychain
+from turnout.config.sealing import Key, Kind
+from turnout.config.source import Source, write_source
+from turnout.system import adoption
+from turnout.system.layout import Layout
+
+
+def test_the_service_gets_the_key_and_not_the_passphrase(tmp_path):
+    layout, user = Layout(tmp_path), adoption.User("root", 0, tmp_path / "home")
+    key = keychain.hold(Key.new(Kind.PASSPHRASE, b"correct horse"))
+    write_source(user.config, Source("nodes: {office: office.conf}\n", key=key))
+    user.config.with_name("office.conf").write_text(FILE)
+
+    adoption.write(adoption.prepare(user.config, layout.config, user), layout.config, layout.state)
+    stored = b"".join(p.read_bytes() for p in (tmp_path / "etc").rglob("*") if p.is_file())
+    assert not any(secret in stored for secret in (b"horse", b"office", PRIVATE.encode()))
+    key_file = tmp_path / "etc/credstore/turnout.key"
+    assert key_file.stat().st_mode & 0o777 == 0o600
+    check = [sys.executable, "-m", "turnout", "check", "--config"]
+    subprocess.run([*check, layout.config], check=True)
+
+    folder = adoption.hand_back(layout.config.parent, user)
+    assert adoption.hand_back_key(layout.config, folder) is None and not key_file.exists()
+    environment = os.environ | {"TURNOUT_PASSPHRASE": "correct horse"}
+    subprocess.run([*check, folder / "config.yaml"], env=environment, check=True)
