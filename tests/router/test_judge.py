@@ -6,6 +6,7 @@ import pytest
 
 from tests.router.rig import flow_to, see
 from tests.routing import TableResolver, snapshot_of
+from turnout.apps.owners import Owners
 from turnout.config.model import GatewaySettings
 from turnout.core.protocols import Refusal, Refused
 from turnout.router.judge import Judge
@@ -15,7 +16,11 @@ SILENCE = Refused(Refusal.TIMED_OUT, "no answer")
 
 
 def judge_of(rules, hosts=None, mode="inclusive", **settings):
-    judge = Judge(snapshot_of(rules, mode, selected="home", **settings), lambda _: True)
+    judge = Judge(
+        snapshot_of(rules, mode, selected="home", **settings),
+        lambda _: True,
+        Owners(lambda _uids: []),
+    )
     judge.resolver = TableResolver(hosts or {})
     return judge
 
