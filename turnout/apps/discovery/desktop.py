@@ -42,7 +42,9 @@ class Desktop:
                 except Broken as error:
                     self._scan.skip(path, error)
                 else:
-                    found[identity] = entry and self._app(identity, entry, data_folder, path)
+                    found[identity] = (
+                        self._app(identity, entry, data_folder, path) if entry else None
+                    )
         return [app for app in found.values() if app]
 
     def _app(self, identity: str, entry: Entry, data_folder: str, path: str) -> App | None:

@@ -1,11 +1,17 @@
 """`split-tunnel` and its alias `st`: the active profile's rules and mode."""
 
-from enum import StrEnum
+import time
 from typing import Annotated
 
 import typer
+from msgspec.structs import asdict, replace
 
-from turnout.ui.cli import completion, editing, output
+from turnout.control.messages import RuleInfo
+from turnout.core.durations import parse_duration, show_duration
+from turnout.core.errors import BadInput
+from turnout.core.verdict import DIRECT, TUNNEL, Mode
+from turnout.ui.cli import completion, editing, gone_apps, output
+from turnout.ui.cli.categories import parse_categories, route_categories
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 from turnout.ui.cli.rule_words import RuleCommand, check_expansion, join_rule
@@ -35,10 +41,7 @@ ExistingRule = Annotated[
     ),
 ]
 
-
-class ModeName(StrEnum):
-    EXCLUSIVE = "exclusive"
-    INCLUSIVE = "inclusive"
+_MODES: dict[str, Mode] = {"exclusive": "exclusive", "inclusive": "inclusive"}
 
 
 @group.command(
@@ -48,14 +51,16 @@ class ModeName(StrEnum):
         "turnout st add example.com udp --via block --before 1",
         "turnout st add '10.8.0.0/16 -> office'",
         "turnout st add '*.example.org'",
+        "turnout st add video.example --via direct --for 1h",
+        "turnout st add --category game --via direct",
     ),
 )
 def add(
     ctx: typer.Context,
     words: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="RULE", help="Conditions that must all hold; quote -> and *."),
-    ],
+    ] = None,
     via: Annotated[
         str | None,
         typer.Option(
@@ -67,13 +72,49 @@ def add(
     before: Annotated[
         int | None, typer.Option(metavar="N", help="Put it before rule N, not last.")
     ] = None,
+    lasts: Annotated[
+        str | None,
+        typer.Option("--for", metavar="DURATION", help="Put it first, and end it after 90s or 1h."),
+    ] = None,
+    categories: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--category", metavar="NAME", help="In place of RULE: each installed app of this kind."
+        ),
+    ] = None,
 ) -> None:
     """Add a rule."""
     from turnout.config.edits import AddRule
 
-    rule = join_rule(words)
-    check_expansion(words)
-    editing.apply(Invocation(ctx), AddRule(rule, via, before))
+    invocation, seconds = Invocation(ctx), None if lasts is None else _seconds(lasts)
+    if words and not categories:
+        rules = [AddRule(join_rule(words), via)]
+        check_expansion(words)
+    elif categories and not words:
+        if via is None:
+            via = DIRECT if invocation.outline().mode == "exclusive" else TUNNEL
+        rules = route_categories(parse_categories(categories), via)
+        if before is not None or seconds is not None:
+            rules.reverse()  # each goes above the one before it
+    else:
+        raise BadInput("give either a RULE or --category, as in `turnout st add example.com`")
+    editing.apply(invocation, *(replace(rule, before=before, seconds=seconds) for rule in rules))
+
+
+def _seconds(text: str) -> float:
+    from turnout.config.edits import MAX_RULE_SECONDS
+
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise BadInput(f"--for: {error}") from None
+    if seconds > MAX_RULE_SECONDS:
+        raise BadInput(f"--for takes at most {show_duration(MAX_RULE_SECONDS)}")
+    return seconds
+
+
+def _time_left(rule: RuleInfo) -> str:
+    return "" if rule.until is None else f"{show_duration(rule.until - time.time())} left"
 
 
 @group.command(
@@ -92,15 +133,17 @@ def list_rules(ctx: typer.Context) -> None:
     invocation = Invocation(ctx)
     outline = invocation.outline()
     if invocation.json:
-        output.say_json(outline)
+        output.say_json({key: each for key, each in asdict(outline).items() if key != "profiles"})
         return
     output.say(
         f"Profile {outline.profile} in {outline.config}" if outline.profile else outline.config
     )
     output.say(f"Split tunnelling is {output.policy(outline.enabled, outline.mode)}.")
     if outline.rules:
-        rows = ([str(rule.number), rule.action, rule.rule] for rule in outline.rules)
-        output.table([["#", "ACTION", "RULE"], *rows])
+        rows = (
+            [str(rule.number), rule.action, rule.rule, _time_left(rule)] for rule in outline.rules
+        )
+        output.table([["#", "ACTION", "RULE", ""], *rows])
     else:
         output.say("No rules yet; add one with `turnout st add example.com`.")
 
@@ -129,7 +172,7 @@ def move(
 @group.command(cls=Command, epilog=examples("turnout st mode inclusive"))
 def mode(
     ctx: typer.Context,
-    name: Annotated[ModeName, typer.Argument(metavar="MODE", case_sensitive=False)],
+    name: Annotated[str, typer.Argument(metavar="MODE", autocompletion=lambda: list(_MODES))],
 ) -> None:
     """Set the mode: exclusive or inclusive.
 
@@ -139,8 +182,9 @@ def mode(
     """
     from turnout.config.edits import SetMode
 
-    chosen = SetMode("exclusive" if name is ModeName.EXCLUSIVE else "inclusive")
-    editing.apply(Invocation(ctx), chosen)
+    if name.lower() not in _MODES:
+        raise BadInput(f"'{name}' is not a mode: pick exclusive or inclusive")
+    editing.apply(Invocation(ctx), SetMode(_MODES[name.lower()]))
 
 
 @group.command(cls=Command)
