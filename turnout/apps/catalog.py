@@ -78,13 +78,13 @@ class Catalog:
             return []
         apps = self.apps(uids)
         everything = [*(app.signs for app in apps), *self._system.running()]
-        known = {app.id.casefold() for app in apps}
-        known.update(name.casefold() for signs in everything for name in spellings(signs))
+        known = {_folded(app.id) for app in apps}
+        known.update(_folded(name) for signs in everything for name in spellings(signs))
         folders = [folder for signs in everything for folder in signs.folders]
         return [
             key
             for key in doubtful
-            if _value(key).casefold() not in known and not _on_disk(_value(key), folders)
+            if _folded(_value(key)) not in known and not _on_disk(_value(key), folders)
         ]
 
     def _scan(self, key: str, users: list[int]) -> Snapshot:
@@ -103,6 +103,11 @@ class Catalog:
 
 def _value(key: str) -> str:
     return key.partition(":")[2]
+
+
+def _folded(name: str) -> str:
+    """As in rules, only the names of Windows programs compare without case."""
+    return name.lower() if name.lower().endswith(".exe") else name
 
 
 def _on_disk(value: str, folders: list[str]) -> bool:

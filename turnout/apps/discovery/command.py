@@ -82,7 +82,7 @@ def _wrapped(name: str, arguments: list[str], context: Context) -> list[str] | N
         if name == "env" and "-C" in options[:-1]:
             context.enter(options[options.index("-C") + 1])
         rest = _after_options(rest[positional:], valued)
-        is_line = name.startswith(("gksu", "kdesu")) or not {"-S", "-c"}.isdisjoint(options)
+        is_line = name.startswith(("gksu", "kdesu", "su-")) or (name == "env" and "-S" in options)
         return _as_command(rest) if is_line else rest
     if name in launchers.SANDBOXES:
         return arguments[arguments.index("--") + 1 :] if "--" in arguments else []

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from turnout.config.errors import ConfigError
-from turnout.ui.cli import output
+from turnout.ui.cli import gone_apps, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
@@ -23,6 +23,7 @@ def check(ctx: typer.Context) -> None:
     the status 0.
     """
     from turnout.config.compiled import build_classifier, config_warnings
+    from turnout.control.outline import outline_of
 
     invocation = Invocation(ctx)
     path = invocation.config_path
@@ -35,6 +36,7 @@ def check(ctx: typer.Context) -> None:
             output.say_json(report | {"errors": str(error).splitlines()})
         raise
     warnings, notes = list(config_warnings(config)), _notes(config)
+    warnings += gone_apps.warnings(outline_of(config))
     if invocation.json:
         output.say_json(report | {"valid": True, "warnings": warnings, "notes": notes})
     else:

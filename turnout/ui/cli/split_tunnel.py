@@ -99,6 +99,8 @@ def add(
     else:
         raise BadInput("give either a RULE or --category, as in `turnout st add example.com`")
     editing.apply(invocation, *(replace(rule, before=before, seconds=seconds) for rule in rules))
+    if words:
+        output.warn(*gone_apps.warnings_for_new(rules[0].rule))
 
 
 def _seconds(text: str) -> float:
@@ -132,6 +134,7 @@ def list_rules(ctx: typer.Context) -> None:
     """List the rules in the order in which they are tried."""
     invocation = Invocation(ctx)
     outline = invocation.outline()
+    output.warn(*gone_apps.warnings(outline))
     if invocation.json:
         output.say_json({key: each for key, each in asdict(outline).items() if key != "profiles"})
         return
