@@ -1,52 +1,57 @@
-"""Keys in the system's keyring, which may be absent, locked or deaf."""
+"""Keys in the system's keyring, which may be absent, locked or deaf.
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, TypeVar
+It is asked by a child, which can be ended if it hangs and takes its libraries' memory with it.
+"""
+
+import subprocess
+import sys
 
 from turnout.config.sealing import Header, Key, SealError
 
-if TYPE_CHECKING:
-    from keyring.backend import KeyringBackend
-
 SERVICE = "turnout"
-
-T = TypeVar("T")
+_REFUSED = 3  # the child's status when its output is a reason
 
 
 def fetch(header: Header, seconds: float) -> bytes:
-    found = _ask(lambda backend: backend.get_password(SERVICE, header.key_id), seconds)
-    if found is None:
+    if not (found := _ask(header, b"", seconds)):
         raise SealError("this user's keyring does not hold it")
-    return found.encode()
+    return found
 
 
 def store(key: Key, seconds: float) -> None:
-    text = key.export().decode().strip()
-    _ask(lambda backend: backend.set_password(SERVICE, key.header.key_id, text), seconds)
-    if fetch(key.header, seconds) != text.encode():
+    if _ask(key.header, text := key.export().strip(), seconds) != text:
         raise SealError("the keyring did not keep the key")
 
 
-def _ask(question: "Callable[[KeyringBackend], T]", seconds: float) -> T:
-    answer: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            import keyring
-
-            backend = keyring.get_keyring()
-            if backend.priority <= 0:  # the backends that fail, or forget what they are given
-                raise SealError("there is no system keyring here")
-            answer.set_result(question(backend))
-        except SealError as error:
-            answer.set_exception(error)
-        except Exception as error:  # each backend has errors of its own, which may quote the key
-            answer.set_exception(SealError(f"the keyring failed ({type(error).__name__})"))
-
-    threading.Thread(target=work, daemon=True).start()
+def _ask(header: Header, new: bytes, seconds: float) -> bytes:
+    command = [sys.executable, "-P", "-m", __name__, header.key_id]
     try:
-        return answer.result(seconds)
-    except TimeoutError:
+        done = subprocess.run(command, input=new, capture_output=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
         raise SealError("the keyring does not answer") from None
+    if done.returncode == _REFUSED:
+        raise SealError(done.stdout.decode(errors="replace"))
+    if done.returncode:
+        raise SealError(f"the keyring failed with status {done.returncode}")
+    return done.stdout
+
+
+def _answer(name: str, new: str) -> tuple[int, str]:
+    """Stores `new` if there is any, and reads back what the keyring holds."""
+    try:
+        import keyring
+
+        backend = keyring.get_keyring()
+        if backend.priority <= 0:  # the backends that fail, or forget what they are given
+            return _REFUSED, "there is no system keyring here"
+        if new:
+            backend.set_password(SERVICE, name, new)
+        return 0, backend.get_password(SERVICE, name) or ""
+    except Exception as error:  # each backend has errors of its own, which may quote the key
+        return _REFUSED, f"the keyring failed ({type(error).__name__})"
+
+
+if __name__ == "__main__":
+    status, text = _answer(sys.argv[1], sys.stdin.read())
+    sys.stdout.write(text)
+    sys.exit(status)

@@ -78,7 +78,7 @@ def prepare(origin: Path, target: Path, user: User) -> Adopted:
         if _is_scalar(moved.get(keys)):
             moved.set(keys, [*config.control.users, user.name])
         else:
-            moved.insert(keys, len(config.control.users), user.name)
+            moved.insert_items(keys, {len(config.control.users): [user.name]})
     return Adopted(config, replace(source, text=moved.text), files, frozenset(node_files))
 
 

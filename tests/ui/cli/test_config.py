@@ -3,8 +3,12 @@ import pty
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.nodes.test_wg_quick import FILE, PRIVATE
+from turnout.config import system_keyring
 from turnout.config.private import tag_private
+from turnout.config.sealing import COST, Header, Kind, SealError
 
 RIGHT = {"TURNOUT_PASSPHRASE": "correct horse"}
 KEYRING = """
@@ -80,10 +84,18 @@ def test_the_keyring_is_used_or_its_lack_is_said(cli):
         env = {"PYTHON_KEYRING_BACKEND": f"keyring.backends.{kind}.Keyring"}
         assert "--passphrase" in cli("config", "encrypt", env=env, status=1).stderr
     (cli.folder / "ring.py").write_text(KEYRING)
-    ring = {"PYTHON_KEYRING_BACKEND": "ring.Files"}
+    ring = {"PYTHON_KEYRING_BACKEND": "ring.Files", "PYTHONPATH": str(cli.folder)}
     assert "own.conf is your own file" in cli("config", "encrypt", env=ring).stderr
     cli("check", env=ring)
     assert "export-key" in cli("check", env=env, status=2).stderr
+
+
+def test_a_deaf_keyring_is_given_up_on(tmp_path, monkeypatch):
+    (tmp_path / "deaf.py").write_text("import time; time.sleep(60)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "deaf.Keyring")
+    with pytest.raises(SealError, match="does not answer"):
+        system_keyring.fetch(Header(Kind.KEYRING, COST, bytes(16), bytes(16)), 0.5)
 
 
 def test_a_terminal_is_asked_and_offered_the_editor_again(cli):
