@@ -88,6 +88,17 @@ def test_any_text_is_refused_or_has_a_stable_spelling(text):
         assert parse_rule(rule.text) == rule
 
 
+def test_owner_conditions_have_one_spelling():
+    spellings = {
+        "udp APP:'/opt//My Game/./'": 'app:"/opt/My Game/" udp',
+        "process:C:/Games/": "process:C:\\Games\\",
+        "user:007 not app:curl": "user:7 not app:curl",
+    }
+    for typed, canonical in spellings.items():
+        assert parse_rule(typed).text == parse_rule(canonical).text == canonical
+    assert parse_rule('user:7 not app:"a b" tcp').owners == ("user:7", "app:a b")
+
+
 def test_typed_rules():
     assert parse_typed("*.example.org", "wildcard") == parse_rule("example.org")
     assert parse_typed("10.0.0.1/8", "cidr") == parse_rule("10.0.0.0/8")

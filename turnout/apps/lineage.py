@@ -129,6 +129,10 @@ class Lineage:
                 run = Run(program.with_earlier(image.run.program), True)
                 process.image = Image(run, image.ancestors)
                 process.is_confirmed = True
+            else:
+                self._catch_up()
+                if process.image is image:  # its exec was among the events that were lost
+                    process.image = image.successor(program, True)
         return process if process.image.run.program.executable else None
 
     def pin(self, pid: int, key: str) -> None:
@@ -225,6 +229,8 @@ class Lineage:
             "processes started faster than they could be followed: "
             "an app rule may miss a program whose launcher has exited"
         )
+        for process in self._processes.values():
+            process.is_confirmed = False
         if self._loop and (self._snapshots is None or self._snapshots.done()):
             self._snapshots = self._loop.create_task(self._verify())
 
@@ -234,14 +240,15 @@ class Lineage:
             if count % MAX_READS_AT_ONCE == 0:
                 await asyncio.sleep(0)
             self._catch_up()
-            process, program = self._processes.get(pid), self._system.program(pid)
-            if not process or not program:
-                continue
-            if pid in self._exited:
-                del self._processes[pid], self._exited[pid]
-            elif self._observe(pid) is process and program.names - process.image.run.program.names:
-                process.image = process.image.successor(program, True)
+            if pid in self._exited and self._system.status(pid):
+                self._forget(pid)
+            self._observe(pid)
         await self.snapshot()
+
+    def _make_up_for_exec(self, process: Process, pid: int) -> None:
+        program = self._system.program(pid)
+        if program and program.names - process.image.run.program.names:
+            process.image = process.image.successor(program, True)
 
     def _store(self, pid: int, process: Process) -> None:
         self._exited.pop(pid, None)
@@ -272,6 +279,8 @@ class Lineage:
             if not self._events and process.status and process.status.layout != status.layout:
                 process.image = self._after(process.image, pid)
                 process.is_confirmed = False
+            elif self._events and self._snapshots and not self._snapshots.done():
+                self._make_up_for_exec(process, pid)
             process.status = status
             return process
         parent_pid, parent = self._starter(pid, status, depth)

@@ -66,9 +66,10 @@ class Owners:
         """If not, an owner without a pid is a complete answer."""
         return bool(self._program_keys or self._pins)
 
-    async def configure(self, keys: Collection[str]) -> None:
+    async def configure(self, keys: Collection[str], *, track: bool = True) -> None:
+        """`of_program` alone needs no tracking of processes."""
         async with self._loading:
-            if any(key.startswith("app:") for key in keys) and self._lineage:
+            if track and any(key.startswith("app:") for key in keys) and self._lineage:
                 self._lineage.start()
                 await self._lineage.snapshot()
             await self._load(frozenset(keys))

@@ -147,6 +147,8 @@ class _Reader:
                 if not path.startswith("/proc/"):
                     self._add(path)
                 return
+            if shorten(self._names[0]) == short_name:
+                return
         if name and shorten(name) == short_name:
             self._names.append(name)
 

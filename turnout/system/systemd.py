@@ -61,9 +61,9 @@ KillMode=mixed
 RestartKillSignal=SIGUSR1
 TimeoutStartFailureMode=kill
 LimitNOFILE=524288
-# The last two let app rules see other users' processes and programs.
 CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW CAP_NET_BIND_SERVICE
-CapabilityBoundingSet=CAP_SYS_PTRACE CAP_DAC_READ_SEARCH
+# These let app rules see other users' processes and programs, and what starts what.
+CapabilityBoundingSet=CAP_SYS_PTRACE CAP_DAC_READ_SEARCH CAP_PERFMON
 RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
 ReadWritePaths={SYSTEM_CONFIG.parent} /proc/sys/net
 # Other WireGuard links keep their sockets there too.
@@ -72,6 +72,7 @@ RuntimeDirectoryPreserve=yes
 DeviceAllow=/dev/net/tun rw
 PrivateTmp=yes
 {_SANDBOX}
+SystemCallFilter=perf_event_open
 
 [Install]
 WantedBy=multi-user.target
