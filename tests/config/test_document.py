@@ -30,13 +30,13 @@ KEYS = ["s", "r"]
 def test_appending_changes_nothing_else(before, after):
     document = Document(before, PATH)
     items = document.get(KEYS)
-    document.insert(KEYS, len(items.data) if items and not items.null else 0, "x")
+    document.insert_items(KEYS, {len(items.data) if items and not items.null else 0: ["x"]})
     assert document.text == after
 
 
 def test_comments_follow_their_item():
     document = Document("s:\n  r:\n    - a  # one\n    # about b\n    - b\n", PATH)
-    document.insert(KEYS, 1, "x")
+    document.insert_items(KEYS, {1: ["x"]})
     document.move(KEYS, 0, 2)
     assert document.text == "s:\n  r:\n    - x\n    # about b\n    - b\n    - a  # one\n"
     document.clear(KEYS)
@@ -55,7 +55,7 @@ def test_a_shared_list_is_refused_and_left_alone(keys):
     text = "a: &shared\n- x\nb: *shared\n"
     document = Document(text, PATH)
     with pytest.raises(ConfigError, match="anchor"):
-        document.insert(keys, 0, "y")
+        document.insert_items(keys, {0: ["y"]})
     assert document.text == text
 
 
@@ -80,7 +80,7 @@ def test_any_edits_read_back_as_on_a_plain_list(layout, steps):
     items = model["s"]["r"]
     for kind, one, other, text in steps:
         if kind == "i" or not items:
-            document.insert(KEYS, at := one % (len(items) + 1), text)
+            document.insert_items(KEYS, {(at := one % (len(items) + 1)): [text]})
             items.insert(at, text)
         elif kind == "d":
             document.delete([*KEYS, at := one % len(items)])

@@ -35,7 +35,13 @@ def build_classifier(config: Config) -> Classifier:
 def config_warnings(config: Config) -> list[str]:
     profile = config.active
     found = rule_warnings(profile.rules, profile.mode) if profile.enabled else []
-    problems = [Problem(config.path, profile.lines[number - 1], text) for number, text in found]
+    # Hiding a permanent rule for a while is what a temporary one is for.
+    hidden = [f" is shadowed by rule {at + 1} (" for at in profile.ends]
+    problems = [
+        Problem(config.path, profile.lines[number - 1], text)
+        for number, text in found
+        if not any(phrase in text for phrase in hidden)
+    ]
     if config.selected is None and (line := _tunnel_line(config)) is not None:
         text = "there is no node, so tunnel traffic will be refused: turnout node add NAME LINK"
         problems.append(Problem(config.path, line, text))

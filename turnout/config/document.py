@@ -5,7 +5,7 @@ refused, never damaged.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -54,14 +54,45 @@ class Document:
                 keys, data = keys[:-1], {str(keys[-1]): data}
             self._add(parent, keys[:-1], {str(keys[-1]): data}, None)
 
-    def insert(self, keys: Keys, index: int, data: Data) -> None:
-        """Inserts an item into a list, which may be missing or null."""
+    def insert_items(self, keys: Keys, runs: Mapping[int, list[Data]]) -> None:
+        """Inserts each run before the item at its index. The list may be missing or null."""
+        if not runs:
+            return
         if not (parent := self.get(keys)):
-            self.set(keys, [data])
+            self.set(keys, runs[0])
             return
         with self._changing(keys, []) as meant:
-            meant.insert(index, _as_read(data))
-            self._add(parent, keys, [data], index)
+            # Last first, here and below, so that the positions still to be used stay true.
+            for index in sorted(runs, reverse=True):
+                meant[index:index] = _as_read(runs[index])
+                self._add(parent, keys, runs[index], index)
+
+    def set_items(self, keys: Keys, items: Mapping[int, Data]) -> None:
+        if not items:
+            return
+        with self._changing(keys, []) as meant:
+            for index in sorted(items, reverse=True):
+                meant[index] = _as_read(items[index])
+                self._replace(self._at([*keys, index]), items[index], self._at(keys))
+
+    def delete_items(self, keys: Keys, indexes: Collection[int]) -> None:
+        if not indexes:
+            return
+        parent = self._at(keys)
+        if parent.style:  # neighbours share their commas
+            for index in sorted(indexes, reverse=True):
+                self.delete([*keys, index])
+            return
+        with self._changing(keys, []) as meant:
+            for index in sorted(indexes, reverse=True):
+                del meant[index]
+                self._cut(parent, self._at([*keys, index]))
+            if not meant:
+                self._mark_empty(parent)
+
+    def has_comment(self, keys: Keys) -> bool:
+        value = self._at(keys)
+        return "#" in self.text[value.start : self._line_end(value.end)]
 
     def delete(self, keys: Keys) -> None:
         """Deletes a key or an item that exists, with the comment on its own line."""
@@ -142,7 +173,7 @@ class Document:
         self._splice(old.start, old.end, new)
 
     def _add(self, parent: Value, keys: Keys, new: Data, index: int | None) -> None:
-        """Adds the one entry or item of `new` to `parent`; None puts it last."""
+        """Adds the entries or items of `new` to `parent`; None puts it last."""
         if parent.null or not parent.data:
             above = self._at(keys[:-1])
             if not keys:

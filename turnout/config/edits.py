@@ -1,10 +1,12 @@
 """Changes to the configuration, as values that the control API can carry."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from turnout.core.verdict import Mode
+
+MAX_RULE_SECONDS = 366 * 86_400
 
 
 class _Operation(Struct, frozen=True, forbid_unknown_fields=True, tag=True, tag_field="op"):
@@ -15,6 +17,8 @@ class AddRule(_Operation, frozen=True):
     rule: str
     via: str | None = None
     before: int | None = None  # a rule's number, from 1
+    seconds: Annotated[float, Meta(gt=0, le=MAX_RULE_SECONDS)] | None = None  # None: for good
+    replaces: str | None = None  # another condition, whose rule this one takes the place of
 
 
 class RemoveRule(_Operation, frozen=True):
@@ -63,6 +67,46 @@ class SetKillSwitch(_Operation, frozen=True):
     mode: Literal["off", "on", "lockdown"]
 
 
+class ProfileContents(Struct, frozen=True, forbid_unknown_fields=True):
+    enabled: bool = True
+    mode: Mode = "exclusive"
+    rules: list[str] = []  # the permanent ones
+    engines: "dict[str, ProfileContents]" = {}
+
+
+class UseProfile(_Operation, frozen=True):
+    name: str  # `default` is `split_tunnel`
+
+
+class SaveProfile(_Operation, frozen=True):
+    name: str  # for a copy of the active profile
+    replace: bool = False
+
+
+class PutProfile(_Operation, frozen=True):
+    name: str
+    contents: ProfileContents
+    replace: bool = False
+
+
+class DeleteProfile(_Operation, frozen=True):
+    name: str
+
+
+class SavePreset(_Operation, frozen=True):
+    name: str
+    categories: list[str]
+    replace: bool = False
+
+
+class DropExpired(_Operation, frozen=True):
+    pass
+
+
+class SetHistory(_Operation, frozen=True):
+    enabled: bool
+
+
 Edit = (
     AddRule
     | RemoveRule
@@ -75,6 +119,13 @@ Edit = (
     | UseNode
     | SetGateway
     | SetKillSwitch
+    | UseProfile
+    | SaveProfile
+    | PutProfile
+    | DeleteProfile
+    | SavePreset
+    | DropExpired
+    | SetHistory
 )
 
 

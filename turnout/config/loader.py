@@ -8,12 +8,20 @@ from pathlib import Path
 from turnout.config import node_files, settings
 from turnout.config.errors import ConfigError
 from turnout.config.model import Config, KillSwitch
-from turnout.config.profiles import BUILT_IN_ACTIONS, Scope, read_profile
+from turnout.config.presets import read_presets
+from turnout.config.profiles import (
+    BUILT_IN_ACTIONS,
+    DEFAULT_PROFILE,
+    Scope,
+    read_profile,
+    read_profiles,
+)
 from turnout.config.reader import (
     FALSE_WORDS,
     TRUE_WORDS,
     Entries,
     Reader,
+    boolean,
     filled,
     suggestion,
     whole_number,
@@ -29,6 +37,7 @@ VERSION = 1
 _KEYS = (
     *("version", "proxy", "dns", "control", "gateway", "kill_switch", "nodes", "groups"),
     *("selected", "server", "lists", "geosite", "geoip", "split_tunnel", "profiles", "profile"),
+    *("presets", "history"),
 )
 _NODE_NAME = re.compile(r"\w[\w.-]{0,63}")
 _PLAIN_PATH = re.compile(r"[\w ./~\\-]{1,200}\.conf")
@@ -57,10 +66,8 @@ def config_from_tree(
     links = reader.mapping(top.get("nodes"), "nodes")
     nodes = _read_nodes(reader, links, unsaved or {})
     scope = Scope(links, top.keys() & {"geosite", "geoip"})
-    profiles = {
-        name: read_profile(reader, value, f"profiles.{name}", scope)
-        for name, value in reader.mapping(top.get("profiles"), "profiles").items()
-    }
+    profiles = read_profiles(reader, top.get("profiles"), scope)
+    active = _read_reference(reader, top, "profile", "profile", [DEFAULT_PROFILE, *profiles])
     config = Config(
         path=path.absolute(),
         revision=revision,
@@ -75,7 +82,9 @@ def config_from_tree(
         geoip=_read_path(reader, top, "geoip"),
         split_tunnel=read_profile(reader, top.get("split_tunnel"), "split_tunnel", scope),
         profiles=profiles,
-        profile=_read_reference(reader, top, "profile", "profile", profiles),
+        profile=None if active == DEFAULT_PROFILE else active,
+        presets=read_presets(reader, top.get("presets")),
+        history=reader.scalar(top.get("history"), "history", boolean, True),
     )
     settings.check_ports(reader, root, config.proxy, config.dns)
     if reader.problems:

@@ -68,6 +68,8 @@ class Profile:
     lines: tuple[int, ...] = ()  # where each rule stands in the file
     engines: Mapping[str, "Profile"] = field(default_factory=dict)
     mode_line: int = 1  # the line that decides where unmatched traffic goes
+    ends: Mapping[int, float] = field(default_factory=dict)  # of temporary rules, by index
+    expired: int = 0  # how many of the file's rules have ended, and are left out of `rules`
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +88,8 @@ class Config:
     split_tunnel: Profile = field(default_factory=Profile)
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     profile: str | None = None
+    presets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each one's categories
+    history: bool = True  # count usage, for `turnout suggest`
 
     @property
     def active(self) -> Profile:

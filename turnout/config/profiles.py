@@ -1,20 +1,26 @@
 """`split_tunnel` and the profiles that share its shape."""
 
+import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from turnout.config.edits import ProfileContents
 from turnout.config.model import Profile
 from turnout.config.reader import Entries, Reader, as_text, boolean, one_of, suggestion
+from turnout.config.spelling import Data
+from turnout.config.temporary import parse_end
 from turnout.config.tree import Value
 from turnout.core.grammar import RuleError, parse_rule, parse_typed
 from turnout.core.rules import Rule
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
 
 BUILT_IN_ACTIONS = (DIRECT, BLOCK, TUNNEL)
+DEFAULT_PROFILE = "default"  # what commands call `split_tunnel`
+SET_KINDS = ("geosite", "geoip")
 ENGINES = ("xray", "sing-box", "wireguard")
 
 _MODES: tuple[Mode, ...] = ("exclusive", "inclusive")
-_TYPED_KEYS = ("value", "type")
+_TYPED_KEYS = ("value", "type", "until")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +29,11 @@ class Scope:
 
     nodes: Collection[str]
     set_files: Collection[str]  # which of `geosite` and `geoip` are set
+    any_action: bool = False  # for a caller that checks actions itself
 
     def objection(self, rule: Rule) -> str | None:
         action = rule.action
-        if action is not None and action not in BUILT_IN_ACTIONS and action not in self.nodes:
+        if action and not self.any_action and action not in (*BUILT_IN_ACTIONS, *self.nodes):
             hint = suggestion(action, [*BUILT_IN_ACTIONS, *self.nodes])
             return f"the action '{action}' is not direct, block, tunnel or a node's name{hint}"
         for name in rule.sets:
@@ -36,23 +43,57 @@ class Scope:
         return None
 
 
+def read_profiles(reader: Reader, value: Value | None, scope: Scope) -> dict[str, Profile]:
+    entries = reader.mapping(value, "profiles")
+    if reserved := entries.get(DEFAULT_PROFILE):
+        reader.note(reserved.key_line, "`default` means split_tunnel: give this another name")
+    return {n: read_profile(reader, each, f"profiles.{n}", scope) for n, each in entries.items()}
+
+
 def read_profile(reader: Reader, value: Value | None, label: str, scope: Scope) -> Profile:
     entries = reader.section(value, label, ("enabled", "mode", "rules", "engines"))
-    enabled = reader.scalar(entries.get("enabled"), f"{label}.enabled", boolean, True)
-    mode = _read_mode(reader, entries, label, "exclusive")
-    rules, lines = _read_rules(reader, entries.get("rules"), label, scope)
+    profile = replace(
+        _read_rules(reader, entries.get("rules"), label, scope),
+        enabled=reader.scalar(entries.get("enabled"), f"{label}.enabled", boolean, True),
+        mode=_read_mode(reader, entries, label, "exclusive"),
+    )
     engines = {}
     for engine, block in reader.section(
         entries.get("engines"), f"{label}.engines", ENGINES
     ).items():
         place = f"{label}.engines.{engine}"
         own = reader.section(block, place, ("mode", "rules"))
-        found = (
-            _read_rules(reader, own["rules"], place, scope) if "rules" in own else (rules, lines)
-        )
-        engines[engine] = Profile(enabled, _read_mode(reader, own, place, mode), *found)
-    deciding = entries.get("mode" if enabled else "enabled", value)
-    return Profile(enabled, mode, rules, lines, engines, deciding.key_line if deciding else 1)
+        found = _read_rules(reader, own["rules"], place, scope) if "rules" in own else profile
+        mode = _read_mode(reader, own, place, profile.mode)
+        engines[engine] = replace(found, enabled=profile.enabled, mode=mode)
+    deciding = entries.get("mode" if profile.enabled else "enabled", value)
+    return replace(profile, engines=engines, mode_line=deciding.key_line if deciding else 1)
+
+
+def contents_of(profile: Profile) -> ProfileContents:
+    """What a copy holds: all but the temporary rules."""
+    rules = [rule.text for at, rule in enumerate(profile.rules) if at not in profile.ends]
+    engines = {name: contents_of(engine) for name, engine in profile.engines.items()}
+    return ProfileContents(profile.enabled, profile.mode, rules, engines)
+
+
+def spelled(contents: ProfileContents) -> dict[str, Data]:
+    data: dict[str, Data] = {} if contents.enabled else {"enabled": False}
+    data |= {"mode": contents.mode, "rules": [*contents.rules]}
+    engines: dict[str, Data] = {}
+    for name, engine in contents.engines.items():
+        # An engine without rules of its own keeps following the profile's.
+        own: dict[str, Data] = {} if engine.rules == contents.rules else {"rules": [*engine.rules]}
+        engines[name] = {"mode": engine.mode, **own}
+    return data | {"engines": engines} if engines else data
+
+
+def read_end(reader: Reader, item: Value) -> float | None:
+    """When a temporary rule ends."""
+    until = item.data.get("until") if isinstance(item.data, dict) else None
+    if until is None or until.null:
+        return None
+    return reader.scalar(until, "a rule's `until`", parse_end, None)
 
 
 def read_rule(reader: Reader, item: Value) -> Rule | None:
@@ -74,22 +115,26 @@ def _read_mode(reader: Reader, entries: Entries, label: str, default: Mode) -> M
     return reader.scalar(entries.get("mode"), f"{label}.mode", one_of(*_MODES), default)
 
 
-def _read_rules(
-    reader: Reader, value: Value | None, label: str, scope: Scope
-) -> tuple[tuple[Rule, ...], tuple[int, ...]]:
+def _read_rules(reader: Reader, value: Value | None, label: str, scope: Scope) -> Profile:
     if value is None:
-        return (), ()
+        return Profile()
     if not isinstance(value.data, list):
         reader.note(value.line, f"{label}.rules must be a list: start each rule with '- '")
-        return (), ()
-    rules, lines = [], []
+        return Profile()
+    rules: list[Rule] = []
+    lines, ends, expired, now = [], {}, 0, time.time()
     for item in value.data:
-        if (rule := read_rule(reader, item)) is not None:
+        end = read_end(reader, item)
+        if end is not None and end <= now:
+            expired += 1
+        elif (rule := read_rule(reader, item)) is not None:
             if objection := scope.objection(rule):
                 reader.note(item.line, objection)
+            if end is not None:
+                ends[len(rules)] = end
             rules.append(rule)
             lines.append(item.line)
-    return tuple(rules), tuple(lines)
+    return Profile(rules=tuple(rules), lines=tuple(lines), ends=ends, expired=expired)
 
 
 def _read_typed(reader: Reader, item: Value) -> Rule | None:

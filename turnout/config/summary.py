@@ -1,6 +1,7 @@
 """Says where traffic goes, in the words that follow an edit."""
 
 from turnout.config.model import Config
+from turnout.config.profiles import DEFAULT_PROFILE
 from turnout.core.rules import Rule, default_action
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 
@@ -40,6 +41,23 @@ def tunnel_route(config: Config) -> str:
     if config.selected is None:
         return "tunnel traffic is refused until a node is added"
     return f"tunnel traffic goes through {config.selected}"
+
+
+def rule_count(count: int) -> str:
+    return f"{count} rule{'s' * (count != 1)}"
+
+
+def standing(config: Config, profile: str) -> str:
+    active = config.profile or DEFAULT_PROFILE
+    if profile == active:
+        return f"it is in use, and {unlisted_route(config)}"
+    return f"traffic still follows profile {active}"
+
+
+def recording(config: Config) -> str:
+    if config.history:
+        return "connections are counted by app and by name, on this machine only"
+    return "nothing more is counted; `turnout history wipe` deletes what was"
 
 
 def coverage(config: Config) -> str:

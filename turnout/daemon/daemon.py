@@ -62,6 +62,8 @@ class Daemon:
         self.on_config: Callable[[Config], None] | None = None
         self.parts = Parts(state, self._compiled.snapshot)
         self._pins = Pins(state, self.parts.owners)
+        self.history = History(state, self.parts.router.table)
+        self._rule_timer = RuleTimer(self, store)
 
     @property
     def config(self) -> Config:
@@ -77,6 +79,8 @@ class Daemon:
             overrides = Overrides(pinned=self._pins.recall())
             await self.parts.start(overrides.over(self._compiled.snapshot))
             self._hold(overrides)
+            self.history.record(self.config.history)
+            self._rule_timer.start()
 
     async def stop(self, keep_guard: bool | None) -> None:
         async with self._turn:
@@ -201,6 +205,8 @@ class Daemon:
     async def _switch(self, compiled: Compiled, overrides: Overrides) -> int:
         ended = await self.parts.switch(overrides.over(compiled.snapshot))
         self._compiled = compiled
+        self.history.record(self.config.history)
+        self._rule_timer.watch()
         self._hold(overrides)
         if self.on_config is not None:
             self.on_config(self.config)

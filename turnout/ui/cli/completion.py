@@ -18,6 +18,11 @@ def node_names(ctx: typer.Context) -> list[str]:
     return [name for name in outline.nodes if _SHELL_SAFE.fullmatch(name)] if outline else []
 
 
+def profiles(ctx: typer.Context) -> list[str]:
+    outline = _outline(ctx)
+    return [name for name in outline.profiles if _SHELL_SAFE.fullmatch(name)] if outline else []
+
+
 def actions(ctx: typer.Context) -> list[str]:
     return [DIRECT, BLOCK, TUNNEL, *node_names(ctx)]
 

@@ -1,5 +1,6 @@
 """Carries out edits: by the daemon when it runs the file, else on the file itself."""
 
+import os
 from typing import TYPE_CHECKING
 
 from turnout.control.messages import Applied
@@ -13,13 +14,28 @@ def apply(invocation: Invocation, *edits: "Edit") -> None:
     from turnout.config.edits import EditRequest
 
     request = EditRequest(list(edits))
-    if invocation.own_daemon():
+    if daemon := invocation.own_daemon():
         applied = invocation.client.edit(request)
-        invocation.report(applied, f"Updated {applied.config}; in effect now.", live=True)
+        headline = f"{_outcome(applied, daemon.revision)}; in effect now."
+        invocation.report(applied, headline, live=True)
     else:
+        before = _file_revision(invocation)
         applied = _edit_file(invocation, request)
-        headline = f"Updated {applied.config}; in effect at the next `turnout run`."
+        headline = f"{_outcome(applied, before)}; in effect at the next `turnout run`."
         invocation.report(applied, headline, live=False)
+
+
+def _outcome(applied: Applied, revision_before: str | None) -> str:
+    return (
+        f"{'No change to' if applied.revision == revision_before else 'Updated'} {applied.config}"
+    )
+
+
+def _file_revision(invocation: Invocation) -> str | None:
+    from turnout.config.source import read_source, revision_of
+
+    path = invocation.config_path
+    return revision_of(read_source(path).text) if os.path.exists(path) else None
 
 
 def _edit_file(invocation: Invocation, request: "EditRequest") -> Applied:

@@ -1,0 +1,81 @@
+"""Adding, selecting and removing nodes."""
+
+from turnout.config import edits, node_files, summary
+from turnout.config.draft import Draft
+from turnout.config.errors import ConfigError
+from turnout.config.loader import check_node_name, no_such, parse_node, read_node
+from turnout.config.profiles import read_rule
+from turnout.config.reader import Reader
+from turnout.config.rule_edits import drop_expired
+from turnout.nodes.model import Node
+from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick
+
+
+def add(draft: Draft, edit: edits.AddNode) -> None:
+    name, written = edit.name, edit.link.strip()
+    try:
+        node = node_of(edit)
+    except ValueError as error:
+        raise draft.refusal(str(error)) from None
+    old = draft.text_at(["nodes", name])
+    if old is None:
+        if edit.wg_quick is not None:
+            written = node_files.new_copy_name()
+            draft.unsaved[written] = node
+            draft.new_files[node_files.locate(written, draft.path)] = edit.wg_quick
+        draft.set(["nodes", name], written)
+    elif old != written and (edit.wg_quick is None or _existing(draft, name, old) != node):
+        cause = f"there is already a node named {name}: remove it first, or pick another name"
+        raise draft.refusal(cause, draft.entries(["nodes"])[name].key_line)
+    what = f"Node {name} is already there" if old else f"Added node {name}, {node.describe()}"
+    draft.report(what, summary.tunnel_route)
+
+
+def node_of(edit: edits.AddNode) -> Node:
+    """Raises a ValueError that holds no secret."""
+    check_node_name(edit.name)
+    if edit.wg_quick is None:
+        return parse_node(edit.name, edit.link)
+    if edit.link.strip():
+        raise ValueError(f"node {edit.name} needs a link or a wg-quick file, not both")
+    try:
+        return parse_wg_quick(edit.wg_quick)
+    except WgQuickError as error:
+        raise ValueError(f"node {edit.name}, line {error.line} of its file: {error}") from None
+
+
+def use(draft: Draft, name: str) -> None:
+    _require(draft, name)
+    draft.set(["selected"], name)
+    draft.report(f"Selected {name}", summary.tunnel_route)
+
+
+def remove(draft: Draft, name: str) -> None:
+    _require(draft, name)
+    drop_expired(draft)
+    for keys in draft.rule_lists():
+        for item in draft.rule_items(keys):
+            rule = read_rule(Reader(draft.path), item)
+            if rule is not None and rule.action == name:
+                cause = f"node {name} is used by the rule '{rule.text}': change that first"
+                raise draft.refusal(cause, item.line)
+    written = draft.text_at(["nodes", name]) or ""
+    draft.document.delete(["nodes", name])
+    others = (draft.text_at(["nodes", other]) or "" for other in draft.entries(["nodes"]))
+    if node_files.is_copy(written) and not any(other.endswith(written) for other in others):
+        draft.unused_files.append(node_files.locate(written, draft.path))
+    if draft.text_at(["selected"]) == name:
+        draft.document.set(["selected"], None)
+    draft.report(f"Removed node {name}", summary.tunnel_route)
+
+
+def _existing(draft: Draft, name: str, written: str) -> Node | None:
+    try:
+        return draft.unsaved.get(written) or read_node(name, written, draft.path)
+    except (ValueError, ConfigError):
+        return None
+
+
+def _require(draft: Draft, name: str) -> None:
+    if name not in (nodes := draft.entries(["nodes"])):
+        raise draft.refusal(no_such("node", name, nodes))
