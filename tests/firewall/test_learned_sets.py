@@ -8,6 +8,7 @@ import pytest
 
 from tests.lab.machine import need
 from tests.lab.probe import held
+from turnout.apps.owners import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.loader import parse_config
 from turnout.core.protocols import Answer
@@ -26,7 +27,9 @@ ADDRESSES = [f"198.51.100.{number}" for number in range(1, 41)]
 
 def new_judge():
     config = parse_config("split_tunnel: {rules: [bank.example]}", Path("config.yaml"))
-    return Judge(Snapshot(config, build_classifier(config)), lambda _address: True)
+    return Judge(
+        Snapshot(config, build_classifier(config)), lambda _address: True, Owners(lambda _uids: [])
+    )
 
 
 @pytest.fixture
