@@ -22,6 +22,12 @@ def refuse(*_arguments):
     raise PermissionError(errno.EACCES, "Permission denied")
 
 
+def launch_unseen(bench, *command):
+    """Blocks the loop, so that only the kernel's records are left of the launcher."""
+    bench.start(*command).wait()
+    select.select([bench.server], [], [], 20)
+
+
 @needs_root
 @on_bench
 async def test_launchers_that_are_gone_before_anyone_looks(bench):
@@ -30,12 +36,11 @@ async def test_launchers_that_are_gone_before_anyone_looks(bench):
     namesake = bench.script("other/start.sh", f"#!/bin/sh\n{bench.connect} &\n")
     key, folder = f"app:{launcher}", f"app:{bench.folder}/game/"
     await bench.owners.configure({key, f"process:{launcher}", folder, f"app:{script}"})
-    # Waiting blocks the loop, so only the kernel's records are left of each launcher.
-    bench.start(launcher, "-c", f"(setsid {bench.connect} &) &").wait()
+    launch_unseen(bench, launcher, "-c", f"(setsid {bench.connect} &) &")
     assert await bench.next_keys() == {key}
-    bench.start(script).wait()
+    launch_unseen(bench, script)
     assert await bench.next_keys() == {folder, f"app:{script}"}
-    bench.start(namesake).wait()
+    launch_unseen(bench, namesake)
     assert await bench.next_keys() == set()
     assert await bench.keys(launcher, "-c", f"exec {bench.connect}") == {key}
     assert await bench.keys("dash", "-c", f"exec {bench.connect}") == set()
@@ -48,7 +53,7 @@ async def test_a_brief_script_is_known_by_its_short_name_without_fanotify(bench)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("turnout.apps.lineage_events_linux.ExecutedFiles", refuse)
         await bench.owners.configure({f"app:{script}", "app:a-script-with-a-long-name"})
-    bench.start(script).wait()
+    launch_unseen(bench, script)
     assert len(await bench.next_keys()) == 2
 
 
@@ -72,7 +77,7 @@ async def test_inheritance_stops_at_browsers_and_at_programs_with_rules(bench):
 @on_bench
 async def test_a_later_rule_reaches_an_orphan(bench):
     await bench.owners.configure({"app:unrelated"})
-    bench.start(bench.copy("dash", "launcher"), "-c", f"{bench.connect} &").wait()
+    launch_unseen(bench, bench.copy("dash", "launcher"), "-c", f"{bench.connect} &")
     peer = await bench.accept()
     assert (await bench.owner_at(peer)).keys == set()
     await bench.owners.configure({"app:launcher"})
