@@ -55,6 +55,7 @@ def test_a_profile_and_its_wireguard_node_reach_another_file(tmp_path):
     ("text", "fault"),
     [
         ("", "1: this is not an exported profile"),
+        ("turnout_profile: 1\nname: a/b\n", "2: name must be .*--as"),
         ("turnout_profile: 2\nnew: 1\n", "1: version 2 is newer"),
         (HEAD + "rules:\n- a.example\n- port:99999\n", "5: "),
         (HEAD + "rules:\n- geosite:cn\n", "4: geosite:cn needs a file"),

@@ -11,7 +11,12 @@ from turnout.config.profiles import DEFAULT_PROFILE, contents_of, read_profile, 
 from turnout.config.reader import Reader
 from turnout.config.tree import show_key
 
+NAME_FORM = "up to 64 letters, digits, spaces, '.', '_' and '-'"
 _NAME = re.compile(r"\w(?:[\w. -]{0,62}[\w.-])?")
+
+
+def is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text))
 
 
 def use(draft: Draft, name: str) -> None:
@@ -94,8 +99,5 @@ def _require(draft: Draft, name: str) -> None:
 def _check_name(draft: Draft, kind: str, name: str) -> None:
     if name.lower() == DEFAULT_PROFILE:
         raise draft.refusal(f"'{name}' is reserved for the default profile: pick another name")
-    if not _NAME.fullmatch(name):
-        raise draft.refusal(
-            f"{show_key(name)} cannot name a {kind}: "
-            "use up to 64 letters, digits, spaces, '.', '_' and '-'"
-        )
+    if not is_name(name):
+        raise draft.refusal(f"{show_key(name)} cannot name a {kind}: use {NAME_FORM}")

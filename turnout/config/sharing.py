@@ -4,6 +4,7 @@ Its keys can hold only rules and the contents of nodes, so it names no file to r
 program to run and no address to listen on.
 """
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +15,9 @@ from turnout.config.errors import ConfigError
 from turnout.config.model import Profile
 from turnout.config.node_edits import node_of
 from turnout.config.private import read_private
+from turnout.config.profile_edits import NAME_FORM, is_name
 from turnout.config.profiles import BUILT_IN_ACTIONS, Scope, contents_of, read_profile, spelled
-from turnout.config.reader import Entries, Reader, filled, whole_number
+from turnout.config.reader import Entries, Reader, whole_number
 from turnout.config.source import read_source
 from turnout.config.spelling import Data, block_lines
 from turnout.config.tree import Value, parse_tree, show_key
@@ -75,13 +77,18 @@ def export_text(data: dict[str, Data]) -> str:
 
 
 def parse_shared(
-    text: str, path: Path, here: Scope, renames: Mapping[str, str], with_nodes: bool
+    text: str,
+    path: Path,
+    here: Scope,
+    renames: Mapping[str, str],
+    with_nodes: bool,
+    name: str | None = None,
 ) -> SharedProfile:
     """Refuses it whole, with every problem found. `renames` maps its actions to those `here`."""
     root, reader = parse_tree(text, path), Reader(path)
     _check_version(root, path)
     top = reader.section(root, "a profile's file", (_VERSION_KEY, "name", *_PROFILE_KEYS, "nodes"))
-    name = reader.scalar(top.get("name"), "name", filled, None)
+    name = name or reader.scalar(top.get("name"), "name", _name, None)
     offered = _read_nodes(reader, reader.mapping(top.get("nodes"), "nodes"))
     nodes = [
         AddNode(renames.get(node.name, node.name), node.link, node.wg_quick)
@@ -108,6 +115,12 @@ def parse_shared(
     return SharedProfile(
         name, contents_of(_renamed(profile, renames)), nodes, [] if with_nodes else held
     )
+
+
+def _name(text: str) -> str:
+    if not is_name(name := unicodedata.normalize("NFC", text.strip())):
+        raise ValueError(f"must be {NAME_FORM}; --as NAME gives it another")
+    return name
 
 
 def _check_version(root: Value, path: Path) -> None:

@@ -166,8 +166,8 @@ def import_profile(
     path = Path("stdin" if file == "-" else file)
     text, outline = _read_import(file, path), invocation.outline()
     here = Scope(outline.nodes, outline.set_files)
-    shared = sharing.parse_shared(text, path, here, renames, with_nodes)
-    name = name or shared.name
+    shared = sharing.parse_shared(text, path, here, renames, with_nodes, name)
+    name = shared.name
     if name is None:
         raise BadInput(f"{path} gives the profile no name: add --as NAME")
     if name == "default" and not force and shared.contents != outline.profiles[name]:
