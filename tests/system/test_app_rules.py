@@ -60,6 +60,7 @@ def test_a_tunnel_only_app_leaks_neither_names_nor_parting_datagrams(turnout, la
     assert lab.dns.routes("relayed.example") == {"xray"}
     assert "asker is unknown" in turnout("explain", public.name)
 
+    assert lab.host.attempt("ping", "-c1", "-W5", public.v4).returncode == 0
     with turnout.frozen():  # so that the sender is surely gone when its owner is sought
         lab.host.run(sys.executable, "-c", SEND_AND_EXIT, parting.v4)
     eventually(lambda: parting.v4 in turnout("log"), "the datagram is judged")

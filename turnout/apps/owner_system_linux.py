@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from turnout.apps import owner_holders_linux, owner_sockets_linux, process_linux
 from turnout.apps.lineage_events_linux import PerfEvents
+from turnout.apps.ping_sockets_linux import ping_socket
 from turnout.apps.process_model import Events, Socket
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
@@ -13,6 +14,7 @@ from turnout.core.facts import Transport
 
 class LinuxSystem:
     socket_at = staticmethod(owner_sockets_linux.socket_at)
+    ping_socket = staticmethod(ping_socket)
     holders = staticmethod(owner_holders_linux.scan)
     pids = staticmethod(process_linux.pids)
     status = staticmethod(process_linux.status)

@@ -102,18 +102,18 @@ class Owners:
             if socket is None and not is_busy:
                 async with self._dumping:
                     socket = await asyncio.to_thread(system.socket_at, transport, local)
-            if socket is None:
-                return None
-            owner = self._quickly(system, socket)
-            if not owner and not is_busy and (holder := await self._scan(system, socket.inode)):
-                system.remember_holder(*holder)
-                owner = self._of_process(holder[0], socket.uid)
-            return owner or self._of_user(socket.uid)
+            return await self._of_socket(system, socket, may_scan=not is_busy) if socket else None
         except OSError as error:
             self._warn(f"cannot look up the owners of sockets: {error}")
             return None
         finally:
             self._searches -= 1
+
+    async def search_ping(self, source: str, identifier: int) -> Owner | None:
+        if not (system := self._system):
+            return None
+        socket = await asyncio.to_thread(system.ping_socket, ":" in source, identifier)
+        return await self._of_socket(system, socket, may_scan=True) if socket else None
 
     def of_program(self, path: str, uid: int) -> Owner:
         """For a path, bare name or application id. It has no pid, yet its keys are complete."""
@@ -233,6 +233,13 @@ class Owners:
         wanted, task = self._next_scan
         wanted.add(inode)
         return (await asyncio.shield(task)).get(inode)
+
+    async def _of_socket(self, system: System, socket: Socket, may_scan: bool) -> Owner:
+        owner = self._quickly(system, socket)
+        if not owner and may_scan and (holder := await self._scan(system, socket.inode)):
+            system.remember_holder(*holder)
+            owner = self._of_process(holder[0], socket.uid)
+        return owner or self._of_user(socket.uid)
 
     def _quickly(self, system: System, socket: Socket) -> Owner | None:
         if not self.seeks_processes:

@@ -106,6 +106,9 @@ class System(Protocol):
     def socket_at(self, transport: Transport, local: Endpoint) -> Socket | None:
         """The only socket with this local end. Slower, and safe in any thread."""
 
+    def ping_socket(self, is_ipv6: bool, identifier: int) -> Socket | None:
+        """Slow, and safe in any thread."""
+
     def likely_holder(self, inode: int) -> int | None:
         """Tries only recently seen and new processes."""
 

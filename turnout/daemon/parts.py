@@ -1,8 +1,11 @@
 """The daemon's parts, and the one way that a snapshot is applied to them."""
 
+import logging
+from collections.abc import Collection
 from pathlib import Path
 
 from turnout.apps.catalog import Catalog
+from turnout.apps.model import App
 from turnout.apps.owners import Owners
 from turnout.daemon.dns_port import DnsPort
 from turnout.daemon.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
@@ -14,13 +17,16 @@ from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
 from turnout.upstream.manager import Upstreams
 
+log = logging.getLogger(__name__)
+
 
 class Parts:
     def __init__(self, state: Path, snapshot: Snapshot) -> None:
         self._state = state
         mark = own_mark()
         self.catalog = Catalog()
-        self.owners = Owners(self.catalog.apps)
+        self._app_warnings: set[str] = set()
+        self.owners = Owners(self._installed_apps)
         self.upstreams = Upstreams(mark, lambda name: self.resolver.bootstrap(name, fresh=True))
         self.router = Router(snapshot, self.upstreams.dialer, make_relay(), self.owners, mark)
         self.resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
@@ -68,6 +74,13 @@ class Parts:
             await self.upstreams.close()
         finally:
             await self._stop_host(keep_guard)
+
+    def _installed_apps(self, uids: Collection[int]) -> list[App]:
+        apps = self.catalog.apps(uids)
+        for warning in set(self.catalog.warnings) - self._app_warnings:
+            log.warning("%s", warning)
+        self._app_warnings = set(self.catalog.warnings)
+        return apps
 
     async def _listen(self, snapshot: Snapshot) -> None:
         await self.proxy.apply(snapshot.config.proxy)

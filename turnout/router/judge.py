@@ -211,14 +211,17 @@ class Judge:
         flow.tried |= Fact.OWNER
         if not is_ours(flow.client[0]):
             flow.facts.owner = None
-        elif flow.protocol is None:
-            flow.owner_keys = self.snapshot.rule_keys
+            return
+        flow.owner_keys = self.snapshot.rule_keys
+        if flow.protocol is None:
             remote = flow.listener or (flow.host, flow.port)
             flow.owner = await self.owners.search(flow.transport, flow.client, remote)
-            flow.facts.owner = UNKNOWN if flow.owner is None else self._keys_of(flow.owner)
+        elif flow.protocol == "icmp":
+            flow.owner = await self.owners.search_ping(*flow.client)
+        flow.facts.owner = UNKNOWN if flow.owner is None else self._keys_of(flow.owner)
 
     def _keys_of(self, owner: Owner) -> frozenset[str] | Unknown:
-        return UNKNOWN if owner.pid is None and self.snapshot.needs_process else owner.keys
+        return UNKNOWN if owner.pid is None and self.owners.seeks_processes else owner.keys
 
     def _take_name(self, flow: Flow, name: str | None) -> None:
         flow.tried |= Fact.NAME

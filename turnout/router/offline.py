@@ -36,7 +36,7 @@ class OfflineExplainer:
 
     def explain(self, queries: Sequence[ExplainQuery]) -> list[Explanation]:
         async def each() -> list[Explanation]:
-            await self._judge.owners.configure(self._judge.snapshot.rule_keys)
+            await self._judge.owners.configure(self._judge.snapshot.rule_keys, track=False)
             return [await explain(self._judge, query, None) for query in queries]
 
         return self._runner.run(each())

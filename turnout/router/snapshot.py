@@ -34,10 +34,6 @@ class Snapshot:
         return frozenset().union(*map(self.classifier.owner_keys, self.classifier.rules))
 
     @cached_property
-    def needs_process(self) -> bool:
-        return bool(self.pins) or any(not key.startswith("user:") for key in self.rule_keys)
-
-    @cached_property
     def app_tunnels(self) -> AppTunnels:
         return AppTunnels(self.classifier)
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from turnout.core import marks
+from turnout.core.addresses import Endpoint
 from turnout.core.facts import UNKNOWN, Fact
 from turnout.core.protocols import Exit
 from turnout.core.verdict import DIRECT
@@ -224,12 +225,13 @@ def _flow_of(ends: Ends) -> Flow:
         return Flow("tun", "tcp", client, ends.destination, ends.destination_port)
     if ends.protocol == socket.IPPROTO_UDP:
         return Flow("tun", "udp", client, ends.destination, ends.destination_port)
-    return portless_flow(ends.protocol, ends.source, ends.destination)
+    return portless_flow(ends.protocol, client, ends.destination)
 
 
-def portless_flow(protocol: int, source: str, destination: str) -> Flow:
+def portless_flow(protocol: int, client: Endpoint, destination: str) -> Flow:
+    """A ping's id stands in for the client's port."""
     name = _PROTOCOLS.get(protocol, f"ip/{protocol}")
-    return Flow("tun", "udp", (source, 0), destination, 0, protocol=name)
+    return Flow("tun", "udp", client, destination, 0, protocol=name)
 
 
 def _key(flow: Flow) -> _Key:

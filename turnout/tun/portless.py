@@ -31,7 +31,8 @@ class PortlessIntake:
             task.cancel()
 
     async def _send_on(self, packet: Packet) -> None:
-        flow = portless_flow(packet.protocol, packet.source, packet.destination)
+        identifier = int.from_bytes(packet.payload[4:6]) if packet.protocol in _ECHO_REQUEST else 0
+        flow = portless_flow(packet.protocol, (packet.source, identifier), packet.destination)
         try:
             await self._router.admit(flow)
             if flow.route == BLOCK:

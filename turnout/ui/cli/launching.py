@@ -52,7 +52,7 @@ def execute(
     for inherited in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
         signal.signal(inherited, signal.SIG_DFL)
     try:
-        os.execve(program, command, child_environment())
+        os.execv(program, command)
     except OSError as error:
         raise Failure(f"cannot run {command[0]}: {error.strerror}") from None
 
@@ -81,9 +81,5 @@ def portal(
         f"Only this browser goes direct, for {show_duration(seconds)} or until it is closed."
     )
     sys.stdout.flush()
-    run_browser(program, page, opened.socks, seconds, child_environment())
+    run_browser(program, page, opened.socks, seconds, dict(os.environ))
     output.say("The portal is closed.")
-
-
-def child_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name != "TURNOUT_PASSPHRASE"}
