@@ -46,3 +46,18 @@ def test_warnings_name_their_line(configure):
         in config_warnings(configure(setting="mode: exclusive"))[0]
     )
     assert config_warnings(configure("a.example -> block")) == []
+
+
+@pytest.mark.parametrize("entry", ["work.txt", "{path: work.txt, format: plain}"])
+def test_a_list_routes_and_reports_what_it_skipped(tmp_path, entry):
+    (tmp_path / "work.txt").write_text("a.example\nb.example:443\n")
+    text = f"lists:\n  work: {entry}\nsplit_tunnel:\n  rules: [list:work]\n"
+    config = parse_config(text, tmp_path / "config.yaml")
+    assert (action(config, "x.a.example"), action(config, "b.example")) == ("direct", "tunnel")
+    assert "work.txt): skipped 1 entry: line 2: 'b.example:443'" in config_warnings(config)[0]
+
+    first = build_classifier(config)
+    assert build_classifier(parse_config(text, config.path), first) is first
+    (tmp_path / "work.txt").write_text("b.example\nb.example:443\n")
+    assert build_classifier(config, first) is not first
+    assert action(config, "b.example") == "direct"

@@ -63,7 +63,7 @@ def test_spellings_of_one_rule_are_equal(typed, canonical):
         ("app:/opt/*", "no wildcards"),
         ("user:-1", "from 0"),
         ("user:alice user:bob", "never both"),
-        ("list:ads", "not supported"),
+        ("list:../ads", "as in list:ads"),
         ("a\x1b.example", r"a\x1b"),
         ("https://me:secret@a..example/token", "'https://a..example'"),
     ],

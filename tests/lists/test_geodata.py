@@ -1,7 +1,8 @@
 import pytest
 
 from turnout import Facts, load_geoip, load_geosite
-from turnout.lists.geodata import ListError, geosite_categories
+from turnout.lists.geodata import geosite_categories
+from turnout.lists.model import ListError
 
 
 def varint(number):

@@ -57,7 +57,8 @@ class Draft:
         return [[*keys, "rules"] for keys in profiles + engines]
 
     def scope(self) -> Scope:
-        return Scope(self.entries(["nodes"]), [kind for kind in SET_KINDS if self.text_at([kind])])
+        set_files = [kind for kind in SET_KINDS if self.text_at([kind])]
+        return Scope(self.entries(["nodes"]), set_files, lists=self.entries(["lists"]))
 
     def rule_items(self, keys: Keys) -> list[Value]:
         value = self.document.get(keys)

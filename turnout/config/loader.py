@@ -7,6 +7,7 @@ from pathlib import Path
 
 from turnout.config import node_files, settings
 from turnout.config.errors import ConfigError
+from turnout.config.lists import read_lists
 from turnout.config.model import Config, KillSwitch
 from turnout.config.presets import read_presets
 from turnout.config.profiles import (
@@ -60,12 +61,12 @@ def config_from_tree(
     reader = Reader(path)
     top = reader.section(root, "the configuration", _KEYS)
     reader.scalar(top.get("version"), "version", _version, VERSION)
-    for key in ("groups", "lists"):
-        if reader.mapping(top.get(key), key):
-            reader.note(top[key].key_line, f"{key} are not supported yet")
+    if reader.mapping(top.get("groups"), "groups"):
+        reader.note(top["groups"].key_line, "groups are not supported yet")
+    lists = reader.mapping(top.get("lists"), "lists")
     links = reader.mapping(top.get("nodes"), "nodes")
     nodes = _read_nodes(reader, links, unsaved or {})
-    scope = Scope(links, top.keys() & {"geosite", "geoip"})
+    scope = Scope(links, top.keys() & {"geosite", "geoip"}, lists=lists)
     profiles = read_profiles(reader, top.get("profiles"), scope)
     active = _read_reference(reader, top, "profile", "profile", [DEFAULT_PROFILE, *profiles])
     config = Config(
@@ -78,6 +79,7 @@ def config_from_tree(
         kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, "off"),
         nodes=nodes,
         selected=_read_selected(reader, top, links, nodes),
+        lists=read_lists(reader, lists),
         geosite=_read_path(reader, top, "geosite"),
         geoip=_read_path(reader, top, "geoip"),
         split_tunnel=read_profile(reader, top.get("split_tunnel"), "split_tunnel", scope),

@@ -61,6 +61,12 @@ class GatewaySettings:
 
 
 @dataclass(frozen=True, slots=True)
+class ListSettings:
+    path: Path
+    format: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Profile:
     enabled: bool = True
     mode: Mode = "exclusive"
@@ -83,6 +89,7 @@ class Config:
     kill_switch: KillSwitch = "off"
     nodes: Mapping[str, Node] = field(default_factory=dict)
     selected: str | None = None  # the default is already applied; None when there is no node
+    lists: Mapping[str, ListSettings] = field(default_factory=dict)
     geosite: Path | None = None
     geoip: Path | None = None
     split_tunnel: Profile = field(default_factory=Profile)

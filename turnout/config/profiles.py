@@ -30,6 +30,7 @@ class Scope:
     nodes: Collection[str]
     set_files: Collection[str]  # which of `geosite` and `geoip` are set
     any_action: bool = False  # for a caller that checks actions itself
+    lists: Collection[str] = ()
 
     def objection(self, rule: Rule) -> str | None:
         action = rule.action
@@ -37,8 +38,11 @@ class Scope:
             hint = suggestion(action, [*BUILT_IN_ACTIONS, *self.nodes])
             return f"the action '{action}' is not direct, block, tunnel or a node's name{hint}"
         for name in rule.sets:
-            kind = name.partition(":")[0]
-            if kind not in self.set_files:
+            kind, _, key = name.partition(":")
+            if kind == "list" and key not in self.lists:
+                hint = suggestion(key, self.lists) or f": add `{key}: PATH` under `lists:`"
+                return f"there is no list named '{key}'{hint}"
+            if kind != "list" and kind not in self.set_files:
                 return f"{name} needs a file: add `{kind}: PATH` at the top level"
         return None
 

@@ -144,6 +144,7 @@ class Outline(Struct, kw_only=True):
     profiles: dict[str, ProfileContents] = {}  # `default` too
     presets: dict[str, list[str]] = {}  # the user's own
     set_files: list[str] = []  # which of `geosite` and `geoip` are set
+    lists: list[str] = []
     history: bool = True
 
     @property

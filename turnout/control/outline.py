@@ -30,5 +30,6 @@ def outline_of(config: Config) -> Outline:
         profiles={name: contents_of(each) for name, each in profiles.items()},
         presets={name: list(categories) for name, categories in config.presets.items()},
         set_files=[kind for kind in SET_KINDS if getattr(config, kind)],
+        lists=list(config.lists),
         history=config.history,
     )

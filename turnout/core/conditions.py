@@ -31,7 +31,8 @@ _PORT_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _CODE = re.compile(r"[\w.!+-]+", re.ASCII)
 _WINDOWS_PATH = re.compile(r"[a-z]:[\\/]|\\\\[^\\]", re.I)
 _LARGEST_UID = 2**32 - 2
-_UNSUPPORTED = ("list",)
+
+LIST_NAME = re.compile(r"\w[\w.-]{0,63}")
 
 
 def parse_network(text: str) -> Network:
@@ -118,7 +119,7 @@ def _host(text: str) -> Test:
 def _unknown_prefix(prefix: str) -> str:
     if "." in prefix:
         return "the port must be a number; for several, write example.com port:80,443"
-    known = [name for name in PREFIXES if name not in _UNSUPPORTED]
+    known = list(PREFIXES)
     if close := get_close_matches(prefix.lower(), known, n=1):
         return f"unknown condition {prefix}: (did you mean {close[0]}:?)"
     return f"unknown condition {prefix}: (known: {', '.join(known)})"
@@ -217,8 +218,10 @@ def _user(text: str) -> OwnerIs:
     return OwnerIs(f"user:{text.strip()}")
 
 
-def _unsupported(_value: str) -> Test:
-    raise ValueError("list: conditions are not supported yet")
+def _list(text: str) -> InSet:
+    if not LIST_NAME.fullmatch(text):
+        raise ValueError("expected the name of one of the configuration's `lists`, as in list:ads")
+    return InSet(f"list:{text}")
 
 
 PREFIXES: dict[str, Callable[[str], Test]] = {
@@ -229,10 +232,10 @@ PREFIXES: dict[str, Callable[[str], Test]] = {
     "regexp": _regexp,
     "geosite": _geosite,
     "geoip": _geoip,
+    "list": _list,
     "from": _source,
     "port": _ports,
     "app": lambda text: OwnerIs(f"app:{_program(text)}"),
     "process": lambda text: OwnerIs(f"process:{_program(text)}"),
     "user": _user,
-    **dict.fromkeys(_UNSUPPORTED, _unsupported),
 }

@@ -7,7 +7,7 @@ value (2) and attributes (3); an address item is the packed address (1) and a pr
 import logging
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import lru_cache
@@ -18,7 +18,7 @@ from turnout.core.names import normalise_name
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import NameKind
 from turnout.core.sets import Prefix, RuleSet, as_prefix
-from turnout.core.text import printable
+from turnout.lists.model import ListError, Loaded, ParsedList, Report
 from turnout.lists.protobuf import Truncated, fields, located_fields
 
 MAX_FILE_BYTES = 256 << 20
@@ -35,13 +35,6 @@ _SIGNATURES = {
 }
 
 log = logging.getLogger(__name__)
-
-
-class ListError(ValueError):
-    """A list cannot be loaded. The message names the file and the cause, and is safe to print."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(printable(message))
 
 
 class _WrongKind(ValueError):
@@ -62,33 +55,52 @@ def geosite_entries(path: str | os.PathLike[str], code: str) -> list[tuple[NameK
     """The kinds and values in one of `geosite_categories`."""
     path = os.fspath(path)
     with _reporting(path, "geosite"):
-        return _site_entries(_read(path, _open(path).places[code]), code)
+        names = _sites(_read(path, _open(path).places[code]), code).names
+        return [(kind, value) for kind, values in names.items() for value in values]
 
 
 def load_geosite(path: str | os.PathLike[str], spec: str) -> RuleSet:
     """`spec` is a category, then attributes that entries must all have: `google@ads@!cn`."""
-    return _load(os.fspath(path), "geosite", spec.lower(), _sites)
+    return _load(os.fspath(path), "geosite", spec.lower())
 
 
 def load_geoip(path: str | os.PathLike[str], code: str) -> RuleSet:
-    return _load(os.fspath(path), "geoip", code.lower(), _addresses)
+    return _load(os.fspath(path), "geoip", code.lower())
 
 
-def _load(
-    path: str, kind: str, spec: str, build: Callable[[list[memoryview], str], RuleSet]
-) -> RuleSet:
+def category_size(path: str, kind: str, spec: str) -> int:
+    """In bytes, and 0 if there is no such category."""
     with _reporting(path, kind):
-        places, sets = _open(path)
-        if (key := f"{kind}:{spec}") not in sets:
-            code = spec.partition("@")[0] if kind == "geosite" else spec
-            if code not in places:
-                build(_read(path, next(iter(places.values()))), "")  # is it the wrong kind of file?
-                close = ", ".join(get_close_matches(code, places))
-                raise ValueError(f"has no {kind}:{code}" + (close and f" (did you mean {close}?)"))
-            if len(sets) >= MAX_CACHED_SETS:
-                sets.clear()
-            sets[key] = build(_read(path, places[code]), spec)
-        return sets[key]
+        return sum(size for _, size in _open(path).places.get(_code(kind, spec), ()))
+
+
+def compile_category(path: str, kind: str, spec: str) -> Loaded:
+    """`kind` is `geosite` or `geoip`, and `spec` is in lower case."""
+    read = _sites if kind == "geosite" else _addresses
+    with _reporting(path, kind):
+        places, code = _open(path).places, _code(kind, spec)
+        if code not in places:
+            read(_read(path, next(iter(places.values()))), "")  # is it the wrong kind of file?
+            close = ", ".join(get_close_matches(code, places))
+            raise ValueError(f"has no {kind}:{code}" + (close and f" (did you mean {close}?)"))
+        parsed = read(_read(path, places[code]), spec)
+        return Loaded(parsed.compile(), Report(kind, parsed.skipped))
+
+
+def _code(kind: str, spec: str) -> str:
+    return spec.partition("@")[0] if kind == "geosite" else spec
+
+
+def _load(path: str, kind: str, spec: str) -> RuleSet:
+    with _reporting(path, kind):
+        sets = _open(path).sets
+    if (key := f"{kind}:{spec}") not in sets:
+        if len(sets) >= MAX_CACHED_SETS:
+            sets.clear()
+        sets[key], report = compile_category(path, kind, spec)
+        if report.skipped.count:
+            log.warning("%s: %s", key, report.skipped)
+    return sets[key]
 
 
 @contextmanager
@@ -112,7 +124,13 @@ def _open(path: str) -> _Catalogue:
         raise ValueError("not a regular file")
     if status.st_size > MAX_FILE_BYTES:
         raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-    identity = (status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size)
+    identity = (
+        status.st_dev,
+        status.st_ino,
+        status.st_mtime_ns,
+        status.st_ctime_ns,
+        status.st_size,
+    )
     return _catalogue(os.path.abspath(path), identity)
 
 
@@ -178,30 +196,23 @@ def _items(entries: list[memoryview]) -> Iterator[memoryview]:
     return (_message(item) for entry in entries for number, item in fields(entry) if number == 2)
 
 
-def _sites(entries: list[memoryview], spec: str) -> RuleSet:
-    return RuleSet(_site_entries(entries, spec))
-
-
-def _site_entries(entries: list[memoryview], spec: str) -> list[tuple[NameKind, str]]:
+def _sites(entries: list[memoryview], spec: str) -> ParsedList:
     code, *wanted = spec.split("@")
-    names: list[tuple[NameKind, str]] = []
-    unusable: list[str] = []
+    parsed = ParsedList()
     seen: set[str] = set()
     for item in _items(entries):
         kind, value, attributes = _site(item)
         seen |= attributes
         if attributes.issuperset(wanted):
             try:
-                names.append(_name_entry(kind, value))
-            except ValueError:
-                unusable.append(value)
+                name_kind, name = _name_entry(kind, value)
+                parsed.names.setdefault(name_kind, []).append(name)
+            except ValueError as error:
+                parsed.skipped.add(None, value, str(error))
     if missing := [attribute for attribute in wanted if attribute not in seen]:
         known = ", ".join(f"@{attribute}" for attribute in sorted(seen)) or "none"
         raise ValueError(f"geosite:{code} has no attribute @{missing[0]} (it has {known})")
-    if unusable and spec:
-        example = unusable[0][:80]
-        log.warning("geosite:%s: skipped %d bad entries, such as %r", spec, len(unusable), example)
-    return names
+    return parsed
 
 
 def _site(item: memoryview) -> tuple[int, str, set[str]]:
@@ -225,7 +236,7 @@ def _name_entry(number: int, value: str) -> tuple[NameKind, str]:
     return kind, normalise_name(value) if kind in ("suffix", "full") else value
 
 
-def _addresses(entries: list[memoryview], _code: str) -> RuleSet:
+def _addresses(entries: list[memoryview], _spec: str) -> ParsedList:
     prefixes = []
     for item in _items(entries):
         parts = dict(fields(item))
@@ -235,7 +246,7 @@ def _addresses(entries: list[memoryview], _code: str) -> RuleSet:
         prefixes.append(as_prefix((packed, length)))
     if any(field == (3, 1) for entry in entries for field in fields(entry)):  # reverse_match
         prefixes = [*_gaps(prefixes, IPv4Address, 4), *_gaps(prefixes, IPv6Address, 16)]
-    return RuleSet(networks=prefixes)
+    return ParsedList(networks=prefixes)
 
 
 def _gaps(
