@@ -9,7 +9,8 @@ SELF = 0x15000000  # the daemon's, its engines' and WireGuard's own sockets
 REPLY = 0x16000000  # made by the daemon for a client; says nothing about the flow
 INBOUND = 0x17000000  # on connections only, as is DNS
 DNS = 0x18000000
+SNIFF = 0x19000000  # on a SYN only: redirected to the sniffing listener, as a RELAY connection
 EXITS = tuple(number << 24 for number in range(0x20, 0x40))  # one for each WireGuard link
 EXITS_MASK = 0xE0000000  # the bits that they all share
 
-ALL = frozenset({ASK, DIRECT, RELAY, SELF, REPLY, INBOUND, DNS, *EXITS})
+ALL = frozenset({ASK, DIRECT, RELAY, SNIFF, SELF, REPLY, INBOUND, DNS, *EXITS})

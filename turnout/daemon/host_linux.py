@@ -138,12 +138,16 @@ class LinuxHost:
         await gateway.open(survey.routes)
         await asyncio.to_thread(gateway.path.flows.take_stock)
         captures = []
-        for address, relay_port in zip(gateway.addresses, gateway.relay_ports, strict=True):
+        for address, relay_port, sniff_port in zip(
+            gateway.addresses, gateway.relay_ports, gateway.sniff_ports, strict=True
+        ):
             # Link-local queries are redirected to the link's own address. The firewall shields it.
             place = "::" if ":" in address.own else address.own
             listener = await serve_dns(self._parts.resolver, place, 0, lambda _: True)
             self._device.push_async_callback(listener.close)
-            captures.append(Capture(str(address.network), address.own, relay_port, listener.port))
+            captures.append(
+                Capture(str(address.network), address.own, relay_port, sniff_port, listener.port)
+            )
         self._gateway, self._captures = gateway, tuple(captures)
 
     async def _match(self, repair: bool) -> list[str]:

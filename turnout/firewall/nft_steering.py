@@ -97,12 +97,14 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         # Another VPN's rules may compare the whole mark, so ours waits until after routing.
         deferred = f"{_OTHERS_MARK} accept" if mark == marks.DIRECT else ""
         table.chain(chain, set_flow_mark(mark), deferred, f"{set_packet_mark(mark)} accept")
+    table.chain("sniff", f"{set_flow_mark(marks.RELAY)} accept")
+    verdicts[marks.SNIFF] = "sniff"
     table.chain(
         "routed",
         f"{_OTHERS_MARK} {PACKET_MARK} == 0 {FLOW_MARK} == {marks.DIRECT:#x} "
         f"{set_packet_mark(marks.DIRECT)}",
         # Not redirected, since the daemon is ahead of this table: it would go round for ever.
-        f"{PACKET_MARK} == {marks.RELAY:#x} fib daddr type != local drop",
+        f"{PACKET_MARK} {any_mark(marks.RELAY, marks.SNIFF)} fib daddr type != local drop",
         # It would show a host on the uplink's own link the way round us. No sysctl stops it.
         "icmpv6 type nd-redirect oifname @lan_links drop",
         hook="type filter hook postrouting priority -160;",
@@ -191,8 +193,10 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
     table.chain(
         "redirect_output",
         *(
-            f"{PACKET_MARK} == {marks.RELAY:#x} {family} meta l4proto tcp {dnat}"
-            for family, dnat in (to(each, each.relay_port) for each in steering.captures)
+            f"{PACKET_MARK} == {mark:#x} {family} meta l4proto tcp {dnat}"
+            for each in steering.captures
+            for mark, port in ((marks.RELAY, each.relay_port), (marks.SNIFF, each.sniff_port))
+            for family, dnat in [to(each, port)]
         ),
         f"{_OURS} accept",
         *(f"{server} {PORT_53} oifname != @uplinks goto direct" for server in _OTHER_VPN_DNS),

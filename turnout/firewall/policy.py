@@ -14,6 +14,7 @@ class Capture:
     network: str  # the TUN's subnet
     address: str
     relay_port: int
+    sniff_port: int
     dns_port: int
 
 

@@ -32,7 +32,7 @@ class Flow:
     owner: Owner | None = None
     owner_keys: frozenset[str] | None = None  # the tests that its owner was put to
     doubts_names: bool = False  # they are no reason to skip sniffing, even if they agree
-    tried: Fact = NO_FACTS  # facts that were looked for, found or not
+    tried: int = 0  # the bits of the facts that were looked for, found or not
     unsettled: Fact = NO_FACTS  # facts whose lack made the most protective candidate win
     addresses: tuple[str, ...] = ()  # what the name resolved to, if a rule needed that
     lookup_failure: Refused | None = None

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 
 from turnout.apps.owners import Owner, Owners
 from turnout.core.addresses import Endpoint, as_address
@@ -20,9 +21,17 @@ log = logging.getLogger(__name__)
 
 MAX_CONTESTED_SHOWN = 256
 
-_FETCHABLE = Fact.ADDRESS | Fact.MAC | Fact.OWNER
+# As plain numbers, since each operation on a flag takes longer than a whole decision.
+_MAC, _OWNER, _NAME, _ADDRESS = map(int, (Fact.MAC, Fact.OWNER, Fact.NAME, Fact.ADDRESS))
+_FETCHABLE = _ADDRESS | _MAC | _OWNER
 
 Sniff = Callable[[], Awaitable[str | None]]
+
+
+class Progress(Enum):
+    SETTLED = auto()
+    NEEDS_SNIFFING = auto()  # and nothing has been fetched, so the flow can be begun again later
+    MUST_WAIT = auto()
 
 
 class Judge:
@@ -68,46 +77,51 @@ class Judge:
     async def settle(self, flow: Flow, sniff: Sniff | None = None) -> None:
         """Fetches the cheapest fact that could change the verdict, until none is left."""
         while needs := self.weigh(flow, sniff is not None):
-            if Fact.MAC in needs:
-                flow.tried |= Fact.MAC
+            if needs & _MAC:
+                flow.tried |= _MAC
                 flow.facts.mac = await self._neighbours.mac_of(flow.client[0])
-            elif Fact.OWNER in needs:
+            elif needs & _OWNER:
                 await self._find_owner(flow)
-            elif Fact.NAME in needs and sniff is not None:
+            elif needs & _NAME and sniff is not None:
                 self._take_name(flow, await sniff())
             else:
                 await self._resolve(flow)
 
-    def weigh(self, flow: Flow, can_sniff: bool = False) -> Fact:
-        """Gives the flow its safest verdict so far, and returns the facts worth fetching."""
+    def settle_at_once(self, flow: Flow) -> Progress:
+        """`settle` for a captured flow, as far as that goes without waiting."""
+        while needs := self.weigh(flow, can_sniff=True):
+            if not needs & (_MAC | _OWNER):
+                fresh = needs & _NAME and not flow.tried
+                return Progress.NEEDS_SNIFFING if fresh else Progress.MUST_WAIT
+            if needs & _MAC or not self._find_owner_at_once(flow):
+                return Progress.MUST_WAIT
+        return Progress.SETTLED
+
+    def weigh(self, flow: Flow, can_sniff: bool = False) -> int:
+        """Gives the flow its safest verdict so far. Returns the bits of facts worth fetching."""
         snapshot, facts = self.snapshot, flow.facts
-        if flow.owner_keys is not None and flow.owner_keys != snapshot.rule_keys:
-            facts.owner, flow.owner_keys, flow.tried = UNKNOWN, None, flow.tried & ~Fact.OWNER
+        tested = flow.owner_keys
+        if tested is not None and tested is not snapshot.rule_keys and tested != snapshot.rule_keys:
+            facts.owner, flow.owner_keys, flow.tried = UNKNOWN, None, flow.tried & ~_OWNER
         if facts.name is UNKNOWN:
-            if (
-                can_sniff
-                and Fact.NAME not in flow.tried
-                and snapshot.config.gateway.sniffs(flow.port)
-            ):
+            if can_sniff and not flow.tried & _NAME and snapshot.config.gateway.sniffs(flow.port):
                 names = () if flow.doubts_names else flow.possible_names
-                needs = snapshot.decide(facts, names).needs & ~flow.tried
-                if Fact.NAME in needs and not snapshot.pauses(facts):
+                needs = int(snapshot.decide(facts, names).needs) & ~flow.tried
+                if needs & _NAME and not snapshot.pauses(facts):
                     return needs
             if not flow.possible_names:
-                facts = replace(facts, name=None)
+                facts = _without_name(facts)
         decision = snapshot.decide(facts, flow.possible_names)
         flow.verdict, flow.unsettled = decision.safest, decision.needs
         flow.route = snapshot.route(flow.verdict, facts)
-        if not decision.needs:
-            return decision.needs
-        return decision.needs & ~flow.tried & _FETCHABLE
+        return int(decision.needs) & ~flow.tried & _FETCHABLE
 
     def went_nameless(self, flow: Flow) -> bool:
         """Whether a name could have changed the flow's route, and none was found."""
         return (
             flow.facts.name is UNKNOWN
             and flow.name is None
-            and Fact.NAME in self.snapshot.decide(flow.facts).needs
+            and bool(int(self.snapshot.decide(flow.facts).needs) & _NAME)
         )
 
     async def hosts(self, flow: Flow, takes_names: bool) -> Sequence[str]:
@@ -208,7 +222,7 @@ class Judge:
         return UNKNOWN if owner is None or owner.is_resolver else self._keys_of(owner)
 
     async def _find_owner(self, flow: Flow) -> None:
-        flow.tried |= Fact.OWNER
+        flow.tried |= _OWNER
         if not is_ours(flow.client[0]):
             flow.facts.owner = None
             return
@@ -220,17 +234,27 @@ class Judge:
             flow.owner = await self.owners.search_ping(*flow.client)
         flow.facts.owner = UNKNOWN if flow.owner is None else self._keys_of(flow.owner)
 
+    def _find_owner_at_once(self, flow: Flow) -> bool:
+        if is_ours(flow.client[0]):
+            owner = self.owners.find(flow.transport, flow.client, (flow.host, flow.port))
+            if owner is None:
+                return False
+            flow.owner, flow.owner_keys = owner, self.snapshot.rule_keys
+        flow.facts.owner = None if flow.owner is None else self._keys_of(flow.owner)
+        flow.tried |= _OWNER
+        return True
+
     def _keys_of(self, owner: Owner) -> frozenset[str] | Unknown:
         return UNKNOWN if owner.pid is None and self.owners.seeks_processes else owner.keys
 
     def _take_name(self, flow: Flow, name: str | None) -> None:
-        flow.tried |= Fact.NAME
+        flow.tried |= _NAME
         if name is None or (flow.possible_names and self.observed.is_cover_name(name)):
             return
         flow.facts.name, flow.possible_names = name, ()
 
     async def _resolve(self, flow: Flow) -> None:
-        flow.tried |= Fact.ADDRESS
+        flow.tried |= _ADDRESS
         route = self.name_route(flow.facts)
         if route.route == BLOCK:
             flow.facts.address = None
@@ -252,3 +276,9 @@ class Judge:
     def _route_at(self, facts: Facts, address: str) -> str:
         there = replace(facts, address=address)
         return self.snapshot.route(self.snapshot.decide(there).safest, there)
+
+
+def _without_name(facts: Facts) -> Facts:
+    """`replace` takes ten times as long."""
+    known = facts.address, facts.port, facts.transport, facts.source, facts.mac, facts.owner
+    return Facts(None, *known, facts.by_name)

@@ -7,7 +7,7 @@ import os
 import socket
 from collections.abc import Callable, Collection
 
-from turnout.core.addresses import family_of, pack
+from turnout.core.addresses import Endpoint, family_of, pack
 from turnout.core.errors import Failure
 from turnout.ext.packets import Packet
 from turnout.ext.translation import Translation
@@ -30,6 +30,8 @@ _ACCEPTS_PER_TURN = 64
 _ACCEPT_PAUSE = 0.1
 _NOT_UNICAST = ("ff", "fe80:", "255.255.255.255", *(f"{first}." for first in range(224, 240)))
 
+_Take = Callable[[socket.socket, Endpoint], None]
+
 
 class Gateway:
     addresses: tuple[TunAddress, ...]
@@ -41,6 +43,7 @@ class Gateway:
         self._resources = contextlib.AsyncExitStack()
         self._fragments = Reassembler()
         self.relay_ports: list[int] = []
+        self.sniff_ports: list[int] = []
 
     @property
     def lost(self) -> str | None:
@@ -63,6 +66,8 @@ class Gateway:
         await asyncio.to_thread(routes_linux.ensure, self.addresses, steer=False)
         listeners = [self._listen(each.own) for each in self.addresses]
         self.relay_ports = [listener.getsockname()[1] for listener in listeners]
+        sniffing = [self._listen(each.own) for each in self.addresses]
+        self.sniff_ports = [listener.getsockname()[1] for listener in sniffing]
         own = [each.own for each in self.addresses]
         ipv6 = (pack(own[1]), self.relay_ports[1]) if len(own) > 1 else (bytes(16), 0)
         self._translation = Translation(pack(own[0]), self.relay_ports[0], *ipv6)
@@ -80,8 +85,9 @@ class Gateway:
         self._resources.callback(self._portless.close)
         self._own = frozenset(str(each) for a in self.addresses for each in a.network)
         for listener in listeners:
-            self._watch(listener)
-            self._resources.callback(self._loop.remove_reader, listener.fileno())
+            self._serve(listener, self._tcp.accept)
+        for listener in sniffing:
+            self._serve(listener, self._tcp.accept_for_sniffing)
         self._loop.add_reader(self._descriptor, self._read)
         self._resources.callback(self._loop.remove_reader, self._descriptor)
         self._sweep()
@@ -106,11 +112,15 @@ class Gateway:
         listener.setblocking(False)
         return self._resources.enter_context(listener)
 
-    def _watch(self, listener: socket.socket) -> None:
-        if listener.fileno() >= 0:
-            self._loop.add_reader(listener.fileno(), self._accept, listener)
+    def _serve(self, listener: socket.socket, take: _Take) -> None:
+        self._watch(listener, take)
+        self._resources.callback(self._loop.remove_reader, listener.fileno())
 
-    def _accept(self, listener: socket.socket) -> None:
+    def _watch(self, listener: socket.socket, take: _Take) -> None:
+        if listener.fileno() >= 0:
+            self._loop.add_reader(listener.fileno(), self._accept, listener, take)
+
+    def _accept(self, listener: socket.socket, take: _Take) -> None:
         for _ in range(_ACCEPTS_PER_TURN):
             try:
                 connection, peer = listener.accept()
@@ -121,9 +131,9 @@ class Gateway:
             except OSError as error:
                 log.warning("cannot accept captured connections for now: %s", error.strerror)
                 self._loop.remove_reader(listener.fileno())
-                self._loop.call_later(_ACCEPT_PAUSE, self._watch, listener)
+                self._loop.call_later(_ACCEPT_PAUSE, self._watch, listener, take)
                 return
-            self._tcp.accept(connection, peer[:2])
+            take(connection, peer[:2])
 
     def _read(self) -> None:
         try:

@@ -8,6 +8,8 @@ from turnout.core.addresses import Endpoint
 from turnout.ext.packets import Packet
 from turnout.router.flow import Flow
 
+Ends = tuple[str, int, str, int]
+
 
 class KernelPath(Protocol):
     @property
@@ -16,6 +18,9 @@ class KernelPath(Protocol):
 
     def offloads_tcp(self, flow: Flow) -> bool:
         """`offload`, or else whether this connection cannot be carried through the TUN."""
+
+    def can_carry(self, flow: Flow) -> bool:
+        """Whether the kernel has a way out for a judged flow's route."""
 
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         """Sends on a judged flow's first packets, if the kernel can carry it. May refuse it."""
@@ -28,6 +33,12 @@ class KernelPath(Protocol):
 
     def release(self, syn: Packet) -> None:
         """Lets an expected SYN through to the listener."""
+
+    def release_for_sniffing(self, syn: Packet) -> None:
+        """Lets a SYN through to the sniffing listener. Only with `offload`."""
+
+    def origin(self, connection: socket.socket, peer: Endpoint) -> Ends | None:
+        """The ends that the client meant. None unless the connection was redirected."""
 
     def identify(self, connection: socket.socket, peer: Endpoint) -> object: ...
 

@@ -11,9 +11,11 @@ from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet
 from turnout.ext.translation import Translation
 from turnout.firewall.conntrack_linux import Conntrack, Ends
+from turnout.firewall.origin_linux import Origins
 from turnout.router import local
 from turnout.router.flow import Flow
 from turnout.router.router import Router
+from turnout.tun import path
 from turnout.tun.kernel_flows import KernelFlows
 from turnout.tun.wire_linux import Wire
 
@@ -30,9 +32,13 @@ class LinuxPath:
         self._router, self._translation, self._own = router, translation, own
         self._wire = Wire()
         self._conntrack = Conntrack()
+        self._origins = Origins()
 
     def offloads_tcp(self, flow: Flow) -> bool:
         return self.offload or (flow.route == DIRECT and ip_address(flow.host) in _MESH_NETWORK)
+
+    def can_carry(self, flow: Flow) -> bool:
+        return flow.route == DIRECT or flow.route in self.exits
 
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         mark = self._mark_for(flow)
@@ -81,13 +87,14 @@ class LinuxPath:
             # By loopback, which a default-deny firewall lets in. The rest is then `established`.
             self._wire.reply(rewritten, self._own[":" in syn.source])
 
+    def release_for_sniffing(self, syn: Packet) -> None:
+        self._wire.send(syn.data, syn.destination, marks.SNIFF)
+
+    def origin(self, connection: socket.socket, peer: Endpoint) -> path.Ends | None:
+        return self._origins.find(peer, connection.getsockname()[:2])
+
     def identify(self, connection: socket.socket, peer: Endpoint) -> object:
-        if not self.offload:
-            return peer[1]
-        # Not SO_ORIGINAL_DST: NAT also moves the source port when two flows share one.
-        own = connection.getsockname()
-        tracked = self._conntrack.get(Ends(socket.IPPROTO_TCP, own[0], own[1], *peer))
-        return tracked.ends[1:] if tracked else None
+        return self.origin(connection, peer) if self.offload else peer[1]
 
     def give_up(self, identity: object) -> None:
         if isinstance(identity, int):
@@ -102,6 +109,7 @@ class LinuxPath:
     def close(self) -> None:
         self._wire.close()
         self._conntrack.close()
+        self._origins.close()
 
     def _mark_for(self, flow: Flow) -> int | None:
         if flow.route == DIRECT:

@@ -96,6 +96,7 @@ def _rules() -> list[dict[str, Any]]:
         # In a family with no default route, `connect` would fail before any hook saw the flow.
         {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": 0},
         {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": marks.RELAY},
+        {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": marks.SNIFF},
     ]
 
 

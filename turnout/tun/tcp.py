@@ -1,4 +1,7 @@
-"""TCP from the TUN. A SYN is held until its flow is judged and, if it is to be relayed, dialled."""
+"""TCP from the TUN. A SYN is held until its flow is judged and, if it is to be relayed, dialled.
+
+One that can be handed off at once, or whose flow waits for a sniffed name, is not held at all.
+"""
 
 import asyncio
 import contextlib
@@ -12,18 +15,17 @@ from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Refused, Stream
 from turnout.ext.packets import Packet
 from turnout.router.flow import Flow
+from turnout.router.judge import Progress
 from turnout.router.router import Router
 from turnout.router.streams import abort
 from turnout.tun.crafting import ACK, RST, SYN, reset_for
-from turnout.tun.path import KernelPath
+from turnout.tun.path import Ends, KernelPath
 
 log = logging.getLogger(__name__)
 
 MAX_PENDING = 8192
 MAX_PENDING_FOR_GUEST = 1024
 HANDSHAKE_PATIENCE = 10.0
-
-Ends = tuple[str, int, str, int]
 
 
 class TcpIntake:
@@ -44,10 +46,11 @@ class TcpIntake:
                 self._path.release(packet)  # the listener's answer was lost
         elif packet.flags & RST:
             return
-        elif len(self._pending) >= MAX_PENDING or self._is_greedy(packet.source):
+        elif self._is_full_for(packet.source):
             self._reset(packet)
         elif packet.flags & (SYN | ACK) == SYN:
-            self._start(ends, self._open(packet))
+            if not (self._path.offload and self._send_on_at_once(packet)):
+                self._start(ends, self._open(packet))
         else:
             self._start(ends, self._adopt(packet))
 
@@ -58,6 +61,17 @@ class TcpIntake:
         else:
             connection.setblocking(False)
             waiter.set_result(connection)
+
+    def accept_for_sniffing(
+        self, connection: socket.socket, peer: Endpoint, unread: bytes = b""
+    ) -> None:
+        """Starts the flow of a connection whose SYN was let through unjudged."""
+        ends = self._path.origin(connection, peer)
+        if ends is None or ends in self._pending or self._is_full_for(ends[0]):
+            abort(connection)
+        else:
+            connection.setblocking(False)
+            self._start(ends, self._carry(ends, Stream(connection, unread)))
 
     @contextlib.contextmanager
     def probed(self, ends: Ends) -> Iterator[asyncio.Future[socket.socket]]:
@@ -86,8 +100,30 @@ class TcpIntake:
             task.cancel()
         await asyncio.gather(*self._pending.values(), return_exceptions=True)
 
-    def _is_greedy(self, source: str) -> bool:
-        return self._pending_from[source] >= MAX_PENDING_FOR_GUEST and self._path.is_guest(source)
+    def _is_full_for(self, source: str) -> bool:
+        return len(self._pending) >= MAX_PENDING or (
+            self._pending_from.get(source, 0) >= MAX_PENDING_FOR_GUEST
+            and self._path.is_guest(source)
+        )
+
+    def _send_on_at_once(self, syn: Packet) -> bool:
+        """False, with nothing counted or sent, if the flow has to wait for anything."""
+        judge, table, flow = self._router.judge, self._router.table, _flow_of(syn.ends)
+        judge.begin(flow)
+        progress = judge.settle_at_once(flow)
+        if progress is Progress.NEEDS_SNIFFING:
+            self._path.release_for_sniffing(syn)
+            return True
+        if progress is not Progress.SETTLED or not self._path.can_carry(flow):
+            return False
+        try:
+            table.number(flow)
+            table.nameless += judge.went_nameless(flow)
+            self._path.hand_off(flow, (syn,))
+        except Refused as refused:
+            table.refuse(flow, refused)
+            self._reset(syn)
+        return True
 
     def _start(self, ends: Ends, work: Coroutine[Any, Any, None]) -> None:
         def finish(task: asyncio.Task[None]) -> None:
@@ -123,13 +159,24 @@ class TcpIntake:
 
         with contextlib.suppress(TimeoutError):  # the client has gone
             try:
-                await self._router.connect(_flow_of(syn), accept, divert)
+                await self._router.connect(_flow_of(syn.ends), accept, divert)
             except Refused:
                 self._reset(syn)
 
+    async def _carry(self, ends: Ends, client: Stream) -> None:
+        async def accept(_upstream: Stream | None) -> Stream:
+            return client
+
+        try:
+            await self._router.connect(_flow_of(ends), accept)
+        except BaseException as error:
+            abort(client.socket)
+            if not isinstance(error, Refused):
+                raise
+
     async def _adopt(self, packet: Packet) -> None:
         """A connection that is older than the daemon or its rules: direct goes on, others end."""
-        flow = _flow_of(packet)
+        flow = _flow_of(packet.ends)
         self._router.judge.begin(flow)
         await self._router.judge.settle(flow)
         if not self._path.adopt(flow, packet):
@@ -139,6 +186,6 @@ class TcpIntake:
         self._path.reply(reset_for(packet), packet.source)
 
 
-def _flow_of(packet: Packet) -> Flow:
-    source, source_port, destination, destination_port = packet.ends
+def _flow_of(ends: Ends) -> Flow:
+    source, source_port, destination, destination_port = ends
     return Flow("tun", "tcp", (source, source_port), destination, destination_port)
