@@ -120,6 +120,25 @@ def test_a_refused_write_is_reported_and_fails_the_answer(run, lab, monkeypatch,
     run(scenario)
 
 
+def test_a_repair_or_a_refused_write_makes_earlier_answers_stale(run, monkeypatch):
+    monkeypatch.setattr(nft_guard, "MAX_LEARNED", 10)
+
+    async def scenario(answer, enforcer, judge):
+        stale = asyncio.Event()
+        judge.observed.on_stale = stale.set
+        await answer("bank.example", ADDRESSES[0])
+        await enforcer.apply(POLICY)
+        assert not stale.is_set()
+        await enforcer.apply(POLICY, repair=True)
+        assert stale.is_set()
+        stale.clear()
+        with pytest.raises(NftError):
+            await answer("bank.example", *ADDRESSES[1:])
+        assert stale.is_set()
+
+    run(scenario)
+
+
 def test_a_cached_answer_renews_an_entry_that_is_near_its_end(run, lab, monkeypatch):
     async def scenario(answer, _enforcer, _judge):
         await answer("bank.example", ADDRESSES[0])

@@ -126,7 +126,14 @@ class Answer:
 
 class AnswerObserver(Protocol):
     async def observe(self, answer: Answer) -> None:
-        """Awaited for every answer, cached ones too, before the client gets it."""
+        """Awaited before a client gets an answer, a cached one too, unless it is `Steady`."""
+
+
+class Steady(NamedTuple):
+    """For this long, a repeated query takes the same route and teaches the router nothing."""
+
+    seconds: float
+    on_repeat: Callable[[], None] | None = None  # notes that the name is the latest one asked
 
 
 class Resolver(Protocol):

@@ -29,6 +29,8 @@ class DnsPort:
                 await self._listen(old)
                 raise
         self._allow = [ip_network(each) for each in settings.allow]
+        if self._listener is not None:
+            self._listener.forget_senders()
 
     async def close(self) -> None:
         await self._listen(None)

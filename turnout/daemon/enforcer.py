@@ -34,6 +34,8 @@ class Enforcer:
     async def apply(self, policy: Policy, repair: bool = False) -> None:
         """One transaction takes in the policy and every learned address that it changes."""
         async with self._turn:
+            if repair or self.policy is None:
+                self._judge.observed.on_stale()
             changes = await self._all_changes()
             if changes or repair or policy != self.policy:
                 await self._write(policy, changes, repair)
@@ -68,11 +70,14 @@ class Enforcer:
             try:
                 await self._run(lambda: self._firewall.learn(changes))
             except NftError as error:
+                self._judge.observed.on_stale()
                 log.warning("a bypass table refused a change, so all is written again: %s", error)
                 # Every address, since stale entries may be what has filled the set.
                 await self._write(self.policy, await self._all_changes(), repair=True)
 
     async def _write(self, policy: Policy, changes: Changes, repair: bool) -> None:
+        # No answer may leave on the strength of entries that the kernel may have lost.
+        self._judge.observed.on_stale()
         await self._run(lambda: self._firewall.apply(policy, changes, repair))
         self.policy = policy
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from turnout.apps.catalog import Catalog
@@ -15,6 +16,7 @@ from turnout.proxy.server import ProxyServer
 from turnout.relay import make_relay
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
+from turnout.router.steady import steadiness
 from turnout.upstream.manager import Upstreams
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,8 @@ class Parts:
         self.router = Router(snapshot, self.upstreams.dialer, make_relay(), self.owners, mark)
         self.resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
         self.router.judge.resolver = self.resolver
+        self.router.judge.observed.on_stale = self.resolver.ready.clear
+        self.resolver.ready.steadiness = partial(steadiness, self.router.judge)
         self.proxy = ProxyServer(self.router)
         self.dns_port = DnsPort(self.resolver)
         self.host: Host | None = None

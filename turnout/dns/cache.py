@@ -3,7 +3,7 @@
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from turnout.core.protocols import Answer
@@ -30,6 +30,10 @@ class Entry:
 
     def ttl_left(self) -> int:
         return max(0, self.answer.ttl - int(now() - self.stored_at))
+
+    def answer_now(self) -> Answer:
+        ttl = self.ttl_left()
+        return self.answer if ttl == self.answer.ttl else replace(self.answer, ttl=ttl)
 
 
 class Cache:

@@ -22,8 +22,12 @@ class _RouteState:
 
 
 class Lookups:
-    def __init__(self, upstreams: Nameservers, strip_ech: bool) -> None:
+    def __init__(
+        self, upstreams: Nameservers, strip_ech: bool, on_stale: Callable[[], None]
+    ) -> None:
+        """`on_stale` is called before a live answer is dropped or replaced."""
         self.strip_ech = strip_ech
+        self._on_stale = on_stale
         self._upstreams = upstreams
         self._routes: dict[str, _RouteState] = {}
         self._tasks: set[asyncio.Task[Entry]] = set()
@@ -47,6 +51,7 @@ class Lookups:
 
     def drop(self, matches: Callable[[str], bool]) -> None:
         """Queries under way still reach their askers, but not the new cache."""
+        self._on_stale()
         self._routes = {route: state for route, state in self._routes.items() if not matches(route)}
 
     async def close(self) -> None:
@@ -69,5 +74,7 @@ class Lookups:
             entry = await self._upstreams.ask(plan.targets, query, read)
         finally:
             del state.flights[key]
+        if state.cache.get(key):
+            self._on_stale()
         state.cache.put(key, entry)
         return entry

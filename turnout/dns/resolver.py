@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Final
 
 from turnout.config.model import DnsSettings
@@ -16,6 +15,7 @@ from turnout.dns import wire as messages
 from turnout.dns.cache import Entry
 from turnout.dns.complaints import Complaints
 from turnout.dns.lookups import Lookups
+from turnout.dns.ready import Ready
 from turnout.dns.selection import PORTAL_CACHE, Plan, Selector
 from turnout.dns.system import SystemConfig, SystemPaths
 from turnout.dns.upstreams import Nameservers
@@ -43,7 +43,8 @@ class NameResolver:
         self._system = SystemConfig(paths or SystemPaths())
         self._selector = Selector(routes, self._system, settings)
         self._upstreams = Nameservers(routes, self.bootstrap)
-        self._lookups = Lookups(self._upstreams, settings.strip_ech)
+        self.ready = Ready()
+        self._lookups = Lookups(self._upstreams, settings.strip_ech, self.ready.clear)
         self._complaints = Complaints(_log)
 
     def configure(self, settings: DnsSettings, changed_routes: Collection[str] = ()) -> None:
@@ -62,7 +63,13 @@ class NameResolver:
         self._upstreams.drop(lambda target: changed(target.route))
 
     def set_own_endpoints(self, endpoints: Collection[Endpoint]) -> None:
+        self.ready.clear()
         self._selector.own_endpoints = tuple(endpoints)
+
+    def check_ready(self) -> None:
+        """Before ready replies are sent: notices the changes that nobody announces."""
+        self._refresh()
+        self.ready.check_clock()
 
     def network_changed(self) -> None:
         self._system.refresh(at_once=True)
@@ -85,10 +92,12 @@ class NameResolver:
         if query.name == CANARY and self._selector.settings.canary:
             return messages.empty_reply(query, NXDOMAIN)
         try:
+            generation = self.ready.replies.generation
             route = await self._routes.route_name(query.name, asker, transport)
-            if route.route == BLOCK:
-                return messages.empty_reply(query, NXDOMAIN)
-            return await self._serve(query, route, transport)
+            reply, entry = await self._serve(query, route, transport)
+            if transport == "udp" and generation == self.ready.replies.generation:
+                self.ready.keep(query.name, asker[0], wire, reply, entry)
+            return reply
         except Refused as refused:
             message = f"cannot resolve {query.name}: {refused}"
             self._complaints.report(str(refused), message, logging.ERROR)
@@ -158,17 +167,22 @@ class NameResolver:
             plan, ipv6 = self._plan(query.name, route)
         return self._lookups.fetch(query, plan, ipv6)
 
-    async def _serve(self, query: Query, route: NameRoute, transport: Transport) -> bytes:
+    async def _serve(
+        self, query: Query, route: NameRoute, transport: Transport
+    ) -> tuple[bytes, Entry | None]:
+        """The reply, and the cache's entry that it was made from."""
+        if route.route == BLOCK:
+            return messages.empty_reply(query, NXDOMAIN), None
         self._refresh()
         found = self._look_up(query, route)
         if found is None:
-            return messages.empty_reply(query, NOERROR)
+            return messages.empty_reply(query, NOERROR), None
         entry = found if isinstance(found, Entry) else await asyncio.shield(found)
-        answer, ttl = entry.answer, entry.ttl_left()
+        answer = entry.answer_now()
         if answer.addresses or answer.aliases or answer.cover_names:
-            await self._observer.observe(answer if ttl == answer.ttl else replace(answer, ttl=ttl))
+            await self._observer.observe(answer)
         limit = query.size_limit(transport)
-        return messages.stored_reply(query, entry.wire, entry.ttl_offsets, ttl, limit)
+        return messages.stored_reply(query, entry.wire, entry.ttl_offsets, answer.ttl, limit), entry
 
     def _known_addresses(self, name: str) -> list[str]:
         if address := as_address(name):

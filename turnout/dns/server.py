@@ -13,6 +13,7 @@ from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoin
 from turnout.core.errors import Failure
 from turnout.dns import wire
 from turnout.dns.complaints import Complaints
+from turnout.dns.readers import Ancillary, make_reader
 from turnout.dns.resolver import NameResolver
 
 MAX_UDP_QUERIES: Final = 4096
@@ -21,13 +22,9 @@ MAX_PIPELINED: Final = 32
 IDLE_SECONDS: Final = 10.0
 RECEIVE_BUFFER: Final = 1 << 20
 
-_READS_PER_TURN = 64
 _PORT_ATTEMPTS = 20
-_ANCILLARY_SIZE = 64
 # Python names this option only from 3.12 on.
 _IP_PKTINFO: Final[int] = getattr(socket, "IP_PKTINFO", 26 if sys.platform == "darwin" else 8)
-
-_Ancillary = list[tuple[int, int, bytes]]
 
 _log = logging.getLogger(__name__)
 
@@ -41,6 +38,7 @@ class DnsListener:
         self.port: int = udp.getsockname()[1]
         self._resolver = resolver
         self._udp = udp
+        self._reader = make_reader(udp, resolver)
         self._allowed = allowed
         self._queries: set[asyncio.Task[None]] = set()
         self._connections: set[asyncio.Task[None]] = set()
@@ -62,6 +60,10 @@ class DnsListener:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def forget_senders(self) -> None:
+        """Call it when `allowed` changes its mind."""
+        self._reader.forget_senders()
+
     def _admits(self, asker: Endpoint) -> bool:
         if self._allowed(asker[0]):
             return True
@@ -69,11 +71,7 @@ class DnsListener:
         return False
 
     def _read_datagrams(self) -> None:
-        for _ in range(_READS_PER_TURN):
-            try:
-                message, ancillary, _, peer = self._udp.recvmsg(wire.MAX_UDP_SIZE, _ANCILLARY_SIZE)
-            except OSError:
-                return
+        for message, ancillary, peer in self._reader.read():
             asker = _endpoint(peer)
             if not self._admits(asker):
                 self._turn_away(message, wire.REFUSED, ancillary, peer)
@@ -81,19 +79,20 @@ class DnsListener:
                 self._complaints.report("queries", "too many DNS queries at once; failing some")
                 self._turn_away(message, wire.SERVFAIL, ancillary, peer)
             else:
+                self._reader.admit(asker[0])
                 _spawn(self._queries, self._answer_datagram(message, asker, ancillary, peer))
 
-    def _turn_away(self, message: bytes, rcode: int, ancillary: _Ancillary, peer: Any) -> None:
+    def _turn_away(self, message: bytes, rcode: int, ancillary: Ancillary, peer: Any) -> None:
         if query := wire.read_query(message):
             self._send(wire.empty_reply(query, rcode), ancillary, peer)
 
     async def _answer_datagram(
-        self, message: bytes, asker: Endpoint, ancillary: _Ancillary, peer: Any
+        self, message: bytes, asker: Endpoint, ancillary: Ancillary, peer: Any
     ) -> None:
         if reply := await self._resolver.answer(message, asker, "udp"):
             self._send(reply, ancillary, peer)
 
-    def _send(self, reply: bytes, ancillary: _Ancillary, peer: Any) -> None:
+    def _send(self, reply: bytes, ancillary: Ancillary, peer: Any) -> None:
         with contextlib.suppress(OSError):  # the client asks again
             self._udp.sendmsg([reply], [_as_source(*item) for item in ancillary], 0, peer)
 

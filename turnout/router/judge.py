@@ -163,7 +163,7 @@ class Judge:
         mac: str | Unknown | None = UNKNOWN
         if asker and Fact.MAC in self.snapshot.classifier.uses:
             mac = await self._neighbours.mac_of(asker[0])
-        each_name = [facts_of_name(each, source, mac) for each in self._stands_for(name)]
+        each_name = [facts_of_name(each, source, mac) for each in self.stands_for(name)]
         if asker and any(Fact.OWNER in self.snapshot.decide(facts).needs for facts in each_name):
             owner = await self._asker(asker, transport)
             each_name = [replace(facts, owner=owner) for facts in each_name]
@@ -174,7 +174,7 @@ class Judge:
         """Files an answer under the name asked, and returns the addresses that it touched."""
         expires = time.time() + min(answer.ttl, MAX_TTL)
         touched = list(answer.addresses)
-        for name in self._stands_for(answer.name):
+        for name in self.stands_for(answer.name):
             for alias in answer.aliases:
                 self.observed.add_alias(alias, name, expires + ALIAS_GRACE)
             for address in answer.addresses:
@@ -206,7 +206,7 @@ class Judge:
                 ", ".join(names[-4:]),
             )
 
-    def _stands_for(self, name: str) -> tuple[str, ...]:
+    def stands_for(self, name: str) -> tuple[str, ...]:
         """A CNAME's target that no rule claims is asked on behalf of the names that led to it."""
         originals = self.observed.aliased_from(name)
         if originals and not self.name_route(facts_of_name(name)).claimed:

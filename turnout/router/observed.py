@@ -44,8 +44,11 @@ class ObservedNames:
         self._cover_names: dict[str, tuple[str, float]] = {}
         self.recalled = False  # what earlier daemons learned has been added
         self.on_sighting: Callable[[Sighting], None] | None = None
+        # Called when an answer seen before could now take another route, or be news again.
+        self.on_stale: Callable[[], None] = lambda: None
 
     def use(self, snapshot: Snapshot) -> None:
+        self.on_stale()
         self._snapshot = snapshot
         self._generation += 1
 
@@ -75,7 +78,31 @@ class ObservedNames:
             oldest, sightings = self._addresses.popitem(last=False)
             self._count -= len(sightings.expiry)
             forgotten.append(oldest)
+            self.on_stale()
         return forgotten
+
+    def repeat(self, name: str, addresses: tuple[str, ...], aliases: tuple[str, ...]) -> None:
+        """All that adding a known answer again would do: it becomes the latest."""
+        for address in addresses:
+            if (seen := self._addresses.get(address)) and name in seen.expiry:
+                self._addresses.move_to_end(address)
+                seen.expiry[name] = seen.expiry.pop(name)
+        for alias in aliases:
+            if (names := self._aliases.get(alias)) and name in names:
+                self._aliases.move_to_end(alias)
+                names[name] = names.pop(name)
+
+    def holds(self, address: str, name: str, until: float) -> bool:
+        seen = self._live(address)
+        return seen is not None and seen.expiry.get(name, 0.0) >= until
+
+    def names_change_at(self, address: str) -> float:
+        seen = self._live(address)
+        return seen.next_expiry if seen else math.inf
+
+    def aliases_change_at(self, alias: str) -> float:
+        now, names = time.time(), self._aliases.get(alias, {})
+        return min((expires for expires in names.values() if expires > now), default=math.inf)
 
     def names_at(self, address: str) -> tuple[str, ...]:
         """Enough of the live names to stand for all of them, the latest last."""
@@ -109,6 +136,8 @@ class ObservedNames:
         self._aliases.move_to_end(alias)
         earlier = names.pop(name, 0.0)
         names[name] = max(earlier, expires)
+        if earlier <= time.time():  # the alias inherits this name's route from now on
+            self.on_stale()
         if _rounded(expires) > _rounded(earlier):
             self._announce(("alias", alias, name, _rounded(expires)))
         if len(names) > MAX_NAMES_AT_ALIAS:
@@ -131,6 +160,7 @@ class ObservedNames:
             self._announce(("cover", cover, name, _rounded(expires)))
         if len(self._cover_names) > MAX_COVER_NAMES:
             del self._cover_names[next(iter(self._cover_names))]
+            self.on_stale()
 
     def is_cover_name(self, name: str) -> bool:
         return name in self._cover_names
@@ -163,6 +193,7 @@ class ObservedNames:
 
     def _thin(self, address: str, seen: _Sightings) -> None:
         """Drops the older half of the names, but one of each decision that they lead to."""
+        self.on_stale()
         names = list(seen.expiry)[: MAX_NAMES_AT_ADDRESS // 2]
         kept = {self._snapshot.decide(facts_of_address(address, name)): name for name in names}
         for name in set(names) - set(kept.values()):
