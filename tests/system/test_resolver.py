@@ -7,6 +7,7 @@ import dns.rcode
 import pytest
 
 from tests.lab.clients import REFUSED, addresses_in
+from tests.lab.machine import need
 from tests.lab.plan import DIRECT_RESOLVER, ROUTER, ROUTER_LINK_LOCAL, TUNNEL_RESOLVER
 
 both_listeners = pytest.mark.parametrize("ingress", ["socks", "gateway"])
@@ -139,3 +140,20 @@ def test_a_nodes_name_is_resolved_directly_while_the_tunnel_is_down(turnout, lab
     for kind, site in sites.items():
         assert client.route(site.v4) == kind
         assert lab.dns.routes(f"{kind}.provider.example") == {"direct"}
+
+
+def test_a_forwarder_on_this_machine_serves_as_the_systems_resolver(turnout, lab):
+    bank, news = lab.site("www.bank.example"), lab.site("www.news.example")
+    lab.host.spawn(
+        need("dnsmasq"),
+        *("--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--bind-interfaces"),
+        *("--listen-address=127.0.0.1", f"--server={ROUTER.v4}", "--host-record=nas.lan,10.1.2.3"),
+        log=lab.folder / "dnsmasq.log",
+        ready=lambda: ("127.0.0.1", 53) in lab.host.listeners(),
+    )
+    lab.host.set_resolvers("127.0.0.1")
+    client = turnout.serve("gateway", "bank.example", dns={"direct": ["system"]}, kill_switch="on")
+    client.resolver = "127.0.0.1", 53
+    answers = [client.resolve(name) for name in (bank.name, news.name, "nas.lan")]
+    assert answers == [[bank.v4], [news.v4], ["10.1.2.3"]]
+    assert (lab.dns.routes(bank.name), lab.dns.routes(news.name)) == ({"direct"}, {"xray"})

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Collection
@@ -11,6 +12,7 @@ from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.daemon.enforcer import Enforcer
 from turnout.daemon.host import HostParts
+from turnout.daemon.intended_server_linux import intended_server
 from turnout.daemon.memory import Memory
 from turnout.daemon.policy_linux import Planner, settings_for
 from turnout.daemon.system_resolver_linux import SystemResolver
@@ -149,6 +151,8 @@ class LinuxHost:
                 Capture(str(address.network), address.own, relay_port, sniff_port, listener.port)
             )
         self._gateway, self._captures = gateway, tuple(captures)
+        self._parts.resolver.intended_server = functools.partial(intended_server, self._captures)
+        self._device.callback(setattr, self._parts.resolver, "intended_server", None)
 
     async def _match(self, repair: bool) -> list[str]:
         """Returns what was missing of the routes."""

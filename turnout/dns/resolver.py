@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Final
 
-from turnout.config.model import DnsSettings
+from turnout.config.model import DnsServer, DnsSettings
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import Transport
 from turnout.core.protocols import AnswerObserver, NameRoute, Refusal, Refused, Routes
@@ -16,7 +16,7 @@ from turnout.dns.cache import Entry
 from turnout.dns.complaints import Complaints
 from turnout.dns.lookups import Lookups
 from turnout.dns.ready import Ready
-from turnout.dns.selection import PORTAL_CACHE, Plan, Selector
+from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Target
 from turnout.dns.system import SystemConfig, SystemPaths
 from turnout.dns.upstreams import Nameservers
 from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, RCODE, REFUSED, SERVFAIL, A, Query
@@ -46,6 +46,8 @@ class NameResolver:
         self.ready = Ready()
         self._lookups = Lookups(self._upstreams, settings.strip_ech, self.ready.clear)
         self._complaints = Complaints(_log)
+        # Where a query was going before port 53 was captured.
+        self.intended_server: Callable[[Endpoint, Transport], str | None] | None = None
 
     def configure(self, settings: DnsSettings, changed_routes: Collection[str] = ()) -> None:
         old, self._selector.settings = self._selector.settings, settings
@@ -92,6 +94,8 @@ class NameResolver:
         if query.name == CANARY and self._selector.settings.canary:
             return messages.empty_reply(query, NXDOMAIN)
         try:
+            if passed_on := self._pass_on(query, asker, transport):
+                return await self._reply(query, await asyncio.shield(passed_on), transport)
             generation = self.ready.replies.generation
             route = await self._routes.route_name(query.name, asker, transport)
             reply, entry = await self._serve(query, route, transport)
@@ -178,11 +182,25 @@ class NameResolver:
         if found is None:
             return messages.empty_reply(query, NOERROR), None
         entry = found if isinstance(found, Entry) else await asyncio.shield(found)
+        return await self._reply(query, entry, transport), entry
+
+    def _pass_on(
+        self, query: Query, asker: Endpoint, transport: Transport
+    ) -> asyncio.Task[Entry] | None:
+        """A forwarder on this machine, asked by us, needs its own server's answer and not ours."""
+        if self.intended_server is None or not self._upstreams.is_asking_here(query.name):
+            return None
+        if (server := self.intended_server(asker, transport)) is None:
+            return None
+        target = Target(DnsServer("udp", server), DIRECT)
+        return self._lookups.fetch(query, Plan("a forwarder", (target,), "a forwarder"), True)
+
+    async def _reply(self, query: Query, entry: Entry, transport: Transport) -> bytes:
         answer = entry.answer_now()
         if answer.addresses or answer.aliases or answer.cover_names:
             await self._observer.observe(answer)
         limit = query.size_limit(transport)
-        return messages.stored_reply(query, entry.wire, entry.ttl_offsets, answer.ttl, limit), entry
+        return messages.stored_reply(query, entry.wire, entry.ttl_offsets, answer.ttl, limit)
 
     def _known_addresses(self, name: str) -> list[str]:
         if address := as_address(name):

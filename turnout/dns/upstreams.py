@@ -6,6 +6,7 @@ import logging
 import secrets
 import ssl
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -53,6 +54,7 @@ class Nameservers:
         self._peers: dict[Target, _Peer] = {}
         self._tls: dict[str, ssl.SSLContext] = {}
         self._probes: dict[str, _Peer] = {}  # by the name that each asks for
+        self._asking_here: Counter[str] = Counter()  # names that a server on loopback is asked
         self._tasks: set[asyncio.Task[Any]] = set()
         self._complaints = Complaints(_log)
 
@@ -90,6 +92,9 @@ class Nameservers:
             for attempt in running:
                 attempt.cancel()
         raise Refused(failures[0].refusal, "; ".join(map(str, failures)))
+
+    def is_asking_here(self, name: str) -> bool:
+        return name in self._asking_here
 
     def is_own_probe(self, name: str) -> bool:
         """Takes note if `name` is a loop probe that has come back."""
@@ -156,6 +161,10 @@ class Nameservers:
         dialer = self._routes.dialer(peer.target.route)
         loop = asyncio.get_running_loop()
         suspicion = loop.call_later(LOOP_SUSPECTED_SECONDS, self._suspect_loop, peer)
+        server = peer.target.server
+        is_here = peer.target.route == DIRECT and server.host.startswith(("127.", "::1"))
+        if is_here:
+            self._asking_here[query.name] += 1
         try:
             reply = await peer.client.exchange(dialer, wire.upstream_query(query))
             if wire.flags_of(reply) & wire.RCODE == wire.FORMERR:  # it may predate EDNS
@@ -166,6 +175,10 @@ class Nameservers:
             raise
         finally:
             suspicion.cancel()
+            if is_here:
+                self._asking_here[query.name] -= 1
+                if not self._asking_here[query.name]:
+                    del self._asking_here[query.name]
         return digest(reply)
 
     def _suspect_loop(self, peer: _Peer) -> None:
