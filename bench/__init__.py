@@ -1,1 +1,1 @@
-"""Benchmarks. Run each as `python -m bench.NAME`."""
+"""Benchmarks: `python -m bench` compares Turnout with its peers. See docs/performance.md."""

@@ -19,7 +19,8 @@
  *   --expect ADDRESS    the source that the server must have seen, or the answer to a query
  *
  * Every reply carries the source address that the server saw, which tells the route. The DNS
- * server likewise answers with the asker's address, and never for a name that starts with "hang".
+ * server likewise answers with the asker's address; for a name with the label "site" it gives its
+ * own, and for one with the label "hang" it stays silent.
  * Clients print one line of JSON. To keep TIME_WAIT from using up the ports, run both ends in
  * network namespaces with net.ipv4.tcp_max_tw_buckets=0.
  */
@@ -153,12 +154,13 @@ enum { LISTENER, CONNECTION, ECHO, RESOLVER };
 
 static size_t answer_query(uint8_t *packet, size_t size, struct in_addr asker) {
     size_t end = skip_name(packet, size, 12) + 4;
-    if (end > size || end + 16 > PACKET || !memcmp(packet + 13, "hang", 4)) return 0;
+    if (end > size || end + 16 > PACKET || memmem(packet, end, "\4hang", 5)) return 0;
     memcpy(packet + 2, "\x81\x80\0\1\0\0\0\0\0\0", 10);
     if (memcmp(packet + end - 4, "\0\1", 2)) return end;
     packet[7] = 1;
     memcpy(packet + end, "\xc0\x0c\0\1\0\1\0\0\x0e\x10\0\4", 12);
-    memcpy(packet + end + 12, &asker, 4);
+    int own = memmem(packet, end, "\4site", 5) != NULL;
+    memcpy(packet + end + 12, own ? &option.target.sin_addr : &asker, 4);
     return end + 16;
 }
 static void answer_datagrams(int fd, int kind) {

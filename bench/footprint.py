@@ -1,0 +1,179 @@
+"""The scenarios that hold Turnout to a budget of time or memory. Each returns its targets."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from subprocess import run
+from threading import Event
+
+from bench import contenders, usage
+from bench.arena import WARM_UP_SECONDS, Arena, Load
+from bench.configs import Setup
+from bench.contenders import Running
+from bench.network import BenchError
+from bench.results import MEMORY, P50, P99, Result, Series, Target
+from bench.rules import some_names, some_networks, some_rules, write_geoip, write_geosite
+from bench.traffic import BARE, CONNECTIONS, CONTROL_RULE, SING_BOX, STREAM, TURNOUT, XRAY
+from turnout.config.edits import AddRule, EditRequest, RemoveRule
+
+IDLE_CONNECTIONS = 5000
+MILLISECONDS, NANOSECONDS = "ms", "ns"
+
+
+def decision(arena: Arena, result: Result) -> list[Target]:
+    """One decision: 1,000,000 names, 200,000 prefixes, 10,000 rules"""
+    command = [sys.executable, "-m", "bench.decisions", "--json", "--large"]
+    done = run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    if done.returncode:
+        raise BenchError(done.stderr.strip())
+    for label, value in json.loads(done.stdout).items():
+        load, _, unit = label.rpartition(", ")
+        if unit in (NANOSECONDS, MEMORY):
+            result.series(load, TURNOUT).samples.append({unit: value})
+    cases = ("name and address", "name only", "address only")
+    slowest = max(result.figure(case, NANOSECONDS) for case in cases)
+    return [
+        Target("mean, for the slowest kind of flow", slowest, "≤", 1000, " ns"),
+        Target("the names' index", result.figure("the million names", MEMORY), "≤", 60, " MB"),
+    ]
+
+
+def _big_list(arena: Arena) -> Path:
+    path = arena.folder / "big.txt"
+    path.write_text("\n".join(some_names(Random(2), 100_000)) + "\n")
+    return path
+
+
+def _geodata(arena: Arena) -> dict[str, str]:
+    """The user's files, or ones as large as v2fly's `dlc.dat` and its `geoip:cn`."""
+    random = Random(3)
+    sizes = {f"category{number}": 68 for number in range(1500)} | {"cn": 6500}
+    sites = {
+        code: [("suffix", name) for name in some_names(random, size)]
+        for code, size in sizes.items()
+    }
+    geosite = arena.options.geosite or write_geosite(arena.folder / "geosite.dat", sites)
+    networks = {"cn": some_networks(random, 15_000)}
+    geoip = arena.options.geoip or write_geoip(arena.folder / "geoip.dat", networks)
+    return {"geosite": str(geosite), "geoip": str(geoip)}
+
+
+def start(arena: Arena, result: Result) -> list[Target]:
+    """Start to ready, and one edit"""
+    setup = Setup(
+        [*some_rules(96), CONTROL_RULE],
+        vless=bool(arena.options.versions["xray"]),
+        first_rules=["list:big -> block", "geosite:cn -> direct", "geoip:cn -> direct"],
+        files=_geodata(arena) | {"lists": {"big": str(_big_list(arena))}},
+    )
+    with arena.lineup(result, setup, [TURNOUT], ["start", "edit"]) as lineup:
+        for running in arena.rounds("edit", lineup):
+            for edit in (AddRule("added.example", "block"), RemoveRule("added.example")):
+                began = time.perf_counter()
+                running.control.edit(EditRequest([edit]))
+                result.series("edit", TURNOUT).samples.append({MILLISECONDS: _since(began)})
+        for running in arena.rounds("start", lineup):
+            running.process.finish(interrupt=True)
+            began = time.perf_counter()
+            config = running.host.folder / "config.yaml"
+            running.process = contenders.run_turnout(running.host, config)
+            running.wait()
+            sample = {MILLISECONDS: _since(began)}
+            arena.check_control(running, setup)
+            sample[MEMORY] = usage.megabytes(running.process.pid, children=False)
+            result.series("start", TURNOUT).samples.append(sample)
+    return [
+        Target("start, lists cached", result.figure("start", MILLISECONDS), "≤", 1000, " ms"),
+        Target("one edit among 100 rules", result.figure("edit", MILLISECONDS), "≤", 100, " ms"),
+    ]
+
+
+def _since(began: float) -> float:
+    return (time.perf_counter() - began) * 1000
+
+
+def memory(arena: Arena, result: Result) -> list[Target]:
+    """Memory"""
+    setup = Setup([*some_rules(99), CONTROL_RULE])
+    held = Load(f"{IDLE_CONNECTIONS:,} idle connections", "hold", ("--count", IDLE_CONNECTIONS))
+    added, each = "MB added", "descriptors each"
+    with arena.lineup(result, setup, [TURNOUT, SING_BOX, XRAY], ["idle", held.title]) as lineup:
+        # Once only: a second round would reuse the memory of the first.
+        for running in lineup:
+            pid = running.process.pid
+            size, descriptors = usage.megabytes(pid), usage.descriptors(pid)
+            result.series("idle", running.contender).samples.append({MEMORY: size})
+            holder = running.host.start(*arena.command(running, setup, held, "--seconds", 5))
+            holder.wait_until(lambda holder=holder: "}" in holder.output, "held nothing")
+            time.sleep(0.2)
+            sample = {added: usage.megabytes(pid) - size}
+            descriptors = usage.descriptors(pid) - descriptors
+            holder.finish()
+            running.process.kill()
+            series = result.series(held.title, running.contender)
+            series.count(json.loads(holder.output.splitlines()[-1]))
+            # Rounded, since a few descriptors come and go whatever the number of connections.
+            series.samples.append(sample | {each: round(descriptors / max(series.ok, 1), 1)})
+    return [
+        Target("idle", result.figure("idle", MEMORY), "≤", 60, " MB"),
+        Target(f"{held.title} add", result.figure(held.title, added), "≤", 15, " MB"),
+        Target("descriptors for each", result.figure(held.title, each), "≤", 2, ""),
+    ]
+
+
+def latency(arena: Arena, result: Result) -> list[Target]:
+    """Connect time beside a bulk transfer, a hung DNS query and a big list reloading"""
+    big = _big_list(arena)
+    files = {"lists": {"big": str(big)}}
+    setup = Setup([CONTROL_RULE], first_rules=["list:big -> block"], files=files)
+    probe = replace(CONNECTIONS, options=("--parallel", 1, "--pause", 500))
+    seconds = 2 * arena.options.seconds  # a 99th percentile needs many samples
+
+    def measure(running: Running, load: str) -> None:
+        series = result.series(load, running.contender)
+        sample = arena.sample(running, setup, probe, series, seconds)
+        series.samples.append({metric: sample[metric] for metric in (P99, P50)})
+
+    with arena.lineup(result, setup, [TURNOUT, BARE], ["idle", "busy"]) as lineup:
+        for running in arena.rounds("idle, then busy", lineup):
+            measure(running, "idle")
+            with _busy(
+                arena, running, setup, big, seconds, result.series("busy", running.contender)
+            ):
+                measure(running, "busy")
+    idle, busy = result.figure("idle", P99), result.figure("busy", P99)
+    bound = idle and round(2 * idle + 1000)
+    return [Target("p99, within twice its idle value plus 1 ms", busy, "≤", bound, " µs")]
+
+
+@contextmanager
+def _busy(
+    arena: Arena, running: Running, setup: Setup, big: Path, seconds: float, series: Series
+) -> Iterator[None]:
+    """The bare link gets the transfer alone, which shows what a busy machine costs by itself."""
+    done = Event()
+
+    def reload_until_done() -> None:
+        while not done.is_set():
+            with big.open("a") as file:  # a changed list has to be compiled again
+                file.write(f"n{time.monotonic_ns()}.example\n")
+            running.control.reload()
+
+    lasting = ("--seconds", seconds + 2 * WARM_UP_SECONDS)
+    bulk = running.host.start(*arena.command(running, setup, STREAM, *lasting))
+    with ThreadPoolExecutor(1) as threads, ExitStack() as exits:
+        if running.process:
+            hung = Load("hung", "dns", ("--name", "hang.example", "--parallel", 1))
+            exits.callback(running.host.start(*arena.command(running, setup, hung, *lasting)).kill)
+            exits.callback(threads.submit(reload_until_done).result)
+            exits.callback(done.set)
+        time.sleep(WARM_UP_SECONDS)
+        yield
+    bulk.finish()
+    series.count(json.loads(bulk.output))

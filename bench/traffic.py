@@ -1,0 +1,152 @@
+"""The scenarios that race contenders under one load. Each returns its targets."""
+
+from dataclasses import replace
+
+from bench.arena import APP, FAR, OTHER_APP, Arena, Load
+from bench.configs import Setup
+from bench.contenders import Contender
+from bench.network import FAR_SITE, SITE, SITE_NAME, TLS_PORT
+from bench.results import (
+    ANSWERS,
+    CPU_EACH,
+    CPU_PER_GB,
+    CPU_SHARE,
+    GBIT,
+    PACKETS,
+    RATE,
+    Result,
+    Target,
+)
+from bench.rules import Rule, some_rules
+
+TURNOUT, SING_BOX, XRAY, BARE = map(Contender, ("turnout", "sing-box", "xray", "bare"))
+PROXIES = (TURNOUT, SING_BOX, XRAY, BARE)
+SING_BOX_TUN = Contender("sing-box", "tun")
+GATEWAYS = (
+    TURNOUT,
+    Contender("sing-box", "redirect"),
+    SING_BOX_TUN,
+    Contender("xray", "redirect"),
+    BARE,
+)
+
+CONTROL_RULE = Rule("tunnel", networks=[f"{FAR_SITE}/32"])
+SITE_RULE = Rule("direct", networks=[f"{SITE}/32"])
+PLAIN = Setup([CONTROL_RULE])
+CONNECTIONS = Load("connections", "rate")
+STREAM = Load("1 stream", "bulk", ("--parallel", 1))
+IN_KERNEL = [replace(load, route="kernel") for load in (CONNECTIONS, STREAM)]
+NO_CPU = 1  # per cent of one core: an idle daemon's timers still run
+
+
+def socks_rate(arena: Arena, result: Result) -> list[Target]:
+    """SOCKS5, new connections, direct"""
+    arena.race(result, PLAIN, PROXIES, [CONNECTIONS])
+    rate, cpu = (result.ratio("connections", m, "sing-box", "xray") for m in (RATE, CPU_EACH))
+    return [
+        Target("rate, to the best peer's", rate, "≥", 1.4),
+        Target("CPU per connection, to the best peer's", cpu, "≤", 0.6),
+    ]
+
+
+def socks_rules(arena: Arena, result: Result) -> list[Target]:
+    """SOCKS5, new connections, 10,000 rules"""
+    rules = arena.options.rules
+    if rules is None:
+        rules = some_rules(10_000)
+    else:
+        result.title = f"SOCKS5, new connections, your {len(rules):,} rules"
+    setup = Setup([*rules, CONTROL_RULE], resolve=True)
+    unloaded = Contender("turnout", "no rules", PLAIN)
+    loads = [Load("by address", "rate"), Load("by name", "rate", ("--name", SITE_NAME))]
+    arena.race(result, setup, (TURNOUT, unloaded, SING_BOX, XRAY), loads)
+    return [
+        Target(f"rate {load.title}, to {whose}", result.ratio(load.title, RATE, peer), "≥", bound)
+        for load in loads
+        for peer, whose, bound in (
+            ("sing-box", "sing-box's", 2.5),
+            (str(unloaded), "ours with no rules", 0.95),
+        )
+    ]
+
+
+def socks_bulk(arena: Arena, result: Result) -> list[Target]:
+    """SOCKS5, bulk"""
+    loads = [STREAM, Load("8 streams", "bulk", ("--parallel", 8))]
+    arena.race(result, PLAIN, PROXIES, loads)
+    return [
+        Target(f"{title}: {what}, to sing-box's", result.ratio(title, metric, "sing-box"), sign, 1)
+        for title in (load.title for load in loads)
+        for what, metric, sign in (("throughput", GBIT, "≥"), ("CPU per GB", CPU_PER_GB, "≤"))
+    ]
+
+
+def gateway_bypass(arena: Arena, result: Result) -> list[Target]:
+    """Gateway, bypass table"""
+    arena.race(result, Setup([SITE_RULE], "tunnel", gateway=True), GATEWAYS, IN_KERNEL)
+    return [
+        Target("rate, to the bare link's", result.ratio("connections", RATE, "bare"), "≥", 0.9),
+        Target("throughput, to the bare link's", result.ratio("1 stream", GBIT, "bare"), "≥", 0.9),
+        _no_cpu(result, "connections"),
+        _no_cpu(result, "1 stream"),
+    ]
+
+
+def gateway_app(arena: Arena, result: Result) -> list[Target]:
+    """Gateway, direct by an app rule"""
+    setup = Setup([Rule("direct", app=APP)], "tunnel", gateway=True)
+    arena.race(result, setup, GATEWAYS, IN_KERNEL, replace(FAR, site=SITE, app=OTHER_APP))
+    return [
+        Target("rate, to sing-box's", result.ratio("connections", RATE, "sing-box"), "≥", 2.5),
+        _no_cpu(result, "1 stream"),
+    ]
+
+
+def _no_cpu(result: Result, load: str) -> Target:
+    return Target(f"daemon CPU, {load}", result.figure(load, CPU_SHARE), "≤", NO_CPU, "%")
+
+
+def gateway_sniff(arena: Arena, result: Result) -> list[Target]:
+    """Gateway, relayed after sniffing"""
+
+    def hello(load: Load, name: str) -> Load:
+        options = (*load.options, "--first", "tls", "--name", name)
+        return replace(load, options=options, site=SITE, port=TLS_PORT)
+
+    rules = [Rule("direct", names=[("suffix", SITE_NAME)])]
+    setup = Setup(rules, "tunnel", gateway=True, sniff=True)
+    loads = [hello(CONNECTIONS, SITE_NAME), hello(STREAM, SITE_NAME)]
+    arena.race(result, setup, GATEWAYS, loads, hello(FAR, "far.site.example"))
+    return [
+        Target("rate, to sing-box's", result.ratio("connections", RATE, "sing-box"), "≥", 1.2),
+        Target("throughput, to sing-box's", result.ratio("1 stream", GBIT, "sing-box"), "≥", 1),
+    ]
+
+
+def portable(arena: Arena, result: Result) -> list[Target]:
+    """Portable TUN path"""
+    setup = Setup([SITE_RULE], "tunnel", gateway=True, offload=False)
+    loads = [STREAM, Load("UDP", "udp", ("--parallel", 64))]
+    arena.race(result, setup, (TURNOUT, SING_BOX_TUN, BARE), loads)
+    return [
+        Target("throughput, to sing-box's", result.ratio("1 stream", GBIT, "sing-box"), "≥", 1),
+        Target("UDP packets, to sing-box's", result.ratio("UDP", PACKETS, "sing-box"), "≥", 1),
+    ]
+
+
+def vless(arena: Arena, result: Result) -> list[Target]:
+    """Through a VLESS node"""
+    setup = Setup([], "tunnel", vless=True)
+    arena.race(result, setup, (TURNOUT, XRAY, SING_BOX), [replace(STREAM, route="node")])
+    return [Target("throughput, to Xray's alone", result.ratio("1 stream", GBIT, "xray"), "≥", 0.8)]
+
+
+def dns(arena: Arena, result: Result) -> list[Target]:
+    """Cached DNS answers"""
+    load = Load("queries", "dns", ("--name", "cached.example", "--count", 100, "--parallel", 64))
+    entrants = (TURNOUT, SING_BOX, XRAY, Contender("dnsmasq"))
+    arena.race(result, replace(PLAIN, dns=True), entrants, [load], control=None)
+    return [
+        Target("rate, to sing-box's", result.ratio("queries", ANSWERS, "sing-box"), "≥", 1.5),
+        Target("rate, to dnsmasq's", result.ratio("queries", ANSWERS, "dnsmasq"), "≥", None),
+    ]
