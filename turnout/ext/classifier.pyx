@@ -12,7 +12,7 @@ from libc.string cimport memchr, memcpy
 
 from turnout.ext.flat cimport Words, span_of, words_drain, words_free, words_init, words_push
 from turnout.ext.radix cimport RadixTree, radix_lookup
-from turnout.ext.trie cimport SuffixTrie, trie_lookup
+from turnout.ext.trie cimport SuffixTrie, trie_foresee, trie_foresee_node, trie_lookup
 
 from array import array
 from socket import AF_INET, AF_INET6, inet_pton
@@ -33,6 +33,7 @@ cdef enum:  # triggers that follow the atoms
 cdef enum:
     PRIVATE_NAME_ATOM = 0
     BY_NAME_BIT = 128
+    MAX_FORESEEN = 4
 
 ATOM, REGEX, PORT, TRANSPORT = OP_ATOM, OP_REGEX, OP_PORT, OP_TRANSPORT
 DOUBT, NOT, ALL, ANY = OP_DOUBT, OP_NOT, OP_ALL, OP_ANY
@@ -270,19 +271,30 @@ cdef class NativeClassifier:
                 raise MemoryError
 
     cdef void gather(self, const FlowFacts *facts, Words *hits) noexcept nogil:
-        cdef size_t at
+        """The last trie holds the rules' own names. Those before it are big, so the other
+        look-ups run while their memory is on its way."""
+        cdef size_t at, big = 0
         cdef const Index *index
+        cdef const uint8_t *slots[MAX_FORESEEN]
         if facts.known & FACT_NAME:
-            for at in range(self.trie_count):
+            big = min(self.trie_count - 1, <size_t>MAX_FORESEEN)
+            for at in range(big):
+                slots[at] = trie_foresee(&self.indexes[at].trie, facts.name, facts.name_size)
+            for at in range(big, self.trie_count):
                 index = self.indexes + at
                 trie_lookup(&index.trie, facts.name, facts.name_size, index.base, hits)
             self.keywords.lookup(facts.name, facts.name_size, hits)
             if memchr(facts.name, b".", facts.name_size) == NULL:
                 words_push(hits, PRIVATE_NAME_ATOM)
+            for at in range(big):
+                trie_foresee_node(&self.indexes[at].trie, slots[at])
         if facts.known & FACT_ADDRESS:
             for at in range(self.tree_count):
                 index = self.indexes + self.trie_count + at
                 radix_lookup(&index.tree, facts.address, facts.address_size, index.base, hits)
+        for at in range(big):
+            index = self.indexes + at
+            trie_lookup(&index.trie, facts.name, facts.name_size, index.base, hits)
         if facts.known & self.uses & FACT_SOURCE:
             radix_lookup(&self.sources, facts.source, facts.source_size, 0, hits)
         if facts.known & self.uses & FACT_MAC:

@@ -79,11 +79,38 @@ cdef void find_records(
         node = load32(fields + 4) + count_bits(children & (bit - 1))
 
 
+cdef bint holds_key(const RadixView *tree, const uint8_t *key, size_t size) noexcept nogil:
+    """Reads only nodes: the runs and records would each cost a big tree a cache miss."""
+    cdef size_t node = root_of(size), depth
+    cdef const uint8_t *fields
+    cdef uint32_t bitmaps, nibble, length, places
+    for depth in range(2 * size + 1):
+        if (node + 1) * NODE > tree.nodes.size:
+            break
+        fields = tree.nodes.data + node * NODE
+        bitmaps, nibble, places = load32(fields), nibble_at(key, size, depth), 0
+        for length in range(4):
+            places |= 1 << prefix_place(nibble, length)
+        if bitmaps >> 16 & places:
+            return True
+        if not bitmaps >> nibble & 1:
+            break
+        node = load32(fields + 4) + count_bits(bitmaps & ((1 << nibble) - 1))
+    return False
+
+
 cdef void radix_lookup(
     const RadixView *tree, const uint8_t *key, size_t size, uint32_t base, Words *hits
 ) noexcept nogil:
-    """Adds `base` plus the atom of every prefix that holds the key."""
+    """Adds `base` plus the atom of every prefix that holds the key.
+
+    Only a set's tree has a `base`, and its one atom is 0.
+    """
     cdef size_t index, first = hits.count, record
+    if base:
+        if holds_key(tree, key, size):
+            words_push(hits, base)
+        return
     find_records(tree, key, size, hits)
     for index in range(first, hits.count):
         record = hits.items[index]

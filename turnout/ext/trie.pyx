@@ -32,10 +32,21 @@ cdef enum:
     KIND_BITS = 3
     KIND_MASK = 7
     NODE_HEADER = 9
+    FORESEEN_PROBES = 2
     MAX_LABEL = 63
     MAX_NAME = 253
     MAX_NODE_BYTES = 1 << 28  # what a slot can address: about ten million names
     MAX_ATOMS = 1 << 28
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define turnout_prefetch(at) __builtin_prefetch(at)
+    #else
+    #define turnout_prefetch(at) ((void)(at))
+    #endif
+    """
+    void prefetch "turnout_prefetch" (const void *at) noexcept nogil
 
 cdef uint32_t INLINE = 0x80000000U
 
@@ -102,9 +113,12 @@ cdef inline size_t label_start(const uint8_t *name, size_t end) noexcept nogil:
 cdef void trie_lookup(
     const TrieView *trie, const uint8_t *name, size_t size, uint32_t base, Words *hits
 ) noexcept nogil:
-    """Adds `base` plus the atom of every entry that covers the name."""
+    """Adds `base` plus the atom of every entry that covers the name.
+
+    Only a set's trie has a `base`. It has one atom, so its first entry ends the search.
+    """
     cdef uint32_t node = 0, kinds
-    cdef size_t start
+    cdef size_t start, before = hits.count
     while True:
         start = label_start(name, size)
         node = find_child(trie, node, name + start, size - start)
@@ -112,9 +126,41 @@ cdef void trie_lookup(
             return
         kinds = KIND_SUFFIX | (KIND_SUB if start else KIND_FULL)
         push_tags(trie, load32(trie.nodes.data + node + 4), kinds, base, hits)
-        if start == 0:
+        if start == 0 or (base and hits.count > before):
             return
         size = start - 1
+
+
+cdef const uint8_t *trie_foresee(
+    const TrieView *trie, const uint8_t *name, size_t size
+) noexcept nogil:
+    """Starts fetching the slot of the name's second label, where a big trie misses the cache."""
+    cdef size_t end = label_start(name, size), start
+    cdef uint32_t node = find_child(trie, 0, name + end, size - end) if end else 0
+    cdef const uint8_t *slot
+    if node == 0:
+        return NULL
+    start = label_start(name, end - 1)
+    slot = trie.slots.data + 4 * first_slot(
+        edge_hash(node, name + start, end - 1 - start), trie.slots.size // 4
+    )
+    prefetch(slot)
+    return slot
+
+
+cdef void trie_foresee_node(const TrieView *trie, const uint8_t *slot) noexcept nogil:
+    """Once that slot has had time to arrive, starts fetching the nodes that it may lead to."""
+    cdef const uint8_t *end = trie.slots.data + trie.slots.size
+    cdef size_t node
+    cdef int _probe
+    if slot == NULL:
+        return
+    for _probe in range(FORESEEN_PROBES):
+        node = load32(slot) >> 4 if slot + 4 <= end else 0
+        if node == 0 or node >= trie.nodes.size:
+            return
+        prefetch(trie.nodes.data + node)
+        slot += 4
 
 
 cdef bint is_normalised(const uint8_t *name, size_t size) noexcept nogil:
