@@ -15,7 +15,7 @@ from turnout.control.client import AccessDenied, Conflict, ControlClient, NotRun
 from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_REQUEST_BYTES
 from turnout.control.messages import ExplainQuery
 from turnout.core.errors import BadInput, Failure
-from turnout.daemon import api
+from turnout.daemon import api, control_server
 
 
 @pytest.fixture
@@ -130,3 +130,24 @@ def test_bad_requests_get_a_problem(client, place, method, route, body, status):
         assert response.status == status
         assert json.load(response)["error"]
     assert client.status().rules == 1
+
+
+def test_one_connection_carries_several_requests_and_ends_at_nonsense(client, place):
+    with transport.connect(place, 10) as connection:
+        connection.sendall(
+            b"HEAD /v1/status HTTP/1.1\r\nHost: x\r\n\r\n"
+            b"POST /v1/explain HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\n"
+            b"Transfer-Encoding: chunked\r\n\r\n1\r\n[\r\n1\r\n]\r\n0\r\n\r\n"
+            b"hunter2\r\n\r\n"
+        )
+        with connection.makefile("rb") as file:
+            replies = file.read().split(b"HTTP/1.1 ")[1:]
+    assert [reply[:3] for reply in replies] == [b"405", b"100", b"200", b"400"]
+    assert replies[2].endswith(b"\r\n\r\n[]")
+    assert b"hunter2" not in replies[3]
+
+
+def test_a_user_can_hold_only_so_many_connections(client, place, monkeypatch):
+    monkeypatch.setattr(control_server, "MAX_CONNECTIONS_PER_USER", 1)
+    with transport.connect(place, 10), transport.connect(place, 10) as second:
+        assert second.recv(1) == b""

@@ -10,6 +10,7 @@ from turnout.core.rules import AddressIn, Rule, default_action, leaves_of
 from turnout.core.sets import RuleSet
 from turnout.core.verdict import DIRECT, Decision, Mode, Verdict
 from turnout.ext.classifier import BY_NAME, NativeClassifier
+from turnout.ext.radix import RadixTree
 
 MAX_CACHED_DECISIONS = 16_384
 
@@ -67,14 +68,23 @@ class Classifier:
 
     def boundaries(self) -> Iterator[str]:
         """Every destination network that is tested. Some may repeat, or lie within others."""
+        yield from self.named_networks()
+        for members in filter(None, self.sets.values()):
+            for layer in members.layers():
+                yield from layer.networks()
+
+    def named_networks(self) -> Iterator[str]:
+        """The destination networks that are tested outside any set. Some may repeat."""
         yield from PRIVATE_NETWORKS
         for rule in self.rules:
             for test in leaves_of(rule.condition):
                 if isinstance(test, AddressIn):
                     yield str(test.network)
-        for members in filter(None, self.sets.values()):
-            for layer in members.layers():
-                yield from layer.networks()
+
+    def set_trees(self) -> tuple[RadixTree, ...]:
+        """The networks of each set, and of each one's exceptions."""
+        loaded = filter(None, (self.sets[name] for name in sorted(self.sets)))
+        return tuple(layer.tree for each in loaded for layer in each.layers() if len(layer.tree))
 
     def _remember(self, outcome: int | tuple[int, ...]) -> Decision:
         rule, needs, *doubts = (outcome, 0) if isinstance(outcome, int) else outcome

@@ -4,18 +4,18 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, Protocol, TypeVar
 
 import msgspec
-from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 
 from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch
 from turnout.config.errors import StaleRevision
 from turnout.config.model import Config
 from turnout.control import transport
-from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_LOG_ENTRIES, MAX_REQUEST_BYTES
+from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_LOG_ENTRIES
 from turnout.control.messages import (
     Applied,
     ExecRequest,
@@ -34,12 +34,12 @@ from turnout.control.messages import (
 from turnout.control.outline import outline_of
 from turnout.core.errors import BadInput, Failure
 from turnout.core.usage import Usage
+from turnout.daemon.control_server import Reply, Request, serving
 from turnout.daemon.history import History
 
 log = logging.getLogger(__name__)
 
 MAX_CONCURRENT_EXPLAINS = 32  # for each request; any of them may wait for a resolver
-SHUTDOWN_SECONDS = 1.0
 
 Body = TypeVar("Body")
 
@@ -84,28 +84,28 @@ class _LogQuery(msgspec.Struct, forbid_unknown_fields=True):
     limit: Annotated[int, msgspec.Meta(ge=1, le=MAX_LOG_ENTRIES)] = 100
 
 
-async def _status(daemon: Controlled, request: web.Request) -> Status:
+async def _status(daemon: Controlled, request: Request) -> Status:
     return await daemon.status()
 
 
-async def _outline(daemon: Controlled, request: web.Request) -> Outline:
+async def _outline(daemon: Controlled, request: Request) -> Outline:
     return outline_of(daemon.config)
 
 
-async def _flows(daemon: Controlled, request: web.Request) -> list[FlowInfo]:
+async def _flows(daemon: Controlled, request: Request) -> list[FlowInfo]:
     return await daemon.flows()
 
 
-async def _log(daemon: Controlled, request: web.Request) -> list[LogEntry]:
+async def _log(daemon: Controlled, request: Request) -> list[LogEntry]:
     try:
-        query = msgspec.convert(dict(request.query), _LogQuery, strict=False)
+        query = msgspec.convert(request.query, _LogQuery, strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(f"bad query: {error}") from None
     return daemon.log(query.after, query.limit)
 
 
-async def _explain(daemon: Controlled, request: web.Request) -> list[ExplainOutcome]:
-    queries = await _body(request, list[ExplainQuery])
+async def _explain(daemon: Controlled, request: Request) -> list[ExplainOutcome]:
+    queries = _body(request, list[ExplainQuery])
     if len(queries) > MAX_EXPLAIN_BATCH:
         raise BadInput(f"a request may hold at most {MAX_EXPLAIN_BATCH} queries")
     outcomes = [ExplainOutcome() for _ in queries]
@@ -123,55 +123,55 @@ async def _explain(daemon: Controlled, request: web.Request) -> list[ExplainOutc
     return outcomes
 
 
-async def _reload(daemon: Controlled, request: web.Request) -> Applied:
+async def _reload(daemon: Controlled, request: Request) -> Applied:
     return await daemon.reload()
 
 
-async def _edit(daemon: Controlled, request: web.Request) -> Applied:
-    return await daemon.edit(await _body(request, EditRequest))
+async def _edit(daemon: Controlled, request: Request) -> Applied:
+    return await daemon.edit(_body(request, EditRequest))
 
 
-async def _pause(daemon: Controlled, request: web.Request) -> Applied:
-    return await daemon.pause((await _body(request, PauseRequest)).seconds)
+async def _pause(daemon: Controlled, request: Request) -> Applied:
+    return await daemon.pause(_body(request, PauseRequest).seconds)
 
 
-async def _resume(daemon: Controlled, request: web.Request) -> Applied:
+async def _resume(daemon: Controlled, request: Request) -> Applied:
     return await daemon.resume()
 
 
-async def _trial(daemon: Controlled, request: web.Request) -> Applied:
-    trial = await _body(request, TrialRequest)
+async def _trial(daemon: Controlled, request: Request) -> Applied:
+    trial = _body(request, TrialRequest)
     return await daemon.try_switch(trial.switch, trial.seconds)
 
 
-async def _confirm(daemon: Controlled, request: web.Request) -> Applied:
+async def _confirm(daemon: Controlled, request: Request) -> Applied:
     return await daemon.confirm()
 
 
-async def _exec(daemon: Controlled, request: web.Request) -> Pinned:
-    via = (await _body(request, ExecRequest)).via
+async def _exec(daemon: Controlled, request: Request) -> Pinned:
+    via = _body(request, ExecRequest).via
     return await daemon.pin_command(_peer_pid(request), via)
 
 
-async def _portal(daemon: Controlled, request: web.Request) -> Pinned:
-    seconds = (await _body(request, PauseRequest)).seconds
+async def _portal(daemon: Controlled, request: Request) -> Pinned:
+    seconds = _body(request, PauseRequest).seconds
     return await daemon.open_portal(_peer_pid(request), seconds)
 
 
-def _peer_pid(request: web.Request) -> int:
-    return transport.peer_pid(request.get_extra_info("socket"))
+def _peer_pid(request: Request) -> int:
+    return transport.peer_pid(request.connection)
 
 
-async def _usage(daemon: Controlled, request: web.Request) -> Usage:
+async def _usage(daemon: Controlled, request: Request) -> Usage:
     return await daemon.history.read()
 
 
-async def _wipe_usage(daemon: Controlled, request: web.Request) -> Usage:
+async def _wipe_usage(daemon: Controlled, request: Request) -> Usage:
     await daemon.history.wipe()
     return Usage()
 
 
-Endpoint = Callable[[Controlled, web.Request], Awaitable[object]]
+Endpoint = Callable[[Controlled, Request], Awaitable[object]]
 
 # An endpoint returns a message or raises; access, encoding and errors are handled for it.
 ROUTES: dict[tuple[str, str], Endpoint] = {
@@ -204,69 +204,39 @@ class ControlServer:
 
 async def serve_control(daemon: Controlled, path: Path) -> ControlServer:
     """Answers on `path`, replacing a stale socket: the caller holds the single-instance lock."""
-    app = web.Application(
-        middlewares=[_report_problems, _admission(daemon)], client_max_size=MAX_REQUEST_BYTES
-    )
-    for (method, route), endpoint in ROUTES.items():
-        app.router.add_route(method, route, _handler(daemon, endpoint))
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
+
+    def admits(uid: int) -> bool:
+        return transport.may_control(uid, daemon.config.control.users)
+
     async with AsyncExitStack() as resources:
         try:
             listener = resources.enter_context(transport.listening(path))
         except OSError as error:
             raise Failure(f"{path}: cannot make the control socket: {error.strerror}") from None
-        await runner.setup()
-        resources.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener).start()
+        await resources.enter_async_context(serving(listener, admits, partial(_handle, daemon)))
         return ControlServer(resources.pop_all())
 
 
-def _admission(daemon: Controlled) -> Middleware:
-    @web.middleware
-    async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
-        connection = request.get_extra_info("socket")
-        users = daemon.config.control.users
-        if connection is None or not transport.may_control(transport.peer_uid(connection), users):
-            refusal = (
-                "permission denied; only the daemon's owner, root and control.users may use it"
-            )
-            return _reply(Problem(refusal), 403)
-        return await handler(request)
-
-    return admit
-
-
-@web.middleware
-async def _report_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _handle(daemon: Controlled, request: Request) -> Reply:
+    if (endpoint := ROUTES.get((request.method, request.path))) is None:
+        is_known = any(path == request.path for _, path in ROUTES)
+        status = HTTPStatus.METHOD_NOT_ALLOWED if is_known else HTTPStatus.NOT_FOUND
+        return Reply(status, Problem(f"{request.method} {request.path}: {status.phrase}"))
     try:
-        return await handler(request)
+        return Reply(200, msgspec.Raw(msgspec.json.encode(await endpoint(daemon, request))))
     except StaleRevision as error:
-        return _reply(Problem(str(error)), 409)
+        return Reply(409, Problem(str(error)))
     except BadInput as error:
-        return _reply(Problem(str(error)), 400)
+        return Reply(400, Problem(str(error)))
     except Failure as error:
-        return _reply(Problem(str(error)), 500)
-    except web.HTTPException as error:
-        return _reply(Problem(f"{request.method} {request.path}: {error.reason}"), error.status)
+        return Reply(500, Problem(str(error)))
     except Exception as error:
-        log.exception("the control request %s %s failed", request.method, request.raw_path)
-        return _reply(Problem(f"internal error ({type(error).__name__}); see `turnout log`"), 500)
+        log.exception("the control request %s %s failed", request.method, request.path)
+        return Reply(500, Problem(f"internal error ({type(error).__name__}); see `turnout log`"))
 
 
-def _handler(daemon: Controlled, endpoint: Endpoint) -> Handler:
-    async def handle(request: web.Request) -> web.Response:
-        return _reply(await endpoint(daemon, request))
-
-    return handle
-
-
-async def _body(request: web.Request, shape: type[Body]) -> Body:
+def _body(request: Request, shape: type[Body]) -> Body:
     try:
-        return msgspec.json.decode(await request.read(), type=shape)
-    except (msgspec.DecodeError, UnicodeError, RecursionError, ConnectionError) as error:
+        return msgspec.json.decode(request.body, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadInput(f"bad request: {error}") from None
-
-
-def _reply(message: object, status: int = 200) -> web.Response:
-    body = msgspec.json.encode(message)
-    return web.Response(body=body, status=status, content_type="application/json")

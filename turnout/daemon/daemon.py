@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from turnout.config import summary
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.edits import EditRequest, SetGateway
@@ -25,6 +27,7 @@ from turnout.control.messages import (
 )
 from turnout.core.errors import BadInput, Failure
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+from turnout.daemon import heap
 from turnout.daemon.history import History
 from turnout.daemon.overrides import Deadline, Overrides, PinnedProcess, Switch
 from turnout.daemon.parts import Parts
@@ -47,8 +50,9 @@ class Compiled:
     warnings: list[str]
 
     @classmethod
-    def of(cls, config: Config) -> "Compiled":
-        return cls(Snapshot(config, build_classifier(config)), config_warnings(config))
+    def of(cls, config: Config, previous: "Compiled | None" = None) -> "Compiled":
+        classifier = build_classifier(config, previous.snapshot.classifier if previous else None)
+        return cls(Snapshot(config, classifier), config_warnings(config))
 
 
 class Daemon:
@@ -91,7 +95,12 @@ class Daemon:
             await self.history.close()
 
     async def status(self) -> Status:
-        return await status_of(self.parts, self._overrides, self._started, self.warnings)
+        kernel = await self.parts.host.status() if self.parts.host else None
+        return msgspec.structs.replace(self.own_status(), kernel=kernel)
+
+    def own_status(self) -> Status:
+        """Without what the kernel holds, which takes a while to count."""
+        return status_of(self.parts, self._overrides, self._started, self.warnings)
 
     async def flows(self) -> list[FlowInfo]:
         in_kernel = await self.parts.host.flows() if self.parts.host else []
@@ -107,7 +116,9 @@ class Daemon:
     async def reload(self) -> Applied:
         async with self._turn:
             self._require_file()
-            compiled = await asyncio.to_thread(lambda: Compiled.of(self._store.load()))
+            compiled = await asyncio.to_thread(
+                lambda: Compiled.of(self._store.load(), self._compiled)
+            )
             ended = await self._switch(compiled, self._overrides)
         log.info("reloaded the configuration; flows ended: %d", ended)
         return self._applied(ended, [])
@@ -118,7 +129,7 @@ class Daemon:
             before = self._compiled, self._overrides
             with contextlib.ExitStack() as editing:
                 edited = await asyncio.to_thread(editing.enter_context, self._store.edit(request))
-                compiled = await asyncio.to_thread(Compiled.of, edited.config)
+                compiled = await asyncio.to_thread(Compiled.of, edited.config, self._compiled)
                 ended = await self._switch(compiled, self._overrides.without(request.edits))
                 saving = editing.pop_all()
             try:
@@ -210,6 +221,7 @@ class Daemon:
         self._hold(overrides)
         if self.on_config is not None:
             self.on_config(self.config)
+        asyncio.get_running_loop().run_in_executor(None, heap.trim)
         return ended
 
     def _hold(self, overrides: Overrides) -> None:

@@ -17,7 +17,7 @@ from turnout.config.trust import untrusted
 from turnout.control import transport
 from turnout.control.instance import sole_instance
 from turnout.core.errors import BadInput, Failure
-from turnout.daemon import console
+from turnout.daemon import console, heap
 from turnout.daemon.api import serve_control
 from turnout.daemon.daemon import Daemon
 from turnout.daemon.notify import notify
@@ -25,6 +25,7 @@ from turnout.daemon.notify import notify
 log = logging.getLogger(__name__)
 
 MAX_DESCRIPTORS = 1 << 19
+GIL_TURN_SECONDS = 0.0002  # how long a thread that compiles rules can keep the event loop waiting
 
 
 def run(config_path: Path, verbose: bool) -> None:
@@ -34,6 +35,7 @@ def run(config_path: Path, verbose: bool) -> None:
         is_new = store.ensure()
         _check_trust(config_path, state)
         _raise_descriptor_limit()
+        sys.setswitchinterval(GIL_TURN_SECONDS)
         with asyncio.Runner(loop_factory=_loop_factory()) as runner:
             runner.run(_serve(store, state, is_new))
 
@@ -52,7 +54,8 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
             _admit_users(daemon.config)
             for warning in daemon.warnings:
                 log.warning("%s", warning)
-            console.announce(await daemon.status(), is_new)
+            heap.settle()
+            console.announce(daemon.own_status(), is_new)
             notify("READY=1")
             keep_guard = daemon.config.kill_switch != "off"  # in case of an error from here on
             is_restart = await restarting

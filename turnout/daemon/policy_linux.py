@@ -25,7 +25,9 @@ class Planner:
         config = snapshot.config
         on_link = tuple(network for link in survey.links for network in link.networks)
         if self._direct[0] != (key := (snapshot.classifier, config.kill_switch, snapshot.pins)):
-            self._direct = key, direct_ranges(snapshot)
+            # Equal ranges keep their identity, so that later comparisons cost nothing.
+            old, new = self._direct[1], direct_ranges(snapshot)
+            self._direct = key, old if new == old else new
         if self._private[0] != (snapshot.classifier, on_link):
             self._private = (snapshot.classifier, on_link), private_ranges(snapshot, on_link)
         return Policy(

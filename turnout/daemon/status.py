@@ -8,9 +8,7 @@ from turnout.daemon.overrides import Overrides
 from turnout.daemon.parts import Parts
 
 
-async def status_of(
-    parts: Parts, overrides: Overrides, started: float, warnings: list[str]
-) -> Status:
+def status_of(parts: Parts, overrides: Overrides, started: float, warnings: list[str]) -> Status:
     config = parts.router.snapshot.config
     listeners = [
         Listener("socks" if kind == "socks" else "http", address, port, ["tcp"])
@@ -44,7 +42,6 @@ async def status_of(
         kill_switch=config.kill_switch,
         flows=parts.router.table.counts(),
         warnings=warnings,
-        kernel=await parts.host.status() if parts.host else None,
         paused_until=overrides.pause.wall if overrides.pause else None,
         reverts_at=overrides.trial.wall if overrides.trial else None,
     )

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from itertools import chain, pairwise
 from socket import AF_INET, AF_INET6, inet_ntop
 
+from turnout.core.address_map import spans_where
 from turnout.core.addresses import pack
+from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Facts
-from turnout.core.private import PRIVATE_NETWORKS, is_private_address
+from turnout.core.private import is_private_address
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.firewall.policy import Learned, Range
 from turnout.router.judge import Judge
@@ -40,7 +41,7 @@ def direct_ranges(snapshot: Snapshot) -> tuple[Range, ...]:
     def always_direct(address: str) -> bool:
         return _is_direct(snapshot, replace(facts_of_address(address), name=UNKNOWN))
 
-    return _ranges_where(always_direct, snapshot.classifier.boundaries())
+    return _ranges_where(always_direct, snapshot.classifier)
 
 
 def private_ranges(snapshot: Snapshot, on_link: Collection[str]) -> tuple[Range, ...]:
@@ -65,8 +66,7 @@ def private_ranges(snapshot: Snapshot, on_link: Collection[str]) -> tuple[Range,
             verdict.action in (DIRECT, BLOCK) for verdict in decision.candidates
         )
 
-    inside = (n for n in snapshot.classifier.boundaries() if _may_cut_private(n))
-    return _ranges_where(stays_open, chain(inside, PRIVATE_NETWORKS, on_link, _ALWAYS_ON_LINK))
+    return _ranges_where(stays_open, snapshot.classifier, (*on_link, *_ALWAYS_ON_LINK))
 
 
 def _learned_verdict(judge: Judge, address: str) -> bool | None:
@@ -100,11 +100,6 @@ def _is_direct(snapshot: Snapshot, facts: Facts) -> bool:
     return not decision.needs and snapshot.route(decision.certain, facts) == DIRECT
 
 
-def _may_cut_private(network: str) -> bool:
-    """A network that starts outside the private ranges holds each of them whole or not at all."""
-    return is_private_address(network.partition("/")[0])
-
-
 def _bounds(network: str) -> tuple[int, int, int]:
     """The size of its addresses in bytes, the first of them and the one after the last."""
     first, _, length = network.partition("/")
@@ -113,23 +108,14 @@ def _bounds(network: str) -> tuple[int, int, int]:
     return len(packed), low, low + (1 << (len(packed) * 8 - int(length)) if length else 1)
 
 
-def _ranges_where(holds: Callable[[str], bool], networks: Iterable[str]) -> tuple[Range, ...]:
-    """Cuts the address space at each network's ends. No rule tells apart a piece's addresses."""
-    cuts: dict[int, set[int]] = {4: {0, 1 << 32}, 16: {0, 1 << 128}}
-    for size, low, high in map(_bounds, networks):
-        cuts[size].update((low, high))
-    ranges = []
-    for size, family in ((4, AF_INET), (16, AF_INET6)):
-        merged: list[list[int]] = []
-        for low, high in pairwise(sorted(cuts[size])):
-            if not holds(inet_ntop(family, low.to_bytes(size))):
-                continue
-            if merged and merged[-1][1] == low:
-                merged[-1][1] = high
-            else:
-                merged.append([low, high])
-        ranges += [
+def _ranges_where(
+    holds: Callable[[str], bool], classifier: Classifier, networks: Collection[str] = ()
+) -> tuple[Range, ...]:
+    def of_family(family: int, size: int) -> list[Range]:
+        spans = spans_where(lambda at: holds(inet_ntop(family, at)), size, classifier, networks)
+        return [
             (inet_ntop(family, low.to_bytes(size)), inet_ntop(family, (high - 1).to_bytes(size)))
-            for low, high in merged
+            for low, high in spans
         ]
-    return tuple(ranges)
+
+    return (*of_family(AF_INET, 4), *of_family(AF_INET6, 16))

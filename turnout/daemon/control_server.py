@@ -1,0 +1,155 @@
+"""HTTP/1.1 for the control socket. A web framework would cost a quarter of the daemon's memory."""
+
+import asyncio
+import contextlib
+import socket
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from http import HTTPStatus
+from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote
+
+import h11
+import msgspec
+
+from turnout.control import transport
+from turnout.control.limits import MAX_REQUEST_BYTES
+from turnout.control.messages import Problem
+
+MAX_CONNECTIONS_PER_USER = 256
+PEER_SECONDS = 60.0  # to send a request, or to take its reply
+SHUTDOWN_SECONDS = 1.0
+_READ_BYTES = 65_536
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    query: dict[str, str]
+    body: bytes
+    connection: socket.socket
+
+
+class Reply(NamedTuple):
+    status: int
+    message: object  # sent as JSON
+
+
+Handler = Callable[[Request], Awaitable[Reply]]
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    listener: socket.socket, admits: Callable[[int], bool], handle: Handler
+) -> AsyncIterator[None]:
+    """`admits` is asked about the peer's user at each request. `handle` must not raise."""
+    peers: dict[asyncio.Task[None], _Peer] = {}
+    by_user: Counter[int] = Counter()
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            uid = transport.peer_uid(writer.get_extra_info("socket"))
+        except OSError:
+            uid = None
+        if uid is None or by_user[uid] >= MAX_CONNECTIONS_PER_USER:
+            writer.close()
+            return
+
+        def forget(task: asyncio.Task[None]) -> None:
+            del peers[task]
+            by_user[uid] -= 1
+            writer.transport.abort()
+
+        peer = _Peer(reader, writer, lambda: admits(uid))
+        task = asyncio.create_task(peer.serve(handle))
+        peers[task] = peer
+        by_user[uid] += 1
+        task.add_done_callback(forget)
+
+    server = await asyncio.start_server(accept, sock=listener)
+    try:
+        yield
+    finally:
+        server.close()
+        if busy := [task for task, peer in peers.items() if peer.is_busy]:
+            await asyncio.wait(busy, timeout=SHUTDOWN_SECONDS)
+        for task in peers:
+            task.cancel()
+        await asyncio.gather(*peers, return_exceptions=True)
+
+
+class _Peer:
+    """A request that has arrived whole is carried out, even if its client leaves."""
+
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, admits: Callable[[], bool]
+    ) -> None:
+        self._reader, self._writer, self._admits = reader, writer, admits
+        self._socket = writer.get_extra_info("socket")
+        self._http = h11.Connection(h11.SERVER)
+        self.is_busy = False
+        writer.transport.set_write_buffer_limits(0)  # so that a drained reply has left
+
+    async def serve(self, handle: Handler) -> None:
+        with contextlib.suppress(OSError):  # the client left, or was too slow
+            try:
+                while await self._exchange(handle):
+                    self._http.start_next_cycle()
+            except h11.RemoteProtocolError as error:
+                # Its text may quote the request, and so a secret.
+                await self._send(Reply(error.error_status_hint, Problem("not an HTTP request")))
+
+    async def _exchange(self, handle: Handler) -> bool:
+        """Whether another may follow."""
+        async with asyncio.timeout(PEER_SECONDS):
+            head = await self._next_event()
+            if not isinstance(head, h11.Request):
+                return False
+            is_admitted = self._admits()
+            body = await self._read_body(MAX_REQUEST_BYTES if is_admitted else 0)
+        self.is_busy = True
+        if not is_admitted:
+            cause = "permission denied; only the daemon's owner, root and control.users may use it"
+            reply = Reply(403, Problem(cause))
+        elif body is None:
+            reply = Reply(413, Problem(f"the request is larger than {MAX_REQUEST_BYTES} bytes"))
+        else:
+            path, _, query = head.target.decode().partition("?")
+            fields = dict(parse_qsl(query, keep_blank_values=True))
+            request = Request(head.method.decode(), unquote(path), fields, body, self._socket)
+            reply = await handle(request)
+        await self._send(reply, with_body=head.method != b"HEAD")
+        self.is_busy = False
+        return self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
+
+    async def _read_body(self, limit: int) -> bytes | None:
+        """None if it is too long. It is still read, or its sender would never see the reply."""
+        if self._http.they_are_waiting_for_100_continue:
+            self._write(h11.InformationalResponse(status_code=100, headers=[]))
+        body, size = bytearray(), 0
+        while isinstance(event := await self._next_event(), h11.Data):
+            if (size := size + len(event.data)) <= limit:
+                body += event.data
+        return bytes(body) if size <= limit else None
+
+    async def _next_event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(await self._reader.read(_READ_BYTES))
+        return event
+
+    async def _send(self, reply: Reply, with_body: bool = True) -> None:
+        body = msgspec.json.encode(reply.message)
+        headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
+        reason = HTTPStatus(reply.status).phrase
+        with contextlib.suppress(h11.LocalProtocolError):  # a broken HEAD request takes no body
+            self._write(h11.Response(status_code=reply.status, reason=reason, headers=headers))
+            if with_body:
+                self._write(h11.Data(body))
+            self._write(h11.EndOfMessage())
+        async with asyncio.timeout(PEER_SECONDS):
+            await self._writer.drain()
+
+    def _write(self, event: h11.Event) -> None:
+        if self._writer.is_closing():
+            raise ConnectionResetError
+        self._writer.write(self._http.send(event) or b"")

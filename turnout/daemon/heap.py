@@ -1,0 +1,21 @@
+"""Keeps the daemon's memory small, and its garbage collections short."""
+
+import ctypes
+import gc
+import sys
+
+
+def settle() -> None:
+    """Call once started: what exists by then is mostly modules, which need no more scanning."""
+    gc.collect()
+    gc.freeze()
+    trim()
+
+
+def trim() -> None:
+    """Returns freed memory to the system, which glibc does only when asked."""
+    if sys.platform == "linux" and (malloc_trim := getattr(_libc, "malloc_trim", None)):
+        malloc_trim(0)
+
+
+_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
