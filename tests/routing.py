@@ -39,7 +39,9 @@ class TableResolver:
 
 
 @contextlib.asynccontextmanager
-async def loopback_router(rules=(), hosts=None, mode="inclusive", **settings):
+async def loopback_router(
+    rules=(), hosts=None, mode="inclusive", make_relay=make_relay, **settings
+):
     async def no_bootstrap(name):
         raise Refused(Refusal.NO_SUCH_NAME, name)
 

@@ -17,12 +17,12 @@ HOSTS = dict.fromkeys(["a.test", "b.test", "blocked.test", "nodeless.test"], "12
 
 
 class Rig:
-    def __init__(self, loop):
+    def __init__(self, loop, make_relay):
         self._loop = loop
         self._thread = threading.Thread(target=loop.run_forever, daemon=True)
         self._thread.start()
         self._sockets = contextlib.ExitStack()
-        self._routing = loopback_router(RULES, hosts=HOSTS)
+        self._routing = loopback_router(RULES, hosts=HOSTS, make_relay=make_relay)
         self.router = self.run(self._routing.__aenter__())
         self.server = ProxyServer(self.router)
         self.apply()

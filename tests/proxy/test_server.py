@@ -59,8 +59,11 @@ def test_a_slow_handshake_is_dropped(rig, monkeypatch):
 def test_idle_clients_cannot_lock_others_out(rig, monkeypatch):
     monkeypatch.setattr(gate, "MAX_HANDSHAKES", 3)
     monkeypatch.setattr(gate, "HANDSHAKE_SECONDS", 60)
-    clients = [greeted(rig) for _ in range(4)]
-    assert read_all(clients[0]) == b""
+    oldest = greeted(rig)
+    eventually(lambda: rig.server._clients)
+    for _ in range(3):
+        greeted(rig)
+    assert read_all(oldest) == b""
 
 
 def test_one_source_evicts_only_its_own_handshakes(monkeypatch):

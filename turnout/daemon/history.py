@@ -27,6 +27,7 @@ class History:
         self._failing = False
 
     def record(self, enabled: bool) -> None:
+        self._table.catch_up()
         self._table.on_decision = self._count if enabled else None
         if self._flushing is None:
             self._flushing = asyncio.create_task(self._flush_now_and_then())
@@ -38,12 +39,14 @@ class History:
         await self._flush()
 
     async def read(self) -> Usage:
+        self._table.catch_up()
         async with self._file_turn:
             usage = await asyncio.to_thread(self._store.read)
             add_counts(usage, self._apps, self._names)
         return usage
 
     async def wipe(self) -> None:
+        self._table.catch_up()
         async with self._file_turn:
             self._apps, self._names = {}, {}
             await asyncio.to_thread(self._store.wipe)

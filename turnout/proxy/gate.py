@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from turnout.config.model import ProxySettings
 from turnout.core.text import printable
+from turnout.relay.intake import Access
 
 HANDSHAKE_SECONDS = 10.0
 MAX_HANDSHAKES = 2048
@@ -44,6 +45,13 @@ class Gate:
     @property
     def needs_password(self) -> bool:
         return bool(self._logins)
+
+    @property
+    def unchecked(self) -> Access:
+        """Who may use the proxy with no further check."""
+        if self._logins:
+            return Access.NOBODY
+        return Access.LOOPBACK if self._networks else Access.ANYBODY
 
     def admits(self, source: str) -> bool:
         if not self._networks or is_loopback(source):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
 from turnout.core.errors import Failure
 from turnout.proxy.gate import Gate
+from turnout.relay.intake import Entrance
+from turnout.router.express import Express
 
 BACKLOG = 4096
 ACCEPTS_PER_TURN = 64
@@ -25,11 +27,14 @@ def canonical_endpoint(name: tuple[str, int]) -> Endpoint:
 class Listener:
     _socket: socket.socket
 
-    def __init__(self, kind: str, wanted: Endpoint, gate: Gate, on_accept: OnAccept) -> None:
+    def __init__(
+        self, kind: str, wanted: Endpoint, gate: Gate, on_accept: OnAccept, express: Express | None
+    ) -> None:
         self.kind = kind
         self.wanted = wanted
         self.address, self.port = wanted
         self._gate = gate
+        self._express = express
         self._on_accept = on_accept
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None
@@ -53,16 +58,34 @@ class Listener:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self.port = self._socket.getsockname()[1]
+
+    def serve(self, kind: str) -> None:
+        """Starts accepting, or changes the protocol."""
+        self._unwatch()
+        self.kind = kind
         self._watch()
 
     def close(self) -> None:
+        self._unwatch()
+        self._socket.close()
+
+    def _unwatch(self) -> None:
         if self._pause is not None:
             self._pause.cancel()
         self._loop.remove_reader(self._socket.fileno())
-        self._socket.close()
+        if self._express:
+            self._express.stop_listening(self._socket)
 
     def _watch(self) -> None:
-        self._loop.add_reader(self._socket.fileno(), self._accept)
+        express = self._express if self.kind == "socks" else None
+        if not (express and express.listen(self._socket, Entrance.SOCKS, self._wait_out)):
+            self._loop.add_reader(self._socket.fileno(), self._accept)
+
+    def _wait_out(self, error: OSError) -> None:
+        """The socket stays readable, so trying again at once would spin."""
+        self._gate.complain("cannot accept proxy connections for now", str(error))
+        self._unwatch()
+        self._pause = self._loop.call_later(ACCEPT_PAUSE_SECONDS, self._watch)
 
     def _accept(self) -> None:
         for _ in range(ACCEPTS_PER_TURN):
@@ -73,9 +96,6 @@ class Listener:
             except ConnectionError:
                 continue
             except OSError as error:
-                # The socket stays readable, so trying again at once would spin.
-                self._gate.complain("cannot accept proxy connections for now", str(error))
-                self._loop.remove_reader(self._socket.fileno())
-                self._pause = self._loop.call_later(ACCEPT_PAUSE_SECONDS, self._watch)
+                self._wait_out(error)
                 return
             self._on_accept(self.kind, sock, canonical_endpoint(peer))

@@ -4,20 +4,24 @@ import asyncio
 import contextlib
 import logging
 import socket
+from collections.abc import Awaitable, Callable
 
 from turnout.config.model import ProxySettings
 from turnout.core.addresses import Endpoint
+from turnout.core.protocols import Refused
 from turnout.proxy.client import Client, Rejected
 from turnout.proxy.gate import Gate
 from turnout.proxy.http import serve_http
 from turnout.proxy.listener import Listener, canonical_endpoint
-from turnout.proxy.socks import serve_socks
+from turnout.proxy.socks import resume_socks, serve_socks
 from turnout.proxy.wire import Wire
+from turnout.relay.intake import Entrance, Handover
 from turnout.router.router import Router
 
 log = logging.getLogger(__name__)
 
-_PROTOCOLS = {"socks": serve_socks, "http": serve_http}
+_Protocol = Callable[[Client], Awaitable[None]]
+_PROTOCOLS: dict[str, _Protocol] = {"socks": serve_socks, "http": serve_http}
 
 
 class ProxyServer:
@@ -36,7 +40,7 @@ class ProxyServer:
 
         It never yields, so no client meets a new listener under the old access rules.
         """
-        spare = list(self._listeners)
+        spare, express = list(self._listeners), self._router.express
         chosen: dict[str, Listener] = {}
         for kind, port in (("socks", settings.socks_port), ("http", settings.http_port)):
             if port is None:
@@ -46,37 +50,49 @@ class ProxyServer:
             kept = [old for old in spare if old.wanted == wanted and (port or old.kind == kind)]
             if kept:
                 spare.remove(kept[0])
-            chosen[kind] = kept[0] if kept else Listener(kind, wanted, self._gate, self._accept)
+                chosen[kind] = kept[0]
+            else:
+                chosen[kind] = Listener(kind, wanted, self._gate, self._accept, express)
         _replace(spare, [each for each in chosen.values() if each not in self._listeners])
-        for kind, listener in chosen.items():
-            listener.kind = kind
         self._listeners = list(chosen.values())
         self._gate.configure(settings)
+        if express:
+            express.open(Entrance.SOCKS, self._gate.unchecked, self._take_over)
+        for kind, listener in chosen.items():  # last, since the relay's threads accept at once
+            listener.serve(kind)
 
     async def close(self) -> None:
         for listener in self._listeners:
             listener.close()
         self._listeners = []
+        if self._router.express:
+            self._router.express.close(Entrance.SOCKS)
         for task in self._clients:
             task.cancel()
         await asyncio.gather(*self._clients, return_exceptions=True)
 
     def _accept(self, kind: str, sock: socket.socket, peer: Endpoint) -> None:
+        self._start(kind, Wire(sock), peer, _PROTOCOLS[kind])
+
+    def _take_over(self, handover: Handover, refused: Refused | None) -> None:
+        wire = Wire(handover.socket, handover.unread)
+        self._start("socks", wire, handover.peer, lambda it: resume_socks(it, handover, refused))
+
+    def _start(self, kind: str, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
         if not self._gate.admits(peer[0]):
-            sock.close()
+            wire.close()
             return
-        wire = Wire(sock)
-        task = asyncio.create_task(self._serve(kind, wire, peer))
+        task = asyncio.create_task(self._serve(kind, wire, peer, protocol))
         self._clients[task] = wire
         task.add_done_callback(self._finish)
 
-    async def _serve(self, kind: str, wire: Wire, peer: Endpoint) -> None:
+    async def _serve(self, kind: str, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
         with contextlib.suppress(OSError, EOFError):  # the client left, or fell silent
             wire.socket.setblocking(False)
             local = canonical_endpoint(wire.socket.getsockname())
             client = Client(kind, wire, peer, local, self._router, self._gate)
             try:
-                await _PROTOCOLS[kind](client)
+                await protocol(client)
             except Rejected as rejected:
                 await client.part(rejected.reply)
 
@@ -93,6 +109,7 @@ def _replace(old: list[Listener], new: list[Listener]) -> None:
         for listener in sorted(new, key=lambda each: each.port in holders):
             if rival := holders.pop(listener.port, None):
                 rival.close()
+                undo.callback(rival.serve, rival.kind)
                 undo.callback(rival.open)
             listener.open()
             undo.callback(listener.close)

@@ -7,6 +7,7 @@ from turnout.proxy.client import Client, Rejected
 from turnout.proxy.hosts import socks_host
 from turnout.proxy.http_messages import error_response
 from turnout.proxy.socks_udp import UdpPort, encode_endpoint
+from turnout.relay.intake import Handover
 
 CONNECT, UDP_ASSOCIATE = 1, 3
 NO_PASSWORD, PASSWORD = 0, 2
@@ -29,7 +30,8 @@ Target = tuple[bool, bytes, int]
 
 async def serve_socks(client: Client) -> None:
     with client.gate.handshake(client.source):
-        await client.wire.fill()
+        if not client.wire.unread:
+            await client.wire.fill()
         version = client.wire.unread[0]
         if version == 5:
             command, target = await _handshake5(client)
@@ -41,8 +43,31 @@ async def serve_socks(client: Client) -> None:
             raise Rejected(error_response(400, advice))
     if version == 4:
         await _connect4(client, target)
-    elif command == CONNECT:
-        await _connect5(client, target)
+    else:
+        await _obey5(client, command, target)
+
+
+async def resume_socks(client: Client, handover: Handover, refused: Refused | None) -> None:
+    """Carries on from where the relay stopped."""
+    request = handover.request
+    if refused is not None:
+        raise Rejected(_reply(REPLY_CODES[refused.refusal]))
+    if not handover.greeted:
+        await serve_socks(client)
+    elif request is None:
+        await _obey5(client, *await _late_request5(client))
+    elif not handover.answered:
+        await _connect5(client, request.host, request.port)
+    else:
+        try:
+            await client.hand_over(request.host, request.port, lambda _: b"")
+        except Refused:
+            client.wire.reset_on_close()
+
+
+async def _obey5(client: Client, command: int, target: Target) -> None:
+    if command == CONNECT:
+        await _connect5(client, *_destination(client, target, _NO_SUCH_HOST))
     elif command == UDP_ASSOCIATE:
         await _associate(client, target)
     else:
@@ -62,8 +87,17 @@ async def _handshake5(client: Client) -> tuple[int, Target]:
     await wire.write(bytes([5, method]))
     if method == PASSWORD:
         await _log_in(client)
+    return await _request5(client)
+
+
+async def _late_request5(client: Client) -> tuple[int, Target]:
+    with client.gate.handshake(client.source):
+        return await _request5(client)
+
+
+async def _request5(client: Client) -> tuple[int, Target]:
     try:
-        return await wire.take(parser.parse_request)
+        return await client.wire.take(parser.parse_request)
     except parser.BadAddressType:
         raise Rejected(_reply(BAD_ADDRESS_TYPE)) from None
     except parser.Malformed:
@@ -107,8 +141,7 @@ def _destination(client: Client, target: Target, rejection: bytes) -> Endpoint:
 _NO_SUCH_HOST = _reply(HOST_UNREACHABLE)
 
 
-async def _connect5(client: Client, target: Target) -> None:
-    host, port = _destination(client, target, _NO_SUCH_HOST)
+async def _connect5(client: Client, host: str, port: int) -> None:
     try:
         await client.hand_over(host, port, lambda bound: _reply(SUCCEEDED, bound))
     except Refused as refused:

@@ -22,16 +22,19 @@ cdef Connection* new_connection() noexcept nogil:
 cdef void free_connection(Connection* connection) noexcept nogil:
     free(connection.client.held)
     free(connection.upstream.held)
+    free(connection.visit)
     free(connection)
 
 
-cdef bint watch(Side* side, Context* context) noexcept nogil:
+cdef void tune(int fd, int keepalive_idle) noexcept nogil:
     cdef int on = 1
+    if c.setsockopt(fd, c.IPPROTO_TCP, c.TCP_NODELAY, &on, sizeof(on)) == 0:
+        c.setsockopt(fd, c.IPPROTO_TCP, c.TCP_KEEPIDLE, &keepalive_idle, sizeof(int))
+        c.setsockopt(fd, c.SOL_SOCKET, c.SO_KEEPALIVE, &on, sizeof(on))
+
+
+cdef bint watch(Side* side, Context* context) noexcept nogil:
     cdef c.epoll_event event
-    if c.setsockopt(side.fd, c.IPPROTO_TCP, c.TCP_NODELAY, &on, sizeof(on)) == 0:
-        c.setsockopt(side.fd, c.IPPROTO_TCP, c.TCP_KEEPIDLE, &context.keepalive_idle, sizeof(int))
-        c.setsockopt(side.fd, c.SOL_SOCKET, c.SO_KEEPALIVE, &on, sizeof(on))
-    side.writable = True
     event.events = c.EPOLLIN | c.EPOLLOUT | c.EPOLLPRI | c.EPOLLRDHUP | c.EPOLLET
     event.data.ptr = side
     return c.epoll_ctl(context.epoll, c.EPOLL_CTL_ADD, side.fd, &event) == 0
@@ -118,6 +121,9 @@ cdef bint advance(Connection* connection, Context* context) noexcept nogil:
     """
     cdef bint more = False
     if connection.state == JOINED:
+        tune(connection.client.fd, context.keepalive_idle)
+        tune(connection.upstream.fd, context.keepalive_idle)
+        connection.client.writable = connection.upstream.writable = True
         if watch(&connection.client, context) and watch(&connection.upstream, context):
             connection.state = RELAYING
         else:

@@ -1,6 +1,8 @@
 import socket
 from collections.abc import Callable
 
+from turnout.relay.intake import Reception
+
 class NativeLink:
     @property
     def sent(self) -> int: ...
@@ -9,6 +11,8 @@ class NativeLink:
     def close(self) -> None: ...
 
 class NativeRelay:
+    @property
+    def reception(self) -> Reception: ...
     def join(
         self,
         client: socket.socket,

@@ -5,14 +5,17 @@ import asyncio
 import logging
 import os
 
-from turnout.relay import interface
 from turnout.relay.sockets import reset
 
 cimport cython
 from libc.stdint cimport uint64_t, uintptr_t
 
+from turnout.relay cimport system_linux as c
 from turnout.relay.connection_linux cimport Connection, free_connection, new_connection
+from turnout.relay.front_linux cimport HANDED_OVER, Front
 from turnout.relay.pump_linux cimport hold
+from turnout.relay.queues_linux cimport Queue, pop, take_all
+from turnout.relay.reception_linux cimport NativeReception
 from turnout.relay.system_linux cimport counter_get
 from turnout.relay.worker_linux cimport (
     Worker,
@@ -35,7 +38,11 @@ cdef class NativeLink:
     cdef Connection* connection  # NULL once the link has ended
     cdef Worker* worker
     cdef uint64_t final_sent, final_received
-    cdef object done
+    cdef public object done
+
+    @property
+    def ended(self):
+        return self.connection == NULL
 
     @property
     def sent(self):
@@ -71,6 +78,7 @@ cdef Connection* connection_with(bytes to_upstream, bytes to_client) except NULL
 
 @cython.final
 cdef class NativeRelay:
+    cdef readonly NativeReception reception
     cdef object loop
     cdef dict links  # by the address of their connection
     cdef Worker* workers[MAX_WORKERS]
@@ -84,6 +92,7 @@ cdef class NativeRelay:
         self.worker_limit = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
         self.done_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self.loop.add_reader(self.done_fd, self._on_retired)
+        self.reception = NativeReception(self._start_workers, self._collect)
 
     def join(self, client, upstream, to_upstream, to_client, done):
         cdef NativeLink link = NativeLink()
@@ -109,20 +118,44 @@ cdef class NativeRelay:
             return
         self.closed = True
         self.loop.remove_reader(self.done_fd)
+        self.reception.shut_doors()
         for link in self.links.values():
             link.close()
         for i in range(self.started):
             with nogil:
                 stop_worker(self.workers[i])
-            self.end_retired_links(i)
+        self._collect()
+        self.reception.close()
+        for i in range(self.started):
             free_worker(self.workers[i])
         self.started = 0
         os.close(self.done_fd)
 
     def _on_retired(self):
         os.eventfd_read(self.done_fd)
+        self._collect()
+
+    def _start_workers(self):
+        while not self.closed and self.started < self.worker_limit and self.add_worker():
+            pass
+
+    def _collect(self):
+        cdef Queue[MAX_WORKERS] retired
+        cdef list handovers = []
+        # In this order, so that no flow's end is seen before its beginning.
         for i in range(self.started):
-            self.end_retired_links(i)
+            retired[i] = collect(self.workers[i])
+        arrivals = self.link_arrivals()
+        for i in range(self.started):
+            while retired[i].first != NULL:
+                self.retire(<Connection*>pop(&retired[i]), i, handovers)
+        if self.reception.on_arrivals is not None:
+            self.reception.on_arrivals(arrivals)
+        for handover in handovers:
+            if self.closed:
+                reset(handover.socket)
+            else:
+                self.reception.on_handover(handover)
 
     cdef int choose_worker(self) except -2:
         """The least loaded, or a new one if all are in use. -1 if there is none to be had."""
@@ -132,34 +165,53 @@ cdef class NativeRelay:
                 chosen = i
         if self.started == self.worker_limit or chosen >= 0 and self.loads[chosen] == 0:
             return chosen
+        return self.started - 1 if self.add_worker() else chosen
+
+    cdef bint add_worker(self) except -1:
+        cdef Worker* worker
         try:
-            self.workers[self.started] = start_worker(
-                self.done_fd,
-                MAX_PIPES // self.worker_limit,
-                interface.KEEPALIVE_IDLE,
-                round(interface.DRAIN_PATIENCE * 1000),
+            worker = start_worker(
+                self.started, self.reception.front, self.done_fd, MAX_PIPES // self.worker_limit
             )
         except OSError as error:
             if not self.warned:
                 log.warning("cannot start a relay thread: %s", error.strerror)
             self.warned = True
-            return chosen
+            return False
         self.warned = False
+        self.workers[self.started] = worker
         self.started += 1
-        return self.started - 1
+        self.reception.welcome(worker.context.epoll)
+        return True
 
-    cdef int end_retired_links(self, int index) except -1:
-        cdef Connection* connection
+    cdef list link_arrivals(self):
+        cdef Front* front = self.reception.front
+        cdef list arrivals = []
         cdef NativeLink link
-        while True:
-            connection = collect(self.workers[index])
-            if connection == NULL:
-                return 0
-            self.loads[index] -= 1
+        c.pthread_mutex_lock(&front.arrivals_lock)
+        cdef Queue arrived = take_all(&front.arrivals)
+        c.pthread_mutex_unlock(&front.arrivals_lock)
+        while arrived.first != NULL:
+            link = NativeLink()
+            link.connection = <Connection*>pop(&arrived)
+            link.worker = self.workers[link.connection.visit.worker]
+            self.links[<uintptr_t>link.connection] = link
+            self.loads[link.connection.visit.worker] += 1
+            arrivals.append(self.reception.arrival_of(link.connection, link))
+        return arrivals
+
+    cdef int retire(self, Connection* connection, int worker, list handovers) except -1:
+        cdef NativeLink link
+        if connection.visit != NULL and connection.visit.stage == HANDED_OVER:
+            handovers.append(self.reception.handover_of(connection))
+        else:
+            self.loads[worker] -= 1
             link = self.links.pop(<uintptr_t>connection)
             link.final_sent = connection.client.count
             link.final_received = connection.upstream.count
             link.connection = NULL
-            free_connection(connection)
-            done, link.done = link.done, None
-            self.loop.call_soon(done)
+            if link.done is not None:
+                self.loop.call_soon(link.done)
+                link.done = None
+        free_connection(connection)
+        return 0

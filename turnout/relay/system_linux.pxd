@@ -1,12 +1,12 @@
 # The parts of Linux's C interface that Cython does not declare.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from posix.signal cimport sigset_t
 
 
 cdef extern from "<sys/epoll.h>" nogil:
     enum:
-        EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLERR, EPOLLHUP, EPOLLRDHUP, EPOLLET
+        EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLERR, EPOLLHUP, EPOLLRDHUP, EPOLLET, EPOLLEXCLUSIVE
         EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLL_CTL_DEL
 
     ctypedef union epoll_data_t:
@@ -40,11 +40,23 @@ cdef extern from "<unistd.h>" nogil:
 cdef extern from "<sys/socket.h>" nogil:
     enum:
         SOL_SOCKET, SO_KEEPALIVE, SO_LINGER, SHUT_WR, MSG_NOSIGNAL, MSG_DONTWAIT
+        SO_ERROR, SO_MARK, AF_INET, AF_INET6, AF_NETLINK
+        SOCK_STREAM, SOCK_RAW, SOCK_CLOEXEC, SOCK_NONBLOCK
+
+    ctypedef unsigned int socklen_t
+
+    struct sockaddr:
+        unsigned short sa_family
 
     struct linger:
         int l_onoff
         int l_linger
 
+    int socket(int family, int kind, int protocol)
+    int accept4(int fd, sockaddr* peer, socklen_t* size, int flags)
+    int connect(int fd, const sockaddr* address, socklen_t size)
+    int getsockname(int fd, sockaddr* address, socklen_t* size)
+    int getsockopt(int fd, int level, int option, void* value, socklen_t* size)
     ssize_t recv(int fd, void* buffer, size_t size, int flags)
     ssize_t send(int fd, const void* buffer, size_t size, int flags)
     int shutdown(int fd, int how)
@@ -52,7 +64,32 @@ cdef extern from "<sys/socket.h>" nogil:
 
 cdef extern from "<netinet/in.h>" nogil:
     enum:
-        IPPROTO_TCP
+        IPPROTO_TCP, INET6_ADDRSTRLEN
+
+    struct in_addr:
+        pass
+
+    struct in6_addr:
+        pass
+
+    struct sockaddr_in:
+        unsigned short sin_family
+        uint16_t sin_port
+        in_addr sin_addr
+
+    struct sockaddr_in6:
+        unsigned short sin6_family
+        uint16_t sin6_port
+        in6_addr sin6_addr
+
+cdef extern from "<linux/netlink.h>" nogil:
+    enum:
+        NETLINK_NETFILTER
+
+cdef extern from "<arpa/inet.h>" nogil:
+    uint16_t htons(uint16_t port)
+    uint16_t ntohs(uint16_t port)
+    const char* inet_ntop(int family, const void* address, char* text, socklen_t size)
 
 cdef extern from "<netinet/tcp.h>" nogil:
     enum:
@@ -71,6 +108,12 @@ cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_mutex_t:
         pass
 
+    ctypedef struct pthread_rwlock_t:
+        pass
+
+    ctypedef struct pthread_rwlockattr_t:
+        pass
+
     int pthread_create(
         pthread_t* thread, void* attributes, void* (*run)(void*) noexcept nogil, void* argument
     )
@@ -81,6 +124,31 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_mutex_destroy(pthread_mutex_t* mutex)
     int pthread_mutex_lock(pthread_mutex_t* mutex)
     int pthread_mutex_unlock(pthread_mutex_t* mutex)
+    int pthread_rwlockattr_init(pthread_rwlockattr_t* attributes)
+    int pthread_rwlock_init(pthread_rwlock_t* lock, pthread_rwlockattr_t* attributes)
+    int pthread_rwlock_rdlock(pthread_rwlock_t* lock)
+    int pthread_rwlock_wrlock(pthread_rwlock_t* lock)
+    int pthread_rwlock_unlock(pthread_rwlock_t* lock)
+
+cdef extern from * nogil:
+    """
+    #ifdef __GLIBC__
+    #define prefer_writers(attributes) \\
+        pthread_rwlockattr_setkind_np(attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP)
+    #else
+    #define prefer_writers(attributes)
+    #endif
+    #define shared_get(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
+    #define shared_swap(place, value) __atomic_exchange_n(place, value, __ATOMIC_SEQ_CST)
+    #define shared_add(place, amount) __atomic_add_fetch(place, amount, __ATOMIC_SEQ_CST)
+    """
+    void prefer_writers(pthread_rwlockattr_t* attributes)
+    # For a value that any thread may write.
+    int shared_get(int* place)
+    int shared_swap(int* place, int value)
+    int shared_add(int* place, int amount)
+    uint8_t shared_get_byte "shared_get"(uint8_t* place)
+    uint8_t shared_set_byte "shared_swap"(uint8_t* place, uint8_t value)
 
 cdef extern from * nogil:
     """

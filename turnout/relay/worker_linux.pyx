@@ -3,6 +3,8 @@
 
 import os
 
+from turnout.relay import interface
+
 from libc.errno cimport errno
 from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free
@@ -12,47 +14,26 @@ from posix.unistd cimport close
 
 from turnout.relay cimport system_linux as c
 from turnout.relay.connection_linux cimport (
+    ARRIVING,
     CLOSED,
     DRAINING,
     Connection,
-    Entry,
     abort_connection,
     advance,
 )
+from turnout.relay.doors_linux cimport answer_door
+from turnout.relay.front_linux cimport MAX_DOORS, RELAYED, Front, Visit
 from turnout.relay.pipes_linux cimport close_spare_pipes
 from turnout.relay.pump_linux cimport Side, note_events
+from turnout.relay.queues_linux cimport Queue, pop, push, take_all
+from turnout.relay.visit_linux cimport advance_visit, tell_news
 
 cdef enum:
     EVENTS_PER_ROUND = 256
     DRAIN_CHECK_INTERVAL = 20  # milliseconds
     PIPE_TRIM_INTERVAL = 1000
-
-
-cdef void push(Queue* queue, Entry* entry) noexcept nogil:
-    if entry.queued:
-        return
-    entry.queued = True
-    entry.next = NULL
-    if queue.first == NULL:
-        queue.first = entry
-    else:
-        queue.last.next = entry
-    queue.last = entry
-
-
-cdef Connection* pop(Queue* queue) noexcept nogil:
-    cdef Entry* entry = queue.first
-    if entry == NULL:
-        return NULL
-    queue.first = entry.next
-    entry.queued = False
-    return <Connection*>entry.connection
-
-
-cdef Queue take_all(Queue* queue) noexcept nogil:
-    cdef Queue taken = queue[0]
-    queue.first = NULL
-    return taken
+    VISIT_CHECK_INTERVAL = 10
+    ACCEPTS_PER_ROUND = 8
 
 
 cdef bint read_inbox(Worker* worker) noexcept nogil:
@@ -61,7 +42,7 @@ cdef bint read_inbox(Worker* worker) noexcept nogil:
     cdef bint abort, stopping
     while True:
         c.pthread_mutex_lock(&worker.lock)
-        connection = pop(&worker.inbox)
+        connection = <Connection*>pop(&worker.inbox)
         abort = connection != NULL and connection.abort_wanted
         stopping = worker.stopping
         c.pthread_mutex_unlock(&worker.lock)
@@ -72,11 +53,22 @@ cdef bint read_inbox(Worker* worker) noexcept nogil:
         push(&worker.runnable, &connection.runnable)
 
 
+cdef void accept_some(Worker* worker, int door) noexcept nogil:
+    cdef Connection* connection
+    for _ in range(ACCEPTS_PER_ROUND):
+        connection = answer_door(&worker.context, door)
+        if connection == NULL:
+            return
+        push(&worker.runnable, &connection.runnable)
+
+
 cdef void give_turns(Worker* worker) noexcept nogil:
     cdef Queue turns = take_all(&worker.runnable)
     cdef Connection* connection
     while turns.first != NULL:
-        connection = pop(&turns)
+        connection = <Connection*>pop(&turns)
+        if connection.state == ARRIVING:
+            advance_visit(connection, &worker.context)
         if advance(connection, &worker.context):
             push(&worker.runnable, &connection.runnable)
         elif connection.state == DRAINING:
@@ -88,32 +80,53 @@ cdef void give_turns(Worker* worker) noexcept nogil:
 cdef void retire_closed(Worker* worker) noexcept nogil:
     cdef Queue closed = take_all(&worker.closed)
     cdef Connection* connection
-    cdef bint announce = False
+    cdef bint announce = False, news = False
     if closed.first == NULL:
         return
     c.pthread_mutex_lock(&worker.lock)
     while closed.first != NULL:
-        connection = pop(&closed)
+        connection = <Connection*>pop(&closed)
         # One that is still in a queue must not be freed. Its turn there brings it back here.
         if not (connection.inbox.queued or connection.draining.queued):
             connection.retired = True
-            announce |= worker.outbox.first == NULL
+            if connection.visit != NULL and connection.visit.stage == RELAYED:
+                news = True
+            elif not worker.done_told:
+                announce = worker.done_told = True
             push(&worker.outbox, &connection.closed)
     c.pthread_mutex_unlock(&worker.lock)
     if announce:
         c.eventfd_write(worker.done_fd, 1)
+    if news:
+        tell_news(worker.context.front)
+
+
+cdef int64_t milliseconds() noexcept nogil:
+    cdef timespec time
+    clock_gettime(CLOCK_MONOTONIC, &time)
+    return <int64_t>time.tv_sec * 1000 + time.tv_nsec // 1000000
+
+
+cdef void wake_overdue_visits(Worker* worker, bint stopping) noexcept nogil:
+    cdef Visit* visit = worker.context.latest_visit
+    while visit != NULL:
+        if stopping:
+            visit.deadline = 0
+        if worker.context.now >= visit.deadline:
+            push(&worker.runnable, &(<Connection*>visit.arrival.connection).runnable)
+        visit = visit.earlier
 
 
 cdef void run_timers(Worker* worker, bint stopping) noexcept nogil:
-    cdef timespec time
     cdef Connection* connection
-    clock_gettime(CLOCK_MONOTONIC, &time)
-    cdef int64_t now = <int64_t>time.tv_sec * 1000 + time.tv_nsec // 1000000
-    worker.context.now = now
+    cdef int64_t now = worker.context.now
+    if stopping or now >= worker.next_visit_check:
+        worker.next_visit_check = now + VISIT_CHECK_INTERVAL
+        wake_overdue_visits(worker, stopping)
     if stopping or now >= worker.next_drain_check:
         worker.next_drain_check = now + DRAIN_CHECK_INTERVAL
         while worker.draining.first != NULL:
-            connection = pop(&worker.draining)
+            connection = <Connection*>pop(&worker.draining)
             push(&worker.runnable, &connection.runnable)
     if now >= worker.next_pipe_trim:
         worker.next_pipe_trim = now + PIPE_TRIM_INTERVAL
@@ -123,6 +136,8 @@ cdef void run_timers(Worker* worker, bint stopping) noexcept nogil:
 cdef int wait_time(Worker* worker) noexcept nogil:
     if worker.runnable.first != NULL:
         return 0
+    if worker.context.latest_visit != NULL:
+        return <int>(worker.next_visit_check - worker.context.now)
     if worker.draining.first != NULL:
         return <int>(worker.next_drain_check - worker.context.now)
     if worker.context.scratch.pipes.spare != NULL:
@@ -138,10 +153,13 @@ cdef void* run(void* argument) noexcept nogil:
     cdef int i, count
     while not stopping:
         count = c.epoll_wait(worker.context.epoll, events, EVENTS_PER_ROUND, wait_time(worker))
+        worker.context.now = milliseconds()
         for i in range(count):
             side = <Side*>events[i].data.ptr
             if side == NULL:
                 stopping = read_inbox(worker)
+            elif <size_t>side <= MAX_DOORS:
+                accept_some(worker, <size_t>side - 1)
             else:
                 note_events(side, events[i].events)
                 push(&worker.runnable, &(<Connection*>side.connection).runnable)
@@ -174,16 +192,16 @@ cdef int launch(Worker* worker) noexcept nogil:
     return error
 
 
-cdef Worker* start_worker(
-    int done_fd, int pipes, int keepalive_idle, int64_t drain_patience
-) except NULL:
+cdef Worker* start_worker(int index, Front* front, int done_fd, int pipes) except NULL:
     cdef Worker* worker = <Worker*>calloc(1, sizeof(Worker))
     if worker == NULL:
         raise MemoryError()
-    worker.done_fd = done_fd
+    worker.done_fd, worker.context.conntrack = done_fd, -1
     worker.context.scratch.pipes.allowance = pipes
-    worker.context.keepalive_idle = keepalive_idle
-    worker.context.drain_patience = drain_patience
+    worker.context.keepalive_idle = interface.KEEPALIVE_IDLE
+    worker.context.drain_patience = round(interface.DRAIN_PATIENCE * 1000)
+    worker.context.connect_patience = round(interface.CONNECT_PATIENCE * 1000)
+    worker.context.index, worker.context.front = index, front
     c.pthread_mutex_init(&worker.lock, NULL)
     cdef int error = launch(worker)
     if error:
@@ -205,12 +223,13 @@ cdef void submit(Worker* worker, Connection* connection, bint abort) noexcept no
         c.eventfd_write(worker.wake_fd, 1)
 
 
-cdef Connection* collect(Worker* worker) noexcept nogil:
-    """The next retired connection, or NULL."""
+cdef Queue collect(Worker* worker) noexcept nogil:
+    """The connections retired since the last call."""
     c.pthread_mutex_lock(&worker.lock)
-    cdef Connection* connection = pop(&worker.outbox)
+    cdef Queue retired = take_all(&worker.outbox)
+    worker.done_told = False
     c.pthread_mutex_unlock(&worker.lock)
-    return connection
+    return retired
 
 
 cdef void stop_worker(Worker* worker) noexcept nogil:
@@ -224,6 +243,8 @@ cdef void stop_worker(Worker* worker) noexcept nogil:
 
 cdef void free_worker(Worker* worker) noexcept nogil:
     close_spare_pipes(&worker.context.scratch.pipes)
+    if worker.context.conntrack >= 0:
+        close(worker.context.conntrack)
     close(worker.wake_fd)
     close(worker.context.epoll)
     c.pthread_mutex_destroy(&worker.lock)

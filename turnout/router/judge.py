@@ -46,10 +46,12 @@ class Judge:
         self._neighbours = Neighbours()
         self._reachable = reachable
         self._contested: dict[str, None] = {}
+        self.on_use: Callable[[], None] = lambda: None
 
     def use(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.observed.use(snapshot)
+        self.on_use()
 
     def begin(self, flow: Flow) -> None:
         """Fills in the facts that cost nothing."""

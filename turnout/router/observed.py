@@ -44,6 +44,8 @@ class ObservedNames:
         self._cover_names: dict[str, tuple[str, float]] = {}
         self.recalled = False  # what earlier daemons learned has been added
         self.on_sighting: Callable[[Sighting], None] | None = None
+        # Called when an address gains its first name, or loses its last.
+        self.on_named: Callable[[str, bool], None] = lambda _address, _named: None
         # Called when an answer seen before could now take another route, or be news again.
         self.on_stale: Callable[[], None] = lambda: None
 
@@ -57,6 +59,7 @@ class ObservedNames:
         seen = self._addresses.get(address)
         if seen is None:
             seen = self._addresses[address] = _Sightings()
+            self.on_named(address, True)
         self._addresses.move_to_end(address)
         earlier = seen.expiry.pop(name, None)
         if earlier is not None and earlier >= expires:
@@ -78,6 +81,7 @@ class ObservedNames:
             oldest, sightings = self._addresses.popitem(last=False)
             self._count -= len(sightings.expiry)
             forgotten.append(oldest)
+            self.on_named(oldest, False)
             self.on_stale()
         return forgotten
 
@@ -177,6 +181,7 @@ class ObservedNames:
         self._count -= len(seen.expiry) - len(live)
         if not live:
             del self._addresses[address]
+            self.on_named(address, False)
             return None
         seen.expiry, seen.next_expiry, seen.judged_by = live, min(live.values()), None
         return seen

@@ -21,6 +21,7 @@ from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.relay import Relay
 from turnout.router import local
 from turnout.router.datagrams import Association, Associations
+from turnout.router.express import Express
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge, Sniff
 from turnout.router.snapshot import Snapshot
@@ -42,7 +43,8 @@ class Router:
         self.judge = Judge(snapshot, lambda address: local.has_route(address, mark), owners)
         self.table = FlowTable()
         self.relay = relay
-        self.own_listeners: Collection[Endpoint] = ()
+        self.express = relay.reception and Express(relay.reception, self.judge, self.table, mark)
+        self._own_listeners: Collection[Endpoint] = ()
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
         self._dialers = dialers
         self._associations = Associations()
@@ -50,6 +52,16 @@ class Router:
     @property
     def snapshot(self) -> Snapshot:
         return self.judge.snapshot
+
+    @property
+    def own_listeners(self) -> Collection[Endpoint]:
+        return self._own_listeners
+
+    @own_listeners.setter
+    def own_listeners(self, listeners: Collection[Endpoint]) -> None:
+        self._own_listeners = listeners
+        if self.express:
+            self.express.avoid_ports({port for _, port in listeners})
 
     async def carry(
         self, flow: Flow, client: Stream, accepted: Callable[[Endpoint | None], bytes]
@@ -193,7 +205,7 @@ class Router:
     def _check_direct(self, flow: Flow, host: str) -> None:
         if flow.listener and local.is_loopback(host) and not local.is_loopback(flow.client[0]):
             raise Refused(Refusal.BLOCKED, "remote clients may not reach this machine's loopback")
-        for address, port in self.own_listeners:
+        for address, port in self._own_listeners:
             if port != flow.port:
                 continue
             if host == address or local.is_wildcard(host):

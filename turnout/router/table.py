@@ -36,15 +36,26 @@ class FlowTable:
         self._events: deque[LogEntry] = deque(maxlen=MAX_EVENTS)
         self._entry_ids = itertools.count(1)
         self.on_decision: Callable[[Flow], None] | None = None
+        # Enters the flows that began or ended outside Python since it was last called.
+        self.catch_up: Callable[[], None] = lambda: None
         self._total = self._refused = self.nameless = 0
 
     def __iter__(self) -> Iterator[Flow]:
+        self.catch_up()
         return iter(list(self._open.values()))
 
-    def number(self, flow: Flow) -> None:
+    @property
+    def room(self) -> int:
+        return MAX_FLOWS - len(self._open)
+
+    def count(self, flow: Flow, started: float) -> None:
         self._total += 1
-        flow.id, flow.started = self._total, time.time()
-        if len(self._open) >= MAX_FLOWS:
+        flow.id, flow.started = self._total, started
+
+    def number(self, flow: Flow) -> None:
+        self.catch_up()
+        self.count(flow, time.time())
+        if self.room <= 0:
             raise Refused(Refusal.OVERLOADED, f"{MAX_FLOWS} flows are open, which is the limit")
 
     def add(self, flow: Flow) -> None:
@@ -81,12 +92,14 @@ class FlowTable:
         )
 
     def counts(self) -> FlowCounts:
+        self.catch_up()
         return FlowCounts(
             open=len(self._open), total=self._total, refused=self._refused, nameless=self.nameless
         )
 
     def log(self, after: int, limit: int) -> list[LogEntry]:
         """The latest `limit` entries whose id is above `after`, oldest first."""
+        self.catch_up()
         records: list[_Decision | LogEntry] = [*self._decisions, *self._events]
         fresh = sorted((each for each in records if each.id > after), key=lambda each: each.id)
         latest = fresh[max(0, len(fresh) - limit) :]

@@ -6,11 +6,14 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Collection
+from functools import partial
 
 from turnout.core.addresses import Endpoint, family_of, pack
 from turnout.core.errors import Failure
 from turnout.ext.packets import Packet
 from turnout.ext.translation import Translation
+from turnout.relay.intake import Access, Entrance, Handover
+from turnout.router.express import Express
 from turnout.router.router import Router
 from turnout.tun import routes_linux
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
@@ -86,8 +89,11 @@ class Gateway:
         self._own = frozenset(str(each) for a in self.addresses for each in a.network)
         for listener in listeners:
             self._serve(listener, self._tcp.accept)
+        if express := self._router.express:
+            express.open(Entrance.REDIRECTED, Access.ANYBODY, self._take_over)
+            self._resources.callback(express.close, Entrance.REDIRECTED)
         for listener in sniffing:
-            self._serve(listener, self._tcp.accept_for_sniffing)
+            self._serve(listener, self._tcp.accept_for_sniffing, express)
         self._loop.add_reader(self._descriptor, self._read)
         self._resources.callback(self._loop.remove_reader, self._descriptor)
         self._sweep()
@@ -112,13 +118,28 @@ class Gateway:
         listener.setblocking(False)
         return self._resources.enter_context(listener)
 
-    def _serve(self, listener: socket.socket, take: _Take) -> None:
-        self._watch(listener, take)
+    def _serve(self, listener: socket.socket, take: _Take, express: Express | None = None) -> None:
+        self._watch(listener, take, express)
         self._resources.callback(self._loop.remove_reader, listener.fileno())
+        if express:
+            self._resources.callback(express.stop_listening, listener)
 
-    def _watch(self, listener: socket.socket, take: _Take) -> None:
-        if listener.fileno() >= 0:
+    def _watch(self, listener: socket.socket, take: _Take, express: Express | None) -> None:
+        if listener.fileno() < 0:
+            return
+        stalled = partial(self._wait_out, listener, take, express)
+        if not (express and express.listen(listener, Entrance.REDIRECTED, stalled)):
             self._loop.add_reader(listener.fileno(), self._accept, listener, take)
+
+    def _wait_out(
+        self, listener: socket.socket, take: _Take, express: Express | None, error: OSError
+    ) -> None:
+        log.warning("cannot accept captured connections for now: %s", error.strerror)
+        self._loop.remove_reader(listener.fileno())
+        self._loop.call_later(_ACCEPT_PAUSE, self._watch, listener, take, express)
+
+    def _take_over(self, handover: Handover, _refused: Exception | None) -> None:
+        self._tcp.accept_for_sniffing(handover.socket, handover.peer, handover.unread)
 
     def _accept(self, listener: socket.socket, take: _Take) -> None:
         for _ in range(_ACCEPTS_PER_TURN):
@@ -129,9 +150,7 @@ class Gateway:
             except ConnectionError:
                 continue
             except OSError as error:
-                log.warning("cannot accept captured connections for now: %s", error.strerror)
-                self._loop.remove_reader(listener.fileno())
-                self._loop.call_later(_ACCEPT_PAUSE, self._watch, listener, take)
+                self._wait_out(listener, take, None, error)
                 return
             take(connection, peer[:2])
 

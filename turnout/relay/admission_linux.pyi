@@ -1,0 +1,1 @@
+# Its interface is C only: see admission_linux.pxd.

@@ -1,0 +1,1 @@
+# Its interface is C only: see doors_linux.pxd.

@@ -1,0 +1,108 @@
+"""What a relay promises that can accept, judge and dial by itself.
+
+It carries only flows to an address that the classifier alone settles as direct. Every other
+connection is handed over as it stands, with nothing lost.
+"""
+
+import socket
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol
+
+from turnout.ext.classifier import NativeClassifier
+
+
+class Entrance(IntEnum):
+    SOCKS = 0
+    REDIRECTED = 1  # by the firewall
+
+
+class Access(IntEnum):
+    """Whom the relay may serve without asking Python."""
+
+    NOBODY = 0
+    LOOPBACK = 1
+    ANYBODY = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    classifier: NativeClassifier
+    direct_rule: int  # the index of any rule whose action is direct
+    sniffed_ports: Collection[int] | None  # None for all
+    own_ports: Collection[int]
+    mark: int | None  # for the sockets that it opens
+    redirect_mark: int  # what a redirected connection must carry, within the mask
+    mark_mask: int
+
+
+class ArrivedLink(Protocol):
+    """A `Link` that may have ended before Python hears of it."""
+
+    done: Callable[[], object] | None
+
+    @property
+    def ended(self) -> bool: ...
+    @property
+    def sent(self) -> int: ...
+    @property
+    def received(self) -> int: ...
+    def close(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Arrival:
+    entrance: int
+    client: tuple[str, int]
+    listener: tuple[str, int]
+    host: str
+    port: int
+    started: float
+    sniffed: bool
+    name: str | None
+    nameless: bool  # a name could have changed the route, and none was found
+    link: ArrivedLink | None  # None in a handover
+
+
+@dataclass(slots=True)
+class Handover:
+    entrance: int
+    socket: socket.socket
+    peer: tuple[str, int]
+    unread: bytes
+    greeted: bool  # the SOCKS5 greeting has been read and answered
+    request: Arrival | None  # if it has been read
+    answered: bool  # the client believes that it is connected
+    error: int  # why dialling failed, or 0
+
+
+class Reception(Protocol):
+    """Used only from the thread of the relay's loop."""
+
+    on_arrivals: Callable[[list[Arrival]], None]  # in batches, and at each `catch_up`
+    on_handover: Callable[[Handover], None]
+
+    def listen(
+        self, listener: socket.socket, entrance: Entrance, on_stalled: Callable[[OSError], None]
+    ) -> bool:
+        """Accepts until told to stop, or until it calls `on_stalled`. False if it cannot."""
+
+    def stop_listening(self, listener: socket.socket) -> None:
+        """Must come before the socket is closed."""
+
+    def admit(self, entrance: Entrance, access: Access) -> None: ...
+
+    def suspend(self) -> None:
+        """Hands everything over from now on. Each flow that it let through has been reported."""
+
+    def resume(self, policy: Policy) -> None: ...
+
+    def note_named(self, address: bytes, named: bool) -> None:
+        """An address has gained its first name, or lost its last. Its flows are handed over."""
+
+    def leave_room(self, flows: int) -> None:
+        """How many more flows may open."""
+
+    def catch_up(self) -> None:
+        """Reports at once what has happened so far."""

@@ -1,0 +1,1 @@
+# The relay makes it, and Python knows it as `intake.Reception`.

@@ -1,0 +1,117 @@
+"""The flows that the relay accepts, judges and dials itself, entered in the table in batches."""
+
+import socket
+from collections.abc import Callable, Collection
+from functools import partial
+
+from turnout.core import marks
+from turnout.core.addresses import pack, show_endpoint
+from turnout.core.facts import UNKNOWN, Fact, Facts
+from turnout.core.protocols import Refused
+from turnout.core.verdict import DIRECT
+from turnout.relay.intake import Access, Arrival, Entrance, Handover, Policy, Reception
+from turnout.router.flow import Flow
+from turnout.router.judge import Judge
+from turnout.router.streams import abort
+from turnout.router.table import FlowTable
+from turnout.upstream.sockets import refusal_for
+
+# Takes a connection over. It is given a refusal if dialling failed and the client awaits a reply.
+Take = Callable[[Handover, Refused | None], None]
+
+_NAME = int(Fact.NAME)
+
+
+class Express:
+    def __init__(
+        self, reception: Reception, judge: Judge, table: FlowTable, mark: int | None
+    ) -> None:
+        self._reception, self._judge, self._table, self._mark = reception, judge, table, mark
+        self._classifier = judge.snapshot.classifier  # that which judged the flows yet to arrive
+        self._own_ports: Collection[int] = ()
+        self._takers: dict[int, Take] = {}
+        reception.on_arrivals, reception.on_handover = self._enter, self._hand_over
+        table.catch_up = reception.catch_up
+        judge.on_use = self._follow_snapshot
+        judge.observed.on_named = lambda address, named: reception.note_named(pack(address), named)
+        self._follow_snapshot()
+
+    def open(self, entrance: Entrance, access: Access, take: Take) -> None:
+        self._takers[entrance] = take
+        self._reception.admit(entrance, access)
+
+    def close(self, entrance: Entrance) -> None:
+        """Connections that are not flows yet end within moments."""
+        self._reception.admit(entrance, Access.NOBODY)
+        self._takers.pop(entrance, None)
+
+    def listen(
+        self, listener: socket.socket, entrance: Entrance, on_stalled: Callable[[OSError], None]
+    ) -> bool:
+        return self._reception.listen(listener, entrance, on_stalled)
+
+    def stop_listening(self, listener: socket.socket) -> None:
+        self._reception.stop_listening(listener)
+
+    def avoid_ports(self, own_ports: Collection[int]) -> None:
+        self._own_ports = own_ports
+        self._follow_snapshot()
+
+    def _follow_snapshot(self) -> None:
+        self._reception.suspend()
+        snapshot = self._judge.snapshot
+        self._classifier = classifier = snapshot.classifier
+        if snapshot.paused or snapshot.pins or snapshot.config.kill_switch == "lockdown":
+            return
+        gateway = snapshot.config.gateway
+        self._reception.resume(
+            Policy(
+                classifier.native,
+                direct_rule=len(classifier.rules),  # `private` follows the user's rules
+                sniffed_ports=None if gateway.strict or gateway.sniff == "all" else gateway.sniff,
+                own_ports=self._own_ports,
+                mark=self._mark,
+                redirect_mark=marks.RELAY,
+                mark_mask=marks.MASK,
+            )
+        )
+
+    def _enter(self, arrivals: list[Arrival]) -> None:
+        table = self._table
+        for arrival in arrivals:
+            flow = self._flow_of(arrival)
+            flow.carrier = link = arrival.link
+            if link is None or link.ended:
+                table.note(flow)
+            else:
+                table.add(flow)
+                link.done = partial(table.remove, flow)
+        self._reception.leave_room(table.room)
+
+    def _hand_over(self, handover: Handover) -> None:
+        refused, request = None, handover.request
+        if handover.error and request is not None:
+            refused = refusal_for(handover.error, show_endpoint(request.host, request.port))
+            self._table.refuse(self._flow_of(request), refused)
+        take = self._takers.get(handover.entrance)
+        if handover.answered and (refused or take is None):
+            abort(handover.socket)
+        elif take is None:
+            handover.socket.close()
+        else:
+            take(handover, refused)
+
+    def _flow_of(self, arrival: Arrival) -> Flow:
+        """Numbers the flow, and leaves it as `Router.admit` would have."""
+        client, host, port = arrival.client, arrival.host, arrival.port
+        facts = Facts(arrival.name, host, port, "tcp", client[0], UNKNOWN, UNKNOWN)
+        if arrival.entrance == Entrance.SOCKS:
+            flow = Flow("socks", "tcp", client, host, port, arrival.listener, facts=facts)
+        else:
+            flow = Flow("tun", "tcp", client, host, port, facts=facts)
+        flow.verdict, flow.route = self._classifier.decide(facts).safest, DIRECT
+        facts.name = arrival.name or UNKNOWN
+        flow.tried = _NAME if arrival.sniffed else 0
+        self._table.count(flow, arrival.started)
+        self._table.nameless += arrival.nameless
+        return flow
