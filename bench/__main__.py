@@ -18,7 +18,8 @@ from bench.own_rules import own_rules
 from bench.results import Result
 from turnout.core.errors import BadInput, Failure
 from turnout.core.text import printable
-from turnout.lists.geodata import ListError, load_geoip, load_geosite
+from turnout.lists.geodata import load_geoip, load_geosite
+from turnout.lists.model import ListError
 
 SCENARIOS = {
     scenario.__name__.replace("_", "-"): scenario

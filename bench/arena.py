@@ -33,6 +33,8 @@ from bench.rules import Rule
 
 APP, OTHER_APP = "loadgen", "otherapp"
 WARM_UP_SECONDS = 0.1
+# Peers search the descriptors of a socket's user for its owner, and root has far more than most.
+AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--pdeathsig=keep")
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ def progress(text: str) -> None:
 def build_loadgen() -> Path:
     source = Path(__file__).with_name("loadgen.c")
     program = source.parent / ".build" / APP
-    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+    changed = max(part.stat().st_mtime for part in source.parent.glob("loadgen*.[ch]"))
+    if not program.exists() or program.stat().st_mtime < changed:
         program.parent.mkdir(exist_ok=True)
         draft = program.with_suffix(f".{os.getpid()}")
         done = run(["cc", "-O2", "-pthread", "-o", draft, source], capture_output=True, text=True)
@@ -81,8 +84,9 @@ def build_loadgen() -> Path:
 class Arena:
     def __init__(self, folder: Path, options: Options, exits: ExitStack) -> None:
         self.folder, self.options, self._exits = folder, options, exits
+        folder.chmod(0o711)
         for app in (APP, OTHER_APP):
-            shutil.copy(build_loadgen(), folder / app)
+            shutil.copyfile(build_loadgen(), folder / app).chmod(0o755)
         self._internet = Internet(folder, exits)
         self._nodes: dict[bool, Process] = {}
         lifetime = ("--seconds", 24 * 3600)
@@ -186,7 +190,7 @@ class Arena:
         else:
             way = ["--socks", f"127.0.0.1:{SOCKS_PORT}"]
         options = [*way, "--expect", expected, *load.options, *more]
-        return [self.folder / load.app, load.command, target, *options]
+        return [*AS_NOBODY, self.folder / load.app, load.command, target, *options]
 
     def sample(
         self, running: Running, setup: Setup, load: Load, series: Series, seconds: float

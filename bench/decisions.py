@@ -6,13 +6,16 @@ from random import Random
 from statistics import median
 from time import perf_counter, perf_counter_ns
 
+from bench.rules import some_names, some_networks
 from turnout import UNKNOWN, Classifier, Facts, RuleSet, load_geosite, parse_rule
 from turnout.core.regexes import RegexSet
 from turnout.ext.decision_timer import mean_nanoseconds
-from turnout.lists.geodata import ListError, geosite_categories, geosite_entries
+from turnout.lists.geodata import geosite_categories, geosite_entries
+from turnout.lists.model import ListError
 
 RULES = 10_000
 FLOWS = 50_000
+LARGE_NAMES, LARGE_PREFIXES, LARGE_REGEXES = 1_000_000, 200_000, 150
 ACTIONS = ("direct", "tunnel", "block")
 
 
@@ -42,10 +45,23 @@ def some_rules(random: Random) -> tuple[list[str], list[str], list[str]]:
     return conditions, names, networks
 
 
-def measure(geosite: str | None) -> dict[str, float]:
+def large_sets(random: Random, names: list[str], networks: list[str]) -> dict[str, RuleSet]:
+    """Adds what the sets hold to `names` and `networks`."""
+    listed, prefixes = some_names(random, LARGE_NAMES), some_networks(random, LARGE_PREFIXES)
+    names += listed
+    networks += (prefix.partition("/")[0].removesuffix("0") for prefix in prefixes)
+    patterns = (rf"^cdn\d+\.{name}$" for name in some_names(random, LARGE_REGEXES))
+    return {
+        "list:names": RuleSet(("suffix", name) for name in listed),
+        "list:prefixes": RuleSet(networks=prefixes),
+        "list:regexes": RuleSet(("regexp", pattern) for pattern in patterns),
+    }
+
+
+def measure(geosite: str | None, large: bool) -> dict[str, float]:
     random = Random(1)
     conditions, names, networks = some_rules(random)
-    sets: dict[str, RuleSet] = {}
+    sets = large_sets(random, names, networks) if large else {}
     if geosite:
         for code in geosite_categories(geosite):
             sets[f"geosite:{code}"] = load_geosite(geosite, code)
@@ -58,6 +74,8 @@ def measure(geosite: str | None) -> dict[str, float]:
     classifier = Classifier(rules, "exclusive", sets)
     figures = {"rules": len(rules), "sets": len(sets), "set entries": sum(map(len, sets.values()))}
     figures["compile, ms"] = round((perf_counter() - start) * 1000)
+    if large:
+        figures["the million names, MB"] = round(len(sets["list:names"].to_bytes()) / 1e6, 1)
 
     # Half of the names, and half of the addresses, are ones that a rule or set mentions.
     destinations = [
@@ -89,10 +107,11 @@ def measure(geosite: str | None) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.decisions", description=__doc__)
     parser.add_argument("--geosite", metavar="FILE", help="add a rule for each of its categories")
+    parser.add_argument("--large", action="store_true", help="add a million names and more")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     arguments = parser.parse_args()
     try:
-        figures = measure(arguments.geosite)
+        figures = measure(arguments.geosite, arguments.large)
     except ListError as error:
         parser.error(str(error))
     table = "\n".join(f"{label:<24}{value:>10,}" for label, value in figures.items())

@@ -149,7 +149,11 @@ def latency(arena: Arena, result: Result) -> list[Target]:
                 measure(running, "busy")
     idle, busy = result.figure("idle", P99), result.figure("busy", P99)
     bound = idle and round(2 * idle + 1000)
-    return [Target("p99, within twice its idle value plus 1 ms", busy, "≤", bound, " µs")]
+    bare = result.figure("busy", P99, "bare")
+    return [
+        Target("p99, within twice its idle value plus 1 ms", busy, "≤", bound, " µs"),
+        Target("the bare link's p99 beside the transfer alone", bare, "≤", None, " µs"),
+    ]
 
 
 @contextmanager

@@ -8,12 +8,14 @@ from pathlib import Path
 from bench.arena import progress
 from bench.network import FAR_SITE, PLAIN_PORT, SITE, SITE_NAME, BenchError
 from bench.rules import Rule
-from turnout import Facts, RuleError, RuleSet, load_geoip, parse_rule
+from turnout import Facts, RuleSet, load_geoip, load_geosite
 from turnout.config.loader import load_config
 from turnout.config.model import Config
 from turnout.core import rules as grammar
 from turnout.core.text import printable
+from turnout.lists.formats import pick_reader
 from turnout.lists.geodata import geosite_entries
+from turnout.lists.source import Source, compile_source
 
 
 class _LeftOut(Exception):
@@ -32,7 +34,7 @@ def own_rules(config_file: Path | None, list_files: Sequence[Path]) -> list[Rule
             except _LeftOut as reason:
                 left_out[str(reason)] += 1
     for path in list_files:
-        rules += _from_list(path, Rule("block"))
+        rules += _from_list(path, None, Rule("block"))
     kept = [rule for rule in rules if not _catches_the_load(rule)]
     left_out["they would catch the benchmark's own flows"] = len(rules) - len(kept)
     for reason, count in (+left_out).items():
@@ -66,33 +68,26 @@ def _translate(rule: grammar.Rule, blank: Rule, config: Config) -> list[Rule]:
 
 def _from_set(reference: str, blank: Rule, config: Config) -> list[Rule]:
     kind, _, name = reference.partition(":")
-    if kind == "geosite":
-        return list(_split(blank, geosite_entries(config.geosite, name), []))
+    if kind == "list":
+        return _from_list(config.lists[name].path, config.lists[name].format, blank)
     if kind == "geoip":
         return list(_split(blank, [], list(load_geoip(config.geoip, name).networks())))
-    raise _LeftOut("they name a list: give its file with --list")
+    load_geosite(config.geosite, name)  # refuses an unknown category
+    if "@" in name:
+        raise _LeftOut("they filter a geosite category by attribute")
+    return list(_split(blank, geosite_entries(config.geosite, name), []))
 
 
-def _from_list(path: Path, blank: Rule) -> list[Rule]:
-    """Reads a name or network from each line, which may be a hosts file's."""
-    names, networks, skipped = [], [], 0
-    for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines():
-        if words := line.partition("#")[0].split():
-            try:
-                condition = parse_rule(words[-1]).condition
-            except RuleError:
-                condition = None
-            if isinstance(condition, grammar.NameIs) and condition.kind != "sub":
-                names.append((condition.kind, condition.value))
-            elif isinstance(condition, grammar.AddressIn):
-                networks.append(str(condition.network))
-            else:
-                skipped += 1
-    if not names and not networks:
-        raise BenchError(f"{path}: no line holds a name or a network")
-    if skipped:
-        progress(f"{printable(str(path))}: lines skipped, as neither name nor network: {skipped:,}")
-    return list(_split(blank, names, networks))
+def _from_list(path: Path, format: str | None, blank: Rule) -> list[Rule]:
+    members, report = compile_source(Source(str(path), format))
+    if report.skipped.count:
+        progress(f"{printable(str(path))}: {report.skipped}")
+    parsed = pick_reader(report.format)[1](path.read_bytes())
+    if parsed.exceptions or parsed.owners or parsed.names.get("sub"):
+        progress(f"{printable(str(path))}: its exceptions, apps and sub: names are left out")
+    kinds = parsed.names.keys() - {"sub"}
+    names = [(kind, name) for kind in sorted(kinds) for name in parsed.names[kind]]
+    return list(_split(blank, names, list(members.networks())))
 
 
 def _split(blank: Rule, names: Sequence, networks: Sequence) -> Iterator[Rule]:

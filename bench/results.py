@@ -78,8 +78,10 @@ class Result:
         return series.median(metric) if series and series.sound else None
 
     def ratio(self, load: str, metric: str, *peers: str) -> float | None:
-        """Turnout's median over the best one among these programs' variants."""
-        names = [name for name in self.loads.get(load, {}) if name.startswith(peers)]
+        """Turnout's median over the best peer's. One that ran only in variants counts them all."""
+        ran = self.loads.get(load, {})
+        varied = tuple(f"{peer} (" for peer in peers if peer not in ran)
+        names = [name for name in ran if name in peers or name.startswith(varied)]
         figures = [figure for name in names if (figure := self.figure(load, metric, name))]
         ours = self.figure(load, metric)
         if ours is None or not figures:

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
@@ -50,6 +50,17 @@ def some_rules(count: int) -> list[Rule]:
         else Rule(random.choice(ACTIONS), networks=[network])
         for name, network in zip(names, networks, strict=True)
     ]
+
+
+def grouped(rules: Iterable[Rule]) -> list[Rule]:
+    """One rule for all that differ only in their destination. Their order is lost."""
+    groups: dict[tuple[Rule, bool, bool], Rule] = {}
+    for rule in rules:
+        key = replace(rule, names=(), networks=()), bool(rule.names), bool(rule.networks)
+        group = groups.setdefault(key, replace(rule, names=[], networks=[]))
+        group.names.extend(rule.names)
+        group.networks.extend(rule.networks)
+    return list(groups.values())
 
 
 def write_geosite(path: Path, categories: Mapping[str, Iterable[Name]]) -> Path:

@@ -17,7 +17,7 @@ from bench.results import (
     Result,
     Target,
 )
-from bench.rules import Rule, some_rules
+from bench.rules import Rule, grouped, some_rules
 
 TURNOUT, SING_BOX, XRAY, BARE = map(Contender, ("turnout", "sing-box", "xray", "bare"))
 PROXIES = (TURNOUT, SING_BOX, XRAY, BARE)
@@ -59,12 +59,16 @@ def socks_rules(arena: Arena, result: Result) -> list[Target]:
     setup = Setup([*rules, CONTROL_RULE], resolve=True)
     unloaded = Contender("turnout", "no rules", PLAIN)
     loads = [Load("by address", "rate"), Load("by name", "rate", ("--name", SITE_NAME))]
-    arena.race(result, setup, (TURNOUT, unloaded, SING_BOX, XRAY), loads)
+    # Given the rules one by one, Xray takes too long to start.
+    few = replace(setup, rules=grouped(setup.rules))
+    peers = [SING_BOX, *(Contender(program, "grouped", few) for program in ("sing-box", "xray"))]
+    arena.race(result, setup, [TURNOUT, unloaded, *peers], loads)
     return [
         Target(f"rate {load.title}, to {whose}", result.ratio(load.title, RATE, peer), "≥", bound)
         for load in loads
         for peer, whose, bound in (
             ("sing-box", "sing-box's", 2.5),
+            ("sing-box (grouped)", "sing-box's with the rules grouped", None),
             (str(unloaded), "ours with no rules", 0.95),
         )
     ]
