@@ -37,6 +37,7 @@ TICK_SECONDS = 1.0
 UPKEEP_SECONDS = 300.0
 OLD_PORTS_SECONDS = 300.0  # by then a connection older than the daemon has shown itself
 SLEEP_SECONDS = 3.0
+MANY_RANGES = 500
 
 
 class LinuxHost:
@@ -113,8 +114,8 @@ class LinuxHost:
 
     async def _begin(self) -> None:
         self._found_guard = await self._enforcer.has_guard()
-        watcher = Watcher(self._enforcer.port_id, self._notice)
-        self._upkeep.callback(watcher.close)
+        self._watcher = Watcher(self._enforcer.port_id, self._notice)
+        self._upkeep.callback(self._watcher.close)
         self._survey = await asyncio.to_thread(survey_linux.survey)
         # The device's name is the lock against a second instance, so it comes before any change.
         await self._open_device(self._survey)
@@ -177,12 +178,15 @@ class LinuxHost:
         policy = await asyncio.to_thread(
             self._planner.policy, snapshot, self._survey, steering, exits.values()
         )
-        gateway.path.offload, gateway.path.exits = settings.offload, exits
+        gateway.set_offload(settings.offload)
+        gateway.path.exits = exits
         # Marks need their routes first, and forwarding needs the guard first.
         missing = []
         if settings.enabled:
             missing = await asyncio.to_thread(routes_linux.ensure, gateway.addresses, steer=True)
-        await self._enforcer.apply(policy, repair)
+        is_bulk = self._enforcer.policy is None and len(policy.direct) > MANY_RANGES
+        with self._watcher.deaf_for_one_transaction() if is_bulk else contextlib.nullcontext():
+            await self._enforcer.apply(policy, repair)
         if not settings.enabled:
             missing = await asyncio.to_thread(routes_linux.ensure, gateway.addresses, steer=False)
         sysctl_linux.apply(self._journal, settings_for(policy, self._survey))

@@ -1,3 +1,4 @@
+from cpython.pythread cimport PyThread_type_lock
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 
 from turnout.ext.packets cimport Layout
@@ -14,6 +15,7 @@ ctypedef struct Session:
     uint8_t finished
 
 cdef class Translation:
+    cdef PyThread_type_lock lock  # between the event loop and the thread that translates
     cdef Session* sessions
     cdef uint16_t* buckets
     cdef uint8_t own[2][16]
@@ -23,6 +25,8 @@ cdef class Translation:
     cdef readonly int count
 
     cdef int translate(self, uint8_t* data, const Layout* layout, bint partial) noexcept nogil
+    cdef int apply(self, uint8_t* data, const Layout* layout, bint partial) noexcept nogil
+    cdef uint16_t claim(self, const uint8_t* data, const Layout* layout) noexcept nogil
     cdef uint16_t bucket_of(
         self, const uint8_t* addresses, int size, uint16_t first, uint16_t second
     ) noexcept nogil

@@ -5,6 +5,10 @@ The listener sees each client as one of the addresses after its own, at the port
 session's slot. The address changes on each lap of the slots, which keeps clear of TIME_WAIT.
 """
 
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
+    PyThread_release_lock,
+)
 from libc.stdint cimport uint8_t, uint16_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy
@@ -33,7 +37,8 @@ cdef class Translation:
             raise ValueError("the listener's addresses must be packed")
         self.sessions = <Session*>calloc(SLOTS, sizeof(Session))
         self.buckets = <uint16_t*>calloc(SLOTS, sizeof(uint16_t))
-        if self.sessions == NULL or self.buckets == NULL:
+        self.lock = PyThread_allocate_lock()
+        if self.sessions == NULL or self.buckets == NULL or self.lock == NULL:
             raise MemoryError
         memcpy(self.own[0], <const char*>ipv4, 4)
         memcpy(self.own[1], <const char*>ipv6, 16)
@@ -43,6 +48,8 @@ cdef class Translation:
     def __dealloc__(self):
         free(self.sessions)
         free(self.buckets)
+        if self.lock:
+            PyThread_free_lock(self.lock)
 
     def open(self, Packet syn not None):
         """Starts a session, and returns the port that the listener will see; 0 when full."""
@@ -50,6 +57,44 @@ cdef class Translation:
         cdef Layout* layout = &syn.layout
         if layout.protocol != TCP or layout.is_fragment:
             raise ValueError("not a TCP packet")
+        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        cdef uint16_t slot = self.claim(data, layout)
+        PyThread_release_lock(self.lock)
+        return slot
+
+    def close(self, uint16_t slot):
+        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        if self.sessions[slot].address_size:
+            self.release(slot)
+        PyThread_release_lock(self.lock)
+
+    def sweep(self):
+        cdef int slot
+        cdef Session* session
+        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        for slot in range(FIRST_SLOT, SLOTS if self.count else 0):
+            session = &self.sessions[slot]
+            if session.address_size:
+                session.idle += 1
+                if session.idle > (LINGER if session.finished == BOTH_FINISHED else MAX_IDLE):
+                    self.release(slot)
+        PyThread_release_lock(self.lock)
+
+    def rewrite(self, bytes data not None):
+        """The translated packet, or None if it belongs to no session."""
+        cdef bytearray copy = bytearray(data)
+        cdef Layout layout
+        if locate(copy, len(copy), &layout) and self.translate(copy, &layout, False):
+            return bytes(copy)
+        return None
+
+    cdef int translate(self, uint8_t* data, const Layout* layout, bint partial) noexcept nogil:
+        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        cdef int translated = self.apply(data, layout, partial)
+        PyThread_release_lock(self.lock)
+        return translated
+
+    cdef uint16_t claim(self, const uint8_t* data, const Layout* layout) noexcept nogil:
         cdef uint16_t slot = self.find(data, layout)
         if slot:
             self.release(slot)
@@ -74,29 +119,7 @@ cdef class Translation:
         self.count += 1
         return slot
 
-    def close(self, uint16_t slot):
-        if self.sessions[slot].address_size:
-            self.release(slot)
-
-    def sweep(self):
-        cdef int slot
-        cdef Session* session
-        for slot in range(FIRST_SLOT, SLOTS if self.count else 0):
-            session = &self.sessions[slot]
-            if session.address_size:
-                session.idle += 1
-                if session.idle > (LINGER if session.finished == BOTH_FINISHED else MAX_IDLE):
-                    self.release(slot)
-
-    def rewrite(self, bytes data not None):
-        """The translated packet, or None if it belongs to no session."""
-        cdef bytearray copy = bytearray(data)
-        cdef Layout layout
-        if locate(copy, len(copy), &layout) and self.translate(copy, &layout, False):
-            return bytes(copy)
-        return None
-
-    cdef int translate(self, uint8_t* data, const Layout* layout, bint partial) noexcept nogil:
+    cdef int apply(self, uint8_t* data, const Layout* layout, bint partial) noexcept nogil:
         cdef int size = layout.address_size
         cdef int family = size == 16
         cdef uint8_t addresses[32]

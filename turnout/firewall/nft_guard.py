@@ -97,8 +97,9 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
         tunnels.append(policy.steering.tun)
     answered = any_mark(marks.DIRECT, marks.RELAY, marks.DNS, marks.SELF)
     rules = [
+        f"{PACKET_MARK} == {marks.DIRECT:#x} accept",  # first, since it is the busiest
         f"oifname {listed(map(link, tunnels))} accept",
-        f"{PACKET_MARK} {any_mark(marks.DIRECT, marks.SELF, marks.REPLY)} accept",
+        f"{PACKET_MARK} {any_mark(marks.SELF, marks.REPLY)} accept",
         f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
         f"{FLOW_MARK} {answered} ct direction reply accept",
         f"{FLOW_MARK} {any_mark(marks.RELAY, marks.DNS)} drop",

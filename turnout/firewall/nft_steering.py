@@ -33,6 +33,8 @@ from turnout.firewall.policy import Capture, Policy, Steering
 LIVE_TABLE = "turnout"
 _NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
 _ASK = f"{set_packet_mark(marks.ASK)} accept"
+_MID_STREAM = "tcp flags & (syn | rst) == 0 accept"
+_UNMARKED_DIRECT = f"{FLOW_MARK} == {marks.DIRECT:#x} {PACKET_MARK} == 0"
 _OURS = f"{PACKET_MARK} {any_mark(*sorted(marks.ALL))}"
 _OTHERS_MARK = f"meta mark & {~marks.MASK & 0xFFFFFFFF:#x} != 0"
 # Tailscale's resolver answers for its own network, and its upstream queries are captured.
@@ -76,6 +78,7 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
     local = [f"{_OURS} accept", f"{BARE_SYN} goto first_syn"]
     table.chain(
         "early_output",
+        _MID_STREAM,
         # The refusal of an untracked SYN would be `invalid`, which other firewalls drop.
         f"{PACKET_MARK} == {marks.REPLY:#x} tcp flags == rst | ack notrack" if active else "",
         *(local if active and not steering.paused else ()),
@@ -84,6 +87,7 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
     table.chain("early_guest", *each_family("IP daddr @guests# accept"), "goto first_syn")
     table.chain(
         "early_arrival",
+        _MID_STREAM,
         *(for_guests(policy, f"{BARE_SYN} goto early_guest") if active else ()),
         hook="type filter hook prerouting priority -290;",
     )
@@ -93,16 +97,19 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
 def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     verdicts = {marks.DIRECT: "direct", marks.SELF: "own", marks.RELAY: "relay"}
     verdicts |= {each.mark: f"exit_{each.mark >> 24:x}" for each in policy.exits}
+    # The direct mark waits until after routing where it can. Another VPN's rules may compare the
+    # whole mark, and a changed mark makes the kernel route the packet a second time.
+    well_routed = f"oifname != {link(steering.tun)}"
+    deferred = f"{_OTHERS_MARK} accept", f"meta iif 0 {well_routed} accept"
     for mark, chain in verdicts.items():
-        # Another VPN's rules may compare the whole mark, so ours waits until after routing.
-        deferred = f"{_OTHERS_MARK} accept" if mark == marks.DIRECT else ""
-        table.chain(chain, set_flow_mark(mark), deferred, f"{set_packet_mark(mark)} accept")
+        waits = deferred if mark == marks.DIRECT else ()
+        table.chain(chain, set_flow_mark(mark), *waits, f"{set_packet_mark(mark)} accept")
     table.chain("sniff", f"{set_flow_mark(marks.RELAY)} accept")
     verdicts[marks.SNIFF] = "sniff"
     table.chain(
         "routed",
-        f"{_OTHERS_MARK} {PACKET_MARK} == 0 {FLOW_MARK} == {marks.DIRECT:#x} "
-        f"{set_packet_mark(marks.DIRECT)}",
+        f"{_UNMARKED_DIRECT} meta l4proto tcp {set_packet_mark(marks.DIRECT)} accept",
+        f"{_UNMARKED_DIRECT} {set_packet_mark(marks.DIRECT)}",
         # Not redirected, since the daemon is ahead of this table: it would go round for ever.
         f"{PACKET_MARK} {any_mark(marks.RELAY, marks.SNIFF)} fib daddr type != local drop",
         # It would show a host on the uplink's own link the way round us. No sysctl stops it.
@@ -112,6 +119,14 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     ports = listed(sorted(steering.listening_ports))
     table.chain(
         "output",
+        # Short cuts for flows that are settled. The rules after them would come to the same.
+        f"{_UNMARKED_DIRECT} {well_routed} accept",
+        f"{FLOW_MARK} == {marks.SELF:#x} {PACKET_MARK} == {marks.SELF:#x} accept",
+        f"{PACKET_MARK} == 0 {FLOW_MARK} {any_mark(marks.RELAY, marks.INBOUND, marks.DNS)} accept",
+        f"{FLOW_MARK} == {marks.ASK:#x} {PACKET_MARK} == 0 ct direction original "
+        f"meta l4proto {{ tcp, udp }} {_ASK}"
+        if steering.gateway
+        else "",
         f"{PACKET_MARK} == {marks.ASK:#x} accept",
         # A flow that the daemon answered: a later daemon must not take it for a direct one.
         f"{PACKET_MARK} == {marks.REPLY:#x} meta l4proto udp {FLOW_MARK} == 0 "
@@ -146,6 +161,10 @@ def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
     )
     table.chain(
         "arrive",
+        f"{FLOW_MARK} == {marks.DIRECT:#x} ct direction reply accept",
+        'iif "lo" accept',
+        f"iifname {link(steering.tun)} meta l4proto udp {FLOW_MARK} == 0 "
+        f"{set_flow_mark(marks.ASK)} accept",
         f"iifname {link(steering.tun)} meta l4proto tcp ct direction reply {FLOW_MARK} == 0 "
         f"{set_flow_mark(marks.ASK)} accept",
         *for_guests(policy, "jump guest"),

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from turnout.core.addresses import Endpoint
-from turnout.core.protocols import DatagramHandler, DatagramLink, Dialer, Refused
+from turnout.core.protocols import Carrier, DatagramHandler, DatagramLink, Dialer, Refused
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
 from turnout.core.verdict import BLOCK
 from turnout.router.flow import Flow
@@ -23,6 +23,13 @@ MAX_HELD = 1024  # datagrams that wait for one verdict
 MAX_HELD_BYTES = 1 << 20
 MAX_SNIFFED_NAMES = 8192
 HELLO_PATIENCE = 1.0
+
+
+class Shortcut(Carrier, Protocol):
+    """Carries a flow's datagrams between the ingress and the link, past its association."""
+
+    @property
+    def datagrams(self) -> int: ...
 
 
 class Associations:
@@ -77,7 +84,9 @@ class _Destination:
 
     def __init__(self, association: "Association", flow: Flow) -> None:
         self.association, self.flow = association, flow
-        self.sent = self.received = self.idle_sweeps = 0
+        self.sent_here = self.received_here = self.idle_sweeps = 0
+        self.shortcut: Shortcut | None = None
+        self.datagrams_at_sweep = 0
         self.host = flow.host  # what is dialled: a name's address, on a route that takes no names
         self.dialer: Dialer | None = None
         self.link: DatagramLink | None = None
@@ -87,8 +96,21 @@ class _Destination:
         self.arrival: asyncio.Event | None = None
         self.opening: asyncio.Task[None] | None = None
 
+    @property
+    def sent(self) -> int:
+        return self.sent_here + (self.shortcut.sent if self.shortcut else 0)
+
+    @property
+    def received(self) -> int:
+        return self.received_here + (self.shortcut.received if self.shortcut else 0)
+
     def close(self) -> None:
         self.association.drop(self)
+
+    def cut_off(self) -> None:
+        self.link = None
+        if self.shortcut is not None:
+            self.shortcut.close()
 
 
 class Association:
@@ -109,9 +131,10 @@ class Association:
         self._dialled: dict[tuple[Dialer | None, str, int], _Destination] = {}
         self._links: dict[tuple[Dialer, bool], asyncio.Task[DatagramLink]] = {}
         self._given_names: set[Dialer] = set()
-        # Set by an ingress that can hand a flow to the kernel, report a refusal, or must be told
-        # that no destination is left.
+        # Set by an ingress that can hand a flow to the kernel, carry it natively, report a
+        # refusal, or must be told that no destination is left.
         self.divert: Callable[[Flow, list[bytes]], bool] | None = None
+        self.shorten: Callable[[Flow, DatagramLink], Shortcut | None] | None = None
         self.on_refused: Callable[[Flow, bytes], None] | None = None
         self.on_empty: Callable[[], None] | None = None
         registry.add(self)
@@ -142,7 +165,11 @@ class Association:
             self.on_empty()
 
     def sweep(self) -> None:
-        for destination in list(self._destinations.values()):
+        for key, destination in list(self._destinations.items()):
+            shortcut = destination.shortcut
+            if shortcut is not None and shortcut.datagrams != destination.datagrams_at_sweep:
+                destination.datagrams_at_sweep, destination.idle_sweeps = shortcut.datagrams, 0
+                self._destinations[key] = self._destinations.pop(key)
             destination.idle_sweeps += 1
             if destination.idle_sweeps > IDLE_SWEEPS:
                 self.drop(destination)
@@ -200,6 +227,8 @@ class Association:
         held, destination.held = destination.held, []
         for payload in held:
             self._forward(destination, link, payload)
+        if self.shorten is not None and destination.link is not None:
+            destination.shortcut = self.shorten(flow, link)
 
     async def _sniff(self, destination: _Destination) -> str | None:
         sniffer, fed = QuicSniffer(), 0
@@ -231,13 +260,13 @@ class Association:
             if not destination.refused:
                 self._refuse(destination, refused)
             return
-        destination.sent += len(payload)
+        destination.sent_here += len(payload)
         destination.idle_sweeps = 0
 
     def _receive(self, dialer: Dialer, payload: bytes, host: str, port: int) -> None:
         destination = self._dialled.get((dialer, host, port))
         if destination is not None:
-            destination.received += len(payload)
+            destination.received_here += len(payload)
             destination.idle_sweeps = 0
         elif not self._admits_stranger(dialer, host, port):
             return
@@ -265,7 +294,8 @@ class Association:
     def _refuse(self, destination: _Destination, refused: Refused) -> None:
         self._router.table.remove(destination.flow)
         self._router.table.refuse(destination.flow, refused)
-        destination.refused, destination.link = True, None
+        destination.refused = True
+        destination.cut_off()
         if self.on_refused is not None and destination.held:
             self.on_refused(destination.flow, destination.held[0])
         destination.held = []
@@ -284,7 +314,7 @@ class Association:
             del self._dialled[dialled]
         if destination.opening is not None:
             destination.opening.cancel()
-        destination.link = None
+        destination.cut_off()
         self._router.finish(flow)
 
     def _close_links(self) -> None:

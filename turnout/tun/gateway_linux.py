@@ -75,6 +75,7 @@ class Gateway:
         ipv6 = (pack(own[1]), self.relay_ports[1]) if len(own) > 1 else (bytes(16), 0)
         self._translation = Translation(pack(own[0]), self.relay_ports[0], *ipv6)
         self._pump = Pump(self._descriptor, self._translation)
+        self._resources.callback(self._pump.close)
         try:
             self.path = LinuxPath(self._router, self._translation, own)
         except OSError as error:
@@ -95,12 +96,25 @@ class Gateway:
         for listener in sniffing:
             self._serve(listener, self._tcp.accept_for_sniffing, express)
         self._loop.add_reader(self._descriptor, self._read)
-        self._resources.callback(self._loop.remove_reader, self._descriptor)
+        self._resources.callback(lambda: self._loop.remove_reader(self._pump.descriptor))
         self._sweep()
         self._resources.callback(lambda: self._sweeper.cancel())
         self._self_test = SelfTest(self._tcp, own, self._is_portable)
         self._resources.push_async_callback(self._self_test.close)
         self._resources.callback(asyncio.create_task(self.path.flows.keep_relayed()).cancel)
+
+    def set_offload(self, offload: bool) -> None:
+        """Without it whole flows cross the TUN, so the pump gets a thread, which it then keeps."""
+        if not offload and self.path.lanes is None:
+            try:
+                self._pump.start()
+            except (OSError, RuntimeError) as error:
+                self._pump.close()
+                raise Failure(f"cannot start the thread that reads the TUN: {error}") from None
+            self._loop.remove_reader(self._descriptor)
+            self._loop.add_reader(self._pump.descriptor, self._read)
+            self.path.lanes = self._pump.lanes
+        self.path.offload = offload
 
     async def close(self) -> None:
         await self._resources.aclose()
@@ -158,7 +172,7 @@ class Gateway:
         try:
             packets = self._pump.drain()
         except OSError:
-            self._loop.remove_reader(self._descriptor)
+            self._loop.remove_reader(self._pump.descriptor)
             self._on_lost()
             return
         for packet in packets:

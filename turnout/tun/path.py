@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from turnout.core.addresses import Endpoint
+from turnout.core.protocols import DatagramLink
 from turnout.ext.packets import Packet
+from turnout.router.datagrams import Shortcut
 from turnout.router.flow import Flow
 
 Ends = tuple[str, int, str, int]
@@ -24,6 +26,9 @@ class KernelPath(Protocol):
 
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         """Sends on a judged flow's first packets, if the kernel can carry it. May refuse it."""
+
+    def shorten(self, flow: Flow, link: DatagramLink) -> Shortcut | None:
+        """A native way between the TUN and the link for a judged UDP flow, if there is one."""
 
     def adopt(self, flow: Flow, packet: Packet) -> bool:
         """Lets a connection met in mid-stream go on, if it is known to be direct."""

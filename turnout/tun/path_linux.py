@@ -6,7 +6,7 @@ from ipaddress import ip_address, ip_network
 
 from turnout.core import marks
 from turnout.core.addresses import Endpoint
-from turnout.core.protocols import Exit, Refusal, Refused
+from turnout.core.protocols import DatagramHandler, DatagramLink, Exit, Refusal, Refused
 from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet
 from turnout.ext.translation import Translation
@@ -17,7 +17,9 @@ from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.tun import path
 from turnout.tun.kernel_flows import KernelFlows
+from turnout.tun.lanes_linux import Lane, Lanes
 from turnout.tun.wire_linux import Wire
+from turnout.upstream.direct import PlainLink
 
 _PING = (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
 # Tailscale drops these sources on every link but its own, so no reply could leave the TUN.
@@ -28,6 +30,7 @@ class LinuxPath:
     def __init__(self, router: Router, translation: Translation, own: Sequence[str]) -> None:
         self.offload = True
         self.exits: Mapping[str, Exit] = {}
+        self.lanes: Lanes | None = None
         self.flows = KernelFlows(router)
         self._router, self._translation, self._own = router, translation, own
         self._wire = Wire()
@@ -60,6 +63,22 @@ class LinuxPath:
                 raise Refused(Refusal.NETWORK_UNREACHABLE, "there is no route to it")
         self.flows.note(flow)
         return True
+
+    def shorten(self, flow: Flow, link: DatagramLink) -> Lane | None:
+        lanes = self.lanes
+        if lanes is None or flow.route != DIRECT or not isinstance(link, PlainLink):
+            return None
+        # A big IPv6 reply must be split for a guest's link, and only `reply` does that.
+        if ":" in flow.host and self.is_guest(flow.client[0]):
+            return None
+        if ":" in flow.host and "." in flow.host:  # mapped: its replies would come as IPv4
+            return None
+
+        def borrow(descriptor: int, on_datagram: DatagramHandler) -> bool:
+            return lanes.borrow(descriptor, flow.client, on_datagram)
+
+        outlet = link.lend(borrow, lanes.give_back)
+        return None if outlet is None else lanes.open(outlet, (flow.host, flow.port))
 
     def adopt(self, flow: Flow, packet: Packet) -> bool:
         if flow.route != DIRECT or packet.source in self._own:

@@ -1,34 +1,29 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Reads the TUN. Packets of translated sessions go straight back; the others go to Python.
+"""Reads the TUN. Translated TCP goes straight back, UDP takes its lane, and Python gets the rest.
 
 Each packet follows a virtio header, so the kernel hands over TCP in runs of up to 64 KiB and
-leaves their checksums unfinished.
+leaves their checksums unfinished. The event loop does the reading while only first packets come,
+which spares each a wake-up. Once whole flows do, `start` moves it to a thread without the GIL.
 """
 
 from libc.errno cimport EAGAIN, EINTR, errno
-from libc.stdint cimport uint8_t, uint16_t
+from libc.stdlib cimport free
 from posix.unistd cimport read, write
 
-from turnout.ext.packets cimport Layout, add_words, locate, packet_of, put16
+from turnout.ext.packets cimport UDP, Layout, add_words, locate, packet_of, put16
 from turnout.ext.translation cimport Translation
+from turnout.tun.backlog_linux cimport FROM_TUN, HANDLED, Backlog, Parcel
+from turnout.tun.frames_linux cimport NEEDS_CHECKSUM, Frame, VirtioHeader
+from turnout.tun.lanes_linux cimport Lanes
+from turnout.tun.syscalls_linux cimport (
+    EPOLL_CLOEXEC, epoll_create1, epoll_event, epoll_wait, eventfd_write, watch,
+)
 
 import os
+import threading
 
 cdef enum:
-    NEEDS_CHECKSUM = 1
     BATCH = 64
-
-ctypedef packed struct VirtioHeader:
-    uint8_t flags
-    uint8_t segmentation
-    uint16_t header_size
-    uint16_t segment_size
-    uint16_t checksum_start
-    uint16_t checksum_offset
-
-ctypedef packed struct Frame:
-    VirtioHeader header
-    uint8_t data[65600]
 
 
 cdef void finish_checksum(Frame* frame, int length) noexcept nogil:
@@ -42,33 +37,112 @@ cdef void finish_checksum(Frame* frame, int length) noexcept nogil:
 
 
 cdef class Pump:
-    cdef int descriptor
+    cdef int tun, poll, stopper, error
     cdef Translation translation
+    cdef Backlog backlog
+    cdef readonly Lanes lanes  # None until `start`
+    cdef object thread
     cdef Frame frame
 
-    def __init__(self, int descriptor, Translation translation not None):
-        self.descriptor, self.translation = descriptor, translation
+    def __init__(self, int tun, Translation translation not None):
+        self.tun, self.translation, self.backlog = tun, translation, Backlog()
+        self.poll = self.stopper = -1
+
+    @property
+    def descriptor(self):
+        """Readable when `drain` has work. `start` changes it."""
+        return self.tun if self.thread is None else self.backlog.bell
+
+    def start(self):
+        """After a failure, call `close`."""
+        self.backlog.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self.stopper = os.eventfd(0, os.EFD_CLOEXEC)
+        self.poll = epoll_create1(EPOLL_CLOEXEC)
+        if self.poll < 0 or watch(self.poll, self.tun) or watch(self.poll, self.stopper):
+            raise OSError(errno, os.strerror(errno))
+        self.lanes = Lanes(self.tun, self.poll, self.backlog)
+        thread = threading.Thread(target=self._run, name="pump", daemon=True)
+        thread.start()
+        self.thread = thread
+
+    def close(self):
+        if self.thread is not None and self.stopper >= 0:
+            eventfd_write(self.stopper, 1)
+            self.thread.join()
+        if self.lanes is not None:
+            self.lanes.poll = -1
+            self.lanes = None
+        for descriptor in (self.backlog.bell, self.stopper, self.poll):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self.backlog.bell = self.stopper = self.poll = -1
 
     def drain(self):
-        """Handles a batch of waiting packets, and returns those that belong to no session."""
+        """Returns a batch of the packets that belong to no session and no lane."""
         cdef list unclaimed = []
         cdef Layout layout
+        cdef Parcel* parcel
+        cdef Frame* frame
+        cdef int _
+        if self.thread is None:
+            self.read_batch()
+        if self.error:
+            raise OSError(self.error, os.strerror(self.error))
+        for _ in range(BATCH):
+            parcel = self.backlog.pop()
+            if parcel == NULL:
+                break
+            try:
+                if parcel.source == FROM_TUN:
+                    frame = <Frame*>parcel.data
+                    locate(frame.data, parcel.size - sizeof(VirtioHeader), &layout)
+                    if frame.header.flags & NEEDS_CHECKSUM:
+                        finish_checksum(frame, layout.length)
+                    unclaimed.append(packet_of(frame.data[:layout.length], &layout))
+                elif parcel.source != HANDLED:
+                    self.lanes.deliver(parcel)
+            finally:
+                free(parcel)
+        return unclaimed
+
+    def _run(self):
+        with nogil:
+            self.serve()
+
+    cdef void serve(self) noexcept nogil:
+        cdef epoll_event[BATCH] events
+        cdef int at, count
+        while not self.error:
+            count = epoll_wait(self.poll, events, BATCH, -1)
+            for at in range(count):
+                if events[at].data.fd == self.stopper:
+                    return
+                if events[at].data.fd == self.tun:
+                    self.read_batch()
+                    self.lanes.flush()
+                else:
+                    self.lanes.receive(events[at].data.fd)
+            self.backlog.ring()
+        eventfd_write(self.backlog.bell, 1)
+
+    cdef void read_batch(self) noexcept nogil:
+        cdef Frame* frame = &self.frame
+        cdef Layout layout
         cdef Py_ssize_t size
-        cdef bint partial
         cdef int _
         for _ in range(BATCH):
-            size = read(self.descriptor, &self.frame, sizeof(Frame))
+            size = read(self.tun, frame, sizeof(Frame))
             if size < 0:
-                if errno == EAGAIN or errno == EINTR:
-                    break
-                raise OSError(errno, os.strerror(errno))
-            if not locate(self.frame.data, size - <Py_ssize_t>sizeof(VirtioHeader), &layout):
+                if errno != EAGAIN and errno != EINTR:
+                    self.error = errno
+                return
+            if not locate(frame.data, size - <Py_ssize_t>sizeof(VirtioHeader), &layout):
                 continue
-            partial = self.frame.header.flags & NEEDS_CHECKSUM
-            if self.translation.translate(self.frame.data, &layout, partial):
-                size = write(self.descriptor, &self.frame, size)  # TCP resends what this loses
-                continue
-            if partial:
-                finish_checksum(&self.frame, layout.length)
-            unclaimed.append(packet_of(self.frame.data[:layout.length], &layout))
-        return unclaimed
+            if layout.protocol == UDP and not layout.is_fragment and self.lanes is not None:
+                self.lanes.forward(frame, size, &layout)
+            elif self.translation.translate(
+                frame.data, &layout, frame.header.flags & NEEDS_CHECKSUM
+            ):
+                size = write(self.tun, frame, size)  # TCP resends what this loses
+            else:
+                self.backlog.push(FROM_TUN, frame, size)

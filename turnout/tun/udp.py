@@ -54,6 +54,7 @@ class _ClientSocket:
         self._path, self._client = path, client
         self.association: Association = router.associate("tun", client, self._reply, None)
         self.association.divert = self._divert
+        self.association.shorten = path.shorten
         self.association.on_refused = self._refuse
         # The packets behind held payloads. Handed on whole, they keep their TTL and ECN bits.
         self._originals: dict[tuple[str, int, bytes], Packet] = {}

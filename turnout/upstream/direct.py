@@ -1,7 +1,7 @@
 """The way out that uses no node."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from turnout.core.facts import Transport
 from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
@@ -48,15 +48,33 @@ def open_plain_link(
         sock = open_socket(socket.AF_INET, socket.SOCK_DGRAM, mark, device)
     else:
         sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-    return _PlainLink(sock, on_datagram)
+    return PlainLink(sock, on_datagram)
 
 
-class _PlainLink(SocketLink):
+class PlainLink(SocketLink):
     """One port for both families. It is unconnected, so any peer may answer."""
 
     def __init__(self, sock: socket.socket, on_datagram: DatagramHandler) -> None:
         super().__init__(sock, on_datagram)
         self._dual = sock.family == socket.AF_INET6
+        self._give_back: Callable[[int], None] | None = None
+
+    def lend(
+        self, borrow: Callable[[int, DatagramHandler], bool], give_back: Callable[[int], None]
+    ) -> int | None:
+        """Lets a faster reader have the socket until the link closes. Returns its descriptor."""
+        descriptor = self._socket.fileno()
+        if self._give_back is None:
+            if self.closed or not self._dual or not borrow(descriptor, self._on_datagram):
+                return None
+            self._loop.remove_reader(descriptor)
+            self._give_back = give_back
+        return descriptor
+
+    def close(self) -> None:
+        if self._give_back is not None and not self.closed:
+            self._give_back(self._socket.fileno())
+        super().close()
 
     def send(self, payload: bytes, host: str, port: int) -> None:
         if self.closed:

@@ -1,0 +1,285 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Carries judged UDP flows between the TUN and their outside sockets, with no Python.
+
+A lane is one client port and one remote port. An outlet is an outside socket that the event loop
+has lent out. Whatever has no lane, in either direction, goes to the loop through the backlog.
+"""
+
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
+    PyThread_release_lock,
+)
+from libc.stdint cimport uint8_t, uint64_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memcmp, memcpy, memset
+from posix.uio cimport iovec
+
+from turnout.ext.packets cimport UDP, Layout, locate
+from turnout.tun.backlog_linux cimport FROM_TUN, HANDLED, Backlog, Parcel
+from turnout.tun.frames_linux cimport Frame, VirtioHeader
+from turnout.tun.runs_linux cimport MAX_PAYLOAD, Ports, Run, extend, fits, send_in, send_out
+from turnout.tun.syscalls_linux cimport (
+    EPOLL_CTL_DEL, epoll_ctl, mmsghdr, ntohs, recvmmsg, sockaddr_in6, watch,
+)
+
+import os
+
+from turnout.core.addresses import pack, unpack
+
+cdef enum:
+    BUCKET_BITS = 14
+    READS = 32
+    SLOT = 65600  # the sender's address, and then the largest datagram
+
+
+cdef void put_address(uint8_t* mapped, const uint8_t* address, int size) noexcept nogil:
+    memset(mapped, 0, 10)
+    mapped[10] = mapped[11] = 0xFF
+    memcpy(mapped + 16 - size, address, size)
+
+
+cdef void read_ports(Ports* ports, const uint8_t* data, const Layout* layout) noexcept nogil:
+    ports.address_size = layout.address_size
+    put_address(ports.client, data + layout.source, layout.address_size)
+    put_address(ports.remote, data + layout.source + layout.address_size, layout.address_size)
+    ports.client_port, ports.remote_port = layout.source_port, layout.destination_port
+
+
+cdef void send_counted(Entry* entry, Run* run) noexcept nogil:
+    if send_out(entry.outlet, run):
+        entry.sent += run.size
+        entry.datagrams += run.count
+    else:
+        entry.has_failed = True
+
+
+cdef class Lane:
+    """Its counts outlast `close`."""
+
+    cdef Entry entry
+    cdef Lanes lanes
+
+    @property
+    def sent(self):
+        return self.entry.sent
+
+    @property
+    def received(self):
+        return self.entry.received
+
+    @property
+    def datagrams(self):
+        return self.entry.datagrams
+
+    def close(self):
+        """Once this returns, the lane carries nothing more."""
+        if self in self.lanes.open_lanes:
+            PyThread_acquire_lock(self.lanes.lock, WAIT_LOCK)
+            self.lanes.place_of(&self.entry.ports)[0] = self.entry.next
+            PyThread_release_lock(self.lanes.lock)
+            self.lanes.open_lanes.remove(self)
+
+
+cdef class Lanes:
+    def __cinit__(self, int tun, int poll, Backlog backlog not None):
+        self.tun, self.poll, self.backlog = tun, poll, backlog
+        self.handlers, self.open_lanes = {}, set()
+        self.seed = int.from_bytes(os.urandom(8), "big")
+        self.lock = PyThread_allocate_lock()
+        self.buckets = <Entry**>calloc(1 << BUCKET_BITS, sizeof(Entry*))
+        self.payloads, self.slots = <uint8_t*>malloc(SLOT), <uint8_t*>malloc(READS * SLOT)
+        if not (self.lock and self.buckets and self.payloads and self.slots):
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.buckets)
+        free(self.outlets)
+        free(self.payloads)
+        free(self.slots)
+        if self.lock:
+            PyThread_free_lock(self.lock)
+
+    def borrow(self, int descriptor, client, on_datagram):
+        """Starts reading a dual-stack socket for one client. False if it cannot."""
+        cdef bytes address = pack(client[0])
+        cdef Outlet outlet
+        cdef Outlet* grown
+        self.last_number += 1
+        memset(&outlet, 0, sizeof(outlet))
+        outlet.number, outlet.ports.client_port = self.last_number, client[1]
+        outlet.ports.address_size = len(address)
+        put_address(outlet.ports.client, address, len(address))
+        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        if descriptor >= self.outlet_count:
+            grown = <Outlet*>realloc(self.outlets, 2 * (descriptor + 1) * sizeof(Outlet))
+            if grown:
+                memset(
+                    grown + self.outlet_count,
+                    0,
+                    (2 * (descriptor + 1) - self.outlet_count) * sizeof(Outlet),
+                )
+                self.outlets, self.outlet_count = grown, 2 * (descriptor + 1)
+        cdef bint taken = descriptor < self.outlet_count and watch(self.poll, descriptor) == 0
+        if taken:
+            self.outlets[descriptor] = outlet
+        PyThread_release_lock(self.lock)
+        if taken:
+            self.handlers[outlet.number] = on_datagram
+        return taken
+
+    def give_back(self, int descriptor):
+        """Once this returns, the socket may be closed. Its lanes carry nothing more."""
+        if 0 <= descriptor < self.outlet_count and self.outlets[descriptor].number:
+            del self.handlers[self.outlets[descriptor].number]
+            PyThread_acquire_lock(self.lock, WAIT_LOCK)
+            self.outlets[descriptor].number = 0
+            epoll_ctl(self.poll, EPOLL_CTL_DEL, descriptor, NULL)
+            PyThread_release_lock(self.lock)
+
+    def open(self, int descriptor, remote):
+        """A lane from a borrowed socket's client to `remote`; None if there cannot be one."""
+        cdef bytes address = pack(remote[0])
+        cdef Lane lane = Lane.__new__(Lane)
+        if not (0 <= descriptor < self.outlet_count and self.outlets[descriptor].number):
+            return None
+        lane.lanes, lane.entry.outlet = self, descriptor
+        lane.entry.outlet_number = self.outlets[descriptor].number
+        lane.entry.ports = self.outlets[descriptor].ports
+        lane.entry.ports.remote_port = remote[1]
+        put_address(lane.entry.ports.remote, address, len(address))
+        cdef Entry** place = self.place_of(&lane.entry.ports)
+        if place[0] or len(address) != lane.entry.ports.address_size:
+            return None
+        self.open_lanes.add(lane)
+        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        place[0] = &lane.entry
+        self.catch_up(&lane.entry)
+        PyThread_release_lock(self.lock)
+        return lane
+
+    cdef void forward(self, Frame* frame, Py_ssize_t size, const Layout* layout) noexcept nogil:
+        """Takes a UDP packet from the TUN. It may stay here until `flush`."""
+        cdef Ports ports
+        cdef Run* run = &self.leaving
+        cdef size_t length = layout.length - layout.payload
+        cdef bint has_lane = True
+        read_ports(&ports, frame.data, layout)
+        if not (run.count and memcmp(&ports, &run.ports, sizeof(Ports)) == 0 and fits(run, length)):
+            self.flush()
+            run.ports = ports
+            PyThread_acquire_lock(self.lock, WAIT_LOCK)
+            has_lane = self.usable(&ports) != NULL
+            if not has_lane:  # within the lock, or `catch_up` could miss it
+                self.backlog.push(FROM_TUN, frame, size)
+            PyThread_release_lock(self.lock)
+        if has_lane:
+            memcpy(self.payloads + run.size, frame.data + layout.payload, length)
+            extend(run, self.payloads + run.size, length)
+
+    cdef void flush(self) noexcept nogil:
+        cdef Entry* entry
+        if self.leaving.count:
+            PyThread_acquire_lock(self.lock, WAIT_LOCK)
+            entry = self.usable(&self.leaving.ports)
+            if entry:
+                send_counted(entry, &self.leaving)
+            PyThread_release_lock(self.lock)
+            self.leaving.count = self.leaving.size = 0
+
+    cdef void receive(self, int descriptor) noexcept nogil:
+        """Reads a batch from an outlet."""
+        cdef mmsghdr[READS] messages
+        cdef iovec[READS] parts
+        cdef Run run
+        cdef Ports ports
+        cdef Entry* entry
+        cdef sockaddr_in6* sender
+        cdef int at, count = 0
+        cdef size_t size
+        memset(messages, 0, sizeof(messages))
+        for at in range(READS):
+            sender = <sockaddr_in6*>(self.slots + at * SLOT)
+            parts[at].iov_base, parts[at].iov_len = sender + 1, SLOT - sizeof(sockaddr_in6)
+            messages[at].msg_hdr.msg_name = sender
+            messages[at].msg_hdr.msg_namelen = sizeof(sockaddr_in6)
+            messages[at].msg_hdr.msg_iov, messages[at].msg_hdr.msg_iovlen = &parts[at], 1
+        run.count = run.size = 0
+        PyThread_acquire_lock(self.lock, WAIT_LOCK)
+        if self.outlets[descriptor].number:
+            ports = self.outlets[descriptor].ports
+            count = recvmmsg(descriptor, messages, READS, 0, NULL)
+        for at in range(count):
+            sender, size = <sockaddr_in6*>messages[at].msg_hdr.msg_name, messages[at].msg_len
+            memcpy(ports.remote, sender.sin6_addr.s6_addr, 16)
+            ports.remote_port = ntohs(sender.sin6_port)
+            entry = self.usable(&ports)
+            if entry == NULL or entry.outlet != descriptor or size > MAX_PAYLOAD:
+                self.backlog.push(
+                    self.outlets[descriptor].number, sender, sizeof(sockaddr_in6) + size
+                )
+                continue
+            if run.count and (memcmp(&ports, &run.ports, sizeof(Ports)) or not fits(&run, size)):
+                send_in(self.tun, &run, &self.identity)
+                run.count = run.size = 0
+            run.ports = ports
+            extend(&run, sender + 1, size)
+            entry.received += size
+            entry.datagrams += 1
+        if run.count:
+            send_in(self.tun, &run, &self.identity)
+        PyThread_release_lock(self.lock)
+
+    cdef deliver(self, const Parcel* parcel):
+        """Gives the loop a datagram that came to an outlet and had no lane."""
+        cdef sockaddr_in6* sender = <sockaddr_in6*>parcel.data
+        on_datagram = self.handlers.get(parcel.source)
+        if on_datagram is not None:
+            on_datagram(
+                parcel.data[sizeof(sockaddr_in6):parcel.size],
+                unpack(sender.sin6_addr.s6_addr[:16]),
+                ntohs(sender.sin6_port),
+            )
+
+    cdef Entry* usable(self, const Ports* ports) noexcept nogil:
+        cdef Entry* entry = self.place_of(ports)[0]
+        if entry and not entry.has_failed:
+            if self.outlets[entry.outlet].number == entry.outlet_number:
+                return entry
+        return NULL
+
+    cdef Entry** place_of(self, const Ports* ports) noexcept nogil:
+        """The pointer to that lane's entry, or else the null that ends its bucket."""
+        cdef uint64_t[5] words
+        cdef uint64_t mixed = self.seed
+        cdef int at
+        memcpy(words, ports, sizeof(words))
+        for at in range(5):
+            mixed = (mixed ^ (mixed >> 29) ^ words[at]) * 0x9E3779B97F4A7C15ULL
+        cdef Entry** place = &self.buckets[mixed >> (64 - BUCKET_BITS)]
+        while place[0] and memcmp(&place[0].ports, ports, sizeof(Ports)):
+            place = &place[0].next
+        return place
+
+    cdef void catch_up(self, Entry* entry) noexcept nogil:
+        """Sends what the backlog holds for a new lane, which later datagrams would overtake."""
+        cdef Layout layout
+        cdef Run run
+        cdef uint8_t* data
+        PyThread_acquire_lock(self.backlog.lock, WAIT_LOCK)
+        cdef Parcel* parcel = self.backlog.first
+        while parcel and not entry.has_failed:
+            data = parcel.data + sizeof(VirtioHeader)
+            if (
+                parcel.source == FROM_TUN
+                and locate(data, parcel.size - sizeof(VirtioHeader), &layout)
+                and layout.protocol == UDP
+                and not layout.is_fragment
+            ):
+                read_ports(&run.ports, data, &layout)
+                if memcmp(&run.ports, &entry.ports, sizeof(Ports)) == 0:
+                    run.count = run.size = 0
+                    extend(&run, data + layout.payload, layout.length - layout.payload)
+                    send_counted(entry, &run)
+                    parcel.source = FROM_TUN if entry.has_failed else HANDLED
+            parcel = parcel.next
+        PyThread_release_lock(self.backlog.lock)
