@@ -95,7 +95,10 @@ class Daemon:
             await self.history.close()
 
     async def status(self) -> Status:
-        kernel = await self.parts.host.status() if self.parts.host else None
+        if self.parts.host is None:
+            return self.own_status()
+        kernel = await self.parts.host.status()
+        heap.trim_soon()
         return msgspec.structs.replace(self.own_status(), kernel=kernel)
 
     def own_status(self) -> Status:
@@ -221,7 +224,7 @@ class Daemon:
         self._hold(overrides)
         if self.on_config is not None:
             self.on_config(self.config)
-        asyncio.get_running_loop().run_in_executor(None, heap.trim)
+        heap.trim_soon()
         return ended
 
     def _hold(self, overrides: Overrides) -> None:

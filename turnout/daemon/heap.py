@@ -1,5 +1,6 @@
 """Keeps the daemon's memory small, and its garbage collections short."""
 
+import asyncio
 import ctypes
 import gc
 import sys
@@ -9,10 +10,14 @@ def settle() -> None:
     """Call once started: what exists by then is mostly modules, which need no more scanning."""
     gc.collect()
     gc.freeze()
-    trim()
+    _trim()
 
 
-def trim() -> None:
+def trim_soon() -> None:
+    asyncio.get_running_loop().run_in_executor(None, _trim)
+
+
+def _trim() -> None:
     """Returns freed memory to the system, which glibc does only when asked."""
     if sys.platform == "linux" and (malloc_trim := getattr(_libc, "malloc_trim", None)):
         malloc_trim(0)

@@ -11,6 +11,7 @@ from turnout.control.messages import KernelStatus
 from turnout.core import marks
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
+from turnout.daemon import slim_pyroute2
 from turnout.dns.resolver import NameResolver
 from turnout.router.flow import Flow
 from turnout.router.router import Router
@@ -72,6 +73,7 @@ def has_leftovers(state: Path) -> bool:
 def make_host(parts: HostParts) -> Host:
     if sys.platform != "linux":
         raise Failure("the gateway and the kill switch work only on Linux")
+    slim_pyroute2.prepare()
     from turnout.daemon.host_linux import LinuxHost
 
     return LinuxHost(parts)

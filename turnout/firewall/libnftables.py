@@ -2,13 +2,16 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import socket
+import struct
 
 from turnout.core.errors import Failure
 
 _OUTPUT_JSON = 1 << 4
 _NETLINK_NETFILTER = 12
+_REPLY_BYTES = 4096
 
 
 class NftError(Failure):
@@ -32,7 +35,9 @@ class Nft:
         self._library = library
         self._context = ctypes.c_void_p(library.nft_ctx_new(0))
         self.port_id = os.getpid()
+        self._descriptor = -1
         for descriptor in _inheritable_netfilter_sockets():
+            self._descriptor = descriptor
             self.port_id = _bind(descriptor)
             os.set_inheritable(descriptor, False)  # a child would keep the live table alive
         library.nft_ctx_buffer_output(self._context)
@@ -44,12 +49,37 @@ class Nft:
         failed = self._library.nft_run_cmd_from_buffer(self._context, script.encode())
         output: bytes = self._library.nft_ctx_get_output_buffer(self._context) or b""
         errors: bytes = self._library.nft_ctx_get_error_buffer(self._context) or b""
+        # Only a failure makes the library drop its copy of every set, which can take megabytes.
+        self._library.nft_run_cmd_from_buffer(self._context, b"?")
+        self._library.nft_ctx_get_error_buffer(self._context)
         if failed:
             lines = errors.decode(errors="replace").splitlines()[:2]
             raise NftError("nftables: " + " in: ".join(line.strip()[:200] for line in lines))
         return output.decode(errors="replace")
 
+    def send(self, batch: bytes) -> None:
+        """Applies netlink messages that ask for no reply, so that any reply is a refusal."""
+        refusal = 0
+        try:
+            with socket.socket(fileno=os.dup(self._descriptor)) as channel:
+                channel.send(batch)
+                # The kernel has answered by now, and nothing may be left for the library to read.
+                while True:
+                    try:
+                        reply = channel.recv(_REPLY_BYTES, socket.MSG_DONTWAIT)
+                        refusal = refusal or -struct.unpack_from("=i", reply, 16)[0]
+                    except BlockingIOError:
+                        break
+                    except OSError as error:
+                        if (refusal := error.errno or 0) != errno.ENOBUFS:
+                            raise
+        except OSError as error:
+            raise NftError(f"nftables: {error.strerror}") from None
+        if refusal:
+            raise NftError(f"nftables: {os.strerror(refusal)}")
+
     def close(self) -> None:
+        self._descriptor = -1
         if self._context:
             self._library.nft_ctx_free(self._context)
             self._context = ctypes.c_void_p()

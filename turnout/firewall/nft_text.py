@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from ipaddress import ip_network
 
 from turnout.core import marks
@@ -29,12 +30,7 @@ class Table:
         self.chains[name] = hook, [rule for rule in rules if rule]
 
     def ranges(self, name: str, ranges: Collection[Range]) -> None:
-        for _, version in FAMILIES:
-            elements = [
-                address(first) if first == last else f"{address(first)}-{address(last)}"
-                for first, last in ranges
-                if (":" in first) == (version == "6")
-            ]
+        for version, elements in _range_elements(tuple(ranges)).items():
             self.sets[name + version] = f"type ipv{version}_addr; flags interval;", elements
 
     def networks(self, name: str, networks: Iterable[str]) -> None:
@@ -57,6 +53,18 @@ class Table:
         for name, (_, rules) in self.chains.items():
             lines += [f"add rule inet {self.name} {name} {rule}" for rule in rules]
         return "\n".join(lines) + "\n"
+
+
+@lru_cache(4)  # both tables hold the same ranges, and most changes leave them alone
+def _range_elements(ranges: tuple[Range, ...]) -> dict[str, list[str]]:
+    return {
+        version: [
+            address(first) if first == last else f"{address(first)}-{address(last)}"
+            for first, last in ranges
+            if (":" in first) == (version == "6")
+        ]
+        for _, version in FAMILIES
+    }
 
 
 def listed(items: Iterable[object]) -> str:

@@ -6,8 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from turnout.firewall import nft_elements
 from turnout.firewall.libnftables import Nft, NftError
-from turnout.firewall.nft_guard import LEARNED_SETS, PERSISTENT_TABLE, persistent_table
+from turnout.firewall.nft_elements import set_of
+from turnout.firewall.nft_guard import PERSISTENT_TABLE, persistent_table
 from turnout.firewall.nft_steering import LIVE_TABLE, live_table
 from turnout.firewall.nft_text import Table, address, listed
 from turnout.firewall.policy import Learned, Policy
@@ -37,6 +39,9 @@ class Nftables:
         if policy.steering:
             tables.append(live_table(policy, policy.steering))
         learned = {a: entry for a, entry in (self.learned | dict(changes)).items() if entry}
+        if not repair and self._change_elements(tables, changes):
+            self._tables, self.learned = {table.name: table for table in tables}, learned
+            return
         for table in tables:
             previous = None if repair else self._tables.get(table.name)
             if table != previous:
@@ -52,8 +57,23 @@ class Nftables:
             self._nft.run(script)
         self._tables, self.learned = {table.name: table for table in tables}, learned
 
+    def _change_elements(self, tables: list[Table], changes: Changes) -> bool:
+        """The quick way, if no more than a few elements differ. Otherwise it does nothing."""
+        same_tables = bool(tables) and [table.name for table in tables] == list(self._tables)
+        if not same_tables or len(changes) > nft_elements.MAX_CHANGES:
+            return False
+        messages = b""
+        for table in tables:
+            if (ranges := nft_elements.range_messages(table, self._tables[table.name])) is None:
+                return False
+            messages += ranges + nft_elements.learned_messages(table.name, changes, self.learned)
+        if messages:
+            self._nft.send(nft_elements.batch(messages))
+        return True
+
     def learn(self, changes: Changes) -> None:
-        self._nft.run("".join(_element_script(t, changes, self.learned) for t in self._tables))
+        if not self._change_elements(list(self._tables.values()), changes):
+            self._nft.run("".join(_element_script(t, changes, self.learned) for t in self._tables))
         for each, entry in changes.items():
             if entry is None:
                 self.learned.pop(each, None)
@@ -96,10 +116,10 @@ def _element_script(table: str, changes: Changes, held: Mapping[str, Learned]) -
     now = time.time()
     for each, entry in changes.items():
         if each in held:
-            stale[_set_of(each, held[each])].append(address(each))
+            stale[set_of(each, held[each])].append(address(each))
         if entry is not None and entry.expires > now:
             timed = f"{address(each)} timeout {_duration(entry.expires - now)}"
-            fresh[_set_of(each, entry)].append(timed)
+            fresh[set_of(each, entry)].append(timed)
     return "".join(_commands(table, stale, "add", "delete")) + "".join(
         _commands(table, fresh, "add")
     )
@@ -109,10 +129,6 @@ def _commands(table: str, elements: Mapping[str, list[str]], *verbs: str) -> Ite
     for name, items in elements.items():
         for verb in verbs:
             yield f"{verb} element inet {table} {name} {listed(items)}\n"
-
-
-def _set_of(each: str, entry: Learned) -> str:
-    return LEARNED_SETS[not entry.bypass] + ("6" if ":" in each else "4")
 
 
 def _duration(seconds: float) -> str:

@@ -5,7 +5,7 @@ import contextlib
 import socket
 import time
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from turnout.core import marks
@@ -179,13 +179,17 @@ def forget_all() -> None:
 
 
 async def _carried() -> list[Tracked]:
-    def dump() -> list[Tracked]:
+    def dump(ask: Callable[[Conntrack], list[Tracked]]) -> list[Tracked]:
         with contextlib.closing(Conntrack()) as conntrack:
-            # The daemon's own sockets have the link's address already, and are the relay's flows.
-            handed_off = [each for each in conntrack.dump_exits() if each.translated]
-            return conntrack.dump(marks.DIRECT) + handed_off
+            return ask(conntrack)
 
-    return await asyncio.to_thread(dump)
+    # Side by side, since each walks the kernel's whole table however few flows it holds.
+    direct, exits = await asyncio.gather(
+        asyncio.to_thread(dump, lambda conntrack: conntrack.dump(marks.DIRECT)),
+        asyncio.to_thread(dump, Conntrack.dump_exits),
+    )
+    # The daemon's own sockets have the link's address already, and are the relay's flows.
+    return direct + [each for each in exits if each.translated]
 
 
 def _end(doomed: list[Tracked]) -> None:

@@ -1,10 +1,11 @@
 """Hears when links, addresses, routes or rules change, or someone else touches our table."""
 
 import asyncio
+import contextlib
 import ctypes
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from turnout.firewall.nft_guard import PERSISTENT_TABLE
 
@@ -15,6 +16,9 @@ _ROUTING_GROUPS = (1, 5, 7, 8, 24, 9, 11, 19)
 _SO_ATTACH_FILTER = 26
 _LOAD_WORD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _SENDER_OFFSET = 12
+_SOL_NETLINK, _JOIN_GROUP, _LEAVE_GROUP = 270, 1, 2
+_GET_GENERATION = 10 << 8 | 16
+_GENERATION_OFFSET = 24
 
 
 class Watcher:
@@ -33,6 +37,21 @@ class Watcher:
             self._loop.remove_reader(each.fileno())
             each.close()
 
+    @contextlib.contextmanager
+    def deaf_for_one_transaction(self) -> Iterator[None]:
+        """While anyone listens, the kernel spends a page of memory on each element written.
+
+        It counts transactions, so another one in that time still shows.
+        """
+        before = _generation()
+        self._firewall.setsockopt(_SOL_NETLINK, _LEAVE_GROUP, _NFTABLES_GROUP)
+        try:
+            yield
+        finally:
+            self._firewall.setsockopt(_SOL_NETLINK, _JOIN_GROUP, _NFTABLES_GROUP)
+        if _generation() != before + 1:
+            self._on_change(True)
+
     def _read(self, source: socket.socket) -> None:
         try:
             concerns_us = PERSISTENT_TABLE.encode() in source.recv(65536)
@@ -44,6 +63,13 @@ class Watcher:
             self._on_change(False)
         elif concerns_us:
             self._on_change(True)
+
+
+def _generation() -> int:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as channel:
+        channel.send(struct.pack("=IHHII4x", 20, _GET_GENERATION, 1, 0, 0))
+        generation: int = struct.unpack_from("!I", channel.recv(4096), _GENERATION_OFFSET)[0]
+        return generation
 
 
 def _subscribe(protocol: int, groups: tuple[int, ...]) -> socket.socket:
