@@ -173,7 +173,7 @@ class Arena:
         spy.wait_until(lambda: "Sampling" in spy.output, "py-spy did not start")
         yield
         spy.finish(interrupt=True)
-        progress(spy.output.strip().splitlines()[-1])
+        progress(f"  profile: {path}" if path.exists() else f"  no profile: {spy.output.strip()}")
 
     def command(self, running: Running, setup: Setup, load: Load, *more: object) -> list[object]:
         """The source that the site must see tells the three routes apart."""

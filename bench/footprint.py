@@ -23,7 +23,7 @@ from bench.traffic import BARE, CONNECTIONS, CONTROL_RULE, SING_BOX, STREAM, TUR
 from turnout.config.edits import AddRule, EditRequest, RemoveRule
 
 IDLE_CONNECTIONS = 5000
-MILLISECONDS, NANOSECONDS = "ms", "ns"
+MILLISECONDS = "ms"
 
 
 def decision(arena: Arena, result: Result) -> list[Target]:
@@ -32,15 +32,15 @@ def decision(arena: Arena, result: Result) -> list[Target]:
     done = run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
     if done.returncode:
         raise BenchError(done.stderr.strip())
-    for label, value in json.loads(done.stdout).items():
-        load, _, unit = label.rpartition(", ")
-        if unit in (NANOSECONDS, MEMORY):
-            result.series(load, TURNOUT).samples.append({unit: value})
-    cases = ("name and address", "name only", "address only")
-    slowest = max(result.figure(case, NANOSECONDS) for case in cases)
+    figures = json.loads(done.stdout)
+    sample = {label: value for label, value in figures.items() if label.endswith(("ns", "MB"))}
+    result.series("decisions", TURNOUT).samples.append(sample)
+    slowest = max(
+        sample[f"{case}, ns"] for case in ("name and address", "name only", "address only")
+    )
     return [
         Target("mean, for the slowest kind of flow", slowest, "≤", 1000, " ns"),
-        Target("the names' index", result.figure("the million names", MEMORY), "≤", 60, " MB"),
+        Target("the names' index", sample["the million names, MB"], "≤", 60, " MB"),
     ]
 
 

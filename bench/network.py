@@ -1,7 +1,7 @@
 """The private network: an `Internet`, and a `Host` linked to it for each contender.
 
 Nothing is linked to the real network. The namespaces have no names and every process dies with
-the harness, so nothing is left behind however it ends.
+the harness, so neither outlives it, however it ends.
 """
 
 import os

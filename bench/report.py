@@ -15,7 +15,7 @@ Table = list[list[str]]  # the first row is the heading
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.005 else "0"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.0001 else "0"
 
 
 def conditions(options: Options) -> str:
@@ -47,7 +47,8 @@ def _load_table(load: str, contenders: dict[str, Series]) -> Table:
         spread = f"±{(max(values) - min(values)) / middle / 2:.0%}" if middle and values[1:] else ""
         ratio = f"{ours / middle:.2f}" if ours and middle and name != "turnout" else ""
         rest = ["" if (v := series.median(metric)) is None else number(v) for metric in others]
-        counts = [f"{series.failed:,}", f"{series.misrouted:,}"]
+        flows = series.ok + series.failed + series.misrouted
+        counts = [f"{count:,}" if flows else "" for count in (series.failed, series.misrouted)]
         table.append([name, number(middle), spread, ratio, *rest, *counts, series.note])
     used = [column for column in range(len(table[0])) if any(row[column] for row in table[1:])]
     return [[row[column] for column in used] for row in table]

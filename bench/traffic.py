@@ -36,7 +36,6 @@ PLAIN = Setup([CONTROL_RULE])
 CONNECTIONS = Load("connections", "rate")
 STREAM = Load("1 stream", "bulk", ("--parallel", 1))
 IN_KERNEL = [replace(load, route="kernel") for load in (CONNECTIONS, STREAM)]
-NO_CPU = 1  # per cent of one core: an idle daemon's timers still run
 
 
 def socks_rate(arena: Arena, result: Result) -> list[Target]:
@@ -91,8 +90,8 @@ def gateway_bypass(arena: Arena, result: Result) -> list[Target]:
     return [
         Target("rate, to the bare link's", result.ratio("connections", RATE, "bare"), "≥", 0.9),
         Target("throughput, to the bare link's", result.ratio("1 stream", GBIT, "bare"), "≥", 0.9),
-        _no_cpu(result, "connections"),
-        _no_cpu(result, "1 stream"),
+        Target("daemon CPU, connections", result.figure("connections", CPU_SHARE), "≤", 1, "%"),
+        _no_cpu_per_byte(result),
     ]
 
 
@@ -102,12 +101,13 @@ def gateway_app(arena: Arena, result: Result) -> list[Target]:
     arena.race(result, setup, GATEWAYS, IN_KERNEL, replace(FAR, site=SITE, app=OTHER_APP))
     return [
         Target("rate, to sing-box's", result.ratio("connections", RATE, "sing-box"), "≥", 2.5),
-        _no_cpu(result, "1 stream"),
+        _no_cpu_per_byte(result),
     ]
 
 
-def _no_cpu(result: Result, load: str) -> Target:
-    return Target(f"daemon CPU, {load}", result.figure(load, CPU_SHARE), "≤", NO_CPU, "%")
+def _no_cpu_per_byte(result: Result) -> Target:
+    """Not quite zero, since timers still run and the stream's first packet is judged."""
+    return Target("daemon CPU per GB", result.figure("1 stream", CPU_PER_GB), "≤", 0.01, " s")
 
 
 def gateway_sniff(arena: Arena, result: Result) -> list[Target]:
