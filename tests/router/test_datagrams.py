@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from types import SimpleNamespace
 
 import pytest
 import uvloop
@@ -180,5 +181,24 @@ def test_idle_destinations_are_swept_and_the_last_takes_the_outside_port_along(p
                     association.sweep()
                 assert ports_open(router) == left
                 assert emptied.is_set() == nodes["direct"].links[0].closed == (not left)
+
+    uvloop.run(scenario())
+
+
+def test_a_flow_lives_while_its_shortcut_is_busy_and_keeps_both_counts(peers):
+    peer, closed = peers.udp(), []
+    shortcut = SimpleNamespace(sent=10, received=20, datagrams=0, close=lambda: closed.append(1))
+
+    async def scenario():
+        async with associated() as (router, association, _, _):
+            association.shorten = lambda _flow, _link: shortcut
+            await deliver(association, peer)
+            (flow,) = router.table
+            for busy in (True, False):
+                for _ in range(datagrams.IDLE_SWEEPS + 1):
+                    shortcut.datagrams += busy
+                    association.sweep()
+                assert bool(ports_open(router)) == busy == (not closed)
+            assert (flow.carrier.sent, flow.carrier.received) == (14, 20)
 
     uvloop.run(scenario())

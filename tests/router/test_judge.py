@@ -9,7 +9,7 @@ from tests.routing import TableResolver, snapshot_of
 from turnout.apps.owners import Owners
 from turnout.config.model import GatewaySettings
 from turnout.core.protocols import Refusal, Refused
-from turnout.router.judge import Judge
+from turnout.router.judge import Judge, Progress
 
 A, B = "198.51.100.1", "198.51.100.2"
 SILENCE = Refused(Refusal.TIMED_OUT, "no answer")
@@ -132,3 +132,21 @@ def test_a_cname_target_stands_for_the_name_that_led_to_it():
     see(judge, "cdn.example", B)
     assert asyncio.run(judge.route_name("cdn.example", None, "udp")).route == "home"
     assert settle(judge, B, 22)[0].route == "home"
+
+
+@pytest.mark.parametrize("rules", [["a.example"], [A, "a.example"], [f"{B} -> block"], []])
+@pytest.mark.parametrize("names", [(), ("a.example",), ("a.example", "b.example")])
+def test_settling_at_once_agrees_with_settling_across_a_reload(rules, names):
+    judge = judge_of(["b.example -> block"])
+    for name in names:
+        see(judge, name, A)
+    for snapshot in (judge.snapshot, snapshot_of(rules, "inclusive", selected="home")):
+        judge.use(snapshot)
+        for host, port in ((A, 443), (A, 22), (B, 443)):
+            (slow, sniffed), quick = settle(judge, host, port), flow_to(host, port)
+            judge.begin(quick)
+            if sniffed:
+                assert judge.settle_at_once(quick) is Progress.NEEDS_SNIFFING
+            else:
+                assert judge.settle_at_once(quick) is Progress.SETTLED
+                assert (quick.verdict, quick.route) == (slow.verdict, slow.route)

@@ -110,6 +110,7 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         "routed",
         f"{_UNMARKED_DIRECT} meta l4proto tcp {set_packet_mark(marks.DIRECT)} accept",
         f"{_UNMARKED_DIRECT} {set_packet_mark(marks.DIRECT)}",
+        *_clamps(policy, "oifname"),
         # Not redirected, since the daemon is ahead of this table: it would go round for ever.
         f"{PACKET_MARK} {any_mark(marks.RELAY, marks.SNIFF)} fib daddr type != local drop",
         # It would show a host on the uplink's own link the way round us. No sysctl stops it.
@@ -163,6 +164,7 @@ def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
         "arrive",
         f"{FLOW_MARK} == {marks.DIRECT:#x} ct direction reply accept",
         'iif "lo" accept',
+        *_clamps(policy, "iifname"),
         f"iifname {link(steering.tun)} meta l4proto udp {FLOW_MARK} == 0 "
         f"{set_flow_mark(marks.ASK)} accept",
         f"iifname {link(steering.tun)} meta l4proto tcp ct direction reply {FLOW_MARK} == 0 "
@@ -259,15 +261,14 @@ def _add_source_translation(table: Table, policy: Policy, steering: Steering) ->
         "ip6 saddr @lan6 oifname @lan_links oifname @uplinks fib saddr type != local masquerade",
         hook="type nat hook postrouting priority 98;",
     )
-    clamps = {
-        direction: [
-            f"{direction} {link(each.link)} meta nfproto ipv{version} tcp flags & syn == syn "
-            f"tcp option maxseg size > {each.mtu - headers} "
-            f"tcp option maxseg size set {each.mtu - headers}"
-            for each in policy.exits
-            for version, headers in ((4, 40), (6, 60))
-        ]
-        for direction in ("iifname", "oifname")
-    }
-    table.chain("clamp_in", *clamps["iifname"], hook="type filter hook prerouting priority -151;")
-    table.chain("clamp_out", *clamps["oifname"], hook="type filter hook postrouting priority -150;")
+
+
+def _clamps(policy: Policy, direction: str) -> list[str]:
+    """They have no chains of their own, since even an empty one costs every packet a call."""
+    return [
+        f"{direction} {link(each.link)} meta nfproto ipv{version} tcp flags & syn == syn "
+        f"tcp option maxseg size > {each.mtu - headers} "
+        f"tcp option maxseg size set {each.mtu - headers}"
+        for each in policy.exits
+        for version, headers in ((4, 40), (6, 60))
+    ]

@@ -66,7 +66,9 @@ ctypedef struct _Span:
     Py_ssize_t size
 
 
-cdef inline int _put(uint8_t* message, int at, int kind, const void* value, int size) noexcept nogil:
+cdef inline int _put(
+    uint8_t* message, int at, int kind, const void* value, int size
+) noexcept nogil:
     """With no value, it opens a nest whose contents take `size` bytes."""
     (<nlattr*>(message + at)).nla_len = 4 + size
     (<nlattr*>(message + at)).nla_type = kind if value else kind | NLA_F_NESTED

@@ -97,15 +97,15 @@ class Gateway:
             self._serve(listener, self._tcp.accept_for_sniffing, express)
         self._loop.add_reader(self._descriptor, self._read)
         self._resources.callback(lambda: self._loop.remove_reader(self._pump.descriptor))
-        self._sweep()
-        self._resources.callback(lambda: self._sweeper.cancel())
         self._self_test = SelfTest(self._tcp, own, self._is_portable)
         self._resources.push_async_callback(self._self_test.close)
+        self._sweep()
+        self._resources.callback(lambda: self._sweeper.cancel())
         self._resources.callback(asyncio.create_task(self.path.flows.keep_relayed()).cancel)
 
     def set_offload(self, offload: bool) -> None:
         """Without it whole flows cross the TUN, so the pump gets a thread, which it then keeps."""
-        if not offload and self.path.lanes is None:
+        if not offload and self._pump.lanes is None:
             try:
                 self._pump.start()
             except (OSError, RuntimeError) as error:
@@ -193,6 +193,8 @@ class Gateway:
 
     def _sweep(self) -> None:
         self._translation.sweep()
+        # A lane's replies come out of the TUN too, whereas the loop's go by loopback.
+        self.path.lanes = None if self.obstacle else self._pump.lanes
         if self.lost:
             self._on_lost()
         self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)

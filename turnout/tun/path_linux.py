@@ -73,6 +73,8 @@ class LinuxPath:
             return None
         if ":" in flow.host and "." in flow.host:  # mapped: its replies would come as IPv4
             return None
+        if ip_address(flow.host) in _MESH_NETWORK:
+            return None
 
         def borrow(descriptor: int, on_datagram: DatagramHandler) -> bool:
             return lanes.borrow(descriptor, flow.client, on_datagram)

@@ -1,0 +1,69 @@
+"""The gateway's fast paths carry, count and end flows just as the event loop does."""
+
+import json
+import socket
+
+import pytest
+
+from tests.lab.clients import Client, route_of
+from tests.lab.plan import Port
+
+# Fragments are joined on the event loop, where smaller datagrams could pass them, so they are last.
+SIZES = [100] * 70 + [7, 0, 0, 100, 1200, 1200, 1, 3000, 3000]
+
+
+def test_direct_udp_moves_in_order_and_is_counted_and_ended(turnout, lab):
+    site = lab.site()
+    turnout.serve("gateway", *site.addresses, nodes=["socks"], gateway={"lan": ["lan0"]})
+    payloads = [bytes([number]) * size for number, size in enumerate(SIZES)]
+    pairs = [(lab.host, site.v4), (lab.host, site.v6), (lab.lan, site.v4), (lab.lan, site.v6)]
+    sockets = [(Client(machine).datagrams(), address) for machine, address in pairs]
+    for datagrams, address in sockets:
+        echoes = []
+        for _ in range(2):  # the first burst overlaps the flow's verdict
+            for payload in payloads:
+                datagrams.send(address, payload)
+            echoes += [datagrams.echo() for _ in payloads]
+        assert [echo.payload for echo in echoes] == payloads * 2
+        assert {(echo.sender, echo.seen.route) for echo in echoes} == {(address, "direct")}
+        assert len({echo.seen.source_port for echo in echoes}) == 1
+    flows = [each for each in json.loads(turnout("flows", "--json")) if each["transport"] == "udp"]
+    assert [flow["sent"] for flow in flows] == [2 * sum(SIZES)] * len(pairs)
+    assert all(flow["received"] > flow["sent"] for flow in flows)
+
+    for address in site.addresses:
+        turnout("st", "remove", address)
+    lab.wire.forget()
+    assert {datagrams.route(address) for datagrams, address in sockets} == {"socks"}
+    assert not lab.wire.to(*site.addresses)
+
+
+def test_sniffed_flows_keep_their_own_ends_and_the_listeners_take_nothing_else(turnout, lab):
+    settings = {"offload": True, "sniff": "all"}
+    turnout.serve("gateway", "bank.example", nodes=["socks"], gateway=settings)
+    connections, port = {}, 0
+    for address in (lab.site().v4, lab.site().v4):  # one source port, so NAT must move the second
+        connection = connections[address] = lab.host.socket(socket.AF_INET)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        connection.bind(("", port))
+        connection.connect((address, Port.ECHO))
+        port = connection.getsockname()[1]
+        assert route_of(connection) == "socks"
+    flows = json.loads(turnout("flows", "--json"))
+    assert sorted(flow["address"] for flow in flows) == sorted(connections)
+    assert all(flow["client"].endswith(f":{port}") for flow in flows)
+
+    tun = json.loads(lab.host.run("ip", "-j", "-4", "address", "show", "turnout0"))
+    own = tun[0]["addr_info"][0]["local"]
+    listening = lab.host.run("ss", "-Hltn", "src", own).splitlines()
+    ports = [int(line.split()[3].rpartition(":")[2]) for line in listening]
+    assert len(ports) == 3
+    refusals = 0
+    for each in ports:
+        with pytest.raises((ConnectionError, TimeoutError)) as failure:
+            stray = Client(lab.host).dial(own, each)
+            stray.settimeout(0.5)
+            stray.sendall(b"\xff")
+            stray.recv(1)
+        refusals += failure.errisinstance(ConnectionError)
+    assert refusals == 2  # the third is the resolver's, which waits for a whole query
