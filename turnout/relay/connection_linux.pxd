@@ -24,6 +24,7 @@ cdef struct Context:
     Front* front
     Visit* latest_visit
     int visit_count
+    int load  # its connections
     Scratch scratch
 
 cdef struct Connection:
@@ -44,6 +45,7 @@ cdef struct Connection:
 
 cdef Connection* new_connection() noexcept nogil
 cdef void free_connection(Connection* connection) noexcept nogil
+cdef void add_load(Context* context, int connections) noexcept nogil
 cdef void tune(int fd, int keepalive_idle) noexcept nogil
 cdef bint watch(Side* side, Context* context) noexcept nogil
 cdef bint advance(Connection* connection, Context* context) noexcept nogil

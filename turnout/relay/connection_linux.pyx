@@ -26,6 +26,11 @@ cdef void free_connection(Connection* connection) noexcept nogil:
     free(connection)
 
 
+cdef void add_load(Context* context, int connections) noexcept nogil:
+    context.load += connections
+    c.shared_add(&context.front.load, connections)
+
+
 cdef void tune(int fd, int keepalive_idle) noexcept nogil:
     cdef int on = 1
     if c.setsockopt(fd, c.IPPROTO_TCP, c.TCP_NODELAY, &on, sizeof(on)) == 0:

@@ -1,11 +1,11 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""Listening sockets that all workers watch, and from which they accept in turn."""
+"""Listening sockets that all workers watch, and from which they accept by their load."""
 
 from libc.errno cimport EAGAIN, ECONNABORTED, errno
 from posix.unistd cimport close
 
 from turnout.relay cimport system_linux as c
-from turnout.relay.connection_linux cimport Connection, Context
+from turnout.relay.connection_linux cimport Connection, Context, add_load
 from turnout.relay.endpoints_linux cimport Endpoint, accept_from
 from turnout.relay.front_linux cimport Door, Front
 from turnout.relay.visit_linux cimport begin_visit, tell_news
@@ -38,13 +38,16 @@ cdef Connection* accept_one(Context* context, int index) noexcept nogil:
             unwatch_door(front, index, context.epoll)  # it stays readable, so trying on would spin
             report(front, door, error)
         return NULL
-    # The kernel wakes the idle worker that has watched longest: go to the back of that line.
-    unwatch_door(front, index, context.epoll)
-    if not watch_door(front, index, context.epoll):
-        report(front, door, errno)
     cdef Connection* connection = begin_visit(context, fd, door.entrance, &peer)
     if connection == NULL:
         close(fd)
+        return NULL
+    add_load(context, 1)
+    if context.load * c.shared_get(&front.workers) > c.shared_get(&front.load):
+        # The kernel wakes the idle worker that has watched longest: go to the back of that line.
+        unwatch_door(front, index, context.epoll)
+        if not watch_door(front, index, context.epoll):
+            report(front, door, errno)
     return connection
 
 

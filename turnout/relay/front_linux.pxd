@@ -49,6 +49,8 @@ cdef struct Front:
     uint8_t named[NAMED_SLOTS]  # how many addresses with known names fall in each slot
     int room  # how many more flows may open before Python has caught up
     int news_told
+    int workers
+    int load  # the connections of all workers
 
     int news_fd  # signalled when there is something that Python may collect at leisure
 

@@ -162,6 +162,7 @@ cdef class NativeReception:
     cdef int welcome(self, int epoll) except -1:
         """Has a new worker watch the doors."""
         self.epolls.append(epoll)
+        c.shared_add(&self.front.workers, 1)
         for index in self.on_stalled:
             if not watch_door(self.front, index, epoll):
                 c.shared_swap(&self.front.doors[index].error, errno)

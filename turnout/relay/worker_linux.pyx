@@ -17,8 +17,10 @@ from turnout.relay.connection_linux cimport (
     ARRIVING,
     CLOSED,
     DRAINING,
+    JOINED,
     Connection,
     abort_connection,
+    add_load,
     advance,
 )
 from turnout.relay.doors_linux cimport answer_door
@@ -48,6 +50,8 @@ cdef bint read_inbox(Worker* worker) noexcept nogil:
         c.pthread_mutex_unlock(&worker.lock)
         if connection == NULL:
             return stopping
+        if connection.state == JOINED and not connection.runnable.queued:
+            add_load(&worker.context, 1)
         if abort:
             abort_connection(connection, &worker.context)
         push(&worker.runnable, &connection.runnable)
@@ -89,6 +93,7 @@ cdef void retire_closed(Worker* worker) noexcept nogil:
         # One that is still in a queue must not be freed. Its turn there brings it back here.
         if not (connection.inbox.queued or connection.draining.queued):
             connection.retired = True
+            add_load(&worker.context, -1)
             if connection.visit != NULL and connection.visit.stage == RELAYED:
                 news = True
             elif not worker.done_told:

@@ -43,7 +43,8 @@ class Router:
         self.judge = Judge(snapshot, lambda address: local.has_route(address, mark), owners)
         self.table = FlowTable()
         self.relay = relay
-        self.express = relay.reception and Express(relay.reception, self.judge, self.table, mark)
+        reception = relay.reception
+        self.express = Express(reception, self.judge, self.table, mark) if reception else None
         self._own_listeners: Collection[Endpoint] = ()
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
         self._dialers = dialers
