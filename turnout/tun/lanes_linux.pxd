@@ -30,12 +30,12 @@ cdef class Lanes:
     cdef set open_lanes
     cdef uint64_t seed
     cdef int tun, poll
+    cdef uint16_t identity  # of the next IPv4 reply
     cdef Backlog backlog
     # Only the pump's thread uses these.
     cdef Run leaving
     cdef uint8_t* payloads
     cdef uint8_t* slots
-    cdef uint16_t identity
 
     cdef void forward(self, Frame* frame, Py_ssize_t size, const Layout* layout) noexcept nogil
     cdef void flush(self) noexcept nogil

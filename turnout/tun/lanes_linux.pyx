@@ -265,6 +265,7 @@ cdef class Lanes:
         cdef Layout layout
         cdef Run run
         cdef uint8_t* data
+        cdef sockaddr_in6* sender
         PyThread_acquire_lock(self.backlog.lock, WAIT_LOCK)
         cdef Parcel* parcel = self.backlog.first
         while parcel and not entry.has_failed:
@@ -281,5 +282,17 @@ cdef class Lanes:
                     extend(&run, data + layout.payload, layout.length - layout.payload)
                     send_counted(entry, &run)
                     parcel.source = FROM_TUN if entry.has_failed else HANDLED
+            elif parcel.source == entry.outlet_number:
+                sender = <sockaddr_in6*>parcel.data
+                if (
+                    ntohs(sender.sin6_port) == entry.ports.remote_port
+                    and memcmp(sender.sin6_addr.s6_addr, entry.ports.remote, 16) == 0
+                    and parcel.size - sizeof(sockaddr_in6) <= MAX_PAYLOAD
+                ):
+                    run.ports, run.count, run.size = entry.ports, 0, 0
+                    extend(&run, sender + 1, parcel.size - sizeof(sockaddr_in6))
+                    send_in(self.tun, &run, &self.identity)
+                    entry.received += run.size
+                    parcel.source = HANDLED
             parcel = parcel.next
         PyThread_release_lock(self.backlog.lock)
