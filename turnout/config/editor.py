@@ -52,6 +52,10 @@ class Editor:
                 self._draft.report(f"Split tunnelling is {state}", summary.unlisted_route)
             case edits.AddNode():
                 node_edits.add(self._written(), edit)
+            case edits.AddGroup():
+                node_edits.add_group(self._written(), edit)
+            case edits.AddSubscription():
+                node_edits.add_subscription(self._written(), edit)
             case edits.RemoveNode():
                 node_edits.remove(self._written(), edit.name)
             case edits.UseNode():

@@ -51,6 +51,24 @@ class AddNode(_Operation, frozen=True):
         return f"AddNode(name={self.name!r})"  # the rest is secret
 
 
+class AddGroup(_Operation, frozen=True):
+    name: str
+    nodes: list[str]
+    pick: Literal["fastest", "failover"] = "fastest"
+    every: str | None = None
+    url: str | None = None
+
+
+class AddSubscription(_Operation, frozen=True):
+    name: str
+    url: str
+    every: str | None = None
+    via: str | None = None
+
+    def __repr__(self) -> str:
+        return f"AddSubscription(name={self.name!r})"  # the URL is secret
+
+
 class RemoveNode(_Operation, frozen=True):
     name: str
 
@@ -115,6 +133,8 @@ Edit = (
     | SetEnabled
     | ClearRules
     | AddNode
+    | AddGroup
+    | AddSubscription
     | RemoveNode
     | UseNode
     | SetGateway

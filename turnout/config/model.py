@@ -10,6 +10,7 @@ from turnout.core.verdict import Mode
 from turnout.nodes.model import Node
 
 KillSwitch = Literal["off", "on", "lockdown"]
+Pick = Literal["fastest", "failover"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,24 @@ class ListSettings:
 
 
 @dataclass(frozen=True, slots=True)
+class Group:
+    nodes: tuple[str, ...]  # in order of preference; subscriptions and inner groups spelled out
+    pick: Pick = "fastest"
+    every: float | None = None  # seconds between health checks
+    url: str | None = field(default=None, repr=False)  # what they ask for; None: a DNS query
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    url: str = field(repr=False)
+    every: float = 86_400.0
+    via: str | None = None
+    line: int = 1
+    members: tuple[str, ...] = ()
+    problem: str = ""  # why it has no members, or what its last download left out
+
+
+@dataclass(frozen=True, slots=True)
 class Profile:
     enabled: bool = True
     mode: Mode = "exclusive"
@@ -88,6 +107,9 @@ class Config:
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     kill_switch: KillSwitch = "off"
     nodes: Mapping[str, Node] = field(default_factory=dict)
+    groups: Mapping[str, Group] = field(default_factory=dict)  # each subscription is one too
+    subscriptions: Mapping[str, Subscription] = field(default_factory=dict)
+    probe: str | None = field(default=None, repr=False)  # the URL that tests a node
     selected: str | None = None  # the default is already applied; None when there is no node
     lists: Mapping[str, ListSettings] = field(default_factory=dict)
     geosite: Path | None = None

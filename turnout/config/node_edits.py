@@ -7,6 +7,7 @@ from turnout.config.loader import check_node_name, no_such, parse_node, read_nod
 from turnout.config.profiles import read_rule
 from turnout.config.reader import Reader
 from turnout.config.rule_edits import drop_expired
+from turnout.config.spelling import Data
 from turnout.nodes.model import Node
 from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick
 
@@ -29,6 +30,36 @@ def add(draft: Draft, edit: edits.AddNode) -> None:
         raise draft.refusal(cause, draft.entries(["nodes"])[name].key_line)
     what = f"Node {name} is already there" if old else f"Added node {name}, {node.describe()}"
     draft.report(what, summary.tunnel_route)
+
+
+def add_group(draft: Draft, edit: edits.AddGroup) -> None:
+    optional = {"every": edit.every, "url": edit.url}
+    data: dict[str, Data] = {"nodes": [*edit.nodes], "pick": edit.pick}
+    data |= {key: value for key, value in optional.items() if value}
+    _add_entry(draft, "groups", edit.name, data)
+    what = f"Added group {edit.name}, {edit.pick} of {', '.join(edit.nodes)}"
+    draft.report(what, summary.tunnel_route)
+
+
+def add_subscription(draft: Draft, edit: edits.AddSubscription) -> None:
+    url, optional = edit.url.strip(), {"every": edit.every, "via": edit.via}
+    data: dict[str, Data] = {key: value for key, value in optional.items() if value}
+    if not data and draft.text_at(["subscriptions", edit.name]) == url:
+        draft.report(f"Subscription {edit.name} is already there", summary.tunnel_route)
+        return
+    _add_entry(draft, "subscriptions", edit.name, {"url": url, **data} if data else url)
+    draft.report(f"Added subscription {edit.name}", summary.tunnel_route)
+
+
+def _add_entry(draft: Draft, section: str, name: str, data: Data) -> None:
+    try:
+        check_node_name(name)
+    except ValueError as error:
+        raise draft.refusal(str(error)) from None
+    if old := draft.entries([section]).get(name):
+        cause = f"{section} already has {name}: remove it first, or pick another name"
+        raise draft.refusal(cause, old.key_line)
+    draft.set([section, name], data)
 
 
 def node_of(edit: edits.AddNode) -> Node:
