@@ -3,7 +3,8 @@
 import base64
 import json
 import re
-from typing import Final
+from dataclasses import replace
+from typing import Any, Final
 
 from turnout.nodes.link_syntax import LinkError, Options, decode_base64, parse_host
 from turnout.nodes.model import Framing, FramingKind, Reality, Tls
@@ -20,24 +21,34 @@ _KINDS: Final[dict[str, FramingKind]] = {
     "xhttp": "xhttp",
     "splithttp": "xhttp",
     "httpupgrade": "httpupgrade",
+    "h2": "h2",
+    "http": "h2",
+    "quic": "quic",
+    "kcp": "kcp",
+    "mkcp": "kcp",
 }
 _FINGERPRINTS: Final = (
     *("chrome", "firefox", "safari", "ios", "android", "edge", "360", "qq"),
     *("random", "randomized", "randomizednoalpn", "unsafe"),
 )
 _XHTTP_MODES: Final = ("auto", "packet-up", "stream-up", "stream-one")
+_KCP_HEADERS: Final = ("srtp", "utp", "wechat-video", "dtls", "wireguard", "dns")
+# Masks that only reshape bytes. Others open raw sockets, listen, or call further servers.
+_MASK_TYPE = re.compile(
+    r"fragment|noise|salamander|sudoku|mkcp-(legacy|original|aes128gcm)"
+    r"|header-(custom|dns|dtls|srtp|utp|wechat|wireguard)"
+)
 _X25519_KEY_SIZE = 32
 _MLDSA65_KEY_SIZE = 1952
 
 
 def parse_stream(options: Options, default_security: str) -> tuple[Tls | Reality | None, Framing]:
-    if options.get("fm") not in ("", "{}"):
-        raise LinkError("traffic masks (fm) are not supported yet")
-    security, framing = _security(options, default_security), _framing(options)
-    if isinstance(security, Reality) and framing.kind not in ("tcp", "grpc", "xhttp"):
-        raise LinkError(f"REALITY works over tcp, grpc or xhttp, not over {framing.kind}")
-    if isinstance(security, Tls) and framing.kind == "xhttp" and security.alpn == ("h3",):
-        raise LinkError("xhttp over HTTP/3 alone (alpn=h3) is not supported yet")
+    security = _security(options, default_security)
+    framing = replace(_framing(options), masks=_masks(options))
+    if isinstance(security, Reality) and framing.kind not in ("tcp", "grpc", "xhttp", "h2"):
+        raise LinkError(f"REALITY works over tcp, grpc, xhttp or h2, not over {framing.kind}")
+    if framing.kind == "quic" and security is None:
+        raise LinkError("the quic transport needs security=tls")
     return security, framing
 
 
@@ -48,7 +59,7 @@ def _security(options: Options, default: str) -> Tls | Reality | None:
     if not kind:
         kind = "tls" if options.flag("tls") else default
     if kind == "tls":
-        return _tls(options)
+        return parse_tls(options)
     if kind == "none":
         return None
     if kind == "xtls":
@@ -56,16 +67,11 @@ def _security(options: Options, default: str) -> Tls | Reality | None:
     raise LinkError("security must be none, tls or reality")
 
 
-def _tls(options: Options) -> Tls:
-    pins = tuple(pin.replace(":", "").lower() for pin in options.items("pcs"))
+def parse_tls(options: Options) -> Tls:
+    written = options.items("pcs") or options.items("pinsha256")
+    pins = tuple(re.sub("[:-]", "", pin).lower() for pin in written)
     if not all(re.fullmatch("[0-9a-f]{64}", pin) for pin in pins):
-        raise LinkError("the certificate pin (pcs) must be a SHA-256 hash in hex")
-    # With a pin the flag changes nothing: the pinned certificate is accepted, and no other.
-    if options.flag("allowinsecure", "insecure", "skipcertverify") and not pins:
-        raise LinkError(
-            "Xray cannot skip the certificate check (allowInsecure); remove it, or pin a"
-            " self-signed certificate with pcs=SHA256"
-        )
+        raise LinkError("the certificate pin (pcs, pinSHA256) must be a SHA-256 hash in hex")
     ech = decode_base64(options.get("ech"))
     if ech is None:
         raise LinkError("ech must be the config itself in base64; looking it up is not supported")
@@ -76,6 +82,8 @@ def _tls(options: Options) -> Tls:
         pinned_certificates=pins,
         verify_names=options.items("vcn"),
         ech_config=base64.b64encode(ech).decode(),
+        # With a pin the flag changes nothing: the pinned certificate is accepted, and no other.
+        insecure=options.flag("allowinsecure", "insecure", "skipcertverify") and not pins,
     )
 
 
@@ -124,18 +132,28 @@ def _fingerprint(options: Options) -> str:
 
 def _framing(options: Options) -> Framing:
     name = options.get("type", "net", "obfs").lower()
-    if name in ("h2", "h3", "http", "quic"):
-        raise LinkError(f"Xray no longer has the {name} transport; xhttp replaces it")
-    if name in ("kcp", "mkcp", "hysteria"):
-        raise LinkError(f"the {name} transport is not supported yet")
     if name not in _KINDS:
-        raise LinkError("the transport (type) must be tcp, ws, grpc, xhttp or httpupgrade")
+        kinds = ", ".join(dict.fromkeys(_KINDS.values()))
+        raise LinkError(f"the transport (type) must be one of {kinds}")
     kind, mode = _KINDS[name], options.get("mode").lower()
     host, path = options.get("host", "obfsparam"), options.get("path")
     if not (host + path + options.get("authority", "servicename")).isprintable():
         raise LinkError("the transport's host or path holds a control character")
+    header = options.get("headertype").lower()
+    if kind == "kcp":
+        if header not in ("", "none", *_KCP_HEADERS):
+            raise LinkError(f"over mKCP, headerType must be none or {', '.join(_KCP_HEADERS)}")
+        return Framing(
+            kind=kind,
+            host=host if header == "dns" else "",
+            path=options.get("seed") or path,
+            mode="" if header == "none" else header,
+        )
+    if kind == "quic":
+        if {header, options.get("quicsecurity").lower()} - {"", "none"}:
+            raise LinkError("no engine has the quic transport's own encryption or fake headers")
+        return Framing(kind=kind)
     if kind == "tcp":
-        header = options.get("headertype").lower()
         if header not in ("", "none", "http"):
             raise LinkError("over tcp, headerType must be none or http")
         return Framing(host=host, path=path or "/", mode="http") if header == "http" else Framing()
@@ -154,26 +172,42 @@ def _framing(options: Options) -> Framing:
             raise LinkError(f"the xhttp mode must be one of {', '.join(_XHTTP_MODES)}")
         mode = mode if mode in _XHTTP_MODES else "auto"
         return Framing(kind=kind, host=host, path=path, mode=mode, extra=_xhttp_extra(options))
-    if options.get("ed").isdecimal() and "?" not in path:
+    if kind != "h2" and options.get("ed").isdecimal() and "?" not in path:
         path += f"?ed={options.get('ed')}"
     return Framing(kind=kind, host=host, path=path)
 
 
 def _xhttp_extra(options: Options) -> str:
-    text = options.get("extra") or "null"
+    extra = _json_object(options.get("extra"), "the xhttp settings (extra)")
+    # It names a second server with its own socket options and key files, which nothing would
+    # mark or resolve. Xray matches keys by Unicode case folding.
+    for key in [key for key in extra if key.casefold() in ("downloadsettings", "extra")]:
+        if extra.pop(key):
+            raise LinkError("a separate xhttp download server (downloadSettings) is not supported")
+    return json.dumps(extra, sort_keys=True) if extra else ""
+
+
+def _masks(options: Options) -> str:
+    masks = {k: v for k, v in _json_object(options.get("fm"), "the masks (fm)").items() if v}
+    for side, listed in masks.items():
+        if side not in ("tcp", "udp") or not isinstance(listed, list):
+            raise LinkError("the masks (fm) may hold only a tcp list and a udp list")
+        for mask in listed:
+            plain = isinstance(mask, dict) and mask.keys() <= {"type", "settings"}
+            if not plain or not _MASK_TYPE.fullmatch(str(mask.get("type"))):
+                raise LinkError("of the masks (fm), only those that reshape bytes are supported")
+    return json.dumps(masks, sort_keys=True) if masks else ""
+
+
+def _json_object(text: str, what: str) -> dict[str, Any]:
     try:
         try:
-            extra = json.loads(text)
+            value = json.loads(text or "null")
         except ValueError:
-            extra = json.loads(text.replace("+", " "))  # some panels write spaces as a form does
+            value = json.loads(text.replace("+", " "))  # some panels write spaces as a form does
+        json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError):
-        raise LinkError("the xhttp settings (extra) are not valid JSON") from None
-    if extra is None:
-        return ""
-    if not isinstance(extra, dict):
-        raise LinkError("the xhttp settings (extra) must be a JSON object")
-    # It names a second server with its own socket options, which nothing would mark or resolve.
-    # Xray matches keys by Unicode case folding.
-    if any(key.casefold() in ("downloadsettings", "extra") and extra[key] for key in extra):
-        raise LinkError("a separate xhttp download server (downloadSettings) is not supported yet")
-    return json.dumps(extra, sort_keys=True)
+        raise LinkError(f"{what} are not valid JSON") from None
+    if not isinstance(value, dict | None):
+        raise LinkError(f"{what} must be a JSON object")
+    return value or {}

@@ -9,10 +9,12 @@ import base64
 import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
+from uuid import UUID, uuid5
 
 from turnout.core.addresses import as_address
 
 MAX_NAME_LENGTH = 253
+MAX_TEXT_ID_BYTES = 30
 
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _ENDPOINT = re.compile(r"(\[[^\]]*\]|[^:]*)(?::(.*))?")
@@ -89,6 +91,15 @@ def parse_port(text: str) -> int:
     if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 65536:
         raise LinkError("the port must be a number from 1 to 65535")
     return int(text)
+
+
+def parse_uuid(text: str) -> str:
+    if re.fullmatch(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}", text):
+        return str(UUID(text))
+    # Xray lets a short text stand for a UUID. One that starts like a UUID was cut short instead.
+    if 0 < len(text.encode()) <= MAX_TEXT_ID_BYTES and not re.match("[0-9a-fA-F]{8}-", text):
+        return str(uuid5(UUID(int=0), text))
+    raise LinkError("the user id is not a valid UUID")
 
 
 def unescape(text: str) -> str:

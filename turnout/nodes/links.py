@@ -1,60 +1,40 @@
 """Share links, as the usual clients and panels really write them."""
 
-import base64
-import ipaddress
 import json
 import re
 from collections.abc import Callable
 from typing import Final
-from uuid import UUID, uuid5
 
-from turnout.core.addresses import as_address
 from turnout.nodes import wireguard
+from turnout.nodes.link_quic import parse_hysteria2, parse_tuic
+from turnout.nodes.link_shadowsocks import parse_shadowsocks
 from turnout.nodes.link_stream import parse_stream
 from turnout.nodes.link_syntax import (
     LinkError,
     Options,
-    decode_base64,
     decode_base64_text,
     parse_host,
     parse_port,
+    parse_uuid,
     split_authority,
     split_link,
     unescape,
 )
-from turnout.nodes.model import HttpProxy, Node, Shadowsocks, SocksProxy, Trojan, Vless, Vmess
+from turnout.nodes.link_writer import format_link
+from turnout.nodes.model import HttpProxy, Node, SocksProxy, Trojan, Vless, Vmess
 from turnout.nodes.wireguard import Peer, WireGuard
 
-__all__ = ["LinkError", "parse_link"]
+__all__ = ["LinkError", "format_link", "parse_link"]
 
 MAX_LINK_LENGTH = 32768
-MAX_TEXT_ID_BYTES = 30
 MAX_SOCKS_FIELD_BYTES = 255
 WIREGUARD_PORT = 51820
 
 _NOT_YET: Final = (
-    *("hysteria", "hysteria2", "hy2", "tuic", "anytls", "ssr", "ssh"),
+    *("hysteria", "anytls", "ssr", "ssh"),
     *("socks4", "socks4a", "naive+https", "juicity", "trojan-go"),
 )
 _VMESS_CIPHERS: Final = ("auto", "aes-128-gcm", "chacha20-poly1305", "none", "zero")
-_SS_CIPHERS: Final = (
-    *("aes-128-gcm", "aes-256-gcm", "chacha20-ietf-poly1305", "xchacha20-ietf-poly1305"),
-)
-_SS_ALIASES: Final = {
-    "aead_aes_128_gcm": "aes-128-gcm",
-    "aead_aes_256_gcm": "aes-256-gcm",
-    "aead_chacha20_poly1305": "chacha20-ietf-poly1305",
-    "chacha20-poly1305": "chacha20-ietf-poly1305",
-    "xchacha20-poly1305": "xchacha20-ietf-poly1305",
-}
-_SS_2022_KEY_SIZES: Final = {
-    "2022-blake3-aes-128-gcm": 16,
-    "2022-blake3-aes-256-gcm": 32,
-    "2022-blake3-chacha20-poly1305": 32,
-}
-_SS_OLD_CIPHER = re.compile(
-    r"(aes|camellia)-\d{3}-(cfb|ctr|gcm)|rc4(-md5)?|x?chacha20(-ietf)?|salsa20|bf-cfb|none|plain"
-)
 
 
 def parse_link(text: str) -> Node:
@@ -71,7 +51,7 @@ def parse_link(text: str) -> Node:
     if scheme not in _PARSERS or not separator:
         raise LinkError(
             "not a share link: it must start with vless://, vmess://, trojan://, ss://,"
-            " wireguard://, socks5:// or http://"
+            " hysteria2://, tuic://, wireguard://, socks5:// or http://"
         )
     if re.search(r"\n\s*\w+://", body):
         raise LinkError("this is several links; give one for each node")
@@ -92,15 +72,12 @@ def _vless(body: str) -> Vless:
     if flow not in ("", "none", "xtls-rprx-vision", "xtls-rprx-vision-udp443"):
         raise LinkError("the only flow that Xray has is xtls-rprx-vision")
     vision = "vision" in flow or options.get("xtls") == "2"  # the latter is Shadowrocket's
-    if encryption == "none":
-        if vision and (security is None or framing.kind != "tcp"):
-            raise LinkError("xtls-rprx-vision needs tls or reality, directly over tcp")
-        if security is None:
-            _refuse_cleartext("vless", host)
+    if encryption == "none" and vision and (security is None or framing.kind != "tcp"):
+        raise LinkError("xtls-rprx-vision needs tls or reality, directly over tcp")
     return Vless(
         host=host,
         port=port,
-        uuid=_uuid(user.rpartition(":")[2]),
+        uuid=parse_uuid(user.rpartition(":")[2]),
         vision=vision,
         encryption=encryption,
         security=security,
@@ -119,10 +96,16 @@ def _vmess(body: str) -> Vmess:
     cipher = cipher.replace("-ietf", "")
     if cipher not in _VMESS_CIPHERS:
         raise LinkError(f"the vmess cipher must be one of {', '.join(_VMESS_CIPHERS)}")
-    # A non-zero `aid` is accepted: such servers also take the AEAD handshake that Xray speaks.
+    alter_id = wireguard.parse_number(options.get("aid", "alterid") or "0", "aid", 0, 65535)
     security, framing = parse_stream(options, "none")
     return Vmess(
-        host=host, port=port, uuid=_uuid(user_id), cipher=cipher, security=security, framing=framing
+        host=host,
+        port=port,
+        uuid=parse_uuid(user_id),
+        cipher=cipher,
+        alter_id=alter_id,
+        security=security,
+        framing=framing,
     )
 
 
@@ -140,6 +123,7 @@ def _split_vmess_json(text: str) -> tuple[str, str, int, Options]:
         "type": given.get("net"),
         "headertype": given.get("type"),
         "mode": given.get("mode", "type"),
+        "quicsecurity": given.get("host"),
         "scy": given.get("scy", "security"),
         "security": "tls" if given.flag("tls") else "none" if tls in ("0", "false") else tls,
     }
@@ -166,15 +150,6 @@ def _split_id_link(body: str) -> tuple[str, str, int, Options]:
     return unescape(user), host, port, options
 
 
-def _uuid(text: str) -> str:
-    if re.fullmatch(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}", text):
-        return str(UUID(text))
-    # Xray lets a short text stand for a UUID. One that starts like a UUID was cut short instead.
-    if 0 < len(text.encode()) <= MAX_TEXT_ID_BYTES and not re.match("[0-9a-fA-F]{8}-", text):
-        return str(uuid5(UUID(int=0), text))
-    raise LinkError("the user id is not a valid UUID")
-
-
 def _trojan(body: str) -> Trojan:
     authority, options = split_link(body)
     user, host, port = split_authority(authority, default_port=443)
@@ -183,54 +158,7 @@ def _trojan(body: str) -> Trojan:
     if options.get("flow").lower() not in ("", "none"):
         raise LinkError("Xray no longer has a flow for trojan")
     security, framing = parse_stream(options, "tls")
-    if security is None:
-        _refuse_cleartext("trojan", host)
     return Trojan(host=host, port=port, password=unescape(user), security=security, framing=framing)
-
-
-def _refuse_cleartext(protocol: str, host: str) -> None:
-    if as_address(host) and ipaddress.ip_address(host).is_global:
-        raise LinkError(
-            f"Xray refuses unencrypted {protocol} to a public server; it needs tls or reality"
-        )
-
-
-def _shadowsocks(body: str) -> Shadowsocks:
-    authority, options = split_link(body)
-    if options.get("plugin").lower() not in ("", "none"):
-        raise LinkError("Xray has no Shadowsocks plugins")
-    plain = options.get("type") in ("", "tcp", "raw") and options.get("headertype") in ("", "none")
-    if not plain or options.get("security") not in ("", "none"):
-        raise LinkError("Shadowsocks over another transport or TLS is not supported yet")
-    if "@" in authority:
-        user, host, port = split_authority(authority)
-        secret = unescape(user) if ":" in unescape(user) else decode_base64_text(user) or ""
-    else:
-        decoded = decode_base64_text(authority.removesuffix("/")) or ""
-        if "@" not in decoded:
-            raise LinkError("the link must have the form CIPHER:PASSWORD@HOST:PORT")
-        secret, host, port = split_authority(decoded.strip())
-    cipher, _, password = secret.partition(":")
-    if not password:
-        raise LinkError("the Shadowsocks cipher or password is missing")
-    cipher = _SS_ALIASES.get(cipher.lower(), cipher.lower())
-    if cipher in _SS_2022_KEY_SIZES:
-        password = _shadowsocks_2022_keys(cipher, password)
-    elif cipher not in _SS_CIPHERS:
-        which = f"the cipher {cipher}" if _SS_OLD_CIPHER.fullmatch(cipher) else "this cipher"
-        known = ", ".join((*_SS_CIPHERS, *_SS_2022_KEY_SIZES))
-        raise LinkError(f"Xray does not have {which}; it has {known}")
-    return Shadowsocks(host=host, port=port, cipher=cipher, password=password)
-
-
-def _shadowsocks_2022_keys(cipher: str, password: str) -> str:
-    size = _SS_2022_KEY_SIZES[cipher]
-    keys = [decode_base64(key) or b"" for key in unescape(password).split(":")]
-    if any(len(key) != size for key in keys):
-        raise LinkError(f"{cipher} needs a key of {size} bytes in base64")
-    if len(keys) > 1 and "aes" not in cipher:
-        raise LinkError(f"{cipher} takes a single key")
-    return ":".join(base64.b64encode(key).decode() for key in keys)
 
 
 def _socks(body: str) -> SocksProxy:
@@ -294,7 +222,10 @@ _PARSERS: Final[dict[str, Callable[[str], Node]]] = {
     "vless": _vless,
     "vmess": _vmess,
     "trojan": _trojan,
-    "ss": _shadowsocks,
+    "ss": parse_shadowsocks,
+    "hysteria2": parse_hysteria2,
+    "hy2": parse_hysteria2,
+    "tuic": parse_tuic,
     "socks": _socks,
     "socks5": _socks,
     "socks5h": _socks,

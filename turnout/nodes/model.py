@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from turnout.core.addresses import show_endpoint
 from turnout.nodes.wireguard import WireGuard
 
-FramingKind = Literal["tcp", "ws", "grpc", "xhttp", "httpupgrade"]
+FramingKind = Literal["tcp", "ws", "grpc", "xhttp", "httpupgrade", "h2", "quic", "kcp"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,6 +19,7 @@ class Tls:
     pinned_certificates: tuple[str, ...] = ()  # SHA-256, in hex
     verify_names: tuple[str, ...] = ()  # accepted in the certificate instead of `server_name`
     ech_config: str = ""  # an ECHConfigList, in base64
+    insecure: bool = False  # any certificate is accepted; never together with a pin
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,9 +40,23 @@ class Framing:
 
     kind: FramingKind = "tcp"
     host: str = ""  # the Host header, or gRPC's authority; empty: the TLS name, else the node's
-    path: str = field(default="", repr=False)  # or gRPC's service name
-    mode: str = ""  # tcp: "" or "http" (a fake header); grpc: "" or "multi"; xhttp: its mode
+    path: str = field(default="", repr=False)  # or gRPC's service name, or mKCP's seed
+    # tcp: "" or "http" (a fake header); grpc: "" or "multi"; xhttp: its mode; kcp: its fake header
+    mode: str = ""
     extra: str = field(default="", repr=False)  # xhttp's further settings, as JSON
+    masks: str = field(default="", repr=False)  # Xray's `finalmask`, as JSON
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plugin:
+    """A Shadowsocks plugin that the engine has built in. It never names a program."""
+
+    kind: Literal["obfs-local", "v2ray-plugin"]
+    mode: str  # obfs-local: http or tls; v2ray-plugin: websocket or quic
+    host: str = ""
+    path: str = field(default="", repr=False)  # this and the rest are v2ray-plugin's
+    tls: bool = False
+    mux: bool = True
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,7 +82,7 @@ class _FramedServer(_Server):
     framing: Framing = Framing()
 
     def _details(self) -> list[str]:
-        details = [self.security.label] if self.security else []
+        details = [self.security.label, *_unchecked(self.security)] if self.security else []
         return details if self.framing.kind == "tcp" else [*details, self.framing.kind]
 
 
@@ -89,6 +104,7 @@ class Vmess(_FramedServer):
 
     uuid: str = field(repr=False)
     cipher: str = "auto"
+    alter_id: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -104,6 +120,40 @@ class Shadowsocks(_Server):
 
     cipher: str
     password: str = field(repr=False)
+    plugin: Plugin | None = None
+
+    def _details(self) -> list[str]:
+        return [self.plugin.kind] if self.plugin else []
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hysteria2(_Server):
+    label: ClassVar[str] = "hysteria2"
+
+    password: str = field(repr=False)
+    security: Tls = Tls()
+    hop_ports: tuple[tuple[int, int], ...] = ()  # inclusive ranges; the first starts at `port`
+    obfs: str = ""  # "", "salamander" or "gecko"
+    obfs_password: str = field(default="", repr=False)
+
+    def _details(self) -> list[str]:
+        hopping = "port hopping" if self.hop_ports else ""
+        return [*filter(None, (self.obfs, hopping)), *_unchecked(self.security)]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tuic(_Server):
+    label: ClassVar[str] = "tuic"
+
+    uuid: str = field(repr=False)
+    password: str = field(repr=False)
+    security: Tls = Tls()
+    congestion: str = "cubic"  # or "new_reno" or "bbr"
+    udp_relay: str = "native"  # or "quic"
+    disable_sni: bool = False
+
+    def _details(self) -> list[str]:
+        return _unchecked(self.security)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -123,6 +173,11 @@ class HttpProxy(_Server):
 
 
 FramedNode = Vless | Vmess | Trojan
-EngineNode = FramedNode | Shadowsocks  # spoken by an engine, not by Turnout itself
-XrayNode = EngineNode | WireGuard  # WireGuard only when it cannot have a link
+EngineNode = FramedNode | Shadowsocks | Hysteria2 | Tuic  # spoken by an engine, not by Turnout
+ChildNode = EngineNode | WireGuard  # WireGuard only when it cannot have a link
+XrayNode = ChildNode
 Node = EngineNode | SocksProxy | HttpProxy | WireGuard
+
+
+def _unchecked(security: Tls | Reality) -> list[str]:
+    return ["certificate unchecked"] if isinstance(security, Tls) and security.insecure else []
