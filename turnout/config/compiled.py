@@ -1,47 +1,62 @@
 """What a configuration's rules come to: a classifier, and warnings about them."""
 
-import contextlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 
+from turnout.config.downloads import Shelf
 from turnout.config.errors import ConfigError, Problem
-from turnout.config.files import make_folder
 from turnout.config.model import Config
-from turnout.config.paths import state_dir
+from turnout.config.set_sources import cache_folder, file_name, origin_of, source_of, used_sets
 from turnout.core.classifier import Classifier
-from turnout.core.rules import default_action
-from turnout.core.verdict import TUNNEL
+from turnout.core.rules import Rule, default_action
+from turnout.core.sets import RuleSet
+from turnout.core.verdict import BLOCK, TUNNEL, Mode
 from turnout.core.warnings import rule_warnings
 from turnout.lists.loading import SetLoader
 from turnout.lists.model import ListError, Loaded
-from turnout.lists.source import Source
+
+_loader = SetLoader(cache_folder)
 
 
-def _cache_folder() -> Path:
-    folder = state_dir() / "compiled"
-    with contextlib.suppress(OSError):  # without it, sets are compiled every time
-        make_folder(folder)
-    return folder
+def build_classifier(
+    config: Config, previous: Classifier | None = None, *, unattended: bool = False
+) -> Classifier:
+    """Returns `previous` itself if the rules and their sets are the same.
 
-
-_loader = SetLoader(_cache_folder)
-
-
-def build_classifier(config: Config, previous: Classifier | None = None) -> Classifier:
-    """Returns `previous` itself if the rules and their sets are the same."""
-    profile = config.active
-    sets, problems = {}, []
+    When `unattended`, nobody is there to mend an error: a download that lacks a set leaves it
+    unknown, and a file that has gone bad leaves its set as it was.
+    """
+    profile, before = config.active, previous.sets if previous else {}
+    sets: dict[str, RuleSet | None] = {}
+    problems = []
     for reference, line, result in _load_sets(config):
-        if isinstance(result, ListError):
-            problems.append(Problem(config.path, line, str(result)))
+        if not isinstance(result, ListError):
+            sets[reference] = None if result is None else result.members
+        elif unattended and reference in before:
+            sets[reference] = before[reference]
+        elif isinstance(origin_of(config, reference), Shelf) and (
+            unattended or (reference in before and before[reference] is None)
+        ):
+            sets[reference] = None
         else:
-            sets[reference] = result.members
+            problems.append(Problem(config.path, line, str(result)))
     if problems:
         raise ConfigError.listing(problems)
     rules, mode = (profile.rules, profile.mode) if profile.enabled else ((), "exclusive")
     if previous and (previous.rules, previous.mode, previous.sets) == (rules, mode, sets):
         return previous
-    return Classifier(rules, mode, sets)
+    return classifier_of(rules, mode, sets)
+
+
+def classifier_of(
+    rules: Sequence[Rule], mode: Mode, sets: Mapping[str, RuleSet | None]
+) -> Classifier:
+    """Skips each rule that blocks by a set that is not loaded, since it would block everything."""
+    skipped = {
+        number
+        for number, rule in enumerate(rules, 1)
+        if rule.action == BLOCK and any(sets.get(name) is None for name in rule.sets)
+    }
+    return Classifier(rules, mode, sets, skipped)
 
 
 def config_warnings(config: Config) -> list[str]:
@@ -54,36 +69,54 @@ def config_warnings(config: Config) -> list[str]:
         for number, text in found
         if not any(phrase in text for phrase in hidden)
     ]
-    for reference, first_line, result in _load_sets(config):
-        if isinstance(result, Loaded) and result.report.skipped.count:
-            text = f"{reference} ({_source(config, reference).path}): {result.report.skipped}"
-            problems.append(Problem(config.path, first_line, text))
+    problems += _set_problems(config)
     if config.selected is None and (line := _tunnel_line(config)) is not None:
         text = "there is no node, so tunnel traffic will be refused: turnout node add NAME LINK"
         problems.append(Problem(config.path, line, text))
     return [str(problem) for problem in problems]
 
 
-def _load_sets(config: Config) -> Iterator[tuple[str, int, Loaded | ListError]]:
-    """Each set that the rules in force name, with the first line that does."""
-    profile = config.active
-    first_lines: dict[str, int] = {}
-    if profile.enabled:
-        for rule, line in zip(profile.rules, profile.lines, strict=True):
-            for reference in rule.sets:
-                first_lines.setdefault(reference, line)
-    sources = {reference: _source(config, reference) for reference in first_lines}
-    results = _loader.load(sources.values())
-    return ((name, line, results[sources[name]]) for name, line in first_lines.items())
+def _set_problems(config: Config) -> Iterator[Problem]:
+    stale = set()
+    for reference, line, result in _load_sets(config):
+        origin = origin_of(config, reference)
+        error = origin.record().error if isinstance(origin, Shelf) else None
+        if result is None:
+            why = f" ({error})" if error else ""
+            text = f"{reference} has not been fetched{why}: {_meanwhile(config, reference)}"
+            yield Problem(config.path, line, text)
+        elif isinstance(result, ListError):
+            yield Problem(config.path, line, f"{reference} cannot be loaded: {result}")
+        else:
+            if result.report.skipped.count:
+                place = "" if isinstance(origin, Shelf) else f" ({origin})"
+                yield Problem(config.path, line, f"{reference}{place}: {result.report.skipped}")
+            if error and (name := file_name(reference)) not in stale:
+                stale.add(name)
+                text = f"{name} could not be updated, so the old copy is in use: {error}"
+                yield Problem(config.path, line, text)
 
 
-def _source(config: Config, reference: str) -> Source:
-    kind, _, name = reference.partition(":")
-    if kind == "list":
-        return Source(str(config.lists[name].path), config.lists[name].format)
-    path = config.geosite if kind == "geosite" else config.geoip
-    assert path is not None, "the loader refuses a set with no file"
-    return Source(str(path), kind, name)
+def _meanwhile(config: Config, reference: str) -> str:
+    users = [(n, rule) for n, rule in enumerate(config.active.rules, 1) if reference in rule.sets]
+    effects = [f"rule {n} is skipped and blocks nothing" for n, r in users if r.action == BLOCK]
+    if len(effects) < len(users):
+        effects.append("whatever it might match takes the most protective route")
+    return "; ".join(effects)
+
+
+def _load_sets(config: Config) -> Iterator[tuple[str, int, Loaded | ListError | None]]:
+    """Each set in use, the first line that names it, and None if it has not been fetched."""
+    first_lines = used_sets(config)
+    sources = {reference: source_of(config, reference) for reference in first_lines}
+    results = _loader.load(filter(None, sources.values()))
+    for reference, line in first_lines.items():
+        source, origin = sources[reference], origin_of(config, reference)
+        result = None if source is None else results[source]
+        if source and isinstance(result, ListError) and isinstance(origin, Shelf):
+            named = str(result).replace(source.path, f"the download of {file_name(reference)}")
+            result = None if origin.drop_if_damaged() else ListError(named)
+        yield reference, line, result
 
 
 def _tunnel_line(config: Config) -> int | None:

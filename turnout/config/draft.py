@@ -24,6 +24,7 @@ class Draft:
         self.document = Document(text, path)
         self.unsaved: dict[str, Node] = {}
         self.new_files: dict[Path, str] = {}  # to write before the text
+        self.new_lists: dict[Path, bytes] = {}  # to write before the rules are compiled
         self.unused_files: list[Path] = []  # to delete after it
         # Where traffic goes is known only once every edit is made.
         self.reports: list[tuple[str, Callable[[Config], str]]] = []

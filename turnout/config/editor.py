@@ -7,7 +7,7 @@ that a rule names.
 from pathlib import Path
 from typing import assert_never
 
-from turnout.config import edits, node_edits, profile_edits, summary
+from turnout.config import edits, list_edits, node_edits, profile_edits, summary
 from turnout.config.draft import Draft
 from turnout.config.errors import ConfigError
 from turnout.config.loader import config_from_tree
@@ -24,6 +24,7 @@ class Editor:
         self._draft = Draft(text, path)
         self._open_rules: RuleList | None = None
         self.new_files = self._draft.new_files
+        self.new_lists = self._draft.new_lists
         self.unused_files = self._draft.unused_files
 
     @property
@@ -60,6 +61,10 @@ class Editor:
                 node_edits.remove(self._written(), edit.name)
             case edits.UseNode():
                 node_edits.use(self._written(), edit.name)
+            case edits.AddList():
+                list_edits.add(self._written(), edit)
+            case edits.RemoveList():
+                list_edits.remove(self._written(), edit.name)
             case edits.UseProfile():
                 profile_edits.use(self._written(), edit.name)
             case edits.SaveProfile():

@@ -77,6 +77,28 @@ class UseNode(_Operation, frozen=True):
     name: str
 
 
+class AddList(_Operation, frozen=True):
+    name: str
+    url: str | None = None
+    contents: bytes | None = None  # instead of a URL: what a file holds, never its path
+    format: str | None = None
+    every: str | None = None
+    via: str | None = None
+
+    def __repr__(self) -> str:
+        return f"AddList(name={self.name!r})"  # a URL may hold a token
+
+
+class AddListFile(AddList, frozen=True):
+    """For a command that writes the file itself. `Edit` leaves it out, so the API refuses it."""
+
+    path: str = ""
+
+
+class RemoveList(_Operation, frozen=True):
+    name: str
+
+
 class SetGateway(_Operation, frozen=True):
     enabled: bool
 
@@ -137,6 +159,8 @@ Edit = (
     | AddSubscription
     | RemoveNode
     | UseNode
+    | AddList
+    | RemoveList
     | SetGateway
     | SetKillSwitch
     | UseProfile

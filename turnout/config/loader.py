@@ -1,13 +1,12 @@
 """Turns the file into a `Config`, or refuses it whole with every problem found."""
 
-import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from turnout.config import node_files, settings
 from turnout.config.errors import ConfigError
-from turnout.config.lists import read_lists
+from turnout.config.lists import read_geodata, read_lists
 from turnout.config.model import Config, KillSwitch
 from turnout.config.presets import read_presets
 from turnout.config.profiles import (
@@ -23,7 +22,6 @@ from turnout.config.reader import (
     Entries,
     Reader,
     boolean,
-    filled,
     suggestion,
     whole_number,
 )
@@ -79,9 +77,9 @@ def config_from_tree(
         kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, "off"),
         nodes=nodes,
         selected=_read_selected(reader, top, links, nodes),
-        lists=read_lists(reader, lists),
-        geosite=_read_path(reader, top, "geosite"),
-        geoip=_read_path(reader, top, "geoip"),
+        lists=read_lists(reader, lists, scope.nodes),
+        geosite=read_geodata(reader, top, "geosite", scope.nodes),
+        geoip=read_geodata(reader, top, "geoip", scope.nodes),
         split_tunnel=read_profile(reader, top.get("split_tunnel"), "split_tunnel", scope),
         profiles=profiles,
         profile=None if active == DEFAULT_PROFILE else active,
@@ -192,8 +190,3 @@ def _read_reference(
 
 def no_such(kind: str, name: str, names: Collection[str]) -> str:
     return f"there is no {kind} named {show_key(name)}{suggestion(name, names)}"
-
-
-def _read_path(reader: Reader, top: Entries, key: str) -> Path | None:
-    written = reader.scalar(top.get(key), key, filled, None)
-    return None if written is None else reader.path.absolute().parent / os.path.expanduser(written)

@@ -61,9 +61,28 @@ class GatewaySettings:
         return self.strict or self.sniff == "all" or port in self.sniff
 
 
+DEFAULT_EVERY = 86_400.0
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    """Something that is downloaded, and again every so many seconds."""
+
+    url: str = field(repr=False)
+    every: float = DEFAULT_EVERY
+    via: str | None = None  # None: the route that the rules give the URL's host
+
+
+_RELEASE = "https://github.com/v2fly/{}/releases/latest/download/{}"
+GEODATA = {
+    "geosite": Remote(_RELEASE.format("domain-list-community", "dlc.dat")),
+    "geoip": Remote(_RELEASE.format("geoip", "geoip.dat")),
+}
+
+
 @dataclass(frozen=True, slots=True)
 class ListSettings:
-    path: Path
+    source: Path | Remote
     format: str | None = None
 
 
@@ -112,8 +131,8 @@ class Config:
     probe: str | None = field(default=None, repr=False)  # the URL that tests a node
     selected: str | None = None  # the default is already applied; None when there is no node
     lists: Mapping[str, ListSettings] = field(default_factory=dict)
-    geosite: Path | None = None
-    geoip: Path | None = None
+    geosite: Path | Remote = GEODATA["geosite"]
+    geoip: Path | Remote = GEODATA["geoip"]
     split_tunnel: Profile = field(default_factory=Profile)
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     profile: str | None = None

@@ -17,7 +17,7 @@ class Reference(NamedTuple):
 
 
 def references(document: Document) -> Iterator[Reference]:
-    places: list[Keys] = [["geosite"], ["geoip"]]
+    places: list[Keys] = [["geosite"], ["geoip"], ["geosite", "path"], ["geoip", "path"]]
     for section in ("nodes", "lists"):
         if (entries := document.get([section])) and isinstance(entries.data, dict):
             for name in entries.data:

@@ -70,7 +70,7 @@ class ConfigStore:
         """
         if is_encrypted(self.path):
             read_content(self.path)  # nobody should wait for the lock while a passphrase is typed
-        with self.locked():
+        with self.locked(), ExitStack() as undo:
             source = read_source(self.path)
             if request.revision not in (None, revision_of(source.text)):
                 raise StaleRevision(
@@ -82,10 +82,15 @@ class ConfigStore:
             edited = Edited(*editor.finish())
             result = replace(source, text=editor.text)
             result.encode(self.path)  # an oversized result is refused before it is put to use
+            with self._writing():
+                for path, contents in editor.new_lists.items():
+                    if not path.exists():  # it is named after its contents
+                        write_atomically(path, contents)
+                        undo.callback(path.unlink)
             yield edited
             if read_source(self.path) != source:  # text editors do not take the lock
                 raise StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
-            with self._writing(), ExitStack() as undo:
+            with self._writing():
                 for path, text in editor.new_files.items():
                     data = text.encode(errors="replace")
                     write_atomically(path, source.key.seal(data) if source.key else data)
@@ -96,7 +101,7 @@ class ConfigStore:
                 try:
                     path.unlink(missing_ok=True)
                 except OSError as error:  # the edit itself stands
-                    log.warning("cannot delete %s, which holds a key: %s", path, error.strerror)
+                    log.warning("cannot delete %s, which may hold a key: %s", path, error.strerror)
 
     def replace(self, before: Content, data: bytes) -> None:
         """Writes the whole file, unless it no longer holds `before`."""

@@ -1,6 +1,6 @@
 """Judges a flow by the facts known so far."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from turnout.core.compiler import Compiled
@@ -26,6 +26,7 @@ class Classifier:
         rules: Sequence[Rule],
         mode: Mode,
         sets: Mapping[str, RuleSet | None] = MappingProxyType({}),
+        skipped: Collection[int] = (),  # the numbers of rules that never hold
     ) -> None:
         if mode not in ("exclusive", "inclusive"):
             raise ValueError(f"the mode is exclusive or inclusive, not {mode!r}")
@@ -37,7 +38,8 @@ class Classifier:
             Verdict(DIRECT, None, "private"),
             Verdict(default_action(mode), None, "default"),
         ]
-        compiled = Compiled(self.rules, [verdict.action for verdict in self._verdicts], self.sets)
+        actions = [verdict.action for verdict in self._verdicts]
+        compiled = Compiled(self.rules, actions, self.sets, skipped)
         self.uses = Fact(compiled.uses)
         self.native = NativeClassifier(compiled)
         for situation in _COMMON_SITUATIONS:
@@ -84,7 +86,7 @@ class Classifier:
     def set_trees(self) -> tuple[RadixTree, ...]:
         """The networks of each set, and of each one's exceptions."""
         loaded = filter(None, (self.sets[name] for name in sorted(self.sets)))
-        return tuple(layer.tree for each in loaded for layer in each.layers() if len(layer.tree))
+        return tuple(tree for each in loaded for layer in each.layers() for tree in layer.trees())
 
     def _remember(self, outcome: int | tuple[int, ...]) -> Decision:
         rule, needs, *doubts = (outcome, 0) if isinstance(outcome, int) else outcome

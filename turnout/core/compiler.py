@@ -1,7 +1,7 @@
 """Compiles rules and sets into indexes of atoms, and a term over those atoms for each rule."""
 
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 
 from turnout.core.facts import Fact
@@ -45,7 +45,11 @@ class Compiled:
     """`actions` has one for each rule, then for `private` and for the default."""
 
     def __init__(
-        self, rules: Sequence[Rule], actions: Sequence[str], sets: Mapping[str, RuleSet | None]
+        self,
+        rules: Sequence[Rule],
+        actions: Sequence[str],
+        sets: Mapping[str, RuleSet | None],
+        skipped: Collection[int] = (),
     ) -> None:
         self.uses = 0
         self.atom_count = _PRIVATE_ADDRESS + 1
@@ -63,7 +67,8 @@ class Compiled:
             self._names.add(suffix, SUFFIX, PRIVATE_NAME)
         for network in PRIVATE_NETWORKS:
             self._networks.add(*as_prefix(network), _PRIVATE_ADDRESS)
-        self._terms = [*map(self._rule, rules), _PRIVATE, TRUE]
+        terms = (FALSE if n in skipped else self._rule(rule) for n, rule in enumerate(rules, 1))
+        self._terms = [*terms, _PRIVATE, TRUE]
         numbers: dict[str, int] = {}
         self.actions = array("I", [numbers.setdefault(name, len(numbers)) for name in actions])
 
@@ -111,7 +116,7 @@ class Compiled:
             return isinstance(test, AddressIn)
         if (members := self._sets.get(test.reference)) is None:
             return test.reference.startswith("geoip:")
-        return any(len(layer.tree) for layer in members.layers())
+        return any(layer.trees() for layer in members.layers())
 
     def _condition(self, condition: Condition) -> Term:
         if isinstance(condition, AllOf):
@@ -159,15 +164,30 @@ class Compiled:
             case TransportIs(transport):
                 term = self._leaf(TRANSPORT, (TRANSPORTS[transport],), Fact.TRANSPORT)
             case InSet(reference):
-                term = self._set(self._sets.get(reference))
+                members = self._sets.get(reference)
+                term = self._unloaded(reference) if members is None else self._set(members)
             case Private():
                 term = _PRIVATE
         return term
 
-    def _set(self, members: RuleSet | None) -> Term:
-        if members is None:
-            self.uses |= Fact.LIST.value
-            return doubt(Fact.LIST.value)
+    def _unloaded(self, reference: str) -> Term:
+        """Unknown, except that of the geodata only `private` holds the LAN."""
+        self.uses |= Fact.LIST.value
+        unknown = doubt(Fact.LIST.value)
+        kind, _, category = reference.partition(":")
+        if kind == "geoip":
+            private = self._leaf(ATOM, (_PRIVATE_ADDRESS,), Fact.ADDRESS)
+            if category == "private":
+                return join(ANY, [private, unknown])
+            return join(ALL, [negate(private), unknown])
+        if kind == "geosite":
+            parts = [self._condition(NameIs("regexp", ".")), unknown]  # it holds only names
+            if category != "private":
+                parts.append(negate(self._leaf(ATOM, (PRIVATE_NAME,), Fact.NAME)))
+            return join(ALL, parts)
+        return unknown
+
+    def _set(self, members: RuleSet) -> Term:
         branches = []
         if members.indexed_names or members.keywords or members.regexes:
             atom, term = self._atom(Fact.NAME, REGEX if members.regexes else ATOM)
@@ -177,10 +197,11 @@ class Compiled:
             self._keywords += [(keyword.encode(), atom) for keyword in members.keywords]
             for pattern in members.regexes:
                 self._regexes.setdefault(pattern, []).append(atom)
-        if len(members.tree):
+        for tree in members.trees():
             atom, term = self._atom(Fact.ADDRESS)
-            branches.append(if_by_name(FALSE, term) if members.no_resolve else term)
-            self.trees.append((members.tree, atom))
+            is_literal = members.no_resolve or tree is members.literal_tree
+            branches.append(if_by_name(FALSE, term) if is_literal else term)
+            self.trees.append((tree, atom))
         if members.owners:
             atom, term = self._atom(Fact.OWNER)
             branches.append(term)

@@ -39,3 +39,8 @@ def is_private_address(address: str) -> bool:
 def is_private_name(name: str) -> bool:
     """`name` must be normalised."""
     return "." not in name or name.endswith(_ENDINGS) or name in PRIVATE_SUFFIXES
+
+
+def is_private_host(host: str) -> bool:
+    """For a normalised name or an address."""
+    return is_private_address(host) if as_address(host) else is_private_name(host)

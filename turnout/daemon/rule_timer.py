@@ -6,12 +6,12 @@ import logging
 import time
 from typing import Protocol
 
+from turnout.config.compiled import classifier_of
 from turnout.config.edits import DropExpired, EditRequest
 from turnout.config.errors import StaleRevision
 from turnout.config.model import Config
 from turnout.config.store import ConfigStore
 from turnout.config.temporary import lists_expired, next_end, without_expired
-from turnout.core.classifier import Classifier
 from turnout.core.errors import BadInput, Failure
 from turnout.router.snapshot import Snapshot
 
@@ -36,7 +36,7 @@ def unexpired(snapshot: Snapshot) -> Snapshot:
     before, after = snapshot.config.active, config.active
     if not after.enabled or len(after.rules) == len(before.rules):
         return Snapshot(config, snapshot.classifier)
-    return Snapshot(config, Classifier(after.rules, after.mode, snapshot.classifier.sets))
+    return Snapshot(config, classifier_of(after.rules, after.mode, snapshot.classifier.sets))
 
 
 class RuleTimer:

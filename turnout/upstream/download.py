@@ -1,0 +1,209 @@
+"""One HTTP GET over a stream that the caller dials. No message holds a URL's path or password."""
+
+import asyncio
+import base64
+import os
+import ssl
+import zlib
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import NamedTuple
+from urllib.parse import unquote, urljoin
+
+import h11
+
+from turnout import __version__
+from turnout.config.downloads import Validators
+from turnout.config.urls import Url, parse_url
+from turnout.core.errors import Failure
+from turnout.core.private import is_private_host
+from turnout.core.protocols import Refused, Stream
+from turnout.core.text import printable
+
+MAX_REDIRECTS = 5
+MAX_SECONDS = 600.0
+MAX_SILENT_SECONDS = 30.0
+MAX_HEAD_BYTES = 64 << 10
+MAX_VALIDATOR_LENGTH = 256
+_READ_BYTES = 256 << 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_GZIP_MAGIC = b"\x1f\x8b"
+_CUT_SHORT = "the download was cut short"
+
+Connect = Callable[[str, int], Awaitable[Stream]]
+Progress = Callable[[int, int | None], None]  # bytes so far, and in all if the server says
+
+
+class DownloadError(Failure):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(printable(message))
+        self.status = status
+
+
+class Download(NamedTuple):
+    body: bytes | None  # None: unchanged since `validators` were given
+    validators: Validators
+
+
+async def download(
+    url: str,
+    connect: Connect,
+    *,
+    validators: Validators | None = None,
+    limit: int,
+    progress: Progress | None = None,
+) -> Download:
+    """`limit` bounds the body both as sent and unpacked. Raises only `DownloadError`."""
+    try:
+        place = parse_url(url)
+    except ValueError as error:
+        raise DownloadError(f"the URL {error}") from None
+    try:
+        async with asyncio.timeout(MAX_SECONDS):
+            for _ in range(MAX_REDIRECTS + 1):
+                answer = await _get(place, connect, validators or Validators(), limit, progress)
+                if isinstance(answer, Download):
+                    return answer
+                place = _redirected(place, answer)
+        cause = f"more than {MAX_REDIRECTS} redirects"
+    except DownloadError as error:
+        raise DownloadError(f"{place.authority}: {error}", error.status) from None
+    except Refused as refused:
+        cause = str(refused)
+    except TimeoutError:
+        cause = "timed out"
+    except ssl.SSLCertVerificationError as error:
+        cause = f"its certificate cannot be trusted: {error.verify_message}"
+    except ssl.SSLError as error:
+        cause = f"TLS failed: {error.reason}"
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else "the connection was lost"
+    except h11.ProtocolError:
+        cause = "no valid HTTP answer"
+    raise DownloadError(f"{place.authority}: {cause}")
+
+
+def _redirected(old: Url, location: str) -> Url:
+    try:
+        new = parse_url(urljoin(f"{old.scheme}://{old.authority}{old.target}", location))
+    except ValueError:
+        raise DownloadError("it redirects to something that is no http or https URL") from None
+    if (old.scheme, new.scheme) == ("https", "http"):
+        raise DownloadError("it redirects from https to http")
+    if is_private_host(new.host) and not is_private_host(old.host):
+        raise DownloadError("it redirects to a private address")
+    same_origin = (old.scheme, old.authority) == (new.scheme, new.authority)
+    return new._replace(login=old.login) if same_origin and not new.login else new
+
+
+async def _get(
+    place: Url, connect: Connect, validators: Validators, limit: int, progress: Progress | None
+) -> Download | str:
+    """The answer, or where it redirects to."""
+    tls = await asyncio.to_thread(ssl.create_default_context) if place.scheme == "https" else None
+    async with asyncio.timeout(MAX_SILENT_SECONDS):
+        stream = await connect(place.host, place.port)
+        if stream.unread:
+            stream.socket.close()
+            raise DownloadError("it spoke first, so it is no web server")
+        reader, writer = await asyncio.open_connection(
+            sock=stream.socket, ssl=tls, server_hostname=place.host if tls else None
+        )
+    http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+
+    async def next_event() -> object:
+        while (event := http.next_event()) is h11.NEED_DATA:
+            async with asyncio.timeout(MAX_SILENT_SECONDS):
+                http.receive_data(await reader.read(_READ_BYTES))
+        return event
+
+    try:
+        writer.write(http.send(_request(place, validators)) + http.send(h11.EndOfMessage()))
+        while not isinstance(head := await next_event(), h11.Response):
+            if not isinstance(head, h11.InformationalResponse):
+                raise DownloadError("no valid HTTP answer")
+        headers = {name.decode(): value.decode(errors="replace") for name, value in head.headers}
+        if head.status_code in _REDIRECTS and "location" in headers:
+            return headers["location"]
+        if head.status_code == HTTPStatus.NOT_MODIFIED and validators != Validators():
+            return Download(None, validators)
+        if head.status_code != HTTPStatus.OK:
+            raise DownloadError(f"it answered {_status(head.status_code)}", head.status_code)
+        total = int(headers["content-length"]) if "content-length" in headers else None
+        body = await _read_body(next_event, total, limit, progress)
+    finally:
+        writer.transport.abort()
+    body = await asyncio.to_thread(_unpack, body, headers.get("content-encoding", ""), limit)
+    return Download(body, Validators(_echo(headers, "etag"), _echo(headers, "last-modified")))
+
+
+def _request(place: Url, validators: Validators) -> h11.Request:
+    login = base64.b64encode(unquote(place.login).encode()).decode()
+    headers = {
+        "Host": place.authority,
+        "User-Agent": f"turnout/{__version__}",
+        "Accept": "*/*",
+        "Accept-Encoding": "gzip",
+        "Connection": "close",
+        "Authorization": login and f"Basic {login}",
+        "If-None-Match": validators.etag,
+        "If-Modified-Since": validators.modified,
+    }
+    return h11.Request(
+        method="GET", target=place.target, headers=[pair for pair in headers.items() if pair[1]]
+    )
+
+
+async def _read_body(
+    next_event: Callable[[], Awaitable[object]],
+    total: int | None,
+    limit: int,
+    progress: Progress | None,
+) -> bytes:
+    body = bytearray()
+    try:
+        while max(len(body), total or 0) <= limit:
+            if not isinstance(event := await next_event(), h11.Data):
+                return bytes(body)
+            body += event.data
+            if progress:
+                progress(len(body), total)
+    except (h11.RemoteProtocolError, ConnectionError, ssl.SSLError):
+        raise DownloadError(f"{_CUT_SHORT} after {len(body):,} bytes") from None
+    raise DownloadError(f"larger than the limit of {limit:,} bytes")
+
+
+def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
+    encoding = encoding.strip().lower()
+    if encoding in ("gzip", "x-gzip"):
+        body = _gunzip(body, limit)
+    elif encoding not in ("", "identity"):
+        raise DownloadError("it used a compression that was not asked for")
+    return _gunzip(body, limit) if body.startswith(_GZIP_MAGIC) else body  # a .gz file
+
+
+def _gunzip(packed: bytes, limit: int) -> bytes:
+    import gzip
+    import io
+
+    try:
+        body = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(limit + 1)
+    except EOFError:
+        raise DownloadError(_CUT_SHORT) from None
+    except (OSError, zlib.error):
+        raise DownloadError("its gzip data is damaged") from None
+    if len(body) > limit:
+        raise DownloadError(f"larger than the limit of {limit:,} bytes when unpacked")
+    return body
+
+
+def _echo(headers: dict[str, str], name: str) -> str:
+    """A header's value, if it is fit to be sent back."""
+    value = headers.get(name, "")
+    is_fit = value.isascii() and value.isprintable() and len(value) <= MAX_VALIDATOR_LENGTH
+    return value if is_fit else ""
+
+
+def _status(code: int) -> str:
+    """The server's own phrase could echo the URL."""
+    return f"{code} {next((known.phrase for known in HTTPStatus if known == code), '')}".strip()

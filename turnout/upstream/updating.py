@@ -1,0 +1,93 @@
+"""Brings one feed's copy up to date. The old copy stays unless the new one is fit for use."""
+
+import asyncio
+import contextlib
+import hashlib
+import re
+import time
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from turnout.config.downloads import Feed, Record, digest_of
+from turnout.config.files import write_atomically
+from turnout.config.model import GEODATA
+from turnout.core.text import printable
+from turnout.upstream.download import Connect, DownloadError, Progress, download
+
+MAX_CHECKSUM_BYTES = 1 << 20  # room for a site that answers every path with its front page
+MAX_ERROR_LENGTH = 500
+_NOT_PUBLISHED = (400, 401, 403, 404, 410)
+_CHECKSUM = re.compile(rb"(?:\xef\xbb\xbf)?\s*([0-9a-fA-F]{64})(?:\s|$)")
+
+
+async def update(feed: Feed, connect: Connect, progress: Progress | None = None) -> Record:
+    """Returns the record as it now stands; a failure is its `error`."""
+    shelf = feed.shelf
+    await asyncio.to_thread(shelf.drop_if_damaged)
+    old = shelf.record()
+    try:
+        body, validators = await download(
+            shelf.remote.url,
+            connect,
+            validators=old.validators,
+            limit=feed.limit,
+            progress=progress,
+        )
+        now = time.time()
+        new = Record(1, old.digest, validators, old.changed, checked=now, tried=now)
+        if body is not None:
+            if shelf.kind in GEODATA:
+                await _verify(feed, body, connect)
+            if (digest := await asyncio.to_thread(_shelve, feed, body, old)) != old.digest:
+                new = replace(new, digest=digest, changed=now)
+        await asyncio.to_thread(shelf.save, new)
+    except (DownloadError, ValueError) as error:
+        cause = str(error)
+    except OSError as error:
+        cause = f"cannot be stored: {error.strerror}"
+    else:
+        if new.digest != old.digest:
+            with contextlib.suppress(OSError):
+                shelf.keep_only(new.digest, old.digest)  # a reader may be about to open the old
+        return new
+    cause = printable(cause)[:MAX_ERROR_LENGTH]
+    failed = replace(shelf.record(), tried=time.time(), failures=old.failures + 1, error=cause)
+    with contextlib.suppress(OSError):
+        await asyncio.to_thread(shelf.save, failed)
+    return failed
+
+
+def _shelve(feed: Feed, body: bytes, old: Record) -> str:
+    if not body:
+        raise ValueError("the download is empty")
+    digest = digest_of(body)
+    if digest != old.digest:
+        path = feed.shelf.path_of(digest)
+        write_atomically(path, body)
+        try:
+            feed.vet(path)
+        except ValueError as error:
+            path.unlink(missing_ok=True)
+            cause = str(error).replace(str(path), "").lstrip(": ")
+            raise ValueError(f"the download cannot be used: {cause}") from None
+    return digest
+
+
+async def _verify(feed: Feed, body: bytes, connect: Connect) -> None:
+    """Against `URL.sha256sum`, which the v2fly releases must have and a mirror may."""
+    url = feed.shelf.remote.url
+    is_required = url == GEODATA[feed.shelf.kind].url
+    parts = urlsplit(url)
+    beside = parts._replace(path=f"{parts.path or '/'}.sha256sum").geturl()
+    try:
+        published = (await download(beside, connect, limit=MAX_CHECKSUM_BYTES)).body or b""
+    except DownloadError as error:
+        if error.status in _NOT_PUBLISHED and not is_required:
+            return
+        raise DownloadError(f"its checksum cannot be fetched: {error}") from None
+    if (found := _CHECKSUM.match(published)) is None:
+        if is_required or not published.lstrip().startswith(b"<"):
+            raise ValueError("its .sha256sum file holds no checksum")
+    elif found[1].lower().decode() != (await asyncio.to_thread(hashlib.sha256, body)).hexdigest():
+        raise ValueError("the download does not match its SHA-256 checksum")
