@@ -13,7 +13,7 @@ from turnout.config.loader import load_config
 from turnout.config.model import Config
 from turnout.core import rules as grammar
 from turnout.core.text import printable
-from turnout.lists.formats import pick_reader
+from turnout.lists.formats import read_list
 from turnout.lists.geodata import geosite_entries
 from turnout.lists.source import Source, compile_source
 
@@ -82,7 +82,7 @@ def _from_list(path: Path, format: str | None, blank: Rule) -> list[Rule]:
     members, report = compile_source(Source(str(path), format))
     if report.skipped.count:
         progress(f"{printable(str(path))}: {report.skipped}")
-    parsed = pick_reader(report.format)[1](path.read_bytes())
+    parsed = read_list(path.read_bytes(), report.format)[1]
     if parsed.exceptions or parsed.owners or parsed.names.get("sub"):
         progress(f"{printable(str(path))}: its exceptions, apps and sub: names are left out")
     kinds = parsed.names.keys() - {"sub"}

@@ -98,7 +98,7 @@ def test_each_category_has_its_own_entry(tmp_path, folder):
         (None, "No such file"),
         (b"\n<!DOCTYPE html>\n" + b"<p>\n" * 20_000, "HTML page"),
         (b"\x1f\x8b\x08\0", "not a text file"),
-        (b"0.0.0.0 a.example\n", "no entry can be used"),
+        (b"404: Not Found\n", "no entry can be used"),
     ],
     ids=["missing", "html", "binary", "other format"],
 )

@@ -1,7 +1,7 @@
 import pytest
 
 from turnout import Facts
-from turnout.lists import plain
+from turnout.lists.formats import read_list
 
 TEXT = (
     "# names\na.example\n\n\tB.Example.  # why\n*.c.example\nbücher.example\nlan\n"
@@ -12,7 +12,7 @@ TEXT = (
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_it_reads_the_same_however_it_was_saved(encoding, ending):
-    parsed = plain.read(TEXT.replace("\n", ending).encode(encoding))
+    parsed = read_list(TEXT.replace("\n", ending).encode(encoding))[1]
     names = ["a.example", "b.example", "c.example", "xn--bcher-kva.example", "lan"]
     assert (parsed.names, parsed.skipped.count) == ({"suffix": names}, 0)
     members = parsed.compile()
@@ -37,7 +37,7 @@ def test_it_reads_the_same_however_it_was_saved(encoding, ending):
     ],
 )
 def test_other_entries_are_skipped_with_their_line_and_never_widened(entry):
-    parsed = plain.read(b"a.example\n" + entry)
+    parsed = read_list(b"a.example\n" + entry, "plain")[1]
     assert len(parsed.compile()) == 1
     assert str(parsed.skipped).startswith("skipped 1 entry: line 2: ")
     assert str(parsed.skipped).isprintable()

@@ -18,7 +18,7 @@ from turnout.core.rules import NameKind, Network
 from turnout.ext.radix import RadixBuilder, RadixTree
 from turnout.ext.trie import FULL, SUB, SUFFIX, SuffixTrie, TrieBuilder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_EXCEPTION_DEPTH = 8
 TRIE_KINDS = {"suffix": SUFFIX, "full": FULL, "sub": SUB}
 
@@ -29,14 +29,14 @@ _MAPPED = bytes(10) + b"\xff\xff"
 _MAGIC = b"TURNSET\n"
 # In this machine's byte order, as the indexes are: a foreign file fails the version check.
 _HEADER = struct.Struct("=8sII")  # magic, version, checksum of the rest
-_LAYER = struct.Struct("=7Q")  # the sizes of the description and the six index buffers
+_LAYER = struct.Struct("=10Q")  # the sizes of the description and the nine index buffers
 
 
 class RuleSet:
     """Matches a flow when any entry does and `exceptions` does not. Never changed once built.
 
     Raises `ValueError` for a bad entry. With `no_resolve`, the networks do not see the address of
-    a flow that was asked for by name.
+    a flow that was asked for by name. `literal_networks` never do.
     """
 
     def __init__(
@@ -47,6 +47,7 @@ class RuleSet:
         *,
         exceptions: "RuleSet | None" = None,
         no_resolve: bool = False,
+        literal_networks: Iterable[str | Network | Prefix] = (),
     ) -> None:
         trie, tree = TrieBuilder(), RadixBuilder()
         keywords, regexes = [], []
@@ -66,6 +67,10 @@ class RuleSet:
         for network in networks:
             tree.add(*as_prefix(network))
         self.trie, self.tree = trie.build(), tree.build()
+        literal = RadixBuilder()
+        for network in literal_networks:
+            literal.add(*as_prefix(network))
+        self.literal_tree = literal.build()
         self.keywords = tuple(dict.fromkeys(keywords))
         self.regexes = tuple(dict.fromkeys(regexes))
         self.owners = frozenset(owners)
@@ -77,7 +82,7 @@ class RuleSet:
     def __len__(self) -> int:
         """The number of entries, exceptions aside."""
         names = self.indexed_names + len(self.keywords) + len(self.regexes)
-        return names + len(self.tree) + len(self.owners)
+        return names + sum(map(len, self.trees())) + len(self.owners)
 
     def __bool__(self) -> bool:
         return True  # an empty set has loaded, which None has not
@@ -88,8 +93,12 @@ class RuleSet:
         if self.exceptions is not None:
             yield from self.exceptions.layers()
 
+    def trees(self) -> list[RadixTree]:
+        """Those of its indexes of networks that are not empty."""
+        return [tree for tree in (self.tree, self.literal_tree) if len(tree)]
+
     def networks(self) -> Iterator[str]:
-        return (_show_prefix(self.tree[index]) for index in range(len(self.tree)))
+        return (_show_prefix(tree[index]) for tree in self.trees() for index in range(len(tree)))
 
     def entries(self, facts: Facts) -> list[str]:
         """The entries that match what is known, whatever the exceptions say."""
@@ -100,6 +109,8 @@ class RuleSet:
             found += [f"regexp:{text}" for text in self.regexes if compile_regex(text).search(name)]
         if isinstance(facts.address, str) and not (self.no_resolve and facts.by_name):
             found += map(_show_prefix, self.tree.entries(pack(facts.address)))
+        if isinstance(facts.address, str) and not facts.by_name:
+            found += map(_show_prefix, self.literal_tree.entries(pack(facts.address)))
         if isinstance(facts.owner, frozenset):
             found += sorted(self.owners & facts.owner)
         return found
@@ -110,6 +121,7 @@ class RuleSet:
             texts = [layer.keywords, layer.regexes, sorted(layer.owners)]
             description = json.dumps([layer.indexed_names, layer.no_resolve, *texts]).encode()
             sections = [memoryview(description), *layer.trie.buffers, *layer.tree.buffers]
+            sections += layer.literal_tree.buffers
             pieces += [_LAYER.pack(*map(len, sections)), *sections]
         checksum = 0
         for piece in pieces:
@@ -149,7 +161,8 @@ class RuleSet:
         layer = cls(owners=owners, exceptions=exceptions, no_resolve=bool(no_resolve))
         layer.indexed_names = int(count)
         layer.keywords, layer.regexes = tuple(keywords), tuple(regexes)
-        layer.trie, layer.tree = SuffixTrie(*sections[1:4]), RadixTree(*sections[4:])
+        layer.trie, layer.tree = SuffixTrie(*sections[1:4]), RadixTree(*sections[4:7])
+        layer.literal_tree = RadixTree(*sections[7:])
         return layer
 
 

@@ -1,4 +1,4 @@
-"""Reads v2fly's `geosite.dat` and `geoip.dat`.
+"""Reads v2fly's `geosite.dat` and `geoip.dat`, and passes a MaxMind database on.
 
 Both are a list (field 1) of entries with a code (1) and items (2). A site's item is a kind (1), a
 value (2) and attributes (3); an address item is the packed address (1) and a prefix length (2).
@@ -11,28 +11,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import lru_cache
-from ipaddress import IPv4Address, IPv6Address, summarize_address_range
 from typing import NamedTuple
 
 from turnout.core.names import normalise_name
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import NameKind
 from turnout.core.sets import Prefix, RuleSet, as_prefix
+from turnout.lists import mmdb
+from turnout.lists.entries import range_prefixes
 from turnout.lists.model import ListError, Loaded, ParsedList, Report
 from turnout.lists.protobuf import Truncated, fields, located_fields
+from turnout.lists.signatures import known_file
 
 MAX_FILE_BYTES = 256 << 20
 MAX_CACHED_FILES = 8
 MAX_CACHED_SETS = 4096  # for each file
 
 _KINDS: dict[int, NameKind] = {0: "keyword", 1: "regexp", 2: "suffix", 3: "full"}
-_SIGNATURES = {
-    b"<": "an HTML page, probably a failed download",
-    b"version https://git-lfs": "a Git LFS pointer",
-    b"\x1f\x8b": "compressed with gzip",
-    b"PK\x03\x04": "a zip archive",
-    b"SQLite format": "an SQLite database",
-}
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +39,7 @@ class _WrongKind(ValueError):
 class _Catalogue(NamedTuple):
     places: dict[str, list[tuple[int, int]]]  # each code's offsets and sizes
     sets: dict[str, RuleSet]
+    is_mmdb: bool = False
 
 
 def geosite_categories(path: str | os.PathLike[str]) -> list[str]:
@@ -71,6 +67,8 @@ def load_geoip(path: str | os.PathLike[str], code: str) -> RuleSet:
 def category_size(path: str, kind: str, spec: str) -> int:
     """In bytes, and 0 if there is no such category."""
     with _reporting(path, kind):
+        if _open(path, kind).is_mmdb:
+            return os.path.getsize(path)
         return sum(size for _, size in _open(path).places.get(_code(kind, spec), ()))
 
 
@@ -78,6 +76,9 @@ def compile_category(path: str, kind: str, spec: str) -> Loaded:
     """`kind` is `geosite` or `geoip`, and `spec` is in lower case."""
     read = _sites if kind == "geosite" else _addresses
     with _reporting(path, kind):
+        if _open(path, kind).is_mmdb:
+            parsed = mmdb.read_country(path, spec)
+            return Loaded(parsed.compile(), Report("mmdb", parsed.skipped))
         places, code = _open(path).places, _code(kind, spec)
         if code not in places:
             read(_read(path, next(iter(places.values()))), "")  # is it the wrong kind of file?
@@ -93,7 +94,7 @@ def _code(kind: str, spec: str) -> str:
 
 def _load(path: str, kind: str, spec: str) -> RuleSet:
     with _reporting(path, kind):
-        sets = _open(path).sets
+        sets = _open(path, kind).sets
     if (key := f"{kind}:{spec}") not in sets:
         if len(sets) >= MAX_CACHED_SETS:
             sets.clear()
@@ -118,7 +119,7 @@ def _reporting(path: str, kind: str) -> Iterator[None]:
         raise ListError(f"{path}: {error}") from None
 
 
-def _open(path: str) -> _Catalogue:
+def _open(path: str, kind: str = "geosite") -> _Catalogue:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("not a regular file")
@@ -131,25 +132,30 @@ def _open(path: str) -> _Catalogue:
         status.st_ctime_ns,
         status.st_size,
     )
-    return _catalogue(os.path.abspath(path), identity)
+    catalogue = _catalogue(os.path.abspath(path), identity)
+    if catalogue.is_mmdb and kind == "geosite":
+        raise _WrongKind
+    return catalogue
 
 
 @lru_cache(MAX_CACHED_FILES)
 def _catalogue(path: str, _identity: tuple[int, ...]) -> _Catalogue:
+    if mmdb.is_database(path):
+        return _Catalogue({}, {}, is_mmdb=True)
     with open(path, "rb") as file:
         data = file.read(MAX_FILE_BYTES)
     try:
         places = _places(memoryview(data))
     except ValueError as error:
-        start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n")
-        for signature, what in _SIGNATURES.items():
-            if start.startswith(signature):
-                raise ValueError(f"not a .dat file: it is {what}") from None
-        if b"\xab\xcd\xefMaxMind.com" in data[-(128 << 10) :]:
-            raise ValueError("not a .dat file: it is a MaxMind database") from None
+        if data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+            raise ValueError(
+                "not a .dat file: it is an HTML page, probably a failed download"
+            ) from None
+        if what := known_file(data):
+            raise ValueError(f"not a .dat file: it is {what}") from None
         if isinstance(error, Truncated) and data.startswith(b"\n"):
             raise
-        raise ValueError("not a geosite or geoip .dat file, or a damaged one") from None
+        raise ValueError("not a geosite or geoip file, or a truncated or damaged one") from None
     if not places:
         raise ValueError("the file is empty")
     return _Catalogue(places, {})
@@ -245,19 +251,16 @@ def _addresses(entries: list[memoryview], _spec: str) -> ParsedList:
             raise ValueError(f"damaged: a network has the prefix length {length}")
         prefixes.append(as_prefix((packed, length)))
     if any(field == (3, 1) for entry in entries for field in fields(entry)):  # reverse_match
-        prefixes = [*_gaps(prefixes, IPv4Address, 4), *_gaps(prefixes, IPv6Address, 16)]
+        prefixes = [*_gaps(prefixes, 4), *_gaps(prefixes, 16)]
     return ParsedList(networks=prefixes)
 
 
-def _gaps(
-    prefixes: list[Prefix], address: type[IPv4Address | IPv6Address], size: int
-) -> Iterator[Prefix]:
+def _gaps(prefixes: list[Prefix], size: int) -> Iterator[Prefix]:
     """The networks of one family that none of `prefixes` touches."""
     masks = ((int.from_bytes(p), (1 << 8 * size - n) - 1) for p, n in prefixes if len(p) == size)
     taken = sorted((value & ~host_bits, value | host_bits) for value, host_bits in masks)
     free = 0
     for first, last in [*taken, (1 << 8 * size, 0)]:
         if first > free:
-            gaps = summarize_address_range(address(free), address(first - 1))
-            yield from ((gap.network_address.packed, gap.prefixlen) for gap in gaps)
+            yield from range_prefixes(free.to_bytes(size), (first - 1).to_bytes(size))
         free = max(free, last + 1)

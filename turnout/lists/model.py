@@ -8,6 +8,11 @@ from turnout.core.rules import NameKind
 from turnout.core.sets import Prefix, RuleSet
 from turnout.core.text import printable
 
+MAX_ENTRIES = 5_000_000
+MAX_KEYWORDS = 100_000
+MAX_REGEXES = 10_000  # wildcards count too
+MAX_REGEX_INSTRUCTIONS = 1_000_000  # of all a list's expressions, as RE2 compiles them
+MAX_NESTING = 16
 MAX_EXAMPLES = 20
 MAX_EXAMPLE_LENGTH = 80
 
@@ -17,6 +22,24 @@ class ListError(ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
+
+
+class LimitError(ValueError):
+    """Refuses the whole file, where another `ValueError` may skip only an entry."""
+
+
+@dataclass(slots=True)
+class RegexBudget:
+    count: int = 0
+    instructions: int = 0
+
+    def spend(self, instructions: int) -> None:
+        self.count += 1
+        self.instructions += instructions
+        if self.count > MAX_REGEXES:
+            raise LimitError(f"over the limit of {MAX_REGEXES:,} regular expressions and wildcards")
+        if self.instructions > MAX_REGEX_INSTRUCTIONS:
+            raise LimitError("its regular expressions are too large together")
 
 
 class SkippedEntry(NamedTuple):
@@ -55,8 +78,40 @@ class ParsedList:
     networks: list[Prefix] = field(default_factory=list)
     owners: list[str] = field(default_factory=list)
     exceptions: "ParsedList | None" = None
-    no_resolve: bool = False
+    literal_networks: list[Prefix] = field(default_factory=list)  # marked `no-resolve`
     skipped: Skipped = field(default_factory=Skipped)
+    budget: RegexBudget = field(default_factory=RegexBudget)
+
+    def __len__(self) -> int:
+        """The number of entries, exceptions aside."""
+        others = len(self.networks) + len(self.literal_networks) + len(self.owners)
+        return sum(map(len, self.names.values())) + others
+
+    def __bool__(self) -> bool:
+        return True
+
+    def extend(self, other: "ParsedList") -> None:
+        """Adds its entries, and not its exceptions."""
+        for kind, names in other.names.items():
+            self.names.setdefault(kind, []).extend(names)
+        self.networks += other.networks
+        self.literal_networks += other.literal_networks
+        self.owners += other.owners
+
+    def attempt(self, add: Callable[[str], None], entry: str, line: int | None = None) -> None:
+        """Reports the entry as skipped if `add` refuses it."""
+        try:
+            add(entry)
+        except LimitError:
+            raise
+        except ValueError as error:
+            self.skipped.add(line, entry, str(error))
+
+    def check_size(self) -> None:
+        if len(self) > MAX_ENTRIES:
+            raise LimitError(f"over the limit of {MAX_ENTRIES:,} entries")
+        if len(self.names.get("keyword", ())) > MAX_KEYWORDS:
+            raise LimitError(f"over the limit of {MAX_KEYWORDS:,} keywords")
 
     def compile(self) -> RuleSet:
         return RuleSet(
@@ -64,11 +119,8 @@ class ParsedList:
             self.networks,
             self.owners,
             exceptions=self.exceptions.compile() if self.exceptions else None,
-            no_resolve=self.no_resolve,
+            literal_networks=self.literal_networks,
         )
-
-
-Reader = Callable[[bytes], ParsedList]  # raises a ValueError that says what is wrong with the file
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from turnout.lists import geodata
-from turnout.lists.formats import pick_reader
+from turnout.lists.formats import read_list
 from turnout.lists.model import ListError, Loaded, Report
 
 MAX_LIST_BYTES = 128 << 20
@@ -17,7 +17,7 @@ TINY_FILE_BYTES = 4096  # compiled as quickly as it could be fetched from a cach
 
 class Source(NamedTuple):
     path: str
-    format: str | None = None  # `geosite`, `geoip`, or a key of `formats.READERS`
+    format: str | None = None  # `geosite`, `geoip`, or one of `formats.READERS`
     category: str | None = None  # of a geosite or geoip file
 
 
@@ -55,12 +55,8 @@ def compile_source(source: Source) -> Loaded:
             if os.fstat(file.fileno()).st_size > MAX_LIST_BYTES:
                 raise ValueError(f"larger than the limit of {MAX_LIST_BYTES >> 20} MB")
             data = file.read()
-        format, read = pick_reader(source.format)
-        parsed = read(data)
-        members = parsed.compile()
-        if parsed.skipped.count and len(members) == 0:
-            raise ValueError(f"no entry can be used as format {format}: {parsed.skipped}")
-        return Loaded(members, Report(format, parsed.skipped))
+        format, parsed = read_list(data, source.format)
+        return Loaded(parsed.compile(), Report(format, parsed.skipped))
 
 
 @contextmanager

@@ -1,8 +1,20 @@
 """The lines of a text list, however its editor saved them."""
 
 import codecs
+import re
+from collections.abc import Callable
 
-MAX_LINES = 5_000_000
+from turnout.core.names import MAX_NAME_LENGTH
+from turnout.core.rules import NameKind
+from turnout.lists.model import MAX_ENTRIES, LimitError, ParsedList
+from turnout.lists.signatures import known_file
+
+MAX_LINES = MAX_ENTRIES
+MAX_LINE_LENGTH = 4096
+
+# A name that needs no normalising. Readers build the pattern of their commonest line from it.
+CLEAN_NAME = r"((?:[a-z0-9_-]{1,63}+\.)++[a-z][a-z0-9_-]{0,62}+)"
+COMMENT = re.compile(r"^[#!;]|^//|\s(?:[#!;]|//)")
 
 _WIDE_ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark starts this one
@@ -10,18 +22,69 @@ _WIDE_ENCODINGS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a"  # left by joining files, pasting, and DOS
+_HTML = re.compile(r"\A\s*<|^[ \t]*<(?:!doctype html|html)\b", re.I | re.M)
 
 
-def lines_of(data: bytes) -> list[str]:
-    """A byte that does not decode spoils only its own line."""
-    encoding = next((name for mark, name in _WIDE_ENCODINGS if data.startswith(mark)), "utf-8-sig")
-    text = data.decode(encoding, "replace")
+def decode(data: bytes) -> str:
+    """With `\\n` for every line end. A byte that does not decode spoils only its own line."""
+    if what := known_file(data):
+        raise ValueError(f"not a text file that lists entries: it is {what}")
+    text = data.decode(_encoding(data), "replace").rstrip("\0")
     if "\0" in text:
-        raise ValueError("not a text file, or one in UTF-16 with no byte order mark")
-    if text[:1024].lstrip().startswith("<"):
-        raise ValueError("not a list: it is an HTML page, probably a failed download")
+        raise ValueError("not a text file, or a damaged one")
+    for character in _INVISIBLE:
+        text = text.replace(character, "")
     # Not `splitlines`, which also breaks at characters that editors do not count as line ends.
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    if _HTML.search(text[:4096]):
+        raise ValueError("not a list: it is an HTML page, probably a failed download")
     if text.count("\n") > MAX_LINES:
-        raise ValueError(f"longer than the limit of {MAX_LINES:,} lines")
-    return text.split("\n")
+        raise LimitError(f"longer than the limit of {MAX_LINES:,} lines")
+    return text
+
+
+def _encoding(data: bytes) -> str:
+    for mark, name in _WIDE_ENCODINGS:
+        if data.startswith(mark):
+            return name
+    even, odd = data[:4096:2], data[1:4096:2]
+    for name, high, low in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
+        if high.count(0) > len(high) // 2 and low.count(0) < len(low) // 8:
+            return name
+    return "utf-8"
+
+
+def read_lines(
+    text: str,
+    add: Callable[[ParsedList, str], None],
+    common: str,
+    kinds: tuple[NameKind, ...],
+    comment: re.Pattern[str] = COMMENT,
+) -> ParsedList:
+    """Gives `add` each line less its comment, and reports the lines that it refuses.
+
+    A line that matches `common` goes no further: its nth group is a name of the nth of `kinds`.
+    """
+    parsed = ParsedList()
+    appends = [parsed.names.setdefault(kind, []).append for kind in kinds]
+    is_common = re.compile(common).fullmatch
+    for number, line in enumerate(text.split("\n"), 1):
+        if len(line) <= MAX_NAME_LENGTH and (found := is_common(line)):
+            group = found.lastindex or 0
+            appends[group - 1](found[group])
+        elif entry := without_comment(line, comment):
+            try:
+                if len(entry) > MAX_LINE_LENGTH:
+                    raise ValueError(f"longer than {MAX_LINE_LENGTH:,} characters")
+                add(parsed, entry)
+            except LimitError as error:
+                raise LimitError(f"line {number}: {error}") from None
+            except ValueError as error:
+                parsed.skipped.add(number, entry, str(error))
+    return parsed
+
+
+def without_comment(line: str, comment: re.Pattern[str] = COMMENT) -> str:
+    line = line.strip()
+    return line[: found.start()].rstrip() if (found := comment.search(line)) else line
