@@ -1,7 +1,6 @@
 """The one loop that fetches facts until a flow's route is settled."""
 
 import logging
-import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -47,6 +46,7 @@ class Judge:
         self._reachable = reachable
         self._contested: dict[str, None] = {}
         self.on_use: Callable[[], None] = lambda: None
+        self.in_use: Callable[[str], str] = lambda route: route  # a group's pick, else the route
 
     def use(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -85,7 +85,7 @@ class Judge:
             elif needs & _OWNER:
                 await self._find_owner(flow)
             elif needs & _NAME and sniff is not None:
-                self._take_name(flow, await sniff())
+                self.take_name(flow, await sniff())
             else:
                 await self._resolve(flow)
 
@@ -118,6 +118,12 @@ class Judge:
         flow.route = snapshot.route(flow.verdict, facts)
         return int(decision.needs) & ~flow.tried & _FETCHABLE
 
+    def choose_member(self, flow: Flow) -> str:
+        """Ties a group's flow to the member in use, and returns what carries the flow."""
+        node = self.in_use(flow.route)
+        flow.member = None if node == flow.route else node
+        return node
+
     def went_nameless(self, flow: Flow) -> bool:
         """Whether a name could have changed the flow's route, and none was found."""
         return (
@@ -136,7 +142,7 @@ class Judge:
             return (flow.host,)
         if flow.lookup_failure is not None:
             raise flow.lookup_failure
-        route = replace(self.name_route(flow.facts), route=flow.route)
+        route = replace(self.name_route(flow.facts), route=flow.node)
         return await self.resolver.addresses(flow.host, route)
 
     def name_route(self, facts: Facts) -> NameRoute:
@@ -149,7 +155,9 @@ class Judge:
         claimed = verdict.reason not in ("private", "default")
         if verdict.action == DIRECT and verdict.reason in ("rule", "default"):
             verdict = next(self._app_tunnels(verdict, alone), verdict)
-        return NameRoute(snapshot.route(verdict, alone), claimed, verdict.reason == "portal")
+        # A group's names are asked, and their answers kept, as its member's.
+        route = self.in_use(snapshot.route(verdict, alone))
+        return NameRoute(route, claimed, verdict.reason == "portal")
 
     def _app_tunnels(self, verdict: Verdict, facts: Facts) -> Iterator[Verdict]:
         if facts.owner is UNKNOWN:
@@ -174,7 +182,7 @@ class Judge:
 
     def learn(self, answer: Answer) -> list[str]:
         """Files an answer under the name asked, and returns the addresses that it touched."""
-        expires = time.time() + min(answer.ttl, MAX_TTL)
+        expires = self.observed.now() + min(answer.ttl, MAX_TTL)
         touched = list(answer.addresses)
         for name in self.stands_for(answer.name):
             for alias in answer.aliases:
@@ -249,7 +257,7 @@ class Judge:
     def _keys_of(self, owner: Owner) -> frozenset[str] | Unknown:
         return UNKNOWN if owner.pid is None and self.owners.seeks_processes else owner.keys
 
-    def _take_name(self, flow: Flow, name: str | None) -> None:
+    def take_name(self, flow: Flow, name: str | None) -> None:
         flow.tried |= _NAME
         if name is None or (flow.possible_names and self.observed.is_cover_name(name)):
             return

@@ -21,6 +21,10 @@ MAX_COVER_NAMES = 1024
 _RECENT_NAMES = 8
 
 
+def wall_clock() -> float:
+    return time.time()
+
+
 class _Sightings:
     """The names at one address, oldest first, with when each expires."""
 
@@ -36,6 +40,7 @@ class _Sightings:
 
 class ObservedNames:
     def __init__(self, snapshot: Snapshot) -> None:
+        self.now: Callable[[], float] = wall_clock  # a replay puts its capture's clock here
         self._snapshot = snapshot
         self._generation = 0
         self._addresses: OrderedDict[str, _Sightings] = OrderedDict()
@@ -105,7 +110,7 @@ class ObservedNames:
         return seen.next_expiry if seen else math.inf
 
     def aliases_change_at(self, alias: str) -> float:
-        now, names = time.time(), self._aliases.get(alias, {})
+        now, names = self.now(), self._aliases.get(alias, {})
         return min((expires for expires in names.values() if expires > now), default=math.inf)
 
     def names_at(self, address: str) -> tuple[str, ...]:
@@ -140,7 +145,7 @@ class ObservedNames:
         self._aliases.move_to_end(alias)
         earlier = names.pop(name, 0.0)
         names[name] = max(earlier, expires)
-        if earlier <= time.time():  # the alias inherits this name's route from now on
+        if earlier <= self.now():  # the alias inherits this name's route from now on
             self.on_stale()
         if _rounded(expires) > _rounded(earlier):
             self._announce(("alias", alias, name, _rounded(expires)))
@@ -154,7 +159,7 @@ class ObservedNames:
         names = self._aliases.get(alias)
         if not names:
             return ()
-        now = time.time()
+        now = self.now()
         return tuple(name for name, expires in names.items() if expires > now)
 
     def add_cover_name(self, cover: str, name: str, expires: float) -> None:
@@ -175,7 +180,7 @@ class ObservedNames:
 
     def _live(self, address: str) -> _Sightings | None:
         seen = self._addresses.get(address)
-        if seen is None or seen.next_expiry > (now := time.time()):
+        if seen is None or seen.next_expiry > (now := self.now()):
             return seen
         live = {name: expires for name, expires in seen.expiry.items() if expires > now}
         self._count -= len(seen.expiry) - len(live)

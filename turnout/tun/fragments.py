@@ -3,6 +3,7 @@
 import random
 import struct
 import time
+from collections.abc import Callable
 
 from turnout.ext.packets import Packet, parse
 from turnout.tun.crafting import with_ipv4_checksum
@@ -29,14 +30,15 @@ def split(data: bytes) -> list[bytes]:
 
 
 class _Unfinished:
-    def __init__(self) -> None:
-        self.started = time.monotonic()
+    def __init__(self, started: float) -> None:
+        self.started = started
         self.parts: dict[int, bytes] = {}
         self.size: int | None = None
 
 
 class Reassembler:
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], float] = lambda: time.monotonic()) -> None:
+        self._now = now
         self._unfinished: dict[tuple[str, str, int, int], _Unfinished] = {}
 
     def add(self, piece: Packet) -> Packet | None:
@@ -50,8 +52,8 @@ class Reassembler:
             offset, more, part = (field & 0x1FFF) * 8, field & 0x2000, data[at:]
         key = piece.source, piece.destination, protocol, identity
         whole = self._unfinished.pop(key, None)
-        if whole is None or time.monotonic() - whole.started > PATIENCE:
-            whole = _Unfinished()
+        if whole is None or self._now() - whole.started > PATIENCE:
+            whole = _Unfinished(self._now())
         whole.parts[offset] = part
         if not more:
             whole.size = offset + len(part)

@@ -23,6 +23,7 @@ COMMANDS = {
     "reload": "lifecycle",
     "check": "check",
     "explain": "explain",
+    "replay": "replay",
     "split-tunnel": "split_tunnel",
     "st": "split_tunnel",
     "profile": "profile",
