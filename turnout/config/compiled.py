@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from turnout.config.downloads import Shelf
 from turnout.config.errors import ConfigError, Problem
+from turnout.config.groups import member_warnings
 from turnout.config.model import Config
 from turnout.config.set_sources import cache_folder, file_name, origin_of, source_of, used_sets
 from turnout.core.classifier import Classifier
@@ -73,7 +74,7 @@ def config_warnings(config: Config) -> list[str]:
     if config.selected is None and (line := _tunnel_line(config)) is not None:
         text = "there is no node, so tunnel traffic will be refused: turnout node add NAME LINK"
         problems.append(Problem(config.path, line, text))
-    return [str(problem) for problem in problems]
+    return [str(problem) for problem in problems] + member_warnings(config)
 
 
 def _set_problems(config: Config) -> Iterator[Problem]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from turnout.config.document import Document, Keys
 from turnout.config.errors import ConfigError
+from turnout.config.groups import RouteNames
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.profiles import DEFAULT_PROFILE, SET_KINDS, Scope
@@ -57,9 +58,13 @@ class Draft:
         engines = [[*p, "engines", e] for p in profiles for e in self.entries([*p, "engines"])]
         return [[*keys, "rules"] for keys in profiles + engines]
 
+    def route_names(self) -> RouteNames:
+        declared = [*self.entries(["nodes"]), *self.entries(["groups"])]
+        return RouteNames(declared, self.entries(["subscriptions"]))
+
     def scope(self) -> Scope:
         set_files = [kind for kind in SET_KINDS if self.text_at([kind])]
-        return Scope(self.entries(["nodes"]), set_files, lists=self.entries(["lists"]))
+        return Scope(self.route_names(), set_files, lists=self.entries(["lists"]))
 
     def rule_items(self, keys: Keys) -> list[Value]:
         value = self.document.get(keys)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from turnout.config import node_files, settings
+from turnout.config import groups, node_files, settings
 from turnout.config.errors import ConfigError
 from turnout.config.lists import read_geodata, read_lists
+from turnout.config.members import with_members
 from turnout.config.model import Config, KillSwitch
 from turnout.config.presets import read_presets
 from turnout.config.profiles import (
@@ -36,7 +37,7 @@ VERSION = 1
 _KEYS = (
     *("version", "proxy", "dns", "control", "gateway", "kill_switch", "nodes", "groups"),
     *("selected", "server", "lists", "geosite", "geoip", "split_tunnel", "profiles", "profile"),
-    *("presets", "history"),
+    *("presets", "history", "subscriptions", "probe"),
 )
 _NODE_NAME = re.compile(r"\w[\w.-]{0,63}")
 _PLAIN_PATH = re.compile(r"[\w ./~\\-]{1,200}\.conf")
@@ -59,12 +60,15 @@ def config_from_tree(
     reader = Reader(path)
     top = reader.section(root, "the configuration", _KEYS)
     reader.scalar(top.get("version"), "version", _version, VERSION)
-    if reader.mapping(top.get("groups"), "groups"):
-        reader.note(top["groups"].key_line, "groups are not supported yet")
     lists = reader.mapping(top.get("lists"), "lists")
     links = reader.mapping(top.get("nodes"), "nodes")
     nodes = _read_nodes(reader, links, unsaved or {})
-    scope = Scope(links, top.keys() & {"geosite", "geoip"}, lists=lists)
+    grouped = reader.mapping(top.get("groups"), "groups")
+    subscribed = reader.mapping(top.get("subscriptions"), "subscriptions")
+    _check_names(reader, grouped | subscribed)
+    groups.check_names(reader, links, grouped, subscribed)
+    names = groups.RouteNames([*links, *grouped], subscribed)
+    scope = Scope(names, top.keys() & {"geosite", "geoip"}, lists=lists)
     profiles = read_profiles(reader, top.get("profiles"), scope)
     active = _read_reference(reader, top, "profile", "profile", [DEFAULT_PROFILE, *profiles])
     config = Config(
@@ -76,7 +80,10 @@ def config_from_tree(
         gateway=settings.read_gateway(reader, top.get("gateway")),
         kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, "off"),
         nodes=nodes,
-        selected=_read_selected(reader, top, links, nodes),
+        groups=groups.read_groups(reader, grouped, names),
+        subscriptions=groups.read_subscriptions(reader, subscribed, names),
+        probe=reader.scalar(top.get("probe"), "probe", groups.web_url, None),
+        selected=_read_selected(reader, top, names, nodes, subscribed),
         lists=read_lists(reader, lists, scope.nodes),
         geosite=read_geodata(reader, top, "geosite", scope.nodes),
         geoip=read_geodata(reader, top, "geoip", scope.nodes),
@@ -89,7 +96,7 @@ def config_from_tree(
     settings.check_ports(reader, root, config.proxy, config.dns)
     if reader.problems:
         raise ConfigError.listing(reader.problems)
-    return config
+    return with_members(config) if subscribed else config
 
 
 def check_node_name(name: str) -> None:
@@ -167,15 +174,29 @@ def _read_nodes(reader: Reader, links: Entries, unsaved: Mapping[str, Node]) -> 
     return nodes
 
 
+def _check_names(reader: Reader, entries: Entries) -> None:
+    for name, value in entries.items():
+        try:
+            check_node_name(name)
+        except ValueError as error:
+            reader.note(value.key_line, str(error))
+
+
 def _read_selected(
-    reader: Reader, top: Entries, names: Collection[str], nodes: Mapping[str, Node]
+    reader: Reader,
+    top: Entries,
+    names: Collection[str],
+    nodes: Mapping[str, Node],
+    subscriptions: Collection[str],
 ) -> str | None:
     server = reader.section(top.get("server"), "server", ["last_used"])
     last_used = reader.scalar(server.get("last_used"), "server.last_used", str, None)
     full = (
         n for n, node in nodes.items() if not isinstance(node, WireGuard) or node.is_full_tunnel()
     )
-    fallback = last_used if last_used in names else next(full, next(iter(names), None))
+    fallback = (
+        last_used if last_used in names else next(iter([*full, *subscriptions, *names]), None)
+    )
     return _read_reference(reader, top, "selected", "node", names) or fallback
 
 

@@ -88,10 +88,11 @@ class ListSettings:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    nodes: tuple[str, ...]  # in order of preference; subscriptions and inner groups spelled out
+    nodes: tuple[str, ...]  # in order of preference; subscriptions spelled out
     pick: Pick = "fastest"
     every: float | None = None  # seconds between health checks
     url: str | None = field(default=None, repr=False)  # what they ask for; None: a DNS query
+    listed: tuple[str, ...] = ()  # as the file names them
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,17 @@
 from turnout.config import edits, node_files, summary
 from turnout.config.draft import Draft
 from turnout.config.errors import ConfigError
+from turnout.config.groups import RouteNames
 from turnout.config.loader import check_node_name, no_such, parse_node, read_node
+from turnout.config.members import members_path, read_members
 from turnout.config.profiles import read_rule
 from turnout.config.reader import Reader
 from turnout.config.rule_edits import drop_expired
 from turnout.config.spelling import Data
 from turnout.nodes.model import Node
 from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick
+
+_KINDS = ("node", "group", "subscription")
 
 
 def add(draft: Draft, edit: edits.AddNode) -> None:
@@ -76,28 +80,43 @@ def node_of(edit: edits.AddNode) -> Node:
 
 
 def use(draft: Draft, name: str) -> None:
-    _require(draft, name)
+    known = [*draft.route_names(), *_members(draft, name.partition(".")[0])]
+    if name not in known:
+        raise draft.refusal(no_such("node", name, known))
     draft.set(["selected"], name)
     draft.report(f"Selected {name}", summary.tunnel_route)
 
 
 def remove(draft: Draft, name: str) -> None:
-    _require(draft, name)
+    """A node, a group or a subscription."""
+    kind = next((kind for kind in _KINDS if name in draft.entries([f"{kind}s"])), None)
+    if kind is None:
+        if name in draft.route_names():
+            raise draft.refusal(f"{name} comes from a subscription, which can only go as a whole")
+        raise draft.refusal(no_such("node", name, draft.route_names()))
+    going = RouteNames([name], [name] if kind == "subscription" else [])
+    for group, value in draft.entries(["groups"]).items():
+        listed = value.data.get("nodes") if isinstance(value.data, dict) else value
+        if any(member in going for member in Reader(draft.path).each(listed, "nodes", str)):
+            cause = f"{kind} {name} is used by the group {group}: change that first"
+            raise draft.refusal(cause, value.key_line)
     drop_expired(draft)
     for keys in draft.rule_lists():
         for item in draft.rule_items(keys):
             rule = read_rule(Reader(draft.path), item)
-            if rule is not None and rule.action == name:
-                cause = f"node {name} is used by the rule '{rule.text}': change that first"
+            if rule is not None and rule.action in going:
+                cause = f"{kind} {name} is used by the rule '{rule.text}': change that first"
                 raise draft.refusal(cause, item.line)
     written = draft.text_at(["nodes", name]) or ""
-    draft.document.delete(["nodes", name])
+    if kind == "subscription" and (url := _url_of(draft, name)):
+        draft.unused_files.append(members_path(name, url))
+    draft.document.delete([f"{kind}s", name])
     others = (draft.text_at(["nodes", other]) or "" for other in draft.entries(["nodes"]))
     if node_files.is_copy(written) and not any(other.endswith(written) for other in others):
         draft.unused_files.append(node_files.locate(written, draft.path))
-    if draft.text_at(["selected"]) == name:
+    if draft.text_at(["selected"]) in going:
         draft.document.set(["selected"], None)
-    draft.report(f"Removed node {name}", summary.tunnel_route)
+    draft.report(f"Removed {kind} {name}", summary.tunnel_route)
 
 
 def _existing(draft: Draft, name: str, written: str) -> Node | None:
@@ -107,6 +126,14 @@ def _existing(draft: Draft, name: str, written: str) -> Node | None:
         return None
 
 
-def _require(draft: Draft, name: str) -> None:
-    if name not in (nodes := draft.entries(["nodes"])):
-        raise draft.refusal(no_such("node", name, nodes))
+def _url_of(draft: Draft, subscription: str) -> str:
+    keys = ["subscriptions", subscription]
+    return (draft.text_at(keys) or draft.text_at([*keys, "url"]) or "").strip()
+
+
+def _members(draft: Draft, subscription: str) -> list[str]:
+    try:
+        stored = read_members(subscription, _url_of(draft, subscription))
+    except ValueError:
+        return []
+    return [f"{subscription}.{slug}" for slug in stored.members]

@@ -34,7 +34,8 @@ class Scope:
 
     def objection(self, rule: Rule) -> str | None:
         action = rule.action
-        if action and not self.any_action and action not in (*BUILT_IN_ACTIONS, *self.nodes):
+        is_known = action in BUILT_IN_ACTIONS or action in self.nodes
+        if action and not self.any_action and not is_known:
             hint = suggestion(action, [*BUILT_IN_ACTIONS, *self.nodes])
             return f"the action '{action}' is not direct, block, tunnel or a node's name{hint}"
         for name in rule.sets:

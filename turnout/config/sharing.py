@@ -57,6 +57,9 @@ def node_secrets(config: Path, names: list[str]) -> dict[str, Data]:
     links = reader.mapping(reader.mapping(root, "the configuration").get("nodes"), "nodes")
     secrets: dict[str, Data] = {}
     for name in names:
+        if name not in links:
+            cause = f"--with-nodes cannot export {name}: it is a group, or from a subscription"
+            raise ConfigError.at(config, None, cause)
         secrets[name] = written = str(links[name].data)
         if "://" not in written:
             path = node_files.locate(written, config)

@@ -18,6 +18,8 @@ from turnout.control.messages import (
     ExplainQuery,
     FlowInfo,
     LogEntry,
+    NodeTest,
+    NodeTestRequest,
     Outline,
     PauseRequest,
     Pinned,
@@ -97,6 +99,9 @@ class ControlClient:
     def open_portal(self, seconds: float) -> Pinned:
         """Lets this process, and all that it starts, out directly for a while."""
         return self._post("portal", PauseRequest(seconds), Pinned)
+
+    def test_nodes(self, request: NodeTestRequest) -> list[NodeTest]:
+        return self._post("nodes/test", request, list[NodeTest])
 
     def usage(self) -> Usage:
         return self._get("usage", Usage)

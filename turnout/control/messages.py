@@ -72,6 +72,20 @@ class NodeStatus(Struct, kw_only=True):
     selected: bool
     up: bool
     problem: str | None = None
+    latency_ms: float | None = None  # of the last check or test, if that worked
+    member: str | None = None  # the one that a group uses now
+
+
+class NodeTestRequest(Struct, forbid_unknown_fields=True):
+    names: list[str] = []  # none: every node
+    url: str | None = None
+
+
+class NodeTest(Struct, kw_only=True):
+    name: str
+    ok: bool
+    latency_ms: float | None = None
+    problem: str | None = None
 
 
 class Listener(Struct):
@@ -140,7 +154,9 @@ class Outline(Struct, kw_only=True):
     mode: Mode
     selected: str | None
     rules: list[RuleInfo]
-    nodes: dict[str, str]  # each one's description
+    nodes: dict[str, str]  # each one's description, and each group's
+    groups: dict[str, list[str]] = {}  # each one's members; a subscription is a group too
+    subscriptions: list[str] = []
     profiles: dict[str, ProfileContents] = {}  # `default` too
     presets: dict[str, list[str]] = {}  # the user's own
     set_files: list[str] = []  # which of `geosite` and `geoip` are set

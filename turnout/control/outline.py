@@ -1,5 +1,6 @@
 """The configuration without its secrets, for those who may steer but cannot read the file."""
 
+from turnout.config.groups import describe_group
 from turnout.config.model import Config
 from turnout.config.profiles import DEFAULT_PROFILE, SET_KINDS, contents_of
 from turnout.control.messages import Outline, RuleInfo
@@ -26,7 +27,10 @@ def outline_of(config: Config) -> Outline:
             )
             for number, (rule, line) in enumerate(zip(profile.rules, profile.lines, strict=True), 1)
         ],
-        nodes={name: node.describe() for name, node in config.nodes.items()},
+        nodes={name: node.describe() for name, node in config.nodes.items()}
+        | {name: describe_group(config, name) for name in config.groups},
+        groups={name: list(group.nodes) for name, group in config.groups.items()},
+        subscriptions=list(config.subscriptions),
         profiles={name: contents_of(each) for name, each in profiles.items()},
         presets={name: list(categories) for name, categories in config.presets.items()},
         set_files=[kind for kind in SET_KINDS if getattr(config, kind)],

@@ -24,6 +24,8 @@ from turnout.control.messages import (
     Explanation,
     FlowInfo,
     LogEntry,
+    NodeTest,
+    NodeTestRequest,
     Outline,
     PauseRequest,
     Pinned,
@@ -61,6 +63,8 @@ class Controlled(Protocol):
         """The newest `limit` entries whose id is above `after`, oldest first. Ids count from 1."""
 
     async def explain(self, query: ExplainQuery) -> Explanation: ...
+
+    async def test_nodes(self, request: NodeTestRequest) -> list[NodeTest]: ...
 
     async def reload(self) -> Applied: ...
 
@@ -123,6 +127,10 @@ async def _explain(daemon: Controlled, request: Request) -> list[ExplainOutcome]
     return outcomes
 
 
+async def _test_nodes(daemon: Controlled, request: Request) -> list[NodeTest]:
+    return await daemon.test_nodes(_body(request, NodeTestRequest))
+
+
 async def _reload(daemon: Controlled, request: Request) -> Applied:
     return await daemon.reload()
 
@@ -180,6 +188,7 @@ ROUTES: dict[tuple[str, str], Endpoint] = {
     ("GET", "/v1/flows"): _flows,
     ("GET", "/v1/log"): _log,
     ("POST", "/v1/explain"): _explain,
+    ("POST", "/v1/nodes/test"): _test_nodes,
     ("POST", "/v1/reload"): _reload,
     ("POST", "/v1/edit"): _edit,
     ("POST", "/v1/pause"): _pause,

@@ -22,6 +22,8 @@ from turnout.control.messages import (
     Explanation,
     FlowInfo,
     LogEntry,
+    NodeTest,
+    NodeTestRequest,
     Pinned,
     Status,
 )
@@ -114,7 +116,10 @@ class Daemon:
         return self.parts.router.table.log(after, limit)
 
     async def explain(self, query: ExplainQuery) -> Explanation:
-        return await explain(self.parts.router.judge, query, self.parts.upstreams.dialer)
+        return await explain(self.parts.router.judge, query, self.parts.groups.dialer)
+
+    async def test_nodes(self, request: NodeTestRequest) -> list[NodeTest]:
+        return await self.parts.prober.test(self.config, request)
 
     async def reload(self) -> Applied:
         async with self._turn:
@@ -170,7 +175,7 @@ class Daemon:
 
     async def pin_command(self, pid: int, action: str) -> Pinned:
         config = self.parts.router.snapshot.config
-        if action not in (DIRECT, BLOCK, TUNNEL, *config.nodes):
+        if action not in (DIRECT, BLOCK, TUNNEL, *config.nodes, *config.groups):
             raise BadInput(f"{action!r} is not direct, block, tunnel or a node's name")
         if not config.gateway.enabled:
             raise Failure("`exec` needs the gateway, or the command would go unseen: turn it on")

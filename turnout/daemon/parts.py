@@ -14,9 +14,11 @@ from turnout.daemon.memory import recall
 from turnout.dns.resolver import NameResolver
 from turnout.proxy.server import ProxyServer
 from turnout.relay import make_relay
+from turnout.router.probes import Prober
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
 from turnout.router.steady import steadiness
+from turnout.upstream.groups import Groups
 from turnout.upstream.manager import Upstreams
 
 log = logging.getLogger(__name__)
@@ -30,8 +32,15 @@ class Parts:
         self._app_warnings: set[str] = set()
         self.owners = Owners(self._installed_apps)
         self.upstreams = Upstreams(mark, lambda name: self.resolver.bootstrap(name, fresh=True))
-        self.router = Router(snapshot, self.upstreams.dialer, make_relay(), self.owners, mark)
+        self.groups = Groups(
+            self.upstreams,
+            lambda *probe: self.prober.measure(*probe),
+            lambda: self.resolver.ready.clear(),
+        )
+        self.router = Router(snapshot, self.groups.dialer, make_relay(), self.owners, mark)
+        self.router.groups, self.router.judge.in_use = self.groups, self.groups.in_use
         self.resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
+        self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
         self.router.judge.resolver = self.resolver
         self.router.judge.observed.on_stale = self.resolver.ready.clear
         self.resolver.ready.steadiness = partial(steadiness, self.router.judge)
@@ -74,6 +83,7 @@ class Parts:
         self.router.relay.close()
         self.owners.close()
         try:
+            await self.groups.close()
             await self.resolver.close()
             await self.upstreams.close()
         finally:
@@ -105,6 +115,10 @@ class Parts:
         changed = await self.upstreams.apply(config.nodes)
         self._changed_nodes |= changed
         self.resolver.configure(config.dns, changed)
+        for name in changed:
+            self.prober.latencies_ms.pop(name, None)
+        self.groups.configure(config, changed)
+        await self.groups.settled()
         await self._use(snapshot)
         if not config.gateway.enabled:
             self.router.end_flows_from("tun")

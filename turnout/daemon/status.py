@@ -3,6 +3,7 @@
 import os
 
 from turnout import __version__
+from turnout.config.groups import describe_group
 from turnout.control.messages import Listener, NodeStatus, Status
 from turnout.daemon.overrides import Overrides
 from turnout.daemon.parts import Parts
@@ -16,6 +17,8 @@ def status_of(parts: Parts, overrides: Overrides, started: float, warnings: list
     ]
     if parts.dns_port.endpoint:
         listeners.append(Listener("dns", *parts.dns_port.endpoint, ["udp", "tcp"]))
+    descriptions = {name: node.describe() for name, node in config.nodes.items()}
+    descriptions |= {name: describe_group(config, name) for name in config.groups}
     return Status(
         version=__version__,
         pid=os.getpid(),
@@ -30,12 +33,14 @@ def status_of(parts: Parts, overrides: Overrides, started: float, warnings: list
         nodes=[
             NodeStatus(
                 name=name,
-                description=node.describe(),
+                description=description,
                 selected=name == config.selected,
-                up=(problem := parts.upstreams.problem(name)) is None,
+                up=(problem := parts.groups.problem(name)) is None,
                 problem=problem,
+                member=(member := parts.groups.pick(name)),
+                latency_ms=parts.prober.latencies_ms.get(member or name),
             )
-            for name, node in config.nodes.items()
+            for name, description in descriptions.items()
         ],
         listeners=listeners,
         gateway=config.gateway.enabled,

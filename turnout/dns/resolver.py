@@ -137,6 +137,10 @@ class NameResolver:
                 return found
         raise _no_such_name(name)
 
+    def servers_through(self, node: str) -> list[DnsServer]:
+        self._refresh()
+        return [target.server for target in self._selector.node_plan(node).targets]
+
     def describe(self, name: str, route: NameRoute) -> str:
         if route.route == BLOCK:
             return "none: the name is blocked"

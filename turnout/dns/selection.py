@@ -70,11 +70,12 @@ class Selector:
                 return self._plan(view.servers, DIRECT, "the system's resolver")
         if route.route == DIRECT:
             return self._plan(self.settings.direct, DIRECT, "dns.direct")
-        if own := self._node_servers(route.route):
-            return self._plan(
-                (DnsServer("udp", host) for host in own), route.route, "the node's DNS"
-            )
-        return self._plan(self.settings.tunnel, route.route, "dns.tunnel")
+        return self.node_plan(route.route)
+
+    def node_plan(self, node: str) -> Plan:
+        if own := self._node_servers(node):
+            return self._plan((DnsServer("udp", host) for host in own), node, "the node's DNS")
+        return self._plan(self.settings.tunnel, node, "dns.tunnel")
 
     def bootstrap_plan(self, name: str) -> Plan:
         """A direct plan. A DNS server's own name is asked only of servers given by address."""

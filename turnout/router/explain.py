@@ -58,15 +58,22 @@ def _report(
     dialers: Callable[[str], Dialer] | None,
 ) -> Explanation:
     config, kind, number = judge.snapshot.config, kind_of(flow.route), flow.verdict.rule
+    node, group = judge.choose_member(flow), config.groups.get(flow.route)
+    if group and dialers is None and group.nodes:
+        node = group.nodes[0]
+        notes.append(f"Group {flow.route} picks once Turnout runs; {node} is its first member.")
+    elif flow.member:
+        notes.append(f"Group {flow.route} uses {node} now.")
+    upstream = describe_route(node, config.nodes.get(node))
     report = Explanation(
         target=query.target,
         action=kind,
-        node=flow.route if kind == TUNNEL != flow.route else None,
+        node=node if kind == TUNNEL != flow.route else None,
         rule=number,
         reason=flow.verdict.reason,
         name=flow.name,
         address=flow.address,
-        upstream=describe_route(flow.route, config.nodes.get(flow.route)),
+        upstream=f"none: group {node} has no member to use" if node in config.groups else upstream,
         notes=notes,
     )
     if number is not None:

@@ -37,7 +37,8 @@ class Flow:
     addresses: tuple[str, ...] = ()  # what the name resolved to, if a rule needed that
     lookup_failure: Refused | None = None
     verdict: Verdict = _NOT_JUDGED
-    route: str = BLOCK  # direct, block, a node's name, or tunnel when none is selected
+    route: str = BLOCK  # direct, block, a node or a group, or tunnel when none is selected
+    member: str | None = None  # of a group: the node that it was given, and keeps
     carrier: Carrier | None = None
     in_kernel: bool = False
 
@@ -46,6 +47,10 @@ class Flow:
         if isinstance(self.facts.name, str):
             return self.facts.name
         return next((name for name in reversed(self.possible_names) if name), None)
+
+    @property
+    def node(self) -> str:
+        return self.member or self.route
 
     @property
     def address(self) -> str | None:

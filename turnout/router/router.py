@@ -27,6 +27,7 @@ from turnout.router.judge import Judge, Sniff
 from turnout.router.snapshot import Snapshot
 from turnout.router.streams import Accept, Connection, Divert
 from turnout.router.table import FlowTable
+from turnout.upstream.groups import Groups
 
 REJUDGE_PATIENCE = 2.0  # for the look-ups that new rules need on open flows
 
@@ -47,6 +48,7 @@ class Router:
         self.express = Express(reception, self.judge, self.table, mark) if reception else None
         self._own_listeners: Collection[Endpoint] = ()
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
+        self.groups: Groups | None = None
         self._dialers = dialers
         self._associations = Associations()
 
@@ -107,7 +109,7 @@ class Router:
         """The dialer for a judged flow, and the hosts to give it."""
         if flow.route == BLOCK:
             raise Refused(Refusal.BLOCKED, _why_blocked(flow))
-        dialer = self.dialer(flow.route)
+        dialer = self.dialer(self.judge.choose_member(flow))
         hosts = await self.judge.hosts(flow, dialer.takes_names)
         if flow.route == DIRECT:
             for host in hosts:
@@ -116,13 +118,20 @@ class Router:
 
     async def dial(self, flow: Flow) -> Stream:
         """Connects by the flow's route, and again if the rules change it in the meantime."""
+        failed: set[str] = set()
         while True:
             snapshot, route = self.snapshot, flow.route
             dialer, hosts = await self.way_out(flow)
             if snapshot is not self.snapshot:  # not even a handshake may take the old route
                 await self.judge.settle(flow)
                 continue
-            upstream = await dialer.connect(hosts, flow.port)
+            try:
+                upstream = await dialer.connect(hosts, flow.port)
+            except Refused as refused:
+                if await self._has_other_member(flow, refused, failed):
+                    await self.judge.settle(flow)
+                    continue
+                raise
             if route == DIRECT and flow.facts.by_name:
                 with contextlib.suppress(OSError):
                     flow.facts.address = upstream.socket.getpeername()[0]
@@ -133,7 +142,7 @@ class Router:
             except BaseException:
                 upstream.socket.close()
                 raise
-            if flow.route == route:
+            if flow.route == route and snapshot.allows(route, flow.node):
                 return upstream
             upstream.socket.close()
 
@@ -145,12 +154,14 @@ class Router:
         unanswered = self.table.remove(flow) and flow.carrier and not flow.carrier.received
         if unanswered and flow.route != DIRECT:
             with contextlib.suppress(Refused):
-                self.dialer(flow.route).suspect()
+                self.dialer(flow.node).suspect()
+            if self.groups and flow.member:
+                self.groups.suspect(flow.member)
 
     async def judge_again(self, changed_nodes: Collection[str] = ()) -> int:
         """After a new snapshot: ends the flows whose route has changed, and returns how many."""
         self._associations.forget_refusals()
-        before = {flow: flow.route for flow in self.table}
+        before = {flow: flow.node for flow in self.table}
         unsure = [flow for flow in before if self.judge.weigh(flow)]
         ended = self._end_changed(before, before.keys() - set(unsure), changed_nodes)
         if unsure:
@@ -190,13 +201,28 @@ class Router:
         if touched and self.on_learned is not None:
             await self.on_learned(touched)
 
+    async def _has_other_member(self, flow: Flow, refused: Refused, failed: set[str]) -> bool:
+        """Whether the flow's group, told of the failure, has moved to a member not yet tried."""
+        if self.groups is None or flow.member is None:
+            return False
+        if refused.refusal not in (Refusal.NODE_DOWN, Refusal.TIMED_OUT):
+            self.groups.suspect(flow.member)
+            return False
+        failed.add(flow.member)
+        if self.groups.pick(flow.route) == flow.member:
+            await self.groups.recheck(flow.route, flow.member)
+        return self.groups.pick(flow.route) not in failed
+
     def _end_changed(
         self, before: dict[Flow, str], flows: Collection[Flow], changed_nodes: Collection[str]
     ) -> int:
         ended = 0
         for flow in flows:
-            if flow.route == before[flow] and flow.route not in changed_nodes:
+            node = before[flow]
+            if self.snapshot.allows(flow.route, node) and node not in changed_nodes:
+                flow.member = None if node == flow.route else node
                 continue
+            flow.member = None
             if self.table.remove(flow) and flow.carrier:
                 flow.carrier.close()
                 self.table.note(flow, f"ended, since it was going by {before[flow]}")

@@ -50,6 +50,11 @@ class Snapshot:
             return self.config.selected or TUNNEL
         return verdict.action
 
+    def allows(self, route: str, node: str) -> bool:
+        """Whether a flow that goes by `node` may stay there, whatever a group picks by now."""
+        group = self.config.groups.get(route)
+        return node == route or (group is not None and node in group.nodes)
+
     def decide(self, facts: Facts, possible_names: tuple[str | None, ...] = ()) -> Decision:
         """The decision of the pins, and then of the rules."""
         if not self.pins or facts.owner is None:

@@ -140,6 +140,7 @@ class Connection:
 
     async def _dial_early(self, nameless: Flow) -> Stream:
         dialer, hosts = await self._router.way_out(nameless)
+        self._flow.member = nameless.member
         return await dialer.connect(hosts, nameless.port)
 
     def _drop_early(self) -> None:

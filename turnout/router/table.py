@@ -118,7 +118,7 @@ def describe(flow: Flow) -> FlowInfo:
         address=flow.address,
         port=flow.port,
         action=kind,
-        node=flow.route if kind == TUNNEL != flow.route else None,
+        node=flow.node if kind == TUNNEL != flow.route else None,
         rule=flow.verdict.rule,
         app=flow.owner.name or None if flow.owner else None,
         app_id=flow.owner.app_id if flow.owner else None,
@@ -138,6 +138,8 @@ def _entry(decision: _Decision) -> LogEntry:
     if flow.protocol:
         target = flow.name or flow.host
     message = f"{flow.protocol or flow.transport} {target} -> {flow.route} ({why})"
+    if flow.member:
+        message += f" through {flow.member}"
     if flow.owner and flow.owner.name:
         message += f" for {flow.owner.name}"
     if decision.outcome:

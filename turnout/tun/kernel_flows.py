@@ -108,7 +108,7 @@ class KernelFlows:
             if tracked.closed or tracked.mark not in routes:
                 continue
             flow = await self._judged(tracked, len(flows))
-            flow.route, flow.in_kernel = routes[tracked.mark], True
+            flow.route, flow.member, flow.in_kernel = routes[tracked.mark], None, True
             flow.carrier = _Counts(tracked.sent, tracked.received)
             if not flow.id:
                 self._router.table.number(flow)
@@ -156,14 +156,14 @@ class KernelFlows:
 
     def _may_take(self, flow: Flow, route: str) -> bool:
         """A name that has come to share the address since is no reason to end a flow."""
-        if flow.route == route:
+        snapshot = self._router.snapshot
+        if snapshot.allows(flow.route, route):
             return True
         if Fact.NAME not in flow.unsettled:
             return False
-        snapshot = self._router.snapshot
         for name in flow.possible_names:
             facts = replace(flow.facts, name=name)
-            if snapshot.route(snapshot.decide(facts).safest, facts) == route:
+            if snapshot.allows(snapshot.route(snapshot.decide(facts).safest, facts), route):
                 return True
         return False
 

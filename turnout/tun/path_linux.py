@@ -41,7 +41,7 @@ class LinuxPath:
         return self.offload or (flow.route == DIRECT and ip_address(flow.host) in _MESH_NETWORK)
 
     def can_carry(self, flow: Flow) -> bool:
-        return flow.route == DIRECT or flow.route in self.exits
+        return flow.route == DIRECT or self._router.judge.in_use(flow.route) in self.exits
 
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         mark = self._mark_for(flow)
@@ -133,14 +133,15 @@ class LinuxPath:
         self._origins.close()
 
     def _mark_for(self, flow: Flow) -> int | None:
-        if flow.route == DIRECT:
+        node = self._router.judge.choose_member(flow)
+        if node == DIRECT:
             if flow.client[0] in self._own:
                 raise Refused(Refusal.NETWORK_UNREACHABLE, "this machine has no route to it")
             return marks.DIRECT
-        if flow.route not in self.exits:
+        if node not in self.exits:
             return None
-        self._router.dialer(flow.route).check(flow.host, flow.transport)
-        return self.exits[flow.route].mark
+        self._router.dialer(node).check(flow.host, flow.transport)
+        return self.exits[node].mark
 
 
 def _ends_of(packet: Packet) -> Ends:

@@ -80,9 +80,12 @@ def list_nodes(ctx: typer.Context) -> None:
                 "selected": selected,
                 "up": live.up if live else None,
                 "problem": live.problem if live else None,
+                "latency_ms": live.latency_ms if live else None,
+                "members": outline.groups.get(name),
+                "member": live.member if live else None,
             }
         )
-        state = output.health(live.up, live.problem) if live else ""
+        state = output.node_state(live) if live else ""
         rows.append(["*" if selected else "", name, description, state])
     if invocation.json:
         output.say_json(reports)

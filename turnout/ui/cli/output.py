@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from turnout.control.messages import NodeStatus
 from turnout.core.text import printable
 
 MAX_COLUMN_WIDTH = 60  # a longer cell pushes only its own row out of line
@@ -72,6 +73,12 @@ def policy(enabled: bool, mode: str) -> str:
     return f"{mode}: what no rule matches {unmatched}"
 
 
-def health(up: bool, problem: str | None) -> str:
-    state = "up" if up else "down"
-    return f"{state} ({problem})" if problem else state
+def node_state(node: NodeStatus) -> str:
+    state = "up" if node.up else "down"
+    state += f", using {node.member}" if node.member else ""
+    state += "" if node.latency_ms is None else f", {latency(node.latency_ms)}"
+    return f"{state} ({node.problem})" if node.problem else state
+
+
+def latency(milliseconds: float) -> str:
+    return f"{max(1, round(milliseconds))} ms"

@@ -147,7 +147,7 @@ def _kernel_lines(kernel: KernelStatus) -> list[str]:
 
 def _node_line(node: NodeStatus) -> str:
     selected = " (selected)" if node.selected else ""
-    return f"{node.name}{selected}: {node.description}; {output.health(node.up, node.problem)}"
+    return f"{node.name}{selected}: {node.description}; {output.node_state(node)}"
 
 
 def _listener_line(listener: Listener) -> str:

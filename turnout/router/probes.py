@@ -1,0 +1,91 @@
+"""Measures nodes end to end, for groups and for `node test`."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Final
+from urllib.parse import urlsplit
+
+from turnout.config.groups import web_url
+from turnout.config.loader import no_such
+from turnout.config.model import Config
+from turnout.control.messages import NodeTest, NodeTestRequest
+from turnout.core.addresses import as_address
+from turnout.core.errors import BadInput
+from turnout.core.names import normalise_name
+from turnout.core.protocols import Dialer, NameRoute, Refusal, Refused
+from turnout.dns.echo import time_query
+from turnout.dns.resolver import NameResolver
+from turnout.upstream.http_probe import time_request
+
+TEST_TIMEOUT: Final = 5.0
+MAX_PARALLEL_TESTS: Final = 32
+
+
+class Prober:
+    def __init__(self, dialers: Callable[[str], Dialer], resolver: NameResolver) -> None:
+        self._dialers, self._resolver = dialers, resolver
+        self._room = asyncio.Semaphore(MAX_PARALLEL_TESTS)
+        self.latencies_ms: dict[str, float] = {}  # of each node whose last probe worked
+
+    async def measure(self, node: str, url: str | None, timeout: float) -> float:
+        """In seconds. Without a URL, it asks the resolver that the node's traffic uses."""
+        dialer = self._dialers(node)
+        try:
+            try:
+                async with asyncio.timeout(timeout):
+                    seconds = await (self._request(dialer, url) if url else self._query(dialer))
+            except TimeoutError:
+                asked = "the URL" if url else "its DNS server"
+                cause = f"no answer from {asked} within {timeout:.3g} s"
+                raise Refused(Refusal.TIMED_OUT, cause) from None
+        except Refused:
+            self.latencies_ms.pop(node, None)
+            dialer.suspect()
+            raise
+        self.latencies_ms[node] = round(seconds * 1000, 2)
+        return seconds
+
+    async def test(self, config: Config, request: NodeTestRequest) -> list[NodeTest]:
+        async def one(node: str, url: str | None) -> NodeTest:
+            try:
+                async with self._room:
+                    seconds = await self.measure(node, url, TEST_TIMEOUT)
+            except Refused as refused:
+                return NodeTest(name=node, ok=False, problem=str(refused))
+            return NodeTest(name=node, ok=True, latency_ms=round(seconds * 1000, 2))
+
+        urls = nodes_to_test(config, request)
+        return await asyncio.gather(*(one(node, url) for node, url in urls.items()))
+
+    async def _query(self, dialer: Dialer) -> float:
+        servers = self._resolver.servers_through(dialer.name)
+        return await time_query(dialer, servers, self._resolver.bootstrap)
+
+    async def _request(self, dialer: Dialer, url: str) -> float:
+        parts = urlsplit(url)
+        name = parts.hostname or ""
+        hosts: Sequence[str] = [name]
+        if as_address(name) is None:
+            with contextlib.suppress(ValueError):
+                hosts = [name := normalise_name(name)]
+            if not dialer.takes_names:
+                hosts = await self._resolver.addresses(name, NameRoute(dialer.name, claimed=True))
+        return await time_request(dialer, parts, name, hosts)
+
+
+def nodes_to_test(config: Config, request: NodeTestRequest) -> dict[str, str | None]:
+    """Each node, with the URL to ask. A group stands for its members."""
+    try:
+        given = None if request.url is None else web_url(request.url)
+    except ValueError as error:
+        raise BadInput(f"--url {error}") from None
+    urls: dict[str, str | None] = {}
+    for name in request.names or config.nodes:
+        if group := config.groups.get(name):
+            urls |= dict.fromkeys(group.nodes, given or group.url or config.probe)
+        elif name in config.nodes:
+            urls[name] = given or config.probe
+        else:
+            raise BadInput(no_such("node", name, [*config.nodes, *config.groups]))
+    return urls
