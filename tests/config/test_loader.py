@@ -149,7 +149,7 @@ def test_dns_server_forms(written, server):
         (NODES + "selected: hme\n", 4, "did you mean 'home'"),
         ("profile: work\n", 1, "no profile named"),
         (RULES + "  - a.example -> blok\n", 3, "did you mean 'block'"),
-        (RULES + "  - geoip:de\n", 3, "geoip: PATH"),
+        (RULES + "  - list:de\n", 3, "de: PATH"),
         (RULES + "  - a.example\n  - *.example.com\n", 4, "in quotes"),
         (RULES + "  - !a.example\n", 3, "in quotes"),
         (RULES + "  - 443\n", 3, "443"),

@@ -17,9 +17,7 @@ HEAD = "turnout_profile: 1\nname: trip\n"
 
 
 def parse(text, renames=None, with_nodes=False):
-    return sharing.parse_shared(
-        text, Path("p.yaml"), Scope(["home"], []), renames or {}, with_nodes
-    )
+    return sharing.parse_shared(text, Path("p.yaml"), Scope(["home"]), renames or {}, with_nodes)
 
 
 def edit(path, *operations):
@@ -58,7 +56,6 @@ def test_a_profile_and_its_wireguard_node_reach_another_file(tmp_path):
         ("turnout_profile: 1\nname: a/b\n", "2: name must be .*--as"),
         ("turnout_profile: 2\nnew: 1\n", "1: version 2 is newer"),
         (HEAD + "rules:\n- a.example\n- port:99999\n", "5: "),
-        (HEAD + "rules:\n- geosite:cn\n", "4: geosite:cn needs a file"),
         (HEAD + "rules:\n- {value: a.example, until: 2999-01-01T00:00Z}\n", "4: .*until"),
         (HEAD + "geosite: dlc.dat\n", "3: unknown key 'geosite'"),
         (HEAD + "proxy: {address: 0.0.0.0}\n", "3: unknown key 'proxy'"),

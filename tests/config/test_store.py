@@ -94,7 +94,7 @@ def test_nodes(store):
         (AddRule("c.example", via="hme"), "did you mean 'home'"),
         (AddRule("c.example -> block", via="direct"), "pick one"),
         (AddRule("c.example", before=0), "from 1 to 4"),
-        (AddRule("geosite:google"), "geosite: PATH"),
+        (AddRule("list:absent"), "no list named"),
         (RemoveRule("a.example -> block"), "rule 1 is 'a.example'"),
         (MoveRule("1", 9), "from 1 to 3"),
         (AddNode("home", "http://127.0.0.1:9"), "already a node"),

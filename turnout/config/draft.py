@@ -8,7 +8,7 @@ from turnout.config.errors import ConfigError
 from turnout.config.groups import RouteNames
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
-from turnout.config.profiles import DEFAULT_PROFILE, SET_KINDS, Scope
+from turnout.config.profiles import DEFAULT_PROFILE, Scope
 from turnout.config.spelling import Data
 from turnout.config.tree import Value
 from turnout.nodes.model import Node
@@ -63,8 +63,7 @@ class Draft:
         return RouteNames(declared, self.entries(["subscriptions"]))
 
     def scope(self) -> Scope:
-        set_files = [kind for kind in SET_KINDS if self.text_at([kind])]
-        return Scope(self.route_names(), set_files, lists=self.entries(["lists"]))
+        return Scope(self.route_names(), lists=self.entries(["lists"]))
 
     def rule_items(self, keys: Keys) -> list[Value]:
         value = self.document.get(keys)

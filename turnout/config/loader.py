@@ -68,7 +68,7 @@ def config_from_tree(
     _check_names(reader, grouped | subscribed)
     groups.check_names(reader, links, grouped, subscribed)
     names = groups.RouteNames([*links, *grouped], subscribed)
-    scope = Scope(names, top.keys() & {"geosite", "geoip"}, lists=lists)
+    scope = Scope(names, lists=lists)
     profiles = read_profiles(reader, top.get("profiles"), scope)
     active = _read_reference(reader, top, "profile", "profile", [DEFAULT_PROFILE, *profiles])
     config = Config(

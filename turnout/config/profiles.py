@@ -16,7 +16,6 @@ from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
 
 BUILT_IN_ACTIONS = (DIRECT, BLOCK, TUNNEL)
 DEFAULT_PROFILE = "default"  # what commands call `split_tunnel`
-SET_KINDS = ("geosite", "geoip")
 ENGINES = ("xray", "sing-box", "wireguard")
 
 _MODES: tuple[Mode, ...] = ("exclusive", "inclusive")
@@ -28,7 +27,6 @@ class Scope:
     """What rules may refer to."""
 
     nodes: Collection[str]
-    set_files: Collection[str]  # which of `geosite` and `geoip` are set
     any_action: bool = False  # for a caller that checks actions itself
     lists: Collection[str] = ()
 
@@ -43,8 +41,6 @@ class Scope:
             if kind == "list" and key not in self.lists:
                 hint = suggestion(key, self.lists) or f": add `{key}: PATH` under `lists:`"
                 return f"there is no list named '{key}'{hint}"
-            if kind != "list" and kind not in self.set_files:
-                return f"{name} needs a file: add `{kind}: PATH` at the top level"
         return None
 
 

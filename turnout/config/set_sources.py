@@ -72,7 +72,9 @@ def list_feeds(config: Config, also: Collection[str] = ()) -> list[Feed]:
     for kind in GEODATA:
         categories = [each.partition(":")[2] for each in used if file_name(each) == kind]
         if isinstance(shelf := origin_of(config, kind), Shelf) and (categories or kind in also):
-            feeds.append(Feed(kind, shelf, MAX_FILE_BYTES, partial(_vet_geodata, shelf, categories)))
+            feeds.append(
+                Feed(kind, shelf, MAX_FILE_BYTES, partial(_vet_geodata, shelf, categories))
+            )
     return feeds
 
 

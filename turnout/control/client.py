@@ -17,6 +17,8 @@ from turnout.control.messages import (
     ExplainOutcome,
     ExplainQuery,
     FlowInfo,
+    ListInfo,
+    ListQuery,
     LogEntry,
     NodeTest,
     NodeTestRequest,
@@ -25,7 +27,9 @@ from turnout.control.messages import (
     Pinned,
     Problem,
     Status,
+    Transfer,
     TrialRequest,
+    UpdateRequest,
 )
 from turnout.core.errors import BadInput, Failure
 from turnout.core.usage import Usage
@@ -102,6 +106,16 @@ class ControlClient:
 
     def test_nodes(self, request: NodeTestRequest) -> list[NodeTest]:
         return self._post("nodes/test", request, list[NodeTest])
+
+    def lists(self, name: str | None) -> list[ListInfo]:
+        return self._post("lists", ListQuery(name), list[ListInfo])
+
+    def update(self, names: Sequence[str], only_missing: bool) -> list[Transfer]:
+        """Starts those downloads, which `transfers` then follows."""
+        return self._post("downloads", UpdateRequest(list(names), only_missing), list[Transfer])
+
+    def transfers(self) -> list[Transfer]:
+        return self._get("downloads", list[Transfer])
 
     def usage(self) -> Usage:
         return self._get("usage", Usage)

@@ -159,7 +159,6 @@ class Outline(Struct, kw_only=True):
     subscriptions: list[str] = []
     profiles: dict[str, ProfileContents] = {}  # `default` too
     presets: dict[str, list[str]] = {}  # the user's own
-    set_files: list[str] = []  # which of `geosite` and `geoip` are set
     lists: list[str] = []
     history: bool = True
 
@@ -198,6 +197,51 @@ class Pinned(Struct):
 class TrialRequest(Struct, forbid_unknown_fields=True):
     switch: SetGateway | SetKillSwitch
     seconds: OverrideSeconds
+
+
+class UpdateRequest(Struct, forbid_unknown_fields=True):
+    names: list[str] = []  # empty: everything in use
+    only_missing: bool = False
+
+
+class Transfer(Struct, kw_only=True):
+    """A download, under way or over."""
+
+    name: str
+    received: int = 0
+    total: int | None = None
+    done: bool = False  # and in use, unless there is an error
+    changed: bool = False
+    error: str | None = None
+
+    def advance(self, received: int, total: int | None) -> None:
+        self.received, self.total = received, total
+
+
+class ListQuery(Struct, forbid_unknown_fields=True):
+    name: str | None = None
+
+
+class SkippedLine(Struct):
+    line: int | None
+    text: str
+    cause: str
+
+
+class ListInfo(Struct, kw_only=True):
+    name: str
+    source: str  # a path, or a URL's scheme and host
+    format: str | None = None
+    size: int | None = None  # in bytes
+    entries: int | None = None  # of geodata: in the categories in use
+    updated: float | None = None  # when the contents last changed
+    age: float | None = None  # in seconds, since then
+    checked: float | None = None  # when the server last confirmed them
+    every: float | None = None
+    via: str | None = None
+    error: str | None = None
+    skipped: int = 0
+    skipped_lines: list[SkippedLine] = []  # the first few
 
 
 class Problem(Struct):

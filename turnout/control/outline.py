@@ -2,7 +2,7 @@
 
 from turnout.config.groups import describe_group
 from turnout.config.model import Config
-from turnout.config.profiles import DEFAULT_PROFILE, SET_KINDS, contents_of
+from turnout.config.profiles import DEFAULT_PROFILE, contents_of
 from turnout.control.messages import Outline, RuleInfo
 
 
@@ -33,7 +33,6 @@ def outline_of(config: Config) -> Outline:
         subscriptions=list(config.subscriptions),
         profiles={name: contents_of(each) for name, each in profiles.items()},
         presets={name: list(categories) for name, categories in config.presets.items()},
-        set_files=[kind for kind in SET_KINDS if getattr(config, kind)],
         lists=list(config.lists),
         history=config.history,
     )

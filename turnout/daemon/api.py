@@ -16,6 +16,7 @@ from turnout.config.errors import StaleRevision
 from turnout.config.model import Config
 from turnout.control import transport
 from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_LOG_ENTRIES
+from turnout.control.lists import describe_lists
 from turnout.control.messages import (
     Applied,
     ExecRequest,
@@ -23,6 +24,8 @@ from turnout.control.messages import (
     ExplainQuery,
     Explanation,
     FlowInfo,
+    ListInfo,
+    ListQuery,
     LogEntry,
     NodeTest,
     NodeTestRequest,
@@ -31,13 +34,16 @@ from turnout.control.messages import (
     Pinned,
     Problem,
     Status,
+    Transfer,
     TrialRequest,
+    UpdateRequest,
 )
 from turnout.control.outline import outline_of
 from turnout.core.errors import BadInput, Failure
 from turnout.core.usage import Usage
 from turnout.daemon.control_server import Reply, Request, serving
 from turnout.daemon.history import History
+from turnout.daemon.refresher import Refresher
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +60,9 @@ class Controlled(Protocol):
 
     @property
     def history(self) -> History: ...
+
+    @property
+    def refresher(self) -> Refresher: ...
 
     async def status(self) -> Status: ...
 
@@ -170,6 +179,19 @@ def _peer_pid(request: Request) -> int:
     return transport.peer_pid(request.connection)
 
 
+async def _lists(daemon: Controlled, request: Request) -> list[ListInfo]:
+    return await asyncio.to_thread(describe_lists, daemon.config, _body(request, ListQuery).name)
+
+
+async def _update(daemon: Controlled, request: Request) -> list[Transfer]:
+    wanted = _body(request, UpdateRequest)
+    return daemon.refresher.update(wanted.names, wanted.only_missing)
+
+
+async def _transfers(daemon: Controlled, request: Request) -> list[Transfer]:
+    return daemon.refresher.transfers()
+
+
 async def _usage(daemon: Controlled, request: Request) -> Usage:
     return await daemon.history.read()
 
@@ -195,6 +217,9 @@ ROUTES: dict[tuple[str, str], Endpoint] = {
     ("POST", "/v1/resume"): _resume,
     ("POST", "/v1/trial"): _trial,
     ("POST", "/v1/confirm"): _confirm,
+    ("POST", "/v1/lists"): _lists,
+    ("POST", "/v1/downloads"): _update,
+    ("GET", "/v1/downloads"): _transfers,
     ("GET", "/v1/usage"): _usage,
     ("POST", "/v1/usage/wipe"): _wipe_usage,
     ("POST", "/v1/exec"): _exec,

@@ -34,8 +34,10 @@ from turnout.daemon.history import History
 from turnout.daemon.overrides import Deadline, Overrides, PinnedProcess, Switch
 from turnout.daemon.parts import Parts
 from turnout.daemon.pins import MAX_PINS, Pins
+from turnout.daemon.refresher import Refresher
 from turnout.daemon.rule_timer import RuleTimer, unexpired
 from turnout.daemon.status import status_of
+from turnout.router.errands import Errands
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
 from turnout.router.snapshot import Snapshot
@@ -52,15 +54,18 @@ class Compiled:
     warnings: list[str]
 
     @classmethod
-    def of(cls, config: Config, previous: "Compiled | None" = None) -> "Compiled":
-        classifier = build_classifier(config, previous.snapshot.classifier if previous else None)
+    def of(
+        cls, config: Config, previous: "Compiled | None" = None, unattended: bool = False
+    ) -> "Compiled":
+        before = previous.snapshot.classifier if previous else None
+        classifier = build_classifier(config, before, unattended=unattended)
         return cls(Snapshot(config, classifier), config_warnings(config))
 
 
 class Daemon:
     def __init__(self, store: ConfigStore, state: Path) -> None:
         self._store = store
-        self._compiled = Compiled.of(store.load())
+        self._compiled = Compiled.of(store.load(), unattended=True)
         self._overrides = Overrides()
         self._started = time.time()
         self._turn = asyncio.Lock()
@@ -70,6 +75,7 @@ class Daemon:
         self._pins = Pins(state, self.parts.owners)
         self.history = History(state, self.parts.router.table)
         self._rule_timer = RuleTimer(self, store)
+        self.refresher = Refresher(self, Errands(self.parts.router.judge, self.parts.router.dialer))
 
     @property
     def config(self) -> Config:
@@ -87,12 +93,14 @@ class Daemon:
             self._hold(overrides)
             self.history.record(self.config.history)
             self._rule_timer.start()
+        await self.refresher.follow()
 
     async def stop(self, keep_guard: bool | None) -> None:
         async with self._turn:
             if self._expiry is not None:
                 self._expiry.cancel()
             self._rule_timer.stop()
+            self.refresher.stop()
             await self.parts.stop(keep_guard)
             await self.history.close()
 
@@ -129,6 +137,7 @@ class Daemon:
             )
             ended = await self._switch(compiled, self._overrides)
         log.info("reloaded the configuration; flows ended: %d", ended)
+        await self.refresher.follow()
         return self._applied(ended, [])
 
     async def edit(self, request: EditRequest) -> Applied:
@@ -145,7 +154,19 @@ class Daemon:
             except Failure:
                 await self._switch(*before)
                 raise
+        await self.refresher.follow()
         return self._applied(ended, edited.summary)
+
+    async def use_downloads(self) -> None:
+        """The file is not read: changes made by hand take effect at a reload."""
+        async with self._turn:
+            old = self._compiled
+            compiled = await asyncio.to_thread(Compiled.of, self.config, old, unattended=True)
+            new, running = compiled.snapshot, old.snapshot
+            if new.classifier is running.classifier and new.config is running.config:
+                self._compiled = replace(old, warnings=compiled.warnings)
+            elif ended := await self._switch(compiled, self._overrides):
+                log.info("a download changed the routes; flows ended: %d", ended)
 
     async def pause(self, seconds: float) -> Applied:
         async with self._turn:

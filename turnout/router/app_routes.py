@@ -1,21 +1,22 @@
-"""The rules that send some app, or some user, into a tunnel."""
+"""Rules that a DNS query cannot test, and that may send the name's traffic into a tunnel."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from turnout.core.classifier import Classifier
 from turnout.core.facts import Facts
+from turnout.core.rules import Rule
 from turnout.core.verdict import TUNNEL, Verdict, kind_of
 
 
-class AppTunnels:
-    """Those rules alone, since an earlier rule with the same action would hide them."""
+class PossibleTunnels:
+    """The wanted rules alone, since an earlier rule with the same action would hide them."""
 
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: Classifier, is_wanted: Callable[[Rule], object]) -> None:
         chosen = [
             (number, replace(rule, action=rule.action_in(classifier.mode)))
             for number, rule in enumerate(classifier.rules, 1)
-            if classifier.owner_keys(rule) and kind_of(rule.action_in(classifier.mode)) == TUNNEL
+            if is_wanted(rule) and kind_of(rule.action_in(classifier.mode)) == TUNNEL
         ]
         self._numbers = [number for number, _ in chosen]
         rules = [rule for _, rule in chosen]

@@ -33,6 +33,8 @@ async def explain(
     await judge.settle(flow)
     if flow.lookup_failure is not None:
         notes.append(f"The name did not resolve: {flow.lookup_failure}")
+    if unloaded := [name for name, each in judge.snapshot.classifier.sets.items() if each is None]:
+        notes += [f"{name} has not been fetched; see `turnout list show`." for name in unloaded]
     if flow.unsettled:
         missing = " and ".join(str(fact.name).lower() for fact in flow.unsettled)
         notes.append(f"With the {missing} in doubt, the most protective route wins.")

@@ -148,7 +148,8 @@ class Judge:
     def name_route(self, facts: Facts) -> NameRoute:
         """The route that a name alone would take: rules whose truth is unknown are skipped.
 
-        But a name that some app's traffic could take into a tunnel is not asked directly.
+        But a name that some app's traffic could take into a tunnel is not asked directly,
+        and neither is one that a list could, were it loaded.
         """
         snapshot, alone = self.snapshot, replace(facts, address=UNKNOWN, by_name=True)
         verdict = snapshot.decide(alone).certain

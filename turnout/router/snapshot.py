@@ -8,7 +8,7 @@ from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Fact, Facts, Unknown
 from turnout.core.private import is_private_address, is_private_name
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Decision, Verdict
-from turnout.router.app_routes import AppTunnels
+from turnout.router.app_routes import PossibleTunnels
 from turnout.router.flow import NO_FACTS
 from turnout.router.local import is_ours
 
@@ -34,8 +34,15 @@ class Snapshot:
         return frozenset().union(*map(self.classifier.owner_keys, self.classifier.rules))
 
     @cached_property
-    def app_tunnels(self) -> AppTunnels:
-        return AppTunnels(self.classifier)
+    def app_tunnels(self) -> PossibleTunnels:
+        return PossibleTunnels(self.classifier, self.classifier.owner_keys)
+
+    @cached_property
+    def unloaded_tunnels(self) -> PossibleTunnels:
+        """A country's networks are left out, since they never choose a name's resolver."""
+        sets = self.classifier.sets
+        missing = {name for name in sets if sets[name] is None and not name.startswith("geoip:")}
+        return PossibleTunnels(self.classifier, lambda rule: missing.intersection(rule.sets))
 
     def pauses(self, facts: Facts) -> bool:
         """A pause lets out this machine's own traffic, and no other host's."""

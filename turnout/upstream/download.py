@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import gzip
+import io
 import os
 import ssl
 import zlib
@@ -68,7 +70,7 @@ async def download(
         cause = f"more than {MAX_REDIRECTS} redirects"
     except DownloadError as error:
         raise DownloadError(f"{place.authority}: {error}", error.status) from None
-    except Refused as refused:
+    except (Refused, Failure) as refused:  # the latter: the route's engine cannot start
         cause = str(refused)
     except TimeoutError:
         cause = "timed out"
@@ -183,9 +185,6 @@ def _unpack(body: bytes, encoding: str, limit: int) -> bytes:
 
 
 def _gunzip(packed: bytes, limit: int) -> bytes:
-    import gzip
-    import io
-
     try:
         body = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(limit + 1)
     except EOFError:

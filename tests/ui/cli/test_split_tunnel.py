@@ -20,9 +20,7 @@ def test_edits_without_a_daemon(cli):
     assert "# mine" in cli.config.read_text()
 
 
-@pytest.mark.parametrize(
-    "rule", ["10.0.0.0/33", "geosite:absent", "a.example -> nowhere", "\udcff"]
-)
+@pytest.mark.parametrize("rule", ["10.0.0.0/33", "list:absent", "a.example -> nowhere", "\udcff"])
 def test_a_bad_rule_changes_nothing(cli, rule):
     before = cli.config.read_bytes()
     assert "error: " in cli("st", "add", rule, status=2).stderr

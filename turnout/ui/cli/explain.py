@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from turnout.control.limits import MAX_EXPLAIN_BATCH
 from turnout.control.messages import ExplainOutcome, ExplainQuery, Explanation
 from turnout.core.errors import BadInput
-from turnout.ui.cli import output
+from turnout.ui.cli import fetching, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
@@ -57,7 +57,9 @@ def explain(
     source: Annotated[
         str | None, typer.Option("--from", metavar="ADDRESS", help="The source address or MAC.")
     ] = None,
-    no_resolve: Annotated[bool, typer.Option("--no-resolve", help="Ask no resolver.")] = False,
+    no_resolve: Annotated[
+        bool, typer.Option("--no-resolve", help="Ask no resolver, and fetch no list.")
+    ] = False,
 ) -> None:
     """Show which rule wins for a target, and why.
 
@@ -72,7 +74,7 @@ def explain(
     uid = 0 if sys.platform == "win32" else os.getuid()
     query = ExplainQuery(target, ip, port, udp, program, source, not no_resolve, uid)
     show = output.say_json if invocation.json else partial(_show, str(invocation.config_path))
-    with _explainer(invocation) as ask:
+    with _explainer(invocation, may_fetch=not no_resolve) as ask:
         if target == "-":
             all_good = _explain_lines(ask, query, show)
             raise typer.Exit(0 if all_good else 2)
@@ -83,13 +85,18 @@ def explain(
 
 
 @contextmanager
-def _explainer(invocation: Invocation) -> Iterator[Ask]:
+def _explainer(invocation: Invocation, may_fetch: bool) -> Iterator[Ask]:
     if invocation.own_daemon_if_reachable():
         yield invocation.client.explain
         return
     from turnout.router.offline import OfflineExplainer
 
-    with OfflineExplainer(invocation.load()) as explainer:
+    config = invocation.load()
+    if may_fetch:
+        for transfer in fetching.fetch_needed(config):
+            if transfer.error:
+                output.warn(f"{transfer.name} cannot be fetched: {transfer.error}")
+    with OfflineExplainer(config) as explainer:
         yield partial(_ask_offline, explainer)
 
 

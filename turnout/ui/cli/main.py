@@ -30,6 +30,7 @@ COMMANDS = {
     "suggest": "suggest",
     "history": "suggest",
     "node": "node",
+    "list": "lists",
     "apps": "apps",
     "gateway": "protection",
     "kill-switch": "protection",

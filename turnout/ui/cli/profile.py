@@ -165,7 +165,7 @@ def import_profile(
     invocation, renames = Invocation(ctx), _renames(maps or [])
     path = Path("stdin" if file == "-" else file)
     text, outline = _read_import(file, path), invocation.outline()
-    here = Scope(outline.nodes, outline.set_files, lists=outline.lists)
+    here = Scope(outline.nodes, lists=outline.lists)
     shared = sharing.parse_shared(text, path, here, renames, with_nodes, name)
     name = shared.name
     if name is None:

@@ -1,0 +1,132 @@
+"""Connections of Turnout's own, for downloads: by a chosen route, or by the one the rules give."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+
+from turnout.apps.catalog import Catalog
+from turnout.apps.owners import Owners
+from turnout.core.addresses import Endpoint
+from turnout.core.classifier import Classifier
+from turnout.core.facts import Fact, Transport
+from turnout.core.private import is_private_host
+from turnout.core.protocols import Answer, Dialer, NameRoute, Refusal, Refused, Stream
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict
+from turnout.dns.resolver import NameResolver
+from turnout.nodes.wireguard import WireGuard
+from turnout.router.flow import Flow
+from turnout.router.judge import Judge
+from turnout.router.snapshot import Snapshot
+from turnout.upstream.manager import Upstreams
+
+
+class Errands:
+    """`start` brings up a route's node, where no daemon has done so."""
+
+    def __init__(
+        self,
+        judge: Judge,
+        dialer: Callable[[str], Dialer],
+        start: Callable[[str], Awaitable[None]] | None = None,
+    ) -> None:
+        self._judge, self._dialer, self._start = judge, dialer, start
+
+    async def connect(self, via: str | None, host: str, port: int) -> Stream:
+        snapshot = replace(self._judge.snapshot, paused=False, pins=())
+        judge, flow = self._begin(snapshot, host, port)
+        if via is not None:
+            flow.verdict = Verdict(via, None)
+            flow.route = snapshot.route(flow.verdict, flow.facts)
+        else:
+            await self._settle(judge, flow)
+            if Fact.LIST in flow.unsettled and _is_dead_end(snapshot, flow):
+                judge, flow = self._begin(_without_unloaded(snapshot), host, port)
+                await self._settle(judge, flow)
+        if flow.route == BLOCK:
+            cause = "the rules block it; give it a `via`"
+            if flow.verdict.action == DIRECT:
+                cause = "the kill switch is in lockdown, which blocks direct traffic"
+            raise Refused(Refusal.BLOCKED, cause)
+        if flow.route == TUNNEL:
+            cause = "it takes the tunnel and no node is selected; add one, or use `via: direct`"
+            raise Refused(Refusal.NODE_DOWN, cause)
+        await self._bring_up(flow.route)
+        dialer = self._dialer(flow.route)
+        return await dialer.connect(await judge.hosts(flow, dialer.takes_names), port)
+
+    def _begin(self, snapshot: Snapshot, host: str, port: int) -> tuple[Judge, Flow]:
+        judge = Judge(snapshot, lambda _address: True, self._judge.owners)
+        judge.resolver = self._judge.resolver
+        flow = Flow("download", "tcp", ("127.0.0.1", 0), host, port)
+        judge.begin(flow)
+        flow.facts.mac = flow.facts.owner = None
+        return judge, flow
+
+    async def _settle(self, judge: Judge, flow: Flow) -> None:
+        if judge.weigh(flow) & Fact.ADDRESS:
+            await self._bring_up(judge.name_route(flow.facts).route)
+        await judge.settle(flow)
+
+    async def _bring_up(self, route: str) -> None:
+        if self._start is not None and route not in (DIRECT, BLOCK, TUNNEL):
+            await self._start(route)
+
+
+def _is_dead_end(snapshot: Snapshot, flow: Flow) -> bool:
+    """Whether the route that a missing list forces could never fetch that list."""
+    node = snapshot.config.nodes.get(flow.route)
+    is_partial = isinstance(node, WireGuard) and not node.is_full_tunnel()
+    return flow.route in (BLOCK, TUNNEL) or is_partial or is_private_host(flow.host)
+
+
+def _without_unloaded(snapshot: Snapshot) -> Snapshot:
+    old = snapshot.classifier
+    skipped = {
+        number
+        for number, rule in enumerate(old.rules, 1)
+        if any(old.sets[name] is None for name in rule.sets)
+    }
+    return Snapshot(snapshot.config, Classifier(old.rules, old.mode, old.sets, skipped))
+
+
+class _Standalone:
+    """A resolver, and only those nodes that turn out to be needed."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._config = snapshot.config
+        self._started: set[str] = set()
+        self.judge = Judge(snapshot, lambda _address: True, Owners(Catalog().apps))
+        self.judge.resolver = self.resolver = NameResolver(self, self, snapshot.config.dns)
+        self.upstreams = Upstreams(None, lambda name: self.resolver.bootstrap(name, fresh=True))
+
+    async def start(self, route: str) -> None:
+        group = self._config.groups.get(route)
+        self._started.update(group.nodes if group else [route])
+        nodes = {n: node for n, node in self._config.nodes.items() if n in self._started}
+        await self.upstreams.apply(nodes)
+
+    def dialer(self, route: str) -> Dialer:
+        """A group stands for its first member that is up."""
+        if group := self._config.groups.get(route):
+            route = min(group.nodes, key=lambda n: bool(self.upstreams.problem(n)), default=route)
+        return self.upstreams.dialer(route)
+
+    async def route_name(
+        self, name: str, asker: Endpoint | None, transport: Transport
+    ) -> NameRoute:
+        return await self.judge.route_name(name, asker, transport)
+
+    async def observe(self, answer: Answer) -> None:
+        self.judge.learn(answer)
+
+
+@contextlib.asynccontextmanager
+async def standalone(snapshot: Snapshot) -> AsyncIterator[Errands]:
+    """For a command that runs while no daemon does."""
+    parts = _Standalone(snapshot)
+    try:
+        yield Errands(parts.judge, parts.dialer, parts.start)
+    finally:
+        parts.judge.owners.close()
+        await parts.resolver.close()
+        await parts.upstreams.close()

@@ -1,0 +1,107 @@
+"""Runs downloads for a command: by the daemon when it runs the file, else in this process."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from turnout.control.messages import Transfer
+from turnout.core.text import printable
+from turnout.ui.cli.invocation import Invocation
+
+if TYPE_CHECKING:
+    from turnout.config.downloads import Feed
+    from turnout.config.model import Config
+
+POLL_SECONDS = 0.1
+
+Show = Callable[[Transfer], None]
+
+
+def fetch(
+    invocation: Invocation, names: Sequence[str], only_missing: bool = False
+) -> list[Transfer]:
+    """Everything in use if no name is given."""
+    if invocation.own_daemon():
+        with _progress() as show:
+            return _by_daemon(invocation, names, only_missing, show)
+    from turnout.config.feeds import feeds_named
+
+    config = invocation.load()
+    feeds = feeds_named(config, names)
+    return _fetch_here(config, [f for f in feeds if not only_missing or not f.shelf.copy()])
+
+
+def fetch_needed(config: "Config") -> list[Transfer]:
+    """What the rules in force name, and has never been fetched."""
+    from turnout.config.feeds import feeds_named
+    from turnout.config.set_sources import file_name, used_sets
+
+    names = {file_name(reference): None for reference in used_sets(config)}
+    feeds = feeds_named(config, names) if names else []
+    return _fetch_here(config, [feed for feed in feeds if not feed.shelf.copy()])
+
+
+def _fetch_here(config: "Config", feeds: Sequence["Feed"]) -> list[Transfer]:
+    if not feeds:
+        return []
+    import asyncio
+
+    with _progress() as show:
+        return [asyncio.run(_fetch_one(config, feed, show)) for feed in feeds]
+
+
+async def _fetch_one(config: "Config", feed: "Feed", show: Show) -> Transfer:
+    """The rules are compiled anew for each, since the one before may decide its route."""
+    from turnout.config.compiled import build_classifier
+    from turnout.router.errands import standalone
+    from turnout.router.snapshot import Snapshot
+    from turnout.upstream.updating import update
+
+    transfer, before = Transfer(name=feed.name), feed.shelf.record()
+
+    def advance(received: int, total: int | None) -> None:
+        transfer.advance(received, total)
+        show(transfer)
+
+    show(transfer)
+    async with standalone(Snapshot(config, build_classifier(config, unattended=True))) as errands:
+        record = await update(feed, partial(errands.connect, feed.shelf.remote.via), advance)
+    transfer.done, transfer.error = True, record.error
+    transfer.changed = record.digest != before.digest
+    return transfer
+
+
+def _by_daemon(
+    invocation: Invocation, names: Sequence[str], only_missing: bool, show: Show
+) -> list[Transfer]:
+    ours = {each.name: each for each in invocation.client.update(names, only_missing)}
+    while waiting := [name for name, transfer in ours.items() if not transfer.done]:
+        time.sleep(POLL_SECONDS)
+        now = {transfer.name: transfer for transfer in invocation.client.transfers()}
+        for name in waiting:
+            ours[name] = now.get(name) or Transfer(name=name, done=True, error="it was removed")
+            show(ours[name])
+    return list(ours.values())
+
+
+@contextmanager
+def _progress() -> Iterator[Show]:
+    if not sys.stderr.isatty():
+        yield lambda _transfer: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
+    rows: dict[str, TaskID] = {}
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+
+        def show(transfer: Transfer) -> None:
+            if transfer.name not in rows:
+                rows[transfer.name] = bars.add_task(printable(transfer.name), total=None)
+            bars.update(rows[transfer.name], completed=transfer.received, total=transfer.total)
+
+        yield show

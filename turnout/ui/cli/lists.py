@@ -1,0 +1,219 @@
+"""`list`: the files and URLs behind `list:NAME`."""
+
+import os
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnout.config.paths import SYSTEM_CONFIG, control_socket
+from turnout.control.limits import MAX_REQUEST_BYTES
+from turnout.control.messages import ListInfo, Transfer
+from turnout.core.durations import show_duration
+from turnout.core.errors import BadInput, Failure
+from turnout.ui.cli import editing, fetching, output
+from turnout.ui.cli.framework import Command, examples, new_app
+from turnout.ui.cli.invocation import Invocation
+
+if TYPE_CHECKING:
+    from turnout.config.edits import AddListFile
+
+MAX_SENT_BYTES = MAX_REQUEST_BYTES * 3 // 4 - 4096  # it travels as base64
+
+group = new_app(epilog=examples("turnout list add ads https://example.com/hosts.txt"))
+app = new_app()
+app.add_typer(group, name="list", help="Add, update, show and remove rule lists.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Rules call it list:NAME.")]
+
+
+@group.command(
+    cls=Command,
+    epilog=examples(
+        "turnout list add work work.txt",
+        "turnout list add ads https://example.com/hosts.txt --every 12h --via tunnel",
+    ),
+)
+def add(
+    ctx: typer.Context,
+    name: Name,
+    source: Annotated[str, typer.Argument(metavar="PATH|URL", help="Where the list is.")],
+    format: Annotated[
+        str | None, typer.Option("--format", metavar="FORMAT", help="Default: detected.")
+    ] = None,
+    every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How often to update. Default: 1d.")
+    ] = None,
+    via: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ROUTE", help="direct, tunnel, a node or a group. Default: the rules."
+        ),
+    ] = None,
+) -> None:
+    """Add a list from a file or a URL.
+
+    A URL is fetched at once. If that fails the list stays, to be tried again, and the status is 1.
+    """
+    from turnout.config.edits import AddList
+
+    if "://" in name:
+        raise BadInput("the name comes before the URL: turnout list add NAME URL")
+    invocation = Invocation(ctx)
+    if "://" not in source:
+        if every or via:
+            raise BadInput("--every and --via are for a URL, and this is a file")
+        _add_file(invocation, name, Path(os.path.abspath(os.path.expanduser(source))), format)
+        return
+    editing.apply(invocation, AddList(name, source, None, format, every, via))
+    for transfer in fetching.fetch(invocation, [f"list:{name}"], only_missing=True):
+        if transfer.error:
+            raise Failure(f"list {name} was added, but cannot be fetched: {transfer.error}")
+    if not invocation.json:
+        for info in _infos(invocation, name):
+            output.say(f"Fetched {name}: format {info.format}, entries: {info.entries or 0:,}.")
+
+
+@group.command(cls=Command, epilog=examples("turnout list update", "turnout list update geosite"))
+def update(
+    ctx: typer.Context,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Lists, geosite or geoip. Default: all in use."),
+    ] = None,
+) -> None:
+    """Download lists now. One that fails keeps its old copy, and makes the status 1."""
+    invocation = Invocation(ctx)
+    transfers = fetching.fetch(invocation, names or [])
+    if invocation.json:
+        output.say_json(transfers)
+    elif not transfers:
+        output.say("Nothing to download: files are read again by `turnout reload`.")
+    for transfer in transfers:
+        _report(transfer, invocation.json)
+    if any(transfer.error for transfer in transfers):
+        raise typer.Exit(1)
+
+
+@group.command(cls=Command, epilog=examples("turnout list show", "turnout list show ads --json"))
+def show(
+    ctx: typer.Context,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="A list, geosite or geoip.")
+    ] = None,
+) -> None:
+    """Show each list's format, size, age and last error, and what was skipped.
+
+    --json prints an array, or one object when a name is given.
+    """
+    invocation = Invocation(ctx)
+    infos = _infos(invocation, name)
+    if name is not None and not infos:
+        from turnout.config.loader import no_such
+
+        raise BadInput(no_such("list", name, invocation.outline().lists))
+    if invocation.json:
+        output.say_json(infos if name is None else infos[0])
+        return
+    if not infos:
+        output.say("There are no lists. Add one with `turnout list add NAME PATH|URL`.")
+    for info in infos:
+        output.say(info.name)
+        output.table(([label, text] for label, text in _details(info) if text), "  ")
+
+
+@group.command(cls=Command, epilog=examples("turnout list remove ads"))
+def remove(ctx: typer.Context, name: Name) -> None:
+    """Remove a list that no rule uses. A file of your own is left where it is."""
+    from turnout.config.edits import RemoveList
+
+    editing.apply(Invocation(ctx), RemoveList(name))
+
+
+def _add_file(invocation: Invocation, name: str, path: Path, format: str | None) -> None:
+    from turnout.config.edits import AddList, AddListFile
+    from turnout.config.reader import one_of
+    from turnout.lists.formats import READERS
+    from turnout.lists.model import ListError
+    from turnout.lists.source import Source, compile_source, identify
+
+    try:
+        format = None if format is None else one_of(*READERS)(format)
+        identify(Source(str(path)))  # refuses a pipe, which could be read only once
+        compile_source(Source(str(path), format))
+    except ValueError as error:
+        raise BadInput(f"{'' if isinstance(error, ListError) else '--format '}{error}") from None
+    folder = invocation.config_path.parent
+    written = path.relative_to(folder) if path.is_relative_to(folder) else path
+    edit = AddListFile(name, format=format, path=str(written))
+    if not invocation.own_daemon():
+        editing.apply(invocation, edit)
+    elif _daemon_can_read(invocation, written):
+        _write_and_reload(invocation, edit)
+    elif path.stat().st_size > MAX_SENT_BYTES:
+        raise Failure(
+            f"{path} is too large to hand to the daemon (over {MAX_SENT_BYTES:,} bytes):"
+            f" copy it into {folder} and add it from there as that folder's owner, or use a URL"
+        )
+    else:
+        editing.apply(invocation, AddList(name, contents=path.read_bytes(), format=format))
+
+
+def _daemon_can_read(invocation: Invocation, written: Path) -> bool:
+    """The service sees no home folder, even though it runs as root."""
+    same_user = sys.platform == "win32" or control_socket().stat().st_uid == os.geteuid()
+    hidden = invocation.config_path == SYSTEM_CONFIG and written.is_absolute()
+    return same_user and not hidden and os.access(invocation.config_path, os.W_OK)
+
+
+def _write_and_reload(invocation: Invocation, edit: "AddListFile") -> None:
+    from turnout.config.compiled import build_classifier
+    from turnout.config.edits import EditRequest
+    from turnout.config.store import ConfigStore
+
+    with ConfigStore(invocation.config_path).edit(EditRequest([edit])) as edited:
+        build_classifier(edited.config)
+    applied = invocation.client.reload()
+    applied.summary = edited.summary
+    invocation.report(applied, f"Updated {applied.config}; in effect now.", live=True)
+
+
+def _infos(invocation: Invocation, name: str | None) -> list[ListInfo]:
+    if invocation.own_daemon_if_reachable():
+        return invocation.client.lists(name)
+    from turnout.control.lists import describe_lists
+
+    return describe_lists(invocation.load(), name)
+
+
+def _report(transfer: Transfer, quiet: bool) -> None:
+    if transfer.error:
+        output.error(f"{transfer.name} was not updated: {transfer.error}")
+    elif not quiet:
+        output.say(f"{transfer.name}: {'updated' if transfer.changed else 'already up to date'}")
+
+
+def _details(info: ListInfo) -> list[tuple[str, str | None]]:
+    schedule = info.every and f"every {show_duration(info.every)}, via {info.via or 'the rules'}"
+    checked = info.checked and f"{show_duration(time.time() - info.checked)} ago"
+    skipped = [
+        f"{f'line {each.line}: ' if each.line else ''}{each.text!r}: {each.cause}"
+        for each in info.skipped_lines
+    ]
+    if more := info.skipped - len(skipped):
+        skipped.append(f"... and {more:,} more")
+    return [
+        ("source", info.source),
+        ("format", info.format),
+        ("size", None if info.size is None else f"{info.size:,} bytes"),
+        ("entries", None if info.entries is None else f"{info.entries:,}"),
+        ("age", "never fetched" if info.every and info.age is None else None),
+        ("age", None if info.age is None else show_duration(info.age)),
+        ("checked", checked or None),
+        ("updates", schedule or None),
+        ("error", info.error),
+        ("skipped", f"{info.skipped:,}" if info.skipped else None),
+        *(("", line) for line in skipped),
+    ]
