@@ -11,12 +11,12 @@ from turnout.lists.plain import refuse_title
 from turnout.lists.text import CLEAN_NAME, read_lines
 
 _KEY = r"""["']?(?:payload|rules)["']?[ \t]*:"""
-PAYLOAD = re.compile(rf"^[ \t]*{_KEY}", re.M | re.I)
+PAYLOAD = re.compile(rf"(?:^|\{{)[ \t]*+{_KEY}", re.M | re.I)
 
-_FLOW_PAYLOAD = re.compile(rf"{_KEY}(?:\s|#[^\n]*+)*+(?=\[)", re.I)
+_FLOW_PAYLOAD = re.compile(r"(?:\s|#[^\n]*+)*+(?=\[)")
 _FRAME = re.compile(rf"{_KEY}|---|\.\.\.|%YAML.*", re.I)
 _ITEM = re.compile(r"""-\s*(?:'([^']*)'|"((?:[^"\\]|\\.)*)"|([^'"\s].*))""")
-_RULE = rf"DOMAIN-SUFFIX,{CLEAN_NAME}|DOMAIN,{CLEAN_NAME}"
+_RULE = rf"(?:domain-suffix,{CLEAN_NAME}|domain,{CLEAN_NAME})(?:,[a-z-]++)?"
 _KINDS: dict[str, NameKind] = {
     "DOMAIN": "full",
     "DOMAIN-SUFFIX": "suffix",
@@ -26,14 +26,15 @@ _KINDS: dict[str, NameKind] = {
 
 def read(text: str) -> ParsedList:
     """YAML, or the text form that has the items alone."""
-    if flow := _FLOW_PAYLOAD.search(text):
+    key = PAYLOAD.search(text)
+    if key and (flow := _FLOW_PAYLOAD.match(text, key.end())):
         return _read_flow("\n" * text.count("\n", 0, flow.end()) + text[flow.end() :])
     # By line, as mihomo reads it too: many times quicker than a YAML parser.
     item = rf"(?:{_RULE}|\+\.{CLEAN_NAME}|{CLEAN_NAME})"
     kinds: tuple[NameKind, ...] = ("suffix", "full") * 2
-    if not PAYLOAD.search(text):
+    if not key:
         return read_lines(text, _add_text_line, item, kinds)
-    common = rf""" *+- (?:'{item}'|{item}|"{item}")"""
+    common = rf"""- (?:'{item}'|{item}|"{item}")"""
     return read_lines(text, _add_yaml_line, common, kinds * 3)
 
 
@@ -68,7 +69,7 @@ def _flow_items(text: str) -> Iterator[tuple[int, str]]:
     line, is_open = 1, False
     try:
         for event in yaml.parse(text.replace("\t", " "), yaml.CSafeLoader):
-            line = event.start_mark.line + 1
+            line = event.start_mark.line + 1 if event.start_mark else line
             if isinstance(event, yaml.ScalarEvent):
                 yield line, event.value.strip()
             elif isinstance(event, yaml.SequenceEndEvent):

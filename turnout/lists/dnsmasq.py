@@ -22,7 +22,7 @@ def read(text: str) -> ParsedList:
         else:
             _add_domains(parsed, domains)
 
-    common = rf"(?:(?:server|local|ipset|nftset)(?!.*/#$)|address)=/{CLEAN_NAME}/[\w.:#,]*+"
+    common = rf"(?:(?:server|local|ipset|nftset)(?!.*/#)|address)=/{CLEAN_NAME}/[\w.:#,]*+"
     parsed = read_lines(text, add, common, ("suffix",))
     if ordinary:
         _take_out(parsed, ordinary)

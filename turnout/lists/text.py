@@ -64,13 +64,14 @@ def read_lines(
 ) -> ParsedList:
     """Gives `add` each line less its comment, and reports the lines that it refuses.
 
-    A line that matches `common` goes no further: its nth group is a name of the nth of `kinds`.
+    A line that matches `common` in lower case goes no further: the group that took part is a
+    name, of the kind at that place in `kinds`.
     """
     parsed = ParsedList()
     appends = [parsed.names.setdefault(kind, []).append for kind in kinds]
-    is_common = re.compile(common).fullmatch
+    is_common = re.compile(rf"[ \t]*+(?:{common})(?:[ \t]++(?:#.*)?)?").fullmatch
     for number, line in enumerate(text.split("\n"), 1):
-        if len(line) <= MAX_NAME_LENGTH and (found := is_common(line)):
+        if len(line) <= MAX_NAME_LENGTH and (found := is_common(line.lower())):
             group = found.lastindex or 0
             appends[group - 1](found[group])
         elif entry := without_comment(line, comment):
