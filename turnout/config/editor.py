@@ -7,7 +7,7 @@ that a rule names.
 from pathlib import Path
 from typing import assert_never
 
-from turnout.config import edits, list_edits, node_edits, profile_edits, summary
+from turnout.config import dns_edits, edits, list_edits, node_edits, profile_edits, summary
 from turnout.config.draft import Draft
 from turnout.config.errors import ConfigError
 from turnout.config.loader import config_from_tree
@@ -79,6 +79,8 @@ class Editor:
                 self._written().set(["history"], edit.enabled)
                 state = "on" if edit.enabled else "off"
                 self._draft.report(f"The usage history is {state}", summary.recording)
+            case edits.OfferDns():
+                dns_edits.offer(self._written(), edit)
             case edits.SetGateway():
                 self._written().set(["gateway", "enabled"], edit.enabled)
                 state = "on" if edit.enabled else "off"

@@ -99,6 +99,17 @@ class RemoveList(_Operation, frozen=True):
     name: str
 
 
+class OfferDns(_Operation, frozen=True):
+    """Servers for the settings that the file leaves open."""
+
+    direct: list[str] = []
+    tunnel: list[str] = []
+    names: dict[str, list[str]] = {}
+
+    def __repr__(self) -> str:
+        return "OfferDns()"  # a DoH path can be an account's key
+
+
 class SetGateway(_Operation, frozen=True):
     enabled: bool
 
@@ -161,6 +172,7 @@ Edit = (
     | UseNode
     | AddList
     | RemoveList
+    | OfferDns
     | SetGateway
     | SetKillSwitch
     | UseProfile

@@ -10,19 +10,19 @@ if TYPE_CHECKING:
     from turnout.config.edits import Edit, EditRequest
 
 
-def apply(invocation: Invocation, *edits: "Edit") -> None:
+def apply(invocation: Invocation, *edits: "Edit", more: dict[str, object] | None = None) -> None:
     from turnout.config.edits import EditRequest
 
     request = EditRequest(list(edits))
     if daemon := invocation.own_daemon():
         applied = invocation.client.edit(request)
         headline = f"{_outcome(applied, daemon.revision)}; in effect now."
-        invocation.report(applied, headline, live=True)
+        invocation.report(applied, headline, live=True, more=more)
     else:
         before = _file_revision(invocation)
         applied = _edit_file(invocation, request)
         headline = f"{_outcome(applied, before)}; in effect at the next `turnout run`."
-        invocation.report(applied, headline, live=False)
+        invocation.report(applied, headline, live=False, more=more)
 
 
 def _outcome(applied: Applied, revision_before: str | None) -> str:

@@ -76,9 +76,12 @@ class Invocation:
         if self._config_option is not None:
             self._runs_this_file(running)
 
-    def report(self, applied: Applied, headline: str, live: bool) -> None:
+    def report(
+        self, applied: Applied, headline: str, live: bool, more: dict[str, object] | None = None
+    ) -> None:
+        """`more` adds to the JSON."""
         if self.json:
-            output.say_json(asdict(applied) | {"live": live})
+            output.say_json((more or {}) | asdict(applied) | {"live": live})
         else:
             output.say(headline)
             for line in applied.summary:

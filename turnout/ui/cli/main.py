@@ -31,6 +31,7 @@ COMMANDS = {
     "history": "suggest",
     "node": "node",
     "list": "lists",
+    "import": "importing",
     "apps": "apps",
     "gateway": "protection",
     "kill-switch": "protection",

@@ -1,0 +1,1 @@
+"""Turns the configuration of another tool into edits with the same meaning."""
