@@ -42,7 +42,7 @@ class RuleTotal(Total):
 class Change(Total):
     before: Outcome
     after: Outcome
-    examples: list[str] = []  # noqa: RUF012 (msgspec copies it)
+    examples: list[str] = []
 
 
 class FlowRow(Struct):

@@ -56,6 +56,8 @@ class _Replay:
     def run(self, capture: Capture) -> Report:
         counts, packets, link_type, began = self._counts, 0, 0, time.perf_counter()
         for frame in capture:
+            if not packets:  # loading scapy is no part of the rate
+                began = time.perf_counter()
             packets, link_type = packets + 1, frame.link_type
             self._take(frame)
         if packets and counts["link"] == packets:
