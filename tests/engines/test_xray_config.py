@@ -1,4 +1,5 @@
-from turnout.engines.xray import ChildUser, child_config, outbound
+from turnout.engines.common import ChildUser
+from turnout.engines.xray import child_config, outbound
 from turnout.nodes.links import parse_link
 
 NODE = parse_link("trojan://secret@a.test:443?type=ws&path=/p")

@@ -5,14 +5,17 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from turnout.nodes.links import LinkError, parse_link
+from turnout.nodes.links import LinkError, format_link, parse_link
 from turnout.nodes.model import (
     Framing,
     HttpProxy,
+    Hysteria2,
+    Plugin,
     Shadowsocks,
     SocksProxy,
     Tls,
     Trojan,
+    Tuic,
     Vless,
     Vmess,
 )
@@ -58,6 +61,39 @@ GOOD = {
     f"socks://{b64('me:secret')}@a.test:443": SocksProxy(**AT, username="me", password="secret"),
     "socks5h://bücher.test": SocksProxy(host="xn--bcher-kva.test", port=1080),
     "http://me:se%3Acret@a.test:443/": HttpProxy(**AT, username="me", password="se:cret"),
+    "hy2://me:secret@a.test/?insecure=1&obfs=none&fp=chrome#x": Hysteria2(
+        **AT, password="me:secret", security=Tls(insecure=True)
+    ),
+    f"hysteria2://s@a.test:443,5000-6000/?insecure=1&pinSHA256={':'.join(['AB'] * 32)}": Hysteria2(
+        **AT,
+        password="s",
+        hop_ports=((443, 443), (5000, 6000)),
+        security=Tls(pinned_certificates=("ab" * 32,)),
+    ),
+    "hy2://a.test:1?mport=443-450&obfs=gecko&obfs-password=se+cret": Hysteria2(
+        **AT, password="", hop_ports=((443, 450),), obfs="gecko", obfs_password="se+cret"
+    ),
+    f"tuic://{ID}%3Asecret@a.test:443?congestion-control=new-reno&disable_sni=1": Tuic(
+        **AT, uuid=ID, password="secret", congestion="new_reno", disable_sni=True
+    ),
+    vmess(net="kcp", type="srtp", path="secret", aid=64): Vmess(
+        **AT, uuid=ID, alter_id=64, framing=Framing(kind="kcp", mode="srtp", path="secret")
+    ),
+    vmess(net="h2", tls="tls", host="h"): Vmess(
+        **AT, uuid=ID, security=Tls(), framing=Framing(kind="h2", host="h", path="/")
+    ),
+    "ss://rc4-md5:secret@a.test:443/?plugin=simple-obfs;obfs=tls;obfs-host=h": Shadowsocks(
+        **AT,
+        cipher="rc4-md5",
+        password="secret",
+        plugin=Plugin(kind="obfs-local", mode="tls", host="h"),
+    ),
+    "ss://none:s@a.test:443?plugin=v2ray-plugin;tls;mux=0;path=/a\\;cert\\=b": Shadowsocks(
+        **AT,
+        cipher="none",
+        password="s",
+        plugin=Plugin(kind="v2ray-plugin", mode="websocket", path="/a;cert=b", tls=True, mux=False),
+    ),
 }
 
 
@@ -65,6 +101,7 @@ GOOD = {
 def test_links_as_people_write_them(link):
     node = parse_link(link)
     assert node == GOOD[link]
+    assert parse_link(format_link(node)) == node
     assert hash(node) == hash(GOOD[link])
     assert ID not in repr(node) + node.describe() and "cret" not in repr(node) + node.describe()
 
@@ -76,30 +113,46 @@ def test_a_public_key_implies_reality():
 
 
 @pytest.mark.parametrize(
+    "link",
+    [
+        f'{VLESS}?pbk={KEY}&sid=ab&spx=/a&type=xhttp&extra={{"noGRPCHeader":true}}',
+        f'{VLESS}?security=tls&ech=AAEC&vcn=b.test&alpn=h2,h3&fm={{"tcp":[{{"type":"fragment"}}]}}',
+        f"wg://{KEY}@[::1]?publickey={KEY}&address=10.0.0.2/24&reserved=1,2,3&dns=10.0.0.1",
+        "socks5://:secret@a.test",
+    ],
+)
+def test_a_written_link_reads_back(link):
+    assert parse_link(format_link(parse_link(link))) == parse_link(link)
+
+
+@pytest.mark.parametrize(
     ("link", "reason"),
     [
         ("secret", "not a share link"),
-        ("hy2://secret@a.test", "not supported yet"),
+        ("anytls://secret@a.test", "not supported yet"),
+        ("hy2://secret@a.test?obfs=salamander", "obfs-password"),
+        ("hy2://secret@a.test:1-70000", "1 to 65535"),
+        ("tuic://secret@a.test", "UUID:PASSWORD"),
+        (f'{VLESS}?fm={{"udp":[{{"type":"xicmp"}}]}}', "reshape"),
+        ("ss://none:secret@a.test:443?plugin=v2ray-plugin;cert=/secret", "only the options"),
         (f"{VLESS}\n{VLESS}", "several links"),
         (f"vless://{ID[:-9]}@a.test:443", "UUID"),
         (f"vless://{ID}@a.test", "port is missing"),
         (f"vless://{ID}@a.test:65536", "1 to 65535"),
         (f"vless://{ID}@::1:443", "brackets"),
         (f"vless://{ID}@1.2.3:443", "valid host"),
-        (f"vless://{ID}@11.0.0.1:443", "unencrypted"),
         (f"{VLESS}?security=reality&pbk=secret", "32 bytes"),
         (f"{VLESS}?pbk={KEY}&sid=abc", "short id"),
         (f"{VLESS}?pbk={KEY}&type=ws", "REALITY works over"),
-        (f"{VLESS}?security=tls&allowInsecure=1", "allowInsecure"),
         (f"{VLESS}?security=tls&fp=secret", "fingerprint"),
         (f"{VLESS}?security=tls&ech=udp://a.test", "ech"),
         (f"{VLESS}?security=tls&type=ws&flow=xtls-rprx-vision", "directly over tcp"),
         (f'{VLESS}?type=xhttp&extra={{"DownloadSettings":{{"port":1}}}}', "downloadSettings"),
-        (vmess(net="h2"), "h2"),
+        (vmess(net="quic"), "needs security"),
         (vmess(scy="secret"), "cipher"),
-        ("ss://rc4-md5:secret@a.test:443", "rc4-md5"),
+        ("ss://salsa20:secret@a.test:443", "salsa20"),
         ("ss://secret:secret@a.test:443", "this cipher"),
-        ("ss://aes-128-gcm:secret@a.test:443?plugin=obfs-local", "plugins"),
+        ("ss://aes-128-gcm:secret@a.test:443?plugin=/bin/secret", "plugins"),
         ("ss://2022-blake3-aes-256-gcm:secret@a.test:443", "32 bytes"),
         ("socks5://me:secret", "port"),
         ("http://a.test/sub?token=secret", "subscriptions"),
@@ -116,7 +169,10 @@ def test_refusals_give_the_reason_and_no_secret(link, reason):
 @given(st.sampled_from(list(GOOD)), st.integers(0, 120), st.integers(0, 9), st.text(max_size=4))
 def test_a_damaged_link_is_read_or_refused(link, start, length, filler):
     try:
-        shown = parse_link(link[:start] + filler + link[start + length :]).describe()
+        node = parse_link(link[:start] + filler + link[start + length :])
     except LinkError as error:
         shown = str(error)
+    else:
+        shown = node.describe()
+        assert parse_link(format_link(node)) == node
     assert shown.isprintable()

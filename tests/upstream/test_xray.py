@@ -27,9 +27,8 @@ from tests.upstream.peers import (
     upstreams,
 )
 from tests.xray_server import USER_ID
-from turnout.core.errors import Failure
 from turnout.core.protocols import Refusal, Refused
-from turnout.upstream import socks, xray_supervisor
+from turnout.upstream import engine_supervisor, socks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at children in /proc")
 
@@ -160,7 +159,7 @@ def test_a_killed_child_ends_its_links_and_is_restarted(links):
 
 
 def test_a_change_keeps_flows_and_the_old_child_goes_once_they_end(links, monkeypatch):
-    monkeypatch.setattr(xray_supervisor, "DRAIN_POLL_INTERVAL", 0.05)
+    monkeypatch.setattr(engine_supervisor, "DRAIN_POLL_INTERVAL", 0.05)
 
     async def scenario():
         before, first = children(), {"home": links["vless"], "spare": links["ss"]}
@@ -185,7 +184,7 @@ def test_a_change_keeps_flows_and_the_old_child_goes_once_they_end(links, monkey
 
 
 def test_the_number_of_draining_children_is_bounded(links, monkeypatch):
-    monkeypatch.setattr(xray_supervisor, "MAX_DRAINING", 1)
+    monkeypatch.setattr(engine_supervisor, "MAX_DRAINING", 1)
 
     async def scenario():
         before = children()
@@ -256,18 +255,23 @@ def test_a_program_on_path_that_fails_is_reported_without_secrets(links, tmp_pat
     assert "status 1: Failed to start: *** run -config stdin:" in uvloop.run(scenario())
 
 
-def test_without_xray_nothing_changes(links, tmp_path, monkeypatch):
+def test_without_an_engine_a_node_is_down_until_one_is_installed(links, tmp_path, monkeypatch):
     (tmp_path / "xray").mkdir()
     (tmp_path / "xray" / "__init__.py").touch()
 
     async def scenario():
         async with tcp_server() as port, upstreams({"old": f"http://{LOCAL}:{port}"}) as manager:
-            with monkeypatch.context() as patch, pytest.raises(Failure, match="xray extra"):
+            with monkeypatch.context() as patch:
                 patch.chdir(tmp_path)
                 patch.setenv("PATH", ".")
                 patch.setattr(sys, "path", ["", str(tmp_path)])
-                await manager.apply(nodes_of({"home": links["vless"]}))
+                nodes = nodes_of({"old": f"http://{LOCAL}:{port}", "home": links["vless"]})
+                await manager.apply(nodes)
             assert manager.problem("old") is None
+            assert "xray extra" in manager.problem("home")
+            assert "`sing-box` on PATH" in manager.problem("home")
+            await manager.apply(nodes)
+            assert await echoes(manager.dialer("home"), LOCAL, port)
 
     uvloop.run(scenario())
 

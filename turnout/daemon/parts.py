@@ -112,7 +112,8 @@ class Parts:
             # Protection first: starting the nodes can take a second or two.
             await self._use(snapshot)
             await self._start_host()
-        changed = await self.upstreams.apply(config.nodes)
+        in_use = {config.selected, *(rule.action for rule in config.active.rules)}
+        changed = await self.upstreams.apply(config.nodes, config.nodes.keys() & in_use)
         self._changed_nodes |= changed
         self.resolver.configure(config.dns, changed)
         for name in changed:

@@ -1,30 +1,56 @@
 """Writes Xray's configuration. Nothing here does I/O."""
 
+import ipaddress
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Final
 
 from turnout.core.addresses import as_address, show_endpoint
-from turnout.nodes.model import FramedNode, Reality, Shadowsocks, Trojan, Vless, Vmess, XrayNode
+from turnout.engines.common import HOP_SECONDS, LOOPBACK, ChildUser, Json, host_header, server_name
+from turnout.nodes.link_shadowsocks import STREAM_CIPHERS
+from turnout.nodes.link_writer import port_list
+from turnout.nodes.model import (
+    FramedNode,
+    Framing,
+    HttpProxy,
+    Hysteria2,
+    Node,
+    Reality,
+    Shadowsocks,
+    SocksProxy,
+    Tls,
+    Trojan,
+    Tuic,
+    Vless,
+    Vmess,
+    security_of,
+)
 from turnout.nodes.wireguard import DEFAULT_MTU, WireGuard
 
-Json = dict[str, Any]
-
-LOOPBACK: Final = "127.0.0.1"
 IDLE_SECONDS: Final = 7 * 24 * 3600  # TCP keep-alives, not this timer, find dead peers
 # Xray passes on no EOF, so a client that has left is held this long too.
 HALF_CLOSED_SECONDS: Final = 40
 
 
-@dataclass(frozen=True, slots=True)
-class ChildUser:
-    """A SOCKS login on the child, and the node that it leads to."""
-
-    name: str = field(repr=False)
-    password: str = field(repr=False)
-    node: XrayNode
-    address: str
+def objection(node: Node) -> str | None:
+    """Why Xray cannot carry the node."""
+    security = security_of(node)
+    if isinstance(node, Tuic):
+        return "Xray does not have TUIC"
+    if isinstance(node, Shadowsocks):
+        if node.plugin:
+            return "Xray has no Shadowsocks plugins"
+        if node.cipher in (*STREAM_CIPHERS, "aes-192-gcm", "none"):
+            return f"Xray does not have the cipher {node.cipher}"
+    if isinstance(node, FramedNode) and node.framing.kind in ("h2", "quic"):
+        return f"Xray no longer has the {node.framing.kind} transport"
+    if isinstance(security, Tls) and security.insecure:
+        return "Xray cannot skip the certificate check (allowInsecure), only pin one (pcs=SHA256)"
+    if isinstance(node, Vless | Trojan) and security is None:
+        public = as_address(node.host) and ipaddress.ip_address(node.host).is_global
+        if public and (isinstance(node, Trojan) or node.encryption == "none"):
+            return f"Xray refuses unencrypted {node.label} to a public server"
+    return None
 
 
 def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Json:
@@ -56,14 +82,16 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
     }
 
 
-def outbound(
-    node: XrayNode, tag: str, *, address: str | None = None, mark: int | None = None
-) -> Json:
-    """The outbound for a node. Given its `address`, Xray has no name to resolve."""
+def outbound(node: Node, tag: str, *, address: str | None = None, mark: int | None = None) -> Json:
+    """The outbound for a node with no `objection`. Given its `address`, no name is left."""
     if isinstance(node, WireGuard):
         return _wireguard(node, tag, mark)
     server: Json = {"address": address or node.host, "port": node.port}
-    stream = {} if isinstance(node, Shadowsocks) else _framing(node) | _security(node)
+    stream: Json = {}
+    if isinstance(node, FramedNode):
+        stream = _framing(node) | _security(node.security, server_name(node))
+        if masks := _masks(node.framing):
+            stream["finalmask"] = masks
     if mark is not None:
         stream["sockopt"] = {"mark": mark}
     result: Json = {"tag": tag, "streamSettings": stream}
@@ -84,6 +112,16 @@ def outbound(
         case Shadowsocks():
             server |= {"method": node.cipher, "password": node.password}
             result |= {"protocol": "shadowsocks", "settings": {"servers": [server]}}
+        case Hysteria2():
+            stream |= _hysteria(node)
+            result |= {"protocol": "hysteria", "settings": {"version": 2, **server}}
+        case SocksProxy() | HttpProxy():
+            if node.username or node.password:
+                server["users"] = [{"user": node.username, "pass": node.password}]
+            protocol = "socks" if isinstance(node, SocksProxy) else "http"
+            result |= {"protocol": protocol, "settings": {"servers": [server]}}
+        case Tuic():
+            raise ValueError(objection(node))
     if isinstance(node, Vmess) or (isinstance(node, Vless) and not node.vision):
         # Without XUDP, a session that began on port 53 or 443 sends every later datagram to that
         # first destination. TCP stays unmultiplexed.
@@ -121,17 +159,35 @@ def _wireguard(node: WireGuard, tag: str, mark: int | None) -> Json:
     return {"tag": tag, "protocol": "wireguard", "settings": settings, "streamSettings": stream}
 
 
-def _server_name(node: FramedNode) -> str:
-    if node.security and node.security.server_name:
-        return node.security.server_name
-    header = node.framing.host.partition(",")[0].strip()
-    return as_address(header) or header.partition(":")[0] or node.host
+def _hysteria(node: Hysteria2) -> Json:
+    stream = _security(node.security, node.security.server_name or node.host)
+    stream["tlsSettings"].setdefault("alpn", ["h3"])
+    stream |= {"network": "hysteria", "hysteriaSettings": {"version": 2, "auth": node.password}}
+    masks: list[Json] = []
+    if node.obfs:
+        sizes = {"packetSize": "512-1200"} if node.obfs == "gecko" else {}
+        masks.append({"type": "salamander", "settings": {"password": node.obfs_password, **sizes}})
+    if node.hop_ports:
+        hops = {"mode": "intervalRemote", "interval": HOP_SECONDS, "remotePorts": port_list(node)}
+        masks.append({"type": "udphop", "settings": hops})
+    return stream | {"finalmask": {"udp": masks}} if masks else stream
+
+
+def _masks(framing: Framing) -> Json:
+    """mKCP's seed and fake header are masks too, unless the link spells its own out."""
+    masks: Json = json.loads(framing.masks or "{}")
+    if framing.kind == "kcp" and "udp" not in masks:
+        layers = [{"value": framing.path}]
+        if framing.mode:
+            layers.append({"header": framing.mode.removesuffix("-video"), "value": framing.host})
+        masks["udp"] = [{"type": "mkcp-legacy", "settings": layer} for layer in layers]
+    return masks
 
 
 def _framing(node: FramedNode) -> Json:
-    framing = node.framing
-    name = _server_name(node)
-    host = framing.host or (f"[{name}]" if ":" in name else name)
+    framing, host = node.framing, host_header(node)
+    if framing.kind == "kcp":
+        return {"network": "kcp"}
     settings: Json = {"host": host, "path": framing.path}
     if framing.kind == "tcp":
         if not framing.mode:
@@ -151,11 +207,10 @@ def _framing(node: FramedNode) -> Json:
     return {"network": framing.kind, f"{framing.kind}Settings": settings}
 
 
-def _security(node: FramedNode) -> Json:
-    security = node.security
+def _security(security: Tls | Reality | None, name: str) -> Json:
     if security is None:
         return {"security": "none"}
-    settings: Json = {"serverName": _server_name(node), "fingerprint": security.fingerprint}
+    settings: Json = {"serverName": name, "fingerprint": security.fingerprint}
     if isinstance(security, Reality):
         kind = "reality"
         settings |= {

@@ -175,8 +175,26 @@ class HttpProxy(_Server):
 FramedNode = Vless | Vmess | Trojan
 EngineNode = FramedNode | Shadowsocks | Hysteria2 | Tuic  # spoken by an engine, not by Turnout
 ChildNode = EngineNode | WireGuard  # WireGuard only when it cannot have a link
-XrayNode = ChildNode
 Node = EngineNode | SocksProxy | HttpProxy | WireGuard
+
+
+def security_of(node: Node) -> Tls | Reality | None:
+    return node.security if isinstance(node, FramedNode | Hysteria2 | Tuic) else None
+
+
+def uses_quic(node: Node) -> bool:
+    if isinstance(node, FramedNode):
+        only_h3 = isinstance(node.security, Tls) and node.security.alpn == ("h3",)
+        return node.framing.kind == "quic" or (node.framing.kind == "xhttp" and only_h3)
+    if isinstance(node, Shadowsocks):
+        return node.plugin is not None and node.plugin.mode == "quic"
+    return isinstance(node, Hysteria2 | Tuic)
+
+
+def uses_udp(node: Node) -> bool:
+    """Whether the server is reached by UDP alone."""
+    over_kcp = isinstance(node, FramedNode) and node.framing.kind == "kcp"
+    return over_kcp or uses_quic(node) or isinstance(node, WireGuard)
 
 
 def _unchecked(security: Tls | Reality) -> list[str]:

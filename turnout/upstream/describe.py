@@ -1,12 +1,15 @@
 """Says what carries a route, with no daemon and no I/O."""
 
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+from turnout.engines import xray
 from turnout.nodes.model import EngineNode, Node
 
 
 def describe_route(route: str, node: Node | None) -> str:
     if node is not None:
-        engine = " through Xray" if isinstance(node, EngineNode) else ""
+        engine = ""
+        if isinstance(node, EngineNode):
+            engine = " through sing-box" if xray.objection(node) else " through Xray"
         return f"{route}: {node.describe()}{engine}"
     if route == DIRECT:
         return "direct"

@@ -12,8 +12,10 @@ from typing import Final
 from turnout.core.addresses import as_address
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.text import printable
-from turnout.nodes.model import EngineNode, HttpProxy, SocksProxy
+from turnout.nodes.greetings import greeting
+from turnout.nodes.model import EngineNode, HttpProxy, SocksProxy, uses_udp
 from turnout.upstream.sockets import connect_tcp
+from turnout.upstream.udp_probe import first_to_answer
 
 Bootstrap = Callable[[str], Awaitable[Sequence[str]]]
 
@@ -49,6 +51,7 @@ class Health(ABC):
         self._doubt = asyncio.Event()
         self.addresses: list[str] = []  # of a node with one server; the working one first
         self.problem: str | None = None
+        self.vigilant = True  # while down, it is probed even when no flow asks for it
         self.located = asyncio.Event()  # it has an address, or is down
         self.judged = asyncio.Event()  # it is known to be up or down
         self._patience = asyncio.get_running_loop().call_later(
@@ -91,7 +94,18 @@ class Health(ABC):
         self.judged.set()
 
 
-class TcpHealth(Health):
+class Unusable(Health):
+    """Down for a reason that no probe can change."""
+
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(name, "")
+        self._record(problem)
+
+    async def _watch(self) -> None:
+        """There is nothing to watch."""
+
+
+class ServerHealth(Health):
     """Probes at the start, when in doubt and while down. A healthy node gets no other traffic."""
 
     def __init__(
@@ -101,6 +115,7 @@ class TcpHealth(Health):
         mark: int | None,
         bootstrap: Bootstrap,
         on_moved: Callable[[], None],
+        last_address: str | None = None,
     ) -> None:
         super().__init__(name, node.host)
         self._node, self._mark = node, mark
@@ -109,7 +124,9 @@ class TcpHealth(Health):
         self._resolved_at = -math.inf
         self._quick_probe: asyncio.Task[None] | None = None
         if not self._named:
-            self.addresses = [node.host]
+            last_address = node.host
+        if last_address:
+            self.addresses = [last_address]
             self.located.set()
 
     async def confirm(self) -> None:
@@ -138,7 +155,7 @@ class TcpHealth(Health):
                 if refused.refusal is not Refusal.OVERLOADED:  # our trouble, not the node's
                     self._record(str(refused))
             await asyncio.sleep(PROBE_INTERVAL)
-            if self.judged.is_set() and self.problem is None:
+            if self.judged.is_set() and (self.problem is None or not self.vigilant):
                 await self._doubt.wait()
             stale = time.monotonic() - self._resolved_at > RESOLVE_INTERVAL
             resolve = not self.addresses or (stale and self.problem is not None)
@@ -166,8 +183,12 @@ class TcpHealth(Health):
             self._resolved_at = time.monotonic()
 
     async def _probe(self, timeout: float) -> None:
-        sock, reached = await connect_tcp(self.addresses, self._node.port, self._mark, timeout)
-        sock.close()
+        hosts, port = self.addresses, self._node.port
+        if uses_udp(self._node):
+            reached = await first_to_answer(hosts, port, greeting(self._node), self._mark, timeout)
+        else:
+            sock, reached = await connect_tcp(hosts, port, self._mark, timeout)
+            sock.close()
         self._use(sorted(self.addresses, key=lambda address: address != reached))
         self._record(None)
 

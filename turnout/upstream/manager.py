@@ -2,74 +2,90 @@
 
 import asyncio
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Final
 
+from turnout.core.errors import Failure
 from turnout.core.protocols import Dialer, Exit, Refusal, Refused
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT, TUNNEL
-from turnout.nodes.model import EngineNode, HttpProxy, Node, SocksProxy
+from turnout.nodes.model import HttpProxy, Node, SocksProxy
 from turnout.nodes.wireguard import WireGuard
 from turnout.upstream.direct import DirectDialer
-from turnout.upstream.health import Bootstrap, TcpHealth
-from turnout.upstream.node_dialer import NodeDialer
+from turnout.upstream.engine_child import Engine, Target
+from turnout.upstream.engine_dialer import EngineDialer
+from turnout.upstream.engine_pool import EnginePool
+from turnout.upstream.health import Bootstrap, ServerHealth, Unusable
+from turnout.upstream.installed import engine_for, unusable_nodes
+from turnout.upstream.node_dialer import NodeDialer, UnusableDialer
 from turnout.upstream.proxies import HttpDialer, SocksDialer
-from turnout.upstream.wireguard_dialer import LinkDialer, XrayWireGuardDialer
+from turnout.upstream.wireguard_dialer import EngineWireGuardDialer, LinkDialer
 from turnout.upstream.wireguard_health import AddressHealth, HandshakeHealth
-from turnout.upstream.xray_child import Target, find_xray
-from turnout.upstream.xray_dialer import XrayDialer
-from turnout.upstream.xray_supervisor import XraySupervisor
 
 if TYPE_CHECKING:
     from turnout.upstream.wireguard_link_linux import Link, Links
 
+MAX_EAGER_NODES: Final = 16  # with more, one that is not in use waits for a flow
+
 
 class Upstreams:
-    """`mark` goes on every socket, Xray's too. `bootstrap` alone resolves the nodes' own names."""
+    """`mark` goes on every socket, the engines' too. `bootstrap` alone resolves the nodes' own names."""
 
     def __init__(self, mark: int | None, bootstrap: Bootstrap) -> None:
         self._mark, self._bootstrap = mark, bootstrap
         self._direct = DirectDialer(mark)
         self._dialers: dict[str, NodeDialer[Node]] = {}
-        self._xray = XraySupervisor(mark, self._xray_targets)
+        self._pool = EnginePool(mark, bootstrap, self._targets)
+        self._reserve = self._pool.reserve
+        self._unusable: dict[str, str] = {}
         self._links: Links | None = None
         if mark is not None and sys.platform == "linux":
             from turnout.upstream import wireguard_link_linux
 
             self._links = wireguard_link_linux.Links(mark)
 
-    async def apply(self, nodes: Mapping[str, Node]) -> set[str]:
+    async def apply(self, nodes: Mapping[str, Node], in_use: Collection[str] = ()) -> set[str]:
         """Switches to `nodes`, and returns the names whose node changed or went.
 
-        Raises `Failure`, having changed nothing, when Xray is needed and not installed.
+        `in_use` names those that are selected or that a rule names.
         """
-        linked = await self._linkable(nodes)
-        unlinked = (node for name, node in nodes.items() if name not in linked)
-        if any(isinstance(node, EngineNode | WireGuard) for node in unlinked):
-            find_xray()
+        eager = _eager(nodes, in_use)
+        linked = await self._linkable({name: nodes[name] for name in nodes if name in eager})
+        self._unusable = await asyncio.to_thread(unusable_nodes, nodes)
         outdated = {name for name, old in self._dialers.items() if nodes.get(name) != old.node}
+        # An engine may have been installed since.
+        retried = {name for name, old in self._dialers.items() if self._may_recover(old)}
+        self._reserve.hold({n: v for n, v in self._reserve.nodes.items() if nodes.get(n) == v})
         # The old link goes first: two with one key would take the session from each other.
-        stopped = await self._drop(outdated)
+        stopped = await self._drop(outdated | retried)
         added = []
         for name, node in nodes.items():
-            if name not in self._dialers:
+            if name in eager and name not in self._dialers:
                 self._dialers[name] = self._make(name, node, name in linked)
                 added.append(self._dialers[name])
+        self._reserve.hold({n: node for n, node in nodes.items() if n not in self._dialers})
+        for name, dialer in self._dialers.items():
+            if name in eager and not dialer.health.vigilant:
+                dialer.suspect()
+            dialer.health.vigilant = name in eager
         # All the addresses first, so that one child serves them; it starts while they are probed.
         for dialer in added:
             await dialer.health.located.wait()
-        self._xray.refresh()
+        self._pool.refresh()
         for dialer in added:
             await dialer.health.judged.wait()
         for link in self._open_links().values():
             await link.tried.wait()
-        await self._xray.settled()
+        await self._pool.settled()
         await asyncio.gather(*stopped, return_exceptions=True)
         return outdated
 
     def dialer(self, route: str) -> Dialer:
         if route == DIRECT:
             return self._direct
+        if route in self._reserve.nodes:
+            self._dialers[route] = self._make(route, self._reserve.take(route), linked=False)
+            self._dialers[route].health.vigilant = False
         if route not in self._dialers:
             raise Refused(Refusal.NODE_DOWN, _missing(route))
         return self._dialers[route]
@@ -78,7 +94,13 @@ class Upstreams:
         """Why the route carries nothing right now, if so."""
         if name in self._dialers:
             return self._dialers[name].problem()
+        if name in self._reserve.nodes:
+            return self._unusable.get(name)
         return None if name == DIRECT else _missing(name)
+
+    def is_untried(self, name: str) -> bool:
+        """Whether the node has no `problem` only because nothing has probed it."""
+        return name in self._reserve.nodes and name not in self._unusable
 
     def exits(self) -> dict[str, Exit]:
         """The nodes whose traffic the kernel can carry, by name."""
@@ -93,12 +115,13 @@ class Upstreams:
             dialer.health.network_changed()
 
     async def close(self) -> None:
+        self._reserve.hold({})
         stopped = await self._drop(set(self._dialers))
-        await self._xray.close()
+        await self._pool.close()
         await asyncio.gather(*stopped, return_exceptions=True)
 
     async def _linkable(self, nodes: Mapping[str, Node]) -> set[str]:
-        """The WireGuard nodes that get a link. The others run inside Xray."""
+        """The WireGuard nodes that get a link. The others run inside an engine."""
         names = {
             n for n, node in nodes.items() if isinstance(node, WireGuard) and not node.reserved
         }
@@ -116,30 +139,52 @@ class Upstreams:
             del self._dialers[name]
         return stopped
 
+    def _may_recover(self, dialer: NodeDialer[Node]) -> bool:
+        problem = self._unusable.get(dialer.name)
+        return isinstance(dialer, UnusableDialer) and dialer.problem() != problem
+
     def _make(self, name: str, node: Node, linked: bool) -> NodeDialer[Node]:
+        mark, bootstrap, moved = self._mark, self._bootstrap, self._node_moved
+        if isinstance(node, SocksProxy | HttpProxy):
+            kind = SocksDialer if isinstance(node, SocksProxy) else HttpDialer
+            return kind(name, node, ServerHealth(name, node, mark, bootstrap, lambda: None), mark)
+        if isinstance(node, WireGuard) and linked and self._links:
+            link = self._links.open(name, node)
+            return LinkDialer(name, node, HandshakeHealth(name, node, bootstrap, link), link)
+        try:
+            engine = engine_for(node)
+        except Failure as failure:
+            why = (
+                "without a WireGuard link it needs an engine; "
+                if isinstance(node, WireGuard)
+                else ""
+            )
+            return UnusableDialer(name, node, Unusable(name, f"{why}{failure}"), mark)
         if isinstance(node, WireGuard):
-            if linked and self._links:
-                link = self._links.open(name, node)
-                return LinkDialer(
-                    name, node, HandshakeHealth(name, node, self._bootstrap, link), link
-                )
-            whereabouts = AddressHealth(name, node, self._bootstrap, self._node_moved)
-            return XrayWireGuardDialer(name, node, whereabouts, self._mark, self._xray)
-        health = TcpHealth(name, node, self._mark, self._bootstrap, self._node_moved)
-        if isinstance(node, SocksProxy):
-            return SocksDialer(name, node, health, self._mark)
-        if isinstance(node, HttpProxy):
-            return HttpDialer(name, node, health, self._mark)
-        return XrayDialer(name, node, health, self._mark, self._xray)
+            whereabouts = AddressHealth(name, node, bootstrap, moved)
+            return EngineWireGuardDialer(name, node, whereabouts, mark, self._pool, engine)
+        known = self._reserve.address_of(node.host)
+        health = ServerHealth(name, node, mark, bootstrap, moved, known)
+        return EngineDialer(name, node, health, mark, self._pool, engine)
 
     def _node_moved(self) -> None:
-        # While new nodes are being located, `apply` is about to refresh for all of them at once.
-        if all(dialer.health.located.is_set() for dialer in self._dialers.values()):
-            self._xray.refresh()
+        # While new nodes are being located, a refresh for all of them at once is about to come.
+        located = all(dialer.health.located.is_set() for dialer in self._dialers.values())
+        if located and self._reserve.quiet.is_set():
+            self._pool.refresh()
 
-    def _xray_targets(self) -> set[Target]:
-        dialers = self._dialers.values()
-        return {d.target for d in dialers if isinstance(d, XrayDialer) and d.target}
+    def _targets(self, engine: Engine) -> set[Target]:
+        dialers = (d for d in self._dialers.values() if isinstance(d, EngineDialer))
+        return {target for d in dialers if (target := d.target) and d.engine is engine}
+
+
+def _eager(nodes: Mapping[str, Node], in_use: Collection[str]) -> set[str]:
+    """The nodes to start now. WireGuard is counted apart, as only these can get a link."""
+    wireguard = {name for name, node in nodes.items() if isinstance(node, WireGuard)}
+    few = (
+        names for names in (wireguard, nodes.keys() - wireguard) if len(names) <= MAX_EAGER_NODES
+    )
+    return set(in_use).union(*few)
 
 
 def _missing(route: str) -> str:

@@ -29,6 +29,8 @@ class NodeDialer(ABC, Generic[NodeKind]):
 
     def check(self, host: str, transport: Transport) -> None:
         if problem := self.problem():
+            if not self.health.vigilant:
+                self.suspect()
             raise self._down(problem)
 
     def suspect(self) -> None:
@@ -51,3 +53,13 @@ class NodeDialer(ABC, Generic[NodeKind]):
     def _unreachable(self, refused: Refused) -> Refused:
         """Failing to reach the node says nothing about the flow's destination."""
         return refused if refused.refusal is Refusal.OVERLOADED else self._down(str(refused))
+
+
+class UnusableDialer(NodeDialer[Node]):
+    """Stands for a node that no installed engine can carry."""
+
+    async def connect(self, hosts: Sequence[str], port: int) -> Stream:
+        raise self._down(str(self.problem()))
+
+    async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink:
+        raise self._down(str(self.problem()))

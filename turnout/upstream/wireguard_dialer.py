@@ -1,4 +1,4 @@
-"""WireGuard nodes: on a link of their own, or inside Xray."""
+"""WireGuard nodes: on a link of their own, or inside an engine."""
 
 import socket
 from collections.abc import Callable, Sequence
@@ -14,12 +14,12 @@ from turnout.core.text import printable
 from turnout.nodes.wireguard import WireGuard
 from turnout.upstream.datagrams import CheckedLink
 from turnout.upstream.direct import open_plain_link
+from turnout.upstream.engine_child import Engine, Target
+from turnout.upstream.engine_dialer import EngineDialer
+from turnout.upstream.engine_pool import EnginePool
 from turnout.upstream.node_dialer import NodeDialer
 from turnout.upstream.sockets import connect_tcp
 from turnout.upstream.wireguard_health import AddressHealth, HandshakeHealth, PeerHealth
-from turnout.upstream.xray_child import Target
-from turnout.upstream.xray_dialer import XrayDialer
-from turnout.upstream.xray_supervisor import XraySupervisor
 
 if TYPE_CHECKING:
     from turnout.upstream.wireguard_link_linux import Link
@@ -112,7 +112,7 @@ class LinkDialer(NodeDialer[WireGuard]):
         return CheckedLink(plain, check)
 
 
-class XrayWireGuardDialer(XrayDialer):
+class EngineWireGuardDialer(EngineDialer):
     takes_names = False
 
     def __init__(
@@ -121,9 +121,10 @@ class XrayWireGuardDialer(XrayDialer):
         node: WireGuard,
         health: AddressHealth,
         mark: int | None,
-        xray: XraySupervisor,
+        pool: EnginePool,
+        engine: Engine,
     ) -> None:
-        super().__init__(name, node, health, mark, xray)
+        super().__init__(name, node, health, mark, pool, engine)
         self._wireguard, self._whereabouts = node, health
         self._target: Target | None = None
         self.ipv6, self.dns_servers = node.carries(6), node.dns_servers
@@ -136,9 +137,6 @@ class XrayWireGuardDialer(XrayDialer):
         if peers and not (isinstance(known, WireGuard) and known.peers == peers):
             self._target = Target(replace(self._wireguard, peers=peers), peers[0].host)
         return self._target
-
-    def describe(self) -> str:
-        return f"{super().describe()} through Xray"
 
     def check(self, host: str, transport: Transport) -> None:
         self._reach.check(host)

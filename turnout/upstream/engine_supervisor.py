@@ -1,4 +1,4 @@
-"""Keeps one Xray child running for the nodes that are wanted, and lets older ones drain."""
+"""Keeps one child of an engine running for the wanted nodes, and lets older ones drain."""
 
 import asyncio
 import logging
@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Final
 
 from turnout.core.errors import Failure
+from turnout.nodes.model import uses_udp
+from turnout.upstream.engine_child import Engine, EngineChild, Target
 from turnout.upstream.system import can_mark, has_clients
-from turnout.upstream.xray_child import Target, XrayChild, find_xray
 
-MAX_DRAINING: Final = 4
+MAX_DRAINING: Final = 16
 DRAIN_POLL_INTERVAL: Final = 1.0
 FIRST_RETRY_DELAY: Final = 0.1
 MAX_RETRY_DELAY: Final = 10.0
@@ -20,15 +21,23 @@ log = logging.getLogger(__name__)
 
 
 class _ConfigRefused(Failure):
-    """Xray ran, and would not load what it was given."""
+    """The engine ran, and would not load what it was given."""
 
 
-class XraySupervisor:
-    def __init__(self, mark: int | None, wanted: Callable[[], set[Target]]) -> None:
-        self._mark, self._wanted = mark, wanted
-        self._current: XrayChild | None = None
+class EngineSupervisor:
+    """`spare` targets join a child that starts anyway, and never cause a start themselves."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        mark: int | None,
+        wanted: Callable[[Engine], set[Target]],
+        spare: Callable[[Engine], set[Target]],
+    ) -> None:
+        self._engine, self._mark, self._wanted, self._spare = engine, mark, wanted, spare
+        self._current: EngineChild | None = None
         self._started_at = 0.0
-        self._draining: list[XrayChild] = []
+        self._draining: list[EngineChild] = []
         self._retiring: set[asyncio.Task[None]] = set()
         self._rejected: dict[Target, str] = {}
         self._failure: str | None = None
@@ -37,7 +46,7 @@ class XraySupervisor:
         self._work: asyncio.Task[None] | None = None
         self._stale = False
 
-    def child_for(self, target: Target) -> XrayChild | None:
+    def child_for(self, target: Target) -> EngineChild | None:
         child = self._current
         return child if child and target in child.users and not child.life.done() else None
 
@@ -76,26 +85,30 @@ class XraySupervisor:
             try:
                 await self._reconcile()
             except (Failure, OSError) as error:
-                self._retry_later(f"Xray did not start ({error})")
+                self._retry_later(f"{self._engine.name} did not start ({error})")
 
     async def _reconcile(self) -> None:
-        wanted = self._wanted()
-        self._rejected = {t: why for t, why in self._rejected.items() if t in wanted}
-        targets = wanted - self._rejected.keys()
-        if targets == (self._current.users.keys() if self._current else set()):
+        wanted, spare = self._wanted(self._engine), self._spare(self._engine)
+        self._rejected = {t: why for t, why in self._rejected.items() if t in wanted or t in spare}
+        wanted -= self._rejected.keys()
+        targets = (wanted | spare) - self._rejected.keys() if wanted else set()
+        served = set(self._current.users if self._current else ())
+        # A node that went can stay in the child, unless it may hold a session open by itself.
+        lingering = any(not wanted or uses_udp(gone.node) for gone in served - targets)
+        if wanted <= served and not lingering:
             self._failure = None
             return
         try:
             child = await self._start(targets) if targets else None
         except _ConfigRefused as refusal:
-            # An Xray that refuses even an empty config is at fault itself.
+            # An engine that refuses even an empty config is at fault itself.
             await (await self._start(set())).stop()
             if not await self._reject_culprits(list(targets), refusal):
                 raise
             self._stale = True
             return
         if self._failure and child:
-            log.info("Xray is running again")
+            log.info("%s is running again", self._engine.name)
         previous, self._current, self._failure = self._current, child, None
         if child:
             self._started_at = time.monotonic()
@@ -103,8 +116,8 @@ class XraySupervisor:
         if previous:
             await self._retire(previous)
 
-    async def _start(self, targets: set[Target]) -> XrayChild:
-        child = XrayChild(find_xray(), targets, self._mark)
+    async def _start(self, targets: set[Target]) -> EngineChild:
+        child = EngineChild(self._engine, targets, self._mark)
         try:
             if not await child.started():
                 await child.stop()
@@ -118,9 +131,11 @@ class XraySupervisor:
         return child
 
     async def _reject_culprits(self, targets: list[Target], refusal: _ConfigRefused) -> bool:
-        """Halves a refused set down to the nodes at fault, since Xray may not name them."""
+        """Halves a refused set down to the nodes at fault, since the engine may not name them."""
         if len(targets) == 1:
-            self._rejected[targets[0]] = reason = f"Xray rejects its settings ({refusal})"
+            self._rejected[targets[0]] = reason = (
+                f"{self._engine.name} rejects its settings ({refusal})"
+            )
             log.error("%s cannot be used: %s", targets[0].node.describe(), reason)
             return True
         found = False
@@ -131,12 +146,12 @@ class XraySupervisor:
                 found |= await self._reject_culprits(half, narrower)
         return found
 
-    def _exited(self, child: XrayChild) -> None:
+    def _exited(self, child: EngineChild) -> None:
         if child is self._current:
             self._current = None
             if time.monotonic() - self._started_at > STABLE_SECONDS:
                 self._retry_delay = FIRST_RETRY_DELAY
-            self._retry_later(f"Xray stopped ({child.last_words})")
+            self._retry_later(f"{self._engine.name} stopped ({child.last_words})")
 
     def _retry_later(self, failure: str) -> None:
         if failure != self._failure:
@@ -147,7 +162,7 @@ class XraySupervisor:
         self._retry = asyncio.get_running_loop().call_later(self._retry_delay, self.refresh)
         self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_DELAY)
 
-    async def _retire(self, child: XrayChild) -> None:
+    async def _retire(self, child: EngineChild) -> None:
         self._draining.append(child)
         task = asyncio.create_task(self._drain(child))
         self._retiring.add(task)
@@ -156,10 +171,12 @@ class XraySupervisor:
             idle = (old for old in self._draining if not has_clients(old.pid, old.port))
             surplus = next(idle, None)
             if surplus is None:
-                log.warning("too many old Xray children: ending the flows of the oldest")
+                log.warning(
+                    "too many old %s children: ending the oldest's flows", self._engine.name
+                )
             await (surplus or self._draining[0]).stop()
 
-    async def _drain(self, child: XrayChild) -> None:
+    async def _drain(self, child: EngineChild) -> None:
         # Two looks in a row, since a table that changes while it is read can hide a row.
         quiet_looks = 0
         while quiet_looks < 2:

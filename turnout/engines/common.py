@@ -1,0 +1,34 @@
+"""What the engines' config writers share."""
+
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from turnout.core.addresses import as_address
+from turnout.nodes.model import ChildNode, FramedNode
+
+Json = dict[str, Any]
+
+LOOPBACK: Final = "127.0.0.1"
+HOP_SECONDS: Final = 30  # Hysteria's own default
+
+
+@dataclass(frozen=True, slots=True)
+class ChildUser:
+    """A SOCKS login on the child, and the node that it leads to."""
+
+    name: str = field(repr=False)
+    password: str = field(repr=False)
+    node: ChildNode
+    address: str
+
+
+def server_name(node: FramedNode) -> str:
+    if node.security and node.security.server_name:
+        return node.security.server_name
+    header = "" if node.framing.kind == "kcp" else node.framing.host.partition(",")[0].strip()
+    return as_address(header) or header.partition(":")[0] or node.host
+
+
+def host_header(node: FramedNode) -> str:
+    name = server_name(node)
+    return node.framing.host or (f"[{name}]" if ":" in name else name)

@@ -1,0 +1,201 @@
+"""Writes sing-box's configuration, as of version 1.12. Nothing here does I/O."""
+
+import re
+from collections.abc import Sequence
+
+from turnout.engines.common import HOP_SECONDS, LOOPBACK, ChildUser, Json, host_header, server_name
+from turnout.nodes.link_writer import plugin_options
+from turnout.nodes.model import (
+    FramedNode,
+    HttpProxy,
+    Hysteria2,
+    Node,
+    Reality,
+    Shadowsocks,
+    SocksProxy,
+    Tls,
+    Trojan,
+    Tuic,
+    Vless,
+    Vmess,
+    security_of,
+    uses_quic,
+)
+from turnout.nodes.wireguard import DEFAULT_MTU, WireGuard
+
+_EARLY_DATA = re.compile(r"(?<=[?&])ed=(\d{1,5})(&|$)")
+
+
+def objection(node: Node) -> str | None:
+    """Why no build of sing-box can carry the node. A given build also needs `required_tags`."""
+    lack = _security_lack(security_of(node))
+    if not lack and isinstance(node, FramedNode):
+        lack = _framing_lack(node)
+    if isinstance(node, Vless) and node.encryption != "none":
+        lack = "vless encryption"
+    return lack and f"sing-box does not have {lack}"
+
+
+def required_tags(node: Node) -> dict[str, str]:
+    """The build tags that the node needs, each with what it is for."""
+    if isinstance(node, WireGuard):
+        return {"with_wireguard": "WireGuard", "with_gvisor": "WireGuard"}
+    if uses_quic(node):
+        return {"with_quic": "QUIC"}
+    security = security_of(node)
+    if security and security.fingerprint not in ("", "unsafe"):
+        return {"with_utls": "REALITY" if isinstance(security, Reality) else "a fingerprint (fp)"}
+    return {}
+
+
+def _security_lack(security: Tls | Reality | None) -> str | None:
+    if security is None:
+        return None
+    if re.fullmatch(r"hello\w+|randomizednoalpn", security.fingerprint):
+        return "this TLS fingerprint"
+    if isinstance(security, Reality):
+        return "REALITY's ML-DSA check (pqv)" if security.mldsa_key else None
+    if security.pinned_certificates:  # its own pins hash the public key instead
+        return "certificate pins (pcs, pinSHA256)"
+    return "a separate name to verify (vcn)" if security.verify_names else None
+
+
+def _framing_lack(node: FramedNode) -> str | None:
+    framing = node.framing
+    if framing.kind in ("xhttp", "kcp"):
+        return f"the {framing.kind} transport"
+    if framing.masks:
+        return "masks (fm)"
+    if framing.kind == "tcp" and framing.mode:
+        return "the fake HTTP header"
+    if framing.kind == "grpc":
+        elsewhere = framing.host not in ("", server_name(node))
+        if elsewhere or framing.path.startswith("/"):
+            return "gRPC with an authority or a path of its own"
+    return None
+
+
+def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Json:
+    """A child that carries each user's traffic to that user's node, and nothing else anywhere."""
+    logins = [{"username": user.name, "password": user.password} for user in users]
+    inbound: Json = {"type": "socks", "listen": LOOPBACK, "listen_port": port, "users": logins}
+    tagged = {f"node-{index}": user for index, user in enumerate(users)}
+    written = [outbound(user.node, tag, address=user.address) for tag, user in tagged.items()]
+    rules: list[Json] = [{"auth_user": [u.name], "outbound": tag} for tag, u in tagged.items()]
+    route: Json = {"rules": [*rules, {"action": "reject", "no_drop": True}]}
+    if mark is not None:
+        route["default_mark"] = inbound["routing_mark"] = mark
+    return {
+        "log": {"level": "info"},  # the level of the ready line
+        "dns": {"servers": [{"type": "hosts"}]},  # with none, it would ask the system's resolver
+        "inbounds": [inbound] if users else [],  # with no users it would ask for no password
+        "outbounds": [each for each in written if each["type"] != "wireguard"],
+        "endpoints": [each for each in written if each["type"] == "wireguard"],
+        "route": route,
+    }
+
+
+def outbound(node: Node, tag: str, *, address: str | None = None) -> Json:
+    """The outbound for a node with no `objection`; a WireGuard one belongs under `endpoints`.
+
+    Given its `address`, sing-box has no name to resolve.
+    """
+    if isinstance(node, WireGuard):
+        return _wireguard(node, tag)
+    result: Json = {"type": node.label, "tag": tag}
+    result |= {"server": address or node.host, "server_port": node.port}
+    match node:
+        case Vless():
+            result |= {"uuid": node.uuid, "flow": node.vision and "xtls-rprx-vision"}
+        case Vmess():
+            result |= {"uuid": node.uuid, "security": node.cipher, "alter_id": node.alter_id}
+        case Trojan():
+            result["password"] = node.password
+        case Shadowsocks():
+            result |= {"method": node.cipher, "password": node.password}
+            if node.plugin:
+                result |= {"plugin": node.plugin.kind, "plugin_opts": plugin_options(node.plugin)}
+        case Hysteria2():
+            result |= {"password": node.password, "tls": _tls(node.security, node.host)}
+            if node.obfs:
+                result["obfs"] = {"type": node.obfs, "password": node.obfs_password}
+            if node.hop_ports:
+                del result["server_port"]
+                result["server_ports"] = [f"{low}:{high}" for low, high in node.hop_ports]
+                result["hop_interval"] = f"{HOP_SECONDS}s"
+        case Tuic():
+            result |= {"uuid": node.uuid, "password": node.password}
+            result |= {"congestion_control": node.congestion, "udp_relay_mode": node.udp_relay}
+            result["tls"] = _tls(node.security, node.host, disable_sni=node.disable_sni)
+        case SocksProxy() | HttpProxy():
+            result["type"] = "socks" if isinstance(node, SocksProxy) else "http"
+            result |= {"username": node.username, "password": node.password}
+    if isinstance(node, Vless | Vmess):
+        result["packet_encoding"] = "xudp"  # or a session could reach only one destination
+    if isinstance(node, FramedNode):
+        result["transport"] = _transport(node)
+        if node.security:
+            result["tls"] = _tls(node.security, server_name(node))
+            if "with_utls" in required_tags(node):
+                result["tls"]["utls"] = {"enabled": True, "fingerprint": node.security.fingerprint}
+    return _filled(result)
+
+
+def _wireguard(node: WireGuard, tag: str) -> Json:
+    peers = [
+        {
+            "address": peer.host,
+            "port": peer.port,
+            "public_key": peer.public_key,
+            "pre_shared_key": peer.preshared_key,
+            "allowed_ips": list(map(str, peer.allowed)),
+            "persistent_keepalive_interval": peer.keepalive,
+            "reserved": list(node.reserved),
+        }
+        for peer in node.peers
+        if peer.host and peer.allowed
+    ]
+    return {
+        "type": "wireguard",
+        "tag": tag,
+        "private_key": node.private_key,
+        "address": [f"{each}/{128 if ':' in each else 32}" for each in node.addresses],
+        "mtu": node.mtu or DEFAULT_MTU,
+        "peers": list(map(_filled, peers)),
+    }
+
+
+def _tls(security: Tls | Reality, name: str, disable_sni: bool = False) -> Json:
+    tls: Json = {"enabled": True, "server_name": security.server_name or name}
+    if isinstance(security, Reality):
+        keys = {"public_key": security.public_key, "short_id": security.short_id}
+        return tls | {"reality": {"enabled": True, **keys}}
+    tls |= {"insecure": security.insecure, "alpn": list(security.alpn), "disable_sni": disable_sni}
+    if security.ech_config:
+        pem = ["-----BEGIN ECH CONFIGS-----", security.ech_config, "-----END ECH CONFIGS-----"]
+        tls["ech"] = {"enabled": True, "config": pem}
+    return _filled(tls)
+
+
+def _transport(node: FramedNode) -> Json:
+    kind, path, host = node.framing.kind, node.framing.path, host_header(node)
+    if kind == "grpc":
+        return {"type": kind, "service_name": path}
+    if kind == "h2":
+        return {"type": "http", "host": [item.strip() for item in host.split(",")], "path": path}
+    if kind not in ("ws", "httpupgrade"):
+        return {} if kind == "tcp" else {"type": kind}
+    # Xray reads the size of early data from the path; sing-box would send that part as it is.
+    if early := _EARLY_DATA.search(path):
+        path = _EARLY_DATA.sub("", path).rstrip("?&")
+    if kind == "httpupgrade":
+        return {"type": kind, "host": host, "path": path}
+    transport: Json = {"type": kind, "path": path, "headers": {"Host": host}}
+    if early:
+        transport["max_early_data"] = int(early[1])
+        transport["early_data_header_name"] = "Sec-WebSocket-Protocol"
+    return transport
+
+
+def _filled(settings: Json) -> Json:
+    return {key: value for key, value in settings.items() if value}

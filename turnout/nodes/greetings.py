@@ -1,0 +1,91 @@
+"""Datagrams that a UDP-based server answers without a login. Nothing here does I/O.
+
+They are well-formed, since servers ignore noise and some stop listening after it.
+"""
+
+import hashlib
+import hmac
+import os
+from typing import Final
+
+from turnout.nodes.model import FramedNode, Framing, Hysteria2, Node
+
+_QUIC_V1_SALT: Final = bytes.fromhex("38762cf7f55934b34d179ae6a4c80cadccbb7f0a")  # RFC 9001
+_QUIC_PAYLOAD_BYTES: Final = 1162  # makes a datagram of 1,200, the least that is answered
+_PING_AND_EMPTY_HELLO: Final = bytes.fromhex("01 060004 01000000")
+_KCP_HEADER_BYTES: Final = {"srtp": 4, "utp": 4, "wechat-video": 13, "dtls": 13, "wireguard": 4}
+_KCP_PING: Final = 3
+
+
+def greeting(node: Node) -> list[bytes]:
+    """Empty when masks hide the protocol in a way that only the engine knows."""
+    if isinstance(node, FramedNode):
+        if '"udp"' in node.framing.masks:
+            return []
+        if node.framing.kind == "kcp":
+            return _kcp_ping(node.framing)
+    packets = [_quic_initial()]
+    if isinstance(node, Hysteria2) and node.obfs:
+        if node.obfs == "gecko":
+            packets = _gecko_halves(packets[0])
+        return [_salamander(packet, node.obfs_password) for packet in packets]
+    return packets
+
+
+def _quic_initial() -> bytes:
+    """A first packet whose handshake cannot succeed, so that the server closes it at once."""
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    server_id = os.urandom(8)
+    secret = _expand(hmac.digest(_QUIC_V1_SALT, server_id, "sha256"), b"client in", 32)
+    length = (0x4000 | 4 + _QUIC_PAYLOAD_BYTES + 16).to_bytes(2)
+    middle = (1).to_bytes(4) + b"\x08" + server_id + b"\0\0" + length  # no source id, no token
+    sealed = AESGCM(_expand(secret, b"quic key", 16)).encrypt(
+        _expand(secret, b"quic iv", 12),
+        _PING_AND_EMPTY_HELLO.ljust(_QUIC_PAYLOAD_BYTES, b"\0"),
+        b"\xc3" + middle + bytes(4),  # packet number 0, in four bytes
+    )
+    protection = Cipher(algorithms.AES(_expand(secret, b"quic hp", 16)), modes.ECB())
+    mask = protection.encryptor().update(sealed[:16])
+    return bytes([0xC3 ^ mask[0] & 0x0F]) + middle + mask[1:5] + sealed
+
+
+def _expand(secret: bytes, label: bytes, size: int) -> bytes:
+    info = size.to_bytes(2) + bytes([6 + len(label)]) + b"tls13 " + label + b"\0"
+    return hmac.digest(secret, info + b"\x01", "sha256")[:size]
+
+
+def _salamander(packet: bytes, password: str) -> bytes:
+    salt = os.urandom(8)
+    key = hashlib.blake2b(password.encode() + salt, digest_size=32).digest()
+    return salt + bytes(byte ^ key[index % 32] for index, byte in enumerate(packet))
+
+
+def _gecko_halves(packet: bytes) -> list[bytes]:
+    start, half = b"\x80" + os.urandom(1), len(packet) // 2
+    return [start + b"\x02\0\0" + packet[:half], start + b"\x12\0\0" + packet[half:]]
+
+
+def _kcp_ping(framing: Framing) -> list[bytes]:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    segment = os.urandom(2) + bytes([_KCP_PING]) + bytes(13)
+    if framing.path:
+        nonce, key = os.urandom(12), hashlib.sha256(framing.path.encode()).digest()[:16]
+        packet = nonce + AESGCM(key).encrypt(nonce, segment, None)
+    else:
+        packet = _kcp_scrambled(len(segment).to_bytes(2) + segment)
+    if framing.mode == "dns":  # a query for the host; Xray's default one has 13 characters
+        return [bytes(18 + (len(framing.host) or 13)) + packet]
+    return [bytes(_KCP_HEADER_BYTES.get(framing.mode, 0)) + packet]
+
+
+def _kcp_scrambled(body: bytes) -> bytes:
+    checksum = 0x811C9DC5  # FNV-1a
+    for byte in body:
+        checksum = (checksum ^ byte) * 0x01000193 & 0xFFFFFFFF
+    packet = bytearray(checksum.to_bytes(4) + body)
+    for index in range(4, len(packet)):
+        packet[index] ^= packet[index - 4]
+    return bytes(packet)

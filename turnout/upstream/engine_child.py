@@ -1,0 +1,178 @@
+"""One engine process, from starting it to reaping it."""
+
+import asyncio
+import json
+import logging
+import os
+import re
+import secrets
+import signal
+import socket
+import subprocess
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from turnout.core.text import printable
+from turnout.engines.common import LOOPBACK, ChildUser, Json
+from turnout.nodes.model import ChildNode, Node
+from turnout.upstream.sockets import any_writable, readable
+
+START_TIMEOUT: Final = 10.0
+MAX_LINE_BYTES: Final = 16384
+MAX_SHOWN_CHARACTERS: Final = 300
+MAX_LINES_LOGGED: Final = 20  # for each child; the rest go to the debug level
+
+_SECRET_KEYS = frozenset(
+    {"user", "pass", "id", "password", "encryption", "publicKey", "shortId", "mldsa65Verify"}
+    | {"path", "serviceName", "spiderX", "extra", "secretKey", "preSharedKey", "auth", "value"}
+    | {"username", "uuid", "public_key", "short_id", "service_name", "private_key"}
+    | {"pre_shared_key", "plugin_opts"}
+)
+# The engines read further settings from these.
+_FOREIGN_VARIABLE = re.compile(r"(xray|v2ray)[._].*|.*_proxy", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
+
+
+class Target(NamedTuple):
+    node: ChildNode
+    address: str
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Engine:
+    name: str
+    command: Callable[[], list[str]]  # reads its config from stdin; raises `Failure` if absent
+    objection: Callable[[Node], str | None]  # what no build of it can do
+    shortcoming: Callable[[Node], str | None]  # what is wrong with the installed one
+    child_config: Callable[[Sequence[ChildUser], int, int | None], Json]
+    ready: re.Pattern[str]
+    complaint: re.Pattern[str]
+    chatter: re.Pattern[bytes]  # lines not worth a look, which may come with every flow
+    bad_config_statuses: tuple[int, ...]
+
+
+class EngineChild:
+    """Must be made on the event loop's thread: the kernel kills it when that thread ends."""
+
+    def __init__(self, engine: Engine, targets: Collection[Target], mark: int | None) -> None:
+        self._engine, command = engine, engine.command()
+        self.users = {
+            target: ChildUser(secrets.token_hex(8), secrets.token_hex(16), *target)
+            for target in targets
+        }
+        self.port = _free_port()
+        config = engine.child_config(list(self.users.values()), self.port, mark)
+        self._secrets = sorted(set(_secrets_in(config)), key=len, reverse=True)
+        self._complaint = ""
+        self._lines_logged = 0
+        self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=os.sep,
+            env={k: v for k, v in os.environ.items() if not _FOREIGN_VARIABLE.fullmatch(k)},
+            start_new_session=True,
+        )
+        self.pid = self._process.pid
+        self.life = asyncio.create_task(self._attend(json.dumps(config).encode()))
+
+    @property
+    def refused_config(self) -> bool:
+        if self._ready.done() or "address already in use" in self._complaint:
+            return False
+        return self._process.returncode in self._engine.bad_config_statuses
+
+    @property
+    def last_words(self) -> str:
+        status = self._process.returncode or 0
+        cause = f"signal {-status}" if status < 0 else f"status {status}"
+        return f"{cause}: {self._complaint}" if self._complaint else cause
+
+    async def started(self) -> bool:
+        await asyncio.wait(
+            [self._ready, self.life], timeout=START_TIMEOUT, return_when=asyncio.FIRST_COMPLETED
+        )
+        if not self._ready.done() and not self.life.done():
+            self._complaint = f"not ready within {START_TIMEOUT:.0f} s"
+        return self._ready.done() and not self.life.done()
+
+    async def stop(self) -> None:
+        self._kill()
+        await asyncio.wait([self.life])
+
+    def _kill(self) -> None:
+        """An engine keeps no state to save. The whole group goes, in case it is a wrapper."""
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    async def _attend(self, config: bytes) -> None:
+        stdin, stdout = self._process.stdin, self._process.stdout
+        assert stdin is not None and stdout is not None
+        try:
+            with stdout:
+                with stdin, suppress(BrokenPipeError):
+                    await _write_all(stdin.fileno(), config)
+                await self._read_output(stdout.fileno())
+        finally:
+            self._kill()
+            while self._process.poll() is None:
+                await asyncio.sleep(0.005)
+
+    async def _read_output(self, descriptor: int) -> None:
+        pending = b""
+        while True:
+            await readable(descriptor)
+            data = os.read(descriptor, MAX_LINE_BYTES)
+            *lines, pending = (pending + (data or b"\n")).split(b"\n")
+            pending = pending[:MAX_LINE_BYTES]
+            for line in filter(None, lines):
+                if not (self._ready.done() and self._engine.chatter.match(line)):
+                    self._note(line.decode(errors="replace"))
+            if not data:
+                return
+
+    def _note(self, line: str) -> None:
+        if self._engine.ready.search(line) and not self._ready.done():
+            self._ready.set_result(None)
+        for secret in self._secrets:
+            line = line.replace(secret, "***")
+        line = printable(line[:MAX_SHOWN_CHARACTERS])
+        level = logging.DEBUG
+        if self._engine.complaint.search(line):
+            self._complaint = line
+            if self._ready.done() and self._lines_logged < MAX_LINES_LOGGED:
+                self._lines_logged += 1
+                level = logging.WARNING
+        log.log(level, "%s: %s", self._engine.name, line)
+
+
+async def _write_all(descriptor: int, data: bytes) -> None:
+    os.set_blocking(descriptor, False)
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            await any_writable([descriptor], START_TIMEOUT)
+
+
+def _free_port() -> int:
+    with socket.socket() as sock:
+        sock.bind((LOOPBACK, 0))
+        return int(sock.getsockname()[1])
+
+
+def _secrets_in(value: object, secret: bool = False) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _secrets_in(item, secret or key in _SECRET_KEYS)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets_in(item, secret)
+    elif secret and isinstance(value, str) and value not in ("", "/", "none"):
+        yield value
