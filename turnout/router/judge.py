@@ -156,6 +156,9 @@ class Judge:
         claimed = verdict.reason not in ("private", "default")
         if verdict.action == DIRECT and verdict.reason in ("rule", "default"):
             verdict = next(self._app_tunnels(verdict, alone), verdict)
+        if verdict.action == DIRECT and verdict.reason not in ("exec", "portal"):
+            possible = next(iter(snapshot.unloaded_tunnels.before(verdict, alone)), None)
+            verdict, claimed = possible or verdict, claimed or possible is not None
         # A group's names are asked, and their answers kept, as its member's.
         route = self.in_use(snapshot.route(verdict, alone))
         return NameRoute(route, claimed, verdict.reason == "portal")
