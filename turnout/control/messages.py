@@ -74,6 +74,7 @@ class NodeStatus(Struct, kw_only=True):
     problem: str | None = None
     latency_ms: float | None = None  # of the last check or test, if that worked
     member: str | None = None  # the one that a group uses now
+    tried: bool = True  # false for one of many nodes that nothing has used; `up` is then a guess
 
 
 class NodeTestRequest(Struct, forbid_unknown_fields=True):

@@ -37,6 +37,7 @@ def status_of(parts: Parts, overrides: Overrides, started: float, warnings: list
                 selected=name == config.selected,
                 up=(problem := parts.groups.problem(name)) is None,
                 problem=problem,
+                tried=not parts.upstreams.is_untried(name),
                 member=(member := parts.groups.pick(name)),
                 latency_ms=parts.prober.latencies_ms.get(member or name),
             )

@@ -14,7 +14,8 @@ _QUIC_V1_SALT: Final = bytes.fromhex("38762cf7f55934b34d179ae6a4c80cadccbb7f0a")
 _QUIC_PAYLOAD_BYTES: Final = 1162  # makes a datagram of 1,200, the least that is answered
 _PING_AND_EMPTY_HELLO: Final = bytes.fromhex("01 060004 01000000")
 _KCP_HEADER_BYTES: Final = {"srtp": 4, "utp": 4, "wechat-video": 13, "dtls": 13, "wireguard": 4}
-_KCP_PING: Final = 3
+# Data is acknowledged at once, unlike a ping. As number 1 of 0, it is never passed on.
+_KCP_DATA: Final = bytes.fromhex("01 00 00000000 00000001 00000000 0001 00")
 
 
 def greeting(node: Node) -> list[bytes]:
@@ -23,7 +24,7 @@ def greeting(node: Node) -> list[bytes]:
         if '"udp"' in node.framing.masks:
             return []
         if node.framing.kind == "kcp":
-            return _kcp_ping(node.framing)
+            return _kcp_segment(node.framing)
     packets = [_quic_initial()]
     if isinstance(node, Hysteria2) and node.obfs:
         if node.obfs == "gecko":
@@ -67,10 +68,10 @@ def _gecko_halves(packet: bytes) -> list[bytes]:
     return [start + b"\x02\0\0" + packet[:half], start + b"\x12\0\0" + packet[half:]]
 
 
-def _kcp_ping(framing: Framing) -> list[bytes]:
+def _kcp_segment(framing: Framing) -> list[bytes]:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-    segment = os.urandom(2) + bytes([_KCP_PING]) + bytes(13)
+    segment = os.urandom(2) + _KCP_DATA
     if framing.path:
         nonce, key = os.urandom(12), hashlib.sha256(framing.path.encode()).digest()[:16]
         packet = nonce + AESGCM(key).encrypt(nonce, segment, None)

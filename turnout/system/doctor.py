@@ -16,9 +16,8 @@ from turnout.control.client import AccessDenied, ControlClient, NotRunning
 from turnout.control.messages import Status
 from turnout.core.addresses import family_of, show_endpoint
 from turnout.core.errors import Failure
-from turnout.nodes.model import EngineNode
 from turnout.system.findings import Finding, Patient, problem_if
-from turnout.upstream.xray_child import find_xray
+from turnout.upstream.installed import unusable_nodes
 
 Check = Callable[[Patient], Iterator[Finding]]
 
@@ -29,7 +28,7 @@ def examine(path: Path, must_exist: bool, state: Path, client: ControlClient) ->
     config = _load(path, must_exist, findings)
     status, has_daemon = _ask(client, findings)
     patient = Patient(config or Config(path), state, status, has_daemon)
-    checks: dict[str, Check] = {"xray": _xray}
+    checks: dict[str, Check] = {"engines": _engines}
     if config is not None:
         checks["ports"] = _ports
     if sys.platform == "linux":
@@ -94,15 +93,16 @@ def _daemon(status: Status, said: set[str]) -> Iterator[Finding]:
             yield Finding("warning", "daemon", warning, "`turnout log` has the details")
 
 
-def _xray(patient: Patient) -> Iterator[Finding]:
-    names = [name for name, node in patient.config.nodes.items() if isinstance(node, EngineNode)]
-    if names and patient.status is None:  # a daemon has its own PATH, and reports its nodes
-        try:
-            find_xray()
-        except Failure:
-            cause = f"Xray is not installed, and node {names[0]} needs it"
-            fix = "put `xray` on PATH, or install Turnout with its xray extra"
-            yield Finding("problem", "xray", cause, fix)
+def _engines(patient: Patient) -> Iterator[Finding]:
+    if patient.status is not None:  # a daemon has its own PATH, and reports its nodes
+        return
+    names_by_reason: dict[str, list[str]] = {}
+    for name, reason in unusable_nodes(patient.config.nodes).items():
+        names_by_reason.setdefault(reason, []).append(name)
+    for reason, (first, *others) in names_by_reason.items():
+        more = f" (and {len(others)} more)" if others else ""
+        fix = "install what is missing, or use another node"
+        yield Finding("problem", "engines", f"node {first}{more} is down: {reason}", fix)
 
 
 def _ports(patient: Patient) -> Iterator[Finding]:

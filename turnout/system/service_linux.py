@@ -15,6 +15,7 @@ from turnout.config.private import is_encrypted
 from turnout.config.trust import untrusted
 from turnout.core.errors import Failure
 from turnout.dns.resolved_linux import flush_caches
+from turnout.engines import xray
 from turnout.nodes.model import EngineNode
 from turnout.system import adoption, down_linux, program_copy, systemd
 from turnout.system.down import take_down
@@ -65,8 +66,8 @@ def install(layout: Layout, chosen: Path | None, replace_config: bool) -> Iterat
     yield from notes
     if user.uid:
         yield f"{user.name} is in control.users, and can steer the service without sudo."
-    if _lacks_xray(adopted.config):
-        yield "The service will not find Xray: put `xray` in /usr/local/bin."
+    for program in _missing_engines(adopted.config):
+        yield f"The service will not find {program}: put `{program.lower()}` in /usr/local/bin."
     enabling = layout.at(ENABLING_LINK)
     enabling.parent.mkdir(parents=True, exist_ok=True)
     for name, text in systemd.units(interpreter).items():
@@ -162,10 +163,12 @@ def _holds_our_copy(folder: Path) -> bool:
     return (folder / program_copy.STAMP).is_file()
 
 
-def _lacks_xray(config: Config) -> bool:
-    needed = any(isinstance(node, EngineNode) for node in config.nodes.values())
-    found = shutil.which("xray", path=systemd.SERVICE_PATH) or util.find_spec("xray")
-    return needed and not found
+def _missing_engines(config: Config) -> list[str]:
+    nodes = (node for node in config.nodes.values() if isinstance(node, EngineNode))
+    needed = {"sing-box" if xray.objection(node) else "Xray" for node in nodes}
+    if util.find_spec("xray"):
+        needed.discard("Xray")
+    return [n for n in sorted(needed) if not shutil.which(n.lower(), path=systemd.SERVICE_PATH)]
 
 
 def _remove(path: Path) -> None:

@@ -25,7 +25,7 @@ from turnout.upstream.wireguard_health import AddressHealth, HandshakeHealth
 if TYPE_CHECKING:
     from turnout.upstream.wireguard_link_linux import Link, Links
 
-MAX_EAGER_NODES: Final = 16  # with more, one that is not in use waits for a flow
+MAX_EAGER_NODES: Final = 16  # with more, one that is not in use waits for its first flow
 
 
 class Upstreams:

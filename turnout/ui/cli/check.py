@@ -24,6 +24,7 @@ def check(ctx: typer.Context) -> None:
     """
     from turnout.config.compiled import build_classifier, config_warnings
     from turnout.control.outline import outline_of
+    from turnout.upstream.installed import unusable_nodes
 
     invocation = Invocation(ctx)
     path = invocation.config_path
@@ -36,6 +37,9 @@ def check(ctx: typer.Context) -> None:
             output.say_json(report | {"errors": str(error).splitlines()})
         raise
     warnings, notes = list(config_warnings(config)), _notes(config)
+    warnings += [
+        f"node {name} is down: {why}" for name, why in unusable_nodes(config.nodes).items()
+    ]
     warnings += gone_apps.warnings(outline_of(config))
     if invocation.json:
         output.say_json(report | {"valid": True, "warnings": warnings, "notes": notes})

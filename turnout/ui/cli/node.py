@@ -48,9 +48,9 @@ def add(
 ) -> None:
     """Add a node from a share link or a WireGuard file.
 
-    Takes vless://, vmess://, trojan://, ss://, wireguard://, socks5:// and http:// links. A link
-    holds a password: a file or stdin keeps it out of the process list and the shell's history.
-    A wg-quick file is copied beside the configuration.
+    Takes vless://, vmess://, trojan://, ss://, hysteria2://, tuic://, wireguard://, socks5:// and
+    http:// links. A link holds a password: a file or stdin keeps it out of the process list and
+    the shell's history. A wg-quick file is copied beside the configuration.
     """
     from turnout.config.edits import SetMode
 
@@ -70,7 +70,8 @@ def list_nodes(ctx: typer.Context) -> None:
     outline = invocation.outline()
     daemon = invocation.own_daemon_if_reachable()
     running = {node.name: node for node in daemon.nodes} if daemon else {}
-    reports, rows = [], [["", "NAME", "SERVER", "STATE" if running else ""]]
+    unusable = {} if daemon else _unusable_nodes(invocation)
+    reports, rows = [], [["", "NAME", "SERVER", "STATE" if running or unusable else ""]]
     for name, description in outline.nodes.items():
         live, selected = running.get(name), name == outline.selected
         reports.append(
@@ -78,14 +79,16 @@ def list_nodes(ctx: typer.Context) -> None:
                 "name": name,
                 "description": description,
                 "selected": selected,
-                "up": live.up if live else None,
-                "problem": live.problem if live else None,
+                "up": live.up if live and live.tried else False if name in unusable else None,
+                "problem": live.problem if live else unusable.get(name),
                 "latency_ms": live.latency_ms if live else None,
                 "members": outline.groups.get(name),
                 "member": live.member if live else None,
             }
         )
         state = output.node_state(live) if live else ""
+        if name in unusable:
+            state = f"down ({unusable[name]})"
         rows.append(["*" if selected else "", name, description, state])
     if invocation.json:
         output.say_json(reports)
@@ -111,12 +114,19 @@ def remove(ctx: typer.Context, name: ExistingNode) -> None:
     editing.apply(Invocation(ctx), RemoveNode(name))
 
 
+def _unusable_nodes(invocation: Invocation) -> dict[str, str]:
+    from turnout.upstream.installed import unusable_nodes
+
+    return unusable_nodes(invocation.load().nodes)
+
+
 def _read_node(name: str, source: str) -> "AddNode":
     from turnout.config.edits import AddNode
     from turnout.config.node_files import decode_node_file, parse_node_file
     from turnout.nodes.link_syntax import LinkError
     from turnout.nodes.links import parse_link
     from turnout.nodes.wg_quick import MAX_FILE_BYTES, looks_like_wg_quick
+    from turnout.upstream.installed import lacking_engine
 
     if "://" in source:
         place, link = "", source.strip()
@@ -130,9 +140,11 @@ def _read_node(name: str, source: str) -> "AddNode":
             return AddNode(name, wg_quick=text)
         place, link = _only_line(origin, text)
     try:
-        parse_link(link)
+        node = parse_link(link)
     except LinkError as error:
         raise BadInput(f"{place}{error}") from None
+    if reason := lacking_engine(node):
+        raise BadInput(f"{place}no engine here can carry this node: {reason}")
     return AddNode(name, link)
 
 

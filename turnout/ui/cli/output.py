@@ -74,7 +74,7 @@ def policy(enabled: bool, mode: str) -> str:
 
 
 def node_state(node: NodeStatus) -> str:
-    state = "up" if node.up else "down"
+    state = "down" if not node.up else "up" if node.tried else "not tried yet"
     state += f", using {node.member}" if node.member else ""
     state += "" if node.latency_ms is None else f", {latency(node.latency_ms)}"
     return f"{state} ({node.problem})" if node.problem else state
