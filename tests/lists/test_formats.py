@@ -134,6 +134,12 @@ def test_a_payload_may_be_in_flow_style(text):
     assert matched(read_list(text.encode())[1], "x.a.example x.b.example") == "x.a.example"
 
 
+def test_yaml_markers_and_ruled_lines_are_not_names():
+    parsed = read_list(b"---\npayload:\n- a.example\n...")[1]
+    assert (len(parsed), parsed.skipped.count) == (1, 0)
+    assert len(read_list(b"a.example\n-----")[1]) == 1
+
+
 def test_no_resolve_holds_for_its_own_entry_and_programs_are_owners():
     text = b"IP-CIDR,192.0.2.0/24,no-resolve\nIP-CIDR,203.0.113.0/24\nPROCESS-NAME,My App.exe"
     parsed, both = read_list(text)[1], "192.0.2.1 203.0.113.1"

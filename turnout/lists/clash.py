@@ -48,9 +48,11 @@ def _add_text_line(parsed: ParsedList, entry: str) -> None:
 
 
 def _add_yaml_line(parsed: ParsedList, entry: str) -> None:
+    if _FRAME.fullmatch(entry):
+        return
     if found := _ITEM.fullmatch(entry):
         _add_item(parsed, (found[1] or found[3] or (found[2] or "").replace("\\\\", "\\")).strip())
-    elif not _FRAME.fullmatch(entry):
+    else:
         raise ValueError("not an item of the payload, or one with an unclosed quote")
 
 

@@ -28,6 +28,8 @@ def add_name(parsed: ParsedList, kind: NameKind, value: str) -> None:
         value = normalise_name(value)
         if value.rpartition(".")[2].isdigit():
             raise ValueError("a name cannot end in a number")
+        if not value.strip("-_."):
+            raise ValueError("a ruled line, not a name")
     parsed.names.setdefault(kind, []).append(value)
 
 
