@@ -59,7 +59,7 @@ def _contents(found: Findings) -> tuple[edits.ProfileContents, str | None]:
             "as in the original, private destinations that no rule matches take the tunnel; "
             "`turnout st remove private` sends them direct",
         )
-    first = {term: action for term, action in reversed(steps)}
+    first = dict(reversed(steps))
     rules = [rule_text(term, first[term]) for term in dict.fromkeys(term for term, _ in steps)]
     is_direct = default == DIRECT
     contents = edits.ProfileContents(mode="inclusive" if is_direct else "exclusive", rules=rules)

@@ -140,14 +140,18 @@ class _Routing:
     def _addresses(self, written: list[str], place: str, given: bool) -> Expression:
         """The negated values must all hold, and together count as one more value."""
         wanted: list[str] = []
-        outside: list[Expression] = []
+        unwanted: list[str] = []
         for value in written:
             if value.startswith(("!", "geoip:!")):
-                codes = _spelled_out(value.replace("!", "", 1))
-                outside += [Holds(opposite(_address(code, given).part), given) for code in codes]
+                unwanted += _spelled_out(value.replace("!", "", 1))
             else:
                 wanted += _spelled_out(value)
         inside = values.any_value(self._found, place, wanted, lambda each: _address(each, given))
+        outside = [Holds(opposite(_address(each, given).part), given) for each in unwanted]
+        # A negation holds only within the address families that it names.
+        families = {"::/0" if ":" in each else "0.0.0.0/0" for each in unwanted}
+        if len(families) == 1 and not any(each.startswith("geoip:") for each in unwanted):
+            outside.append(values.network(families.pop(), given))
         return either([inside, both(outside) if outside else NEVER])
 
 

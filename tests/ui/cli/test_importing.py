@@ -1,0 +1,44 @@
+import json
+
+XRAY = """// made by hand
+{"inbounds": [{"protocol": "socks", "listen": "0.0.0.0", "port": 4444}],
+ "log": {"access": "access.log"},
+ "outbounds": [
+  {"tag": "home", "protocol": "trojan", "streamSettings": {"security": "tls"},
+   "settings": {"servers": [{"address": "127.0.0.1", "port": 9, "password": "hush//hush"}]}},
+  {"tag": "direct", "protocol": "freedom"},  /* the rest */
+ ],
+ "routing": {"rules": [{"domain": NAMES, "outboundTag": "direct"} MORE]}}
+""".replace("NAMES", json.dumps([f"domain:n{n}.test" for n in range(50)]))
+WHOLE = XRAY.replace("MORE", "")
+
+
+def test_keeps_what_is_there_and_repeats_harmlessly(cli):
+    cli.configure("mine.test", more="nodes: {home: 'socks5://127.0.0.1:9'}\n")
+    (cli.folder / "x.json").write_text(WHOLE.replace("\n", "\r\n"), encoding="utf-16")
+    before = cli.config.read_text()
+    assert "home-2" in cli("import", "x.json", "--dry-run").stdout
+    assert cli.config.read_text() == before
+    said = cli("import", "x.json").stdout
+    assert "profile default keeps its rules" in said
+    assert "hush" not in said
+    config, once = cli.load(), cli.config.read_text()
+    assert (config.profile, list(config.nodes)) == ("xray", ["home", "home-2"])
+    assert [rule.text for rule in config.split_tunnel.rules] == ["mine.test"]
+    assert "4444" not in once
+    assert "No change" in cli("import", "x.json").stdout
+    assert cli.config.read_text() == once
+    assert "other rules" in cli("import", "x.json", "--profile", "default", status=2).stderr
+
+
+def test_refuses_until_told_to_skip_and_works_live(cli):
+    partly = XRAY.replace("MORE", ', {"protocol": ["bittorrent"], "outboundTag": "direct"}')
+    before = cli.config.read_text()
+    assert "routing.rules[1].protocol" in cli("import", "-", stdin=partly, status=2).stderr
+    assert cli.config.read_text() == before
+    with cli.daemon():
+        report = cli.json("import", "-", "--skip-unsupported", stdin=partly)
+    assert (report["applied"], report["live"], report["profile"]) == (True, True, "default")
+    assert report["rules"] == cli.rules()
+    assert cli.json("explain", "www.n7.test")["action"] == "direct"
+    assert cli.json("explain", "other.test")["node"] == "home"
