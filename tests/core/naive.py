@@ -63,9 +63,22 @@ def name_matches(kind, value, name):
     return (kind != "sub" and name == value) or (kind != "full" and name.endswith("." + value))
 
 
+def in_unloaded(reference, facts):
+    kind, _, category = reference.partition(":")
+    if kind == "geoip":
+        private = ask(facts.address, Fact.ADDRESS, is_private_address)
+        if category == "private":
+            return some([private, Fact.LIST])
+        return every([negation(private), Fact.LIST])
+    if kind == "geosite":
+        named = ask(
+            facts.name, Fact.NAME, lambda n: category == "private" or not is_private_name(n)
+        )
+        return every([named, Fact.LIST])
+    return Fact.LIST
+
+
 def in_set(members, facts):
-    if members is None:
-        return Fact.LIST
     tests = [r.NameIs(*entry) for entry in members.names] + [*map(r.OwnerIs, members.owners)]
     if not (members.no_resolve and facts.by_name):
         tests += [r.AddressIn(ip_network(network)) for network in members.networks]
@@ -94,7 +107,8 @@ def holds(condition, facts, sets):
         case r.OwnerIs(key):
             return ask(facts.owner, Fact.OWNER, lambda keys: key in keys)
         case r.InSet(reference):
-            return in_set(sets.get(reference), facts)
+            members = sets.get(reference)
+            return in_set(members, facts) if members else in_unloaded(reference, facts)
     if facts.by_name:
         return isinstance(facts.name, str) and is_private_name(facts.name)
     return isinstance(facts.address, str) and is_private_address(facts.address)

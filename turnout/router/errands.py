@@ -56,7 +56,7 @@ class Errands:
 
     def _begin(self, snapshot: Snapshot, host: str, port: int) -> tuple[Judge, Flow]:
         judge = Judge(snapshot, lambda _address: True, self._judge.owners)
-        judge.resolver = self._judge.resolver
+        judge.resolver, judge.in_use = self._judge.resolver, self._judge.in_use
         flow = Flow("download", "tcp", ("127.0.0.1", 0), host, port)
         judge.begin(flow)
         flow.facts.mac = flow.facts.owner = None
