@@ -204,7 +204,7 @@ def test_hundreds_of_nodes_wait_for_their_first_flow_and_share_a_child(links):
         return [LOCAL]
 
     async def scenario():
-        before, node = children(), parse_link(links["vmess"])
+        before, node = children(), parse_link(links["vless"])
         nodes = {f"n{index}": replace(node, host=f"n{index}.test") for index in range(300)}
         nodes["odd"] = parse_link(f"vless://{USER_ID}@a.test:1?type=xhttp&security=tls&insecure=1")
         async with upstreams(bootstrap=bootstrap) as manager, tcp_server() as port:

@@ -29,7 +29,7 @@ MAX_EAGER_NODES: Final = 16  # with more, one that is not in use waits for its f
 
 
 class Upstreams:
-    """`mark` goes on every socket, the engines' too. `bootstrap` alone resolves the nodes' own names."""
+    """`mark` goes on every socket, a child's too. Only `bootstrap` resolves the nodes' names."""
 
     def __init__(self, mark: int | None, bootstrap: Bootstrap) -> None:
         self._mark, self._bootstrap = mark, bootstrap
