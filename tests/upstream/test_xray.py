@@ -111,6 +111,23 @@ def test_a_client_that_half_closes_gets_a_late_reply(links):
     uvloop.run(scenario())
 
 
+def test_a_client_may_wait_before_it_speaks_and_sees_the_end(links):
+    async def once(reader, writer):
+        writer.write(await reader.readexactly(5))
+
+    async def scenario():
+        async with upstreams(links) as manager, tcp_server(once) as port:
+
+            async def check(name):
+                with (await manager.dialer(name).connect([LOCAL], port)).socket as sock:
+                    await asyncio.sleep(0.5)
+                    return (await exchange(sock), await exchange(sock, b"")) == (b"hello", b"")
+
+            assert await for_each(links, check) == {}
+
+    uvloop.run(scenario())
+
+
 def test_only_the_daemon_can_use_the_child(links):
     async def scenario():
         seen, before = [], children()

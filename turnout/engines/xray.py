@@ -72,6 +72,12 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
     tagged = {f"node-{index}": user for index, user in enumerate(users)}
     outbounds = [outbound(u.node, tag, address=u.address, mark=mark) for tag, u in tagged.items()]
     rules = [{"type": "field", "user": [u.name], "outboundTag": tag} for tag, u in tagged.items()]
+    for tag, user in tagged.items():
+        if _ends_quiet_flows(user.node):
+            detour, through = f"buffered-{tag}", {"sockopt": {"dialerProxy": tag}}
+            outbounds.append({"protocol": "freedom", "tag": detour, "streamSettings": through})
+            rule = {"type": "field", "user": [user.name], "network": "tcp", "outboundTag": detour}
+            rules.insert(0, rule)
     timers = {"connIdle": IDLE_SECONDS, "downlinkOnly": HALF_CLOSED_SECONDS}
     return {
         "log": {"loglevel": "warning", "access": "none"},  # the ready line is a warning
@@ -80,6 +86,15 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
         "outbounds": [{"protocol": "blackhole", "tag": "unclaimed"}, *outbounds],
         "routing": {"domainStrategy": "AsIs", "rules": rules},
     }
+
+
+def _ends_quiet_flows(node: Node) -> bool:
+    """Fed straight from SOCKS, these outbounds close a flow whose client does not speak at once.
+
+    Reached as another outbound's dialer, they do not.
+    """
+    old_shadowsocks = isinstance(node, Shadowsocks) and not node.cipher.startswith("2022")
+    return old_shadowsocks or isinstance(node, Vmess)
 
 
 def outbound(node: Node, tag: str, *, address: str | None = None, mark: int | None = None) -> Json:

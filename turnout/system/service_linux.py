@@ -66,8 +66,8 @@ def install(layout: Layout, chosen: Path | None, replace_config: bool) -> Iterat
     yield from notes
     if user.uid:
         yield f"{user.name} is in control.users, and can steer the service without sudo."
-    for program in _missing_engines(adopted.config):
-        yield f"The service will not find {program}: put `{program.lower()}` in /usr/local/bin."
+    for engine in _missing_engines(adopted.config):
+        yield f"The service will not find {engine}: put `{engine.lower()}` in /usr/local/bin."
     enabling = layout.at(ENABLING_LINK)
     enabling.parent.mkdir(parents=True, exist_ok=True)
     for name, text in systemd.units(interpreter).items():
