@@ -140,7 +140,7 @@ def test_dns_server_forms(written, server):
         ("kill_switch: maybe\n", 1, "off, on or lockdown"),
         ("nodes:\n  Direct: socks5://127.0.0.1:9\n", 2, "reserved"),
         ("nodes:\n  office: office.conf\n", 2, "cannot read the file office.conf"),
-        ("groups:\n  auto: {}\n", 1, "not supported yet"),
+        ("groups:\n  auto: {}\n", 2, "needs `nodes"),
         ("lists:\n  ads: ftp://lists.example/a\n", 2, "must start with https://"),
         ("lists:\n  ads: {url: 'https://lists.example', every: 5}\n", 2, "length of time"),
         ("lists:\n  ads: {url: 'https://lists.example', via: block}\n", 2, "direct, tunnel"),

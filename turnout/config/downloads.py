@@ -105,6 +105,8 @@ class Feed:
     shelf: Shelf
     limit: int  # in bytes
     vet: Callable[[Path], None]  # blocks; raises a ValueError unless that file is fit for use
+    # For secrets: stores a download elsewhere, and returns a receipt to shelve in its place.
+    absorb: Callable[[bytes], bytes] | None = None
 
 
 def digest_of(data: bytes) -> str:

@@ -5,13 +5,14 @@ from collections.abc import Collection
 from turnout.config.downloads import Feed
 from turnout.config.model import GEODATA, Config
 from turnout.config.set_sources import list_feeds
+from turnout.config.subscription_feeds import PREFIX, subscription_feeds
 from turnout.config.tree import show_key
 from turnout.core.errors import BadInput
 
 
 def feeds_of(config: Config, also: Collection[str] = ()) -> list[Feed]:
     """`also` may name geodata that no rule uses."""
-    return [*list_feeds(config, also)]
+    return [*subscription_feeds(config), *list_feeds(config, also)]
 
 
 def feeds_named(config: Config, names: Collection[str]) -> list[Feed]:
@@ -21,7 +22,7 @@ def feeds_named(config: Config, names: Collection[str]) -> list[Feed]:
     feeds = {feed.name: feed for feed in feeds_of(config, GEODATA)}
     chosen = {}
     for name in names:
-        if feed := feeds.get(f"list:{name}") or feeds.get(name):
+        if feed := feeds.get(f"list:{name}") or feeds.get(name) or feeds.get(PREFIX + name):
             chosen[feed.name] = feed
         elif name not in GEODATA and name.removeprefix("list:") not in config.lists:
             raise BadInput(f"there is no list named {show_key(name)}; see `turnout list show`")

@@ -1,12 +1,12 @@
 """The `groups`, `subscriptions` and `probe` keys."""
 
 from collections.abc import Collection, Iterator
-from urllib.parse import urlsplit
 
 from turnout.config.errors import Problem
 from turnout.config.model import Config, Group, Pick, Subscription
 from turnout.config.reader import Entries, Reader, filled, one_of, suggestion
 from turnout.config.tree import Value, show_key
+from turnout.config.urls import parse_url
 from turnout.core.durations import parse_duration
 from turnout.core.verdict import DIRECT, TUNNEL
 
@@ -38,15 +38,12 @@ class RouteNames(Collection[str]):
 
 def web_url(text: str) -> str:
     """The message never repeats it."""
-    text = text.strip()
-    try:
-        url = urlsplit(text)
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable or not text.isprintable() or " " in text:
-        raise ValueError("must be an http:// or https:// URL, with no spaces")
-    return text
+    parse_url(text.strip())
+    return text.strip()
+
+
+def parse_pick(text: str) -> Pick:
+    return one_of(*_PICKS)(text)
 
 
 def check_names(reader: Reader, nodes: Entries, groups: Entries, subscriptions: Entries) -> None:
@@ -92,7 +89,7 @@ def read_groups(reader: Reader, entries: Entries, names: Collection[str]) -> dic
                 reader.note(line, f"{label}: there is no node named {show_key(member)}{hint}")
         groups[name] = Group(
             nodes=listed,
-            pick=reader.scalar(keys.get("pick"), f"{label}: pick", one_of(*_PICKS), "fastest"),
+            pick=reader.scalar(keys.get("pick"), f"{label}: pick", parse_pick, "fastest"),
             every=reader.scalar(keys.get("every"), f"{label}: every", _every, None),
             url=reader.scalar(keys.get("url"), f"{label}: url", web_url, None),
             listed=listed,

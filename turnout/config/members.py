@@ -57,22 +57,22 @@ def read_members(name: str, url: str) -> Stored:
     return stored
 
 
-def save_members(name: str, url: str, download: bytes) -> Stored:
+def save_members(name: str, url: str, download: bytes) -> None:
     """Raises ValueError for a download with no nodes, or OSError, and the old ones then stay."""
     contents = read_subscription(download, _read_yaml)
     try:
-        before = read_members(name, url).entries()
+        before = read_members(name, url)
     except ValueError:
-        before = {}
-    named = name_entries(contents.entries, before)
+        before = Stored(VERSION, {})
+    named = name_entries(contents.entries, before.entries())
     members = {slug: (entry.remark, entry.link) for slug, entry in named.items()}
-    stored = Stored(VERSION, members, contents.skipped)
-    write_private(members_path(name, url), msgspec.json.encode(stored))
-    return stored
+    data = msgspec.json.encode(Stored(VERSION, members, contents.skipped))
+    if data != msgspec.json.encode(before):
+        write_private(members_path(name, url), data)
 
 
 def with_members(config: Config) -> Config:
-    """With each subscription's nodes as last saved, and every group's members spelled out."""
+    """With each subscription's nodes as last saved. `config` itself if nothing has changed."""
     stale = {member for each in config.subscriptions.values() for member in each.members}
     nodes = {name: node for name, node in config.nodes.items() if name not in stale}
     groups, subscriptions = dict(config.groups), {}
@@ -80,7 +80,7 @@ def with_members(config: Config) -> Config:
         try:
             stored = read_members(name, subscription.url)
         except ValueError as error:
-            found, problem = {}, f"{error}; run `turnout node update {name}`"
+            found, problem = {}, str(error)
         else:
             found = {f"{name}.{slug}": entry.node for slug, entry in stored.entries().items()}
             problem = stored.skipped
@@ -96,7 +96,8 @@ def with_members(config: Config) -> Config:
             for member in (subscriptions[listed].members if listed in subscriptions else [listed])
         )
         groups[name] = replace(group, nodes=tuple(dict.fromkeys(m for m in spelled if m in nodes)))
-    return replace(config, nodes=nodes, groups=groups, subscriptions=subscriptions)
+    new = replace(config, nodes=nodes, groups=groups, subscriptions=subscriptions)
+    return config if new == config else new
 
 
 def _read_yaml(text: str) -> Any:

@@ -14,6 +14,7 @@ from turnout.config import summary
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.edits import EditRequest, SetGateway
 from turnout.config.errors import ConfigError
+from turnout.config.members import with_members
 from turnout.config.model import Config
 from turnout.config.store import ConfigStore
 from turnout.control.messages import (
@@ -161,7 +162,8 @@ class Daemon:
         """The file is not read: changes made by hand take effect at a reload."""
         async with self._turn:
             old = self._compiled
-            compiled = await asyncio.to_thread(Compiled.of, self.config, old, unattended=True)
+            config = await asyncio.to_thread(with_members, self.config)
+            compiled = await asyncio.to_thread(Compiled.of, config, old, unattended=True)
             new, running = compiled.snapshot, old.snapshot
             if new.classifier is running.classifier and new.config is running.config:
                 self._compiled = replace(old, warnings=compiled.warnings)

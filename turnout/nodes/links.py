@@ -47,7 +47,7 @@ def parse_link(text: str) -> Node:
     if scheme in _NOT_YET and separator:
         raise LinkError(f"{scheme}:// links are not supported yet")
     if scheme == "https" and separator:
-        raise LinkError("https:// proxies and subscriptions are not supported yet")
+        raise LinkError("https:// proxies are not supported; such a URL goes in `subscriptions`")
     if scheme not in _PARSERS or not separator:
         raise LinkError(
             "not a share link: it must start with vless://, vmess://, trojan://, ss://,"
@@ -181,7 +181,7 @@ def _socks(body: str) -> SocksProxy:
 def _http(body: str) -> HttpProxy:
     authority, options = split_link(body)
     if authority.rpartition("@")[2].partition("/")[2] or any(options.values.values()):
-        raise LinkError("an HTTP proxy has no path or query; subscriptions are not supported yet")
+        raise LinkError("an HTTP proxy has no path or query; such a URL goes in `subscriptions`")
     user, host, port = split_authority(authority, default_port=80)
     username, _, password = map(unescape, user.partition(":"))
     if ":" in username:

@@ -89,7 +89,7 @@ def _without_unloaded(snapshot: Snapshot) -> Snapshot:
     return Snapshot(snapshot.config, Classifier(old.rules, old.mode, old.sets, skipped))
 
 
-class _Standalone:
+class Standalone:
     """A resolver, and only those nodes that turn out to be needed."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -119,14 +119,17 @@ class _Standalone:
     async def observe(self, answer: Answer) -> None:
         self.judge.learn(answer)
 
+    async def close(self) -> None:
+        self.judge.owners.close()
+        await self.resolver.close()
+        await self.upstreams.close()
+
 
 @contextlib.asynccontextmanager
 async def standalone(snapshot: Snapshot) -> AsyncIterator[Errands]:
     """For a command that runs while no daemon does."""
-    parts = _Standalone(snapshot)
+    parts = Standalone(snapshot)
     try:
         yield Errands(parts.judge, parts.dialer, parts.start)
     finally:
-        parts.judge.owners.close()
-        await parts.resolver.close()
-        await parts.upstreams.close()
+        await parts.close()

@@ -1,21 +1,21 @@
 """Measures nodes end to end, for groups and for `node test`."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Final
-from urllib.parse import urlsplit
 
 from turnout.config.groups import web_url
 from turnout.config.loader import no_such
 from turnout.config.model import Config
+from turnout.config.urls import parse_url
 from turnout.control.messages import NodeTest, NodeTestRequest
-from turnout.core.addresses import as_address
+from turnout.core.classifier import Classifier
 from turnout.core.errors import BadInput
-from turnout.core.names import normalise_name
 from turnout.core.protocols import Dialer, NameRoute, Refusal, Refused
 from turnout.dns.echo import time_query
 from turnout.dns.resolver import NameResolver
+from turnout.router.errands import Standalone
+from turnout.router.snapshot import Snapshot
 from turnout.upstream.http_probe import time_request
 
 TEST_TIMEOUT: Final = 5.0
@@ -63,15 +63,11 @@ class Prober:
         return await time_query(dialer, servers, self._resolver.bootstrap)
 
     async def _request(self, dialer: Dialer, url: str) -> float:
-        parts = urlsplit(url)
-        name = parts.hostname or ""
-        hosts: Sequence[str] = [name]
-        if as_address(name) is None:
-            with contextlib.suppress(ValueError):
-                hosts = [name := normalise_name(name)]
-            if not dialer.takes_names:
-                hosts = await self._resolver.addresses(name, NameRoute(dialer.name, claimed=True))
-        return await time_request(dialer, parts, name, hosts)
+        place = parse_url(url)
+        hosts: Sequence[str] = [place.host]
+        if not dialer.takes_names:
+            hosts = await self._resolver.addresses(place.host, NameRoute(dialer.name, claimed=True))
+        return await time_request(dialer, place, hosts)
 
 
 def nodes_to_test(config: Config, request: NodeTestRequest) -> dict[str, str | None]:
@@ -89,3 +85,14 @@ def nodes_to_test(config: Config, request: NodeTestRequest) -> dict[str, str | N
         else:
             raise BadInput(no_such("node", name, [*config.nodes, *config.groups]))
     return urls
+
+
+async def probe_without_daemon(config: Config, request: NodeTestRequest) -> list[NodeTest]:
+    """Starts the nodes concerned, for as long as their tests take."""
+    nodes = {name: config.nodes[name] for name in nodes_to_test(config, request)}
+    parts = Standalone(Snapshot(config, Classifier((), "exclusive", {})))
+    try:
+        await parts.upstreams.apply(nodes, nodes)
+        return await Prober(parts.upstreams.dialer, parts.resolver).test(config, request)
+    finally:
+        await parts.close()

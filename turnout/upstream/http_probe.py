@@ -6,9 +6,8 @@ import re
 import ssl
 import time
 from collections.abc import Sequence
-from urllib.parse import SplitResult, quote
 
-from turnout.core.addresses import show_endpoint
+from turnout.config.urls import Url
 from turnout.core.protocols import Dialer, Refusal, Refused
 from turnout.core.text import printable
 
@@ -18,18 +17,15 @@ _SERVER_ERROR = 500  # what a proxy or a CDN on the way answers in the site's st
 _tls_context = functools.cache(ssl.create_default_context)
 
 
-async def time_request(dialer: Dialer, url: SplitResult, name: str, hosts: Sequence[str]) -> float:
-    """`name` is the URL's host in ASCII. The caller sets the deadline."""
-    secure = url.scheme == "https"
-    tls, usual_port = (_tls_context(), 443) if secure else (None, 80)
-    authority = show_endpoint(name, url.port or usual_port).removesuffix(f":{usual_port}")
-    target = quote(f"{url.path or '/'}?{url.query}".removesuffix("?"), safe="%/?=&:;,+@!$'()*")
-    request = f"GET {target} HTTP/1.1\r\nHost: {authority}\r\nConnection: close\r\n\r\n"
+async def time_request(dialer: Dialer, url: Url, hosts: Sequence[str]) -> float:
+    """The caller sets the deadline."""
+    tls, authority = _tls_context() if url.scheme == "https" else None, url.authority
+    request = f"GET {url.target} HTTP/1.1\r\nHost: {authority}\r\nConnection: close\r\n\r\n"
     started = time.perf_counter()
-    stream = await dialer.connect(hosts, url.port or usual_port)
+    stream = await dialer.connect(hosts, url.port)
     try:
         reader, writer = await asyncio.open_connection(
-            sock=stream.socket, ssl=tls, server_hostname=name if secure else None
+            sock=stream.socket, ssl=tls, server_hostname=url.host if tls else None
         )
         try:
             writer.write(request.encode())

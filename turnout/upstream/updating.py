@@ -61,6 +61,8 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
 def _shelve(feed: Feed, body: bytes, old: Record) -> str:
     if not body:
         raise ValueError("the download is empty")
+    if feed.absorb:
+        body = feed.absorb(body)
     digest = digest_of(body)
     if digest != old.digest:
         path = feed.shelf.path_of(digest)

@@ -9,16 +9,16 @@ import typer
 
 from turnout.core.errors import BadInput
 from turnout.core.verdict import Mode
-from turnout.ui.cli import completion, editing, output
+from turnout.ui.cli import completion, editing, node_groups, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.config.edits import AddNode, Edit
+    from turnout.config.edits import AddNode, AddSubscription, Edit
 
 group = new_app(epilog=examples("turnout node add home 'vless://...'", "turnout node use home"))
 app = new_app()
-app.add_typer(group, name="node", help="Add, list, select and remove tunnel servers.")
+app.add_typer(group, name="node", help="Add, list, select, test, group and remove tunnel servers.")
 
 ExistingNode = Annotated[
     str,
@@ -33,6 +33,7 @@ ExistingNode = Annotated[
         "turnout node add home link.txt",
         "turnout node add office wg0.conf",
         "turnout node add home -",
+        "turnout node add acme 'https://provider.example/sub?token=...'",
     ),
 )
 def add(
@@ -45,22 +46,35 @@ def add(
             help="A share link, a file with one, a wg-quick file, or - for stdin.",
         ),
     ],
+    every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How often a subscription is updated.")
+    ] = None,
+    via: Annotated[
+        str | None, typer.Option(metavar="ROUTE", help="The route that downloads a subscription.")
+    ] = None,
 ) -> None:
-    """Add a node from a share link or a WireGuard file.
+    """Add a node from a share link or a WireGuard file, or a subscription from its URL.
 
     Takes vless://, vmess://, trojan://, ss://, hysteria2://, tuic://, wireguard://, socks5:// and
     http:// links. A link holds a password: a file or stdin keeps it out of the process list and
     the shell's history. A wg-quick file is copied beside the configuration.
     """
-    from turnout.config.edits import SetMode
+    from turnout.config.edits import AddSubscription, SetMode
 
     if "://" in name:
         raise BadInput("the name comes before the link: turnout node add NAME LINK")
     invocation = Invocation(ctx)
-    edits: list[Edit] = [_read_node(name, source)]
+    added = _read_node(name, source)
+    if isinstance(added, AddSubscription):
+        added = AddSubscription(name, added.url, every, via)
+    elif every or via:
+        raise BadInput("--every and --via are for a subscription, and this is a single node")
+    edits: list[Edit] = [added]
     if _at_terminal() and not invocation.json and _is_first_node(invocation):
         edits.append(SetMode(_ask_mode(name)))
     editing.apply(invocation, *edits)
+    if isinstance(added, AddSubscription):
+        node_groups.fetch_added(invocation, name)
 
 
 @group.command("list", cls=Command, epilog=examples("turnout node list --json"))
@@ -100,7 +114,7 @@ def list_nodes(ctx: typer.Context) -> None:
 
 @group.command(cls=Command, epilog=examples("turnout node use spare"))
 def use(ctx: typer.Context, name: ExistingNode) -> None:
-    """Select the node that `tunnel` means."""
+    """Select the node or group that `tunnel` means."""
     from turnout.config.edits import UseNode
 
     editing.apply(Invocation(ctx), UseNode(name))
@@ -108,7 +122,7 @@ def use(ctx: typer.Context, name: ExistingNode) -> None:
 
 @group.command(cls=Command, epilog=examples("turnout node remove spare"))
 def remove(ctx: typer.Context, name: ExistingNode) -> None:
-    """Remove a node that no rule names."""
+    """Remove a node, group or subscription that nothing uses."""
     from turnout.config.edits import RemoveNode
 
     editing.apply(Invocation(ctx), RemoveNode(name))
@@ -120,11 +134,15 @@ def _unusable_nodes(invocation: Invocation) -> dict[str, str]:
     return unusable_nodes(invocation.load().nodes)
 
 
-def _read_node(name: str, source: str) -> "AddNode":
-    from turnout.config.edits import AddNode
+group.registered_commands += node_groups.commands.registered_commands
+
+
+def _read_node(name: str, source: str) -> "AddNode | AddSubscription":
+    from turnout.config.edits import AddNode, AddSubscription
     from turnout.config.node_files import decode_node_file, parse_node_file
     from turnout.nodes.link_syntax import LinkError
     from turnout.nodes.links import parse_link
+    from turnout.nodes.subscription import is_subscription_url
     from turnout.nodes.wg_quick import MAX_FILE_BYTES, looks_like_wg_quick
     from turnout.upstream.installed import lacking_engine
 
@@ -139,6 +157,8 @@ def _read_node(name: str, source: str) -> "AddNode":
             parse_node_file(text, Path(origin))
             return AddNode(name, wg_quick=text)
         place, link = _only_line(origin, text)
+    if is_subscription_url(link):
+        return AddSubscription(name, link)
     try:
         node = parse_link(link)
     except LinkError as error:

@@ -1,0 +1,132 @@
+import base64
+import json
+
+import pytest
+import yaml
+
+from turnout.nodes.clash import node_from_clash
+from turnout.nodes.links import parse_link
+from turnout.nodes.subscription import (
+    MAX_NODES,
+    is_subscription_url,
+    name_entries,
+    read_subscription,
+)
+
+ID = "b831381d-6324-4d53-ad4f-8cda48b30811"
+KEY = base64.b64encode(bytes(range(220, 252))).decode()
+LINKS = "trojan://pw@a.test:443#Tokyo%201 ???>>>\r\nsocks5://b.test:1080#香港\r\n"
+
+
+def read(data):
+    return read_subscription(data if isinstance(data, bytes) else data.encode(), yaml.safe_load)
+
+
+def named(text, before=None):
+    return name_entries(read(text).entries, before or {})
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        LINKS.encode("utf-8-sig"),
+        LINKS.encode("utf-16"),
+        base64.encodebytes(LINKS.encode()),
+        base64.urlsafe_b64encode(LINKS.encode()).rstrip(b"="),
+        "proxies:\n- {name: Tokyo 1, type: trojan, server: a.test, port: 443, password: pw}\n"
+        "- {name: 香港, type: socks5, server: b.test, port: '1080'}\nexternal-ui: /etc\n",
+    ],
+)
+def test_every_wrapping_gives_the_same_nodes(data):
+    assert {slug: entry.node for slug, entry in named(data).items()} == {
+        "tokyo-1": parse_link("trojan://pw@a.test:443"),
+        "香港": parse_link("socks5://b.test:1080"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("\n<!DOCTYPE html><p>socks5://a.test:1", "HTML page"),
+        ('{"outbounds": []}', "full JSON config"),
+        ('{"error": "expired"}', "JSON, not"),
+        (" \n", "empty"),
+        ("proxies: []", "lists no proxies"),
+        ("vless://secret\n", "no usable node: skipped 1 entry"),
+        ("x y\n" * 6000, "more than 5000 entries"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_what_is_no_subscription_is_named(data, cause):
+    with pytest.raises(ValueError, match=cause) as caught:
+        read(data)
+    assert "secret" not in str(caught.value)
+
+
+def test_bad_and_surplus_entries_are_counted_and_the_rest_kept():
+    good = "".join(f"socks5://a.test:{port}\n" for port in range(1, MAX_NODES + 3))
+    contents = read(f"# title\nssr://abc\n{good}")
+    assert len(contents.entries) == MAX_NODES
+    assert "skipped 3 entries" in contents.skipped
+    assert "line 2: ssr://" in contents.skipped
+
+
+def test_names_are_safe_and_follow_their_nodes():
+    vmess = json.dumps({"ps": "../\x1b[2J", "add": "v.test", "port": 1, "id": ID}).encode()
+    first = named(
+        "socks5://a.test:1#HK\nsocks5://b.test:1#HK\nsocks5://c.test:1#🇺🇸 01\n"
+        f"vmess://{base64.b64encode(vmess).decode()}"
+    )
+    assert list(first) == ["hk", "hk-2", "us-01", "2j"]
+    text = "socks5://b.test:1#HK\nsocks5://new.test:1#🇺🇸 01\nsocks5://a.test:1#Renamed\n"
+    second = named(text + "socks5://stranger.test:1#2J", first)
+    assert {slug: entry.node.host for slug, entry in second.items()} == {
+        "hk-2": "b.test",
+        "us-01": "new.test",
+        "hk": "a.test",
+        "2j-2": "stranger.test",
+    }
+
+
+def test_a_bare_http_link_stays_a_proxy():
+    proxies = ["http://a.test:3128", "http://u:p@a.test:3128/#name", "socks5://a.test/x"]
+    urls = ["https://a.test", "http://a.test/sub", "http://a.test?token=1", "http://a.test/s?u=a@b"]
+    assert [each for each in proxies + urls if is_subscription_url(each)] == urls
+
+
+@pytest.mark.parametrize(
+    ("proxy", "link"),
+    [
+        (
+            f"type: vless, uuid: {ID}, tls: true, servername: s.test, network: ws,"
+            " ws-opts: {path: /a&b, headers: {Host: h.test}}",
+            f"vless://{ID}@[2001:db8::1]:443?security=tls&sni=s.test&type=ws&path=/a%26b&host=h.test",
+        ),
+        (
+            "type: ss, cipher: aes-128-gcm, password: 'p@:#%41'",
+            "ss://aes-128-gcm:p%40%3A%23%2541@[2001:db8::1]:443",
+        ),
+        ("type: hysteria2, password: 'u:p', sni: s.test", "hy2://u:p@[2001:db8::1]?sni=s.test"),
+        (f"type: tuic, uuid: {ID}, password: 123", f"tuic://{ID}:123@[2001:db8::1]:443"),
+        (
+            f"type: wireguard, private-key: '{KEY}', public-key: '{KEY}', ip: 10.0.0.2",
+            f"wg://{KEY}@[2001:db8::1]:443?publickey={KEY}&ip=10.0.0.2",
+        ),
+    ],
+)
+def test_clash_proxies_equal_their_links(proxy, link):
+    written = yaml.safe_load(f"{{server: '2001:db8::1', port: 443, {proxy}}}")
+    assert node_from_clash(written) == parse_link(link)
+
+
+@pytest.mark.parametrize(
+    "proxy",
+    [
+        {"type": "ss", "cipher": "aes-128-gcm", "password": "x", "plugin": "/bin/sh"},
+        {"type": "trojan", "password": "x", "ca": "/etc/passwd"},
+        {"type": "socks5", "dialer-proxy": "other"},
+    ],
+)
+def test_a_clash_proxy_names_no_program_file_or_detour(proxy):
+    with pytest.raises(ValueError, match=r"not supported|only Shadowsocks plugins"):
+        node_from_clash({"server": "a.test", "port": 1, **proxy})
