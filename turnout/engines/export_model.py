@@ -1,0 +1,103 @@
+"""What an exporter is given, and how it declines. Plain values: nothing here reads a file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from turnout.core.rules import Rule, default_action
+from turnout.core.sets import RuleSet
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
+from turnout.nodes.model import Node
+
+Engine = Literal["xray", "sing-box", "wireguard"]
+Platform = Literal["linux", "macos", "windows", "android", "ios"]
+
+
+class Objection(NamedTuple):
+    rule_number: int | None  # from 1; None when no one rule is the cause
+    reason: str
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
+class ExportProxy:
+    address: str = "127.0.0.1"
+    socks_port: int | None = 1080
+    http_port: int | None = 8080
+    users: Mapping[str, str] = field(default_factory=dict, repr=False)
+    allow: tuple[str, ...] = ()  # source networks
+
+
+@dataclass(frozen=True, slots=True)
+class ExportDnsServer:
+    scheme: Literal["system", "udp", "tcp", "tls", "https"]
+    host: str = ""  # an address; for tls and https also a name
+    port: int = 53
+    path: str = ""  # https only
+    tls_name: str = ""  # the certificate's name, when `host` is an address
+
+
+@dataclass(frozen=True, slots=True)
+class ExportDns:
+    direct: tuple[ExportDnsServer, ...]
+    tunnel: tuple[ExportDnsServer, ...]
+    names: Mapping[str, tuple[ExportDnsServer, ...]] = field(default_factory=dict)  # by suffix
+    address: str = "127.0.0.1"
+    port: int | None = 1053
+    allow: tuple[str, ...] = ()  # source networks; empty means private ones
+
+
+@dataclass(frozen=True, slots=True)
+class ExportGroup:
+    nodes: tuple[str, ...]  # in order of preference
+    pick: Literal["fastest", "failover"] = "fastest"
+    every: float | None = None  # seconds between health checks
+    url: str | None = field(default=None, repr=False)  # what they ask for, if the file says
+
+
+@dataclass(frozen=True, slots=True)
+class SetOrigin:
+    path: str  # the local file, or the downloaded copy
+    format: str  # `geosite`, `geoip`, or a list's format
+    category: str = ""  # of geodata
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Export:
+    """One profile for one engine on one platform.
+
+    By the time an exporter sees it, every set that a rule names is in `sets`, and each owner test
+    (`app:X` or `process:X` alike) means one process: X is a program's name, a path or a folder, or
+    on Android a package. An application's id has become one rule for each of its programs, so
+    `lines` may repeat.
+    """
+
+    engine: Engine
+    platform: Platform = "linux"
+    tun: bool = False  # False: proxy mode
+    mode: Mode = "exclusive"
+    rules: tuple[Rule, ...] = ()
+    lines: tuple[int, ...] = ()  # where each rule stands in the file
+    sets: Mapping[str, RuleSet] = field(default_factory=dict)  # by reference, such as `list:ads`
+    origins: Mapping[str, SetOrigin] = field(default_factory=dict)
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    groups: Mapping[str, ExportGroup] = field(default_factory=dict)
+    selected: str | None = None  # a node or a group; None when there is no node
+    proxy: ExportProxy = ExportProxy()
+    dns: ExportDns
+    sniff: frozenset[int] | Literal["all"] = frozenset({80, 443})
+
+    def target(self, action: str) -> str | None:
+        """`direct`, `block`, a node or a group. None for `tunnel` when there is no node."""
+        return self.selected if action == TUNNEL else action
+
+    def carriers(self) -> dict[str | None, int | None]:
+        """Each node or group that gets traffic, and the first rule to send it (None: the mode)."""
+        actions: list[tuple[int | None, str]] = [
+            (number, rule.action_in(self.mode)) for number, rule in enumerate(self.rules, 1)
+        ]
+        found: dict[str | None, int | None] = {}
+        for number, action in (*actions, (None, default_action(self.mode))):
+            if action not in (DIRECT, BLOCK):
+                found.setdefault(self.target(action), number)
+        return found
