@@ -20,7 +20,7 @@ def node_status(turnout, name):
 
 
 def test_failover_leaves_a_silent_member_returns_to_it_and_never_goes_direct(turnout, lab):
-    site = lab.site()
+    site = lab.site("grouped.example")
     groups = {"auto": {"nodes": ["socks", "wireguard"], "pick": "failover", "every": "1s"}}
     client = turnout.serve(
         "gateway",
@@ -60,7 +60,8 @@ def test_failover_leaves_a_silent_member_returns_to_it_and_never_goes_direct(tur
 def test_nodes_are_tested_without_a_daemon(turnout, lab):
     dead = ("dead", f"socks5://{plan.NODES['socks'].v4}:9")
     turnout.configure(nodes=["xray", "http", dead])
-    for url in ((), ("--url", f"http://{lab.site().name}/")):
+    site = lab.site("probed.example")
+    for url in ((), ("--url", f"http://{site.name}/")):
         results = json.loads(turnout("node", "test", "--json", *url))
         assert {r["name"]: r["ok"] for r in results} == {"xray": True, "http": True, "dead": False}
     assert turnout.attempt("node", "test", "dead").returncode == 1
@@ -112,3 +113,13 @@ def test_a_subscription_keeps_its_selection_and_refuses_a_lost_member(turnout, l
     assert lab.socks.secret not in shown
     turnout("node", "remove", "acme")
     assert turnout.status()["nodes"] == []
+
+
+def test_a_big_subscription_is_fetched_at_the_start_and_finds_its_live_node(turnout, lab, publish):
+    address = plan.NODES["xray"].v4
+    dead = [f"trojan://x@{address}:{port}#dead" for port in range(20_000, 20_040)]
+    publish(*dead, f"{lab.xray.link}#live")
+    subscriptions = {"acme": f"http://127.0.0.1:{WEB_PORT}/token123"}
+    client = turnout.serve("socks", nodes=[], subscriptions=subscriptions)
+    eventually(lambda: node_status(turnout, "acme")["member"] == "acme.live", "the live node")
+    assert client.route(lab.site().v4) == "xray"

@@ -67,7 +67,7 @@ def _failover(up: Mapping[str, Record], current: str | None) -> str:
 def _fastest(up: Mapping[str, Record], current: str | None) -> str:
     measured = sorted((n for n in up if up[n].latencies), key=lambda n: up[n].latency or 0)
     if current is None or current not in measured:
-        return measured[0] if measured else current if current in up else next(iter(up))
+        return measured[0] if measured else min(up, key=lambda name: name != current)
     best_of_current = min(up[current].latencies)
     for name in measured:
         worst = max(up[name].latencies)
