@@ -16,6 +16,7 @@ from turnout.daemon.enforcer import Enforcer
 from turnout.daemon.memory import Memory
 from turnout.firewall import nft_guard
 from turnout.firewall.libnftables import NftError
+from turnout.firewall.nftables import Nftables
 from turnout.firewall.policy import Policy
 from turnout.router import observed
 from turnout.router.judge import Judge
@@ -39,7 +40,7 @@ def run(lab):
 
     async def prepared(scenario):
         judge = new_judge()
-        enforcer = Enforcer(judge)
+        enforcer = Enforcer(judge, Nftables())
 
         async def answer(name, *addresses, ttl=60):
             await enforcer.learn(judge.learn(Answer(name, (), addresses, ttl)))

@@ -6,10 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from turnout.firewall.libnftables import NftError
-from turnout.firewall.nft_guard import PERSISTENT_TABLE
-from turnout.firewall.nft_steering import LIVE_TABLE
-from turnout.firewall.nftables import Changes, Nftables
+from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE, Changes, Firewall, FirewallError
 from turnout.firewall.policy import Learned, Policy
 from turnout.router.bypass import learned_changes
 from turnout.router.judge import Judge
@@ -22,14 +19,13 @@ _ADDRESSES_BETWEEN_YIELDS = 500
 
 
 class Enforcer:
-    def __init__(self, judge: Judge) -> None:
+    def __init__(self, judge: Judge, firewall: Firewall) -> None:
         self._judge = judge
-        self._firewall = Nftables()
+        self._firewall = firewall
         self._thread = ThreadPoolExecutor(1, "firewall")
         self._turn = asyncio.Lock()
         self._waiting: set[str] = set()
         self.policy: Policy | None = None
-        self.port_id = self._firewall.port_id
 
     async def apply(self, policy: Policy, repair: bool = False) -> None:
         """One transaction takes in the policy and every learned address that it changes."""
@@ -54,6 +50,11 @@ class Enforcer:
         table = PERSISTENT_TABLE if self.policy and self.policy.kill_switch else LIVE_TABLE
         return tables, await self._run(lambda: self._firewall.held(table))
 
+    async def in_turn(self, work: Callable[[], Result]) -> Result:
+        """For a call that only one backend has."""
+        async with self._turn:
+            return await self._run(work)
+
     async def close(self) -> None:
         async with self._turn:
             self.policy = None
@@ -69,7 +70,7 @@ class Enforcer:
                 return
             try:
                 await self._run(lambda: self._firewall.learn(changes))
-            except NftError as error:
+            except FirewallError as error:
                 self._judge.observed.on_stale()
                 log.warning("a bypass table refused a change, so all is written again: %s", error)
                 # Every address, since stale entries may be what has filled the set.

@@ -18,9 +18,9 @@ from turnout.daemon.policy_linux import Planner, settings_for
 from turnout.daemon.system_resolver_linux import SystemResolver
 from turnout.dns.server import serve_dns
 from turnout.firewall import sysctl_linux
+from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
 from turnout.firewall.boot import save_boot_policy
-from turnout.firewall.nft_guard import PERSISTENT_TABLE
-from turnout.firewall.nft_steering import LIVE_TABLE
+from turnout.firewall.nftables import Nftables
 from turnout.firewall.policy import Capture, Steering
 from turnout.firewall.privileges_linux import require_privileges
 from turnout.router.flow import Flow
@@ -46,7 +46,8 @@ class LinuxHost:
         self._parts, self._router = parts, parts.router
         self._exits = parts.upstreams.exits
         self._journal = sysctl_linux.open_journal(parts.state)
-        self._enforcer = Enforcer(parts.router.judge)
+        self._firewall = Nftables()
+        self._enforcer = Enforcer(parts.router.judge, self._firewall)
         self._planner = Planner()
         self._system_resolver = SystemResolver()
         self._turn = asyncio.Lock()
@@ -114,7 +115,7 @@ class LinuxHost:
 
     async def _begin(self) -> None:
         self._found_guard = await self._enforcer.has_guard()
-        self._watcher = Watcher(self._enforcer.port_id, self._notice)
+        self._watcher = Watcher(self._firewall.port_id, self._notice)
         self._upkeep.callback(self._watcher.close)
         self._survey = await asyncio.to_thread(survey_linux.survey)
         # The device's name is the lock against a second instance, so it comes before any change.

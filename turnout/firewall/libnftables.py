@@ -8,13 +8,14 @@ import socket
 import struct
 
 from turnout.core.errors import Failure
+from turnout.firewall.backend import FirewallError
 
 _OUTPUT_JSON = 1 << 4
 _NETLINK_NETFILTER = 12
 _REPLY_BYTES = 4096
 
 
-class NftError(Failure):
+class NftError(FirewallError):
     pass
 
 

@@ -1,6 +1,7 @@
 """The chains that both tables hold: what may leave, what is inbound, and NAT for the LAN."""
 
 from turnout.core import marks
+from turnout.firewall.backend import PERSISTENT_TABLE
 from turnout.firewall.nft_text import (
     BARE_SYN,
     FAMILIES,
@@ -15,7 +16,6 @@ from turnout.firewall.nft_text import (
 )
 from turnout.firewall.policy import Policy
 
-PERSISTENT_TABLE = "turnout_guard"
 MAX_LEARNED = 131_072
 LEARNED_SETS = ("bypass", "withheld")
 FIRST_PACKET = "ct status & confirmed == 0"

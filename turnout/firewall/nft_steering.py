@@ -5,6 +5,7 @@ its verdict as the mark, the verdict is copied to the connection, and later pack
 """
 
 from turnout.core import marks
+from turnout.firewall.backend import LIVE_TABLE
 from turnout.firewall.nft_guard import (
     DHCP,
     DISCOVERY,
@@ -30,7 +31,6 @@ from turnout.firewall.nft_text import (
 )
 from turnout.firewall.policy import Capture, Policy, Steering
 
-LIVE_TABLE = "turnout"
 _NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
 _ASK = f"{set_packet_mark(marks.ASK)} accept"
 _MID_STREAM = "tcp flags & (syn | rst) == 0 accept"

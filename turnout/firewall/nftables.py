@@ -7,14 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from turnout.firewall import nft_elements
+from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE, Changes
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.nft_elements import set_of
-from turnout.firewall.nft_guard import PERSISTENT_TABLE, persistent_table
-from turnout.firewall.nft_steering import LIVE_TABLE, live_table
+from turnout.firewall.nft_guard import persistent_table
+from turnout.firewall.nft_steering import live_table
 from turnout.firewall.nft_text import Table, address, listed
 from turnout.firewall.policy import Learned, Policy
-
-Changes = Mapping[str, Learned | None]
 
 
 class Nftables:

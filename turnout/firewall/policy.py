@@ -19,6 +19,15 @@ class Capture:
 
 
 @dataclass(frozen=True, slots=True)
+class WayOut:
+    """The default route of one address family."""
+
+    link: str
+    address: str  # this machine's, on that link
+    router: str | None  # None on a point-to-point link
+
+
+@dataclass(frozen=True, slots=True)
 class Steering:
     """The part of the policy that dies with the daemon."""
 
@@ -30,6 +39,7 @@ class Steering:
     # From before the daemon started, so that older connections are told apart.
     listening_ports: frozenset[int] = frozenset()
     client_udp_ports: frozenset[int] = frozenset()
+    ways_out: tuple[WayOut, ...] = ()  # for pf, which has to route bypassed flows itself
 
 
 @dataclass(frozen=True, slots=True)
