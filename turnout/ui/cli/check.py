@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from turnout.config.errors import ConfigError
+from turnout.core.errors import BadInput
 from turnout.ui.cli import gone_apps, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
+from turnout.ui.cli.targets import EngineOption, PlatformOption
 
 if TYPE_CHECKING:
     from turnout.config.model import Config
@@ -15,40 +16,68 @@ if TYPE_CHECKING:
 app = new_app()
 
 
-@app.command(cls=Command, epilog=examples("turnout check", "turnout check --config new.yaml"))
-def check(ctx: typer.Context) -> None:
-    """Validate the configuration file.
+@app.command(
+    cls=Command,
+    epilog=examples(
+        "turnout check",
+        "turnout check --config new.yaml",
+        "turnout check --engine wireguard --platform android",
+    ),
+)
+def check(ctx: typer.Context, engine: EngineOption = None, platform: PlatformOption = None) -> None:
+    """Validate the configuration file, for Turnout or for an export to an engine.
 
     Exits with status 2 on an error. Warnings, such as a rule that an earlier one shadows, leave
     the status 0.
     """
-    from turnout.config.compiled import build_classifier, config_warnings
-    from turnout.control.outline import outline_of
-    from turnout.upstream.installed import unusable_nodes
-
+    if engine is None and platform is not None:
+        raise BadInput("--platform says where an engine runs, so it needs --engine")
     invocation = Invocation(ctx)
     path = invocation.config_path
     report = {"config": str(path), "valid": False, "errors": [], "warnings": [], "notes": []}
     try:
         config = invocation.load(must_exist=True)
-        build_classifier(config)
-    except ConfigError as error:
+        verdict, warnings, notes = (
+            _for_turnout(config) if engine is None else _for_engine(config, engine, platform)
+        )
+    except BadInput as error:
         if invocation.json:
             output.say_json(report | {"errors": str(error).splitlines()})
         raise
-    warnings, notes = list(config_warnings(config)), _notes(config)
+    if invocation.json:
+        output.say_json(report | {"valid": True, "warnings": warnings, "notes": notes})
+    else:
+        output.say(f"{path} is {verdict}, {output.count(len(config.nodes), 'node')}.")
+        for note in notes:
+            output.say(note)
+    output.warn(*warnings)
+
+
+def _for_turnout(config: "Config") -> tuple[str, list[str], list[str]]:
+    """The verdict, warnings and notes."""
+    from turnout.config.compiled import build_classifier, config_warnings
+    from turnout.control.outline import outline_of
+    from turnout.upstream.installed import unusable_nodes
+
+    build_classifier(config)
+    warnings = config_warnings(config)
     warnings += [
         f"node {name} is down: {why}" for name, why in unusable_nodes(config.nodes).items()
     ]
     warnings += gone_apps.warnings(outline_of(config))
-    if invocation.json:
-        output.say_json(report | {"valid": True, "warnings": warnings, "notes": notes})
-    else:
-        rules = output.count(len(config.active.rules), "rule")
-        output.say(f"{path} is valid: {rules}, {output.count(len(config.nodes), 'node')}.")
-        for note in notes:
-            output.say(note)
-    output.warn(*warnings)
+    return f"valid: {output.count(len(config.active.rules), 'rule')}", warnings, _notes(config)
+
+
+def _for_engine(
+    config: "Config", engine: str, platform: str | None
+) -> tuple[str, list[str], list[str]]:
+    from turnout.ui.cli.export import prepare
+
+    exporting = prepare(config, engine, platform, None)
+    target = engine if platform is None else f"{engine} on {platform}"
+    rules = output.count(len(exporting.profile.rules), "rule")
+    notes = [f"The profile's `engines.{engine}` block applies."] if exporting.has_own_block else []
+    return f"valid for {target}: {rules}", exporting.warnings(), notes
 
 
 def _notes(config: "Config") -> list[str]:

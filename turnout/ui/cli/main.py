@@ -32,6 +32,8 @@ COMMANDS = {
     "node": "node",
     "list": "lists",
     "import": "importing",
+    "export": "export",
+    "capabilities": "capabilities",
     "apps": "apps",
     "gateway": "protection",
     "kill-switch": "protection",

@@ -1,0 +1,48 @@
+"""`capabilities`: what each engine can express."""
+
+from typing import Annotated
+
+import typer
+
+from turnout.core.errors import BadInput
+from turnout.ui.cli import output
+from turnout.ui.cli.framework import JSON_OPTION, Command, examples, new_app
+from turnout.ui.cli.targets import EngineOption, PlatformOption, one_of
+
+app = new_app()
+
+
+@app.command(
+    cls=Command, epilog=examples("turnout capabilities", "turnout capabilities --platform android")
+)
+def capabilities(
+    ctx: typer.Context,
+    engine: EngineOption = None,
+    platform: PlatformOption = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a Markdown table.")] = False,
+) -> None:
+    """Show what each engine can express on each platform."""
+    from turnout.engines import capabilities as table
+
+    engines, platforms = table.ENGINES, table.PLATFORMS
+    if engine is not None:
+        engines = (one_of(engines, engine, "engine"),)
+    if platform is not None:
+        platforms = (one_of(platforms, platform, "platform"),)
+    if ctx.meta.get(JSON_OPTION):
+        if markdown:
+            raise BadInput("choose --json or --markdown")
+        output.say_json(
+            [
+                {"engine": name, "platform": system, "capability": key, "label": row.label}
+                | row.cell(name, system)._asdict()
+                for name in engines
+                for system in platforms
+                for key, row in table.TABLE.items()
+            ]
+        )
+    elif markdown:
+        for line in table.markdown(engines, platforms):
+            output.say(line)
+    else:
+        output.table(table.matrix(engines, platforms))
