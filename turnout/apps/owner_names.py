@@ -41,6 +41,7 @@ RESOLVER_USERS = (
     "bind",
     "named",
     "_dnscrypt-proxy",
+    "_mdnsresponder",
 )
 RESOLVERS = frozenset(
     {
@@ -61,6 +62,7 @@ RESOLVERS = frozenset(
         "coredns",
         "pihole-FTL",
         "AdGuardHome",
+        "mDNSResponder",
     }
 )
 # One binary behind many links: the link's target says nothing about the program.
