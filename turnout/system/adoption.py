@@ -29,10 +29,11 @@ class User:
     name: str
     uid: int
     home: Path
+    config_folder: str = ".config/turnout"
 
     @property
     def config(self) -> Path:
-        return self.home / ".config/turnout/config.yaml"
+        return self.home / self.config_folder / "config.yaml"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +44,12 @@ class Adopted:
     node_files: frozenset[str] = frozenset()  # those of them that hold keys
 
 
-def invoking_user(layout: Layout) -> User:
+def invoking_user(layout: Layout, config_folder: str) -> User:
     try:
         entry = pwd.getpwnam(os.environ.get("SUDO_USER") or os.environ["DOAS_USER"])
     except KeyError:
         entry = pwd.getpwuid(os.getuid())
-    return User(entry.pw_name, entry.pw_uid, layout.at(Path("/", entry.pw_dir)))
+    return User(entry.pw_name, entry.pw_uid, layout.at(Path("/", entry.pw_dir)), config_folder)
 
 
 def prepare(origin: Path, target: Path, user: User) -> Adopted:

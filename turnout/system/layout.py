@@ -20,7 +20,7 @@ class Layout:
 
     @property
     def staged(self) -> bool:
-        """Under another root only files change: neither systemd nor the network is touched."""
+        """Under another root only files change: no service manager and no network is touched."""
         return self.root != Path("/")
 
     @property

@@ -32,22 +32,30 @@ main()
 """
 
 
-def trusted_interpreter() -> Path:
+def base_interpreter() -> Path:
     """The Python behind this one's virtualenv, which the copy will go on using."""
     interpreter = Path(sys.executable).resolve()
     if interpreter.is_relative_to(Path(sys.prefix).resolve()):  # a virtualenv made with --copies
         interpreter = Path(getattr(sys, "_base_executable", interpreter)).resolve()
+    return interpreter
+
+
+def trusted_interpreter() -> Path:
+    interpreter = base_interpreter()
     library = Path(os.__file__).resolve().parent
-    shared = library.parent.glob("libpython*")
+    shared = library.parent.glob("libpython*")  # in a macOS framework, a link to its binary
     problems = [
         f"{place} is out of the service's sight"
         for place in (interpreter, library)
         if any(place.is_relative_to(folder) for folder in _UNSEEN_BY_THE_UNIT)
     ] or untrusted([interpreter, *shared, *_library_files(library)])
     if problems:
+        advice = "the system's own (`/usr/bin/python3 -m venv`)"
+        if sys.platform == "darwin":
+            advice = "one that only root can change, such as MacPorts'"
         raise Failure(
-            f"the service cannot run on this Python: {problems[0]}. Install Turnout with the "
-            "system's own (`/usr/bin/python3 -m venv`), and run that copy's `service install`"
+            f"the service cannot run on this Python: {problems[0]}. Install Turnout with "
+            f"{advice}, and run that copy's `service install`"
         )
     return interpreter
 
@@ -91,7 +99,9 @@ def _build(folder: Path, interpreter: Path) -> None:
     (folder / STAMP).touch()
     _seal(folder)
     # The service cannot write bytecode later: its copy is read-only to it.
-    trial = "import turnout.daemon.main, turnout.daemon.host_linux, turnout.ui.cli.service"
+    trial = (
+        f"import turnout.daemon.main, turnout.daemon.host_{sys.platform}, turnout.ui.cli.service"
+    )
     for arguments in (["-m", "compileall", "-qq", str(packages)], ["-c", trial]):
         done = subprocess.run(
             [python, "-I", *arguments], capture_output=True, text=True, timeout=CHECK_SECONDS

@@ -1,10 +1,10 @@
-"""`service`: runs Turnout under systemd."""
+"""`service`: runs Turnout under systemd or launchd."""
 
 import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,9 @@ from turnout.system.layout import Layout
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import CONFIG_OPTION, Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
+
+if TYPE_CHECKING:
+    from turnout.system.service import Manager
 
 app = new_app()
 service = new_app(help="Run Turnout as a system service.")
@@ -45,22 +48,24 @@ def install(
     It runs a root-owned copy of this program, with a copy of your configuration. Run it again
     after an upgrade.
     """
-    _require_linux()
-    from turnout.system import service_linux
+    layout = _layout(root)
+    manager = _manager(layout)
+    from turnout.system.service import install
 
     invocation = Invocation(ctx)
     is_chosen = CONFIG_OPTION in ctx.meta or os.environ.get("TURNOUT_CONFIG")
     chosen = invocation.config_path if is_chosen else None
-    _report(invocation, service_linux.install(_layout(root), chosen, replace_config))
+    _report(invocation, install(manager, layout, chosen, replace_config))
 
 
 @service.command(cls=Command, epilog=examples("sudo turnout service uninstall"))
 def uninstall(ctx: typer.Context, root: Root = "/") -> None:
     """Stop and remove the service, put the network back and return its configuration to you."""
-    _require_linux()
-    from turnout.system import service_linux
+    layout = _layout(root)
+    manager = _manager(layout)
+    from turnout.system.service import uninstall
 
-    _report(Invocation(ctx), service_linux.uninstall(_layout(root)))
+    _report(Invocation(ctx), uninstall(manager, layout))
 
 
 @service.command(cls=Command, hidden=True)
@@ -71,6 +76,18 @@ def guard(ctx: typer.Context) -> None:
 
     invocation = Invocation(ctx)
     _report(invocation, close_at_boot(invocation.config_path, state_dir()))
+
+
+def _manager(layout: Layout) -> "Manager":
+    if sys.platform == "linux":
+        from turnout.system.service_linux import Systemd
+
+        return Systemd(layout)
+    if sys.platform == "darwin":
+        from turnout.system.service_darwin import Launchd
+
+        return Launchd(layout)
+    raise Failure("the service needs systemd or launchd; use `turnout run` here")
 
 
 def _layout(root: str) -> Layout:
@@ -93,4 +110,4 @@ def _report(invocation: Invocation, steps: Iterable[str]) -> None:
 
 def _require_linux() -> None:
     if sys.platform != "linux":
-        raise Failure("the service needs Linux with systemd; use `turnout run` here")
+        raise Failure("only Linux can close the kill switch early in the boot")
