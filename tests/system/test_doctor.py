@@ -10,6 +10,14 @@ import pytest
 
 from tests.lab.machine import need, need_tun
 from tests.lab.program import PROGRAM
+from tests.nodes.test_wg_quick import FILE
+from tests.sing_box_server import folder_with_sing_box
+from turnout.config.loader import parse_config
+from turnout.config.sealing import Key, Kind
+from turnout.config.source import Source, write_source
+from turnout.system import doctor_linux
+from turnout.upstream import installed
+from turnout.upstream.installed import ENGINES
 
 GATEWAY = {"enabled": True}
 NODES = [("home", "socks5://127.0.0.1:9")]
@@ -161,3 +169,18 @@ def test_a_running_daemon_is_no_obstacle_and_a_dead_one_is(turnout):
     assert "turnout down" in found["fix"]
     turnout("down")
     assert findings(turnout, "kill-switch") == []
+
+
+def test_a_missing_key_is_no_mistake_in_the_file(turnout):
+    write_source(turnout.config, Source("{}\n", key=Key.new(Kind.PASSPHRASE, b"correct horse")))
+    (found,) = findings(turnout, "config")
+    assert "--passphrase-file" in found["fix"] and "correct the file" not in found["fix"]
+
+
+@pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: engine.name)
+def test_either_engine_stands_in_for_a_wireguard_link(engine, monkeypatch, tmp_path):
+    (tmp_path / "office.conf").write_text(FILE)
+    node = parse_config("nodes: {office: office.conf}\n", tmp_path / "config.yaml").nodes["office"]
+    monkeypatch.setenv("PATH", str(folder_with_sing_box(tmp_path)), prepend=":")
+    monkeypatch.setattr(installed, "ENGINES", (engine,))
+    assert f"{engine.name} stands in" in doctor_linux._no_wireguard_link("office", node).cause

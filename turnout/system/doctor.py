@@ -12,6 +12,7 @@ from turnout.config.errors import ConfigError
 from turnout.config.loader import load_config
 from turnout.config.model import Config
 from turnout.config.paths import SYSTEM_CONFIG
+from turnout.config.sealing import SealError
 from turnout.control.client import AccessDenied, ControlClient, NotRunning
 from turnout.control.messages import Status
 from turnout.core.addresses import family_of, show_endpoint
@@ -33,6 +34,10 @@ def examine(path: Path, must_exist: bool, state: Path, client: ControlClient) ->
         checks["ports"] = _ports
     if sys.platform == "linux":
         from turnout.system.doctor_linux import CHECKS
+
+        checks |= CHECKS
+    elif sys.platform == "darwin":
+        from turnout.system.doctor_darwin import CHECKS
 
         checks |= CHECKS
     for name, check in checks.items():
@@ -61,6 +66,11 @@ def _load(path: Path, must_exist: bool, findings: list[Finding]) -> Config | Non
         build_classifier(config)
     except ConfigError as error:
         fix = "correct the file; `turnout check` validates it"
+        if isinstance(error.__context__, SealError):
+            fix = (
+                "give its key with --key-file, or its passphrase with --passphrase-file; "
+                "if that is lost or the file is damaged, `turnout restore` a backup"
+            )
         findings += [Finding("problem", "config", line, fix) for line in str(error).splitlines()]
     else:
         fix = "change the line if that is not meant"

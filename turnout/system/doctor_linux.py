@@ -19,9 +19,9 @@ from turnout.system.firewalls_linux import firewalls
 from turnout.system.resolvers_linux import resolvers
 from turnout.tun import routes_linux
 from turnout.tun.survey_linux import survey
+from turnout.upstream.installed import engine_for
 from turnout.upstream.wireguard_go import find_wireguard_go
 from turnout.upstream.wireguard_module_linux import has_module
-from turnout.upstream.xray_child import find_xray
 
 OLDEST_KERNEL = (5, 13)  # for tables that die with their owner
 _LOOK_UP, _INVERTED = 1, 2
@@ -73,7 +73,7 @@ def _wireguard(patient: Patient) -> Iterator[Finding]:
     if patient.status is None and (
         missing_capabilities() or not (find_wireguard_go() or has_module())
     ):
-        yield _no_wireguard_link(next(iter(nodes)))
+        yield _no_wireguard_link(*next(iter(nodes.items())))
     found = survey()
     uplinks = [link for link in found.links if link.name in found.uplinks]
     for name, node in nodes.items():
@@ -89,14 +89,15 @@ def _wireguard(patient: Patient) -> Iterator[Finding]:
                 yield Finding("problem", "mtu", cause, fix)
 
 
-def _no_wireguard_link(node: str) -> Finding:
-    cause = f"node {node} needs root, with WireGuard's kernel module or wireguard-go, for a link"
+def _no_wireguard_link(name: str, node: WireGuard) -> Finding:
+    cause = f"node {name} needs root, with WireGuard's kernel module or wireguard-go, for a link"
     fix = "install wireguard-go, and run as root"
     try:
-        find_xray()
-    except Failure:
-        return Finding("problem", "wireguard", f"{cause}, and there is no Xray to stand in", fix)
-    return Finding("warning", "wireguard", f"{cause}; Xray stands in, and is slower", fix)
+        engine = engine_for(node)
+    except Failure as error:
+        cause += f", and neither Xray nor sing-box can stand in: {error}"
+        return Finding("problem", "wireguard", cause, fix)
+    return Finding("warning", "wireguard", f"{cause}; {engine.name} stands in, and is slower", fix)
 
 
 def _policy_rules(patient: Patient) -> Iterator[Finding]:
