@@ -1,5 +1,6 @@
 """The daemon's side of the gateway and the kill switch, whatever the system."""
 
+import os
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -59,6 +60,10 @@ def needs_host(config: Config) -> bool:
 
 def own_mark() -> int | None:
     """Sockets are marked whenever they can be, so that the gateway can be switched on later."""
+    if sys.platform == "darwin" and os.geteuid() == 0:
+        from turnout.firewall.pf_rules import OWN_GROUP
+
+        os.setgid(OWN_GROUP)  # pf has no marks, and knows our sockets and our children's by this
     if sys.platform != "linux":
         return None
     from turnout.firewall.privileges_linux import missing_capabilities
@@ -67,10 +72,15 @@ def own_mark() -> int | None:
 
 
 def has_leftovers(state: Path) -> bool:
-    return own_mark() is not None and (state / "undo.json").exists()
+    is_mac_root = sys.platform == "darwin" and os.geteuid() == 0
+    return (is_mac_root or own_mark() is not None) and (state / "undo.json").exists()
 
 
 def make_host(parts: HostParts) -> Host:
+    if sys.platform == "darwin":
+        from turnout.daemon.host_darwin import DarwinHost
+
+        return DarwinHost(parts)
     if sys.platform != "linux":
         raise Failure("the gateway and the kill switch work only on Linux")
     slim_pyroute2.prepare()

@@ -12,13 +12,14 @@ from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.daemon.enforcer import Enforcer
 from turnout.daemon.host import HostParts
+from turnout.daemon.host_keeper import Keeper, kernel_status
 from turnout.daemon.intended_server_linux import intended_server
 from turnout.daemon.memory import Memory
-from turnout.daemon.policy_linux import Planner, settings_for
+from turnout.daemon.policy import Planner
+from turnout.daemon.policy_linux import plan, settings_for
 from turnout.daemon.system_resolver_linux import SystemResolver
 from turnout.dns.server import serve_dns
 from turnout.firewall import sysctl_linux
-from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
 from turnout.firewall.boot import save_boot_policy
 from turnout.firewall.nftables import Nftables
 from turnout.firewall.policy import Capture, Steering
@@ -32,11 +33,7 @@ from turnout.tun.watch_linux import Watcher
 
 log = logging.getLogger(__name__)
 
-SETTLE_SECONDS = 0.05  # changes come in bursts
-TICK_SECONDS = 1.0
-UPKEEP_SECONDS = 300.0
 OLD_PORTS_SECONDS = 300.0  # by then a connection older than the daemon has shown itself
-SLEEP_SECONDS = 3.0
 MANY_RANGES = 500
 
 
@@ -57,9 +54,10 @@ class LinuxHost:
         self._captures: tuple[Capture, ...] = ()
         self._survey: survey_linux.Survey | None = None
         self._owns_network = self._found_guard = False
-        self._changed = asyncio.Event()
+        self._keeper = Keeper(
+            self._keep_system_resolver, self._tidy, self._mend, parts.network_changed
+        )
         self._tampered = False
-        self._problem: str | None = None
 
     @property
     def dns_endpoints(self) -> list[Endpoint]:
@@ -71,7 +69,7 @@ class LinuxHost:
         lan = self._router.snapshot.config.gateway.lan
         found = [f"gateway.lan: there is no link {name}" for name in lan if name not in links]
         obstacle = self._gateway.obstacle if self._gateway else None
-        return found + [text for text in (obstacle, self._problem) if text]
+        return found + [text for text in (obstacle, self._keeper.problem) if text]
 
     async def apply(self) -> None:
         async with self._turn:
@@ -89,16 +87,7 @@ class LinuxHost:
         return await self._gateway.path.flows.listing(self._exits()) if self._gateway else []
 
     async def status(self) -> KernelStatus:
-        tables, held = await self._enforcer.held()
-        policy = self._enforcer.policy
-        return KernelStatus(
-            steering=LIVE_TABLE in tables,
-            guard=PERSISTENT_TABLE in tables and policy is not None and policy.kill_switch,
-            bypass_addresses=held["bypass"],
-            bypass_ranges=held["direct"],
-            withheld_addresses=held["withheld"],
-            contested=self._router.judge.contested(),
-        )
+        return await kernel_status(self._enforcer, self._router.judge)
 
     async def close(self, keep_guard: bool | None) -> None:
         await self._upkeep.aclose()
@@ -131,8 +120,7 @@ class LinuxHost:
         self._client_udp_ports = survey_linux.client_udp_ports()
         self._router.on_learned = self._enforcer.learn
         self._upkeep.callback(setattr, self._router, "on_learned", None)
-        keeper = asyncio.create_task(self._keep())
-        self._upkeep.push_async_callback(_cancel, keeper)
+        self._keeper.start(self._upkeep)
 
     async def _open_device(self, survey: survey_linux.Survey) -> None:
         self._gateway = None
@@ -177,7 +165,7 @@ class LinuxHost:
             client_udp_ports=self._client_udp_ports if young else frozenset(),
         )
         policy = await asyncio.to_thread(
-            self._planner.policy, snapshot, self._survey, steering, exits.values()
+            plan, self._planner, snapshot, self._survey, steering, exits.values()
         )
         gateway.set_offload(settings.offload)
         gateway.path.exits = exits
@@ -203,34 +191,7 @@ class LinuxHost:
 
     def _notice(self, tampered: bool) -> None:
         self._tampered |= tampered
-        self._changed.set()
-
-    async def _keep(self) -> None:
-        asleep, tidied = _time_asleep(), time.monotonic()
-        while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), TICK_SECONDS)
-                await asyncio.sleep(SETTLE_SECONDS)
-            if (asleep_now := _time_asleep()) - asleep > SLEEP_SECONDS:
-                self._parts.network_changed()
-            asleep = asleep_now
-            await self._keep_system_resolver()
-            upkeep_due = time.monotonic() - tidied > UPKEEP_SECONDS
-            if not (self._changed.is_set() or upkeep_due or self._problem):
-                continue
-            self._changed.clear()
-            try:
-                if upkeep_due:
-                    tidied = time.monotonic()
-                    await self._tidy()
-                await asyncio.shield(self._mend())
-            except Exception as error:  # whatever went wrong, the next tick tries again
-                problem = f"the gateway or the kill switch may be incomplete: {error}"
-                if problem != self._problem:
-                    log.error("%s", problem, exc_info=not isinstance(error, Failure | OSError))
-                self._problem = problem
-            else:
-                self._problem = None
+        self._keeper.notice()
 
     async def _mend(self) -> None:
         async with self._turn:
@@ -238,7 +199,7 @@ class LinuxHost:
                 return
             before, self._survey = self._survey, await asyncio.to_thread(survey_linux.survey)
             tampered, self._tampered = self._tampered, False
-            missing = await self._match(repair=tampered or self._problem is not None)
+            missing = await self._match(repair=tampered or self._keeper.problem is not None)
             missing += await self._parts.upstreams.mend()
         if tampered:
             missing.append("the firewall table")
@@ -253,12 +214,3 @@ class LinuxHost:
             for sighting in await self._gateway.path.flows.names_in_use():
                 self._router.judge.observed.add(*sighting)
         self._memory.tidy()
-
-
-def _time_asleep() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
-
-
-async def _cancel(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)

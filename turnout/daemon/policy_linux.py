@@ -4,40 +4,23 @@ from collections.abc import Collection
 
 from turnout.config.model import Config
 from turnout.core.protocols import Exit
+from turnout.daemon.policy import Planner
 from turnout.firewall import sysctl_linux
 from turnout.firewall.nft_text import is_link_name
-from turnout.firewall.policy import Guests, Policy, Range, Steering
-from turnout.router.bypass import direct_ranges, private_ranges
+from turnout.firewall.policy import Guests, Policy, Steering
 from turnout.router.snapshot import Snapshot
 from turnout.tun.survey_linux import Survey
 
 
-class Planner:
-    """Remembers the address ranges, which take a while with a country's worth of networks."""
-
-    def __init__(self) -> None:
-        self._direct: tuple[object, tuple[Range, ...]] = None, ()
-        self._private: tuple[object, tuple[Range, ...]] = None, ()
-
-    def policy(
-        self, snapshot: Snapshot, survey: Survey, steering: Steering, exits: Collection[Exit]
-    ) -> Policy:
-        config = snapshot.config
-        on_link = tuple(network for link in survey.links for network in link.networks)
-        if self._direct[0] != (key := (snapshot.classifier, config.kill_switch, snapshot.pins)):
-            # Equal ranges keep their identity, so that later comparisons cost nothing.
-            old, new = self._direct[1], direct_ranges(snapshot)
-            self._direct = key, old if new == old else new
-        if self._private[0] != (snapshot.classifier, on_link):
-            self._private = (snapshot.classifier, on_link), private_ranges(snapshot, on_link)
-        return Policy(
-            steering=steering,
-            kill_switch=config.kill_switch != "off",
-            guests=_guests(config, survey),
-            exits=tuple(exits),
-            direct=self._direct[1],
-            private=self._private[1],
-        )
+def plan(
+    planner: Planner,
+    snapshot: Snapshot,
+    survey: Survey,
+    steering: Steering,
+    exits: Collection[Exit],
+) -> Policy:
+    on_link = tuple(network for link in survey.links for network in link.networks)
+    return planner.policy(snapshot, on_link, steering, _guests(snapshot.config, survey), exits)
 
 
 def settings_for(policy: Policy, survey: Survey) -> dict[str, str]:

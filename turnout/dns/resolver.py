@@ -68,6 +68,11 @@ class NameResolver:
         self.ready.clear()
         self._selector.own_endpoints = tuple(endpoints)
 
+    def set_displaced_servers(self, addresses: Collection[str]) -> None:
+        """The system's own servers, where pointing it at us hides them."""
+        self._system.displaced = tuple(addresses)
+        self._refresh(at_once=True)
+
     def check_ready(self) -> None:
         """Before ready replies are sent: notices the changes that nobody announces."""
         self._refresh()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Final
 
 from turnout.config.model import DnsServer
 from turnout.core.addresses import as_address
+from turnout.dns import system_windows
 from turnout.dns.local import is_usable_domain
 
 MAX_FILE_SIZE: Final = 16 << 20
@@ -22,7 +24,7 @@ _WITH_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]{1,5})(%.*)?")
 @dataclass(frozen=True, slots=True)
 class SystemPaths:
     resolv_conf: Path = Path("/etc/resolv.conf")
-    hosts: Path = Path("/etc/hosts")
+    hosts: Path = system_windows.hosts_file() if sys.platform == "win32" else Path("/etc/hosts")
     resolved_conf: Path = Path("/run/systemd/resolve/resolv.conf")
     # Later folders override earlier ones, as `resolvectl` overrides networkd.
     link_folders: tuple[Path, ...] = (
@@ -44,6 +46,7 @@ class SystemConfig:
     def __init__(self, paths: SystemPaths) -> None:
         self.paths = paths
         self.view = SystemView()
+        self.displaced: tuple[str, ...] = ()  # servers that resolv.conf lists only without us
         self._stamps: object = None
         self._next_check = 0.0
         self._hosts: dict[str, list[str]] = {}
@@ -54,9 +57,15 @@ class SystemConfig:
         if not at_once and time.monotonic() < self._next_check:
             return False
         self._next_check = time.monotonic() + RECHECK_SECONDS
+        if sys.platform == "win32":
+            before, self.view = (
+                self.view,
+                _view(*parse_resolv_conf(system_windows.as_resolv_conf()), {}),
+            )
+            return self.view != before
         links = [path for folder in self.paths.link_folders for path in _link_files(folder)]
         files = [self.paths.resolv_conf, self.paths.resolved_conf, *links]
-        stamps = [_stamp(path) for path in files]
+        stamps = [_stamp(path) for path in files], self.displaced
         if stamps == self._stamps:
             return False
         before, self.view, self._stamps = self.view, self._read_view(links), stamps
@@ -69,6 +78,7 @@ class SystemConfig:
 
     def _read_view(self, link_files: list[Path]) -> SystemView:
         servers, search = parse_resolv_conf(_read(self.paths.resolv_conf))
+        servers += _servers(self.displaced)
         if uplinks := _read(self.paths.resolved_conf):
             # The stub's own queries may be captured and come back here, so go round it.
             behind, more_search = parse_resolv_conf(uplinks)
@@ -85,10 +95,14 @@ class SystemConfig:
                     f"{link.get('DOMAINS', '')} {link.get('ROUTE_DOMAINS', '')}"
                 ):
                     domains[domain] = (*domains.get(domain, ()), *own)
-        unique = tuple(dict.fromkeys(servers))
-        return SystemView(
-            unique, tuple(dict.fromkeys(search)), dict.fromkeys(search, unique) | domains
-        )
+        return _view(servers, search, domains)
+
+
+def _view(
+    servers: list[DnsServer], search: list[str], domains: dict[str, tuple[DnsServer, ...]]
+) -> SystemView:
+    unique = tuple(dict.fromkeys(servers))
+    return SystemView(unique, tuple(dict.fromkeys(search)), dict.fromkeys(search, unique) | domains)
 
 
 def parse_resolv_conf(text: str) -> tuple[list[DnsServer], list[str]]:

@@ -20,6 +20,7 @@ class ChildUser:
     password: str = field(repr=False)
     node: ChildNode
     address: str
+    link: str = ""  # the one to bind to, where sockets have no marks
 
 
 def server_name(node: FramedNode) -> str:

@@ -81,6 +81,9 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
     inbound: Json = {"type": "socks", "listen": LOOPBACK, "listen_port": port, "users": logins}
     tagged = {f"node-{index}": user for index, user in enumerate(users)}
     written = [outbound(user.node, tag, address=user.address) for tag, user in tagged.items()]
+    for user, each in zip(users, written, strict=True):
+        if user.link:
+            each["bind_interface"] = user.link
     rules: list[Json] = [{"auth_user": [u.name], "outbound": tag} for tag, u in tagged.items()]
     route: Json = {"rules": [*rules, {"action": "reject", "no_drop": True}]}
     if mark is not None:

@@ -71,6 +71,9 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
         inbound["streamSettings"] = {"sockopt": {"mark": mark}}
     tagged = {f"node-{index}": user for index, user in enumerate(users)}
     outbounds = [outbound(u.node, tag, address=u.address, mark=mark) for tag, u in tagged.items()]
+    for user, written in zip(users, outbounds, strict=True):
+        if user.link:
+            written["streamSettings"].setdefault("sockopt", {})["interface"] = user.link
     rules = [{"type": "field", "user": [u.name], "outboundTag": tag} for tag, u in tagged.items()]
     for tag, user in tagged.items():
         if _ends_quiet_flows(user.node):

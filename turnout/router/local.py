@@ -6,17 +6,23 @@ import socket
 import time
 
 from turnout.core.addresses import family_of
+from turnout.upstream.uplinks import uplinks
 
 
 def has_route(address: str, mark: int | None = None) -> bool:
+    return source_towards(address, mark) is not None
+
+
+def source_towards(address: str, mark: int | None = None) -> str | None:
     try:
         with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
             if mark is not None:
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
+            uplinks.aim(probe, address)
             probe.connect((address, 9))
+            return str(probe.getsockname()[0])
     except OSError:
-        return False
-    return True
+        return None
 
 
 def is_ours(address: str) -> bool:

@@ -8,9 +8,8 @@ import socket
 from collections.abc import Callable, Collection
 from functools import partial
 
-from turnout.core.addresses import Endpoint, family_of, pack
+from turnout.core.addresses import pack
 from turnout.core.errors import Failure
-from turnout.ext.packets import Packet
 from turnout.ext.translation import Translation
 from turnout.relay.intake import Access, Entrance, Handover
 from turnout.router.express import Express
@@ -18,22 +17,12 @@ from turnout.router.router import Router
 from turnout.tun import routes_linux
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
 from turnout.tun.device_linux import is_attached, open_device
-from turnout.tun.fragments import Reassembler
+from turnout.tun.intakes import ACCEPT_PAUSE, Intakes, Take, accept_some, listen
 from turnout.tun.path_linux import LinuxPath
-from turnout.tun.portless import PortlessIntake
 from turnout.tun.pump_linux import Pump
 from turnout.tun.self_test_linux import OBSTACLE, SelfTest
-from turnout.tun.tcp import TcpIntake
-from turnout.tun.udp import UdpIntake
 
 log = logging.getLogger(__name__)
-
-BACKLOG = 4096
-_ACCEPTS_PER_TURN = 64
-_ACCEPT_PAUSE = 0.1
-_NOT_UNICAST = ("ff", "fe80:", "255.255.255.255", *(f"{first}." for first in range(224, 240)))
-
-_Take = Callable[[socket.socket, Endpoint], None]
 
 
 class Gateway:
@@ -44,7 +33,6 @@ class Gateway:
         self._router, self._on_lost = router, on_lost
         self._loop = asyncio.get_running_loop()
         self._resources = contextlib.AsyncExitStack()
-        self._fragments = Reassembler()
         self.relay_ports: list[int] = []
         self.sniff_ports: list[int] = []
 
@@ -81,13 +69,9 @@ class Gateway:
         except OSError as error:
             raise Failure(f"cannot open a raw or conntrack socket: {error.strerror}") from None
         self._resources.callback(self.path.close)
-        self._tcp = TcpIntake(self._router, self.path)
-        self._resources.push_async_callback(self._tcp.close)
-        self._udp = UdpIntake(self._router, self.path)
-        self._resources.callback(self._udp.close)
-        self._portless = PortlessIntake(self._router, self.path)
-        self._resources.callback(self._portless.close)
-        self._own = frozenset(str(each) for a in self.addresses for each in a.network)
+        self._intakes = Intakes(self._router, self.path, self.addresses)
+        self._resources.push_async_callback(self._intakes.close)
+        self._tcp = self._intakes.tcp
         for listener in listeners:
             self._serve(listener, self._tcp.accept)
         if express := self._router.express:
@@ -123,22 +107,15 @@ class Gateway:
         return self._router.snapshot.config.gateway.enabled and not self.path.offload
 
     def _listen(self, address: str) -> socket.socket:
-        try:
-            listener = socket.create_server(
-                (address, 0), family=family_of(address), backlog=BACKLOG
-            )
-        except OSError as error:
-            raise Failure(f"cannot listen on the TUN's address {address}: {error}") from None
-        listener.setblocking(False)
-        return self._resources.enter_context(listener)
+        return self._resources.enter_context(listen(address))
 
-    def _serve(self, listener: socket.socket, take: _Take, express: Express | None = None) -> None:
+    def _serve(self, listener: socket.socket, take: Take, express: Express | None = None) -> None:
         self._watch(listener, take, express)
         self._resources.callback(self._loop.remove_reader, listener.fileno())
         if express:
             self._resources.callback(express.stop_listening, listener)
 
-    def _watch(self, listener: socket.socket, take: _Take, express: Express | None) -> None:
+    def _watch(self, listener: socket.socket, take: Take, express: Express | None) -> None:
         if listener.fileno() < 0:
             return
         stalled = partial(self._wait_out, listener, take, express)
@@ -146,27 +123,18 @@ class Gateway:
             self._loop.add_reader(listener.fileno(), self._accept, listener, take)
 
     def _wait_out(
-        self, listener: socket.socket, take: _Take, express: Express | None, error: OSError
+        self, listener: socket.socket, take: Take, express: Express | None, error: OSError
     ) -> None:
         log.warning("cannot accept captured connections for now: %s", error.strerror)
         self._loop.remove_reader(listener.fileno())
-        self._loop.call_later(_ACCEPT_PAUSE, self._watch, listener, take, express)
+        self._loop.call_later(ACCEPT_PAUSE, self._watch, listener, take, express)
 
     def _take_over(self, handover: Handover, _refused: Exception | None) -> None:
         self._tcp.accept_for_sniffing(handover.socket, handover.peer, handover.unread)
 
-    def _accept(self, listener: socket.socket, take: _Take) -> None:
-        for _ in range(_ACCEPTS_PER_TURN):
-            try:
-                connection, peer = listener.accept()
-            except BlockingIOError:
-                return
-            except ConnectionError:
-                continue
-            except OSError as error:
-                self._wait_out(listener, take, None, error)
-                return
-            take(connection, peer[:2])
+    def _accept(self, listener: socket.socket, take: Take) -> None:
+        if error := accept_some(listener, take):
+            self._wait_out(listener, take, None, error)
 
     def _read(self) -> None:
         try:
@@ -176,20 +144,7 @@ class Gateway:
             self._on_lost()
             return
         for packet in packets:
-            self._sort(packet)
-
-    def _sort(self, packet: Packet) -> None:
-        if packet.destination in self._own or packet.destination.startswith(_NOT_UNICAST):
-            return
-        if packet.is_fragment:
-            if whole := self._fragments.add(packet):
-                self._sort(whole)
-        elif packet.protocol == socket.IPPROTO_TCP:
-            self._tcp.receive(packet)
-        elif packet.protocol == socket.IPPROTO_UDP:
-            self._udp.receive(packet)
-        else:
-            self._portless.receive(packet)
+            self._intakes.sort(packet)
 
     def _sweep(self) -> None:
         self._translation.sweep()

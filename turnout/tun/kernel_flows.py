@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from turnout.core import marks
-from turnout.core.addresses import Endpoint
 from turnout.core.facts import UNKNOWN, Fact
 from turnout.core.protocols import Exit
 from turnout.core.verdict import DIRECT
@@ -19,12 +18,12 @@ from turnout.router import local
 from turnout.router.flow import Flow
 from turnout.router.observed import GRACE
 from turnout.router.router import Router
+from turnout.tun.portless import portless_flow
 from turnout.tun.survey_linux import client_udp_ports, open_sockets
 
 MAX_REMEMBERED = 8192
 _FLOWS_BETWEEN_YIELDS = 200
 _RELAYED_LEASE = 900  # seconds
-_PROTOCOLS = {socket.IPPROTO_ICMP: "icmp", socket.IPPROTO_ICMPV6: "icmp"}
 
 _Key = tuple[str, tuple[str, int], str, int]
 
@@ -230,12 +229,6 @@ def _flow_of(ends: Ends) -> Flow:
     if ends.protocol == socket.IPPROTO_UDP:
         return Flow("tun", "udp", client, ends.destination, ends.destination_port)
     return portless_flow(ends.protocol, client, ends.destination)
-
-
-def portless_flow(protocol: int, client: Endpoint, destination: str) -> Flow:
-    """A ping's id stands in for the client's port."""
-    name = _PROTOCOLS.get(protocol, f"ip/{protocol}")
-    return Flow("tun", "udp", client, destination, 0, protocol=name)
 
 
 def _key(flow: Flow) -> _Key:

@@ -3,15 +3,23 @@
 import asyncio
 import socket
 
+from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.verdict import BLOCK
 from turnout.ext.packets import Packet
+from turnout.router.flow import Flow
 from turnout.router.router import Router
-from turnout.tun.kernel_flows import portless_flow
 from turnout.tun.path import KernelPath
 
 MAX_PENDING = 256
+_PROTOCOLS = {socket.IPPROTO_ICMP: "icmp", socket.IPPROTO_ICMPV6: "icmp"}
 _ECHO_REQUEST = {socket.IPPROTO_ICMP: b"\x08", socket.IPPROTO_ICMPV6: b"\x80"}
+
+
+def portless_flow(protocol: int, client: Endpoint, destination: str) -> Flow:
+    """A ping's id stands in for the client's port."""
+    name = _PROTOCOLS.get(protocol, f"ip/{protocol}")
+    return Flow("tun", "udp", client, destination, 0, protocol=name)
 
 
 class PortlessIntake:

@@ -9,6 +9,7 @@ from turnout.core.verdict import DIRECT
 from turnout.upstream.datagrams import SocketLink, drop_or_refuse
 from turnout.upstream.describe import describe_route
 from turnout.upstream.sockets import SocketAddress, connect_tcp, open_socket, socket_address
+from turnout.upstream.uplinks import uplinks
 
 _MAPPED = "::ffff:"
 
@@ -85,6 +86,7 @@ class PlainLink(SocketLink):
         elif not self._dual:
             raise Refused(Refusal.NETWORK_UNREACHABLE, "this machine has no IPv6")
         try:
+            uplinks.aim(self._socket, host)
             self._socket.sendto(payload, address)
         except OSError as error:
             drop_or_refuse(error, host, port)

@@ -9,6 +9,7 @@ import secrets
 import signal
 import socket
 import subprocess
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from typing import Final, NamedTuple
 from turnout.core.text import printable
 from turnout.engines.common import LOOPBACK, ChildUser, Json
 from turnout.nodes.model import ChildNode, Node
-from turnout.upstream.sockets import any_writable, readable
+from turnout.upstream.child_pipes import make_pipes
+from turnout.upstream.uplinks import uplinks
 
 START_TIMEOUT: Final = 10.0
 MAX_LINE_BYTES: Final = 16384
@@ -60,7 +62,12 @@ class EngineChild:
     def __init__(self, engine: Engine, targets: Collection[Target], mark: int | None) -> None:
         self._engine, command = engine, engine.command()
         self.users = {
-            target: ChildUser(secrets.token_hex(8), secrets.token_hex(16), *target)
+            target: ChildUser(
+                secrets.token_hex(8),
+                secrets.token_hex(16),
+                *target,
+                uplinks.link_towards(target.address),
+            )
             for target in targets
         }
         self.port = _free_port()
@@ -68,6 +75,7 @@ class EngineChild:
         self._secrets = sorted(set(_secrets_in(config)), key=len, reverse=True)
         self._complaint = ""
         self._lines_logged = 0
+        self._pipes = make_pipes()
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._process = subprocess.Popen(
             command,
@@ -76,10 +84,17 @@ class EngineChild:
             stderr=subprocess.STDOUT,
             cwd=os.sep,
             env={k: v for k, v in os.environ.items() if not _FOREIGN_VARIABLE.fullmatch(k)},
+            # Either keeps the terminal's Ctrl-C from it.
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self.pid = self._process.pid
         self.life = asyncio.create_task(self._attend(json.dumps(config).encode()))
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether a node is now reached by another link than the child binds to."""
+        return any(user.link != uplinks.link_towards(user.address) for user in self.users.values())
 
     @property
     def refused_config(self) -> bool:
@@ -109,26 +124,31 @@ class EngineChild:
         """An engine keeps no state to save. The whole group goes, in case it is a wrapper."""
         if self._process.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+                if sys.platform == "win32":
+                    self._process.kill()
+                else:
+                    os.killpg(self.pid, signal.SIGKILL)
 
     async def _attend(self, config: bytes) -> None:
         stdin, stdout = self._process.stdin, self._process.stdout
         assert stdin is not None and stdout is not None
         try:
-            with stdout:
-                with stdin, suppress(BrokenPipeError):
-                    await _write_all(stdin.fileno(), config)
-                await self._read_output(stdout.fileno())
+            with suppress(BrokenPipeError):
+                await self._pipes.write(stdin.fileno(), config)
+            stdin.close()
+            await self._read_output(stdout.fileno())
         finally:
-            self._kill()
+            self._kill()  # first, since it ends a read or write that blocks
+            self._pipes.close()
+            stdin.close()
+            stdout.close()
             while self._process.poll() is None:
                 await asyncio.sleep(0.005)
 
     async def _read_output(self, descriptor: int) -> None:
         pending = b""
         while True:
-            await readable(descriptor)
-            data = os.read(descriptor, MAX_LINE_BYTES)
+            data = await self._pipes.read(descriptor, MAX_LINE_BYTES)
             *lines, pending = (pending + (data or b"\n")).split(b"\n")
             pending = pending[:MAX_LINE_BYTES]
             for line in filter(None, lines):
@@ -150,15 +170,6 @@ class EngineChild:
                 self._lines_logged += 1
                 level = logging.WARNING
         log.log(level, "%s: %s", self._engine.name, line)
-
-
-async def _write_all(descriptor: int, data: bytes) -> None:
-    os.set_blocking(descriptor, False)
-    while data:
-        try:
-            data = data[os.write(descriptor, data) :]
-        except BlockingIOError:
-            await any_writable([descriptor], START_TIMEOUT)
 
 
 def _free_port() -> int:

@@ -88,6 +88,9 @@ class EngineSupervisor:
                 self._retry_later(f"{self._engine.name} did not start ({error})")
 
     async def _reconcile(self) -> None:
+        if (stranded := self._current) and stranded.is_stranded:
+            self._current = None  # its flows have lost their way out, so there is nothing to drain
+            await stranded.stop()
         wanted, spare = self._wanted(self._engine), self._spare(self._engine)
         self._rejected = {t: why for t, why in self._rejected.items() if t in wanted or t in spare}
         wanted -= self._rejected.keys()

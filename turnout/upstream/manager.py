@@ -114,6 +114,10 @@ class Upstreams:
         for dialer in self._dialers.values():
             dialer.health.network_changed()
 
+    def uplinks_changed(self) -> None:
+        """Replaces the engine children that are bound to the wrong link."""
+        self._pool.refresh()
+
     async def close(self) -> None:
         self._reserve.hold({})
         stopped = await self._drop(set(self._dialers))

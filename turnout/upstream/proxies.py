@@ -15,7 +15,7 @@ from turnout.nodes.model import HttpProxy, SocksProxy
 from turnout.upstream import socks
 from turnout.upstream.handshake import Conversation, conversation, destination_name
 from turnout.upstream.node_dialer import NodeDialer
-from turnout.upstream.sockets import connect_tcp, open_socket
+from turnout.upstream.sockets import connect_tcp, open_socket, start_connect
 
 MAX_HOSTS_TRIED: Final = 4
 MAX_INTERIM_REPLIES: Final = 4
@@ -73,7 +73,7 @@ class SocksDialer(_ProxyDialer):
                 host, port = await socks.request(talk, socks.UDP_ASSOCIATE, anyone, self._login)
                 address = _relay_address(host, proxy)
                 relay = open_socket(family_of(address), socket.SOCK_DGRAM, self._mark)
-                if not port or relay.connect_ex((address, port)):
+                if not port or start_connect(relay, (address, port)):
                     relay.close()
                     raise Refused(Refusal.UNSUPPORTED, "the proxy's UDP relay cannot be reached")
         except Refused as refused:

@@ -12,6 +12,7 @@ from turnout.core.addresses import family_of, show_endpoint
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.text import printable
 from turnout.upstream.system import bind_to_link, set_mark
+from turnout.upstream.uplinks import uplinks
 
 CONNECT_TIMEOUT: Final = 10.0
 ATTEMPT_DELAY: Final = 0.25  # Happy Eyeballs, RFC 8305
@@ -167,11 +168,20 @@ def _alternate_families(hosts: Sequence[str]) -> list[str]:
     return [host for host in chain(*zip_longest(first, second)) if host][:MAX_ATTEMPTS]
 
 
+def start_connect(sock: socket.socket, address: SocketAddress) -> int:
+    """`connect_ex`, kept out of the TUN."""
+    try:
+        uplinks.aim(sock, address[0])
+    except OSError:  # the link has just gone
+        return errno.ENETDOWN
+    return sock.connect_ex(address)
+
+
 def _begin_connect(host: str, port: int, mark: int | None, device: str) -> socket.socket:
     address = socket_address(host, port)
     sock = open_socket(family_of(host), socket.SOCK_STREAM, mark, device)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    code = sock.connect_ex(address)
+    code = start_connect(sock, address)
     if code not in (0, errno.EINPROGRESS, errno.EWOULDBLOCK):
         sock.close()
         raise refusal_for(code, show_endpoint(host, port))

@@ -17,6 +17,7 @@ from turnout.upstream.sockets import (
     refusal_for,
     socket_address,
 )
+from turnout.upstream.uplinks import uplinks
 
 RESEND_INTERVAL: Final = 0.7
 
@@ -30,6 +31,7 @@ async def first_to_answer(
         await asyncio.sleep(place * ATTEMPT_DELAY)  # the address in use gets a head start
         with open_socket(family_of(host), socket.SOCK_DGRAM, mark) as sock:
             try:
+                uplinks.aim(sock, host)
                 sock.connect(socket_address(host, port))
                 while greeting and not await _answered(sock, greeting):
                     pass
