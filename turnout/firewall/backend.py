@@ -30,7 +30,5 @@ class Firewall(Protocol):
     def held(self, table: str) -> dict[str, int]:
         """How many elements the kernel holds as `bypass`, `direct` and `withheld`."""
 
-    def discard_persistent(self) -> None: ...
-
     def close(self) -> None:
         """Leaves what a crash would."""

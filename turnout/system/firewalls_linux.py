@@ -8,9 +8,8 @@ from typing import Any
 
 from turnout.core import marks
 from turnout.core.errors import Failure
+from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
 from turnout.firewall.libnftables import Nft, NftError
-from turnout.firewall.nft_guard import PERSISTENT_TABLE
-from turnout.firewall.nft_steering import LIVE_TABLE
 from turnout.firewall.privileges_linux import missing_capabilities
 from turnout.system.findings import Finding, Patient, problem_if
 from turnout.system.ruleset import ChainName, Packet, Ruleset

@@ -7,7 +7,7 @@ import socket
 import struct
 from collections.abc import Callable, Iterator
 
-from turnout.firewall.nft_guard import PERSISTENT_TABLE
+from turnout.firewall.backend import PERSISTENT_TABLE
 
 _NETLINK_NETFILTER = 12
 _NFTABLES_GROUP = 7
