@@ -120,7 +120,11 @@ TABLE: Final[Mapping[str, Capability]] = {
     "errors": Capability(
         "a bad config",
         _fact("exit 23; an unknown rule field is ignored", "as the app shows it"),
-        _fact("exit 1 with the place; a missing outbound passes", "as the app shows it"),
+        _fact(
+            "exit 1 with the place; a missing outbound, or an unknown field"
+            " in a reject rule, passes",
+            "as the app shows it",
+        ),
         _fact("an unknown key or a name in AllowedIPs fails"),
     ),
 }

@@ -55,21 +55,13 @@ class ExportGroup:
     url: str | None = field(default=None, repr=False)  # what they ask for, if the file says
 
 
-@dataclass(frozen=True, slots=True)
-class SetOrigin:
-    path: str  # the local file, or the downloaded copy
-    format: str  # `geosite`, `geoip`, or a list's format
-    category: str = ""  # of geodata
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Export:
     """One profile for one engine on one platform.
 
     By the time an exporter sees it, every set that a rule names is in `sets`, and each owner test
     (`app:X` or `process:X` alike) means one process: X is a program's name, a path or a folder, or
-    on Android a package. An application's id has become one rule for each of its programs, so
-    `lines` may repeat.
+    on Android a package. An application's id has become one rule for each of its programs.
     """
 
     engine: Engine
@@ -77,9 +69,7 @@ class Export:
     tun: bool = False  # False: proxy mode
     mode: Mode = "exclusive"
     rules: tuple[Rule, ...] = ()
-    lines: tuple[int, ...] = ()  # where each rule stands in the file
     sets: Mapping[str, RuleSet] = field(default_factory=dict)  # by reference, such as `list:ads`
-    origins: Mapping[str, SetOrigin] = field(default_factory=dict)
     nodes: Mapping[str, Node] = field(default_factory=dict)
     groups: Mapping[str, ExportGroup] = field(default_factory=dict)
     selected: str | None = None  # a node or a group; None when there is no node

@@ -9,7 +9,6 @@ from turnout.apps.model import App
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.errors import Problem
 from turnout.config.model import Config, DnsServer, Profile
-from turnout.config.set_sources import source_of
 from turnout.core.errors import BadInput
 from turnout.core.rules import Rule
 from turnout.engines import wireguard_export
@@ -23,7 +22,6 @@ from turnout.engines.export_model import (
     ExportProxy,
     Objection,
     Platform,
-    SetOrigin,
 )
 from turnout.engines.validation import own_block, table_objections
 from turnout.nodes.wireguard import WireGuard
@@ -96,11 +94,7 @@ class Exporting:
                 found.append(Objection(number, str(error), advice))
             else:
                 kept += [(number, variant) for variant in variants]
-        self._export = replace(
-            export,
-            rules=tuple(rule for _, rule in kept),
-            lines=tuple(export.lines[number - 1] for number, _ in kept),
-        )
+        self._export = replace(export, rules=tuple(rule for _, rule in kept))
         if None not in self._export.carriers():
             if export.engine == "wireguard" and not found:
                 self._pin_endpoints()
@@ -176,20 +170,13 @@ def _profile_for(shared: Profile, engine: Engine) -> Profile:
 def _export_of(config: Config, engine: Engine, platform: Platform, tun: bool) -> Export:
     profile, dns = config.active, config.dns
     loaded = build_classifier(config).sets
-    sources = {reference: source_of(config, reference) for reference in loaded}
     return Export(
         engine=engine,
         platform=platform,
         tun=tun,
         mode=profile.mode,
         rules=profile.rules,
-        lines=profile.lines,
         sets={reference: members for reference, members in loaded.items() if members is not None},
-        origins={
-            reference: SetOrigin(source.path, source.format or "", source.category or "")
-            for reference, source in sources.items()
-            if source
-        },
         nodes=config.nodes,
         groups={n: ExportGroup(g.nodes, g.pick, g.every, g.url) for n, g in config.groups.items()},
         selected=config.selected,

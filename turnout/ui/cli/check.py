@@ -56,9 +56,11 @@ def check(ctx: typer.Context, engine: EngineOption = None, platform: PlatformOpt
 def _for_turnout(config: "Config") -> tuple[str, list[str], list[str]]:
     """The verdict, warnings and notes."""
     from turnout.config.compiled import build_classifier, config_warnings
+    from turnout.config.host_support import require_host_support
     from turnout.control.outline import outline_of
     from turnout.upstream.installed import unusable_nodes
 
+    require_host_support(config)
     build_classifier(config)
     warnings = config_warnings(config)
     warnings += [
