@@ -61,7 +61,7 @@ def _choose_node(export: Export) -> tuple[str | None, list[Objection]]:
             chosen = name
             continue
         advice = f"select or name one plain WireGuard node, or {own_block(export)}"
-        users = [
+        users: list[int | None] = [
             at
             for at, rule in enumerate(export.rules, 1)
             if export.target(rule.action_in(export.mode)) == target
