@@ -181,7 +181,7 @@ class DarwinHost:
             offload=snapshot.config.gateway.offload,
             paused=snapshot.paused,
             listening_ports=self._listening_ports,
-            ways_out=self._ways_out,
+            ways_out=self._ways_out if snapshot.config.gateway.offload else (),
         )
         policy = await asyncio.to_thread(
             self._planner.policy, snapshot, self._survey.on_link, steering, Guests(), ()

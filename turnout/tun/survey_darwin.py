@@ -32,7 +32,8 @@ class Survey:
     def defaults(self) -> tuple[Route, ...]:
         """The default route in use, for each family that has one."""
         found = [route for route in self.routes if route.is_default and not route.scoped]
-        return tuple({route.network: route for route in reversed(found)}.values())
+        first = {route.network.version: route for route in reversed(found)}
+        return tuple(first[version] for version in sorted(first))
 
     @property
     def ways(self) -> list[tuple[Network, str]]:
