@@ -59,6 +59,36 @@ def common_names(left: Sequence[Entry], right: Sequence[Entry]) -> tuple[Entry, 
     return tuple(dict.fromkeys(found))
 
 
+def names_without(entries: Sequence[Entry], taken: Sequence[Entry]) -> Iterator[Entry]:
+    """Entries for the names that `taken` lacks. A pattern takes only entries that it covers."""
+    index, patterns = set(taken), [each for each in taken if each[0] not in _INDEXED]
+    labels_below: dict[str, set[str]] = {}
+    for kind, name in taken:
+        while kind in _INDEXED and name:
+            label, _, name = name.partition(".")
+            labels_below.setdefault(name, set()).add(label)
+    pending = list(entries)
+    while pending:
+        kind, name = entry = pending.pop()
+        if _is_covered(entry, index, patterns):
+            continue
+        if kind == "suffix":
+            pending += [("full", name), ("sub", name)]
+        elif kind == "sub" and (labels := sorted(labels_below.get(name, ()))):
+            yield "regexp", rf"(?:^|\.){_other_label(labels)}\.{re.escape(name)}$"
+            pending += (("suffix", f"{label}.{name}") for label in labels)
+        else:
+            yield entry
+
+
+def _other_label(labels: Sequence[str]) -> str:
+    """A pattern for any label but these, without the look-ahead that RE2 lacks."""
+    firsts = sorted({label[0] for label in labels if label})
+    options = [f"[^.{re.escape(''.join(firsts))}][^.]*"]
+    options += (c + _other_label([each[1:] for each in labels if each[:1] == c]) for c in firsts)
+    return f"(?:{'|'.join(options)})" + "?" * ("" not in labels)
+
+
 def _is_covered(entry: Entry, index: set[Entry], patterns: Sequence[Entry]) -> bool:
     kind, name = entry
     if entry in index:

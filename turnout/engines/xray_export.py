@@ -23,7 +23,7 @@ from turnout.engines.itinerary import (
 )
 from turnout.engines.name_entries import Entry, spelled
 from turnout.engines.spans import IPV4, IPV6, common, networks_of
-from turnout.engines.xray_rules import Clause, Refusal, Row, flatten, meet
+from turnout.engines.xray_rules import Clause, Refusal, Row, ahead_of_system, flatten, meet
 from turnout.nodes.wireguard import WireGuard
 
 NXDOMAIN: Final = 3
@@ -240,7 +240,7 @@ class _Writer:
             )
         ]
         servers: list[Json] = []
-        for clause, asks in flatten([*lookups, *plan.lookups(routes)]):
+        for clause, asks in ahead_of_system(flatten([*lookups, *plan.lookups(routes)])):
             scope = {"domains": _names(clause["name"]), "skipFallback": True} if clause else {}
             listed = [self._server(ask) | scope for ask in asks] or [self._nowhere() | scope]
             listed[-1]["finalQuery"] = True  # a failure must not pass the name to another route

@@ -4,13 +4,14 @@ A negated range is complemented. For negated names or programs, the rules below 
 just the flows that the `not` lets through, ahead of the rule itself.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from turnout.engines.export_model import Objection
 from turnout.engines.formulas import SPANNED, Formula, Inexpressible, Leaf, Negation
-from turnout.engines.itinerary import is_path
-from turnout.engines.name_entries import common_names
+from turnout.engines.itinerary import Ask, is_path
+from turnout.engines.name_entries import Entry, common_names, names_without
 from turnout.engines.spans import IPV4, IPV6, Spans, common, without
 
 MAX_ADDED_RULES: Final = 5000
@@ -25,6 +26,9 @@ _TOO_MANY = (
     f"without `not`, Xray would need over {MAX_ADDED_RULES} more rules to keep the order",
     "put the exception in a rule of its own above, or export to sing-box",
 )
+
+# Xray gives these, and names of one label, to its `localhost` server whatever that is told to take.
+_RESERVED = ("local", "localdomain", "localhost", "lan", "home.arpa", "example", "invalid", "test")
 
 _T = TypeVar("_T")
 Clause = dict[str, tuple[Any, ...]]  # the values of each fact; all facts must match
@@ -121,3 +125,27 @@ def _programs(left: Sequence[str], right: Sequence[str]) -> tuple[str, ...]:
                     "give the program's exact path",
                 )
     return tuple(dict.fromkeys(found))
+
+
+def ahead_of_system(rows: list[Row[tuple[Ask, ...]]]) -> list[Row[tuple[Ask, ...]]]:
+    """Repeats, before the system's resolver, the claims of later servers on reserved names."""
+    start, taken, ahead = None, list[Entry](), []
+    for at, (clause, asks) in enumerate(rows):
+        names = clause.get("name", (("any", ""),))
+        if any(ask.server.scheme == "system" for ask in asks):
+            start = at if start is None else start
+            taken += names
+        elif start is not None and (left := tuple(names_without(_reserved(names), taken))):
+            ahead.append(Row({"name": left}, asks))
+    return [*rows[:start], *ahead, *rows[start:]] if ahead else rows
+
+
+def _reserved(names: Sequence[Entry]) -> list[Entry]:
+    plain = [each for each in names if each[0] != "regexp"]
+    found = list(common_names(plain, [("single", ""), *(("suffix", s) for s in _RESERVED)]))
+    ending = "|".join(map(re.escape, _RESERVED))
+    for kind, text in names:
+        if kind == "regexp":
+            as_it_is = re.search(ending, text) is not None
+            found.append((kind, text if as_it_is else rf"(?:{text}).*\b(?:{ending})$"))
+    return found
