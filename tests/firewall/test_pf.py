@@ -1,0 +1,210 @@
+"""What only the pf backend does, against the model; and its syntax, on a Mac."""
+
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from tests.firewall.mac import (
+    DIRECT,
+    DIRECT6,
+    GUARD,
+    HOST,
+    HOST6,
+    OTHER,
+    OTHER6,
+    OWN,
+    OWN6,
+    PRIVATE,
+    STEERING,
+    Mac,
+)
+from tests.lab.machine import eventually
+from turnout.core.errors import Failure
+from turnout.core.protocols import Exit
+from turnout.firewall import pf_rules, pf_states, pfctl
+from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
+from turnout.firewall.pf import restore
+from turnout.firewall.policy import Capture, Guests, Learned, WayOut
+
+RUNNING = replace(GUARD, steering=STEERING)
+CRASH = """
+import os, pathlib, sys, time
+from dataclasses import replace
+from tests.firewall.mac import *
+from turnout.firewall.policy import Learned
+policy = replace(GUARD, kill_switch=sys.argv[2] == "True", steering=replace(STEERING, paused=True))
+firewall = Mac(pathlib.Path(sys.argv[1]), Pfctl).firewall()
+firewall.apply(policy, {OTHER6: Learned(True, time.time() + 60)})
+os.killpg(os.getpid(), 9)
+"""
+
+
+@pytest.fixture
+def mac(tmp_path):
+    return Mac(tmp_path)
+
+
+@pytest.fixture
+def firewall(mac):
+    with closing(mac.firewall()) as opened:
+        yield opened
+
+
+def test_steering(mac, firewall):
+    firewall.apply(RUNNING, {"192.168.50.9": Learned(False, time.time() + 60)})
+    assert firewall.tables() == {LIVE_TABLE, PERSISTENT_TABLE}
+    for flags in "SA":
+        assert mac.send("utun7", OWN, DIRECT, "tcp", flags=flags) == ("en0", HOST)
+        assert mac.send("utun7", OWN6, DIRECT6, "tcp", flags=flags) == ("en0", HOST6)
+        assert mac.send("utun7", OWN, OTHER, "tcp", flags=flags) == ("utun7", OWN)
+    assert mac.send("utun7", OWN, DIRECT, dport=53) == ("utun7", OWN)
+    for destination, port in (PRIVATE, 53), (DIRECT, 53), (OTHER, 443), ("192.168.50.9", 80):
+        assert mac.send("en0", HOST, destination, dport=port) == ("utun7", HOST)
+    assert mac.leaves(OTHER, dport=53, group=pf_rules.OWN_GROUP) and mac.leaves(PRIVATE)
+
+    firewall.learn({OTHER: Learned(True, time.time() + 60)})
+    assert mac.send("utun7", OWN, OTHER, "tcp", flags="A") == ("utun7", OWN)
+    assert mac.send("utun7", OWN, OTHER, "tcp", sport=50001) == ("en0", HOST)
+
+
+def test_inbound_connections_and_upkeep_pass(mac, firewall):
+    firewall.apply(replace(RUNNING, steering=replace(STEERING, gateway=False)), {})
+    for proto, port, answered in ("tcp", 80, True), ("udp", 123, True), ("udp", 4500, False):
+        mac.send("en0", OTHER, HOST, proto, 7, port, way="in")
+        assert mac.leaves(OTHER, proto=proto, sport=port, dport=7, flags="SA") == answered
+    mac.send("en0", OTHER, HOST, "udp", 7, 50000, way="in")
+    assert not mac.leaves(OTHER, sport=50000, dport=7)
+    assert mac.leaves(OTHER, proto="tcp", sport=22, flags="A")
+    assert not mac.leaves(OTHER, proto="tcp", sport=22, flags="S")
+    assert mac.leaves("255.255.255.255", sport=68, dport=67)
+    assert mac.leaves("224.0.0.22", proto="igmp")
+    assert mac.leaves(OTHER6, proto="icmp6", kind=135)
+    assert not mac.leaves(OTHER6, proto="icmp6", kind=128)
+
+
+def test_a_change_kills_only_disallowed_states_and_expiry_none(mac, firewall, monkeypatch):
+    firewall.apply(RUNNING, {OTHER: Learned(True, time.time() + 60)})
+    flows = [(OWN, DIRECT), (OWN6, DIRECT6), (OWN, OTHER), (OWN6, OTHER6)]
+
+    def links(**more):
+        return [mac.send("utun7", *flow, "tcp", **more)[0] for flow in flows]
+
+    assert links() == ["en0", "en0", "en0", "utun7"]
+    firewall.apply(replace(RUNNING, direct=GUARD.direct[:1]), {})
+    assert links(flags="A") == ["en0", "utun7", "en0", "utun7"]
+    later = time.time() + 61
+    monkeypatch.setattr(time, "time", lambda: later)
+    firewall.expire()
+    assert links(flags="A")[2] == "en0" and links(sport=50001)[2] == "utun7"
+    assert not firewall.learned
+
+
+def test_others_keep_their_rules_and_their_token(mac, firewall):
+    theirs = mac.pfctl.enable()
+    with mac.kernel() as kernel:
+        kernel.load("com.apple/250.Other", "table <bypass> persist { 10.0.0.1 }\npass out all")
+        before = dict(kernel.anchors)
+    assert mac.leaves(OTHER) and mac.leaves(PRIVATE, dport=53)
+    firewall.apply(GUARD, {})
+    assert not mac.leaves(OTHER) and not mac.leaves(PRIVATE, dport=53)
+    assert before.items() <= mac.kernel().anchors.items()
+    firewall.close()
+    for _ in range(2):
+        restore(mac.journal(), mac.pfctl)
+    kernel = mac.kernel()
+    assert not any(kernel.anchors.pop(pfctl.ANCHOR).values())
+    assert (kernel.anchors, kernel.tokens, mac.journal().settings) == (before, [theirs], {})
+
+
+@pytest.mark.parametrize("kill_switch", [False, True])
+def test_a_crash_during_a_pause(mac, kill_switch, request):
+    command = [sys.executable, "-c", CRASH, mac.folder, str(kill_switch)]
+    crashed = subprocess.run(command, cwd=request.config.rootpath, start_new_session=True)
+    assert crashed.returncode == -signal.SIGKILL
+    with closing(mac.firewall()) as successor:
+        eventually(lambda: LIVE_TABLE not in successor.tables(), "the steering is gone")
+        assert mac.leaves(DIRECT) and mac.leaves(OTHER6)
+        assert mac.leaves(OTHER) == mac.leaves(PRIVATE, dport=53) == (not kill_switch)
+        successor.apply(GUARD, {})
+        assert not mac.leaves(OTHER6) and len(mac.kernel().tokens) == 1
+
+
+def test_tampering_is_seen_and_repaired(mac, firewall):
+    firewall.apply(GUARD, {PRIVATE: Learned(False, time.time() + 60)})
+    for tamper in (
+        lambda kernel: kernel.tokens.clear(),
+        lambda kernel: kernel.anchors.pop(pfctl.ANCHOR),
+        lambda kernel: kernel.anchors[pfctl.ANCHOR]["tables"]["withheld"].clear(),
+    ):
+        with mac.kernel() as kernel:
+            tamper(kernel)
+        assert mac.leaves(PRIVATE) and not firewall.intact()
+        firewall.apply(GUARD, {}, repair=True)
+        assert not mac.leaves(PRIVATE)
+    assert firewall.intact()
+    with mac.kernel() as kernel:
+        kernel.anchors[""]["rules"].clear()
+    assert not firewall.intact()
+    with pytest.raises(Failure, match="main ruleset does not call"):
+        firewall.apply(GUARD, {}, repair=True)
+
+
+def test_what_cannot_be_done_or_written_changes_nothing(mac, firewall):
+    text = "\npass all"
+    for change, cause in (
+        ({"guests": Guests(lan=("en1",))}, "gateway.lan"),
+        ({"guests": Guests(bridges=True)}, "gateway.containers"),
+        ({"exits": (Exit("wg0", 1, 1420),)}, "WireGuard"),
+        ({"direct": ((DIRECT, DIRECT + text),)}, "not an address"),
+        ({"steering": replace(STEERING, tun="utun7" + text)}, "link's name"),
+        ({"steering": replace(STEERING, ways_out=(WayOut("en0 ", HOST, None),))}, "link's name"),
+        ({"steering": replace(STEERING, captures=(Capture(text, OWN, 1, 0, 53),))}, "address"),
+    ):
+        with pytest.raises((Failure, ValueError), match=cause):
+            firewall.apply(replace(RUNNING, **change), {})
+    with pytest.raises(ValueError, match="not an address"):
+        firewall.learn({OTHER + text: Learned(True, time.time() + 60)})
+    assert list(mac.kernel().anchors) == [""] and not mac.kernel().tokens
+    zoned = replace(STEERING, ways_out=(WayOut("en0", HOST6, f"fe80::1%{text}"),))
+    assert text not in pf_rules.ruleset(replace(RUNNING, steering=zoned), {})
+
+
+def test_a_refusal_by_pfctl_gives_its_cause(tmp_path):
+    with pytest.raises(Failure, match="failed: pfctl: syntax error: nonsense"):
+        Mac(tmp_path, pfctl.Pfctl).pfctl.load("nonsense")
+    with pytest.raises(Failure, match="cannot run"):
+        pfctl.Pfctl(str(tmp_path / "absent")).enable()
+
+
+def test_states_as_pfctl_prints_them():
+    listing = """\
+ALL tcp 198.18.0.1:50000 -> 192.0.2.100:61000 -> 203.0.113.1:443       ESTABLISHED:ESTABLISHED
+ALL tcp 192.0.2.100:22 <- 203.0.113.2:50000       ESTABLISHED:ESTABLISHED
+ALL tcp fe80::1%lo0[49152] -> fe80::1%lo0[8021]       ESTABLISHED:ESTABLISHED
+ALL udp 192.0.2.100:5353 -> 192.168.0.1:5353       SINGLE:NO_TRAFFIC
+ALL 47 2001:db8::1 -> 2001:db8::2       SINGLE:NO_TRAFFIC
+utun7 udp 198.18.0.1:50000 -> 203.0.113.3:53       SINGLE:NO_TRAFFIC
+"""
+    expected = {(OWN, "203.0.113.1"), ("2001:db8::1", "2001:db8::2")}
+    assert pf_states.disallowed(listing, RUNNING, {}) == expected
+
+
+def test_every_address_is_written_as_two_halves():
+    assert pf_rules.networks([("0.0.0.0", "255.255.255.255")]) == ["0.0.0.0/1", "128.0.0.0/1"]
+
+
+@pytest.mark.other_os
+@pytest.mark.skipif(sys.platform != "darwin", reason="needs macOS's pfctl")
+@pytest.mark.parametrize("change", [{}, {"gateway": False}, {"paused": True}])
+def test_the_real_pfctl_parses_the_rules(change):
+    policy = replace(RUNNING, steering=replace(STEERING, **change))
+    contents = {"direct": pf_rules.networks(policy.direct), "bypass": []}
+    for rules in pf_rules.ruleset(policy, contents), pf_rules.leftover(policy):
+        command = [pfctl.PROGRAM, "-a", pfctl.ANCHOR, "-nf", "-"]
+        parsed = subprocess.run(command, input=rules, capture_output=True, text=True)
+        assert parsed.returncode == 0, parsed.stderr
