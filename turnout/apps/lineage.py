@@ -5,6 +5,7 @@ Programs are recorded rather than the rules they met, so a rule added later appl
 
 import asyncio
 import logging
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -83,9 +84,10 @@ class Lineage:
         try:
             self._events = self._system.events()
         except OSError as error:
+            remedy = "; it takes root or CAP_PERFMON" if sys.platform == "linux" else ""
             self._warn(
-                f"cannot follow processes as they start ({error.strerror}; it takes root or "
-                "CAP_PERFMON): an app rule may miss a program whose launcher exits at once"
+                f"cannot follow processes as they start ({error.strerror}{remedy}): "
+                "an app rule may miss a program whose launcher exits at once"
             )
             self._snapshots = self._loop.create_task(self._keep_looking())
             return

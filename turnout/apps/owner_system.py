@@ -11,4 +11,11 @@ def open_system() -> System | None:
         from turnout.apps.owner_system_linux import LinuxSystem
 
         return LinuxSystem()
-    return None
+    if sys.platform == "darwin":
+        from turnout.apps.kernel_darwin import Kernel
+        from turnout.apps.owner_system_darwin import DarwinSystem
+
+        return DarwinSystem(Kernel())
+    from turnout.apps.owner_system_portable import PortableSystem
+
+    return PortableSystem()

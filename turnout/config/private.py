@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 MAX_PRIVATE_BYTES = 256 << 20
 LOG_SUFFIX = ".jsonl"  # such a file grows by appends
 _TAG = ".private"
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 
 _chosen_config: Path | None = None
 
@@ -52,7 +53,7 @@ class PrivateLog:
         with _as_os_error(path):
             self._key = _key_in_use()
             write_with(self._key, path, data)
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)
+        self._descriptor = os.open(path, _APPEND)
 
     def append(self, data: bytes) -> None:
         record = self._key.record(data) if self._key else data

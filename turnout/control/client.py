@@ -1,6 +1,7 @@
 """A synchronous client of the control API, light enough for commands that must start fast."""
 
 import http.client
+import socket
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch
-from turnout.control import transport
+from turnout.control import loopback, transport
 from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.messages import (
     Applied,
@@ -123,6 +124,18 @@ class ControlClient:
     def wipe_usage(self) -> None:
         self._post("usage/wipe", {}, Usage)
 
+    def stop(self) -> None:
+        """Only a daemon on loopback TCP takes this; the others are stopped by a signal."""
+        _decode(*self._exchange("POST", "stop", b"{}", self._report_timeout), dict)
+
+    def _connect(self, timeout: float) -> tuple[socket.socket, dict[str, str]]:
+        """A connection, and the headers that admit its requests."""
+        state = self._path.parent
+        if loopback.is_needed() or (loopback.is_offered(state) and not self._path.exists()):
+            connection, token = loopback.connect(state, timeout)
+            return connection, {"Authorization": f"Bearer {token}"}
+        return transport.connect(self._path, timeout), {}
+
     def _get(self, route: str, reply: type[Reply]) -> Reply:
         return _decode(*self._exchange("GET", route, None, self._report_timeout), reply)
 
@@ -137,8 +150,8 @@ class ControlClient:
     ) -> tuple[int, bytes]:
         try:
             with closing(http.client.HTTPConnection("localhost")) as connection:
-                connection.sock = transport.connect(self._path, timeout)
-                headers = {"Content-Type": "application/json"} if body else {}
+                connection.sock, headers = self._connect(timeout)
+                headers |= {"Content-Type": "application/json"} if body else {}
                 connection.request(method, f"/v1/{route}", body, headers)
                 response = connection.getresponse()
                 return response.status, response.read()

@@ -27,6 +27,8 @@ def peer_pid(connection: socket.socket) -> int:
 
 def may_control(uid: int, users: Collection[str]) -> bool:
     """The one place that decides who may use the API. `users` holds names or numbers."""
+    if sys.platform == "win32":
+        return False  # it has no Unix sockets, so nobody comes this way
     if uid in (0, os.geteuid()) or str(uid) in users:
         return True
     import pwd
@@ -52,7 +54,7 @@ def admit_users(path: Path, users: Collection[str]) -> None:
 
 
 def connect(path: Path, timeout: float) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    connection = _unix_socket()
     try:
         connection.settimeout(timeout)
         with _address(path) as address:
@@ -69,7 +71,7 @@ def listening(path: Path) -> Iterator[socket.socket]:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if path.is_socket():
         path.unlink()
-    with _address(path) as address, socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as listener:
+    with _address(path) as address, _unix_socket() as listener:
         system.make_private(listener)
         listener.bind(address)
         try:
@@ -78,6 +80,12 @@ def listening(path: Path) -> Iterator[socket.socket]:
             yield listener
         finally:
             path.unlink(missing_ok=True)
+
+
+def _unix_socket() -> socket.socket:
+    if sys.platform == "win32":
+        raise OSError("this system has no Unix sockets")
+    return socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
 
 
 @contextmanager

@@ -1,10 +1,10 @@
-"""The control API: versioned HTTP and JSON on a Unix socket."""
+"""The control API: versioned HTTP and JSON on a Unix socket, or else on loopback TCP."""
 
 import asyncio
 import logging
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, Protocol, TypeVar
@@ -14,7 +14,7 @@ import msgspec
 from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch
 from turnout.config.errors import StaleRevision
 from turnout.config.model import Config
-from turnout.control import transport
+from turnout.control import loopback, transport
 from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_LOG_ENTRIES
 from turnout.control.lists import describe_lists
 from turnout.control.messages import (
@@ -41,6 +41,7 @@ from turnout.control.messages import (
 from turnout.control.outline import outline_of
 from turnout.core.errors import BadInput, Failure
 from turnout.core.usage import Usage
+from turnout.daemon.admission import Admission, ByToken, ByUser
 from turnout.daemon.control_server import Reply, Request, serving
 from turnout.daemon.history import History
 from turnout.daemon.refresher import Refresher
@@ -176,7 +177,14 @@ async def _portal(daemon: Controlled, request: Request) -> Pinned:
 
 
 def _peer_pid(request: Request) -> int:
-    return transport.peer_pid(request.connection)
+    connection = request.connection
+    if connection.family != socket.AF_INET:
+        return transport.peer_pid(connection)
+    from turnout.apps.owner_system_portable import pid_at
+
+    if (pid := pid_at("tcp", connection.getpeername(), connection.getsockname())) is None:
+        raise Failure("cannot tell which process sent the request")
+    return pid
 
 
 async def _lists(daemon: Controlled, request: Request) -> list[ListInfo]:
@@ -236,18 +244,31 @@ class ControlServer:
         await self._resources.aclose()
 
 
-async def serve_control(daemon: Controlled, path: Path) -> ControlServer:
-    """Answers on `path`, replacing a stale socket: the caller holds the single-instance lock."""
+async def serve_control(
+    daemon: Controlled, path: Path, stop: Callable[[], None] | None = None
+) -> ControlServer:
+    """Answers on `path`, replacing a stale socket: the caller holds the single-instance lock.
 
-    def admits(uid: int) -> bool:
-        return transport.may_control(uid, daemon.config.control.users)
+    `stop` is offered to clients. It is for systems where no signal stops a process cleanly.
+    """
+
+    async def handle(request: Request) -> Reply:
+        if stop is not None and (request.method, request.path) == ("POST", "/v1/stop"):
+            stop()
+            return Reply(200, {})
+        return await _handle(daemon, request)
 
     async with AsyncExitStack() as resources:
         try:
-            listener = resources.enter_context(transport.listening(path))
+            if loopback.is_needed():
+                listener, token = resources.enter_context(loopback.listening(path.parent))
+                admission: Admission = ByToken(token)
+            else:
+                listener = resources.enter_context(transport.listening(path))
+                admission = ByUser(lambda: daemon.config.control.users)
         except OSError as error:
             raise Failure(f"{path}: cannot make the control socket: {error.strerror}") from None
-        await resources.enter_async_context(serving(listener, admits, partial(_handle, daemon)))
+        await resources.enter_async_context(serving(listener, admission, handle))
         return ControlServer(resources.pop_all())
 
 

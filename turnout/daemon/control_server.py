@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
@@ -12,9 +12,9 @@ from urllib.parse import parse_qsl, unquote
 import h11
 import msgspec
 
-from turnout.control import transport
 from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.messages import Problem
+from turnout.daemon.admission import Admission, Headers
 
 MAX_CONNECTIONS_PER_USER = 256
 PEER_SECONDS = 60.0  # to send a request, or to take its reply
@@ -40,30 +40,30 @@ Handler = Callable[[Request], Awaitable[Reply]]
 
 @contextlib.asynccontextmanager
 async def serving(
-    listener: socket.socket, admits: Callable[[int], bool], handle: Handler
+    listener: socket.socket, admission: Admission, handle: Handler
 ) -> AsyncIterator[None]:
-    """`admits` is asked about the peer's user at each request. `handle` must not raise."""
+    """`admission` is asked at each request. `handle` must not raise."""
     peers: dict[asyncio.Task[None], _Peer] = {}
-    by_user: Counter[int] = Counter()
+    by_user: Counter[Hashable] = Counter()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            uid = transport.peer_uid(writer.get_extra_info("socket"))
+            user = admission.caller(writer.get_extra_info("socket"))
         except OSError:
-            uid = None
-        if uid is None or by_user[uid] >= MAX_CONNECTIONS_PER_USER:
+            user = None
+        if user is None or by_user[user] >= MAX_CONNECTIONS_PER_USER:
             writer.close()
             return
 
         def forget(task: asyncio.Task[None]) -> None:
             del peers[task]
-            by_user[uid] -= 1
+            by_user[user] -= 1
             writer.transport.abort()
 
-        peer = _Peer(reader, writer, lambda: admits(uid))
+        peer = _Peer(reader, writer, admission)
         task = asyncio.create_task(peer.serve(handle))
         peers[task] = peer
-        by_user[uid] += 1
+        by_user[user] += 1
         task.add_done_callback(forget)
 
     server = await asyncio.start_server(accept, sock=listener)
@@ -78,13 +78,20 @@ async def serving(
         await asyncio.gather(*peers, return_exceptions=True)
 
 
+def _headers_of(head: h11.Request) -> Headers:
+    values: dict[str, list[str]] = {}
+    for name, value in head.headers:
+        values.setdefault(name.decode(), []).append(value.decode("latin-1"))
+    return {name: ", ".join(each) for name, each in values.items()}
+
+
 class _Peer:
     """A request that has arrived whole is carried out, even if its client leaves."""
 
     def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, admits: Callable[[], bool]
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, admission: Admission
     ) -> None:
-        self._reader, self._writer, self._admits = reader, writer, admits
+        self._reader, self._writer, self._admission = reader, writer, admission
         self._socket = writer.get_extra_info("socket")
         self._http = h11.Connection(h11.SERVER)
         self.is_busy = False
@@ -105,12 +112,11 @@ class _Peer:
             head = await self._next_event()
             if not isinstance(head, h11.Request):
                 return False
-            is_admitted = self._admits()
-            body = await self._read_body(MAX_REQUEST_BYTES if is_admitted else 0)
+            refusal = self._admission.refusal(self._socket, _headers_of(head))
+            body = await self._read_body(MAX_REQUEST_BYTES if refusal is None else 0)
         self.is_busy = True
-        if not is_admitted:
-            cause = "permission denied; only the daemon's owner, root and control.users may use it"
-            reply = Reply(403, Problem(cause))
+        if refusal is not None:
+            reply = Reply(403, Problem(refusal))
         elif body is None:
             reply = Reply(413, Problem(f"the request is larger than {MAX_REQUEST_BYTES} bytes"))
         else:

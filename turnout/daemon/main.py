@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import selectors
 import signal
 import sys
 from collections.abc import Callable
@@ -14,13 +15,14 @@ from turnout.config.model import Config
 from turnout.config.paths import SYSTEM_CONFIG, control_socket, state_dir
 from turnout.config.store import ConfigStore
 from turnout.config.trust import untrusted
-from turnout.control import transport
+from turnout.control import loopback, transport
 from turnout.control.instance import sole_instance
 from turnout.core.errors import BadInput, Failure
 from turnout.daemon import console, heap
 from turnout.daemon.api import serve_control
 from turnout.daemon.daemon import Daemon
 from turnout.daemon.notify import notify
+from turnout.daemon.selector import BatchingSelector
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,10 @@ def run(config_path: Path, verbose: bool) -> None:
         is_new = store.ensure()
         _check_trust(config_path, state)
         _raise_descriptor_limit()
+        if sys.platform == "win32":
+            from turnout.daemon.children_windows import tie_children
+
+            tie_children()
         sys.setswitchinterval(GIL_TURN_SECONDS)
         with asyncio.Runner(loop_factory=_loop_factory()) as runner:
             runner.run(_serve(store, state, is_new))
@@ -44,11 +50,20 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
     daemon = Daemon(store, state)
     keychain.may_ask = False  # it holds the key now, and a question would stop all traffic
     console.log_to_record(daemon.parts.router.table.note_event)
-    restarting = _on_signals(daemon)
+    restarting: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+
+    def stop(is_restart: bool = False) -> None:
+        """`is_restart`: a new daemon is about to take over."""
+        if not restarting.done():
+            restarting.set_result(is_restart)
+
+    _on_signals(daemon, stop)
     keep_guard = None
     try:
         await daemon.start()
-        control = await serve_control(daemon, control_socket())
+        control = await serve_control(
+            daemon, control_socket(), stop if loopback.is_needed() else None
+        )
         try:
             daemon.on_config = _admit_users
             _admit_users(daemon.config)
@@ -70,15 +85,9 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
         log.warning("stopped with the kill switch closed; `turnout down` opens it")
 
 
-def _on_signals(daemon: Daemon) -> asyncio.Future[bool]:
-    """Resolves when it is time to stop, with whether a new daemon is about to take over."""
+def _on_signals(daemon: Daemon, stop: Callable[[bool], None]) -> None:
     loop = asyncio.get_running_loop()
-    stopping: asyncio.Future[bool] = loop.create_future()
     reloads: set[asyncio.Task[None]] = set()
-
-    def stop(is_restart: bool) -> None:
-        if not stopping.done():
-            stopping.set_result(is_restart)
 
     async def reload() -> None:
         try:
@@ -90,15 +99,35 @@ def _on_signals(daemon: Daemon) -> asyncio.Future[bool]:
         reloads.add(task := loop.create_task(reload()))
         task.add_done_callback(reloads.discard)
 
-    if sys.platform != "win32":
-        loop.add_signal_handler(signal.SIGTERM, stop, False)
-        loop.add_signal_handler(signal.SIGINT, stop, False)
-        loop.add_signal_handler(signal.SIGUSR1, stop, True)
-        loop.add_signal_handler(signal.SIGHUP, start_reload)
-    return stopping
+    # launchd has no other signal for a restart.
+    term_restarts = os.environ.get("TURNOUT_SIGTERM") == "restart"
+    actions: dict[str, Callable[[], None]] = {
+        "SIGTERM": lambda: stop(term_restarts),
+        **dict.fromkeys(("SIGINT", "SIGBREAK"), lambda: stop(False)),
+        "SIGUSR1": lambda: stop(True),
+        "SIGHUP": start_reload,
+    }
+    for name, action in actions.items():
+        if number := getattr(signal, name, None):
+            _on_signal(loop, number, action)
+
+
+def _on_signal(loop: asyncio.AbstractEventLoop, number: int, action: Callable[[], None]) -> None:
+    def handle(*_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(action)
+
+    try:
+        loop.add_signal_handler(number, action)
+    except NotImplementedError:
+        signal.signal(number, handle)
 
 
 def _admit_users(config: Config) -> None:
+    if loopback.is_needed():
+        if config.control.users:
+            log.warning("control.users has no effect without Unix sockets")
+        return
     try:
         transport.admit_users(control_socket(), config.control.users)
     except OSError as error:
@@ -131,5 +160,6 @@ def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
     try:
         import uvloop
     except ImportError:
-        return asyncio.SelectorEventLoop
+        has_only_select = not hasattr(selectors, "PollSelector")
+        return lambda: asyncio.SelectorEventLoop(BatchingSelector() if has_only_select else None)
     return uvloop.new_event_loop

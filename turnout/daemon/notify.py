@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 
 log = logging.getLogger(__name__)
 
@@ -11,7 +12,7 @@ SEND_SECONDS = 1.0
 
 def notify(state: str) -> None:
     """Sends a state such as `READY=1`. Does nothing unless systemd asked for it."""
-    if not (address := os.environ.get("NOTIFY_SOCKET")):
+    if sys.platform == "win32" or not (address := os.environ.get("NOTIFY_SOCKET")):
         return
     if address.startswith("@"):  # the abstract namespace
         address = "\0" + address[1:]

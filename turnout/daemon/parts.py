@@ -8,6 +8,7 @@ from pathlib import Path
 from turnout.apps.catalog import Catalog
 from turnout.apps.model import App
 from turnout.apps.owners import Owners
+from turnout.config.host_support import require_host_support
 from turnout.daemon.dns_port import DnsPort
 from turnout.daemon.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
 from turnout.daemon.memory import recall
@@ -50,6 +51,7 @@ class Parts:
         self._changed_nodes: set[str] = set()
 
     async def start(self, snapshot: Snapshot) -> None:
+        require_host_support(snapshot.config)
         await self._use(snapshot)
         if needs_host(snapshot.config):
             # Before any port opens, or a flow to a tunnelled name's address would have no name.
@@ -62,6 +64,7 @@ class Parts:
 
     async def switch(self, snapshot: Snapshot) -> int:
         """All of it or none. Flows are ended last, and their number is returned."""
+        require_host_support(snapshot.config)
         before, had_host = self.router.snapshot, self.host is not None
         try:
             await self._listen(snapshot)

@@ -1,5 +1,6 @@
 """One route's answers, ready to serve."""
 
+import sys
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -16,7 +17,9 @@ _BOOT_CLOCK: Final[int | None] = getattr(time, "CLOCK_BOOTTIME", None)
 
 
 def now() -> float:
-    return time.monotonic() if _BOOT_CLOCK is None else time.clock_gettime(_BOOT_CLOCK)
+    if sys.platform != "win32" and _BOOT_CLOCK is not None:
+        return time.clock_gettime(_BOOT_CLOCK)
+    return time.monotonic()
 
 
 @dataclass(frozen=True, slots=True)

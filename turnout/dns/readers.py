@@ -1,5 +1,6 @@
 """Takes queries off a listener's UDP socket."""
 
+import logging
 import socket
 import sys
 import time
@@ -9,6 +10,8 @@ from turnout.core.addresses import pack
 from turnout.dns import wire
 from turnout.dns.cache import now
 from turnout.dns.resolver import NameResolver
+
+HAS_ANCILLARY = hasattr(socket.socket, "recvmsg")
 
 _READS_PER_TURN = 64
 _ANCILLARY_SIZE = 64
@@ -37,11 +40,17 @@ class PortableReader:
         received = []
         for _ in range(_READS_PER_TURN):
             try:
-                message, ancillary, _, peer = self._udp.recvmsg(wire.MAX_UDP_SIZE, _ANCILLARY_SIZE)
+                received.append(self._receive())
             except OSError:
                 break
-            received.append((message, ancillary, peer))
         return received
+
+    def _receive(self) -> Received:
+        if sys.platform != "win32" and HAS_ANCILLARY:
+            message, ancillary, _, peer = self._udp.recvmsg(wire.MAX_UDP_SIZE, _ANCILLARY_SIZE)
+            return message, ancillary, peer
+        message, peer = self._udp.recvfrom(wire.MAX_UDP_SIZE)
+        return message, [], peer
 
     def admit(self, source: str) -> None:
         pass
@@ -73,4 +82,11 @@ class NativeReader:
 
 
 def make_reader(udp: socket.socket, resolver: NameResolver) -> Reader:
-    return NativeReader(udp, resolver) if sys.platform == "linux" else PortableReader(udp)
+    if sys.platform == "linux" and HAS_ANCILLARY:
+        try:
+            return NativeReader(udp, resolver)
+        except ModuleNotFoundError:
+            logging.getLogger(__name__).warning(
+                "the native DNS reader was not built; using a slower one"
+            )
+    return PortableReader(udp)

@@ -13,7 +13,7 @@ from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoin
 from turnout.core.errors import Failure
 from turnout.dns import wire
 from turnout.dns.complaints import Complaints
-from turnout.dns.readers import Ancillary, make_reader
+from turnout.dns.readers import HAS_ANCILLARY, Ancillary, make_reader
 from turnout.dns.resolver import NameResolver
 
 MAX_UDP_QUERIES: Final = 4096
@@ -94,7 +94,10 @@ class DnsListener:
 
     def _send(self, reply: bytes, ancillary: Ancillary, peer: Any) -> None:
         with contextlib.suppress(OSError):  # the client asks again
-            self._udp.sendmsg([reply], [_as_source(*item) for item in ancillary], 0, peer)
+            if sys.platform != "win32" and HAS_ANCILLARY:
+                self._udp.sendmsg([reply], [_as_source(*item) for item in ancillary], 0, peer)
+            else:
+                self._udp.sendto(reply, peer)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = writer.get_extra_info("peername")
@@ -170,15 +173,17 @@ def _bind_both(address: str, port: int) -> tuple[socket.socket, socket.socket]:
 def _bind_pair(address: str, port: int) -> tuple[socket.socket, socket.socket]:
     with contextlib.ExitStack() as on_failure:
         tcp = on_failure.enter_context(_new_socket(address, socket.SOCK_STREAM))
-        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if sys.platform != "win32":  # there it would let two programs share the port
+            tcp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         tcp.bind((address, port))
         tcp.listen()
         udp = on_failure.enter_context(_new_socket(address, socket.SOCK_DGRAM))
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
-        if address == "0.0.0.0":
-            udp.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
-        elif as_address(address) == "::":
-            udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
+        if sys.platform != "win32" and HAS_ANCILLARY:
+            if address == "0.0.0.0":
+                udp.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+            elif as_address(address) == "::":
+                udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
         udp.bind(tcp.getsockname())
         on_failure.pop_all()
     return udp, tcp

@@ -3,6 +3,7 @@
 import functools
 import ipaddress
 import socket
+import sys
 import time
 
 from turnout.core.addresses import family_of
@@ -16,7 +17,7 @@ def has_route(address: str, mark: int | None = None) -> bool:
 def source_towards(address: str, mark: int | None = None) -> str | None:
     try:
         with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
-            if mark is not None:
+            if sys.platform == "linux" and mark is not None:
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
             uplinks.aim(probe, address)
             probe.connect((address, 9))

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-import pwd
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from turnout.config.references import references
 from turnout.config.sealing import Header, Kind, SealError, is_sealed
 from turnout.config.source import Source, read_source, write_source
 from turnout.config.tree import Value
+from turnout.core.errors import Failure
 from turnout.system.layout import Layout
 
 FILES = "files"  # beside the configuration: what it refers to
@@ -45,6 +46,10 @@ class Adopted:
 
 
 def invoking_user(layout: Layout, config_folder: str) -> User:
+    if sys.platform == "win32":
+        raise Failure("Windows has no Turnout service")
+    import pwd
+
     try:
         entry = pwd.getpwnam(os.environ.get("SUDO_USER") or os.environ["DOAS_USER"])
     except KeyError:

@@ -9,6 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from turnout.config.paths import control_socket, state_dir
+from turnout.control import loopback
+from turnout.control.client import ControlClient
 from turnout.control.instance import running_pid
 from turnout.core.errors import Failure
 
@@ -22,6 +25,11 @@ class Outcome(NamedTuple):
 
 def take_down(state: Path) -> Outcome:
     finders: list[Callable[[], int | None]] = [lambda: running_pid(state)]
+    if sys.platform == "darwin":
+        from turnout.system import down_darwin
+
+        stopped = down_darwin.stop_service(state) | _stop(finders[0])
+        return Outcome(stopped, down_darwin.undo(state))
     if sys.platform != "linux":
         return Outcome(_stop(finders[0]), restored=True)
     from turnout.system import down_linux
@@ -33,10 +41,32 @@ def take_down(state: Path) -> Outcome:
     return Outcome(stopped, down_linux.undo(state))
 
 
+def _stops_when_asked(pid: int, find: Callable[[], int | None]) -> bool:
+    """Windows has no signal that lets a process clean up."""
+    if not loopback.is_offered(state := state_dir()) or running_pid(state) != pid:
+        return False
+    try:
+        ControlClient(control_socket()).stop()
+    except Failure:
+        return False
+    return _ends(pid, find)
+
+
+def _ends(pid: int, find: Callable[[], int | None]) -> bool:
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        if find() != pid:
+            return True
+        time.sleep(0.02)
+    return False
+
+
 def _stop(find: Callable[[], int | None]) -> bool:
     pid = find()
     if pid is None:
         return False
+    if _stops_when_asked(pid, find):
+        return True
     steps = [[signal.SIGTERM]]
     if sys.platform != "win32":
         steps = [[signal.SIGTERM, signal.SIGCONT], [signal.SIGKILL]]
@@ -47,9 +77,6 @@ def _stop(find: Callable[[], int | None]) -> bool:
                     os.kill(pid, each)
         except PermissionError:
             raise Failure(f"the daemon (pid {pid}) is another user's. Run it with sudo") from None
-        deadline = time.monotonic() + PATIENCE
-        while time.monotonic() < deadline:
-            if find() != pid:
-                return True
-            time.sleep(0.02)
+        if _ends(pid, find):
+            return True
     raise Failure(f"the daemon (pid {pid}) does not stop")

@@ -20,7 +20,8 @@ def die_with(parent: int) -> None:
 
         if ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(SIGKILL)):
             sys.exit("cannot tie the child's life to the daemon's")
-    if os.getppid() != parent:
+    # On Windows the daemon's job ends us, and a virtual environment's stub may be our parent.
+    if sys.platform != "win32" and os.getppid() != parent:
         sys.exit("the daemon is already gone")
 
 

@@ -11,5 +11,7 @@ def find_program(name: str) -> str | None:
 
 
 def launcher_command(*arguments: str) -> list[str]:
+    if sys.platform == "win32" and arguments[0] == "program":
+        return list(arguments[1:])  # there is no exec, and the daemon's job ties the child to it
     launcher = Path(__file__).with_name("launcher.py")
     return [sys.executable, "-I", "-S", str(launcher), str(os.getpid()), *arguments]

@@ -1,11 +1,9 @@
 """WireGuard nodes: on a link of their own, or inside an engine."""
 
-import socket
+import ipaddress
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
-
-import pytricia
 
 from turnout.core.addresses import as_address
 from turnout.core.facts import Transport
@@ -31,10 +29,12 @@ class _Reach:
     def __init__(self, name: str, node: WireGuard, health: PeerHealth, ipv6: bool) -> None:
         self._name = name
         self._carries = {4: node.carries(4), 6: ipv6}
-        self._peers = {4: pytricia.PyTricia(32), 6: pytricia.PyTricia(128, socket.AF_INET6)}
-        for state in health.peers:
-            for network in state.peer.allowed:
-                self._peers[network.version][str(network)] = state
+        self._peers = {
+            (network.version, int(network.netmask), int(network.network_address)): state
+            for state in health.peers
+            for network in state.peer.allowed
+        }
+        self._masks = sorted({key[:2] for key in self._peers}, reverse=True)  # the longest first
 
     def check(self, host: str) -> None:
         address = as_address(host)
@@ -43,7 +43,9 @@ class _Reach:
         version = 6 if ":" in address else 4
         if not self._carries[version]:
             raise Refused(Refusal.UNSUPPORTED, f"node {self._name} has no IPv{version}")
-        state = self._peers[version].get(address)
+        number = int(ipaddress.ip_address(address))
+        keys = ((version, mask, number & mask) for each, mask in self._masks if each == version)
+        state = next((self._peers[key] for key in keys if key in self._peers), None)
         if state is None:
             message = f"{address} is outside the AllowedIPs of node {self._name}"
             raise Refused(Refusal.UNSUPPORTED, message)

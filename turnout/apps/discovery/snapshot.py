@@ -1,6 +1,7 @@
 """A scan's result, how long it holds, and its cache file."""
 
 import os
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -69,6 +70,6 @@ def save(snapshot: Snapshot, path: Path) -> None:
 
 def _is_mine(path: Path) -> bool:
     try:
-        return os.name != "posix" or path.lstat().st_uid == os.geteuid()
+        return sys.platform == "win32" or path.lstat().st_uid == os.geteuid()
     except OSError:
         return False

@@ -40,8 +40,9 @@ def run_browser(
         options = _options(Path(program).name, Path(folder), socks)
         if socks is not None:
             environment |= {"ALL_PROXY": f"socks5h://{show_endpoint(*socks)}"}
-        for path in [Path(folder), *Path(folder).iterdir()] if user else ():
-            os.chown(path, user["user"], user["group"])
+        if sys.platform != "win32" and user:
+            for path in [Path(folder), *Path(folder).iterdir()]:
+                os.chown(path, user["user"], user["group"])
         try:
             browser = subprocess.Popen([program, *options, page], env=environment, **user)
         except OSError as error:

@@ -1,5 +1,6 @@
 """`explain`: which rule wins for a target, and why."""
 
+import getpass
 import os
 import shutil
 import sys
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec.structs import replace
 
+from turnout.apps.user_numbers import number_of
 from turnout.control.limits import MAX_EXPLAIN_BATCH
 from turnout.control.messages import ExplainOutcome, ExplainQuery, Explanation
 from turnout.core.errors import BadInput
@@ -71,7 +73,7 @@ def explain(
     invocation = Invocation(ctx)
     if program and (os.sep in program or shutil.which(program)):
         program = os.path.abspath(shutil.which(program) or program)
-    uid = 0 if sys.platform == "win32" else os.getuid()
+    uid = _own_uid()
     query = ExplainQuery(target, ip, port, udp, program, source, not no_resolve, uid)
     show = output.say_json if invocation.json else partial(_show, str(invocation.config_path))
     with _explainer(invocation, may_fetch=not no_resolve) as ask:
@@ -156,6 +158,12 @@ def _target(line: bytes) -> str | BadInput:
         return line.decode().removeprefix("\ufeff").strip()
     except UnicodeDecodeError:
         return BadInput("the line is not valid UTF-8")
+
+
+def _own_uid() -> int:
+    if sys.platform == "win32":
+        return number_of(getpass.getuser())
+    return os.getuid()
 
 
 def _show(config: str, found: Explanation) -> None:

@@ -49,8 +49,9 @@ def execute(
         raise typer.Exit(NOT_FOUND)
     Invocation(ctx).client.pin_command(via)
     sys.stdout.flush()
-    for inherited in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-        signal.signal(inherited, signal.SIG_DFL)
+    if sys.platform != "win32":
+        for inherited in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+            signal.signal(inherited, signal.SIG_DFL)
     try:
         os.execv(program, command)
     except OSError as error:

@@ -163,7 +163,9 @@ def _add_file(invocation: Invocation, name: str, path: Path, format: str | None)
 
 def _daemon_can_read(invocation: Invocation, written: Path) -> bool:
     """The service sees no home folder, even though it runs as root."""
-    same_user = sys.platform == "win32" or control_socket().stat().st_uid == os.geteuid()
+    same_user = True  # only the daemon's owner can read the token for loopback TCP
+    if sys.platform != "win32" and control_socket().exists():
+        same_user = control_socket().stat().st_uid == os.geteuid()
     hidden = invocation.config_path == SYSTEM_CONFIG and written.is_absolute()
     return same_user and not hidden and os.access(invocation.config_path, os.W_OK)
 

@@ -119,6 +119,12 @@ def down(ctx: typer.Context) -> None:
 def _switch(
     invocation: Invocation, switch: "SetGateway | SetKillSwitch", revert_after: str | None
 ) -> None:
+    from turnout.config.edits import SetGateway, SetKillSwitch
+    from turnout.config.host_support import HAS_HOST, unsupported
+
+    if not HAS_HOST and switch not in (SetGateway(False), SetKillSwitch("off")):
+        feature = "the gateway" if isinstance(switch, SetGateway) else "the kill switch"
+        raise BadInput(unsupported(feature))
     if revert_after is None:
         editing.apply(invocation, switch)
         return
