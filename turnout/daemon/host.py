@@ -82,7 +82,7 @@ def make_host(parts: HostParts) -> Host:
 
         return DarwinHost(parts)
     if sys.platform != "linux":
-        raise Failure("the gateway and the kill switch work only on Linux")
+        raise Failure("the gateway and the kill switch work only on Linux and macOS")
     slim_pyroute2.prepare()
     from turnout.daemon.host_linux import LinuxHost
 

@@ -15,7 +15,7 @@ from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot
 from turnout.system.replay.report import Outcome, Tally
 from turnout.system.replay.tracking import Track
-from turnout.tun.kernel_flows import portless_flow
+from turnout.tun.portless import portless_flow
 
 _TRANSPORTS: dict[int, Transport] = {IPPROTO_TCP: "tcp", IPPROTO_UDP: "udp"}
 _DOUBTS = {
