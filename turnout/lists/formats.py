@@ -31,6 +31,8 @@ def read_list(data: bytes, format: str | None = None) -> tuple[str, ParsedList]:
         parsed = _BINARY[format](data)
     else:
         text = decode(data)
+        if not text or text.isspace():  # what a failed save or export leaves
+            raise ValueError("the file is empty; if it is meant to be, put a # comment in it")
         format = format or detect(text)
         parsed = _TEXT[format](text)
     parsed.check_size()

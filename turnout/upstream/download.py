@@ -45,6 +45,7 @@ class DownloadError(Failure):
 class Download(NamedTuple):
     body: bytes | None  # None: unchanged since `validators` were given
     validators: Validators
+    may_be_cut: bool = False  # only the end of the connection marked the end of the body
 
 
 async def download(
@@ -135,8 +136,10 @@ async def _get(
         body = await _read_body(next_event, total, limit, progress)
     finally:
         writer.transport.abort()
+    is_framed = total is not None or "transfer-encoding" in headers or body.startswith(_GZIP_MAGIC)
     body = await asyncio.to_thread(_unpack, body, headers.get("content-encoding", ""), limit)
-    return Download(body, Validators(_echo(headers, "etag"), _echo(headers, "last-modified")))
+    validators = Validators(_echo(headers, "etag"), _echo(headers, "last-modified"))
+    return Download(body, validators, may_be_cut=not is_framed)
 
 
 def _request(place: Url, validators: Validators) -> h11.Request:

@@ -13,6 +13,7 @@ from turnout.config.downloads import Feed, Record, digest_of
 from turnout.config.files import write_atomically
 from turnout.config.model import GEODATA
 from turnout.core.text import printable
+from turnout.lists.notices import refuse_notice
 from turnout.upstream.download import Connect, DownloadError, Progress, download
 
 MAX_CHECKSUM_BYTES = 1 << 20  # room for a site that answers every path with its front page
@@ -27,7 +28,7 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
     await asyncio.to_thread(shelf.drop_if_damaged)
     old = shelf.record()
     try:
-        body, validators = await download(
+        body, validators, may_be_cut = await download(
             shelf.remote.url,
             connect,
             validators=old.validators,
@@ -39,6 +40,8 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
         if body is not None:
             if shelf.kind in GEODATA:
                 await _verify(feed, body, connect)
+            if body and may_be_cut and feed.absorb is None:
+                await _confirm_whole(feed, body, connect)
             if (digest := await asyncio.to_thread(_shelve, feed, body, old)) != old.digest:
                 new = replace(new, digest=digest, changed=now)
         await asyncio.to_thread(shelf.save, new)
@@ -59,10 +62,12 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
 
 
 def _shelve(feed: Feed, body: bytes, old: Record) -> str:
-    if not body:
+    if not body or body.isspace():
         raise ValueError("the download is empty")
     if feed.absorb:
         body = feed.absorb(body)
+    elif feed.shelf.kind not in GEODATA:
+        refuse_notice(body)
     digest = digest_of(body)
     if digest != old.digest:
         path = feed.shelf.path_of(digest)
@@ -74,6 +79,18 @@ def _shelve(feed: Feed, body: bytes, old: Record) -> str:
             cause = str(error).replace(str(path), "").lstrip(": ")
             raise ValueError(f"the download cannot be used: {cause}") from None
     return digest
+
+
+async def _confirm_whole(feed: Feed, body: bytes, connect: Connect) -> None:
+    """Two transfers seldom break off at the same byte."""
+    old = await asyncio.to_thread(copy.read_bytes) if (copy := feed.shelf.copy()) else b""
+    if body == old:
+        return
+    if old.startswith(body) and b"\n" not in old[len(body) - 1 : len(body) + 2]:
+        raise ValueError("the download was cut short in the middle of a line")
+    again = await download(feed.shelf.remote.url, connect, limit=feed.limit)
+    if len(again.body or b"") != len(body):
+        raise ValueError("the download may be cut short: it has no length, and two tries differ")
 
 
 async def _verify(feed: Feed, body: bytes, connect: Connect) -> None:
