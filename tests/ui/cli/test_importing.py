@@ -42,3 +42,11 @@ def test_refuses_until_told_to_skip_and_works_live(cli):
     assert report["rules"] == cli.rules()
     assert cli.json("explain", "www.n7.test")["action"] == "direct"
     assert cli.json("explain", "other.test")["node"] == "home"
+
+
+def test_a_skipped_rule_that_may_now_go_direct_is_named(cli):
+    lost = ', {"protocol": ["bittorrent"], "outboundTag": "home"}'
+    more = lost + ', {"port": 25, "outboundTag": "direct"}' + lost
+    said = cli("import", "-", "--skip-unsupported", stdin=XRAY.replace("MORE", more)).stdout
+    (note,) = (line for line in said.splitlines() if "may go direct rather than to home" in line)
+    assert "routing.rules[1]" in note

@@ -26,6 +26,7 @@ class Plan:
 def make_plan(found: Findings, wanted_profile: str | None, new_profile: str) -> Plan:
     existing = found.existing
     contents, selected = _contents(found)
+    _note_exposure(found)
     profile, placement = _place(existing, contents, wanted_profile, new_profile)
     words = {word for rule in contents.rules for word in rule.split()}
     lists = [edit for name, edit in found.lists.items() if f"list:{name}" in words]
@@ -84,6 +85,24 @@ def _steps(found: Findings) -> deque[Step]:
             raise BadInput(f"the file would take more than {MAX_RULES:,} rules")
     found.unsupported[known:] = reversed(found.unsupported[known:])
     return steps
+
+
+def _note_exposure(found: Findings) -> None:
+    """Names each rule for a node that loses a part, if what follows it can go direct."""
+    skipped = {_rule_at(place) for place, _ in found.unsupported}
+    exposed, is_direct_ahead = {}, found.default == DIRECT
+    for place, _, action in reversed(found.rules):
+        if is_direct_ahead and action not in (DIRECT, BLOCK):
+            exposed[_rule_at(place)] = action
+        is_direct_ahead |= action == DIRECT
+    for place, action in reversed(exposed.items()):
+        if place in skipped:
+            found.note(place, f"what is skipped of it may go direct rather than to {action}")
+
+
+def _rule_at(place: str) -> str:
+    """`rules[3]` for `rules[3].domain`."""
+    return "".join(place.partition("]")[:2])
 
 
 def _place(
