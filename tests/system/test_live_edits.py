@@ -57,11 +57,15 @@ def test_a_bad_config_is_refused_whole_with_its_line(turnout, lab):
         assert route_of(connection) == client.route(bank.name) == "direct"
 
 
-def test_a_deleted_file_is_not_taken_for_the_starter(turnout, lab):
+@pytest.mark.parametrize("state", ["gone", "empty"])
+def test_a_lost_file_is_not_taken_for_the_starter(turnout, lab, state):
     site = lab.site()
     client = turnout.serve("socks")
-    turnout.config.unlink()
+    if state == "gone":
+        turnout.config.unlink()
+    else:
+        turnout.config.write_text("\n")
     for command in (["reload"], ["st", "add", "bank.example"]):
         refused = turnout.attempt(*command)
-        assert refused.returncode == 2 and "the file is gone" in refused.stderr
+        assert refused.returncode == 2 and f"the file is {state}" in refused.stderr
     assert client.route(site.v4) == "xray"

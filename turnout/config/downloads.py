@@ -76,9 +76,13 @@ class Shelf:
     def drop_if_damaged(self) -> bool:
         """Says whether the copy was no longer what had been downloaded."""
         if digest := self.record().digest:
-            with contextlib.suppress(OSError):
+            try:
                 if digest_of(self.path_of(digest).read_bytes()) == digest:
                     return False
+            except FileNotFoundError:
+                return True
+            except OSError:
+                return False  # a lack of descriptors or rights says nothing about the copy
             with contextlib.suppress(OSError):
                 self.path_of(digest).unlink()
         return True

@@ -16,6 +16,7 @@ from turnout.config.edits import EditRequest, SetGateway
 from turnout.config.errors import ConfigError
 from turnout.config.members import with_members
 from turnout.config.model import Config
+from turnout.config.source import read_source
 from turnout.config.store import ConfigStore
 from turnout.control.messages import (
     Applied,
@@ -45,6 +46,8 @@ from turnout.router.snapshot import Snapshot
 from turnout.router.table import describe
 
 log = logging.getLogger(__name__)
+
+_BLANK_BYTES = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,11 +241,12 @@ class Daemon:
         log.info("a temporary rule's time is up; flows ended: %d", ended)
 
     def _require_file(self) -> None:
-        """A missing file reads as the starter, which would send everything direct."""
-        if not self._store.path.exists():
-            raise ConfigError.at(
-                self._store.path, None, "the file is gone; the old rules still run"
-            )
+        """A missing file, or one that a failed save left empty, would turn all protection off."""
+        path = self._store.path
+        if not path.exists():
+            raise ConfigError.at(path, None, "the file is gone; the old rules still run")
+        if path.stat().st_size <= _BLANK_BYTES and not read_source(path).text.strip():
+            raise ConfigError.at(path, None, "the file is empty; the old rules still run")
 
     async def _switch(self, compiled: Compiled, overrides: Overrides) -> int:
         ended = await self.parts.switch(overrides.over(compiled.snapshot))
