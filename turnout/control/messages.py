@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from turnout.config.edits import ProfileContents, SetGateway, SetKillSwitch
-from turnout.control.limits import MAX_OVERRIDE_SECONDS
+from turnout.control.limits import MAX_LOG_ENTRIES, MAX_OVERRIDE_SECONDS
 from turnout.core.facts import Transport
 from turnout.core.verdict import ActionKind, Mode, Reason
 
@@ -55,6 +55,13 @@ class FlowInfo(Struct, kw_only=True):
     received: int
     app: str | None = None  # known only when a rule needed it
     app_id: str | None = None
+    rule_text: str | None = None  # of the deciding rule
+    reason: Reason = "rule"
+
+
+class LogQuery(Struct, forbid_unknown_fields=True):
+    after: Annotated[int, Meta(ge=0)] = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_LOG_ENTRIES)] = 100
 
 
 class LogEntry(Struct, kw_only=True):

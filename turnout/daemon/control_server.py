@@ -14,6 +14,7 @@ import msgspec
 
 from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.messages import Problem
+from turnout.control.routes import Document
 from turnout.daemon.admission import Admission, Headers
 
 MAX_CONNECTIONS_PER_USER = 256
@@ -32,7 +33,7 @@ class Request(NamedTuple):
 
 class Reply(NamedTuple):
     status: int
-    message: object  # sent as JSON
+    message: object  # a Document, an EventStream, or else what is sent as JSON
 
 
 Handler = Callable[[Request], Awaitable[Reply]]
@@ -144,8 +145,11 @@ class _Peer:
         return event
 
     async def _send(self, reply: Reply, with_body: bool = True) -> None:
-        body = msgspec.json.encode(reply.message)
-        headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
+        if isinstance(reply.message, Document):
+            media_type, body = reply.message
+        else:
+            media_type, body = "application/json", msgspec.json.encode(reply.message)
+        headers = [("Content-Type", media_type), ("Content-Length", str(len(body)))]
         reason = HTTPStatus(reply.status).phrase
         with contextlib.suppress(h11.LocalProtocolError):  # a broken HEAD request takes no body
             self._write(h11.Response(status_code=reply.status, reason=reason, headers=headers))

@@ -1,0 +1,1 @@
+"""The control API's endpoints. Each takes a message and returns one, or raises."""

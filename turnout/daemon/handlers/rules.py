@@ -1,0 +1,30 @@
+"""What the rules are, and what they would do."""
+
+import asyncio
+
+from turnout.control import routes
+from turnout.control.limits import MAX_EXPLAIN_BATCH
+from turnout.control.messages import ExplainOutcome, ExplainQuery
+from turnout.core.errors import BadInput
+from turnout.daemon.handlers.registry import Call, handles
+
+MAX_CONCURRENT_EXPLAINS = 32  # for each request; any of them may wait for a resolver
+
+
+@handles(routes.EXPLAIN)
+async def explain(call: Call, queries: list[ExplainQuery]) -> list[ExplainOutcome]:
+    if len(queries) > MAX_EXPLAIN_BATCH:
+        raise BadInput(f"a request may hold at most {MAX_EXPLAIN_BATCH} queries")
+    outcomes = [ExplainOutcome() for _ in queries]
+    pending = zip(queries, outcomes, strict=True)
+
+    async def work() -> None:
+        for query, outcome in pending:
+            try:
+                outcome.explanation = await call.daemon.explain(query)
+            except BadInput as error:
+                outcome.error = str(error)
+            await asyncio.sleep(0)  # traffic goes on during a long batch
+
+    await asyncio.gather(*(work() for _ in queries[:MAX_CONCURRENT_EXPLAINS]))
+    return outcomes
