@@ -296,7 +296,9 @@ class _Writer:
             stream: Json = {"sockopt": {"dialerProxy": self._reentry(f"{tag} route", target)}}
             if server.scheme == "tls":
                 tls = {"serverName": server.tls_name or server.host, "alpn": ["dot"]}
-                stream |= {"security": "tls", "tlsSettings": tls | {"fingerprint": "unsafe"}}
+                # Xray 26.10 otherwise trusts only the authorities that it was built with.
+                trust = {"fingerprint": "unsafe", "useSystemCA": True}
+                stream |= {"security": "tls", "tlsSettings": tls | trust}
             wrapper = {"tag": tag, "protocol": "freedom", "settings": {"redirect": place}}
             self.outbounds.append(wrapper | {"streamSettings": stream})
             target = {"outboundTag": tag}

@@ -42,6 +42,13 @@ def test_a_file_is_private_and_never_replaces_its_sources(cli):
     assert "valid for wireguard" in cli("check", "--engine", "wireguard").stdout
 
 
+def test_the_capabilities_fit_a_narrow_terminal(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = cli("capabilities").stdout
+    assert max(map(len, text.splitlines())) <= 80
+    assert "SIGHUP" in text
+
+
 def test_a_qr_code_is_drawn_if_it_fits(cli):
     assert set(cli("export", "wireguard", "--platform", "ios", "--qr").stdout) == set("█▀▄ \n")
     cli("export", "wireguard", "--qr", "-o", "code.png")

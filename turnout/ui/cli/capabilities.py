@@ -1,5 +1,9 @@
 """`capabilities`: what each engine can express."""
 
+import shutil
+import textwrap
+from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Annotated
 
 import typer
@@ -8,6 +12,8 @@ from turnout.core.errors import BadInput
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import JSON_OPTION, Command, examples, new_app
 from turnout.ui.cli.targets import EngineOption, PlatformOption, one_of
+
+MIN_CELL_WIDTH = 14
 
 app = new_app()
 
@@ -45,4 +51,13 @@ def capabilities(
         for line in table.markdown(engines, platforms):
             output.say(line)
     else:
-        output.table(table.matrix(engines, platforms))
+        output.table(_wrapped(table.matrix(engines, platforms)))
+
+
+def _wrapped(rows: list[list[str]]) -> Iterator[tuple[str, ...]]:
+    """Long cells continue below, so that the columns fit the terminal."""
+    room = shutil.get_terminal_size((120, 0)).columns - max(len(row[0]) for row in rows)
+    width = min(max(room // (len(rows[0]) - 1) - 2, MIN_CELL_WIDTH), output.MAX_COLUMN_WIDTH)
+    for label, *cells in rows:
+        lines = (textwrap.wrap(cell, width) for cell in cells)
+        yield from zip_longest([label], *lines, fillvalue="")

@@ -76,6 +76,7 @@ def _for_engine(
     from turnout.ui.cli.export import prepare
 
     exporting = prepare(config, engine, platform, None)
+    engine = engine.lower()
     target = engine if platform is None else f"{engine} on {platform}"
     rules = output.count(len(exporting.profile.rules), "rule")
     notes = [f"The profile's `engines.{engine}` block applies."] if exporting.has_own_block else []
