@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
 from http import HTTPStatus
+from types import MappingProxyType
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
@@ -29,11 +30,13 @@ class Request(NamedTuple):
     query: dict[str, str]
     body: bytes
     connection: socket.socket
+    headers: Headers = MappingProxyType({})
 
 
 class Reply(NamedTuple):
     status: int
     message: object  # a Document, an EventStream, or else what is sent as JSON
+    headers: Mapping[str, str] = MappingProxyType({})  # besides the type and the length
 
 
 Handler = Callable[[Request], Awaitable[Reply]]
@@ -80,7 +83,9 @@ async def serving(
 
 
 def _headers_of(head: h11.Request) -> Headers:
-    values: dict[str, list[str]] = {}
+    """With `:method` and `:path` as in HTTP/2. No client can send a name with a colon."""
+    path = unquote(head.target.decode().partition("?")[0])
+    values = {":method": [head.method.decode()], ":path": [path]}
     for name, value in head.headers:
         values.setdefault(name.decode(), []).append(value.decode("latin-1"))
     return {name: ", ".join(each) for name, each in values.items()}
@@ -113,7 +118,8 @@ class _Peer:
             head = await self._next_event()
             if not isinstance(head, h11.Request):
                 return False
-            refusal = self._admission.refusal(self._socket, _headers_of(head))
+            headers = _headers_of(head)
+            refusal = self._admission.refusal(self._socket, headers)
             body = await self._read_body(MAX_REQUEST_BYTES if refusal is None else 0)
         self.is_busy = True
         if refusal is not None:
@@ -121,10 +127,10 @@ class _Peer:
         elif body is None:
             reply = Reply(413, Problem(f"the request is larger than {MAX_REQUEST_BYTES} bytes"))
         else:
-            path, _, query = head.target.decode().partition("?")
+            query = head.target.decode().partition("?")[2]
             fields = dict(parse_qsl(query, keep_blank_values=True))
-            request = Request(head.method.decode(), unquote(path), fields, body, self._socket)
-            reply = await handle(request)
+            method, path = headers[":method"], headers[":path"]
+            reply = await handle(Request(method, path, fields, body, self._socket, headers))
         await self._send(reply, with_body=head.method != b"HEAD")
         self.is_busy = False
         return self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
@@ -150,6 +156,7 @@ class _Peer:
         else:
             media_type, body = "application/json", msgspec.json.encode(reply.message)
         headers = [("Content-Type", media_type), ("Content-Length", str(len(body)))]
+        headers += reply.headers.items()
         reason = HTTPStatus(reply.status).phrase
         with contextlib.suppress(h11.LocalProtocolError):  # a broken HEAD request takes no body
             self._write(h11.Response(status_code=reply.status, reason=reason, headers=headers))
