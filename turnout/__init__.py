@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from turnout.control.client import ControlClient
     from turnout.core.classifier import Classifier
     from turnout.core.facts import UNKNOWN, Fact, Facts
     from turnout.core.grammar import RuleError, parse_rule
@@ -16,6 +17,7 @@ __version__ = "0.1.0"
 __all__ = [
     "UNKNOWN",
     "Classifier",
+    "ControlClient",
     "Decision",
     "Fact",
     "Facts",
@@ -30,6 +32,7 @@ __all__ = [
 
 # Imported on first use, so that commands which need none of it start fast.
 _HOMES = {
+    "control.client": ("ControlClient",),
     "core.classifier": ("Classifier",),
     "core.facts": ("UNKNOWN", "Fact", "Facts"),
     "core.grammar": ("RuleError", "parse_rule"),

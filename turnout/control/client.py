@@ -1,16 +1,21 @@
 """A synchronous client of the control API, light enough for commands that must start fast."""
 
 import http.client
+import os
 import socket
-from collections.abc import Sequence
-from contextlib import closing
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Self, cast
+from urllib.parse import urlencode
 
 import msgspec
 
-from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch
-from turnout.control import loopback, transport
+from turnout.config.edits import AddRule, Edit, EditRequest, RemoveRule, SetGateway, SetKillSwitch
+from turnout.config.paths import control_socket
+from turnout.control import loopback, routes, transport
+from turnout.control.activity_messages import Event, EventQuery
 from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.messages import (
     Applied,
@@ -21,6 +26,7 @@ from turnout.control.messages import (
     ListInfo,
     ListQuery,
     LogEntry,
+    LogQuery,
     NodeTest,
     NodeTestRequest,
     Outline,
@@ -32,13 +38,13 @@ from turnout.control.messages import (
     TrialRequest,
     UpdateRequest,
 )
+from turnout.control.routes import Document, EventStream, Gives, Route, Takes
+from turnout.control.rule_messages import Rules
 from turnout.core.errors import BadInput, Failure
 from turnout.core.usage import Usage
 
 REPORT_TIMEOUT = 5.0
 WORK_TIMEOUT = 120.0  # compiling rules, starting an engine, resolving names
-
-Reply = TypeVar("Reply")
 
 
 class NotRunning(Failure):
@@ -58,75 +64,135 @@ class Conflict(Failure):
 
 
 class ControlClient:
-    def __init__(self, path: Path, report_timeout: float = REPORT_TIMEOUT) -> None:
-        self._path = path
+    """Each call has a connection of its own, so threads may share a client."""
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, report_timeout: float = REPORT_TIMEOUT
+    ) -> None:
+        """`path` is the control socket; by default, the one that the command line uses."""
+        self._path = control_socket() if path is None else Path(path)
         self._report_timeout = report_timeout
 
+    def call(self, route: Route[Takes, Gives], message: Takes | None = None) -> Gives:
+        """Any route of `turnout.control.routes`. With no message, each field has its default."""
+        if route.gives is EventStream:
+            raise TypeError(f"{route.path} never ends: read it with events()")
+        with self._request(route.method, route.path, message) as (_, response):
+            body = response.read()
+        if route.gives is Document:
+            return cast(Gives, Document(response.headers.get("Content-Type", ""), body))
+        return cast(Gives, _decode(body, route.gives))
+
+    def events(self, log: bool = False) -> "Events":
+        """A pulse at once and each second, notices, and with `log` the log's new entries."""
+        with ExitStack() as resources:
+            request = self._request("GET", routes.EVENTS.path, EventQuery(log))
+            connection, response = resources.enter_context(request)
+            return Events(self._path, connection, response, resources.pop_all())
+
     def status(self) -> Status:
-        return self._get("status", Status)
+        return self.call(routes.STATUS)
 
     def outline(self) -> Outline:
-        return self._get("outline", Outline)
+        return self.call(routes.OUTLINE)
+
+    def rules(self) -> Rules:
+        return self.call(routes.RULES)
 
     def flows(self) -> list[FlowInfo]:
-        return self._get("flows", list[FlowInfo])
+        return self.call(routes.FLOWS)
 
-    def log(self, after: int, limit: int) -> list[LogEntry]:
+    def log(self, after: int = 0, limit: int = 100) -> list[LogEntry]:
         """The newest `limit` entries whose id is above `after`, oldest first."""
-        return self._get(f"log?after={after}&limit={limit}", list[LogEntry])
+        return self.call(routes.LOG, LogQuery(after, limit))
 
     def explain(self, queries: Sequence[ExplainQuery]) -> list[ExplainOutcome]:
-        return self._post("explain", queries, list[ExplainOutcome])
+        return self.call(routes.EXPLAIN, list(queries))
 
     def reload(self) -> Applied:
-        return self._post("reload", {}, Applied)
+        return self.call(routes.RELOAD)
 
     def edit(self, request: EditRequest) -> Applied:
-        return self._post("edit", request, Applied)
+        return self.call(routes.EDIT, request)
+
+    def apply(self, *edits: Edit, revision: str | None = None) -> Applied:
+        """Makes all the edits or none. Raises Conflict unless the file still has `revision`."""
+        return self.edit(EditRequest(list(edits), revision))
+
+    def add_rule(self, rule: str, seconds: float | None = None) -> Applied:
+        return self.apply(AddRule(rule, seconds=seconds))
+
+    def remove_rule(self, rule: str) -> Applied:
+        return self.apply(RemoveRule(rule))
 
     def pause(self, seconds: float) -> Applied:
-        return self._post("pause", PauseRequest(seconds), Applied)
+        return self.call(routes.PAUSE, PauseRequest(seconds))
 
     def resume(self) -> Applied:
-        return self._post("resume", {}, Applied)
+        return self.call(routes.RESUME)
 
     def try_switch(self, switch: SetGateway | SetKillSwitch, seconds: float) -> Applied:
         """Applies the switch, and undoes it after `seconds` unless it is confirmed."""
-        return self._post("trial", TrialRequest(switch, seconds), Applied)
+        return self.call(routes.TRIAL, TrialRequest(switch, seconds))
 
     def confirm(self) -> Applied:
-        return self._post("confirm", {}, Applied)
+        return self.call(routes.CONFIRM)
 
     def pin_command(self, via: str) -> Pinned:
         """Puts this process, and all that it starts, on that route."""
-        return self._post("exec", ExecRequest(via), Pinned)
+        return self.call(routes.EXEC, ExecRequest(via))
 
     def open_portal(self, seconds: float) -> Pinned:
         """Lets this process, and all that it starts, out directly for a while."""
-        return self._post("portal", PauseRequest(seconds), Pinned)
+        return self.call(routes.PORTAL, PauseRequest(seconds))
 
     def test_nodes(self, request: NodeTestRequest) -> list[NodeTest]:
-        return self._post("nodes/test", request, list[NodeTest])
+        return self.call(routes.TEST_NODES, request)
 
-    def lists(self, name: str | None) -> list[ListInfo]:
-        return self._post("lists", ListQuery(name), list[ListInfo])
+    def lists(self, name: str | None = None) -> list[ListInfo]:
+        return self.call(routes.LISTS, ListQuery(name))
 
     def update(self, names: Sequence[str], only_missing: bool) -> list[Transfer]:
         """Starts those downloads, which `transfers` then follows."""
-        return self._post("downloads", UpdateRequest(list(names), only_missing), list[Transfer])
+        return self.call(routes.UPDATE, UpdateRequest(list(names), only_missing))
 
     def transfers(self) -> list[Transfer]:
-        return self._get("downloads", list[Transfer])
+        return self.call(routes.TRANSFERS)
 
     def usage(self) -> Usage:
-        return self._get("usage", Usage)
+        return self.call(routes.USAGE)
 
     def wipe_usage(self) -> None:
-        self._post("usage/wipe", {}, Usage)
+        self.call(routes.WIPE_USAGE)
 
     def stop(self) -> None:
         """Only a daemon on loopback TCP takes this; the others are stopped by a signal."""
-        _decode(*self._exchange("POST", "stop", b"{}", self._report_timeout), dict)
+        with self._request("POST", f"{routes.PREFIX}stop", None, self._report_timeout) as reply:
+            reply[1].read()
+
+    @contextmanager
+    def _request(
+        self, method: str, target: str, message: object, timeout: float | None = None
+    ) -> Iterator[tuple[socket.socket, http.client.HTTPResponse]]:
+        """Yields a successful reply, whose body is yet to be read."""
+        body = None
+        if method == "POST":
+            body = msgspec.json.encode({} if message is None else message)
+            if len(body) > MAX_REQUEST_BYTES:
+                raise BadInput(f"the request is larger than {MAX_REQUEST_BYTES} bytes")
+        elif query := _query_of(message):
+            target += f"?{query}"
+        timeout = timeout or (WORK_TIMEOUT if body else self._report_timeout)
+        with _reaching(self._path), closing(http.client.HTTPConnection("localhost")) as client:
+            connection, headers = self._connect(timeout)
+            client.sock = connection
+            headers |= {"Content-Type": "application/json"} if body else {}
+            client.request(method, target, body, headers)
+            with client.getresponse() as response:
+                if response.status != http.client.OK:
+                    problem = _decode(response.read(), Problem)
+                    raise _ERRORS.get(response.status, Failure)(problem.error)
+                yield connection, response
 
     def _connect(self, timeout: float) -> tuple[socket.socket, dict[str, str]]:
         """A connection, and the headers that admit its requests."""
@@ -136,40 +202,79 @@ class ControlClient:
             return connection, {"Authorization": f"Bearer {token}"}
         return transport.connect(self._path, timeout), {}
 
-    def _get(self, route: str, reply: type[Reply]) -> Reply:
-        return _decode(*self._exchange("GET", route, None, self._report_timeout), reply)
 
-    def _post(self, route: str, message: object, reply: type[Reply]) -> Reply:
-        body = msgspec.json.encode(message)
-        if len(body) > MAX_REQUEST_BYTES:
-            raise BadInput(f"the request is larger than {MAX_REQUEST_BYTES} bytes")
-        return _decode(*self._exchange("POST", route, body, WORK_TIMEOUT), reply)
+class Events:
+    """An iterator that ends at `close()`. If the daemon goes away, it raises NotAnswering."""
 
-    def _exchange(
-        self, method: str, route: str, body: bytes | None, timeout: float
-    ) -> tuple[int, bytes]:
+    def __init__(
+        self,
+        path: Path,
+        connection: socket.socket,
+        response: http.client.HTTPResponse,
+        resources: ExitStack,
+    ) -> None:
+        self._path, self._connection, self._response = path, connection, response
+        self._resources = resources
+        self._reading = threading.Lock()
+        self._is_closed = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
         try:
-            with closing(http.client.HTTPConnection("localhost")) as connection:
-                connection.sock, headers = self._connect(timeout)
-                headers |= {"Content-Type": "application/json"} if body else {}
-                connection.request(method, f"/v1/{route}", body, headers)
-                response = connection.getresponse()
-                return response.status, response.read()
-        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
-            raise NotRunning(
-                f"the daemon is not running (nothing listens on {self._path}); "
-                "start it with `turnout run`"
-            ) from None
-        except PermissionError:
-            raise AccessDenied(
-                f"{self._path}: permission denied; it is for root, its owner and control.users"
-            ) from None
-        except (TimeoutError, BlockingIOError):  # the latter: its queue of connections is full
-            raise NotAnswering(
-                f"the daemon at {self._path} does not answer; it may be suspended or stuck"
-            ) from None
-        except (OSError, http.client.HTTPException) as error:
-            raise NotAnswering(f"lost the daemon at {self._path}: {error}") from None
+            with self._reading, _reaching(self._path):
+                if self._is_closed:
+                    raise EOFError
+                return cast(Event, _decode(self._next_data(), Event))
+        except (Failure, EOFError):
+            if self._is_closed:
+                raise StopIteration from None
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """From any thread. A reader that is waiting stops at once."""
+        self._is_closed = True
+        with suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+        with self._reading:
+            self._resources.close()
+
+    def _next_data(self) -> bytes:
+        parts = []
+        while line := self._response.readline():
+            if line.startswith(b"data:"):
+                parts.append(line.removeprefix(b"data:"))
+            elif parts and not line.strip():
+                return b"".join(parts)
+        raise ConnectionError("it ended the stream of events")
+
+
+@contextmanager
+def _reaching(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        raise NotRunning(
+            f"the daemon is not running (nothing listens on {path}); start it with `turnout run`"
+        ) from None
+    except PermissionError:
+        raise AccessDenied(
+            f"{path}: permission denied; it is for root, its owner and control.users"
+        ) from None
+    except (TimeoutError, BlockingIOError):  # the latter: its queue of connections is full
+        raise NotAnswering(
+            f"the daemon at {path} does not answer; it may be suspended or stuck"
+        ) from None
+    except (OSError, http.client.HTTPException) as error:
+        raise NotAnswering(f"lost the daemon at {path}: {error}") from None
 
 
 _ERRORS: dict[int, type[Exception]] = {
@@ -180,13 +285,21 @@ _ERRORS: dict[int, type[Exception]] = {
 }
 
 
-def _decode(status: int, body: bytes, reply: type[Reply]) -> Reply:
+def _query_of(message: object) -> str:
+    fields = {} if message is None else msgspec.to_builtins(message)
+    return urlencode(
+        {
+            name: str(value).lower() if isinstance(value, bool) else value
+            for name, value in fields.items()
+            if value is not None
+        }
+    )
+
+
+def _decode(body: bytes, reply: Any) -> Any:
     try:
-        if status == http.client.OK:
-            return msgspec.json.decode(body, type=reply)
-        problem = msgspec.json.decode(body, type=Problem)
+        return msgspec.json.decode(body, type=reply)
     except msgspec.DecodeError as error:
         raise Failure(
             f"cannot read the daemon's reply ({error}); restart it if Turnout was upgraded"
         ) from None
-    raise _ERRORS.get(status, Failure)(problem.error)
