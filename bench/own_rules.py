@@ -11,6 +11,7 @@ from bench.rules import Rule
 from turnout import Facts, RuleSet, load_geoip, load_geosite
 from turnout.config.loader import load_config
 from turnout.config.model import Config
+from turnout.config.set_sources import source_of
 from turnout.core import rules as grammar
 from turnout.core.text import printable
 from turnout.lists.formats import read_list
@@ -69,13 +70,20 @@ def _translate(rule: grammar.Rule, blank: Rule, config: Config) -> list[Rule]:
 def _from_set(reference: str, blank: Rule, config: Config) -> list[Rule]:
     kind, _, name = reference.partition(":")
     if kind == "list":
-        return _from_list(config.lists[name].path, config.lists[name].format, blank)
+        return _from_list(_file_of(config, reference), config.lists[name].format, blank)
+    path = _file_of(config, reference)
     if kind == "geoip":
-        return list(_split(blank, [], list(load_geoip(config.geoip, name).networks())))
-    load_geosite(config.geosite, name)  # refuses an unknown category
+        return list(_split(blank, [], list(load_geoip(path, name).networks())))
+    load_geosite(path, name)  # refuses an unknown category
     if "@" in name:
         raise _LeftOut("they filter a geosite category by attribute")
-    return list(_split(blank, geosite_entries(config.geosite, name), []))
+    return list(_split(blank, geosite_entries(path, name), []))
+
+
+def _file_of(config: Config, reference: str) -> Path:
+    if (source := source_of(config, reference)) is None:
+        raise _LeftOut("their list has not been downloaded")
+    return Path(source.path)
 
 
 def _from_list(path: Path, format: str | None, blank: Rule) -> list[Rule]:

@@ -1,6 +1,7 @@
 """Fixtures for the namespace lab, and the rule that CI skips nothing."""
 
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,9 @@ pytest.register_assert_rewrite("tests.lab")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "other_os: needs another system, so CI may skip it")
+    # A shell's background job ignores SIGINT, and so would every program that a test starts.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def forbid_skip(report, node):

@@ -11,11 +11,13 @@ from contextlib import suppress
 
 import uvloop
 
+from tests.lab.machine import need
 from turnout.apps.owners import Owners
 
 
 class Bench:
     def __init__(self, folder):
+        need("socat")
         self.folder = folder
         self.apps = []
         self.owners = Owners(lambda uids: list(self.apps))
@@ -31,7 +33,7 @@ class Bench:
     def copy(self, program, name):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        return shutil.copy(shutil.which(program), str(path))
+        return shutil.copy(need(program), str(path))
 
     def script(self, name, text):
         path = self.folder / name
