@@ -6,18 +6,13 @@ import msgspec
 
 from turnout.config.private import read_private, write_private
 from turnout.core.errors import Failure
-from turnout.core.private import is_private_name
+from turnout.core.sites import registrable
 from turnout.core.usage import Tally, Usage
 
 VERSION = 1
 MAX_APPS = 500
 MAX_NAMES = 2000
 MAX_KEY_LENGTH = 255
-
-# Under a country's code, these usually stand where `com` does elsewhere.
-_SECOND_LEVELS = frozenset(
-    {"ac", "co", "com", "edu", "go", "gob", "gouv", "gov", "mil", "ne", "net", "or", "org"}
-)
 
 Counts = dict[tuple[str, bool], int]  # flows, by key and by whether no rule matched
 
@@ -30,15 +25,6 @@ class _Stored(msgspec.Struct):
 class _Shown(msgspec.Struct):
     version: int
     rules: list[str]
-
-
-def registrable(name: str) -> str | None:
-    """A guess at the part that someone registered; None for a private or reverse name."""
-    if is_private_name(name) or name.endswith(".arpa"):
-        return None
-    labels = name.split(".")
-    length = 3 if len(labels[-1]) == 2 and labels[-2] in _SECOND_LEVELS else 2
-    return ".".join(labels[-length:]) if len(labels) >= length else None
 
 
 def add_counts(usage: Usage, apps: Counts, names: Counts) -> None:

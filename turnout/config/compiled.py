@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from turnout.config.downloads import Shelf
 from turnout.config.errors import ConfigError, Problem
 from turnout.config.groups import member_warnings
-from turnout.config.model import Config
+from turnout.config.model import Config, Profile
 from turnout.config.set_sources import cache_folder, file_name, origin_of, source_of, used_sets
 from turnout.core.classifier import Classifier
 from turnout.core.rules import Rule, default_action
@@ -60,15 +60,19 @@ def classifier_of(
     return Classifier(rules, mode, sets, skipped)
 
 
-def config_warnings(config: Config) -> list[str]:
-    profile = config.active
+def profile_warnings(profile: Profile) -> list[tuple[int, str]]:
+    """Pairs of a rule's number and what is wrong with it. It loads no list."""
     found = rule_warnings(profile.rules, profile.mode) if profile.enabled else []
     # Hiding a permanent rule for a while is what a temporary one is for.
     hidden = [f" is shadowed by rule {at + 1} (" for at in profile.ends]
+    return [(n, text) for n, text in found if not any(phrase in text for phrase in hidden)]
+
+
+def config_warnings(config: Config) -> list[str]:
+    profile = config.active
     problems = [
         Problem(config.path, profile.lines[number - 1], text)
-        for number, text in found
-        if not any(phrase in text for phrase in hidden)
+        for number, text in profile_warnings(profile)
     ]
     problems += _set_problems(config)
     if config.selected is None and (line := _tunnel_line(config)) is not None:

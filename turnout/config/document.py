@@ -7,6 +7,7 @@ refused, never damaged.
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -135,6 +136,26 @@ class Document:
                 self._insert_flow(self._at(keys), to, source)
             else:
                 self._insert_lines(self._slot(self._at(keys), to), [source.rstrip("\r\n")])
+
+    def reorder(self, keys: Keys, order: Sequence[int]) -> None:
+        """`order` has each item's present index. Comments above and beside an item go with it."""
+        if list(order) == sorted(order):
+            return
+        parent = self._at(keys)
+        with self._changing(keys, []) as meant:
+            meant[:] = [meant[index] for index in order]
+            items = _children(parent)
+            if parent.style:
+                spans, ending = [(item.start, item.end) for item in items], ""
+            else:
+                edges = [self._slot(parent, index) for index in range(len(items) + 1)]
+                spans, ending = list(pairwise(edges)), self._newline
+            pieces, position = [], 0
+            for (start, end), index in zip(spans, order, strict=True):
+                source = self.text[slice(*spans[index])]
+                pieces += [self.text[position:start], source.rstrip("\r\n") + ending]
+                position = end
+            self.text = "".join(pieces) + self.text[position:]
 
     @contextmanager
     def _changing(self, keys: Keys, empty: list[Any] | dict[str, Any]) -> Iterator[Any]:

@@ -39,6 +39,8 @@ class Editor:
                 self._rules().remove(edit.rule)
             case edits.MoveRule():
                 self._rules().move(edit.rule, edit.to)
+            case edits.ReplaceRules():
+                self._rules().replace(edit.rules)
             case edits.ClearRules():
                 self._rules().clear()
             case edits.DropExpired():

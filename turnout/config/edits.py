@@ -30,6 +30,12 @@ class MoveRule(_Operation, frozen=True):
     to: int  # the number that it will have
 
 
+class ReplaceRules(_Operation, frozen=True):
+    """The active profile's whole list. A rule that stays keeps its comments and its end."""
+
+    rules: list[str]
+
+
 class SetMode(_Operation, frozen=True):
     mode: Mode
 
@@ -162,6 +168,7 @@ Edit = (
     AddRule
     | RemoveRule
     | MoveRule
+    | ReplaceRules
     | SetMode
     | SetEnabled
     | ClearRules

@@ -6,12 +6,14 @@ whole file read back.
 
 import math
 import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from turnout.config import edits, summary
 from turnout.config.document import Keys
 from turnout.config.draft import Draft
-from turnout.config.profiles import read_end, read_rule
+from turnout.config.profiles import Scope, read_end, read_rule
 from turnout.config.reader import Reader, whole_number
 from turnout.config.spelling import Data
 from turnout.config.temporary import show_end
@@ -21,16 +23,29 @@ from turnout.core.rules import Rule
 from turnout.core.verdict import Mode
 
 
+def new_rule(text: str, via: str | None, scope: Scope) -> Rule:
+    """Raises RuleError, also for an action or a list that is not there."""
+    rule = parse_rule(text)
+    if via is not None:
+        routed = parse_rule(f"{rule.condition_text} -> {via}")
+        if rule.action not in (None, routed.action):
+            raise RuleError(f"the rule says -> {rule.action} and --via says {via}: pick one")
+        rule = routed
+    if objection := scope.objection(rule):
+        raise RuleError(objection)
+    return rule
+
+
 def drop_expired(draft: Draft) -> int:
-    return sum(_drop_expired_from(draft, keys) for keys in draft.rule_lists())
+    return sum(len(_drop_expired_from(draft, keys)) for keys in draft.rule_lists())
 
 
-def _drop_expired_from(draft: Draft, keys: Keys) -> int:
-    reader, now = Reader(draft.path), time.time()
-    ends = [read_end(reader, item) for item in draft.rule_items(keys)]
+def _drop_expired_from(draft: Draft, keys: Keys) -> list[Rule | None]:
+    reader, now, items = Reader(draft.path), time.time(), draft.rule_items(keys)
+    ends = [read_end(reader, item) for item in items]
     expired = [at for at, end in enumerate(ends) if end is not None and end <= now]
     draft.document.delete_items(keys, expired)
-    return len(expired)
+    return [read_rule(reader, items[at]) for at in expired]
 
 
 @dataclass(slots=True, eq=False)
@@ -50,13 +65,34 @@ class _Entry:
         return text if self.end is None else {"value": text, "until": show_end(self.end)}
 
 
+def _counterparts(rules: list[Rule], entries: list[_Entry]) -> dict[int, _Entry]:
+    """By each rule's index: the entry that has the same rule, or else the same condition."""
+    found: dict[int, _Entry] = {}
+    likenesses: list[Callable[[Rule], Hashable]] = [str, lambda rule: rule.condition_text]
+    for likeness in likenesses:
+        wanted, free, taken = defaultdict(list), defaultdict(list), set(found.values())
+        for at, rule in enumerate(rules):
+            if at not in found:
+                wanted[likeness(rule)].append(at)
+        for entry in entries:
+            if entry.rule is not None and entry not in taken:
+                free[likeness(entry.rule)].append(entry)
+        for key, places in wanted.items():
+            if len(free[key]) > len(places):  # of twins, the permanent one stays
+                free[key].sort(key=lambda entry: entry.end is not None)
+            found.update(zip(places, free[key], strict=False))
+    return found
+
+
 class RuleList:
     """Nothing else may edit the draft until `write` is called."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._keys = [*draft.active_keys(), "rules"]
-        _drop_expired_from(draft, self._keys)  # so that numbers are those that `st list` shows
+        self._scope = draft.scope()
+        # So that numbers are those that `st list` shows.
+        self._expired = set(_drop_expired_from(draft, self._keys))
         reader = Reader(draft.path)
         self._entries = [
             _Entry(read_rule(reader, item), read_end(reader, item), index)
@@ -105,6 +141,35 @@ class RuleList:
             what = f"Moved rule {index + 1} to {to}"
             self._draft.report(what, lambda config: summary.rule_route(config, rule))
 
+    def replace(self, texts: list[str]) -> None:
+        rules = []
+        for number, text in enumerate(texts, 1):
+            try:
+                rules.append(new_rule(text, None, self._scope))
+            except RuleError as error:
+                raise self._draft.refusal(f"rule {number}: {error}") from None
+        self.write()
+        kept, wanted = _counterparts(rules, self._entries), []
+        for at, rule in enumerate(rules):
+            if entry := kept.get(at):
+                entry.rule, entry.changed = rule, entry.rule != rule
+            elif rule in self._expired:  # it ended since it was read, and must not become permanent
+                self._draft.report(f"Left out {rule}, whose time was up", summary.unlisted_route)
+                continue
+            wanted.append(entry or _Entry(rule, None))
+        staying = set(kept.values())
+        what = f"{len(wanted) - len(kept)} added, {len(self._entries) - len(kept)} removed"
+        self._entries = [entry for entry in self._entries if entry in staying]
+        self.write()
+        self._entries = wanted
+        written = [entry for entry in wanted if entry in staying]
+        self._draft.document.reorder(self._keys, [entry.index or 0 for entry in written])
+        for index, entry in enumerate(written):
+            entry.index = index
+        self._known = {entry.key: entry for entry in reversed(wanted)}
+        count = summary.rule_count(len(wanted))
+        self._draft.report(f"The list has {count} ({what})", summary.unlisted_route)
+
     def clear(self) -> None:
         self.write()
         if count := len(self._entries):
@@ -145,16 +210,10 @@ class RuleList:
             entry.index = at
 
     def _new_rule(self, text: str, via: str | None) -> Rule:
-        rule = self._parse(text)
-        if via is not None:
-            routed = self._parse(f"{rule.condition_text} -> {via}")
-            if rule.action not in (None, routed.action):
-                cause = f"the rule says -> {rule.action} and --via says {via}: pick one"
-                raise self._draft.refusal(cause)
-            rule = routed
-        if objection := self._draft.scope().objection(rule):
-            raise self._draft.refusal(objection)
-        return rule
+        try:
+            return new_rule(text, via, self._scope)
+        except RuleError as error:
+            raise self._draft.refusal(str(error)) from None
 
     def _find(self, wanted: str) -> list[int]:
         if (number := whole_number(wanted)) is not None:

@@ -1,9 +1,27 @@
 """The configuration without its secrets, for those who may steer but cannot read the file."""
 
+from typing import TypeVar
+
 from turnout.config.groups import describe_group
-from turnout.config.model import Config
+from turnout.config.model import Config, Profile
 from turnout.config.profiles import DEFAULT_PROFILE, contents_of
 from turnout.control.messages import Outline, RuleInfo
+
+Row = TypeVar("Row", bound=RuleInfo)
+
+
+def rule_infos(profile: Profile, row: type[Row]) -> list[Row]:
+    return [
+        row(
+            number=number,
+            rule=rule.text,
+            condition=rule.condition_text,
+            action=rule.action_in(profile.mode),
+            line=line,
+            until=profile.ends.get(number - 1),
+        )
+        for number, (rule, line) in enumerate(zip(profile.rules, profile.lines, strict=True), 1)
+    ]
 
 
 def outline_of(config: Config) -> Outline:
@@ -16,17 +34,7 @@ def outline_of(config: Config) -> Outline:
         enabled=profile.enabled,
         mode=profile.mode,
         selected=config.selected,
-        rules=[
-            RuleInfo(
-                number=number,
-                rule=rule.text,
-                condition=rule.condition_text,
-                action=rule.action_in(profile.mode),
-                line=line,
-                until=profile.ends.get(number - 1),
-            )
-            for number, (rule, line) in enumerate(zip(profile.rules, profile.lines, strict=True), 1)
-        ],
+        rules=rule_infos(profile, RuleInfo),
         nodes={name: node.describe() for name, node in config.nodes.items()}
         | {name: describe_group(config, name) for name in config.groups},
         groups={name: list(group.nodes) for name, group in config.groups.items()},

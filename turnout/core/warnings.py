@@ -21,7 +21,7 @@ from turnout.core.rules import (
     leaves_of,
     parts_of,
 )
-from turnout.core.verdict import TUNNEL, Mode, kind_of
+from turnout.core.verdict import DIRECT, TUNNEL, Mode, kind_of
 
 MAX_COMPARISONS = 64  # for one rule and one key, so that the search stays near-linear
 _PORT_BLOCK = 16
@@ -38,6 +38,22 @@ def rule_warnings(rules: Sequence[Rule], mode: Mode) -> list[tuple[int, str]]:
     return sorted([*_shadowed(rules, mode), *_lan_takers(rules, mode)])
 
 
+def warnings_around(rules: Sequence[Rule], number: int, mode: Mode) -> Iterator[str]:
+    """What is wrong with one rule, and the later ones that it shadows. One pass over the rest."""
+    rule, earlier = rules[number - 1], rules[: number - 1]
+    for by, cover in enumerate(earlier, 1):
+        if _covers(cover, rule):
+            yield _shadow(rule, by, cover, mode)
+            return
+    if any(_lan_takers([rule], mode)):
+        shields = [r for r in earlier if isinstance(r.condition, Private | InSet | AddressIn)]
+        harmless = [Rule(shield.condition, DIRECT) for shield in shields]
+        yield from (text for _, text in _lan_takers([*harmless, rule], mode))
+    for later in rules[number:]:
+        if _covers(rule, later):
+            yield _shadow(later, number, rule, mode)
+
+
 def _shadowed(rules: Sequence[Rule], mode: Mode) -> Iterator[tuple[int, str]]:
     earlier = _EarlierRules()
     for number, rule in enumerate(rules, 1):
@@ -45,10 +61,13 @@ def _shadowed(rules: Sequence[Rule], mode: Mode) -> Iterator[tuple[int, str]]:
         if found is None:
             earlier.add(number, rule)
             continue
-        by, cover = found
-        same = cover.action_in(mode) == rule.action_in(mode)
-        advice = "it can be removed" if same else "move it above that rule"
-        yield number, f"'{rule}' is shadowed by rule {by} ('{cover}') and never matches: {advice}"
+        yield number, _shadow(rule, *found, mode)
+
+
+def _shadow(rule: Rule, by: int, cover: Rule, mode: Mode) -> str:
+    same = cover.action_in(mode) == rule.action_in(mode)
+    advice = "it can be removed" if same else "move it above that rule"
+    return f"'{rule}' is shadowed by rule {by} ('{cover}') and never matches: {advice}"
 
 
 class _EarlierRules:

@@ -4,11 +4,30 @@ import asyncio
 
 from turnout.control import routes
 from turnout.control.limits import MAX_EXPLAIN_BATCH
-from turnout.control.messages import ExplainOutcome, ExplainQuery
+from turnout.control.messages import ExplainOutcome, ExplainQuery, FlowInfo
+from turnout.control.routes import Nothing
+from turnout.control.rule_messages import Proposal, RuleCheck, RuleDraft, Rules
+from turnout.control.rules import check_rule, propose_rules, rules_of
 from turnout.core.errors import BadInput
 from turnout.daemon.handlers.registry import Call, handles
 
 MAX_CONCURRENT_EXPLAINS = 32  # for each request; any of them may wait for a resolver
+
+
+@handles(routes.RULES)
+async def rules(call: Call, _: Nothing) -> Rules:
+    hits = dict(call.daemon.activity.hits())
+    return await asyncio.to_thread(rules_of, call.daemon.config, hits)
+
+
+@handles(routes.CHECK_RULE)
+async def check(call: Call, draft: RuleDraft) -> RuleCheck:
+    return await asyncio.to_thread(check_rule, call.daemon.config, draft)
+
+
+@handles(routes.PROPOSE_RULES)
+async def propose(call: Call, flow: FlowInfo) -> list[Proposal]:
+    return propose_rules(flow)
 
 
 @handles(routes.EXPLAIN)

@@ -1,0 +1,130 @@
+"""The rules as the front ends show them. Nothing here needs a daemon, the disk or the network."""
+
+from collections.abc import Iterator, Mapping
+from ipaddress import ip_address
+from itertools import islice
+
+from turnout.config import summary
+from turnout.config.compiled import profile_warnings
+from turnout.config.groups import RouteNames
+from turnout.config.model import Config, Profile
+from turnout.config.profiles import BUILT_IN_ACTIONS, DEFAULT_PROFILE, Scope
+from turnout.config.rule_edits import new_rule
+from turnout.control.messages import FlowInfo
+from turnout.control.outline import rule_infos
+from turnout.control.rule_messages import Proposal, RuleCheck, RuleDraft, RuleRow, Rules
+from turnout.core.addresses import as_address
+from turnout.core.conditions import PREFIXES, parse_network
+from turnout.core.grammar import RuleError, parse_rule
+from turnout.core.names import normalise_name
+from turnout.core.rules import AddressIn, Rule, Test, default_action, leaves_of
+from turnout.core.sites import registrable
+from turnout.core.text import printable
+from turnout.core.verdict import TUNNEL
+from turnout.core.warnings import warnings_around
+
+MAX_DRAFT_WARNINGS = 10
+
+
+def rules_of(config: Config, hits: Mapping[str | None, int] | None = None) -> Rules:
+    """`hits` is keyed by a rule's text, and by None for the default."""
+    profile, unclaimed = config.active, dict(hits or {})
+    rows = rule_infos(profile, RuleRow)
+    for row in rows:
+        row.hits = unclaimed.pop(row.rule, 0)  # of two that are the same, only the first matches
+    for number, text in profile_warnings(profile):
+        rows[number - 1].warnings.append(text)
+    return Rules(
+        revision=config.revision,
+        profile=config.profile or DEFAULT_PROFILE,
+        enabled=profile.enabled,
+        mode=profile.mode,
+        rules=rows,
+        default=default_action(profile.mode) if profile.enabled else TUNNEL,
+        default_hits=unclaimed.get(None, 0),
+        actions=[*BUILT_IN_ACTIONS, *config.nodes, *config.groups],
+    )
+
+
+def check_rule(config: Config, draft: RuleDraft) -> RuleCheck:
+    """What `AddRule` would do. No list is loaded, so a geodata category is taken on trust."""
+    names = RouteNames([*config.nodes, *config.groups], config.subscriptions)
+    try:
+        rule = new_rule(draft.rule, draft.via, Scope(names, lists=config.lists))
+        rules, number, what = _placed(config.active, rule, draft.before)
+    except RuleError as error:
+        return RuleCheck(error=str(error))
+    return RuleCheck(
+        rule=rule.text,
+        summary=[f"{what}: {summary.rule_route(config, rule)}"],
+        warnings=[*islice(warnings_around(rules, number, config.active.mode), MAX_DRAFT_WARNINGS)],
+    )
+
+
+def _placed(profile: Profile, rule: Rule, before: int | None) -> tuple[list[Rule], int, str]:
+    """The list with the rule in it, the rule's number, and the change in words."""
+    rules = list(profile.rules)
+    if before is not None and not 1 <= before <= len(rules) + 1:
+        raise RuleError(f"there is no rule {before}: pick from 1 to {len(rules) + 1}")
+    index = len(rules) if before is None else before - 1
+    what = f"Adds rule {index + 1}"
+    for at, old in enumerate(rules):
+        is_alike = old.condition == rule.condition and old.no_resolve == rule.no_resolve
+        if is_alike and at not in profile.ends:
+            what = f"Changes the action of rule {at + 1}"
+            if rules.pop(at) == rule:
+                what = f"Rule {at + 1} is already there"
+            index = at if before is None else index - (at < index)
+            if index != at:
+                what += f", and moves to {index + 1}"
+            break
+    rules.insert(index, rule)
+    return rules, index + 1, what
+
+
+def propose_rules(flow: FlowInfo) -> list[Proposal]:
+    """The likeliest first. What no rule can spell is left out."""
+    proposals: dict[str, Proposal] = {}
+    for label, *wanted in _candidates(flow):
+        try:
+            tests = [_test(prefix, value) for prefix, value in wanted]
+            rule = parse_rule(" ".join(map(str, tests)))
+        except ValueError:
+            continue
+        if set(leaves_of(rule.condition)) == set(tests):  # the text means what it was made from
+            proposals.setdefault(rule.text, Proposal(printable(label), rule.text))
+    return list(proposals.values())
+
+
+def _candidates(flow: FlowInfo) -> Iterator[tuple[str, *tuple[tuple[str, str], ...]]]:
+    """A label, then each condition as a prefix and its value."""
+    name, place = _plain_name(flow.name), None
+    if name:
+        if site := registrable(name):
+            yield f"All of {site}", ("domain", site)
+        yield f"Only {name}", (place := ("full", name))
+    if address := as_address(flow.address or ""):
+        yield f"The address {address}", ("", address)
+        place = place or ("", address)
+    if app := flow.app_id or flow.app:
+        yield f"Everything from {flow.app or app}", ("app", app)
+        if place:
+            yield f"{flow.app or app}, to {place[1]} only", ("app", app), place
+    source = as_address(flow.client.rpartition(":")[0].strip("[]"))
+    if source and not ip_address(source).is_loopback:
+        yield f"Everything from {source}", ("from", source)
+    if flow.transport in ("tcp", "udp"):
+        if place:
+            yield f"{place[1]}, port {flow.port} only", place, ("port", str(flow.port))
+        yield f"Port {flow.port}, anywhere", ("port", str(flow.port))
+
+
+def _plain_name(name: str | None) -> str | None:
+    try:
+        return normalise_name(name) if name else None
+    except ValueError:
+        return None
+
+
+def _test(prefix: str, value: str) -> Test:
+    return PREFIXES[prefix](value) if prefix else AddressIn(parse_network(value))
