@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import uvloop
 
@@ -26,6 +27,7 @@ class IdleDaemon:
         self.open_flows = []
         self.entries = []
         self.requests = []
+        self.parts = SimpleNamespace(router=SimpleNamespace(close_off=lambda port: None))
 
     def record(self, message):
         number = len(self.entries) + 1

@@ -110,3 +110,4 @@ PORTAL = _post(
 )
 WEB = _post("web", Nothing, setup.WebLink, "A link that signs a browser in", for_browsers=False)
 WEB_SESSION = _post("web/session", setup.Ticket, setup.Session, "Trade that link for a token")
+WEB_SIGN_OUT = _post("web/sign-out", Nothing, setup.SignedOut, "Sign every browser out")

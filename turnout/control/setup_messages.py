@@ -30,3 +30,7 @@ class Session(Struct):
 
     def __repr__(self) -> str:
         return "Session()"
+
+
+class SignedOut(Struct):
+    sessions: int

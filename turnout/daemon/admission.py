@@ -2,12 +2,37 @@
 
 import hmac
 import socket
+import sys
 from collections.abc import Callable, Collection, Hashable, Mapping
+from contextlib import closing
 from typing import Protocol
 
 from turnout.control import transport
+from turnout.core.errors import Failure
 
 Headers = Mapping[str, str]  # names in lower case; the values of a repeated one joined by commas
+
+
+class Denied(Failure):
+    """A refusal made after the request was read."""
+
+
+def user_at(connection: socket.socket) -> int | None:
+    """The user at the other end. None for TCP outside Linux, where the kernel is not asked."""
+    try:
+        if connection.family != socket.AF_INET:
+            return transport.peer_uid(connection)
+        if sys.platform != "linux":
+            return None
+        from turnout.apps.owner_sockets_linux import ExactSockets
+
+        with closing(ExactSockets()) as sockets:
+            found = sockets.find("tcp", connection.getpeername(), connection.getsockname())
+    except OSError as error:
+        raise Denied(f"cannot tell which user is connecting: {error.strerror}") from None
+    if found is None:
+        raise Denied("cannot tell which user is connecting: the kernel knows no such socket")
+    return found.uid
 
 
 class Admission(Protocol):

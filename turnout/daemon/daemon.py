@@ -32,6 +32,7 @@ from turnout.control.messages import (
 from turnout.core.errors import BadInput, Failure
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.daemon import heap
+from turnout.daemon.applications import Applications
 from turnout.daemon.history import History
 from turnout.daemon.overrides import Deadline, Overrides, PinnedProcess, Switch
 from turnout.daemon.parts import Parts
@@ -39,6 +40,7 @@ from turnout.daemon.pins import MAX_PINS, Pins
 from turnout.daemon.refresher import Refresher
 from turnout.daemon.rule_timer import RuleTimer, unexpired
 from turnout.daemon.status import status_of
+from turnout.daemon.web_listener import WebListener
 from turnout.router.errands import Errands
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
@@ -78,6 +80,8 @@ class Daemon:
         self.parts = Parts(state, self._compiled.snapshot)
         self._pins = Pins(state, self.parts.owners)
         self.history = History(state, self.parts.router.table)
+        self.apps = Applications(state, self.parts.catalog)
+        self.web = WebListener(self, state)
         self._rule_timer = RuleTimer(self, store)
         self.refresher = Refresher(self, Errands(self.parts.router.judge, self.parts.router.dialer))
 
@@ -97,9 +101,11 @@ class Daemon:
             self._hold(overrides)
             self.history.record(self.config.history)
             self._rule_timer.start()
+            self.web.resume()
         await self.refresher.follow()
 
     async def stop(self, keep_guard: bool | None) -> None:
+        await self.web.close()
         async with self._turn:
             if self._expiry is not None:
                 self._expiry.cancel()
@@ -253,6 +259,7 @@ class Daemon:
         self._compiled = compiled
         self.history.record(self.config.history)
         self._rule_timer.watch()
+        self.web.review()
         self._hold(overrides)
         if self.on_config is not None:
             self.on_config(self.config)

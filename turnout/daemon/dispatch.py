@@ -12,6 +12,7 @@ from turnout.control import routes
 from turnout.control.messages import Problem
 from turnout.control.routes import Document, EventStream, Nothing, Route
 from turnout.core.errors import BadInput, Failure
+from turnout.daemon.admission import Denied
 from turnout.daemon.control_server import Reply, Request
 from turnout.daemon.handlers.registry import HANDLERS, Call
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-for _name in ("activity", "apps", "configuration", "overrides", "rules", "sources"):
+for _name in ("activity", "apps", "configuration", "overrides", "rules", "sources", "web"):
     import_module(f"turnout.daemon.handlers.{_name}")
 
 _ROUTES = {(route.method, route.path): route for route in routes.ALL}
@@ -42,6 +43,8 @@ async def dispatch(daemon: "Daemon", request: Request, from_browser: bool = Fals
         return Reply(200, msgspec.Raw(msgspec.json.encode(answer)))
     except StaleRevision as error:
         return Reply(409, Problem(str(error)))
+    except Denied as error:
+        return Reply(403, Problem(str(error)))
     except BadInput as error:
         return Reply(400, Problem(str(error)))
     except Failure as error:

@@ -47,6 +47,7 @@ class Router:
         reception = relay.reception
         self.express = Express(reception, self.judge, self.table, mark) if reception else None
         self._own_listeners: Collection[Endpoint] = ()
+        self._control_ports: set[int] = set()
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
         self.groups: Groups | None = None
         self._dialers = dialers
@@ -63,8 +64,18 @@ class Router:
     @own_listeners.setter
     def own_listeners(self, listeners: Collection[Endpoint]) -> None:
         self._own_listeners = listeners
+        self._avoid_own_ports()
+
+    def close_off(self, port: int, is_closed: bool = True) -> None:
+        """Keeps flows from a loopback port of the API, where they would pass for the daemon's."""
+        (self._control_ports.add if is_closed else self._control_ports.discard)(port)
+        self._avoid_own_ports()
+
+    def _avoid_own_ports(self) -> None:
         if self.express:
-            self.express.avoid_ports({port for _, port in listeners})
+            self.express.avoid_ports(
+                {port for _, port in self._own_listeners} | self._control_ports
+            )
 
     async def carry(
         self, flow: Flow, client: Stream, accepted: Callable[[Endpoint | None], bytes]
@@ -111,6 +122,9 @@ class Router:
             raise Refused(Refusal.BLOCKED, _why_blocked(flow))
         dialer = self.dialer(self.judge.choose_member(flow))
         hosts = await self.judge.hosts(flow, dialer.takes_names)
+        # By any route, since a node may be a proxy on this machine.
+        if flow.port in self._control_ports and any(map(_may_be_loopback, hosts)):
+            raise Refused(Refusal.BLOCKED, "that is Turnout's own port")
         if flow.route == DIRECT:
             for host in hosts:
                 self._check_direct(flow, host)
@@ -239,6 +253,10 @@ class Router:
                 raise Refused(Refusal.BLOCKED, "that is Turnout's own port")
             if local.is_wildcard(address) and local.is_ours(host):
                 raise Refused(Refusal.BLOCKED, "that is Turnout's own port")
+
+
+def _may_be_loopback(host: str) -> bool:
+    return local.is_loopback(host) or host.rpartition(".")[2] == "localhost"
 
 
 def _why_blocked(flow: Flow) -> str:
