@@ -34,6 +34,7 @@ class Suggestion:
     edit: AddRule
     why: str
     rank: tuple[int, int]  # the lowest is shown first
+    app_id: str | None = None
 
     @property
     def rule(self) -> str:
@@ -120,7 +121,8 @@ def _for_apps(apps: list[App], usage: Usage, choices: _Choices) -> Iterator[Sugg
             why += f"; {_connections(flows)} from it so far"
         elif app.running:
             why += "; it is running now"
-        yield Suggestion(route_app(app.rule, action), why, (strength, -flows - app.running))
+        rank = strength, -flows - app.running
+        yield Suggestion(route_app(app.rule, action), why, rank, app.id)
 
 
 def _habit(routed: list[tuple[App, _Choice]]) -> tuple[str, str]:

@@ -1,18 +1,25 @@
 """The applications as the control API shows them, and which of them are favourites."""
 
 import asyncio
+import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from turnout.apps.catalog import Catalog
 from turnout.apps.model import App
 from turnout.config.private import read_private, write_private
 from turnout.core.errors import BadInput, Failure
 
+if TYPE_CHECKING:
+    from turnout.apps.icons import Icon, Icons
+
 VERSION = 1
 MAX_FAVOURITES = 5000
 MAX_ID = 1024
+ICON_SECONDS = 30.0  # for which one look at the disk serves a page's many requests
 MAX_REMEMBERED = 4096  # running programs with no entry
 
 
@@ -26,6 +33,7 @@ class Applications:
         self._path, self._catalog = state / "favourites.json", catalog
         self._users: set[int] = set()
         self._seen_running: dict[str, App] = {}
+        self._icons: dict[int | None, tuple[float, Icons, dict[str, str | None]]] = {}
         self._saving = asyncio.Lock()
 
     @property
@@ -56,6 +64,28 @@ class Applications:
         """Also the programs that were listed, and have ended before the choice was saved."""
         apps = await self.listing()
         return list((self._seen_running | {app.id: app for app in apps}).values())
+
+    async def with_icons(self, user: int | None, apps: list[App]) -> list[App]:
+        """Without the names of icons that have no file for that user."""
+        icons = self._look_at_icons(user, apps)
+
+        def checked() -> list[App]:
+            return [app if icons.has(app.icon) else replace(app, icon=None) for app in apps]
+
+        return await asyncio.to_thread(checked)
+
+    async def icon(self, user: int | None, identity: str) -> "Icon | None":
+        if user not in self._icons or time.monotonic() - self._icons[user][0] > ICON_SECONDS:
+            self._look_at_icons(user, await self.installed())
+        _, icons, names = self._icons[user]
+        return await asyncio.to_thread(icons.read, names.get(identity))
+
+    def _look_at_icons(self, user: int | None, apps: list[App]) -> "Icons":
+        from turnout.apps.icons import Icons
+
+        icons = Icons(user)
+        self._icons[user] = time.monotonic(), icons, {app.id: app.icon for app in apps}
+        return icons
 
     async def favourites(self) -> list[str]:
         return await asyncio.to_thread(self._read)

@@ -37,6 +37,12 @@ def spellings(signs: Signs) -> list[str]:
     return [*signs.paths, *names, *stems, *filter(None, (signs.flatpak, signs.snap))]
 
 
+def enclosing_folders(signs: Signs) -> list[str]:
+    """Every folder by which a rule could take in a program with these signs."""
+    places = signs.paths + signs.folders
+    return [each[: end + 1] for each in places for end, mark in enumerate(each) if mark in "/\\"]
+
+
 def of_programs(paths: Iterable[str]) -> list[Signs]:
     return [Signs(paths=(path,)) for path in dict.fromkeys(paths) if not is_launcher(path)]
 

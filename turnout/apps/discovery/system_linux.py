@@ -49,7 +49,7 @@ def installed(scan: Scan, users: list[int]) -> list[App]:
                 for app in found.values():
                     used = desktop.details.last_used(app.id, app.signs)
                     found[app.id] = _merged(app, replace(app, last_used=used))
-            apps = desktop.apps(_data_folders(uid, home))
+            apps = desktop.apps(data_folders(uid, home))
             shortcuts = {app.signs.steam: app.id for app in apps}
             for game in steam.games(scan, reader, [f"{home}/{root}" for root in _STEAM]):
                 apps.append(replace(game, id=shortcuts.get(game.signs.steam, game.id)))
@@ -58,7 +58,7 @@ def installed(scan: Scan, users: list[int]) -> list[App]:
     return list(found.values())
 
 
-def _data_folders(uid: int | None, home: str) -> list[str]:
+def data_folders(uid: int | None, home: str) -> list[str]:
     chosen = absolute([os.environ.get("XDG_DATA_HOME", "")]) if uid is None else []
     data_home = chosen[0] if chosen else f"{home}/.local/share"
     personal = [data_home, f"{data_home}/flatpak/exports/share", f"{home}/.nix-profile/share"]

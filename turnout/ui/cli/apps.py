@@ -122,13 +122,11 @@ def _rules_by_value(invocation: Invocation) -> "dict[str, RuleInfo]":
 
 
 def _first_rule(each: App, by_value: "dict[str, RuleInfo]") -> "RuleInfo | None":
-    from turnout.apps.discovery.signs import spellings
+    from turnout.apps.discovery.signs import enclosing_folders, spellings
 
     if not by_value or each.rule is None:
         return None
-    values = [each.id, *spellings(each.signs)]
-    for place in each.signs.paths + each.signs.folders:
-        values += [place[: end + 1] for end, letter in enumerate(place) if letter in "/\\"]
+    values = [each.id, *spellings(each.signs), *enclosing_folders(each.signs)]
     rules = (by_value[value] for value in values if value in by_value)
     return min(rules, key=lambda rule: rule.number, default=None)
 
