@@ -61,7 +61,7 @@ class IdleDaemon:
             warnings=[],
         )
 
-    async def flows(self):
+    async def flows(self, owners):
         return self.open_flows
 
     def log(self, after, limit):

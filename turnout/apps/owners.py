@@ -1,6 +1,7 @@
 """Who owns a socket, and which `app:`, `process:` and `user:` keys that process meets."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -60,6 +61,7 @@ class Owners:
         self._scanning = asyncio.Lock()
         self._next_scan: tuple[set[int], asyncio.Task[dict[int, tuple[int, int]]]] | None = None
         self._warned: set[str] = set()
+        self._knows_apps = False  # even if no rule names one
 
     @property
     def seeks_processes(self) -> bool:
@@ -115,9 +117,36 @@ class Owners:
         socket = await asyncio.to_thread(system.ping_socket, ":" in source, identifier)
         return await self._of_socket(system, socket, may_scan=True) if socket else None
 
-    def of_program(self, path: str, uid: int) -> Owner:
+    async def learn_apps(self) -> None:
+        """For reports, as are the next three, which name programs that no rule asks about."""
+        if not self._knows_apps:
+            async with self._loading:
+                self._knows_apps = True
+                await self._load(self._keys)
+
+    def socket_of(self, transport: Transport, local: Endpoint, remote: Endpoint) -> Socket | None:
+        try:
+            return self._system.socket(transport, local, remote) if self._system else None
+        except OSError as error:
+            self._warn(f"cannot look up the owners of sockets: {error}")
+            return None
+
+    def likely_holder_of(self, socket: Socket) -> Owner | None:
+        pid = self._system.likely_holder(socket.inode) if self._system else None
+        return None if pid is None else self._of_process(pid, socket.uid)
+
+    async def holders_of(self, sockets: Collection[Socket]) -> dict[Socket, Owner | None]:
+        if not (system := self._system):
+            return {}
+        held = await asyncio.to_thread(system.holders, {socket.inode for socket in sockets})
+        for pid, descriptor in dict(held.values()).items():
+            system.remember_holder(pid, descriptor)
+        of_process = functools.cache(self._of_process)
+        return {s: of_process(held[s.inode][0], s.uid) for s in sockets if s.inode in held}
+
+    def of_program(self, path: str, uid: int, leads_to: Sequence[str] | None = None) -> Owner:
         """For a path, bare name or application id. It has no pid, yet its keys are complete."""
-        return self._judge(None, uid, self._matcher.program_named(path), (), ())
+        return self._judge(None, uid, self._matcher.program_named(path, leads_to), (), ())
 
     def pin(self, pid: int, key: str) -> int:
         """Makes `key` hold for the process and all that it starts. Returns its start time."""
@@ -171,7 +200,7 @@ class Owners:
     async def _load(self, keys: frozenset[str]) -> None:
         users = {key for key in keys if key.startswith("user:")}
         matcher, uids = Matcher((), ()), dict[str, int | None]()
-        if keys - users:
+        if keys - users or self._knows_apps:
             matcher = await asyncio.to_thread(self._make_matcher, keys - users, set(self._uids))
         if keys:
             names = [*(key.removeprefix("user:") for key in users), *RESOLVER_USERS]
@@ -209,7 +238,7 @@ class Owners:
 
     def _notice(self, path: str, uid: int) -> None:
         """A new program may have been installed just now, or be a link's new target."""
-        if (path, uid) in self._seen or not self._program_keys:
+        if (path, uid) in self._seen or not (self._program_keys or self._knows_apps):
             return
         if len(self._seen) >= MAX_REMEMBERED:
             self._seen.clear()

@@ -34,7 +34,10 @@ class Classifier:
         self.mode = mode
         self.sets = {name: sets.get(name) for rule in self.rules for name in rule.sets}
         self._verdicts = [
-            *(Verdict(rule.action_in(mode), number) for number, rule in enumerate(self.rules, 1)),
+            *(
+                Verdict(rule.action_in(mode), number, text=rule.text)
+                for number, rule in enumerate(self.rules, 1)
+            ),
             Verdict(DIRECT, None, "private"),
             Verdict(default_action(mode), None, "default"),
         ]

@@ -1,6 +1,6 @@
 """What the classifier answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final, Literal
 
 from turnout.core.facts import Fact
@@ -31,6 +31,7 @@ class Verdict:
     action: str
     rule: int | None  # from 1; None when no user rule matched
     reason: Reason = "rule"
+    text: str | None = field(default=None, compare=False, repr=False)  # outlasts a reordering
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable, Mapping
 from http import HTTPStatus
 from types import MappingProxyType
 from typing import NamedTuple
@@ -15,7 +15,7 @@ import msgspec
 
 from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.messages import Problem
-from turnout.control.routes import Document
+from turnout.control.routes import Document, EventStream
 from turnout.daemon.admission import Admission, Headers
 
 MAX_CONNECTIONS_PER_USER = 256
@@ -37,6 +37,13 @@ class Reply(NamedTuple):
     status: int
     message: object  # a Document, an EventStream, or else what is sent as JSON
     headers: Mapping[str, str] = MappingProxyType({})  # besides the type and the length
+
+
+class Streamed(EventStream):
+    """The next piece is asked for only once the last has left."""
+
+    def __init__(self, pieces: AsyncGenerator[bytes]) -> None:
+        self.pieces = pieces
 
 
 Handler = Callable[[Request], Awaitable[Reply]]
@@ -131,6 +138,10 @@ class _Peer:
             fields = dict(parse_qsl(query, keep_blank_values=True))
             method, path = headers[":method"], headers[":path"]
             reply = await handle(Request(method, path, fields, body, self._socket, headers))
+        if isinstance(reply.message, Streamed):
+            self.is_busy = False  # a shutdown does not wait for it
+            await self._stream(reply, reply.message, headers)
+            return False
         await self._send(reply, with_body=head.method != b"HEAD")
         self.is_busy = False
         return self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
@@ -165,6 +176,22 @@ class _Peer:
             self._write(h11.EndOfMessage())
         async with asyncio.timeout(PEER_SECONDS):
             await self._writer.drain()
+
+    async def _stream(self, reply: Reply, stream: Streamed, asked_with: Headers) -> None:
+        fields = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", **reply.headers}
+        headers = [*fields.items(), ("Connection", "close")]
+        self._write(h11.Response(status_code=reply.status, reason="OK", headers=headers))
+        try:
+            async with contextlib.aclosing(stream.pieces) as pieces:
+                async for piece in pieces:
+                    if self._admission.refusal(self._socket, asked_with) is not None:
+                        break
+                    self._write(h11.Data(piece))
+                    async with asyncio.timeout(PEER_SECONDS):
+                        await self._writer.drain()
+        finally:
+            with contextlib.suppress(OSError):
+                self._write(h11.EndOfMessage())
 
     def _write(self, event: h11.Event) -> None:
         if self._writer.is_closing():

@@ -32,6 +32,7 @@ from turnout.control.messages import (
 from turnout.core.errors import BadInput, Failure
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.daemon import heap
+from turnout.daemon.activity.activity import Activity
 from turnout.daemon.applications import Applications
 from turnout.daemon.history import History
 from turnout.daemon.overrides import Deadline, Overrides, PinnedProcess, Switch
@@ -45,7 +46,6 @@ from turnout.router.errands import Errands
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
 from turnout.router.snapshot import Snapshot
-from turnout.router.table import describe
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +81,7 @@ class Daemon:
         self._pins = Pins(state, self.parts.owners)
         self.history = History(state, self.parts.router.table)
         self.apps = Applications(state, self.parts.catalog)
+        self.activity = Activity(self.parts, self.own_status, self.apps.installed)
         self.web = WebListener(self, state)
         self._rule_timer = RuleTimer(self, store)
         self.refresher = Refresher(self, Errands(self.parts.router.judge, self.parts.router.dialer))
@@ -101,6 +102,7 @@ class Daemon:
             self._hold(overrides)
             self.history.record(self.config.history)
             self._rule_timer.start()
+            self.activity.start()
             self.web.resume()
         await self.refresher.follow()
 
@@ -111,6 +113,7 @@ class Daemon:
                 self._expiry.cancel()
             self._rule_timer.stop()
             self.refresher.stop()
+            await self.activity.close()
             await self.parts.stop(keep_guard)
             await self.history.close()
 
@@ -125,10 +128,8 @@ class Daemon:
         """Without what the kernel holds, which takes a while to count."""
         return status_of(self.parts, self._overrides, self._started, self.warnings)
 
-    async def flows(self) -> list[FlowInfo]:
-        in_kernel = await self.parts.host.flows() if self.parts.host else []
-        flows = [*self.parts.router.table, *in_kernel]
-        return sorted(map(describe, flows), key=lambda flow: flow.id)
+    async def flows(self, owners: bool = False) -> list[FlowInfo]:
+        return await self.activity.flows(owners)
 
     def log(self, after: int, limit: int) -> list[LogEntry]:
         return self.parts.router.table.log(after, limit)
@@ -259,6 +260,7 @@ class Daemon:
         self._compiled = compiled
         self.history.record(self.config.history)
         self._rule_timer.watch()
+        self.activity.follow()
         self.web.review()
         self._hold(overrides)
         if self.on_config is not None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -27,6 +27,7 @@ class HostParts:
     router: Router
     resolver: NameResolver
     upstreams: Upstreams
+    on_repaired: Callable[[str], None] = lambda what: None
 
     def network_changed(self) -> None:
         self.resolver.network_changed()
@@ -46,7 +47,11 @@ class Host(Protocol):
 
     async def judge_again(self, changed_nodes: Collection[str]) -> int: ...
 
-    async def flows(self) -> list[Flow]: ...
+    async def flows(self) -> list[Flow]:
+        """Those that the kernel carries. Their counts are brought up to date."""
+
+    async def close_flows(self, ids: Collection[int]) -> list[Flow]:
+        """Returns those that were open."""
 
     async def status(self) -> KernelStatus | None: ...
 

@@ -91,6 +91,9 @@ class DarwinHost:
     async def flows(self) -> list[Flow]:
         return []
 
+    async def close_flows(self, ids: Collection[int]) -> list[Flow]:
+        return []
+
     async def status(self) -> KernelStatus:
         return await kernel_status(self._enforcer, self._router.judge)
 
@@ -224,6 +227,7 @@ class DarwinHost:
                     self._parts.network_changed()
         if missing := missing + ["pf's rules"] * tampered:
             log.warning("restored what was changed from outside: %s", ", ".join(missing))
+            self._parts.on_repaired(", ".join(missing))
 
     async def _tidy(self) -> None:
         self._dns_set_for = None  # a change in System Settings sends no routing message

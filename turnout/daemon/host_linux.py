@@ -26,6 +26,7 @@ from turnout.firewall.policy import Capture, Steering
 from turnout.firewall.privileges_linux import require_privileges
 from turnout.router.flow import Flow
 from turnout.tun import routes_linux, survey_linux
+from turnout.tun.census_linux import Census
 from turnout.tun.device_linux import NAME
 from turnout.tun.gateway_linux import Gateway
 from turnout.tun.restore_linux import restore
@@ -54,9 +55,8 @@ class LinuxHost:
         self._captures: tuple[Capture, ...] = ()
         self._survey: survey_linux.Survey | None = None
         self._owns_network = self._found_guard = False
-        self._keeper = Keeper(
-            self._keep_system_resolver, self._tidy, self._mend, parts.network_changed
-        )
+        self._census = Census(parts.router, self._exits)
+        self._keeper = Keeper(self._tick, self._tidy, self._mend, parts.network_changed)
         self._tampered = False
 
     @property
@@ -81,10 +81,22 @@ class LinuxHost:
     async def judge_again(self, changed_nodes: Collection[str]) -> int:
         if self._gateway is None:
             return 0
-        return await self._gateway.path.flows.judge_again(self._exits(), changed_nodes)
+        known = self._gateway.path.flows
+        ended = await known.judge_again(self._exits(), changed_nodes)
+        self._census.count(ended, known)
+        return len(ended)
 
     async def flows(self) -> list[Flow]:
-        return await self._gateway.path.flows.listing(self._exits()) if self._gateway else []
+        return await self._census.poll(self._gateway.path.flows) if self._gateway else []
+
+    async def close_flows(self, ids: Collection[int]) -> list[Flow]:
+        if self._gateway is None:
+            return []
+        if self._router.snapshot.config.gateway.enabled:
+            return await self._census.cut(ids, self._gateway.path.flows)
+        if any(flow.id in ids for flow in await self.flows()):
+            raise Failure("a flow that the kernel carries can only be closed with the gateway on")
+        return []
 
     async def status(self) -> KernelStatus:
         return await kernel_status(self._enforcer, self._router.judge)
@@ -120,6 +132,8 @@ class LinuxHost:
         self._client_udp_ports = survey_linux.client_udp_ports()
         self._router.on_learned = self._enforcer.learn
         self._upkeep.callback(setattr, self._router, "on_learned", None)
+        self._census.start()
+        self._upkeep.callback(self._census.close)
         self._keeper.start(self._upkeep)
 
     async def _open_device(self, survey: survey_linux.Survey) -> None:
@@ -185,6 +199,11 @@ class LinuxHost:
             log.warning("the kill switch will shut the LAN too at the next boot: %s", error)
         return missing
 
+    async def _tick(self) -> None:
+        await self._keep_system_resolver()
+        if self._gateway is not None:
+            self._census.collect_soon(self._gateway.path.flows)
+
     async def _keep_system_resolver(self) -> None:
         if self._gateway is not None and self._enforcer.policy is not None:
             await self._system_resolver.keep(self._gateway, self._router.snapshot)
@@ -205,6 +224,7 @@ class LinuxHost:
             missing.append("the firewall table")
         if missing:
             log.warning("restored what was changed from outside: %s", ", ".join(missing))
+            self._parts.on_repaired(", ".join(missing))
         if before is not None and before.way_out != self._survey.way_out:
             log.info("the default route changed")
             self._parts.network_changed()

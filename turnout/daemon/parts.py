@@ -1,7 +1,7 @@
 """The daemon's parts, and the one way that a snapshot is applied to them."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -48,6 +48,7 @@ class Parts:
         self.proxy = ProxyServer(self.router)
         self.dns_port = DnsPort(self.resolver)
         self.host: Host | None = None
+        self.on_repaired: Callable[[str], None] = lambda what: None
         self._changed_nodes: set[str] = set()
 
     async def start(self, snapshot: Snapshot) -> None:
@@ -142,7 +143,9 @@ class Parts:
         return in_kernel + await self.router.judge_again(changed)
 
     async def _start_host(self) -> None:
-        self.host = make_host(HostParts(self._state, self.router, self.resolver, self.upstreams))
+        self.host = make_host(
+            HostParts(self._state, self.router, self.resolver, self.upstreams, self.on_repaired)
+        )
         await self.host.apply()
         self._name_own_resolvers()
 

@@ -4,6 +4,8 @@ The messages are packed here, since pyroute2 takes about a millisecond for each 
 the path of a flow's first packet.
 """
 
+import contextlib
+import ctypes
 import errno
 import os
 import socket
@@ -16,11 +18,15 @@ from turnout.core.addresses import family_of, pack, unpack
 
 _NETLINK_NETFILTER = 12
 _NEW, _GET, _DELETE = 0x100, 0x101, 0x102
-_REQUEST, _ACKNOWLEDGE, _DUMP = 0x1, 0x4, 0x300
+_REQUEST, _ACKNOWLEDGE, _DUMP, _CREATE = 0x1, 0x4, 0x300, 0x400
 _ERROR, _DONE = 2, 3
 _NESTED = 0x8000
 _ORIGINAL, _STATUS, _PROTOCOL_INFO, _MARK, _SENT, _RECEIVED, _MASK = 1, 3, 4, 8, 9, 10, 21
-_TIMEOUT = 7
+_REPLY, _TIMEOUT, _ID = 2, 7, 12
+_DESTROYED = 1 << 2  # the group of those events
+_SO_ATTACH_FILTER, _SO_RCVBUFFORCE = 26, 33
+_ENDINGS_BYTES = 1 << 20  # room for some two thousand
+_MAX_ENDINGS = 4096
 _TRANSLATED = 0x30
 _TCP_CLOSING = range(6, 9)  # LAST_ACK, TIME_WAIT and CLOSE
 # Where a ping's id, type and code go, and the type of a request.
@@ -49,6 +55,7 @@ class Tracked(NamedTuple):
     closed: bool
     sent: int
     received: int
+    id: int
 
 
 class Conntrack:
@@ -69,6 +76,12 @@ class Conntrack:
 
     def set_mark(self, ends: Ends, mark: int) -> None:
         list(self._ask(_NEW, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends) + _marked(mark)))
+
+    def create(self, ends: Ends, mark: int, seconds: int) -> None:
+        """With no translation."""
+        fields = _tuple(ends) + _tuple(ends.reversed(), _REPLY) + _marked(mark)
+        fields += _attribute(_TIMEOUT, seconds.to_bytes(4))
+        list(self._ask(_NEW, _ACKNOWLEDGE | _CREATE, family_of(ends.source), fields))
 
     def prolong(self, ends: Ends, seconds: int) -> None:
         """Holds until the connection's next packet, which sets its state's timeout again."""
@@ -102,6 +115,62 @@ class Conntrack:
                 at += (size + 3) & ~3
 
 
+class Endings:
+    """The last state of each direct or WireGuard connection that the kernel has dropped."""
+
+    def __init__(self) -> None:
+        self.overflowed = False
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+        try:
+            self._socket.setblocking(False)
+            with contextlib.suppress(PermissionError):  # in a user namespace
+                self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _ENDINGS_BYTES)
+            _keep_only_carried(self._socket)
+            self._socket.bind((0, _DESTROYED))
+        except OSError:
+            self._socket.close()
+            raise
+
+    def drain(self) -> list[bytes]:
+        """Each is for `ending`."""
+        messages = []
+        for _ in range(_MAX_ENDINGS):
+            try:
+                messages.append(self._socket.recv(4096))
+            except BlockingIOError:
+                break
+            except OSError:
+                self.overflowed = True
+        return messages
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def ending(message: bytes) -> Tracked:
+    return _tracked(_attributes(message[20:]))
+
+
+def _keep_only_carried(listener: socket.socket) -> None:
+    """A classic BPF filter on the top byte of the mark."""
+    steps = [
+        (0x00, 0, 0, 20),  # A = where the attributes begin
+        (0x01, 0, 0, _MARK),  # X = the one to find
+        (0x20, 0, 0, 0xFFFFF00C),  # A = its offset, by SKF_AD_NLATTR
+        (0x15, 6, 0, 0),  # none: drop
+        (0x07, 0, 0, 0),  # X = A
+        (0x50, 0, 0, 4),  # A = the first byte of its value
+        (0x15, 2, 0, marks.DIRECT >> 24),  # direct: keep
+        (0x54, 0, 0, marks.EXITS_MASK >> 24),
+        (0x15, 0, 1, marks.EXITS[0] >> 24),  # an exit: keep
+        (0x06, 0, 0, 0xFFFF),
+        (0x06, 0, 0, 0),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+
+
 def _attribute(kind: int, value: bytes) -> bytes:
     return struct.pack("=HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
 
@@ -119,7 +188,7 @@ def _marked(mark: int, mask: int = marks.MASK) -> bytes:
     return _attribute(_MARK, mark.to_bytes(4)) + _attribute(_MASK, mask.to_bytes(4))
 
 
-def _tuple(ends: Ends) -> bytes:
+def _tuple(ends: Ends, direction: int = _ORIGINAL) -> bytes:
     first = 3 if ":" in ends.source else 1
     addresses = _attribute(first, pack(ends.source)) + _attribute(first + 1, pack(ends.destination))
     transport = _attribute(1, bytes([ends.protocol]))
@@ -131,7 +200,7 @@ def _tuple(ends: Ends) -> bytes:
         transport += _attribute(2, ends.source_port.to_bytes(2))
         transport += _attribute(3, ends.destination_port.to_bytes(2))
     parts = _attribute(1 | _NESTED, addresses) + _attribute(2 | _NESTED, transport)
-    return _attribute(_ORIGINAL | _NESTED, parts)
+    return _attribute(direction | _NESTED, parts)
 
 
 def _tracked(fields: dict[int, bytes]) -> Tracked:
@@ -156,4 +225,5 @@ def _tracked(fields: dict[int, bytes]) -> Tracked:
         closed=int.from_bytes(state) in _TCP_CLOSING,
         sent=int.from_bytes(_attributes(fields.get(_SENT, b"")).get(2, b"")),
         received=int.from_bytes(_attributes(fields.get(_RECEIVED, b"")).get(2, b"")),
+        id=int.from_bytes(fields.get(_ID, b"")),
     )

@@ -30,6 +30,7 @@ class Express:
         self._classifier = judge.snapshot.classifier  # that which judged the flows yet to arrive
         self._own_ports: Collection[int] = ()
         self._takers: dict[int, Take] = {}
+        self._stands_aside = False
         reception.on_arrivals, reception.on_handover = self._enter, self._hand_over
         table.catch_up = reception.catch_up
         judge.on_use = self._follow_snapshot
@@ -57,11 +58,19 @@ class Express:
         self._own_ports = own_ports
         self._follow_snapshot()
 
+    def stand_aside(self, aside: bool) -> None:
+        """Meanwhile the loop sees each flow before it is dialled."""
+        if aside != self._stands_aside:
+            self._stands_aside = aside
+            self._follow_snapshot()
+
     def _follow_snapshot(self) -> None:
         self._reception.suspend()
         snapshot = self._judge.snapshot
         self._classifier = classifier = snapshot.classifier
         if snapshot.paused or snapshot.pins or snapshot.config.kill_switch == "lockdown":
+            return
+        if self._stands_aside:
             return
         gateway = snapshot.config.gateway
         self._reception.resume(

@@ -9,7 +9,7 @@ from turnout.core.protocols import Carrier, Refused
 from turnout.core.verdict import BLOCK, Verdict
 
 NO_FACTS = Fact(0)
-_NOT_JUDGED = Verdict(BLOCK, None, "default")
+NOT_JUDGED = Verdict(BLOCK, None, "default")
 
 
 @dataclass(slots=True, eq=False)
@@ -36,11 +36,21 @@ class Flow:
     unsettled: Fact = NO_FACTS  # facts whose lack made the most protective candidate win
     addresses: tuple[str, ...] = ()  # what the name resolved to, if a rule needed that
     lookup_failure: Refused | None = None
-    verdict: Verdict = _NOT_JUDGED
+    verdict: Verdict = NOT_JUDGED
     route: str = BLOCK  # direct, block, a node or a group, or tunnel when none is selected
     member: str | None = None  # of a group: the node that it was given, and keeps
     carrier: Carrier | None = None
     in_kernel: bool = False
+
+    # For reports only.
+    way: str = ""  # what took it once it was decided: direct, a node, or block if it was refused
+    entered: tuple[int, int] | None = None  # the bytes sent and received that the totals hold
+    seen_owner: Owner | None = None  # found although no rule asked
+    was_sought: bool = False
+
+    @property
+    def program(self) -> Owner | None:
+        return self.owner if self.owner and self.owner.name else self.seen_owner
 
     @property
     def name(self) -> str | None:

@@ -12,7 +12,7 @@ from turnout.core.addresses import show_endpoint
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, TUNNEL, kind_of
-from turnout.router.flow import Flow
+from turnout.router.flow import NOT_JUDGED, Flow
 
 MAX_FLOWS = 100_000
 MAX_DECISIONS = 2000
@@ -39,6 +39,11 @@ class FlowTable:
         # Enters the flows that began or ended outside Python since it was last called.
         self.catch_up: Callable[[], None] = lambda: None
         self._total = self._refused = self.nameless = 0
+        self.hits: dict[str | None, int] = {}  # by the rule's text; None for the default
+        self.on_number: Callable[[Flow], None] | None = None
+        # Told when the journal of flows that began, ended or grew gets its first entry.
+        self.on_journal: Callable[[], None] | None = None
+        self._journal: list[Flow] = []
 
     def __iter__(self) -> Iterator[Flow]:
         self.catch_up()
@@ -57,16 +62,39 @@ class FlowTable:
         self.count(flow, time.time())
         if self.room <= 0:
             raise Refused(Refusal.OVERLOADED, f"{MAX_FLOWS} flows are open, which is the limit")
+        if self.on_number is not None:
+            self.on_number(flow)
 
     def add(self, flow: Flow) -> None:
         self._open[flow.id] = flow
         self.note(flow)
 
     def remove(self, flow: Flow) -> bool:
-        return self._open.pop(flow.id, None) is not None
+        if self._open.pop(flow.id, None) is None:
+            return False
+        self.record(flow)
+        return True
+
+    def decided(self, flow: Flow, way: str) -> None:
+        flow.way, verdict = way, flow.verdict
+        if verdict.rule or (verdict.reason == "default" and verdict is not NOT_JUDGED):
+            self.hits[verdict.text] = self.hits.get(verdict.text, 0) + 1
+        self.record(flow)
+
+    def record(self, flow: Flow) -> None:
+        if self.on_journal is not None:
+            if not self._journal:
+                self.on_journal()
+            self._journal.append(flow)
+
+    def take_journal(self) -> list[Flow]:
+        flows, self._journal = self._journal, []
+        return flows
 
     def refuse(self, flow: Flow, refused: Refused) -> None:
         self._refused += 1
+        if not flow.way:
+            self.decided(flow, BLOCK)
         if refused.refusal is Refusal.BLOCKED:
             self.note(flow, "" if flow.verdict.action == BLOCK else str(refused))
         else:
@@ -74,7 +102,11 @@ class FlowTable:
 
     def note(self, flow: Flow, outcome: str = "", level: Level = "info") -> None:
         self._decisions.append(_Decision(next(self._entry_ids), time.time(), flow, outcome, level))
-        if self.on_decision is not None and not outcome:
+        if outcome:
+            return
+        if not flow.way:
+            self.decided(flow, flow.member or flow.route)
+        if self.on_decision is not None:
             self.on_decision(flow)
 
     def note_event(self, record: logging.LogRecord) -> None:
@@ -107,7 +139,7 @@ class FlowTable:
 
 
 def describe(flow: Flow) -> FlowInfo:
-    kind = kind_of(flow.route)
+    kind, program = kind_of(flow.route), flow.program
     return FlowInfo(
         id=flow.id,
         started=flow.started,
@@ -120,8 +152,10 @@ def describe(flow: Flow) -> FlowInfo:
         action=kind,
         node=flow.node if kind == TUNNEL != flow.route else None,
         rule=flow.verdict.rule,
-        app=flow.owner.name or None if flow.owner else None,
-        app_id=flow.owner.app_id if flow.owner else None,
+        rule_text=flow.verdict.text,
+        reason=flow.verdict.reason,
+        app=program.name if program else None,
+        app_id=program.app_id if program else None,
         carrier="kernel" if flow.in_kernel else "relay",
         sent=flow.carrier.sent if flow.carrier else 0,
         received=flow.carrier.received if flow.carrier else 0,

@@ -6,12 +6,12 @@ import socket
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from turnout.core import marks
 from turnout.core.facts import UNKNOWN, Fact
 from turnout.core.protocols import Exit
-from turnout.core.verdict import DIRECT
+from turnout.core.verdict import DIRECT, Verdict
 from turnout.firewall import sysctl_linux
 from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
 from turnout.router import local
@@ -24,17 +24,9 @@ from turnout.tun.survey_linux import client_udp_ports, open_sockets
 MAX_REMEMBERED = 8192
 _FLOWS_BETWEEN_YIELDS = 200
 _RELAYED_LEASE = 900  # seconds
+_CUT_LEASE = 86_400
 
 _Key = tuple[str, tuple[str, int], str, int]
-
-
-@dataclass(frozen=True, slots=True)
-class _Counts:
-    sent: int
-    received: int
-
-    def close(self) -> None:
-        """A listing's copy of the counters carries nothing."""
 
 
 class KernelFlows:
@@ -44,12 +36,13 @@ class KernelFlows:
         self._remembered: OrderedDict[_Key, Flow] = OrderedDict()
         self._inherited: set[_Key] = set()
         self._proxied_before: set[_Key] = set()
+        self._forgotten = 0  # before the census had met them
 
     def note(self, flow: Flow) -> None:
         flow.in_kernel = True
         self._remembered[_key(flow)] = flow
         if len(self._remembered) > MAX_REMEMBERED:
-            self._remembered.popitem(last=False)
+            self._forgotten += self._remembered.popitem(last=False)[1].carrier is None
         self._router.table.note(flow)
 
     def take_stock(self) -> None:
@@ -100,27 +93,35 @@ class KernelFlows:
                 with contextlib.suppress(OSError):  # the next round is still in time
                     await asyncio.to_thread(_prolong, relayed)
 
-    async def listing(self, exits: Mapping[str, Exit]) -> list[Flow]:
-        routes = _routes(exits)
-        flows: list[Flow] = []
-        for tracked in await _carried():
-            if tracked.closed or tracked.mark not in routes:
-                continue
-            flow = await self._judged(tracked, len(flows))
-            flow.route, flow.member, flow.in_kernel = routes[tracked.mark], None, True
-            flow.carrier = _Counts(tracked.sent, tracked.received)
-            if not flow.id:
-                self._router.table.number(flow)
-                self._remembered[_key(flow)] = flow
-            flows.append(flow)
-        while len(self._remembered) > MAX_REMEMBERED:
-            self._remembered.popitem(last=False)
-        return flows
+    def flow_for(self, tracked: Tracked, route: str | None) -> Flow | None:
+        """For a connection that is met for the first time. None if its node has gone."""
+        flow = _flow_of(_from_client(tracked))
+        known = self._remembered.get(_key(flow))
+        if known is not None and known.carrier is None and route in (known.way, None):
+            return known
+        if route is None:
+            return None
+        self._router.judge.begin(flow)
+        self._router.judge.weigh(flow)
+        flow.route, flow.in_kernel = route, True
+        if self._forgotten:  # it was counted when it was handed off
+            self._forgotten -= 1
+            flow.way, flow.entered = route, (0, 0)
+        else:
+            self._router.table.decided(flow, route)
+        return flow
 
-    async def judge_again(self, exits: Mapping[str, Exit], changed_nodes: Collection[str]) -> int:
+    async def verdict_now(self, flow: Flow) -> Verdict:
+        copy = replace(flow, facts=replace(flow.facts))
+        await self._router.judge.settle(copy)
+        return copy.verdict
+
+    async def judge_again(
+        self, exits: Mapping[str, Exit], changed_nodes: Collection[str]
+    ) -> list[Tracked]:
         """Takes the kernel's verdict from each flow that should no longer have it."""
-        routes, doomed = _routes(exits), []
-        for count, tracked in enumerate(await _carried()):
+        routes, doomed = routes_of(exits), []
+        for count, tracked in enumerate(await carried()):
             route = routes.get(tracked.mark)
             if tracked.closed and route is not None:
                 continue
@@ -129,22 +130,19 @@ class KernelFlows:
                 doomed.append(tracked)
                 self._router.table.note(flow, f"ended, since it was going by {route or 'a node'}")
         await asyncio.to_thread(_end, doomed)
-        return len(doomed)
+        return doomed
 
     async def names_in_use(self) -> list[tuple[str, str, float]]:
         """Fresh sightings for the addresses of open flows, which must outlast their answers."""
         observed, expires = self._router.judge.observed, time.time() + GRACE
-        addresses = {each.ends.destination for each in await _carried() if not each.closed}
+        addresses = {each.ends.destination for each in await carried() if not each.closed}
         addresses |= {flow.host for flow in self._router.table if flow.ingress == "tun"}
         return [(each, name, expires) for each in addresses for name in observed.names_at(each)]
 
     async def _judged(self, tracked: Tracked, count: int) -> Flow:
         if count % _FLOWS_BETWEEN_YIELDS == 0:
             await asyncio.sleep(0)
-        ends = tracked.ends
-        if not tracked.translated and local.is_ours(ends.destination):
-            ends = ends.reversed()  # an older connection, on which the far end spoke first
-        flow = _flow_of(ends)
+        flow = _flow_of(_from_client(tracked))
         known = self._remembered.get(_key(flow))
         if known is None:
             self._router.judge.begin(flow)
@@ -177,7 +175,7 @@ def forget_all() -> None:
                 conntrack.clear_mark(tracked.ends)
 
 
-async def _carried() -> list[Tracked]:
+async def carried() -> list[Tracked]:
     def dump(ask: Callable[[Conntrack], list[Tracked]]) -> list[Tracked]:
         with contextlib.closing(Conntrack()) as conntrack:
             return ask(conntrack)
@@ -189,6 +187,19 @@ async def _carried() -> list[Tracked]:
     )
     # The daemon's own sockets have the link's address already, and are the relay's flows.
     return direct + [each for each in exits if each.translated]
+
+
+def cut(connections: list[Tracked]) -> None:
+    """Ends flows whose verdict stands. Unmarked, TCP would just be let through again."""
+    streams = [each for each in connections if each.ends.protocol == socket.IPPROTO_TCP]
+    _end([each for each in connections if each.ends.protocol != socket.IPPROTO_TCP])
+    with contextlib.closing(Conntrack()) as conntrack:
+        for tracked in streams:
+            if tracked.translated:
+                conntrack.delete(tracked.ends)
+                conntrack.create(tracked.ends, marks.ASK, _CUT_LEASE)
+            else:
+                conntrack.set_mark(tracked.ends, marks.ASK)
 
 
 def _end(doomed: list[Tracked]) -> None:
@@ -208,6 +219,12 @@ def _prolong(connections: list[Ends]) -> None:
             conntrack.prolong(ends, _RELAYED_LEASE)
 
 
+def _from_client(tracked: Tracked) -> Ends:
+    if not tracked.translated and local.is_ours(tracked.ends.destination):
+        return tracked.ends.reversed()  # an older connection, on which the far end spoke first
+    return tracked.ends
+
+
 def _is_served(tracked: Tracked, client_ports: Collection[int]) -> bool:
     ends = tracked.ends
     return (
@@ -218,7 +235,7 @@ def _is_served(tracked: Tracked, client_ports: Collection[int]) -> bool:
     )
 
 
-def _routes(exits: Mapping[str, Exit]) -> dict[int, str]:
+def routes_of(exits: Mapping[str, Exit]) -> dict[int, str]:
     return {marks.DIRECT: DIRECT} | {each.mark: route for route, each in exits.items()}
 
 

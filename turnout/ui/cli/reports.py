@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
+from turnout.control import routes
+from turnout.control.activity_messages import FlowIds
 from turnout.control.limits import MAX_LOG_ENTRIES
 from turnout.control.messages import FlowInfo, KernelStatus, Listener, LogEntry, NodeStatus, Status
-from turnout.core.errors import BadInput
+from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
@@ -35,9 +37,17 @@ def status(ctx: typer.Context) -> None:
 
 
 @app.command(cls=Command, epilog=examples("turnout flows", "turnout flows --json | jq '.[].name'"))
-def flows(ctx: typer.Context) -> None:
+def flows(
+    ctx: typer.Context,
+    close: Annotated[
+        list[int] | None, typer.Option("--close", metavar="ID", help="End that flow. Repeatable.")
+    ] = None,
+) -> None:
     """List the open flows and the route of each."""
     invocation = Invocation(ctx)
+    if close:
+        _close(invocation, close)
+        return
     open_flows = invocation.client.flows()
     if invocation.json:
         output.say_json(open_flows)
@@ -74,6 +84,16 @@ def log(
     _show_entries(shown, invocation.json)
     if follow:
         _follow(invocation, newest[-1].id if newest else 0)
+
+
+def _close(invocation: Invocation, ids: list[int]) -> None:
+    outcome = invocation.client.call(routes.CLOSE_FLOWS, FlowIds(ids))
+    if not outcome.closed:
+        raise Failure("no such flow is open; see `turnout flows`")
+    if invocation.json:
+        output.say_json(outcome)
+    else:
+        output.say(f"Closed {output.count(outcome.closed, 'flow')}.")
 
 
 def _follow(invocation: Invocation, after: int) -> None:
@@ -164,24 +184,10 @@ def _flow_row(flow: FlowInfo) -> list[str]:
         output.endpoint(flow.name or flow.address or "?", flow.port),
         output.route(flow.action, flow.node) + (" (kernel)" if flow.carrier == "kernel" else ""),
         str(flow.rule or "-"),
-        _size(flow.sent),
-        _size(flow.received),
+        output.size(flow.sent),
+        output.size(flow.received),
     ]
 
 
 def _age(started: float) -> str:
-    minutes, seconds = divmod(max(0, int(time.time() - started)), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    if days:
-        return f"{days}d{hours:02}h"
-    if hours:
-        return f"{hours}h{minutes:02}m"
-    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
-
-
-def _size(octets: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if octets >= scale:
-            return f"{octets / scale:.1f} {unit}"
-    return f"{octets} B"
+    return output.span(time.time() - started)
