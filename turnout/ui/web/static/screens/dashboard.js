@@ -1,0 +1,77 @@
+import { h } from "../lib/dom.js";
+import { live } from "../lib/live.js";
+import { linkTo } from "../lib/route.js";
+import { capitalised, count, latency, number } from "../lib/words.js";
+import { appStatuses } from "../parts/app_statuses.js";
+import { chart } from "../parts/chart.js";
+import { card, note } from "../parts/controls.js";
+import { glyph } from "../parts/glyphs.js";
+
+const KILL_SWITCH = {
+  off: ["Off", "If Turnout stops, all goes direct"],
+  on: ["On", "Nothing leaks if Turnout crashes"],
+  lockdown: ["Lockdown", "Nothing goes direct"],
+};
+
+function tile(href, label, value, detail, level) {
+  return h(
+    "a.tile",
+    { href },
+    h("span.label", label),
+    h("strong", level && h("span", { class: level }, glyph(level)), h("bdi.clip", value)),
+    h("small", detail),
+  );
+}
+
+function serverTile({ nodes }) {
+  const href = linkTo("settings", "nodes");
+  const node = nodes.find((each) => each.selected);
+  if (!node) return tile(href, "VPN server", "None", "Add one to start", "warning");
+  if (!node.up) return tile(href, "VPN server", node.name, `Down: ${node.problem}`, "error");
+  const measured = node.latency_ms !== null;
+  const detail = measured ? `Latency ${latency(node.latency_ms)}` : "Latency not measured yet";
+  const member = node.member ? `, using ${node.member}` : "";
+  return tile(href, "VPN server", node.name, detail + member, measured ? "check" : null);
+}
+
+function tiles(status) {
+  const protection = linkTo("settings", "protection");
+  const guarded = status.kill_switch !== "off";
+  const rules = `${count(status.rules, "rule")}${status.profile ? `, profile ${status.profile}` : ""}`;
+  const onlyChosen = status.enabled && status.mode === "inclusive";
+  return h(
+    "div.tiles",
+    serverTile(status),
+    tile(
+      protection,
+      "Kill switch",
+      ...KILL_SWITCH[status.kill_switch],
+      guarded ? "check" : "warning",
+    ),
+    tile(linkTo("apps"), "VPN by default", onlyChosen ? "No" : "Yes", rules),
+    tile(
+      linkTo("flows"),
+      "Open connections",
+      number(status.flows.open),
+      `${number(status.flows.total)} so far, ${number(status.flows.refused)} refused`,
+    ),
+  );
+}
+
+export const dashboard = {
+  title: "Dashboard",
+  view() {
+    const { warnings } = live.status;
+    return [
+      tiles(live.status),
+      card("Traffic", null, chart(live.traffic)),
+      appStatuses(),
+      live.apps.notes.map((text) => note("info", capitalised(text))),
+      warnings.length > 0 &&
+        card("Needs a look", null, [
+          warnings.slice(0, 20).map((text) => note("warning", capitalised(text))),
+          warnings.length > 20 && h("p.hint", h("code", "turnout status"), " lists them all."),
+        ]),
+    ];
+  },
+};

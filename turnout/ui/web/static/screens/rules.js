@@ -1,0 +1,138 @@
+import { edit, get, post } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { Resource } from "../lib/resource.js";
+import { capitalised, count, until } from "../lib/words.js";
+import {
+  button,
+  card,
+  empty,
+  iconButton,
+  loaded,
+  note,
+  routeBadge,
+  search,
+} from "../parts/controls.js";
+import { confirmed } from "../parts/dialog.js";
+import { Pager } from "../parts/pager.js";
+import { attempt, report } from "../parts/task.js";
+import { explainCard } from "./explain.js";
+import { RuleForm } from "./rule_form.js";
+import { RuleOrder } from "./rule_order.js";
+
+const EXAMPLES = [
+  ["example.com", "a site, and all under it"],
+  ["keyword:ads", "any name with this in it"],
+  ["192.0.2.7", "one address"],
+  ["10.8.0.0/16", "addresses that start 10.8"],
+  ["app:firefox", "an app"],
+  ["list:ads", "a list from Settings"],
+  ["port:22 tcp", "both must hold"],
+  ["not private", "not your local network"],
+];
+
+const listing = new Resource(() => get("rules"), 1.5);
+const pager = new Pager("rules");
+const order = new RuleOrder(listing, pager);
+const filter = { text: "" };
+const adder = new RuleForm("new-rule-check", async (place) => {
+  await listing.load();
+  filter.text = "";
+  pager.reveal(place === "first" ? 0 : listing.value.rules.length - 1);
+});
+
+function write(call) {
+  attempt(async () => {
+    report(await call());
+    await listing.load();
+  });
+}
+
+async function remove(rule, revision) {
+  if (await confirmed(`Remove rule ${rule.number}?`, h("code", rule.rule), "Remove")) {
+    write(() => edit(revision, { op: "RemoveRule", rule: String(rule.number) }));
+  }
+}
+
+async function changeDefault({ mode, revision }) {
+  const toVpn = mode === "inclusive";
+  const title = toVpn ? "Send everything else through the VPN?" : "Send everything else direct?";
+  if (await confirmed(title, "Your rules and apps keep their routes.", "Change")) {
+    write(() =>
+      post("apps/routes", { routes: {}, mode: toVpn ? "exclusive" : "inclusive", revision }),
+    );
+  }
+}
+
+const hits = (value) => h("small.hits", count(value, "hit"));
+
+function ruleRow(rule, revision) {
+  return h(
+    "li.row.rule",
+    { key: `${rule.until} ${rule.condition}`, class: rule.moving && "moving" },
+    order.handle(rule, Boolean(filter.text)),
+    h("span.place", rule.number),
+    h(
+      "div.what",
+      h("code", rule.condition),
+      rule.until && h("small", `Ends in ${until(rule.until)}`),
+    ),
+    h("div.outcome", hits(rule.hits), routeBadge(rule.action)),
+    iconButton("remove", `Remove rule ${rule.condition}`, () => remove(rule, revision), {
+      off: rule.moving !== undefined,
+    }),
+    rule.warnings.map((text) => note("warning", capitalised(text))),
+  );
+}
+
+function lastResorts(known) {
+  return h(
+    "ul.rows.last-resorts",
+    h("li.row", h("span.grow", "Then your local network"), routeBadge("direct")),
+    h(
+      "li.row",
+      h("span.grow", "Everything else"),
+      hits(known.default_hits),
+      routeBadge(known.default),
+      button("Change", () => changeDefault(known), {
+        kind: "quiet",
+        "aria-label": "Change the route of everything else",
+      }),
+    ),
+  );
+}
+
+function listCard(known) {
+  const text = filter.text.trim().toLowerCase();
+  const rules = order.arranged(known).filter((rule) => rule.rule.toLowerCase().includes(text));
+  return card(
+    known.profile === "default" ? "Your rules" : `Rules of ${known.profile}`,
+    search(filter, "text", "Filter rules", () => (pager.page = 0)),
+    h("p.hint", "The first rule that matches decides. Drag a handle, or use the arrow keys on it."),
+    rules.length
+      ? h(
+          "ol.rows",
+          { "aria-label": "Rules in order" },
+          pager.slice(rules).map((rule) => ruleRow(rule, known.revision)),
+        )
+      : empty(text ? "No rule matches." : "No rules yet. Add one above, or tick some apps."),
+    pager.view(rules.length),
+    lastResorts(known),
+  );
+}
+
+function examplesCard() {
+  const example = ([text, meaning]) => [h("dt", h("code", text)), h("dd", meaning)];
+  return card("What a rule can say", null, h("dl.facts", EXAMPLES.map(example)));
+}
+
+export const rules = {
+  title: "Rules",
+  view: () =>
+    loaded(listing, (known) =>
+      h(
+        "div.split",
+        h("div.stack", card("Add a rule", null, adder.view(known.actions)), listCard(known)),
+        h("div.stack", explainCard(), examplesCard()),
+      ),
+    ),
+};
