@@ -35,6 +35,8 @@ def test_a_wheel_built_from_the_sdist_explains_a_rule(tmp_path):
     (wheel,) = (source / "dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert not [name for name in archive.namelist() if name.endswith(".c")]
+        pages = (source / "turnout/ui/web/static").rglob("*.*")
+        assert {page.relative_to(source).as_posix() for page in pages} <= {*archive.namelist()}
 
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     programs = tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin")

@@ -64,6 +64,11 @@ def test_install_then_uninstall(tmp_path):
         found = path.lstat()
         assert path.is_symlink() or (found.st_uid, found.st_mode & 0o026) == (0, 0o004), path
 
+    entry = (tmp_path / "usr/local/share/applications/turnout.desktop").read_text()
+    assert "\nExec=/opt/turnout/bin/turnout web --from-launcher\n" in entry
+    assert "<svg" in (tmp_path / entry.partition("\nIcon=/")[2].partition("\n")[0]).read_text()
+    assert list(program.glob("lib/*/site-packages/turnout/ui/web/static/index.html"))
+
     # With the copy in its real place, as systemd would find it.
     where = "import turnout, yaml; print(turnout.__file__, yaml.__file__)"
     script = f"""

@@ -3,6 +3,7 @@
 import socket
 import struct
 from collections.abc import Iterator
+from contextlib import closing
 
 from turnout.apps.process_model import Socket
 from turnout.core.addresses import Endpoint, pack, unpack
@@ -64,6 +65,13 @@ class ExactSockets:
 
     def close(self) -> None:
         self._netlink.close()
+
+
+def peer_user(connection: socket.socket) -> int | None:
+    """Who made the other end of a loopback TCP connection. None once they have closed it."""
+    with closing(ExactSockets()) as sockets:
+        found = sockets.find("tcp", connection.getpeername(), connection.getsockname())
+    return found.uid if found else None
 
 
 def socket_at(transport: Transport, local: Endpoint) -> Socket | None:

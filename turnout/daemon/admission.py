@@ -4,7 +4,6 @@ import hmac
 import socket
 import sys
 from collections.abc import Callable, Collection, Hashable, Mapping
-from contextlib import closing
 from typing import Protocol
 
 from turnout.control import transport
@@ -24,15 +23,14 @@ def user_at(connection: socket.socket) -> int | None:
             return transport.peer_uid(connection)
         if sys.platform != "linux":
             return None
-        from turnout.apps.owner_sockets_linux import ExactSockets
+        from turnout.apps.owner_sockets_linux import peer_user
 
-        with closing(ExactSockets()) as sockets:
-            found = sockets.find("tcp", connection.getpeername(), connection.getsockname())
+        user = peer_user(connection)
     except OSError as error:
         raise Denied(f"cannot tell which user is connecting: {error.strerror}") from None
-    if found is None:
+    if user is None:
         raise Denied("cannot tell which user is connecting: the kernel knows no such socket")
-    return found.uid
+    return user
 
 
 class Admission(Protocol):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from turnout.config.files import write_atomically
 from turnout.core.errors import Failure
 from turnout.dns.resolved_linux import flush_caches
-from turnout.system import down_linux, program_copy, systemd
+from turnout.system import down_linux, launcher_linux, program_copy, systemd
 from turnout.system.down import take_down
 from turnout.system.layout import ENABLING_LINK, GUARD, SERVICE, UNIT_FOLDER, Layout
 
@@ -24,6 +24,7 @@ class Systemd:
         self.files = [
             layout.at(ENABLING_LINK),
             *(self.folder / f"{name}{end}" for name in (SERVICE, GUARD) for end in ("", ".d")),
+            *launcher_linux.files(layout),
         ]
 
     def is_installed(self) -> bool:
@@ -44,6 +45,7 @@ class Systemd:
         enabling.unlink(missing_ok=True)
         enabling.symlink_to(UNIT_FOLDER / SERVICE)
         yield f"Wrote {SERVICE} and {GUARD} to {self.folder}, and enabled them."
+        yield launcher_linux.install(layout)
         if not self._is_managed:
             yield f"Started nothing: {'--root was given' if layout.staged else 'no systemd runs'}."
             return

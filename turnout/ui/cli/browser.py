@@ -33,7 +33,7 @@ def run_browser(
     """The proxy port is used if there is one, so that look-ups skip the system's resolver."""
     if page.startswith("-"):
         raise BadInput(f"{page!r} is not a URL")
-    user = _invoking_user(environment)
+    user = invoking_user(environment)
     with tempfile.TemporaryDirectory(
         prefix="turnout-portal-", ignore_cleanup_errors=True
     ) as folder:
@@ -77,7 +77,7 @@ def _options(name: str, profile: Path, socks: Endpoint | None) -> list[str]:
     return []
 
 
-def _invoking_user(environment: dict[str, str]) -> dict[str, Any]:
+def invoking_user(environment: dict[str, str]) -> dict[str, Any]:
     """Under sudo the browser runs as whoever typed the command."""
     if sys.platform == "win32" or os.geteuid() or not environment.get("SUDO_UID", "").isdigit():
         return {}
