@@ -128,8 +128,11 @@ class Matcher:
             app = app or match.app
         return keys, app.id if app else None
 
-    def program_named(self, text: str) -> Program:
-        """What a path, a bare name or an application's id would run as."""
+    def program_named(self, text: str, leads_to: Sequence[str] | None = None) -> Program:
+        """What a path, a bare name or an application's id would run as.
+
+        Given the caller's own `paths_behind` a path, that path is not looked at.
+        """
         if app := self._by_id.get(text):
             signs = app.signs
             return Program(
@@ -143,10 +146,9 @@ class Matcher:
             )
         is_bare = "/" not in text and "\\" not in text
         path = (shutil.which(text) or "") if is_bare else text
-        paths = [path] if path else []
-        if path and not is_windows_path(path):
-            paths = [os.path.abspath(path), *_interpreter(path)]
-            paths += map(os.path.realpath, tuple(paths))
+        if is_bare or leads_to is None:
+            leads_to = paths_behind(path)
+        paths = [each for each in (path, *leads_to) if each]
         name = ntpath.basename(text)
         return Program(
             name=name,
@@ -175,6 +177,14 @@ def _is_same_browser(browser: _Match, ancestor: _Match) -> bool:
     if browser.family and ancestor.family:
         return browser.family == ancestor.family
     return not browser.app or not ancestor.app or browser.app.id == ancestor.app.id
+
+
+def paths_behind(path: str) -> list[str]:
+    """The file and its interpreter, each also with its links resolved."""
+    if not path or is_windows_path(path):
+        return []
+    paths = [os.path.abspath(path), *_interpreter(path)]
+    return [*paths, *map(os.path.realpath, paths)]
 
 
 def _interpreter(path: str) -> list[str]:

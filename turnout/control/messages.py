@@ -9,16 +9,20 @@ from turnout.control.limits import MAX_LOG_ENTRIES, MAX_OVERRIDE_SECONDS
 from turnout.core.facts import Transport
 from turnout.core.verdict import ActionKind, Mode, Reason
 
+ProgramPath = Annotated[str, Meta(max_length=4096)]
+
 
 class ExplainQuery(Struct, forbid_unknown_fields=True):
     target: str  # a name, an address, either with a port, or a URL
     ip: str | None = None
     port: int | None = None
     udp: bool = False
-    app: str | None = None
+    app: ProgramPath | None = None
     source: str | None = None  # an address or a MAC
     resolve: bool = True
     uid: int = 0  # who runs the app
+    # What a path in `app` leads to, through links and `#!`. The daemon does not go and look.
+    app_paths: Annotated[list[ProgramPath], Meta(max_length=8)] = []
 
 
 class Explanation(Struct, kw_only=True):

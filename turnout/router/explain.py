@@ -25,7 +25,7 @@ async def explain(
     judge: Judge, query: ExplainQuery, dialers: Callable[[str], Dialer] | None
 ) -> Explanation:
     """Without `dialers` nothing is running, so no name is resolved and no node's health known."""
-    flow, notes = _flow_of(judge, query), []
+    flow, notes = _flow_of(judge, query, is_daemon=dialers is not None), []
     if judge.weigh(flow) & Fact.ADDRESS and not (query.resolve and dialers):
         flow.facts.address = None
         why = "it was not resolved" if dialers or not query.resolve else "Turnout is not running"
@@ -99,7 +99,7 @@ def _report(
     return report
 
 
-def _flow_of(judge: Judge, query: ExplainQuery) -> Flow:
+def _flow_of(judge: Judge, query: ExplainQuery, is_daemon: bool) -> Flow:
     host, port = _split_target(query.target)
     port = query.port if query.port is not None else port
     if not 0 < port < 65536:
@@ -111,7 +111,8 @@ def _flow_of(judge: Judge, query: ExplainQuery) -> Flow:
     if query.source and not (source and is_ours(source)):
         flow.facts.owner = None
     elif judge.snapshot.rule_keys:
-        flow.facts.owner = judge.owners.of_program(query.app or "", query.uid).keys
+        leads_to = query.app_paths if is_daemon else None  # it opens no file that a caller names
+        flow.facts.owner = judge.owners.of_program(query.app or "", query.uid, leads_to).keys
     else:
         flow.facts.owner = frozenset()
     if query.ip is not None:

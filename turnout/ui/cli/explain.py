@@ -71,10 +71,12 @@ def explain(
     if port is not None and not 1 <= port <= 65535:
         raise BadInput(f"--port takes 1 to 65535, not {port}")
     invocation = Invocation(ctx)
-    if program and (os.sep in program or shutil.which(program)):
-        program = os.path.abspath(shutil.which(program) or program)
-    uid = _own_uid()
+    program, uid = program_path(program), own_uid()
     query = ExplainQuery(target, ip, port, udp, program, source, not no_resolve, uid)
+    if program:
+        from turnout.apps.owner_matching import paths_behind
+
+        query.app_paths = paths_behind(program) if os.path.isabs(program) else []
     show = output.say_json if invocation.json else partial(_show, str(invocation.config_path))
     with _explainer(invocation, may_fetch=not no_resolve) as ask:
         if target == "-":
@@ -160,7 +162,13 @@ def _target(line: bytes) -> str | BadInput:
         return BadInput("the line is not valid UTF-8")
 
 
-def _own_uid() -> int:
+def program_path(program: str | None) -> str | None:
+    if program and (os.sep in program or shutil.which(program)):
+        return os.path.abspath(shutil.which(program) or program)
+    return program
+
+
+def own_uid() -> int:
     if sys.platform == "win32":
         return number_of(getpass.getuser())
     return os.getuid()
