@@ -1,10 +1,12 @@
 import os
 import socket
 import threading
+from contextlib import contextmanager
 
 import pytest
 
 from turnout.control import transport
+from turnout.control.activity_messages import Logged
 from turnout.control.client import AccessDenied, ControlClient, NotAnswering, NotRunning
 from turnout.core.errors import Failure
 
@@ -51,3 +53,42 @@ def test_a_broken_reply_is_a_failure(tmp_path, reply, complaint):
         with pytest.raises(Failure, match=complaint):
             ControlClient(place).status()
         server.join()
+
+
+@contextmanager
+def streaming(place, body):
+    """Sends `body` in small chunks, and then nothing more."""
+
+    def answer(listener):
+        connections.append(connection := listener.accept()[0])
+        connection.recv(4096)
+        pieces = (body[at : at + 7] for at in range(0, len(body), 7))
+        chunks = b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
+        connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks)
+
+    connections = []
+    with transport.listening(place) as listener:
+        server = threading.Thread(target=answer, args=[listener])
+        server.start()
+        with ControlClient(place, report_timeout=60).events() as events:
+            server.join()
+            with connections[0] as connection:
+                yield events, connection
+
+
+EVENT = b': hello\n\nevent: log\ndata: {"event": "log",\ndata: "entries": []}\n\n'
+
+
+def test_another_thread_can_end_the_events(tmp_path):
+    with streaming(tmp_path / "control.sock", EVENT) as (events, _):
+        assert next(events) == Logged(entries=[])
+        threading.Timer(0.05, events.close).start()
+        assert list(events) == []
+
+
+def test_events_that_the_daemon_ends_are_a_failure(tmp_path):
+    with streaming(tmp_path / "control.sock", EVENT) as (events, connection):
+        connection.close()
+        assert next(events) == Logged(entries=[])
+        with pytest.raises(NotAnswering, match="lost the daemon"):
+            next(events)

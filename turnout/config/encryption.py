@@ -17,7 +17,7 @@ from turnout.config.errors import ConfigError
 from turnout.config.files import remove_drafts, write_atomically
 from turnout.config.keys import keychain, service_key_file
 from turnout.config.learned import learned_file
-from turnout.config.private import LOG_SUFFIX, private_files, tag_private
+from turnout.config.private import LOG_SUFFIX, private_files, tag_private, writers_waiting
 from turnout.config.references import references
 from turnout.config.sealing import Key, SealError, is_sealed
 from turnout.config.source import Source, read_source, write_source
@@ -30,7 +30,7 @@ UNSAVED = ".unsaved"
 def encrypt(config: Path, state: Path, key: Key) -> list[str]:
     """Returns warnings."""
     keychain.hold(key)
-    with ConfigStore(config).locked():
+    with ConfigStore(config).locked(), writers_waiting():
         source = read_source(config)
         nodes = _node_files(source, config)
         if source.key is None:

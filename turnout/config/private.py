@@ -7,6 +7,8 @@ import contextlib
 import errno
 import logging
 import os
+import threading
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,6 +25,8 @@ _TAG = ".private"
 _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 
 _chosen_config: Path | None = None
+_writing = threading.Lock()
+_open_logs: "weakref.WeakSet[PrivateLog]" = weakref.WeakSet()
 
 
 def use_config(option: Path | None) -> None:
@@ -42,7 +46,7 @@ def read_private(path: Path) -> bytes:
 
 def write_private(path: Path, data: bytes) -> None:
     """Atomic, and for the owner's eyes only."""
-    with _as_os_error(path):
+    with _writing, _as_os_error(path):
         write_with(_key_in_use(), path, data)
 
 
@@ -50,18 +54,46 @@ class PrivateLog:
     """A private file that starts as `data`. Each append is one write, so a kill loses none."""
 
     def __init__(self, path: Path, data: bytes) -> None:
-        with _as_os_error(path):
+        self._path = path
+        self._appending = threading.Lock()  # its own, so that no append waits for another file
+        with _writing, _as_os_error(path):
             self._key = _key_in_use()
             write_with(self._key, path, data)
-        self._descriptor = os.open(path, _APPEND)
+            self._descriptor: int | None = os.open(path, _APPEND)
+            _open_logs.add(self)
 
     def append(self, data: bytes) -> None:
-        record = self._key.record(data) if self._key else data
-        if os.write(self._descriptor, record) < len(record):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        with self._appending:
+            if self._descriptor is None:
+                with _as_os_error(self._path):
+                    header = _header_in(self._path)
+                    self._key = keychain.unlock(header, self._path) if header else None
+                self._descriptor = os.open(self._path, _APPEND)
+            record = self._key.record(data) if self._key else data
+            if os.write(self._descriptor, record) < len(record):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        with self.set_down():
+            pass
+
+    @contextlib.contextmanager
+    def set_down(self) -> Iterator[None]:
+        """The file may be replaced meanwhile: the next append takes it as it then is."""
+        with self._appending:
+            if self._descriptor is not None:
+                os.close(self._descriptor)
+                self._descriptor = None
+            yield
+
+
+@contextlib.contextmanager
+def writers_waiting() -> Iterator[None]:
+    """Holds back this process's writers while private files are converted under them."""
+    with _writing, contextlib.ExitStack() as held:
+        for each in list(_open_logs):
+            held.enter_context(each.set_down())
+        yield
 
 
 def write_with(key: Key | None, path: Path, data: bytes) -> None:

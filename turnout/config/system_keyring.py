@@ -13,18 +13,23 @@ _REFUSED = 3  # the child's status when its output is a reason
 
 
 def fetch(header: Header, seconds: float) -> bytes:
-    if not (found := _ask(header, b"", seconds)):
+    if not (found := _ask(header.key_id, b"", seconds)):
         raise SealError("this user's keyring does not hold it")
     return found
 
 
 def store(key: Key, seconds: float) -> None:
-    if _ask(key.header, text := key.export().strip(), seconds) != text:
+    if _ask(key.header.key_id, text := key.export().strip(), seconds) != text:
         raise SealError("the keyring did not keep the key")
 
 
-def _ask(header: Header, new: bytes, seconds: float) -> bytes:
-    command = [sys.executable, "-P", "-m", __name__, header.key_id]
+def probe(seconds: float) -> None:
+    """Raises SealError if there is no keyring. It opens none, so that no dialogue appears."""
+    _ask("", b"", seconds)
+
+
+def _ask(name: str, new: bytes, seconds: float) -> bytes:
+    command = [sys.executable, "-P", "-m", __name__, name]
     try:
         done = subprocess.run(command, input=new, capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired:
@@ -44,6 +49,8 @@ def _answer(name: str, new: str) -> tuple[int, str]:
         backend = keyring.get_keyring()
         if backend.priority <= 0:  # the backends that fail, or forget what they are given
             return _REFUSED, "there is no system keyring here"
+        if not name:
+            return 0, ""
         if new:
             backend.set_password(SERVICE, name, new)
         return 0, backend.get_password(SERVICE, name) or ""

@@ -3,6 +3,7 @@
 from typing import Final
 
 MAX_REQUEST_BYTES: Final = 2 * 1024 * 1024
+MAX_PROFILE_BYTES: Final = 1024 * 1024
 MAX_EXPLAIN_BATCH: Final = 500
 MAX_LOG_ENTRIES: Final = 100_000
 MAX_OVERRIDE_SECONDS = 86_400  # a pause, or the wait for a confirmation

@@ -62,3 +62,5 @@ class ProfileImport(Struct, forbid_unknown_fields=True):
     name: str | None = None  # None: the one in the text
     replace: bool = False
     revision: str | None = None
+    renames: dict[str, str] = {}  # the node or action here, for each that the text names
+    with_nodes: bool = False  # also add the nodes that the text holds

@@ -1,11 +1,30 @@
 """The daemon's state and its file."""
 
+import asyncio
+import logging
+from pathlib import Path
+
+import msgspec
+
 from turnout.config.edits import EditRequest
+from turnout.config.paths import state_dir
 from turnout.control import routes
 from turnout.control.messages import Applied, Outline, Status
 from turnout.control.outline import outline_of
-from turnout.control.routes import Nothing
+from turnout.control.routes import Document, Nothing
+from turnout.control.rule_messages import ProfileFile, ProfileImport, ProfileQuery
+from turnout.control.setup_messages import Setup
+from turnout.daemon import heap
 from turnout.daemon.handlers.registry import Call, handles
+
+log = logging.getLogger(__name__)
+
+
+@handles(routes.OPENAPI)
+async def openapi(call: Call, _: Nothing) -> Document:
+    from turnout.control.openapi import describe_api
+
+    return Document("application/json", msgspec.json.encode(await asyncio.to_thread(describe_api)))
 
 
 @handles(routes.STATUS)
@@ -26,3 +45,50 @@ async def reload(call: Call, _: Nothing) -> Applied:
 @handles(routes.EDIT)
 async def edit(call: Call, request: EditRequest) -> Applied:
     return await call.daemon.edit(request)
+
+
+@handles(routes.SETUP)
+async def setup(call: Call, _: Nothing) -> Setup:
+    from turnout.daemon import first_run
+
+    return await asyncio.to_thread(first_run.setup_of, call.daemon.config)
+
+
+@handles(routes.ENCRYPT)
+async def encrypt(call: Call, _: Nothing) -> Applied:
+    from turnout.daemon import first_run
+
+    path = call.daemon.config.path
+    done, warnings = await asyncio.to_thread(first_run.encrypt, path, state_dir())
+    log.info("%s", done)
+    heap.trim_soon()
+    return Applied(
+        config=str(path),
+        revision=call.daemon.config.revision,
+        summary=[done],
+        warnings=warnings + call.daemon.warnings,
+    )
+
+
+@handles(routes.EXPORT_PROFILE)
+async def export_profile(call: Call, query: ProfileQuery) -> ProfileFile:
+    from turnout.config.sharing import export_data, export_text
+    from turnout.control.profile_files import profile_named
+
+    def export() -> str:
+        contents = profile_named(outline_of(call.daemon.config), query.name)
+        return export_text(export_data(query.name, contents, nodes={}))
+
+    return ProfileFile(query.name, await asyncio.to_thread(export))
+
+
+@handles(routes.IMPORT_PROFILE)
+async def import_profile(call: Call, wanted: ProfileImport) -> Applied:
+    from turnout.control.profile_files import plan_import
+
+    here = outline_of(call.daemon.config)
+    plan = await asyncio.to_thread(plan_import, here, wanted, Path("the import"))
+    applied = await call.daemon.edit(EditRequest(plan.edits, wanted.revision))
+    return msgspec.structs.replace(
+        applied, summary=applied.summary + plan.hints, warnings=plan.warnings + applied.warnings
+    )

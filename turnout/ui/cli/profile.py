@@ -8,15 +8,15 @@ from typing import Annotated
 import typer
 
 from turnout.config import edits
+from turnout.control.limits import MAX_PROFILE_BYTES
 from turnout.control.messages import Outline
+from turnout.control.rule_messages import ProfileImport
 from turnout.core.errors import BadInput, Failure
 from turnout.core.verdict import TUNNEL
 from turnout.ui.cli import completion, editing, output
 from turnout.ui.cli.categories import parse_categories, route_categories
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
-
-MAX_IMPORT_BYTES = 1 << 20
 
 group = new_app(
     epilog=examples(
@@ -104,14 +104,12 @@ def export(
 ) -> None:
     """Print a profile as a file that `profile import` reads."""
     from turnout.config import sharing
-    from turnout.config.loader import no_such
+    from turnout.control.profile_files import profile_named
 
     invocation = Invocation(ctx)
     outline = invocation.outline()
     name = outline.active if name is None else name
-    if name not in outline.profiles:
-        raise BadInput(no_such("profile", name, outline.profiles))
-    contents, secrets = outline.profiles[name], {}
+    contents, secrets = profile_named(outline, name), {}
     if with_nodes:
         if not os.access(invocation.config_path, os.R_OK):
             raise Failure(f"--with-nodes needs to read {invocation.config_path}: run it with sudo")
@@ -159,24 +157,17 @@ def import_profile(
     force: Force = False,
 ) -> None:
     """Add a profile from an export, without switching to it."""
-    from turnout.config import sharing
-    from turnout.config.profiles import Scope
+    from turnout.control.profile_files import plan_import
 
     invocation, renames = Invocation(ctx), _renames(maps or [])
     path = Path("stdin" if file == "-" else file)
-    text, outline = _read_import(file, path), invocation.outline()
-    here = Scope(outline.nodes, lists=outline.lists)
-    shared = sharing.parse_shared(text, path, here, renames, with_nodes, name)
-    name = shared.name
-    if name is None:
-        raise BadInput(f"{path} gives the profile no name: add --as NAME")
-    if name == "default" and not force and shared.contents != outline.profiles[name]:
-        raise BadInput("this would replace the default profile: add --as NAME, or --force")
-    editing.apply(invocation, *shared.nodes, edits.PutProfile(name, shared.contents, force))
-    if needed := sharing.nodes_needed(shared.contents):
-        output.hint(f"Its rules use the nodes: {', '.join(needed)}.")
-    if shared.left_out:
-        output.warn(f"the file's nodes ({', '.join(shared.left_out)}) are added only --with-nodes")
+    text = _read_import(file, path)
+    wanted = ProfileImport(text, name, force, renames=renames, with_nodes=with_nodes)
+    plan = plan_import(invocation.outline(), wanted, path)
+    editing.apply(invocation, *plan.edits)
+    for hint in plan.hints:
+        output.hint(hint)
+    output.warn(*plan.warnings)
 
 
 @group.command(
@@ -257,14 +248,14 @@ def _renames(maps: list[str]) -> dict[str, str]:
 
 def _read_import(file: str, path: Path) -> str:
     from turnout.config.source import decode_source
+    from turnout.control.profile_files import check_size
 
     try:
         with sys.stdin.buffer if file == "-" else path.open("rb") as source:
-            data = source.read(MAX_IMPORT_BYTES + 1)
+            data = source.read(MAX_PROFILE_BYTES + 1)
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
-    if len(data) > MAX_IMPORT_BYTES:
-        raise BadInput(f"{path}: a profile's file may have {MAX_IMPORT_BYTES >> 20} MiB")
+    check_size(len(data), path)
     return decode_source(data, path).text
 
 
