@@ -1,6 +1,7 @@
 """Carries out edits: by the daemon when it runs the file, else on the file itself."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from turnout.control.messages import Applied
@@ -20,7 +21,7 @@ def apply(invocation: Invocation, *edits: "Edit", more: dict[str, object] | None
         invocation.report(applied, headline, live=True, more=more)
     else:
         before = _file_revision(invocation)
-        applied = _edit_file(invocation, request)
+        applied = edit_file(invocation.config_path, request)
         headline = f"{_outcome(applied, before)}; in effect at the next `turnout run`."
         invocation.report(applied, headline, live=False, more=more)
 
@@ -38,11 +39,11 @@ def _file_revision(invocation: Invocation) -> str | None:
     return revision_of(read_source(path).text) if os.path.exists(path) else None
 
 
-def _edit_file(invocation: Invocation, request: "EditRequest") -> Applied:
+def edit_file(path: Path, request: "EditRequest") -> Applied:
     from turnout.config.compiled import build_classifier, config_warnings
     from turnout.config.store import ConfigStore
 
-    with ConfigStore(invocation.config_path).edit(request) as edited:
+    with ConfigStore(path).edit(request) as edited:
         # What the daemon would refuse must not reach the file.
         build_classifier(edited.config)
         return Applied(

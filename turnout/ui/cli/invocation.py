@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from turnout.config.model import Config
 
 
+def is_same_file(running: str, path: Path) -> bool:
+    return os.path.realpath(running) == os.path.realpath(path)
+
+
 class Invocation:
     def __init__(self, ctx: typer.Context) -> None:
         self._config_option: str | None = ctx.meta.get(CONFIG_OPTION)
@@ -93,7 +97,7 @@ class Invocation:
         output.warn(*applied.warnings)
 
     def _runs_this_file(self, running: str) -> bool:
-        if os.path.realpath(running) == os.path.realpath(self.config_path):
+        if is_same_file(running, self.config_path):
             return True
         output.warn(f"the running daemon uses {running}, not {self.config_path}")
         return False

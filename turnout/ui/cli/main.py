@@ -20,6 +20,8 @@ COMMANDS = {
     "status": "reports",
     "flows": "reports",
     "log": "reports",
+    "web": "web",
+    "tui": "tui",
     "reload": "lifecycle",
     "check": "check",
     "explain": "explain",

@@ -64,7 +64,7 @@ def add(
     if "://" in name:
         raise BadInput("the name comes before the link: turnout node add NAME LINK")
     invocation = Invocation(ctx)
-    added = _read_node(name, source)
+    added = read_node(name, source)
     if isinstance(added, AddSubscription):
         added = AddSubscription(name, added.url, every, via)
     elif every or via:
@@ -137,26 +137,38 @@ def _unusable_nodes(invocation: Invocation) -> dict[str, str]:
 group.registered_commands += node_groups.commands.registered_commands
 
 
-def _read_node(name: str, source: str) -> "AddNode | AddSubscription":
+def read_node(name: str, source: str) -> "AddNode | AddSubscription":
+    from turnout.config.node_files import decode_node_file
+    from turnout.nodes.wg_quick import MAX_FILE_BYTES
+
+    if "://" in source:
+        return _from_link(name, source.strip())
+    if source == "-" and sys.stdin.isatty():
+        return _from_link(name, typer.prompt("Link (not shown)", hide_input=True, err=True).strip())
+    origin = "stdin" if source == "-" else source
+    text = decode_node_file(_read_source(source, MAX_FILE_BYTES + 1), Path(origin))
+    return parse_node_text(name, text, origin)
+
+
+def parse_node_text(name: str, text: str, origin: str) -> "AddNode | AddSubscription":
+    from turnout.config.edits import AddNode
+    from turnout.config.node_files import parse_node_file
+    from turnout.nodes.wg_quick import looks_like_wg_quick
+
+    if looks_like_wg_quick(text):
+        parse_node_file(text, Path(origin))
+        return AddNode(name, wg_quick=text)
+    place, link = _only_line(origin, text)
+    return _from_link(name, link, place)
+
+
+def _from_link(name: str, link: str, place: str = "") -> "AddNode | AddSubscription":
     from turnout.config.edits import AddNode, AddSubscription
-    from turnout.config.node_files import decode_node_file, parse_node_file
     from turnout.nodes.link_syntax import LinkError
     from turnout.nodes.links import parse_link
     from turnout.nodes.subscription import is_subscription_url
-    from turnout.nodes.wg_quick import MAX_FILE_BYTES, looks_like_wg_quick
     from turnout.upstream.installed import lacking_engine
 
-    if "://" in source:
-        place, link = "", source.strip()
-    elif source == "-" and sys.stdin.isatty():
-        place, link = "", typer.prompt("Link (not shown)", hide_input=True, err=True).strip()
-    else:
-        origin = "stdin" if source == "-" else source
-        text = decode_node_file(_read_source(source, MAX_FILE_BYTES + 1), Path(origin))
-        if looks_like_wg_quick(text):
-            parse_node_file(text, Path(origin))
-            return AddNode(name, wg_quick=text)
-        place, link = _only_line(origin, text)
     if is_subscription_url(link):
         return AddSubscription(name, link)
     try:

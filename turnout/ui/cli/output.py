@@ -82,3 +82,21 @@ def node_state(node: NodeStatus) -> str:
 
 def latency(milliseconds: float) -> str:
     return f"{max(1, round(milliseconds))} ms"
+
+
+def span(duration: float) -> str:
+    minutes, seconds = divmod(max(0, int(duration)), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours:02}h"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def size(octets: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if octets >= scale:
+            return f"{octets / scale:.1f} {unit}"
+    return f"{octets} B"

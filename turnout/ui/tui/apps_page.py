@@ -1,0 +1,193 @@
+"""The app picker."""
+
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.widgets import Static
+
+from turnout.control import routes
+from turnout.control.app_messages import AppEntry, AppRoutes, Apps
+from turnout.ui.tui.fields import Search
+from turnout.ui.tui.keys import key
+from turnout.ui.tui.page import Page
+from turnout.ui.tui.session import Session
+from turnout.ui.tui.table import Column, Table
+from turnout.ui.tui.text import FAINT, WARNING, lines, plain, route, warning
+from turnout.ui.tui.threads import on_thread
+from turnout.ui.tui.ticks import Ticks, in_bulk
+
+_COLUMNS = (
+    Column("", 3),
+    Column("APP", 22, share=3),
+    Column("CATEGORY", 13),
+    Column("ROUTE", 14, share=1),
+    Column("", 9),
+)
+_MODES = {
+    "inclusive": "Only ticked apps use the VPN. The others go direct.",
+    "exclusive": "Ticked apps skip the VPN. The others use it.",
+}
+
+
+class AppsPage(Page[Apps]):
+    LABEL = "Apps"
+    IS_POLLED = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("space", "tick", "tick", "Tick or untick this app"),
+        key("s", "save", "save", "Put the ticks and the mode into effect"),
+        key("escape", "cancel", "cancel", "Clear the search; without one, drop what is not saved"),
+        key("slash", "search", "search", "Search by name, id or category"),
+        key("m", "mode", "mode", "Switch whether ticked apps use the VPN or skip it"),
+        key("a", "set_shown(True)", "all", "Tick every app shown, except blocked ones"),
+        key("n", "set_shown(False)", "none", "Untick every app shown"),
+        key("i", "invert", "invert", "Invert the ticks of the apps shown"),
+        key("c", "category", "category", "Tick or untick this app's whole category"),
+        key("r", "rescan", "rescan", "Look for installed apps again"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._ticks = Ticks(Apps(revision="", mode="exclusive", enabled=True, apps=[], presets={}))
+        self._search = Search("search by name or category", self.leave_search)
+        self._summary, self._detail = Static(classes="summary"), Static(classes="detail")
+        self.table = Table[AppEntry](_COLUMNS, self._cells, lambda app: app.id, self._draw_detail)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._summary, self._search, self.table, self._detail)
+
+    @property
+    def has_unsaved(self) -> bool:
+        return self._ticks.has_changes
+
+    def fetch(self) -> Apps:
+        found = self.backend.read(routes.APPS, routes.Nothing())
+        found.apps.sort(key=lambda app: (not app.favourite, app.name.casefold(), app.id))
+        return found
+
+    def draw(self) -> None:
+        if self.data is None:
+            self._summary.update(Text())
+            self.table.show([], self.absence)
+            return
+        if self.data is not self._ticks.saved:
+            if not self.has_unsaved:
+                self._ticks.forget()
+            self._ticks.saved = self.data
+        apps, words = self.data.apps, self._search.words
+        for word in words:
+            apps = [a for a in apps if word in f"{a.name} {a.id} {a.category}".casefold()]
+        empty = "No app matches. Esc clears the search." if words else "No apps were found."
+        self.table.show(apps, plain(empty, FAINT))
+        self._summary.update(self._summarise(self.data))
+
+    def on_input_changed(self) -> None:
+        self.draw()
+
+    def action_search(self) -> None:
+        self._search.open()
+
+    def action_tick(self) -> None:
+        if (app := self.table.current) is None:
+            return
+        if app.routable:
+            self._ticks.set(app, not self._ticks.is_ticked(app))
+            self.draw()
+        else:
+            self.session.say(warning(f"{app.name} cannot be routed: only its launcher is known."))
+
+    def action_set_shown(self, ticked: bool) -> None:
+        for app in in_bulk(self.table.rows):
+            self._ticks.set(app, ticked)
+        self.draw()
+
+    def action_invert(self) -> None:
+        for app in in_bulk(self.table.rows):
+            self._ticks.set(app, not self._ticks.is_ticked(app))
+        self.draw()
+
+    def action_category(self) -> None:
+        if current := self.table.current:
+            apps = in_bulk(a for a in self._ticks.saved.apps if a.category == current.category)
+            ticked = not all(map(self._ticks.is_ticked, apps))
+            for app in apps:
+                self._ticks.set(app, ticked)
+            self.draw()
+
+    def action_mode(self) -> None:
+        if self.data:
+            self._ticks.switch_mode()
+            self.draw()
+
+    def action_cancel(self) -> None:
+        if self._search.value:
+            self._search.action_drop()
+        elif self.has_unsaved:
+            self._ticks.forget()
+            self.session.say(plain("Dropped the unsaved changes."))
+            self.enter()
+
+    def action_save(self) -> None:
+        sent: list[AppRoutes] = []
+
+        def build() -> AppRoutes:
+            sent.append(self._ticks.changes())
+            return sent[0]
+
+        async def save() -> None:
+            await self.write(routes.ROUTE_APPS, build)
+            self._ticks.forget(sent[0])
+            self.draw()
+
+        if self.has_unsaved:
+            self.session.start(save, is_write=True)
+        else:
+            self.session.say(plain("There is nothing to save."))
+
+    def action_rescan(self) -> None:
+        async def rescan() -> None:
+            found = await on_thread(
+                lambda: self.backend.read(routes.REFRESH_APPS, routes.Nothing())
+            )
+            await self.reload()
+            self.session.say(plain(f"Apps found: {len(found.apps):,}."))
+
+        self.session.say(plain("Looking for apps…", FAINT))
+        self.session.start(rescan)
+
+    def _summarise(self, saved: Apps) -> Text:
+        ticked = sum(map(self._ticks.is_ticked, saved.apps))
+        tally = plain(f"{ticked:,} of {len(saved.apps):,} ticked.")
+        if self.has_unsaved:
+            tally += plain(" Not saved yet: s saves, Esc cancels.", WARNING)
+        rows = [plain(_MODES[self._ticks.mode], "bold"), tally]
+        live = self.session.live
+        if not saved.enabled:
+            rows.append(
+                warning("The rules are off, so ticks do nothing. On page 3, e turns them on.")
+            )
+        elif live and not live.status.gateway:
+            rows.append(
+                warning("The gateway is off: only programs set to use the proxy are covered.")
+            )
+        return lines(rows)
+
+    def _cells(self, app: AppEntry) -> list[Text]:
+        ticks = self._ticks
+        action = ticks.action_of(app)
+        goes = route(action or ticks.default)
+        remark = warning("note") if app.note else plain("running" if app.running else "", FAINT)
+        return [
+            plain("[x]" if ticks.is_ticked(app) else "[ ]" if app.routable else " - "),
+            plain(app.name, "" if app.routable else FAINT),
+            plain(app.category, FAINT),
+            goes if action else plain(goes.plain, FAINT),
+            plain("unsaved", WARNING) if action != app.action else remark,
+        ]
+
+    def _draw_detail(self) -> None:
+        rows = [warning(each) for each in self.data.warnings] if self.data else []
+        if app := self.table.current:
+            rows[:0] = [plain(app.id, FAINT), *([warning(app.note)] if app.note else [])]
+        self._detail.update(lines(rows), layout=False)

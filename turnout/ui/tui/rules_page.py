@@ -1,0 +1,163 @@
+"""The active profile's rules, in the order that they are tried."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.widgets import Static
+
+from turnout.config.edits import AddRule, Edit, MoveRule, RemoveRule, SetEnabled, SetMode
+from turnout.control import routes
+from turnout.control.rule_messages import RuleRow, Rules
+from turnout.core.errors import BadInput
+from turnout.core.verdict import DIRECT, TUNNEL, Mode
+from turnout.ui.cli import output
+from turnout.ui.tui import wording
+from turnout.ui.tui.dialogs import Confirm
+from turnout.ui.tui.keys import key
+from turnout.ui.tui.page import Page
+from turnout.ui.tui.rule_dialogs import ExplainDialog, RuleDialog
+from turnout.ui.tui.session import Session
+from turnout.ui.tui.table import Column, Table
+from turnout.ui.tui.text import FAINT, WARNING, lines, plain, route, warning
+
+_COLUMNS = (
+    Column("#", 4, right=True),
+    Column("MATCHES", 24, share=3),
+    Column("ROUTE", 14, share=1),
+    Column("HITS", 7, right=True),
+    Column("", 14),
+)
+
+
+class _Listed(NamedTuple):
+    identity: tuple[str, int]  # its text, and which of the rules with that text it is
+    rule: RuleRow
+
+
+class RulesPage(Page[Rules]):
+    LABEL = "Rules"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("a", "add", "add", "Add a rule at the end"),
+        key("i", "add(True)", "insert", "Add a rule above this one"),
+        key("x,delete", "remove", "remove", "Remove this rule"),
+        key("K,shift+up", "move(-1)", "move up", "Try this rule earlier; also Shift+↑"),
+        key("J,shift+down", "move(1)", "move down", "Try this rule later; also Shift+↓"),
+        key("m", "mode", "mode", "Switch where all that no rule matches goes"),
+        key("e", "enable", "on/off", "Use the rules, or ignore them all"),
+        key("w", "explain", "where would this go?", "Ask which rule wins for a name or an address"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._summary, self._detail = Static(classes="summary"), Static(classes="detail")
+        self.table = Table[_Listed](_COLUMNS, self._cells, lambda r: r.identity, self._draw_detail)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._summary, self.table, self._detail)
+
+    def fetch(self) -> Rules:
+        return self.backend.read(routes.RULES, routes.Nothing())
+
+    def draw(self) -> None:
+        if (rules := self.data) is None:
+            self._summary.update(Text())
+            self.table.show([], self.absence)
+            return
+        head = plain(f"Profile {rules.profile}", "bold") + plain(f", {rules.mode} mode. ")
+        if rules.enabled:
+            tail = plain("What no rule matches goes ") + route(rules.default)
+            if self.backend.is_live:
+                tail += plain(f" ({output.count(rules.default_hits, 'hit')})", FAINT)
+        else:
+            head += plain("The rules are off.", WARNING)
+            tail = plain("All but private destinations go ") + route(TUNNEL)
+        self._summary.update(lines([head + plain("The first match wins." * rules.enabled), tail]))
+        seen: Counter[str] = Counter()
+        rows = []
+        for rule in rules.rules:
+            seen[rule.rule] += 1
+            rows.append(_Listed((rule.rule, seen[rule.rule]), rule))
+        self.table.show(rows, plain("No rules yet. Press a to add one.", FAINT))
+
+    async def action_add(self, above: bool = False) -> None:
+        if (rules := self.data) is None:
+            return
+
+        async def add(edit: AddRule) -> None:
+            known = {row.identity for row in self.table.rows}
+            await self.apply(lambda: [edit])
+            self.table.select(
+                next((r.identity for r in self.table.rows if r.identity not in known), None)
+            )
+
+        before = row.rule.number if above and (row := self.table.current) else None
+        listed = DIRECT if rules.mode == "exclusive" else TUNNEL
+        await self.app.push_screen(RuleDialog(self.backend, rules.actions, listed, before, add))
+
+    async def action_remove(self) -> None:
+        if row := self.table.current:
+            remove = self._by_number(row, lambda number: RemoveRule(str(number)))
+            question = f"Remove rule {row.rule.number}?"
+            await self.app.push_screen(Confirm(question, row.rule.rule, lambda: self.edit(remove)))
+
+    def action_move(self, step: int) -> None:
+        def move(number: int) -> Edit:
+            if not 1 <= number + step <= len(self.table.rows):
+                raise BadInput(f"That rule is already the {'first' if step < 0 else 'last'}.")
+            return MoveRule(str(number), number + step)
+
+        if row := self.table.current:
+            self.edit(self._by_number(row, move))
+
+    async def action_mode(self) -> None:
+        if (rules := self.data) is None:
+            return
+        mode: Mode = "inclusive" if rules.mode == "exclusive" else "exclusive"
+        rest, bare = "go direct", "take the VPN"
+        if mode == "exclusive":
+            rest, bare = bare, rest
+        detail = f"What no rule matches will {rest}. Rules that name no route will {bare}."
+        question = f"Switch to {mode} mode?"
+        await self.app.push_screen(
+            Confirm(question, detail, lambda: self.edit(lambda: [SetMode(mode)]))
+        )
+
+    def action_enable(self) -> None:
+        if rules := self.data:
+            self.edit(lambda: [SetEnabled(not (self.data or rules).enabled)])
+
+    async def action_explain(self) -> None:
+        await self.app.push_screen(ExplainDialog(self.backend))
+
+    def _by_number(self, row: _Listed, edit: Callable[[int], Edit]) -> Callable[[], list[Edit]]:
+        """Its number is looked up late, since an earlier key may still be moving it."""
+
+        def build() -> list[Edit]:
+            for each in self.table.rows:
+                if each.identity == row.identity:
+                    return [edit(each.rule.number)]
+            raise BadInput(f"The rule {row.rule.rule} is no longer there.")
+
+        return build
+
+    def _cells(self, row: _Listed) -> list[Text]:
+        rule = row.rule
+        until = plain(f"until {wording.clock(rule.until)}" if rule.until else "", FAINT)
+        return [
+            plain(str(rule.number), FAINT),
+            plain(rule.condition, "" if self.data and self.data.enabled else FAINT),
+            route(rule.action),
+            plain(f"{rule.hits:,}" if self.backend.is_live else "-"),
+            warning("warning") if rule.warnings else until,
+        ]
+
+    def _draw_detail(self) -> None:
+        rule = row.rule if (row := self.table.current) else None
+        if rule and rule.warnings:
+            self._detail.update(lines(warning(self.backend.shorten(w)) for w in rule.warnings))
+        else:
+            self._detail.update(plain(f"Line {rule.line}: {rule.rule}" if rule else "", FAINT))

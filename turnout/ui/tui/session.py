@@ -1,0 +1,68 @@
+"""What the pages and the dialogs share."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from rich.text import Text
+from textual.app import App
+from textual.dom import DOMNode
+from textual.widgets import Static
+
+from turnout.control.activity_messages import Notice, Pulse, Sample
+from turnout.control.messages import Applied
+from turnout.ui.cli.output import count
+from turnout.ui.tui.backend import PROBLEMS, Away, Backend
+from turnout.ui.tui.text import ERROR, GOOD, lines, paragraphs, plain, warning
+
+KEPT_SAMPLES = 300
+KEPT_NOTICES = 20
+
+
+class Session:
+    def __init__(self, app: App[Any], backend: Backend) -> None:
+        self._app = app
+        self.backend = backend
+        self.away: Away | None = Away("looking", "")
+        self.pulse: Pulse | None = None  # the last one, even when the daemon is away
+        self.traffic: deque[Sample] = deque(maxlen=KEPT_SAMPLES)
+        self.notices: deque[Notice] = deque(maxlen=KEPT_NOTICES)
+        self.writes = 0  # under way
+        self.message = Static(id="message", markup=False)
+        self.message.display = False
+
+    @property
+    def live(self) -> Pulse | None:
+        return None if self.away else self.pulse
+
+    def say(self, text: Text) -> None:
+        self.message.update(text)
+        self.message.display = bool(text)
+
+    def report(self, applied: Applied) -> None:
+        first, *rest = applied.summary or ["Saved"]
+        said = f"✓ {first.rstrip('.')}" + (f" (and {len(rest):,} more changes)." if rest else ".")
+        if applied.ended_flows:
+            said += f" Ended {count(applied.ended_flows, 'flow')}."
+        if not self.backend.is_live:
+            said += " In effect at the next `turnout run`."
+        warnings = [self.backend.shorten(each) for each in applied.warnings]
+        self.say(lines([plain(said, GOOD), *map(warning, warnings)]))
+
+    def start(self, work: Callable[[], Awaitable[object]], is_write: bool = False) -> None:
+        """Runs it in the background, and shows why if it fails."""
+
+        async def run() -> None:
+            try:
+                await work()
+            except PROBLEMS as error:
+                self.say(paragraphs(self.backend.describe(error), ERROR))
+            finally:
+                self.writes -= is_write
+
+        self.writes += is_write
+        self._app.run_worker(cast(Any, run))
+
+
+def session_of(node: DOMNode) -> Session:
+    return cast(Session, cast(Any, node.app).session)

@@ -1,0 +1,57 @@
+"""Styled text in the terminal's own 16 colours. A shape or a word repeats what a colour says."""
+
+from collections.abc import Iterable
+
+from rich.text import Text
+
+from turnout.core.text import printable
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+
+GOOD, WARNING, ERROR, FAINT = "green", "yellow", "red", "dim"
+LEVELS = {"info": "", "warning": WARNING, "error": ERROR}
+STATES = {
+    "vpn": ("●", "VPN", GOOD),
+    "direct": ("◆", "direct", "bright_blue"),
+    "mixed": ("◐", "mixed", WARNING),
+    "blocked": ("✕", "blocked", ERROR),
+    "inactive": ("○", "inactive", FAINT),
+}
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text.assemble((printable(text), style))
+
+
+def lines(parts: Iterable[Text]) -> Text:
+    return Text("\n").join(parts)
+
+
+def paragraphs(text: str, style: str = "") -> Text:
+    """For our own messages, in which a line break is meant."""
+    return lines(plain(line, style) for line in text.split("\n"))
+
+
+def warning(text: str) -> Text:
+    return plain(f"! {text}", WARNING)
+
+
+def state(name: str, label: str | None = None) -> Text:
+    shape, word, style = STATES[name]
+    return plain(f"{shape} {label or word}", style)
+
+
+def route(action: str, node: str | None = None) -> Text:
+    """`action` may also be a node's name."""
+    if action == DIRECT:
+        return state("direct")
+    if action == BLOCK:
+        return state("blocked", "block")
+    name = node if action == TUNNEL else action
+    return state("vpn", f"VPN {name}" if name else "VPN")
+
+
+def fitted(text: Text, width: int, right: bool = False) -> Text:
+    cell = text.copy()
+    cell.truncate(width, overflow="ellipsis")
+    cell.align("right" if right else "left", width)
+    return cell
