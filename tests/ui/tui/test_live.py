@@ -73,7 +73,7 @@ async def test_one_key_turns_a_flow_into_a_rule(turnout, lab):
         await user.sees("Closed the flow")
         assert route_of(reading) == REFUSED
         await user.press("r")
-        await user.sees("Only www.news.example")
+        await user.sees("Only www.news.example", "esc cancel")
         await user.press("down", "tab")
         await user.sees("✓ full:www.news.example -> block")
         await user.press("enter")

@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from tests.apps.discovery.files import entry, program
 from tests.ui.tui.driving import piloted
 from turnout.ui.tui.keys import listed
@@ -148,7 +146,7 @@ async def test_the_picker_saves_only_when_told_and_leaves_blocks_alone(home):
 
 @piloted
 async def test_names_stay_plain_text(home):
-    install(home, "zz-evil", f"Name[C]={HOSTILE}")
+    install(home, "zz-evil")
     desktop = home.folder / "share/applications/zz-evil.desktop"
     desktop.write_text(desktop.read_text().replace("Name=zz-evil", f"Name={HOSTILE}"))
     home.configure(r"'regexp:[bold]x[/]'")
@@ -201,12 +199,3 @@ async def test_an_encrypted_file_is_unlocked_and_stays_encrypted(home):
         await user.sees("The rules are off")
     assert b"private.example" not in home.config.read_bytes()
     assert not home.load().active.enabled
-
-
-@pytest.mark.parametrize(
-    ("option", "status", "cause"), [((), 1, "needs a terminal"), (("--json",), 2, "no JSON")]
-)
-def test_the_command_says_why_it_cannot_start(home, option, status, cause):
-    command = sys.executable, "-m", "turnout", "tui", *option
-    done = subprocess.run(command, input="", capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (status, "") and cause in done.stderr

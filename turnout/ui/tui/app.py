@@ -84,6 +84,8 @@ class Frame(Screen[None]):
             session.away, session.pulse = None, news
             session.traffic.extend(news.traffic)
         else:
+            if session.live:
+                session.say(Text())
             session.away = news
         self._draw()
         if self.is_active:  # under a dialog, the page keeps the revision that it was opened on
@@ -161,7 +163,7 @@ class TurnoutApp(App[None]):
     ALLOW_SELECT = False
 
     def __init__(self, backend: Backend) -> None:
-        super().__init__()
+        super().__init__(ansi_color=True)  # else NO_COLOR draws this theme black on black
         self.theme = "ansi-dark"  # the terminal's own colours, on its own background
         self.animation_level = "none"
         self.session = Session(self, backend)

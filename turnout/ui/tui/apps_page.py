@@ -63,7 +63,10 @@ class AppsPage(Page[Apps]):
 
     def fetch(self) -> Apps:
         found = self.backend.read(routes.APPS, routes.Nothing())
-        found.apps.sort(key=lambda app: (not app.favourite, app.name.casefold(), app.id))
+        # `other` goes last, since it holds every running program that has no menu entry.
+        found.apps.sort(
+            key=lambda app: (not app.favourite, app.category == "other", app.name.casefold())
+        )
         return found
 
     def draw(self) -> None:
@@ -136,7 +139,7 @@ class AppsPage(Page[Apps]):
             return sent[0]
 
         async def save() -> None:
-            await self.write(routes.ROUTE_APPS, build)
+            await self.write(routes.ROUTE_APPS, build, "Saved the apps' routes")
             self._ticks.forget(sent[0])
             self.draw()
 

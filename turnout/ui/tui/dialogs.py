@@ -30,6 +30,7 @@ class Dialog(ModalScreen[None]):
     def __init__(self, heading: str) -> None:
         super().__init__()
         self._heading = heading
+        self.hints = self.HINTS
         self._is_saving = False
         self._is_closed = False
         self.feedback = Static(classes="feedback", markup=False)
@@ -41,7 +42,7 @@ class Dialog(ModalScreen[None]):
         with Vertical(classes="dialog"):
             yield Static(plain(self._heading, "bold"), classes="heading")
             yield from self.body()
-            yield KeyBar(self.HINTS)
+            yield KeyBar(self.hints)
 
     def on_mount(self) -> None:
         if fields := self.query(Field):
@@ -90,7 +91,7 @@ class Confirm(Dialog):
 
 class Form(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [*FORM_KEYS]
-    HINTS = (("enter", "go on"), ("esc", "cancel"))
+    HINTS = (("enter", "confirm"), ("esc", "cancel"))
 
     def __init__(
         self,

@@ -119,7 +119,9 @@ class FlowsPage(Page[list[_Listed]]):
         async def send(flow: FlowInfo) -> None:
             rules, proposals = await on_thread(lambda: self._options(flow))
             edit = AddRule(proposals[0].condition, action, _place_for(flow, rules))
-            applied = await self.write(routes.EDIT, lambda: EditRequest([edit], rules.revision))
+            applied = await self.write(
+                routes.EDIT, lambda: EditRequest([edit], rules.revision), tip="u undoes it."
+            )
             self._undo = EditRequest(_reversal(edit, rules), applied.revision)
 
         if row := self.table.current:

@@ -9,6 +9,7 @@ from rich.text import Text
 from textual.containers import Vertical
 
 from turnout.config.edits import Edit, EditRequest
+from turnout.config.errors import ConfigError
 from turnout.control import routes
 from turnout.control.messages import Applied
 from turnout.ui.tui.backend import PROBLEMS, Stale
@@ -83,10 +84,16 @@ class Page(Vertical, Generic[Data]):
     async def apply(self, build: Callable[[], list[Edit]]) -> Applied:
         return await self.write(routes.EDIT, lambda: EditRequest(build(), self.revision))
 
-    async def write(self, route: routes.Route[Any, Applied], build: Callable[[], Any]) -> Applied:
+    async def write(
+        self,
+        route: routes.Route[Any, Applied],
+        build: Callable[[], Any],
+        headline: str = "",
+        tip: str = "",
+    ) -> Applied:
         """`build` runs once the writes before it are on the screen, so keys may be typed ahead."""
         async with self._turn:
-            message = build()
+            message, known = build(), self.session.warnings
             self.session.say(plain("Saving…", FAINT))
             try:
                 applied = await on_thread(lambda: self.backend.write(route, message))
@@ -96,7 +103,7 @@ class Page(Vertical, Generic[Data]):
                     await self._load()
                 raise
             await self._load()
-            self.session.report(applied)
+            self.session.report(applied, known, headline, tip)
             return applied
 
     async def _load(self) -> None:
@@ -105,6 +112,8 @@ class Page(Vertical, Generic[Data]):
             self.data = await on_thread(self.fetch)
         except PROBLEMS as error:
             self.data, self.absence = None, paragraphs(self.backend.describe(error), ERROR)
+            if isinstance(error, ConfigError):
+                self.absence += paragraphs("\n\nThis page returns once the file can be read.")
         self._rests_until = began + REST_PER_FETCH * min(time.monotonic() - began, 2)
         if self.is_attached:
             self.draw()

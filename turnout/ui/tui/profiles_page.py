@@ -26,7 +26,7 @@ _COLUMNS = (
     Column("", 6),
     Column("RULES", 6, right=True),
     Column("MODE", 10),
-    Column("ALL ELSE GOES", 16),
+    Column("ALL ELSE GOES", 16, share=3),
 )
 
 

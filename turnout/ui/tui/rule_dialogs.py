@@ -80,6 +80,8 @@ class RuleDialog(_Answering):
         self._routes, self._route = actions, actions.index(first_action)
         self._before, self._add = before, add
         self._proposals, self._proposal = proposals, 0
+        if proposals:
+            self.hints = [("↑ ↓", "what it matches"), *self.HINTS]
         self._field = Field(proposals[0].condition if proposals else "", "what it should match")
         self._offers, self._choice = Static(classes="choice"), Static(classes="choice")
 
@@ -99,7 +101,7 @@ class RuleDialog(_Answering):
             else plain(f"  {each.label}")
             for each in self._proposals
         )
-        self._offers.update(lines([plain("Choose with ↑ and ↓, or type your own", FAINT), *offers]))
+        self._offers.update(lines(offers))
         self._choice.update(
             plain("Route: ") + (self._choices() if draft.via else plain("as typed"))
         )
@@ -140,7 +142,8 @@ class RuleDialog(_Answering):
         check, shorten = self._backend.read(routes.CHECK_RULE, draft), self._backend.shorten
         if check.error is not None:
             return paragraphs(f"✕ {shorten(check.error)}", ERROR)
-        effects = (plain(line.partition(": ")[2] or line) for line in check.summary)
+        # Where its traffic goes is left out beside a warning, which may say that it has none.
+        effects = (plain(s.partition(": ")[0] if check.warnings else s) for s in check.summary)
         warnings = (warning(shorten(each)) for each in check.warnings)
         return lines([plain(f"✓ {check.rule}", GOOD), *warnings, *effects])
 

@@ -39,15 +39,19 @@ class Session:
         self.message.update(text)
         self.message.display = bool(text)
 
-    def report(self, applied: Applied) -> None:
-        first, *rest = applied.summary or ["Saved"]
-        said = f"✓ {first.rstrip('.')}" + (f" (and {len(rest):,} more changes)." if rest else ".")
+    @property
+    def warnings(self) -> list[str]:
+        return self.live.status.warnings if self.live else []
+
+    def report(self, applied: Applied, known: list[str], headline: str = "", tip: str = "") -> None:
+        """`known` are the warnings from before the change, which the status page shows."""
+        said = f"✓ {(headline or '; '.join(applied.summary) or 'Saved').rstrip('.')}."
         if applied.ended_flows:
             said += f" Ended {count(applied.ended_flows, 'flow')}."
         if not self.backend.is_live:
             said += " In effect at the next `turnout run`."
-        warnings = [self.backend.shorten(each) for each in applied.warnings]
-        self.say(lines([plain(said, GOOD), *map(warning, warnings)]))
+        warnings = (self.backend.shorten(each) for each in applied.warnings if each not in known)
+        self.say(lines([plain(said, GOOD) + plain(tip and f" {tip}"), *map(warning, warnings)]))
 
     def start(self, work: Callable[[], Awaitable[object]], is_write: bool = False) -> None:
         """Runs it in the background, and shows why if it fails."""

@@ -41,7 +41,7 @@ SHOWN_NOTICES = 3
 SHOWN_APPS = 100  # in each column
 _BARS = "▁▂▃▄▅▆▇█"
 _KILL_SWITCH = {
-    "off": ("off", WARNING, "if Turnout crashes, traffic goes direct"),
+    "off": ("off", WARNING, "if Turnout crashes, nothing is blocked"),
     "on": ("on", GOOD, "if Turnout crashes, VPN traffic is blocked"),
     "lockdown": ("lockdown", GOOD, "only private traffic ever goes direct"),
 }
@@ -93,7 +93,9 @@ class StatusPage(Page[Outline | None]):
 
     async def action_pause(self) -> None:
         async def pause(duration: str) -> None:
-            await self.write(routes.PAUSE, lambda: PauseRequest(override_seconds(duration.strip())))
+            await self.write(
+                routes.PAUSE, lambda: PauseRequest(override_seconds(duration.strip())), "Paused"
+            )
 
         note = "Until then this machine's traffic goes direct, unprotected."
         await self.app.push_screen(Form("Pause", note, {"For how long?": Field("5m")}, pause))
@@ -179,7 +181,7 @@ def _facts(status: Status) -> list[Text]:
 
 
 def _apps(statuses: AppStatuses, width: int) -> list[Text]:
-    half = width // 2
+    half = min(width // 2, 44)
     columns = [
         _column(title, [app for app in statuses.apps if app.id in ids], half - 2)
         for title, ids in (("via VPN", {*statuses.on_vpn}), ("direct", {*statuses.direct}))
