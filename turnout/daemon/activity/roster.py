@@ -47,7 +47,7 @@ class Roster:
     def _id_of_key(self, key: str) -> str:
         if key not in self._ids:
             value = key.partition(":")[2]
-            installed = self._owners.of_program(value, 0).app_id
+            installed = self._owners.of_program(value, 0, leads_to=()).app_id
             self._ids[key] = installed or ntpath.basename(value) or value
         return self._ids[key]
 
