@@ -55,7 +55,7 @@ async function landing() {
   return setup?.fresh ? "welcome" : "dashboard";
 }
 
-const logo = () => h("img.logo", { src: "/icon.svg", alt: "" });
+const logo = () => h("span.logo", glyph("turnout"));
 
 function signedOut() {
   return h(

@@ -31,7 +31,11 @@ export const until = (time) => duration(time - Date.now() / 1000);
 export const since = (time) => duration(Date.now() / 1000 - time);
 export const ago = (time) => (Date.now() / 1000 - time < 5 ? "just now" : `${since(time)} ago`);
 export const clock = (time) => new Date(time * 1000).toLocaleTimeString();
-export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** Leaves a site's name or a path at the start as it is. */
+export function capitalised(text) {
+  return text.replace(/^[a-z](?=[a-z]*([ ,]|: |$))/, (letter) => letter.toUpperCase());
+}
 
 /** An action is direct, block, tunnel, or the name of a node. */
 export function stateOf(action) {

@@ -80,8 +80,8 @@ export function bannersView(settingUp) {
 function away() {
   const known = live.heard ? `This is the last known state, from ${clock(live.heard)}. ` : "";
   return banner("error", "Turnout is not answering.", [
-    `${known}The page reconnects by itself. If Turnout has stopped, start it with `,
-    h("code", "turnout run"),
-    " or restart its service.",
+    `${known}The page reconnects by itself. If it does not, run `,
+    h("code", "turnout web"),
+    " to find out why or to sign in again.",
   ]);
 }

@@ -6,6 +6,7 @@ import { rate } from "../lib/words.js";
 import { badge } from "./controls.js";
 
 const HEIGHT = 100;
+const GAP_SECONDS = 5;
 const SERIES = [
   { state: "direct", label: "Direct", sent: "direct_sent", received: "direct_received" },
   { state: "vpn", label: "VPN", sent: "tunnel_sent", received: "tunnel_received" },
@@ -18,18 +19,28 @@ function roundedUp(value) {
   return [1, 2, 4, 6, 8, 10].find((step) => step * power >= value) * power;
 }
 
+/** Nothing is sampled while nobody watches, and a line across that time would be made up. */
+function runs(samples) {
+  const found = [];
+  samples.forEach((sample, at) => {
+    if (at === 0 || sample.time - samples[at - 1].time > GAP_SECONDS) found.push([]);
+    found.at(-1).push(sample);
+  });
+  return found;
+}
+
 export function chart(samples) {
   const peaks = SERIES.map((series) => Math.max(0, ...samples.map((each) => total(each, series))));
   const top = roundedUp(Math.max(1000, ...peaks));
   const last = samples.at(-1);
   const x = (sample) => (CHART_SECONDS - (last.time - sample.time)).toFixed(1);
-  const curve = (series) => {
+  const curve = (series, run) => {
     const y = (sample) => (HEIGHT * (1 - total(sample, series) / top)).toFixed(1);
-    const line = `M${samples.map((sample) => `${x(sample)} ${y(sample)}`).join("L")}`;
+    const line = `M${run.map((sample) => `${x(sample)} ${y(sample)}`).join("L")}`;
     return h(
       "g",
       { class: series.state },
-      h("path.area", { d: `${line}V${HEIGHT}H${x(samples[0])}z` }),
+      h("path.area", { d: `${line}V${HEIGHT}H${x(run[0])}z` }),
       h("path.line", { d: line }),
     );
   };
@@ -59,7 +70,7 @@ export function chart(samples) {
       h("path.grid", {
         d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${CHART_SECONDS}`).join(""),
       }),
-      last && SERIES.map(curve),
+      SERIES.map((series) => runs(samples).map((run) => curve(series, run))),
     ),
     h("div.times", { "aria-hidden": true }, h("span", "2 min ago"), h("span", "now")),
   );

@@ -107,7 +107,12 @@ export const routeBadge = (action) => badge(stateOf(action), actionName(action))
 
 /** `level` is info, warning, error or check. */
 export function note(level, text) {
-  return h("p.note", { class: level }, glyph(level), h("span", text));
+  return h("p.note", { class: level }, glyph(level), h("span", withCode(text)));
+}
+
+/** The daemon puts commands between backticks. */
+export function withCode(text) {
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
 }
 
 export function problem(error) {

@@ -8,6 +8,7 @@ const PATHS = {
   direct: "M4 12h15M13 6l6 6-6 6",
   inactive: RING,
   blocked: `${RING}M6.5 6.5l11 11`,
+  turnout: "M8 20V4m0 13.5C8 11 17 12 17 4",
   dashboard: "M4 4h7v9H4zM15 4h5v5h-5zM15 13h5v7h-5zM4 17h7v3H4z",
   apps: "M4 4h6v6H4zM14 4h6v6h-6zM4 14h6v6H4zM14 17l2.5 2.5L21 14",
   rules: "M9 6h11M9 12h11M9 18h11M4 6h1M4 12h1M4 18h1",

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { live, on } from "../lib/live.js";
 import { linkTo } from "../lib/route.js";
 import { recall, remember } from "../lib/storage.js";
-import { ago, capitalised } from "../lib/words.js";
+import { ago } from "../lib/words.js";
 import { button, empty } from "./controls.js";
 import { openDialog } from "./dialog.js";
 import { glyph } from "./glyphs.js";
@@ -19,7 +19,7 @@ function linkOf({ setting, subject }) {
 }
 
 on("notice", (notice) => {
-  if (notice.time >= opened) toast(notice.level, capitalised(notice.message), linkOf(notice));
+  if (notice.time >= opened) toast(notice.level, notice.message, linkOf(notice));
 });
 
 export function noticesButton() {
@@ -40,8 +40,15 @@ async function showNotices() {
       "li.row.notice",
       { key: `${notice.id} ${notice.time}`, class: notice.level },
       glyph(notice.level),
-      h("div.grow", h("p", capitalised(notice.message)), h("small", ago(notice.time))),
-      h("a.button.quiet", { href, onclick: () => close() }, label),
+      h(
+        "div.grow",
+        h("p", notice.message),
+        h(
+          "div.bulk",
+          h("small", ago(notice.time)),
+          h("a.button.quiet", { href, onclick: () => close() }, label),
+        ),
+      ),
     );
   };
   await openDialog("Notices", (close) =>

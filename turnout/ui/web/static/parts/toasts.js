@@ -1,20 +1,28 @@
-// Short messages in a corner. Errors and warnings stay until they are dismissed.
+// Short messages. Errors and warnings stay until they are dismissed, but for notices, which come
+// with a link and are kept behind the bell.
 
 import { h, redraw } from "../lib/dom.js";
-import { iconButton } from "./controls.js";
+import { iconButton, withCode } from "./controls.js";
 import { glyph } from "./glyphs.js";
 
 const SHOWN_MS = 6000;
+const NOTICE_MS = 12_000;
 const MAX_SHOWN = 3;
 let toasts = [];
 let serial = 0;
 let spoken = "";
 
 export function toast(level, text, link) {
-  const added = { key: ++serial, level, text, link, lasting: ["error", "warning"].includes(level) };
-  const kept = toasts.filter((old) => old.lasting && old.text !== text);
+  const added = {
+    key: ++serial,
+    level,
+    text,
+    link,
+    lasting: !link && ["error", "warning"].includes(level),
+  };
+  const kept = toasts.filter((old) => (old.lasting || old.link) && old.text !== text);
   toasts = [...kept, added].slice(-MAX_SHOWN);
-  if (!added.lasting) setTimeout(() => dismiss(added), SHOWN_MS);
+  if (!added.lasting) setTimeout(() => dismiss(added), link ? NOTICE_MS : SHOWN_MS);
   redraw();
 }
 
@@ -37,7 +45,7 @@ export function toastsView() {
       glyph(each.level),
       h(
         "div",
-        h("p", each.text),
+        h("p", withCode(each.text)),
         each.link &&
           h(
             "a.button.quiet",

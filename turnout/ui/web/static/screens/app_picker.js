@@ -68,16 +68,8 @@ function matching(apps) {
 
 export function modeChoice() {
   const modes = [
-    [
-      "inclusive",
-      "Only ticked apps use the VPN",
-      "Include mode. Everything else goes direct, as if there were no VPN.",
-    ],
-    [
-      "exclusive",
-      "Ticked apps skip the VPN",
-      "Exclude mode. Everything else goes through the VPN.",
-    ],
+    ["inclusive", "Only ticked apps use the VPN", "Include mode: the rest go direct."],
+    ["exclusive", "Ticked apps skip the VPN", "Exclude mode: the rest use the VPN."],
   ];
   return choices("What a tick means", draft.mode, modes, (mode) => (draft.mode = mode));
 }
@@ -105,7 +97,7 @@ function appRow(app) {
       appIcon(app),
       h(
         "span.grow",
-        h("bdi.clip", { title: app.id }, app.name),
+        h("bdi", { title: app.id }, app.name),
         remark ? h("small.remark", capitalised(remark)) : used && h("small", used),
       ),
       app.routable && routeBadge(draft.routeOf(app)),
@@ -159,17 +151,15 @@ export function appPicker({ apps, warnings }) {
   const bulk = (label, wanted) =>
     button(label, () => draft.tickEach(found, wanted), { kind: "quiet", off: !found.length });
   return card(
-    draft.mode === "inclusive"
-      ? "Tick the apps that use the VPN"
-      : "Tick the apps that skip the VPN",
+    draft.mode === "inclusive" ? "Apps that use the VPN" : "Apps that skip the VPN",
     iconButton("refresh", "Look for new apps", lookAgain, { off: rescan.busy }),
-    h("p.hint", "Printers and other devices on your local network stay reachable either way."),
+    h("p.hint", "Printers and the rest of your local network stay direct."),
     h(
       "div.toolbar",
       search(filter, "typed", "Search apps", applySearch),
       select(
         filter.category,
-        [["", "All categories"], ...categories],
+        [["", "Any category"], ...categories],
         (category) => narrow({ category }),
         { "aria-label": "Category" },
       ),

@@ -44,6 +44,7 @@ function suggestionsCard({ apps }) {
     const addRule = async () =>
       report(await edit(live.status.revision, { op: "AddRule", rule, via: action }));
     const name = app?.name ?? rule;
+    const verb = taken ? "Chosen" : app ? "Use" : "Add";
     return h(
       "li.row",
       { key: rule },
@@ -54,14 +55,10 @@ function suggestionsCard({ apps }) {
         routeBadge(action),
         h("small", capitalised(why)),
       ),
-      button(
-        taken ? "Chosen" : app ? "Use" : "Add",
-        () => (app ? draft.route(app, action) : attempt(addRule)),
-        {
-          off: taken,
-          "aria-label": `Use the suggestion for ${name}`,
-        },
-      ),
+      button(verb, () => (app ? draft.route(app, action) : attempt(addRule)), {
+        off: taken,
+        "aria-label": `${verb}: suggestion for ${name}`,
+      }),
     );
   };
   return card(

@@ -8,8 +8,8 @@ import { card, note } from "../parts/controls.js";
 import { glyph } from "../parts/glyphs.js";
 
 const KILL_SWITCH = {
-  off: ["Off", "If Turnout stops, all goes direct"],
-  on: ["On", "Nothing leaks if Turnout crashes"],
+  off: ["Off", "A crash sends all direct"],
+  on: ["On", "No leak after a crash"],
   lockdown: ["Lockdown", "Nothing goes direct"],
 };
 
@@ -39,6 +39,9 @@ function tiles(status) {
   const guarded = status.kill_switch !== "off";
   const rules = `${count(status.rules, "rule")}${status.profile ? `, profile ${status.profile}` : ""}`;
   const onlyChosen = status.enabled && status.mode === "inclusive";
+  const detail = !status.enabled
+    ? "Your rules are switched off"
+    : `${onlyChosen ? "Set by" : "Exceptions:"} ${rules}`;
   return h(
     "div.tiles",
     serverTile(status),
@@ -48,12 +51,12 @@ function tiles(status) {
       ...KILL_SWITCH[status.kill_switch],
       guarded ? "check" : "warning",
     ),
-    tile(linkTo("apps"), "VPN by default", onlyChosen ? "No" : "Yes", rules),
+    tile(linkTo("apps"), "Uses the VPN", onlyChosen ? "Your picks" : "Everything", detail),
     tile(
       linkTo("flows"),
-      "Open connections",
-      number(status.flows.open),
-      `${number(status.flows.total)} so far, ${number(status.flows.refused)} refused`,
+      "Connections so far",
+      number(status.flows.total),
+      `${number(status.flows.refused)} refused`,
     ),
   );
 }

@@ -1,10 +1,8 @@
 // Turns a flow into a rule. The daemon proposes the conditions.
 
 import { post } from "../lib/api.js";
-import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
-import { capitalised } from "../lib/words.js";
-import { choices } from "../parts/controls.js";
+import { field, select } from "../parts/controls.js";
 import { openDialog } from "../parts/dialog.js";
 import { attempt } from "../parts/task.js";
 import { RuleForm } from "./rule_form.js";
@@ -16,15 +14,20 @@ export async function makeRule(flow) {
   // First, since the rule that decided this flow would otherwise go on winning.
   const via = flow.action === "tunnel" ? "direct" : "tunnel";
   rule.set({ text: proposals[0]?.condition ?? "", via, place: "first" });
-  const options = proposals.map(({ label, condition }) => [condition, capitalised(label)]);
+  const options = proposals.map(({ label, condition }) => [condition, label]);
+  const isProposed = () => proposals.some(({ condition }) => condition === rule.text);
   openDialog("Make a rule", (close) => {
     finish = close;
     return [
-      h(
-        "div.compact",
-        choices("What it covers", rule.text, options, (text) => rule.set({ text }), {
-          autofocus: true,
-        }),
+      field(
+        "What it covers",
+        select(
+          isProposed() ? rule.text : "",
+          isProposed() ? options : [...options, ["", "What I type below"]],
+          (text) => rule.set({ text }),
+          { autofocus: true },
+        ),
+        "alone",
       ),
       rule.view(live.status.nodes.map((node) => node.name)),
     ];

@@ -8,6 +8,7 @@ import {
   empty,
   iconButton,
   loaded,
+  note,
   routeBadge,
   search,
   segments,
@@ -34,7 +35,11 @@ const SOURCES = {
   open: new Resource(() => get("flows", { owners: true }), 0.5),
   recent: new Resource(async () => {
     const entries = await get("log", { limit: 1000 });
-    return entries.map((entry) => entry.flow).filter(Boolean);
+    // A flow may be logged twice, as when it is closed.
+    const flows = entries
+      .filter((entry) => entry.flow)
+      .map(({ flow, level, message }) => ({ ...flow, trouble: level !== "info" && message }));
+    return [...new Map(flows.map((flow) => [flow.id, flow])).values()];
   }, 0.5),
 };
 
@@ -117,7 +122,11 @@ function flowRow(flow) {
     { key: flow.id, onkeydown: (event) => onRowKey(event, flow) },
     h(
       "div.target",
-      h("bdi", { title: flow.address }, target),
+      h(
+        "bdi",
+        { title: flow.address },
+        target.split(/(?=:\d+$)/).map((part) => [part, h("wbr")]),
+      ),
       h("small", h("bdi", flow.app ?? flow.client), ` · ${flow.transport.toUpperCase()} · ${when}`),
     ),
     h("div.route", routeBadge(flow.node ?? flow.action), h("small", decider(flow))),
@@ -136,6 +145,7 @@ function flowRow(flow) {
       }),
       isOpen && iconButton("close", `Close ${target}`, () => close(flow)),
     ),
+    flow.trouble && note("warning", flow.trouble),
   );
 }
 

@@ -115,7 +115,7 @@ function addCard() {
       h("div.full"),
       field("Name", input(entry, "name", { required: true, placeholder: "ads" })),
       field(
-        "What it lists should",
+        "Route for its sites",
         select(entry.via, routes, (via) => (entry.via = via)),
       ),
       submit(adding.busy ? "Adding…" : "Add list", adding.busy),

@@ -75,7 +75,7 @@ function test(names) {
     const [only] = results;
     if (results.length !== 1)
       toast("info", `${working} of ${count(results.length, "server")} answered.`);
-    else if (only.ok) toast("check", `${only.name} works.`);
+    else if (only.ok) toast("check", `The server ${only.name} works.`);
     else toast("warning", `${only.name} failed its test: ${only.problem}`);
   });
 }

@@ -74,13 +74,14 @@ function setGateway(enabled) {
   return loosen(tasks.gateway, "Turn the gateway off?", consequence, to(false));
 }
 
-function setKillSwitch(mode) {
+async function setKillSwitch(mode) {
   const to = (state) => ({ op: "SetKillSwitch", mode: state });
   const before = live.status.kill_switch;
   const [, name, meaning] = KILL_SWITCH.find(([each]) => each === mode);
   if (mode === "off" || before === "lockdown") {
     return loosen(tasks.killSwitch, `Set the kill switch to ${name}?`, meaning, to(mode));
   }
+  if (mode === "lockdown" && !(await confirmed("Lock down?", meaning, "Lock down"))) return;
   const title = mode === "on" ? "Keep the kill switch on?" : "Keep the lockdown?";
   return tryOut(tasks.killSwitch, title, to(mode), to(before));
 }

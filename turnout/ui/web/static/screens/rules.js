@@ -74,6 +74,7 @@ function ruleRow(rule, revision) {
     h(
       "div.what",
       h("code", rule.condition),
+      / not private\b/.test(rule.condition) && h("small", "Except on your local network"),
       rule.until && h("small", `Ends in ${until(rule.until)}`),
     ),
     h("div.outcome", hits(rule.hits), routeBadge(rule.action)),
