@@ -1,5 +1,6 @@
 """Exporting and importing a profile, as the command line and the API both do it."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,19 @@ from turnout.control.limits import MAX_PROFILE_BYTES
 from turnout.control.messages import Outline
 from turnout.control.rule_messages import ProfileImport
 from turnout.core.errors import BadInput
+
+_FIELDS = {
+    "--as NAME": "`name`",
+    "--force": "`replace`",
+    "only --with-nodes": "only with `with_nodes`",
+    "--with-nodes": "`with_nodes`",
+    "--map": "`renames`",
+}
+
+
+def naming_fields(message: str) -> str:
+    """The API's callers have fields, where the command line has flags."""
+    return re.sub("|".join(_FIELDS), lambda flag: _FIELDS[flag[0]], message)
 
 
 class ImportPlan(NamedTuple):

@@ -126,7 +126,9 @@ class Daemon:
 
     def own_status(self) -> Status:
         """Without what the kernel holds, which takes a while to count."""
-        return status_of(self.parts, self._overrides, self._started, self.warnings)
+        return status_of(
+            self.parts, self._overrides, self._started, self.warnings, self.activity.failing
+        )
 
     async def flows(self, owners: bool = False) -> list[FlowInfo]:
         return await self.activity.flows(owners)

@@ -1,6 +1,7 @@
 """Puts the daemon's state into the API's messages."""
 
 import os
+from collections.abc import Callable
 
 from turnout import __version__
 from turnout.config.groups import describe_group
@@ -9,7 +10,13 @@ from turnout.daemon.overrides import Overrides
 from turnout.daemon.parts import Parts
 
 
-def status_of(parts: Parts, overrides: Overrides, started: float, warnings: list[str]) -> Status:
+def status_of(
+    parts: Parts,
+    overrides: Overrides,
+    started: float,
+    warnings: list[str],
+    failing: Callable[[str], str | None],
+) -> Status:
     config = parts.router.snapshot.config
     listeners = [
         Listener("socks" if kind == "socks" else "http", address, port, ["tcp"])
@@ -35,7 +42,7 @@ def status_of(parts: Parts, overrides: Overrides, started: float, warnings: list
                 name=name,
                 description=description,
                 selected=name == config.selected,
-                up=(problem := parts.groups.problem(name)) is None,
+                up=(problem := parts.groups.problem(name) or failing(name)) is None,
                 problem=problem,
                 tried=not parts.upstreams.is_untried(name),
                 member=(member := parts.groups.pick(name)),

@@ -49,6 +49,7 @@ class Activity:
         self.notices = self.events.notices
         self._onlooker = Onlooker(self._router, self._credit)
         self._nodes = NodeWatch(parts, self.notices)
+        self.failing = self._nodes.failing
         self._reroutes = Reroutes(self.notices, self._router.snapshot)
         self._snapshot = self._router.snapshot
         self._roster = Roster(self._snapshot, parts.owners)
@@ -225,8 +226,11 @@ class Activity:
         tidied = time.monotonic()
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            self._onlooker.tick()
-            self._nodes.tick(self._onlooker.is_attending)
+            try:
+                self._onlooker.tick()
+                self._nodes.tick(self._onlooker.is_attending)
+            except Exception:  # or no node would be watched again, and nobody told
+                log.exception("cannot check the nodes")
             if time.monotonic() - tidied > RECENT_SECONDS:
                 tidied = time.monotonic()
                 self._traffic.forget_old(time.time())

@@ -68,6 +68,10 @@ class NodeWatch:
             elif name in self._routes:
                 followed.measuring = asyncio.create_task(self._measure(name, story))
 
+    def failing(self, name: str) -> str | None:
+        """Why a node that accepts connections is down all the same."""
+        return followed.story.failing if (followed := self._followed.get(name)) else None
+
     async def close(self) -> None:
         tasks = [each.measuring for each in self._followed.values() if each.measuring]
         for task in tasks:

@@ -14,6 +14,7 @@ from turnout.control.outline import outline_of
 from turnout.control.routes import Document, Nothing
 from turnout.control.rule_messages import ProfileFile, ProfileImport, ProfileQuery
 from turnout.control.setup_messages import Setup
+from turnout.core.errors import BadInput
 from turnout.daemon import heap
 from turnout.daemon.handlers.registry import Call, handles
 
@@ -84,11 +85,13 @@ async def export_profile(call: Call, query: ProfileQuery) -> ProfileFile:
 
 @handles(routes.IMPORT_PROFILE)
 async def import_profile(call: Call, wanted: ProfileImport) -> Applied:
-    from turnout.control.profile_files import plan_import
+    from turnout.control.profile_files import naming_fields, plan_import
 
     here = outline_of(call.daemon.config)
-    plan = await asyncio.to_thread(plan_import, here, wanted, Path("the import"))
-    applied = await call.daemon.edit(EditRequest(plan.edits, wanted.revision))
-    return msgspec.structs.replace(
-        applied, summary=applied.summary + plan.hints, warnings=plan.warnings + applied.warnings
-    )
+    try:
+        plan = await asyncio.to_thread(plan_import, here, wanted, Path("the import"))
+        applied = await call.daemon.edit(EditRequest(plan.edits, wanted.revision))
+    except BadInput as error:
+        raise BadInput(naming_fields(str(error))) from None
+    warnings = [*map(naming_fields, plan.warnings), *applied.warnings]
+    return msgspec.structs.replace(applied, summary=applied.summary + plan.hints, warnings=warnings)

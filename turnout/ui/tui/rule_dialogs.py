@@ -1,6 +1,7 @@
 """Dialogs that answer while you type: a new rule, and where a target would go."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ClassVar, cast
 
@@ -9,6 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.widgets import Static
 
+from turnout.apps.owner_matching import paths_behind
 from turnout.config.edits import AddRule
 from turnout.control import routes
 from turnout.control.messages import ExplainQuery
@@ -169,6 +171,8 @@ class ExplainDialog(_Answering):
 
     def _explain(self, target: str, program: str) -> Text:
         query = ExplainQuery(target, app=program_path(program or None), uid=own_uid())
+        if query.app and os.path.isabs(query.app):
+            query.app_paths = paths_behind(query.app)
         (outcome,) = self._backend.read(routes.EXPLAIN, [query])
         if (found := outcome.explanation) is None:
             raise BadInput(outcome.error)

@@ -172,6 +172,7 @@ def _facts(status: Status) -> list[Text]:
         _fact(
             "Flows",
             plain(f"{flows.open:,} open, {flows.total:,} in all, {flows.refused:,} refused"),
+            *([plain("(open: relayed only)", FAINT)] if status.gateway else []),
         ),
     ]
     if status.paused_until:
