@@ -39,7 +39,7 @@ def turnout_routes(config, flows, hosts):
     judge.resolver = TableResolver(hosts)
 
     async def route(host, port):
-        flow = _flow_of(judge, ExplainQuery(host, port=port))
+        flow = _flow_of(judge, ExplainQuery(host, port=port), is_daemon=False)
         await judge.settle(flow)
         return flow.route
 
