@@ -177,6 +177,6 @@ def test_a_pause_outranks_the_rules_and_passwords_outrank_both(rig):
 
 
 def test_the_limit_on_flows_holds(rig, monkeypatch):
-    monkeypatch.setattr(table, "MAX_FLOWS", 2)
+    monkeypatch.setattr(rig.router.table.flows, "limit", 2)
     rig.flows()
     assert [call(rig)[1] for _ in range(3)] == [0, 0, 1]

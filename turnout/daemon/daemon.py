@@ -93,7 +93,8 @@ class Daemon:
     @property
     def warnings(self) -> list[str]:
         of_host = self.parts.host.warnings if self.parts.host else []
-        return self._overrides.warnings() + self._compiled.warnings + of_host
+        shortages = self.parts.router.table.shortages.current()
+        return self._overrides.warnings() + self._compiled.warnings + of_host + shortages
 
     async def start(self) -> None:
         async with self._turn:

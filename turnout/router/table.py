@@ -13,8 +13,10 @@ from turnout.core.protocols import Refusal, Refused
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, TUNNEL, kind_of
 from turnout.router.flow import NOT_JUDGED, Flow
+from turnout.router.shares import Shares, Shortages, descriptors_for_flows
 
 MAX_FLOWS = 100_000
+DESCRIPTORS_EACH = 2  # of a relayed TCP flow
 MAX_DECISIONS = 2000
 MAX_EVENTS = 500  # kept apart, so that a burst of flows cannot push a warning out
 
@@ -32,6 +34,11 @@ class _Decision(NamedTuple):
 class FlowTable:
     def __init__(self) -> None:
         self._open: dict[int, Flow] = {}
+        self.shortages = Shortages()
+        self.flows = Shares("open flows", MAX_FLOWS, self.shortages)
+        # Whatever else holds sockets for a client, such as a handshake, takes from these too.
+        self.descriptors = Shares("descriptors for flows", descriptors_for_flows(), self.shortages)
+        self._crowding: set[str] = set()  # sources that had no room left when last seen
         self._decisions: deque[_Decision] = deque(maxlen=MAX_DECISIONS)
         self._events: deque[LogEntry] = deque(maxlen=MAX_EVENTS)
         self._entry_ids = itertools.count(1)
@@ -51,7 +58,17 @@ class FlowTable:
 
     @property
     def room(self) -> int:
-        return MAX_FLOWS - len(self._open)
+        """For flows that open unasked. None while a source has used up its share."""
+        if self._crowding:
+            self._crowding = {each for each in self._crowding if not self._has_room(each)}
+            if self._crowding:
+                return 0
+        flows, descriptors = self.flows, self.descriptors
+        sockets = (descriptors.limit - descriptors.total) // DESCRIPTORS_EACH
+        return min(flows.limit - flows.total, sockets)
+
+    def _has_room(self, source: str) -> bool:
+        return self.flows.has_room(source) and self.descriptors.has_room(source)
 
     def count(self, flow: Flow, started: float) -> None:
         self._total += 1
@@ -60,18 +77,26 @@ class FlowTable:
     def number(self, flow: Flow) -> None:
         self.catch_up()
         self.count(flow, time.time())
-        if self.room <= 0:
-            raise Refused(Refusal.OVERLOADED, f"{MAX_FLOWS} flows are open, which is the limit")
+        self.flows.check(flow.client[0])
+        self.descriptors.check(flow.client[0])
         if self.on_number is not None:
             self.on_number(flow)
 
     def add(self, flow: Flow) -> None:
-        self._open[flow.id] = flow
+        self._open[flow.id], source = flow, flow.client[0]
+        self.flows.take(source)
+        if flow.transport == "tcp":
+            self.descriptors.take(source, DESCRIPTORS_EACH)
+        if not self._has_room(source):
+            self._crowding.add(source)
         self.note(flow)
 
     def remove(self, flow: Flow) -> bool:
         if self._open.pop(flow.id, None) is None:
             return False
+        self.flows.give_back(flow.client[0])
+        if flow.transport == "tcp":
+            self.descriptors.give_back(flow.client[0], DESCRIPTORS_EACH)
         self.record(flow)
         return True
 

@@ -1,0 +1,88 @@
+"""Divides something limited, so that no other host can starve its neighbours or this machine."""
+
+import logging
+import sys
+import time
+
+from turnout.core.protocols import Refusal, Refused
+from turnout.router.local import is_ours
+
+log = logging.getLogger(__name__)
+
+KEPT_FOR_MACHINE = 8  # one part in so many
+FREE_FOR_EACH_HELD = 2  # so a lone host gets under a third, and each newcomer finds room
+SHORTAGE_SECONDS = 60.0
+MAX_SHORTAGES = 16
+SPARE_DESCRIPTORS = 1024  # for DNS, the API, pipes and files; a quarter of the limit at most
+
+
+def descriptors_for_flows() -> int:
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if allowed == resource.RLIM_INFINITY:
+        return sys.maxsize
+    return allowed - min(SPARE_DESCRIPTORS, allowed // 4)
+
+
+class Shortages:
+    """The limits that were met lately, for the status. Each is logged once while it lasts."""
+
+    def __init__(self) -> None:
+        self._until: dict[str, float] = {}
+
+    def report(self, message: str) -> None:
+        if message not in self._until or self._until[message] < time.monotonic():
+            if len(self.current()) >= MAX_SHORTAGES:
+                return
+            log.warning("%s", message)
+        self._until[message] = time.monotonic() + SHORTAGE_SECONDS
+
+    def current(self) -> list[str]:
+        now = time.monotonic()
+        self._until = {message: until for message, until in self._until.items() if until >= now}
+        return list(self._until)
+
+
+class Shares:
+    """Counts what each source address holds. `what` is a plural, such as "open flows"."""
+
+    __slots__ = ("_held", "_shortages", "_what", "limit", "total")
+
+    def __init__(self, what: str, limit: int, shortages: Shortages) -> None:
+        self._what, self.limit, self._shortages = what, limit, shortages
+        self._held: dict[str, int] = {}
+        self.total = 0
+
+    def has_room(self, source: str) -> bool:
+        free = self.limit - self.total
+        if free - self.limit // KEPT_FOR_MACHINE > FREE_FOR_EACH_HELD * self._held.get(source, 0):
+            return True
+        return free > 0 and is_ours(source)
+
+    def admits(self, source: str) -> bool:
+        """`has_room`, with a lack of it reported."""
+        if self.has_room(source):
+            return True
+        self._shortages.report(self._shortage(source))
+        return False
+
+    def check(self, source: str) -> None:
+        if not self.admits(source):
+            raise Refused(Refusal.OVERLOADED, self._shortage(source))
+
+    def take(self, source: str, amount: int = 1) -> None:
+        self.total += amount
+        self._held[source] = self._held.get(source, 0) + amount
+
+    def give_back(self, source: str, amount: int = 1) -> None:
+        self.total -= amount
+        if left := self._held.pop(source, 0) - amount:
+            self._held[source] = left
+
+    def _shortage(self, source: str) -> str:
+        if self.total >= self.limit:
+            return f"the limit of {self.limit} {self._what} is reached, so more are refused"
+        return f"{source} has used its share of the {self.limit} {self._what}, and is refused more"
