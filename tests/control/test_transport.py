@@ -27,3 +27,15 @@ def test_the_socket_is_open_to_others_only_while_some_are_listed(tmp_path):
         assert modes() == [0o711, 0o666]
         transport.admit_users(path, [])
         assert modes() == [0o700, 0o600]
+
+
+def test_whoever_ran_sudo_owns_a_daemon_in_their_own_state_folder(tmp_path, monkeypatch):
+    if os.geteuid() == 0:
+        os.chown(tmp_path, 54321, -1)
+    owner = tmp_path.stat().st_uid
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setenv("TURNOUT_STATE", str(tmp_path))
+    monkeypatch.setenv("SUDO_UID", str(owner))
+    assert transport.may_control(owner, [])
+    monkeypatch.setenv("SUDO_UID", str(owner + 1))
+    assert not transport.may_control(owner, []) and not transport.may_control(owner + 1, [])

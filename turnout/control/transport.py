@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from turnout.config.paths import state_dir, sudo_user
+
 if sys.platform == "linux":
     from turnout.control import system_linux as system
 else:
@@ -29,7 +31,7 @@ def may_control(uid: int, users: Collection[str]) -> bool:
     """The one place that decides who may use the API. `users` holds names or numbers."""
     if sys.platform == "win32":
         return False  # it has no Unix sockets, so nobody comes this way
-    if uid in (0, os.geteuid()) or str(uid) in users:
+    if uid in (0, os.geteuid()) or str(uid) in users or uid == _owner_behind_sudo():
         return True
     import pwd
 
@@ -46,11 +48,19 @@ def admit_users(path: Path, users: Collection[str]) -> None:
     They may pass through the state folder, but not list it.
     """
     mode = stat.S_IMODE(path.parent.stat().st_mode)
-    path.chmod(0o666 if users else 0o600)
+    path.chmod(0o666 if users or _owner_behind_sudo() else 0o600)
     if users and mode & 0o011 != 0o011:
         path.parent.chmod(mode | 0o011)
     elif not users and mode == 0o711:  # any other mode is its owner's choice
         path.parent.chmod(0o700)
+
+
+def _owner_behind_sudo() -> int | None:
+    """Whoever started the daemon with sudo, on a state folder of their own, is its owner."""
+    with suppress(OSError):
+        if (uid := sudo_user()) and state_dir().stat().st_uid == uid:
+            return uid
+    return None
 
 
 def connect(path: Path, timeout: float) -> socket.socket:
