@@ -1,15 +1,16 @@
 """What the web listener answers, and to whom."""
 
 import asyncio
+import contextlib
 import socket
-from collections.abc import Hashable
+from collections.abc import AsyncGenerator, Hashable
 from typing import TYPE_CHECKING, Any
 
 from turnout.control import routes, transport
 from turnout.control.loopback import LOOPBACK
 from turnout.control.messages import Problem
 from turnout.daemon.admission import Denied, Headers, user_at
-from turnout.daemon.control_server import Reply, Request
+from turnout.daemon.control_server import Reply, Request, Streamed
 from turnout.daemon.dispatch import dispatch
 from turnout.daemon.web_files import static_file
 from turnout.daemon.web_sessions import Grant, Sessions, is_holder
@@ -89,10 +90,22 @@ class Site:
             except Denied as error:
                 return Reply(403, Problem(str(error)))
         reply = await dispatch(self._daemon, request, from_browser=True)
-        if isinstance(reply.message, routes.EventStream) and (task := asyncio.current_task()):
+        if isinstance(reply.message, Streamed) and (task := asyncio.current_task()):
             self._streams[task] = token
             task.add_done_callback(lambda ended: self._streams.pop(ended, None))
+            reply = reply._replace(message=Streamed(self._with_farewell(reply.message, token)))
         return reply
+
+    async def _with_farewell(self, stream: Streamed, token: str) -> AsyncGenerator[bytes]:
+        """The port closes with the last session, which a page could not tell from a crash."""
+        try:
+            async with contextlib.aclosing(stream.pieces) as pieces:
+                async for piece in pieces:
+                    yield piece
+        except asyncio.CancelledError:
+            if self._sessions.find(token) is None:
+                yield b": signed out\n\n"
+            raise
 
     def _check(self, grant: Grant, connection: socket.socket) -> None:
         # While the daemon is away, anyone can take its port and be sent an open tab's token.

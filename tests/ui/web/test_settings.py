@@ -91,3 +91,6 @@ def test_the_page_says_when_the_daemon_or_its_node_is_away(turnout, lab, browser
     latecomer = browser.open(link=link)
     expect(latecomer.get_by_role("alert")).to_contain_text("already used")
     expect(latecomer.locator("h1")).to_have_text("You are signed out")
+
+    turnout("web", "--sign-out")
+    expect(page.locator("h1")).to_have_text("You are signed out")

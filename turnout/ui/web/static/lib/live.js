@@ -2,10 +2,11 @@
 
 import { get, request } from "./api.js";
 import { redraw } from "./dom.js";
-import { recall } from "./storage.js";
+import { recall, remember } from "./storage.js";
 
 const SILENCE_MS = 4000; // a pulse is due every second
 const RETRY_MS = 1000;
+const SIGNED_OUT = ": signed out"; // the last line of a stream whose session has ended
 const MAX_NOTICES = 100;
 export const CHART_SECONDS = 120;
 
@@ -34,7 +35,7 @@ export async function connect() {
   const failure = await listen(mine).catch((error) => error);
   if (stream !== mine) return;
   disconnect();
-  if (failure?.status === 401) return setLink("signed-out");
+  if (failure?.status === 401 || !recall("token")) return setLink("signed-out");
   setLink("away");
   retry = setTimeout(connect, RETRY_MS);
 }
@@ -68,6 +69,8 @@ async function listen(controller) {
       const lines = (unread + value).split("\n");
       unread = lines.pop();
       for (const line of lines) if (line.startsWith("data:")) take(JSON.parse(line.slice(5)));
+      // Forgetting the token also tells the hidden tabs, which have no stream.
+      if (lines.includes(SIGNED_OUT)) return remember("token", null);
     }
   } finally {
     clearTimeout(watchdog);

@@ -80,8 +80,8 @@ export function bannersView(settingUp) {
 function away() {
   const known = live.heard ? `This is the last known state, from ${clock(live.heard)}. ` : "";
   return banner("error", "Turnout is not answering.", [
-    `${known}The page reconnects by itself. If it does not, run `,
+    `${known}The page reconnects by itself. If it does not, you may be signed out: run `,
     h("code", "turnout web"),
-    " to find out why or to sign in again.",
+    ".",
   ]);
 }
