@@ -47,7 +47,7 @@ def put(draft: Draft, edit: edits.PutProfile) -> None:
         return
     elif old := draft.document.get(keys):
         if not edit.replace:
-            cause = f"there is already a profile named {name}: pick another name, or add --force"
+            cause = f"there is already a profile named {name}: pick another name, or replace it"
             raise draft.refusal(cause, old.key_line)
         draft.document.delete(keys)
         what = "Replaced profile"
@@ -74,9 +74,7 @@ def save_preset(draft: Draft, edit: edits.SavePreset) -> None:
         raise draft.refusal(f"each category {error}") from None
     if old := draft.document.get(["presets", edit.name]):
         if not edit.replace:
-            cause = (
-                f"there is already a preset named {edit.name}: pick another name, or add --force"
-            )
+            cause = f"there is already a preset named {edit.name}: pick another name, or replace it"
             raise draft.refusal(cause, old.key_line)
         draft.document.delete(["presets", edit.name])
     draft.set(["presets", edit.name], [*categories])

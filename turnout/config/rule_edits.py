@@ -29,7 +29,7 @@ def new_rule(text: str, via: str | None, scope: Scope) -> Rule:
     if via is not None:
         routed = parse_rule(f"{rule.condition_text} -> {via}")
         if rule.action not in (None, routed.action):
-            raise RuleError(f"the rule says -> {rule.action} and --via says {via}: pick one")
+            raise RuleError(f"the rule says -> {rule.action}, but {via} was chosen: pick one")
         rule = routed
     if objection := scope.objection(rule):
         raise RuleError(objection)

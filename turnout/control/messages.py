@@ -108,7 +108,7 @@ class Listener(Struct):
 
 
 class FlowCounts(Struct, kw_only=True):
-    open: int
+    open: int  # relayed ones only; the kernel's are in the list of flows
     total: int
     refused: int
     nameless: int  # flows whose route depended on a name that could not be found

@@ -29,7 +29,7 @@ async def explain(
     if judge.weigh(flow) & Fact.ADDRESS and not (query.resolve and dialers):
         flow.facts.address = None
         why = "it was not resolved" if dialers or not query.resolve else "Turnout is not running"
-        notes.append(f"Address rules could change this, but {why}. Give --ip to test them.")
+        notes.append(f"Address rules could change this, but {why}. Give an address.")
     await judge.settle(flow)
     if flow.lookup_failure is not None:
         notes.append(f"The name did not resolve: {flow.lookup_failure}")
@@ -43,7 +43,7 @@ async def explain(
     if judge.went_nameless(flow):
         notes.append("A name seen in DNS or in the first bytes could change this.")
     if query.app is None and _owner_matters(judge, flow):
-        notes.append("Rules about apps or users could change this. Give --app to test them.")
+        notes.append("Rules about apps or users could change this. Name an app.")
     return _report(judge, query, flow, notes, dialers)
 
 
@@ -104,7 +104,7 @@ def _flow_of(judge: Judge, query: ExplainQuery, is_daemon: bool) -> Flow:
     port = query.port if query.port is not None else port
     if not 0 < port < 65536:
         raise BadInput(f"port {port} is not between 1 and 65535")
-    source = _address(query.source, "--from") if query.source and not _mac(query.source) else None
+    source = _address(query.source, "source") if query.source and not _mac(query.source) else None
     flow = Flow("explain", "udp" if query.udp else "tcp", (source or "127.0.0.1", 0), host, port)
     judge.begin(flow)
     flow.facts.mac = _mac(query.source) if query.source else None
@@ -117,8 +117,8 @@ def _flow_of(judge: Judge, query: ExplainQuery, is_daemon: bool) -> Flow:
         flow.facts.owner = frozenset()
     if query.ip is not None:
         if not flow.facts.by_name:
-            raise BadInput("--ip goes with a name, and the target is an address already")
-        flow.facts.address = _address(query.ip, "--ip")
+            raise BadInput("only a name takes an address, and the target is an address already")
+        flow.facts.address = _address(query.ip, "ip")
     return flow
 
 

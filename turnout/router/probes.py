@@ -75,7 +75,7 @@ def nodes_to_test(config: Config, request: NodeTestRequest) -> dict[str, str | N
     try:
         given = None if request.url is None else web_url(request.url)
     except ValueError as error:
-        raise BadInput(f"--url {error}") from None
+        raise BadInput(f"the URL to test {error}") from None
     urls: dict[str, str | None] = {}
     for name in request.names or config.nodes:
         if group := config.groups.get(name):

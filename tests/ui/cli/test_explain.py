@@ -36,3 +36,10 @@ def test_a_line_is_answered_before_the_input_ends(cli):
     with cli.start("explain", "-", "--json", "--no-resolve", **pipes) as process:
         process.stdin.write(b"10.0.0.1\n")
         assert json.loads(process.stdout.readline())["reason"] == "private"
+
+
+def test_notes_name_the_flag_that_would_settle_them(cli):
+    cli.configure("app:curl -> block", "192.0.2.0/24 -> block")
+    text = cli("explain", "a.example", "--no-resolve").stdout
+    assert "with --ip." in text and "with --app." in text
+    assert "--" not in " ".join(cli.json("explain", "a.example", "--no-resolve")["notes"])

@@ -3,7 +3,7 @@
 import typer
 
 from turnout.config.paths import state_dir
-from turnout.ui.cli import output
+from turnout.ui.cli import advice, output
 from turnout.ui.cli.framework import CONFIG_OPTION, Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
@@ -31,5 +31,6 @@ def doctor(ctx: typer.Context) -> None:
             output.say(f"  fix: {finding.fix}")
         verdict = f"{output.count(problems, 'problem')} found" if problems else "Nothing in the way"
         output.say(f"{verdict}.")
+        advice.hint_at_sudo(*(finding.fix for finding in findings))
     if problems:
         raise typer.Exit(1)

@@ -16,7 +16,7 @@ from turnout.apps.user_numbers import number_of
 from turnout.control.limits import MAX_EXPLAIN_BATCH
 from turnout.control.messages import ExplainOutcome, ExplainQuery, Explanation
 from turnout.core.errors import BadInput
-from turnout.ui.cli import fetching, output
+from turnout.ui.cli import advice, fetching, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
@@ -184,7 +184,7 @@ def _show(config: str, found: Explanation) -> None:
         ("resolver", found.resolver),
         ("upstream", found.upstream),
         ("refused", found.refused),
-        *(("note", note) for note in found.notes),
+        *(("note", advice.with_flag(note)) for note in found.notes),
     ]
     for label, text in details:
         if text:

@@ -125,9 +125,22 @@ def _switch(
     if not HAS_HOST and switch not in (SetGateway(False), SetKillSwitch("off")):
         feature = "the gateway" if isinstance(switch, SetGateway) else "the kill switch"
         raise BadInput(unsupported(feature))
-    if revert_after is None:
-        editing.apply(invocation, switch)
-        return
+    try:
+        if revert_after is None:
+            editing.apply(invocation, switch)
+        else:
+            _try(invocation, switch, revert_after)
+    except Failure as error:
+        if "needs root" not in str(error):
+            raise
+        # Repeating this command with sudo would not help: it is the daemon that is not root.
+        raise Failure(
+            "this needs root, and the daemon runs without. Stop it, repeat this command, "
+            "then start it with `sudo turnout run`"
+        ) from None
+
+
+def _try(invocation: Invocation, switch: "SetGateway | SetKillSwitch", revert_after: str) -> None:
     seconds = override_seconds(revert_after)
     if invocation.own_daemon() is None:
         raise Failure("--revert-after needs the running daemon, which is what undoes the switch")

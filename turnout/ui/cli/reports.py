@@ -16,6 +16,7 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 POLL_SECONDS = 0.25
+_RELAYED_ONLY = "open counts relayed flows only; `turnout flows` lists the kernel's too"
 
 app = new_app()
 
@@ -138,7 +139,8 @@ def _show_status(current: Status) -> None:
         "firewall": _kernel_lines(current.kernel) if current.kernel else [],
         "flows": [
             f"{counts.open} open, {counts.total} in all, {counts.refused} refused, "
-            f"{counts.nameless} without the name that a rule needed"
+            f"{counts.nameless} without the name that a rule needed",
+            *([_RELAYED_ONLY] if current.gateway else []),
         ],
     }
     output.table(
