@@ -157,6 +157,7 @@ async def test_unconnected_dual_stack_and_rewritten_sockets(bench):
             for remote in (far, None):
                 assert (await bench.owners.search("udp", near, remote)).pid == os.getpid()
             udp.connect((host, far[1]))
+            tcp.bind(("", 0))  # or another test's connection may share the port
             tcp.connect((host, far[1]))
             for transport, local in (("udp", near), ("tcp", await bench.accept())):
                 assert bench.owners.find(transport, local, far).pid == os.getpid()

@@ -132,7 +132,12 @@ def start_wireguard(lab):
         f"address add fd00:64::1/64 dev {link}",
         f"link set {link} up",
     )
+    # Debian 13's build answers from the link's first address, whichever was called.
     translation = f"""table inet wireguard {{
+        chain arrive {{
+            type nat hook prerouting priority dstnat
+            iifname "eth0" udp dport 51820 meta nfproto ipv4 redirect
+        }}
         chain leave {{
             type nat hook postrouting priority srcnat
             iifname "{link}" snat ip to {own.v4}

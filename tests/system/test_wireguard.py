@@ -183,7 +183,10 @@ def test_a_moved_endpoint_is_looked_up_again(turnout, lab):
 
     moved = "203.0.113.14"
     lab.vpn.ip(f"address add {moved}/24 dev eth0")
-    lab.internet.ip(f"rule add to {SERVER.v4} ipproto udp dport 51820 blackhole")
+    lab.internet.ip(
+        f"rule add to {SERVER.v4} ipproto udp dport 51820 blackhole",
+        f"rule add from {SERVER.v4} ipproto udp sport 51820 blackhole",  # its keepalives too
+    )
     lab.dns.set("vpn.example", "A", moved, ttl=3600)
     eventually(lambda: datagrams.send(site.v4) or lab.wire.to(moved), "the new address is called")
     assert client.route(site.v4) == "wireguard" and not lab.wire.to(site.v4)
