@@ -195,6 +195,47 @@ def test_upgrade_becomes_a_tunnel_with_half_close(rig):
     assert read_all(client) == b"bye"
 
 
+def test_max_forwards_counts_down_and_ends_here_at_zero(rig):
+    for method, given, passed in [
+        ("OPTIONS", "5", b"4"),
+        ("TRACE", "9" * 5000, b"999999999"),
+        ("GET", "0", b"0"),
+    ]:
+        rig.connect("http", ask(rig, f"Max-Forwards: {given}", method=method))
+        assert answer(rig.accept()).split(b"\r\n")[2:] == [b"Max-Forwards: " + passed, b"", b""]
+    for method, status in (("OPTIONS", b"200"), ("TRACE", b"501")):
+        request = ask(rig, "Max-Forwards: 0", method=method, host="missing.test")
+        assert read_until(rig.connect("http", request)).split()[1] == status
+
+
+def test_connection_options_strip_trailers_too(rig):
+    body = b"0\r\nHop: 1\r\nSum: 1\r\n\r\n"
+    client, site = started(rig, "Connection: hop", "Transfer-Encoding: chunked", method="POST")
+    client.sendall(body)
+    response = CHUNKED[:-2] + b"Connection: hop\r\n\r\n" + body
+    assert answer(site, response) == b"0\r\nSum: 1\r\n\r\n"
+    assert read_until(client) + read_until(client) == CHUNKED + b"0\r\nSum: 1\r\n\r\n"
+
+
+def test_an_old_client_expects_nothing(rig):
+    rig.connect("http", ask(rig, "Expect: 100-continue", version="1.0"))
+    assert b"Expect" not in answer(rig.accept())
+
+
+def test_responses_that_would_mislead_are_not_passed_on(rig):
+    for response in (
+        CHUNKED.replace(b"1.1", b"1.0"),
+        OK.replace(b"200", b"407"),
+        OK.replace(b"h: 2", b"h : 2"),
+        OK.replace(b"h: 2", b"h: 2, 3"),
+        b"HTTP/1.1 101 Unasked\r\nUpgrade: x\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nX: " + b"x" * 70000,
+    ):
+        client, site = started(rig)
+        site.sendall(response)
+        assert read(client, 12) == b"HTTP/1.1 502", response[:99]
+
+
 def test_ambiguous_requests_are_refused(rig):
     for message, status in [
         (ask(rig, "Content-Length: 1", "Transfer-Encoding: chunked"), 400),
@@ -208,6 +249,8 @@ def test_ambiguous_requests_are_refused(rig):
         (ask(rig, "Host: a.test", "Host: b.test"), 400),
         (ask(rig, host="a.test@blocked.test"), 400),
         (ask(rig, "X: " + "x" * 70000), 431),
+        (b"GET http://a.test/" + b"x" * 70000, 414),
+        (ask(rig, host="[127.0.0.1]"), 400),
         (ask(rig, "Transfer-Encoding: chunked") + b"zz\r\n", 400),
         (ask(rig).replace(b"http:", b"https:"), 400),
         (b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n", 400),

@@ -41,9 +41,14 @@ class _Session:
                     self.drop_origin()
                     await client.hand_over(request.host, request.port, lambda _: ESTABLISHED)
                     return
-                await self._forward(request)
+                if request.forwards_left == 0:
+                    # A TRACE is not echoed, since its fields may hold secrets.
+                    status = 200 if request.head.method == b"OPTIONS" else 501
+                    await self._answer(request, status, "Max-Forwards ends the request here.")
+                else:
+                    await self._forward(request)
             except Refused as refused:
-                await self._fail(request, STATUSES.get(refused.refusal, 502), str(refused))
+                await self._answer(request, STATUSES.get(refused.refusal, 502), str(refused))
             await asyncio.sleep(0)  # a long pipeline must not starve other clients
             if not client.wire.unread:
                 async with asyncio.timeout(KEEP_ALIVE_SECONDS):
@@ -64,7 +69,7 @@ class _Session:
             if credentials is None or not gate.knows(*credentials, source):
                 raise Rejected(error_response(407, "A valid password is required.", request))
 
-    async def _fail(self, request: Request, status: int, reason: str) -> None:
+    async def _answer(self, request: Request, status: int, reason: str) -> None:
         # Whatever follows a CONNECT or an unread body is not a request.
         if request.head.method == b"CONNECT" or request.has_body or not request.keep_alive:
             raise Rejected(error_response(status, reason, request))
@@ -98,7 +103,7 @@ class _Session:
                 await self._forward(request)
             else:
                 server = show_endpoint(request.host, request.port)
-                await self._fail(request, 502, f"{server} failed: {error}.")
+                await self._answer(request, 502, f"{server} failed: {error}.")
             return
         if not exchange.client_reusable:
             raise Rejected(b"")

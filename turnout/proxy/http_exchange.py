@@ -12,6 +12,7 @@ from turnout.proxy.http_messages import (
     BadRequest,
     Request,
     end_to_end,
+    field,
     upgrade_headers,
 )
 from turnout.proxy.wire import Wire
@@ -32,6 +33,7 @@ class Exchange:
         self._client, self._client_http = client, request.parser
         self._origin, self._origin_http = origin, h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
         self._uploaded = False
+        self._response: h11.Response | None = None
         self.answered = False  # the client has the head of a final response
 
     @property
@@ -78,7 +80,7 @@ class Exchange:
             return event
         assert isinstance(event, h11.EndOfMessage)
         self._client.unread = self._client_http.trailing_data[0] + self._client.unread
-        return h11.EndOfMessage(headers=end_to_end(event))
+        return h11.EndOfMessage(headers=end_to_end(event, self._request.head))
 
     async def _watch_client(self) -> None:
         if self._client.unread or await self._client.peek():
@@ -108,7 +110,8 @@ class Exchange:
 
     def _for_client(self, event: h11.Event) -> h11.Event:
         if isinstance(event, h11.EndOfMessage):
-            return h11.EndOfMessage(headers=[] if self._request.legacy else end_to_end(event))
+            trailers = [] if self._request.legacy else end_to_end(event, self._response)
+            return h11.EndOfMessage(headers=trailers)
         if not isinstance(event, h11.Response | h11.InformationalResponse):
             return event
         headers = end_to_end(event)
@@ -116,10 +119,18 @@ class Exchange:
             self.answered = True
             headers += upgrade_headers(event)
         elif isinstance(event, h11.Response):
-            self.answered = True
+            _check_fit_to_forward(event)
+            self.answered, self._response = True, event
             if not self._request.keep_alive or self._client_http.their_state is h11.SEND_BODY:
                 headers.append((b"Connection", b"close"))
         return type(event)(status_code=event.status_code, reason=event.reason, headers=headers)
+
+
+def _check_fit_to_forward(response: h11.Response) -> None:
+    if response.http_version == b"1.0" and field(response, b"transfer-encoding"):
+        raise OriginFailed("it sent Transfer-Encoding in HTTP/1.0")  # RFC 9112, 6.1
+    if response.status_code == 407:  # the client would take it for a verdict on our password
+        raise OriginFailed("it asked for a proxy's password")
 
 
 async def _next_event(http: h11.Connection, wire: Wire) -> h11.Event:

@@ -11,6 +11,7 @@ from turnout.core.text import printable
 from turnout.proxy.hosts import canonical_host
 
 MAX_HEAD_BYTES = 64 * 1024
+MAX_FORWARDS = 10**9
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -31,7 +32,7 @@ _IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _FOLDED_LINE = re.compile(rb"\n[ \t]")
 _URL = re.compile(rb"http://([^/?#]*)([^#]*)(?:#.*)?", re.IGNORECASE)
-_AUTHORITY = re.compile(rb"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::([0-9]{0,5}))?")
+_AUTHORITY = re.compile(rb"(\[[0-9A-Fa-f]*:[0-9A-Fa-f:.]+\]|[\w.-]+)(?::([0-9]{0,5}))?")
 
 
 class BadRequest(Exception):
@@ -76,9 +77,22 @@ class Request:
             return None
         return (user, password) if colon and scheme.lower() == b"basic" else None
 
+    @property
+    def forwards_left(self) -> int | None:
+        """How many proxies may still pass it on, if it says (RFC 9110, 7.6.2)."""
+        if self.head.method not in (b"OPTIONS", b"TRACE"):
+            return None
+        digits = field(self.head, b"max-forwards")
+        return min(int(digits.lstrip(b"0")[:11] or 0), MAX_FORWARDS) if digits.isdigit() else None
+
     def for_origin(self) -> h11.Request:
-        headers = [(b"Host", self.authority)]
-        headers += [pair for pair in end_to_end(self.head) if pair[0].lower() != b"host"]
+        headers, replaced = [(b"Host", self.authority)], {b"host"}
+        if left := self.forwards_left:
+            headers.append((b"Max-Forwards", b"%d" % (left - 1)))
+            replaced.add(b"max-forwards")
+        if self.legacy:  # it means nothing in HTTP/1.0, and would in the request that we send
+            replaced.add(b"expect")
+        headers += [pair for pair in end_to_end(self.head) if pair[0].lower() not in replaced]
         asks_upgrade = b"upgrade" in _tokens(self.head, b"connection")
         if asks_upgrade and not self.legacy and not self.has_body:
             headers += upgrade_headers(self.head)
@@ -96,9 +110,12 @@ def _tokens(message: Message, name: bytes) -> set[bytes]:
     return {token.strip() for token in field(message, name).lower().split(b",")}
 
 
-def end_to_end(message: Message) -> Headers:
-    """The fields to pass on. `Connection` cannot strip those that say where the body ends."""
-    dropped = _HOP_BY_HOP | (_tokens(message, b"connection") - _FRAMING)
+def end_to_end(message: Message, head: Message | None = None) -> Headers:
+    """The fields to pass on. Trailers obey the `Connection` of their `head`.
+
+    That cannot strip the fields that say where the body ends.
+    """
+    dropped = _HOP_BY_HOP | (_tokens(head or message, b"connection") - _FRAMING)
     if isinstance(message, h11.EndOfMessage):
         dropped |= _FRAMING | {b"host"}
     elif field(message, b"transfer-encoding"):
@@ -122,6 +139,8 @@ def parse_request(data: bytes) -> tuple[int, Request] | None:
     if end is not None:
         return end.end(), _interpret(data[start : end.end()])
     if len(data) >= MAX_HEAD_BYTES:
+        if data.find(b"\n", start, MAX_HEAD_BYTES) < 0:
+            raise BadRequest(f"The request's URL is longer than {MAX_HEAD_BYTES} bytes.", 414)
         raise BadRequest(f"The request's head is longer than {MAX_HEAD_BYTES} bytes.", 431)
     return None
 
