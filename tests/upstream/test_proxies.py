@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import socket
 
 import pytest
 
@@ -18,7 +19,9 @@ from tests.upstream.peers import (
     upstreams,
 )
 from turnout.core.protocols import Refusal, Refused
-from turnout.upstream import handshake, health
+from turnout.upstream import handshake, health, socks
+
+GRANTED = b"HTTP/1.1 200 OK\r\n\r\n"
 
 
 def socks_proxy(requests, code=0, bound_port=0, greeting=b""):
@@ -74,6 +77,29 @@ def test_http_gets_the_login_and_early_bytes_are_kept(run):
     ]
 
 
+def test_a_blank_folded_line_does_not_end_the_header(run):
+    proxy = http_proxy([], GRANTED[:-2] + b"A: b\r\n \r\n\r\n220")
+    assert run(connect_through(proxy, "http")) == b"220"
+
+
+def test_a_datagram_from_an_invalid_name_is_dropped(run):
+    async def scenario():
+        (relay, far), (control, server) = (
+            socket.socketpair(type=kind) for kind in (socket.SOCK_DGRAM, socket.SOCK_STREAM)
+        )
+        relay.setblocking(False)
+        senders = []
+        link = socks.SocksLink(relay, control, lambda _data, host, _port: senders.append(host))
+        with far, server:
+            for name in (b"\xff" * 200, b"a\0b", b"", b"site.test"):
+                far.send(bytes([0, 0, 0, 3, len(name)]) + name + b"\0\1data")
+            await until(lambda: "site.test" in senders)
+            link.close()
+        return senders
+
+    assert run(scenario()) == ["site.test"]
+
+
 @pytest.mark.parametrize(
     ("scheme", "proxy", "options", "expected"),
     [
@@ -84,6 +110,7 @@ def test_http_gets_the_login_and_early_bytes_are_kept(run):
         ("http", http_proxy([], b"HTTP/1.1 407 No\r\n\r\n"), {}, Refusal.NODE_DOWN),
         ("http", http_proxy([], b"HTTP/1.1 502 No\r\n\r\n"), {}, Refusal.HOST_UNREACHABLE),
         ("http", http_proxy([], b"x" * 50000), {}, Refusal.NODE_DOWN),
+        ("http", http_proxy([], b"HTTP/1.1 101 Go\r\n\r\n" + GRANTED), {}, Refusal.NODE_DOWN),
         ("http", echo, {}, Refusal.NODE_DOWN),
         ("http", echo, {"host": "a\r\nb"}, Refusal.NO_SUCH_NAME),
     ],

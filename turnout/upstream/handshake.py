@@ -43,7 +43,7 @@ class Conversation:
                 await self._fill()
                 continue
             line = await self.take(self._buffer.index(b"\n") + 1)
-            if not line.strip():
+            if line in (b"\r\n", b"\n"):
                 return lines
             lines.append(line)
             if (size := size + len(line)) > MAX_HEADER_BYTES:
@@ -79,8 +79,12 @@ async def conversation(sock: socket.socket) -> AsyncIterator[Conversation]:
         raise
 
 
+def is_name(host: str) -> bool:
+    return _NAME.fullmatch(host) is not None
+
+
 def destination_name(host: str) -> bytes:
     """A name fit to send to a proxy: nothing in it can end a field or a line."""
-    if not _NAME.fullmatch(host):
+    if not is_name(host):
         raise Refused(Refusal.NO_SUCH_NAME, "the destination is not a valid host name")
     return host.encode()

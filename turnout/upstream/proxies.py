@@ -20,7 +20,7 @@ from turnout.upstream.sockets import connect_tcp, open_socket, start_connect
 MAX_HOSTS_TRIED: Final = 4
 MAX_INTERIM_REPLIES: Final = 4
 
-_STATUS_LINE = re.compile(rb"HTTP/1\.\d +(\d{3})\b")
+_STATUS_LINE = re.compile(rb"HTTP/1\.\d +([1-9]\d\d)\b")
 _HTTP_REFUSALS: Final = {
     403: Refusal.BLOCKED,
     405: Refusal.UNSUPPORTED,
@@ -126,7 +126,7 @@ class HttpDialer(_ProxyDialer):
 async def _final_status(talk: Conversation) -> int:
     for _ in range(MAX_INTERIM_REPLIES + 1):
         match = _STATUS_LINE.match(b"".join(await talk.take_header()))
-        if match is None:
+        if match is None or match[1] == b"101":  # what follows that is not HTTP
             break
         if int(match[1]) >= 200:
             return int(match[1])

@@ -7,7 +7,7 @@ from typing import Final
 from turnout.core.addresses import Endpoint, as_address, pack, unpack
 from turnout.core.protocols import DatagramHandler, Refusal, Refused
 from turnout.upstream.datagrams import MAX_DATAGRAM, SocketLink, drop_or_refuse
-from turnout.upstream.handshake import Conversation, destination_name
+from turnout.upstream.handshake import Conversation, destination_name, is_name
 from turnout.upstream.sockets import SocketAddress
 
 CONNECT: Final = 1
@@ -150,6 +150,8 @@ class SocksLink(SocketLink):
             start, end = 4, 4 + _ADDRESS_SIZES[kind]
         else:
             return
-        if len(datagram) >= end + 2:
-            host = _decode_host(kind, datagram[start:end])
+        if len(datagram) < end + 2:
+            return
+        host = _decode_host(kind, datagram[start:end])
+        if kind != _NAME or is_name(host) or as_address(host):
             self._on_datagram(datagram[end + 2 :], host, int.from_bytes(datagram[end : end + 2]))
