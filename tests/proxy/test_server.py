@@ -66,6 +66,51 @@ def test_idle_clients_cannot_lock_others_out(rig, monkeypatch):
     assert read_all(oldest) == b""
 
 
+def test_a_trickle_does_not_extend_a_handshake(rig, monkeypatch):
+    monkeypatch.setattr(gate, "HANDSHAKE_SECONDS", 0.1)
+    client = rig.connect("http", b"GET http://a.test/")
+    with pytest.raises(ConnectionError):
+        for _ in range(500):
+            client.sendall(b"x")
+            time.sleep(0.01)
+
+
+def test_past_the_limit_on_connections_clients_are_turned_away_at_once(rig):
+    rig.server._places.limit = 1
+    first = greeted(rig)
+    first.sendall(b"\x05\x03\x00\x01" + bytes(6))
+    assert read(first, 10)[:2] == b"\x05\x00"
+    assert read_all(rig.connect("http")).startswith(b"HTTP/1.1 503")
+    first.close()
+    eventually(lambda: not rig.server._clients)
+    assert rig.router.table.descriptors.total == 0
+    assert read_all(rig.connect("http", b"GET / HTTP/1.0\r\n\r\n")).startswith(b"HTTP/1.1 400")
+
+
+@pytest.mark.parametrize("rig", ["fastest"], indirect=True)
+def test_the_relay_stops_accepting_short_of_the_last_descriptors(rig):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    clients = [rig.keep(socket.socket()) for _ in range(200)]
+    allowed = max(each.fileno() for each in clients) + 100
+
+    async def flood_while_the_loop_is_busy():
+        for client in clients:
+            client.connect(rig.endpoint("socks"))
+        time.sleep(0.1)
+        os.close(spare := os.dup(clients[0].fileno()))
+        return spare
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, limits[1]))
+    try:
+        rig.apply()
+        assert allowed - allowed // 8 <= rig.run(flood_while_the_loop_is_busy()) < allowed
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    clients[-1].sendall(HELLO)
+    assert read(clients[-1], 2) == b"\x05\x00"
+
+
 def test_one_source_evicts_only_its_own_handshakes(monkeypatch):
     monkeypatch.setattr(gate, "MAX_HANDSHAKES_PER_SOURCE", 2)
     door = gate.Gate()

@@ -9,6 +9,7 @@ from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoin
 from turnout.core.errors import Failure
 from turnout.proxy.gate import Gate
 from turnout.relay.intake import Entrance
+from turnout.relay.sockets import tune
 from turnout.router.express import Express
 
 BACKLOG = 4096
@@ -54,9 +55,7 @@ class Listener:
             where = show_endpoint(self.address, self.port)
             raise Failure(f"cannot listen on {where} (proxy.{self.kind}_port): {cause}") from error
         self._socket.setblocking(False)
-        # Accepted sockets inherit both.
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        tune(self._socket)  # accepted sockets inherit it
         self.port = self._socket.getsockname()[1]
 
     def serve(self, kind: str) -> None:

@@ -12,11 +12,16 @@ from turnout.core.protocols import Refused
 from turnout.proxy.client import Client, Rejected
 from turnout.proxy.gate import Gate
 from turnout.proxy.http import serve_http
+from turnout.proxy.http_messages import error_response
 from turnout.proxy.listener import Listener, canonical_endpoint
 from turnout.proxy.socks import resume_socks, serve_socks
-from turnout.proxy.wire import Wire
+from turnout.proxy.wire import READ_SIZE, Wire
 from turnout.relay.intake import Entrance, Handover
 from turnout.router.router import Router
+from turnout.router.shares import Shares
+from turnout.router.table import DESCRIPTORS_EACH
+
+MAX_CLIENTS = 16_384  # connections that the relay has not taken over
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +34,9 @@ class ProxyServer:
         self._router = router
         self._gate = Gate()
         self._listeners: list[Listener] = []
-        self._clients: dict[asyncio.Task[None], Wire] = {}
+        self._clients: dict[asyncio.Task[None], tuple[Wire, str]] = {}
+        self._places = Shares("proxy connections", MAX_CLIENTS, router.table.shortages)
+        self._descriptors = router.table.descriptors
 
     @property
     def listeners(self) -> list[tuple[str, str, int]]:
@@ -79,11 +86,18 @@ class ProxyServer:
         self._start("socks", wire, handover.peer, lambda it: resume_socks(it, handover, refused))
 
     def _start(self, kind: str, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
-        if not self._gate.admits(peer[0]):
+        source = peer[0]
+        if not self._gate.admits(source):
             wire.close()
             return
+        if not (self._places.admits(source) and self._descriptors.admits(source)):
+            _turn_away(kind, wire)
+            return
+        # The second descriptor is the upstream's while it is dialled, or the UDP port's.
+        self._descriptors.take(source, DESCRIPTORS_EACH)
+        self._places.take(source)
         task = asyncio.create_task(self._serve(kind, wire, peer, protocol))
-        self._clients[task] = wire
+        self._clients[task] = wire, source
         task.add_done_callback(self._finish)
 
     async def _serve(self, kind: str, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
@@ -97,9 +111,24 @@ class ProxyServer:
                 await client.part(rejected.reply)
 
     def _finish(self, task: asyncio.Task[None]) -> None:
-        self._clients.pop(task).close()
+        wire, source = self._clients.pop(task)
+        wire.close()
+        self._descriptors.give_back(source, DESCRIPTORS_EACH)
+        self._places.give_back(source)
         if not task.cancelled() and (error := task.exception()):
             log.error("a proxy connection failed", exc_info=error)
+
+
+def _turn_away(kind: str, wire: Wire) -> None:
+    """At once, since waiting to hear the client would hold what there is too little of."""
+    if kind == "http":
+        with contextlib.suppress(OSError):
+            wire.socket.setblocking(False)
+            wire.socket.send(error_response(503, "Too many connections are open."))
+            wire.socket.recv(READ_SIZE)  # left unread, it would turn the close into a reset
+    else:
+        wire.reset_on_close()  # the relay may have reported success already
+    wire.close()
 
 
 def _replace(old: list[Listener], new: list[Listener]) -> None:

@@ -1,7 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """Listening sockets that all workers watch, and from which they accept by their load."""
 
-from libc.errno cimport EAGAIN, ECONNABORTED, errno
+from libc.errno cimport EAGAIN, ECONNABORTED, EMFILE, errno
 from posix.unistd cimport close
 
 from turnout.relay cimport system_linux as c
@@ -43,7 +43,11 @@ cdef Connection* accept_one(Context* context, int index) noexcept nogil:
         close(fd)
         return NULL
     add_load(context, 1)
-    if context.load * c.shared_get(&front.workers) > c.shared_get(&front.load):
+    if fd >= c.shared_get(&front.descriptor_ceiling):
+        # The lowest free number is given out, so little is left. The loop must shed some first.
+        unwatch_door(front, index, context.epoll)
+        report(front, door, EMFILE)
+    elif context.load * c.shared_get(&front.workers) > c.shared_get(&front.load):
         # The kernel wakes the idle worker that has watched longest: go to the back of that line.
         unwatch_door(front, index, context.epoll)
         if not watch_door(front, index, context.epoll):

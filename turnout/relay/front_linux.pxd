@@ -53,6 +53,7 @@ cdef struct Front:
     int load  # the connections of all workers
 
     int news_fd  # signalled when there is something that Python may collect at leisure
+    int descriptor_ceiling  # atomic; descriptors from this number on are not for connections
 
 cdef enum Stage:
     GREETING

@@ -3,6 +3,7 @@
 
 import asyncio
 import os
+import resource
 import socket
 
 from turnout.relay import interface
@@ -35,6 +36,7 @@ BATCH_SECONDS = 0.01  # waking the loop for each flow would cost more than the f
 cdef enum:
     MAX_UNCOLLECTED = 20_000
     SATURATED = 255
+    UNTOUCHED_DESCRIPTORS = 512  # an eighth of the limit at most: half of what flows must spare
 
 
 cdef class NativeReception:
@@ -67,6 +69,9 @@ cdef class NativeReception:
             return False
         tune(fd, interface.KEEPALIVE_IDLE)  # accepted sockets inherit it
         self.on_stalled[index] = on_stalled
+        allowed = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 30)
+        ceiling = allowed - min(<int>UNTOUCHED_DESCRIPTORS, allowed // 8)
+        c.shared_swap(&self.front.descriptor_ceiling, ceiling)
         c.pthread_rwlock_wrlock(&self.front.lock)
         self.front.doors[index] = Door(fd, entrance, 0)
         c.pthread_rwlock_unlock(&self.front.lock)

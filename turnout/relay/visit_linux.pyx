@@ -115,6 +115,9 @@ cdef Connection* begin_visit(
     context.visit_count += 1
     cdef bint ours = (
         context.visit_count <= MAX_VISITS
+        # No source is charged for a visit, so all of them together must fit in the room.
+        and context.visit_count * c.shared_get(&context.front.workers)
+        <= c.shared_get(&context.front.room)
         and may_serve(context.front, visit)
         and find_local(fd, &visit.local)
     )

@@ -19,6 +19,9 @@ from turnout.upstream.sockets import refusal_for
 # Takes a connection over. It is given a refusal if dialling failed and the client awaits a reply.
 Take = Callable[[Handover, Refused | None], None]
 
+# The relay knows no shares, and a batch may be all one source's, so it gets only part of the room.
+BATCHES_TO_FILL = 8
+
 _NAME = int(Fact.NAME)
 
 
@@ -95,7 +98,7 @@ class Express:
             else:
                 table.add(flow)
                 link.done = partial(table.remove, flow)
-        self._reception.leave_room(table.room)
+        self._reception.leave_room(table.room // BATCHES_TO_FILL)
 
     def _hand_over(self, handover: Handover) -> None:
         refused, request = None, handover.request
