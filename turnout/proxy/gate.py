@@ -48,10 +48,8 @@ class Gate:
 
     @property
     def unchecked(self) -> Access:
-        """Who may use the proxy with no further check."""
-        if self._logins:
-            return Access.NOBODY
-        return Access.LOOPBACK if self._networks else Access.ANYBODY
+        """Who may use the proxy with no further check, of its source or its destination."""
+        return Access.NOBODY if self._logins else Access.LOOPBACK
 
     def admits(self, source: str) -> bool:
         if not self._networks or is_loopback(source):

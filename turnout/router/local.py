@@ -1,5 +1,6 @@
 """Asks the kernel about addresses, without sending anything."""
 
+import errno
 import functools
 import ipaddress
 import socket
@@ -37,6 +38,28 @@ def _could_bind(address: str, _second: int) -> bool:
             probe.bind((address, 0))
     except OSError:
         return False
+    return True
+
+
+def is_heard_here(address: str) -> bool:
+    """Whether what this machine sends there may reach its own sockets. Raises OSError in doubt."""
+    parsed = ipaddress.ip_address(address)
+    # Without a zone, the system chooses the link, and so the owner, of a link-local address.
+    if parsed.is_multicast or (parsed.version == 6 and parsed.is_link_local):
+        return True
+    if address == "255.255.255.255":
+        return True
+    if sys.platform == "linux":
+        from turnout.router.local_linux import is_routed_here
+
+        return is_routed_here(address)
+    with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
+        try:
+            probe.bind((address, 0))
+        except OSError as error:
+            if error.errno != errno.EADDRNOTAVAIL:
+                raise
+            return False
     return True
 
 
