@@ -1,3 +1,5 @@
+from turnout.config.importing import xray_nodes
+from turnout.config.importing.fields import folded
 from turnout.engines.common import ChildUser
 from turnout.engines.xray import child_config, outbound
 from turnout.nodes.links import parse_link
@@ -18,3 +20,18 @@ def test_the_child_drops_unclaimed_traffic_and_outlasts_silence():
     assert [item["protocol"] for item in config["outbounds"]] == ["blackhole", "trojan"]
     timers = config["policy"]["levels"]["0"]
     assert timers["connIdle"] > 3600 and timers["downlinkOnly"] > 30
+
+
+def test_hysteria_is_kept_alive_within_quics_idle_limit():
+    for query in ("", "?obfs=salamander&obfs-password=x"):
+        masks = outbound(parse_link(f"hy2://pw@a.test{query}"), "t")["streamSettings"]["finalmask"]
+        assert 2 <= masks["quicParams"]["keepAlivePeriod"] <= 15
+        assert ("udp" in masks) == bool(query)
+
+
+def test_that_hysteria_outbound_can_be_imported_again():
+    written = outbound(parse_link("hy2://pw@a.test:443"), "t")
+    link = xray_nodes._link(
+        "hysteria", folded(written["settings"]), folded(written["streamSettings"])
+    )
+    assert parse_link(link).password == "pw"

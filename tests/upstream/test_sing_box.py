@@ -32,6 +32,7 @@ from tests.upstream.test_xray import children, for_each
 from tests.xray_server import USER_ID, _running
 from turnout.core.errors import Failure
 from turnout.core.protocols import Refusal
+from turnout.engines import sing_box
 from turnout.nodes.links import parse_link
 from turnout.upstream import xray_child
 from turnout.upstream.installed import lacking_engine
@@ -281,3 +282,18 @@ def test_an_unfit_build_is_named(script, reason, tmp_path):
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
     assert reason in lacking_engine(parse_link(f"tuic://{USER_ID}:secret@a.test"))
+
+
+def test_our_timer_and_not_sing_boxs_own_ends_a_quiet_udp_session(boxed, monkeypatch):
+    """Its own cannot be outwaited here, so ours is shown to be the one in force."""
+    assert sing_box.IDLE_SECONDS > 300
+    monkeypatch.setattr(sing_box, "IDLE_SECONDS", 1)
+
+    async def scenario():
+        async with upstreams({"trojan": boxed["trojan"]}) as manager:
+            with udp_server() as port:
+                async with datagrams(manager.dialer("trojan")) as (link, ask):
+                    await ask(b"one", LOCAL, port)
+                    await until(lambda: link.closed)
+
+    uvloop.run(scenario())

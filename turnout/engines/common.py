@@ -9,6 +9,7 @@ from turnout.nodes.model import ChildNode, FramedNode
 Json = dict[str, Any]
 
 LOOPBACK: Final = "127.0.0.1"
+IDLE_SECONDS: Final = 7 * 24 * 3600  # keep-alives and the daemon, not this timer, end dead flows
 HOP_SECONDS: Final = 30  # Hysteria's own default
 
 

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from turnout.engines.common import HOP_SECONDS, LOOPBACK, ChildUser, Json, host_header, server_name
+from turnout.engines.common import (
+    HOP_SECONDS,
+    IDLE_SECONDS,
+    LOOPBACK,
+    ChildUser,
+    Json,
+    host_header,
+    server_name,
+)
 from turnout.nodes.link_writer import plugin_options
 from turnout.nodes.model import (
     FramedNode,
@@ -84,7 +92,11 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
     for user, each in zip(users, written, strict=True):
         if user.link:
             each["bind_interface"] = user.link
-    rules: list[Json] = [{"auth_user": [u.name], "outbound": tag} for tag, u in tagged.items()]
+    # Left alone, it ends a UDP session that began with DNS, NTP, STUN or QUIC in 10 to 30 s.
+    patient = {"udp_timeout": f"{IDLE_SECONDS}s"}
+    rules: list[Json] = [
+        {"auth_user": [user.name], "outbound": tag, **patient} for tag, user in tagged.items()
+    ]
     route: Json = {"rules": [*rules, {"action": "reject", "no_drop": True}]}
     if mark is not None:
         route["default_mark"] = inbound["routing_mark"] = mark

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from typing import Final
 
 from turnout.core.addresses import as_address, show_endpoint
-from turnout.engines.common import HOP_SECONDS, LOOPBACK, ChildUser, Json, host_header, server_name
+from turnout.engines.common import (
+    HOP_SECONDS,
+    IDLE_SECONDS,
+    LOOPBACK,
+    ChildUser,
+    Json,
+    host_header,
+    server_name,
+)
 from turnout.nodes.link_shadowsocks import STREAM_CIPHERS
 from turnout.nodes.link_writer import port_list
 from turnout.nodes.model import (
@@ -27,7 +35,7 @@ from turnout.nodes.model import (
 )
 from turnout.nodes.wireguard import DEFAULT_MTU, WireGuard
 
-IDLE_SECONDS: Final = 7 * 24 * 3600  # TCP keep-alives, not this timer, find dead peers
+QUIC_KEEPALIVE_SECONDS: Final = 10
 # Xray passes on no EOF, so a client that has left is held this long too.
 HALF_CLOSED_SECONDS: Final = 40
 
@@ -188,7 +196,9 @@ def _hysteria(node: Hysteria2) -> Json:
     if node.hop_ports:
         hops = {"mode": "intervalRemote", "interval": HOP_SECONDS, "remotePorts": port_list(node)}
         masks.append({"type": "udphop", "settings": hops})
-    return stream | {"finalmask": {"udp": masks}} if masks else stream
+    # Xray sends none by default, and QUIC ends every flow after 30 s of silence.
+    alive = {"quicParams": {"keepAlivePeriod": QUIC_KEEPALIVE_SECONDS}}
+    return stream | {"finalmask": alive | ({"udp": masks} if masks else {})}
 
 
 def _masks(framing: Framing) -> Json:

@@ -53,7 +53,10 @@ def _link(protocol: str, settings: Fields, stream: Fields) -> str:
         secrets = [user.get("method"), user.get("password")]
     elif protocol == "hysteria":
         secrets = [folded(stream.get("hysteriasettings")).get("auth")]
-        if options.pop("fm"):
+        del options["fm"]
+        masks = folded(stream.get("finalmask"))
+        tuning = folded(masks.get("quicparams")).keys() - {"keepaliveperiod"}  # ours are always on
+        if masks.get("tcp") or masks.get("udp") or tuning:
             raise ValueError("traffic masks (finalmask) are not supported")
         options |= {"type": None, "pinSHA256": options.pop("pcs")}
     else:
