@@ -9,11 +9,13 @@ from contextlib import closing
 import pytest
 
 from tests.control.served import SAFE_DNS, IdleDaemon, serving
-from turnout.config.edits import AddRule, EditRequest
-from turnout.control import transport
+from tests.nodes.test_wg_quick import FILE, OTHER
+from turnout.config.edits import AddNode, AddRule, EditRequest
+from turnout.control import routes, transport
 from turnout.control.client import AccessDenied, Conflict, ControlClient, NotRunning
 from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_REQUEST_BYTES
 from turnout.control.messages import ExplainQuery
+from turnout.control.rule_messages import ProfileImport
 from turnout.core.errors import BadInput, Failure
 from turnout.daemon import api, control_server
 
@@ -151,3 +153,15 @@ def test_a_user_can_hold_only_so_many_connections(client, place, monkeypatch):
     monkeypatch.setattr(control_server, "MAX_CONNECTIONS_PER_USER", 1)
     with transport.connect(place, 10), transport.connect(place, 10) as second:
         assert second.recv(1) == b""
+
+
+def test_no_call_chooses_where_wireguard_listens(client, daemon):
+    before = daemon.config.path.read_text()
+    calling = f"[Peer]\nPublicKey = {OTHER}\nAllowedIPs = 10.9.0.0/24\n"
+    text = FILE.replace("DNS", "ListenPort = 53\nDNS") + calling
+    shared = json.dumps({"turnout_profile": 1, "name": "trip", "nodes": {"wg": {"wg_quick": text}}})
+    with pytest.raises(BadInput, match="ListenPort"):
+        client.edit(EditRequest([AddNode("wg", wg_quick=text)]))
+    with pytest.raises(BadInput, match="ListenPort"):
+        client.call(routes.IMPORT_PROFILE, ProfileImport(shared, with_nodes=True))
+    assert daemon.config.path.read_text() == before

@@ -1,5 +1,8 @@
 """Adding, selecting and removing nodes."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 from turnout.config import edits, node_files, summary
 from turnout.config.draft import Draft
 from turnout.config.errors import ConfigError
@@ -10,6 +13,7 @@ from turnout.config.profiles import read_rule
 from turnout.config.reader import Reader
 from turnout.config.rule_edits import drop_expired
 from turnout.config.spelling import Data
+from turnout.core.errors import BadInput
 from turnout.nodes.model import Node
 from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick
 
@@ -77,6 +81,19 @@ def node_of(edit: edits.AddNode) -> Node:
         return parse_wg_quick(edit.wg_quick)
     except WgQuickError as error:
         raise ValueError(f"node {edit.name}, line {error.line} of its file: {error}") from None
+
+
+def refuse_listeners(wanted: Iterable[edits.Edit]) -> None:
+    """For edits that come by the API: only the file may say where the daemon listens."""
+    for edit in wanted:
+        if isinstance(edit, edits.AddNode) and edit.wg_quick is not None:
+            with suppress(WgQuickError):  # the edit itself reports that
+                if parse_wg_quick(edit.wg_quick).listen_port:
+                    raise BadInput(
+                        "a running daemon does not take a WireGuard file that chooses its own"
+                        " ListenPort. Remove that line, or name the file under `nodes` in the"
+                        " configuration and run `turnout reload`"
+                    )
 
 
 def use(draft: Draft, name: str) -> None:

@@ -45,6 +45,13 @@ async def reload(call: Call, _: Nothing) -> Applied:
 
 @handles(routes.EDIT)
 async def edit(call: Call, request: EditRequest) -> Applied:
+    return await _edit(call, request)
+
+
+async def _edit(call: Call, request: EditRequest) -> Applied:
+    from turnout.config.node_edits import refuse_listeners
+
+    await asyncio.to_thread(refuse_listeners, request.edits)
     return await call.daemon.edit(request)
 
 
@@ -90,7 +97,7 @@ async def import_profile(call: Call, wanted: ProfileImport) -> Applied:
     here = outline_of(call.daemon.config)
     try:
         plan = await asyncio.to_thread(plan_import, here, wanted, Path("the import"))
-        applied = await call.daemon.edit(EditRequest(plan.edits, wanted.revision))
+        applied = await _edit(call, EditRequest(plan.edits, wanted.revision))
     except BadInput as error:
         raise BadInput(naming_fields(str(error))) from None
     warnings = [*map(naming_fields, plan.warnings), *applied.warnings]
