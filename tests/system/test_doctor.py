@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import socket
+from contextlib import closing
 
 import pytest
 
@@ -15,7 +16,10 @@ from tests.sing_box_server import folder_with_sing_box
 from turnout.config.loader import parse_config
 from turnout.config.sealing import Key, Kind
 from turnout.config.source import Source, write_source
+from turnout.core.errors import Failure
+from turnout.firewall import libnftables
 from turnout.system import doctor_linux
+from turnout.system.ruleset import Ruleset
 from turnout.upstream import installed
 from turnout.upstream.installed import ENGINES
 
@@ -184,3 +188,25 @@ def test_either_engine_stands_in_for_a_wireguard_link(engine, monkeypatch, tmp_p
     monkeypatch.setenv("PATH", str(folder_with_sing_box(tmp_path)), prepend=":")
     monkeypatch.setattr(installed, "ENGINES", (engine,))
     assert f"{engine.name} stands in" in doctor_linux._no_wireguard_link("office", node).cause
+
+
+def test_conntrack_zones_and_helpers_are_pointed_out(lab, turnout):
+    turnout.configure(nodes=NODES, gateway=GATEWAY)
+    zoned = "table inet other { chain raw { tcp dport 21 ct zone set 5; }; }"
+    lab.host.run("nft", zoned)
+    (found,) = findings(turnout, "conntrack")
+    assert "inet other raw sets a conntrack zone" in found["cause"]
+    # As JSON, since a kernel may be built with no helper.
+    place = {"family": "inet", "table": "other"}
+    rule = place | {"chain": "in", "expr": [{"ct helper": "ftp-standard"}]}
+    ruleset = Ruleset([{"chain": place | {"name": "in"}}, {"rule": rule}])
+    assert [len(list(ruleset.setting(what))) for what in ("helper", "zone")] == [1, 0]
+
+
+def test_an_nftables_that_cannot_parse_owned_tables_is_called_old(lab, monkeypatch):
+    with lab.host.entered(), closing(libnftables.Nft()) as nft:
+        nft.require_owned_tables()
+        assert nft.run("list tables") == ""
+        monkeypatch.setattr(libnftables, "OWNED", "flags unheardof;")
+        with pytest.raises(Failure, match=r"0\.9\.9 or later"):
+            nft.require_owned_tables()

@@ -10,6 +10,8 @@ import struct
 from turnout.core.errors import Failure
 from turnout.firewall.backend import FirewallError
 
+OWNED = "flags owner;"
+
 _OUTPUT_JSON = 1 << 4
 _NETLINK_NETFILTER = 12
 _REPLY_BYTES = 4096
@@ -57,6 +59,19 @@ class Nft:
             lines = errors.decode(errors="replace").splitlines()[:2]
             raise NftError("nftables: " + " in: ".join(line.strip()[:200] for line in lines))
         return output.decode(errors="replace")
+
+    def require_owned_tables(self) -> None:
+        """Changes nothing. The library has no call that tells its version."""
+        self._library.nft_ctx_set_dry_run(self._context, True)
+        try:
+            self.run(f"table inet turnout_probe {{ {OWNED} }}")
+        except NftError as error:
+            if "unknown table option" in str(error):
+                raise Failure(
+                    "this nftables is too old: the gateway and the kill switch need 0.9.9 or later"
+                ) from None
+        finally:
+            self._library.nft_ctx_set_dry_run(self._context, False)
 
     def send(self, batch: bytes) -> None:
         """Applies netlink messages that ask for no reply, so that any reply is a refusal."""

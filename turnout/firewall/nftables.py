@@ -28,6 +28,7 @@ class Nftables:
         try:
             self._apply(policy, changes, repair, "")
         except NftError:
+            self._nft.require_owned_tables()
             # Its chains or sets are not the ones that we refill: another version's, or edited.
             self._apply(policy, changes, True, _removal(PERSISTENT_TABLE))
 

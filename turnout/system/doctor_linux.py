@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from socket import AF_INET, AF_INET6
 from typing import Any
 
@@ -52,9 +53,10 @@ def _kernel(patient: Patient) -> Iterator[Finding]:
             cause = f"the gateway cannot open /dev/net/tun: {error.strerror}"
             yield Finding(level, "tun", cause, "`modprobe tun`; in a container, pass the device in")
     try:
-        Nft().close()
+        with closing(Nft()) as nft:
+            nft.require_owned_tables()
     except Failure as error:
-        fix = "install nftables, on a kernel that has nf_tables"
+        fix = "install nftables 0.9.9 or later, on a kernel that has nf_tables"
         yield Finding(level, "nftables", str(error), fix)
 
 

@@ -17,6 +17,10 @@ from turnout.tun.device_linux import NAME
 from turnout.tun.survey_linux import survey
 
 _FAMILIES = ("ip", "ip6", "inet")
+_CONNTRACK_EFFECTS = {
+    "zone": "Turnout finds connections only in the default zone, and may not relay or end others",
+    "helper": "a connection that it expects can take its parent's route without being judged",
+}
 
 
 def firewalls(patient: Patient) -> Iterator[Finding]:
@@ -47,6 +51,10 @@ def firewalls(patient: Patient) -> Iterator[Finding]:
             cause = f"the chain {chain} sets the mark {bits:#x}, and its top byte is Turnout's"
             fix = "move that program's mark below 0x1000000, or stop it"
             yield Finding(problem_if(patient.captures), "marks", cause, fix)
+    for what, effect in _CONNTRACK_EFFECTS.items():
+        for chain in ruleset.setting(what):
+            cause = f"the chain {chain} sets a conntrack {what}: {effect}"
+            yield Finding("warning", "conntrack", cause, "keep that rule from routed traffic")
     with contextlib.suppress(FileNotFoundError):
         if "filter" in Path("/proc/net/ip_tables_names").read_text().split():
             yield _unread("the filter table of iptables-legacy")

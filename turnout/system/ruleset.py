@@ -57,6 +57,15 @@ class Ruleset:
                 if (mangle := statement.get("mangle")) and _key(mangle["key"]) == "mark":
                     yield from ((name, bits) for bits in _bits_set(mangle["value"]))
 
+    def setting(self, what: str) -> Iterator[ChainName]:
+        """The chains that give a connection a `zone` or a `helper`."""
+        for name, chain in self.chains.items():
+            for statement in (each for rule in chain.rules for each in rule):
+                mangled = _key(statement["mangle"]["key"]) if "mangle" in statement else None
+                if mangled == what or f"ct {what}" in statement:
+                    yield name
+                    break
+
     def _walk(self, name: ChainName, packet: Packet, depth: int) -> str | None:
         if depth > MAX_JUMPS or name not in self.chains:
             return None
