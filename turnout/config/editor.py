@@ -87,6 +87,9 @@ class Editor:
                 self._written().set(["gateway", "enabled"], edit.enabled)
                 state = "on" if edit.enabled else "off"
                 self._draft.report(f"The gateway is {state}", summary.coverage)
+            case edits.SetLan():
+                self._written().set(["gateway", "lan"], [*dict.fromkeys(edit.links)])
+                self._draft.report("The LAN is set", summary.lan_coverage)
             case edits.SetKillSwitch():
                 self._written().set(["kill_switch"], edit.mode)
                 self._draft.report(f"The kill switch is {edit.mode}", summary.protection)

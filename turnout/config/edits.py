@@ -120,6 +120,10 @@ class SetGateway(_Operation, frozen=True):
     enabled: bool
 
 
+class SetLan(_Operation, frozen=True):
+    links: list[str]
+
+
 class SetKillSwitch(_Operation, frozen=True):
     mode: Literal["off", "on", "lockdown"]
 
@@ -181,6 +185,7 @@ Edit = (
     | RemoveList
     | OfferDns
     | SetGateway
+    | SetLan
     | SetKillSwitch
     | UseProfile
     | SaveProfile

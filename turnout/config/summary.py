@@ -68,6 +68,13 @@ def coverage(config: Config) -> str:
     return "programs that ignore the proxy ports reach only what the bypass tables hold"
 
 
+def lan_coverage(config: Config) -> str:
+    if not config.gateway.lan:
+        return "no link's hosts are served"
+    hosts = f"hosts on {', '.join(config.gateway.lan)} that have this machine as their gateway"
+    return f"{hosts} follow the rules" + ("" if config.gateway.enabled else " once it is on")
+
+
 def protection(config: Config) -> str:
     return {
         "off": "if Turnout stops or crashes, all traffic goes direct",

@@ -24,4 +24,5 @@ def hint_at_sudo(*messages: str) -> None:
     asks = any(words in text for text in messages for words in ("sudo turnout", "with sudo"))
     program = os.path.abspath(sys.argv[0])
     if asks and os.access(program, os.X_OK) and not shutil.which("turnout", path=_SUDO_PATH):
+        sys.stdout.flush()
         output.hint(f"sudo needs the full path here: sudo {shlex.quote(program)} ...")

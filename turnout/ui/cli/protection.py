@@ -12,7 +12,7 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.config.edits import SetGateway, SetKillSwitch
+    from turnout.config.edits import Edit, SetGateway, SetKillSwitch
 
 app = new_app()
 
@@ -27,22 +27,37 @@ def _choice(metavar: str, choices: Sequence[str]) -> object:
 
 
 @app.command(
-    cls=Command, epilog=examples("turnout gateway on", "turnout gateway on --revert-after 60s")
+    cls=Command,
+    epilog=examples(
+        "turnout gateway on",
+        "turnout gateway on --lan eth1",
+        "turnout gateway on --revert-after 60s",
+    ),
 )
 def gateway(
     ctx: typer.Context,
     state: Annotated[str, _choice("on|off", ("on", "off"))],
     revert_after: RevertAfter = None,
+    lan: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LINK", help="Serve the hosts on this link too. Repeatable."),
+    ] = None,
+    no_lan: Annotated[bool, typer.Option("--no-lan", help="Serve no link's hosts.")] = False,
 ) -> None:
     """Capture every program on this machine, or only those that use the proxy ports.
 
     The daemon must run as root.
     """
-    from turnout.config.edits import SetGateway
+    from turnout.config.edits import SetGateway, SetLan
 
     if state.lower() not in ("on", "off"):
         raise BadInput(f"the gateway is on or off, not {state!r}")
-    _switch(Invocation(ctx), SetGateway(state.lower() == "on"), revert_after)
+    if lan and no_lan:
+        raise BadInput("give --lan or --no-lan, not both")
+    links = [SetLan(lan or [])] if lan or no_lan else []
+    if links and revert_after:
+        raise BadInput("--revert-after cannot undo a change of the LAN: make that on its own")
+    _switch(Invocation(ctx), SetGateway(state.lower() == "on"), revert_after, *links)
 
 
 @app.command(
@@ -117,7 +132,10 @@ def down(ctx: typer.Context) -> None:
 
 
 def _switch(
-    invocation: Invocation, switch: "SetGateway | SetKillSwitch", revert_after: str | None
+    invocation: Invocation,
+    switch: "SetGateway | SetKillSwitch",
+    revert_after: str | None,
+    *more: "Edit",
 ) -> None:
     from turnout.config.edits import SetGateway, SetKillSwitch
     from turnout.config.host_support import HAS_HOST, unsupported
@@ -127,7 +145,7 @@ def _switch(
         raise BadInput(unsupported(feature))
     try:
         if revert_after is None:
-            editing.apply(invocation, switch)
+            editing.apply(invocation, switch, *more)
         else:
             _try(invocation, switch, revert_after)
     except Failure as error:

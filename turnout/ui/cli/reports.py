@@ -6,8 +6,10 @@ from typing import Annotated
 
 import typer
 
+from turnout.config.paths import control_socket
 from turnout.control import routes
 from turnout.control.activity_messages import FlowIds
+from turnout.control.client import NotRunning
 from turnout.control.limits import MAX_LOG_ENTRIES
 from turnout.control.messages import FlowInfo, KernelStatus, Listener, LogEntry, NodeStatus, Status
 from turnout.core.errors import BadInput, Failure
@@ -16,6 +18,7 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 POLL_SECONDS = 0.25
+_AFTER_A_CRASH = "It did not stop cleanly: a kill switch stays closed until `sudo turnout down`"
 _RELAYED_ONLY = "open counts relayed flows only; `turnout flows` lists the kernel's too"
 
 app = new_app()
@@ -28,7 +31,12 @@ def status(ctx: typer.Context) -> None:
     Exits with status 1 when no daemon runs.
     """
     invocation = Invocation(ctx)
-    current = invocation.client.status()
+    try:
+        current = invocation.client.status()
+    except NotRunning as error:
+        if control_socket().is_socket():  # a clean stop removes it
+            raise NotRunning(f"{error}. {_AFTER_A_CRASH}") from None
+        raise
     invocation.warn_if_other_file(current.config)
     if invocation.json:
         output.say_json(current)
