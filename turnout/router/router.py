@@ -19,7 +19,7 @@ from turnout.core.protocols import (
 )
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.relay import Relay
-from turnout.router import local
+from turnout.router import inward, local
 from turnout.router.datagrams import Association, Associations
 from turnout.router.express import Express
 from turnout.router.flow import Flow
@@ -121,13 +121,9 @@ class Router:
         if flow.route == BLOCK:
             raise Refused(Refusal.BLOCKED, _why_blocked(flow))
         dialer = self.dialer(self.judge.choose_member(flow))
-        hosts = await self.judge.hosts(flow, dialer.takes_names)
-        # By any route, since a node may be a proxy on this machine.
-        if flow.port in self._control_ports and any(map(_may_be_loopback, hosts)):
-            raise Refused(Refusal.BLOCKED, "that is Turnout's own port")
-        if flow.route == DIRECT:
-            for host in hosts:
-                self._check_direct(flow, host)
+        by_name = await inward.may_pass_name(flow, dialer, self._control_ports)
+        hosts = await self.judge.hosts(flow, by_name)
+        inward.check(flow, hosts, self._own_listeners, self._control_ports)
         return dialer, hosts
 
     async def dial(self, flow: Flow) -> Stream:
@@ -242,21 +238,6 @@ class Router:
                 self.table.note(flow, f"ended, since it was going by {before[flow]}")
                 ended += 1
         return ended
-
-    def _check_direct(self, flow: Flow, host: str) -> None:
-        if flow.listener and local.is_loopback(host) and not local.is_loopback(flow.client[0]):
-            raise Refused(Refusal.BLOCKED, "remote clients may not reach this machine's loopback")
-        for address, port in self._own_listeners:
-            if port != flow.port:
-                continue
-            if host == address or local.is_wildcard(host):
-                raise Refused(Refusal.BLOCKED, "that is Turnout's own port")
-            if local.is_wildcard(address) and local.is_ours(host):
-                raise Refused(Refusal.BLOCKED, "that is Turnout's own port")
-
-
-def _may_be_loopback(host: str) -> bool:
-    return local.is_loopback(host) or host.rpartition(".")[2] == "localhost"
 
 
 def _why_blocked(flow: Flow) -> str:
