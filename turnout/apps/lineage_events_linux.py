@@ -4,6 +4,7 @@ Unlike the proc connector they reach any network namespace, and they name the ex
 launcher is known even if it is gone before we wake.
 """
 
+import asyncio
 import ctypes
 import errno
 import mmap
@@ -49,21 +50,53 @@ _LARGEST_RECORD = 4096 + 128
 _Record = tuple[int, int, int, bytes]  # time, type, flags, body
 
 
-class _Ring:
-    def __init__(self, cpu: int, size: int) -> None:
-        number = _SYSCALLS.get(os.uname().machine)
-        if number is None:
-            raise OSError(errno.ENOSYS, "perf events are not supported on this processor")
-        attributes = _ATTRIBUTES.pack(
-            _SOFTWARE, _ATTRIBUTES.size, _DUMMY, 0, _SAMPLE_TIME, 0, _FLAGS, 1, _MONOTONIC
-        )
-        self.descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
+class _Reserved:
+    """Sources that were opened while the process still had the right to. They stay open."""
+
+    events: list[int] | None = None
+    files: ExecutedFiles | None = None
+    is_in_use = False
+
+
+def reserve() -> None:
+    with suppress(OSError):
+        _Reserved.events = _open_events()
+        _Reserved.files = ExecutedFiles()
+
+
+def tend_reserved(loop: asyncio.AbstractEventLoop) -> None:
+    """A report that nobody reads would keep its file system from being unmounted."""
+    if files := _Reserved.files:
+        loop.add_reader(files.descriptor, lambda: files.collect(keep=_Reserved.is_in_use))
+
+
+def _open_events() -> list[int]:
+    """One for each processor. It records nothing until it is mapped."""
+    number = _SYSCALLS.get(os.uname().machine)
+    if number is None:
+        raise OSError(errno.ENOSYS, "perf events are not supported on this processor")
+    attributes = _ATTRIBUTES.pack(
+        _SOFTWARE, _ATTRIBUTES.size, _DUMMY, 0, _SAMPLE_TIME, 0, _FLAGS, 1, _MONOTONIC
+    )
+    descriptors: list[int] = []
+    for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")):
+        descriptor = ctypes.CDLL(None, use_errno=True).syscall(
             ctypes.c_long(number),
             ctypes.create_string_buffer(attributes),
             *map(ctypes.c_long, (-1, cpu, -1, _CLOSE_ON_EXEC)),
         )
-        if self.descriptor < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        if descriptor >= 0:
+            descriptors.append(descriptor)
+        elif (code := ctypes.get_errno()) != errno.ENODEV:  # an offline processor
+            for each in descriptors:
+                os.close(each)
+            raise OSError(code, os.strerror(code))
+    return descriptors
+
+
+class _Ring:
+    def __init__(self, event: int, size: int) -> None:
+        self.descriptor = os.dup(event)
         try:
             self._memory = mmap.mmap(self.descriptor, mmap.PAGESIZE + size)
         except OSError:
@@ -104,17 +137,20 @@ class PerfEvents:
         self._rings: list[_Ring] = []
         self._files: ExecutedFiles | None = None
         self._loading: dict[int, str] = {}  # short names, between an exec and its first mapping
-        count = os.sysconf("SC_NPROCESSORS_CONF")
-        size = (512 if count <= 4 else 128 if count <= 32 else 64) * 1024
-        for cpu in range(count):
-            try:
-                self._rings.append(_Ring(cpu, size))
-            except OSError as error:
-                if error.errno != errno.ENODEV:  # an offline processor
-                    self.close()
-                    raise
+        events = _Reserved.events or _open_events()
+        size = (512 if len(events) <= 4 else 128 if len(events) <= 32 else 64) * 1024
+        try:
+            for event in events:
+                self._rings.append(_Ring(event, size))
+        except OSError:
+            self.close()
+            raise
+        finally:
+            for event in () if _Reserved.events else events:
+                os.close(event)
+        _Reserved.is_in_use = True
         with suppress(OSError):
-            self._files = ExecutedFiles()
+            self._files = _Reserved.files or ExecutedFiles()
 
     def descriptors(self) -> list[int]:
         return [ring.descriptor for ring in self._rings]
@@ -175,7 +211,8 @@ class PerfEvents:
     def close(self) -> None:
         for ring in self._rings:
             ring.close()
-        if self._files:
+        _Reserved.is_in_use = False
+        if self._files and self._files is not _Reserved.files:
             self._files.close()
 
 

@@ -1,4 +1,4 @@
-"""The full paths of `#!` scripts as they start, from fanotify. Needs CAP_SYS_ADMIN.
+"""The full paths of `#!` scripts as they start, from fanotify. Opening it takes CAP_SYS_ADMIN.
 
 Without it, a script that is gone before /proc can be read leaves only its short name.
 """
@@ -26,10 +26,10 @@ _LOADER = re.compile(r".*/ld(64)?[-.][^/]*")
 class ExecutedFiles:
     def __init__(self) -> None:
         libc = ctypes.CDLL(None, use_errno=True)
-        self._descriptor: int = libc.fanotify_init(
+        self.descriptor: int = libc.fanotify_init(
             _CLOSE_ON_EXEC | _NONBLOCK, os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
         )
-        if self._descriptor < 0:
+        if self.descriptor < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         self._opened: dict[int, deque[tuple[str, int]]] = {}
         points = {b"/"}
@@ -39,18 +39,21 @@ class ExecutedFiles:
                 points.add(os.fsencode(fields[1].replace("\\040", " ")))
         for point in points:
             mask = ctypes.c_uint64(_OPEN_EXEC)
-            libc.fanotify_mark(self._descriptor, _ADD | _FILESYSTEM, mask, _CWD, point)
+            libc.fanotify_mark(self.descriptor, _ADD | _FILESYSTEM, mask, _CWD, point)
 
-    def collect(self) -> None:
+    def collect(self, keep: bool = True) -> None:
+        if not keep:
+            self._opened.clear()
         for _ in range(MAX_READS):
             try:
-                data = os.read(self._descriptor, _EVENT.size * _EVENTS_PER_READ)
+                data = os.read(self.descriptor, _EVENT.size * _EVENTS_PER_READ)
             except OSError:
                 return
             for descriptor, pid in _EVENT.iter_unpack(data):
                 if descriptor >= 0:
-                    with suppress(OSError):
-                        self._note(pid, descriptor)
+                    if keep:
+                        with suppress(OSError):
+                            self._note(pid, descriptor)
                     os.close(descriptor)
 
     def _note(self, pid: int, descriptor: int) -> None:
@@ -76,4 +79,4 @@ class ExecutedFiles:
         return found
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        os.close(self.descriptor)

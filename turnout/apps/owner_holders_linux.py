@@ -1,8 +1,9 @@
 """Finds the process that holds a socket, among the descriptors in /proc."""
 
+import functools
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from time import monotonic
 
@@ -14,6 +15,7 @@ MAX_QUICK_EACH = 128  # descriptors tried in one process by a quick look
 MAX_QUICK_LINKS = 512
 MAX_SHARERS = 8
 SCAN_SECONDS = 2
+SCAN_SECONDS_EACH = 0.001  # more for each socket sought
 
 _NEAR = (1, -1, 2, 3, -2, 4)
 _PROCESS_ID = re.compile(r"^Tgid:\s*([0-9]+)", re.M)
@@ -34,13 +36,18 @@ def _descriptors(pid: int, limit: int | None = None) -> list[int]:
         return []
 
 
-def _eldest(pid: int, descriptor: int, link: str) -> int:
+def _parent(pid: int) -> int:
+    found = status(pid)
+    return found.parent if found else 0
+
+
+def _eldest(pid: int, descriptor: int, link: str, parent_of: Callable[[int], int] = _parent) -> int:
     """Of those that share a socket across fork, the one that made it, unless that is init."""
     for _ in range(MAX_SHARERS):
-        found = status(pid)
-        if not found or found.parent <= 1 or _link(found.parent, descriptor) != link:
+        parent = parent_of(pid)
+        if parent <= 1 or _link(parent, descriptor) != link:
             break
-        pid = found.parent
+        pid = parent
     return pid
 
 
@@ -92,11 +99,13 @@ class RecentHolders:
 def scan(inodes: Collection[int]) -> dict[int, tuple[int, int]]:
     wanted = {f"socket:[{inode}]": inode for inode in inodes}
     found = {}
-    deadline = monotonic() + SCAN_SECONDS
-    for pid in reversed(pids()):
+    deadline = monotonic() + SCAN_SECONDS + SCAN_SECONDS_EACH * len(wanted)
+    parent_of, own = functools.cache(_parent), os.getpid()
+    # This process comes last: it has two descriptors for each flow, and is hardly ever the client.
+    for pid in [*(each for each in reversed(pids()) if each != own), own]:
         for descriptor in _descriptors(pid):
             if (link := _link(pid, descriptor)) in wanted:
-                found[wanted.pop(link)] = _eldest(pid, descriptor, link), descriptor
+                found[wanted.pop(link)] = _eldest(pid, descriptor, link, parent_of), descriptor
             if not wanted or monotonic() > deadline:
                 return found
     return found

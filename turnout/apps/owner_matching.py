@@ -106,6 +106,7 @@ class Matcher:
             ids = (("flatpak", value), ("snap", value))
             for mark in (*_wanted(value, resolve=True), *ids, *signs_by_id.get(value, ())):
                 self._keys.setdefault(mark, set()).add(key)
+        self.app_ids = {key: self._app_id(key.partition(":")[2]) for key in keys if apps}
 
     def judge(self, program: Program, ancestors: Sequence[Program]) -> tuple[set[str], str | None]:
         """The keys that hold, and the application's id. The nearest ancestor comes first."""
@@ -157,6 +158,10 @@ class Matcher:
             paths=frozenset(paths),
             flatpak=text if is_bare else None,
         )
+
+    def _app_id(self, text: str) -> str | None:
+        app = self._match(self.program_named(text, leads_to=())).app
+        return app.id if app else None
 
     def _match(self, program: Program) -> _Match:
         if match := self._remembered.get(program):

@@ -19,6 +19,7 @@ from turnout.core.facts import Transport
 from turnout.core.text import printable
 
 MAX_SEARCHES = 1024
+MAX_QUICK_MISSES = 16  # once so many wait for a scan, later searches join it without a quick look
 MAX_REMEMBERED = 1024
 MAX_USERS = 256
 RELOAD_SECONDS = 5
@@ -114,8 +115,15 @@ class Owners:
     async def search_ping(self, source: str, identifier: int) -> Owner | None:
         if not (system := self._system):
             return None
-        socket = await asyncio.to_thread(system.ping_socket, ":" in source, identifier)
+        async with self._dumping:
+            socket = await asyncio.to_thread(system.ping_socket, ":" in source, identifier)
         return await self._of_socket(system, socket, may_scan=True) if socket else None
+
+    async def owners_of(self, sockets: Collection[Socket]) -> dict[Socket, Owner]:
+        """What `search` would find for each, from one scan."""
+        holders = await self.holders_of(sockets) if sockets and self.seeks_processes else {}
+        of_user = functools.cache(self._of_user)
+        return {socket: holders.get(socket) or of_user(socket.uid) for socket in sockets}
 
     async def learn_apps(self) -> None:
         """For reports, as are the next three, which name programs that no rule asks about."""
@@ -147,6 +155,10 @@ class Owners:
     def of_program(self, path: str, uid: int, leads_to: Sequence[str] | None = None) -> Owner:
         """For a path, bare name or application id. It has no pid, yet its keys are complete."""
         return self._judge(None, uid, self._matcher.program_named(path, leads_to), (), ())
+
+    def app_named_by(self, key: str) -> str | None:
+        """The id of the installed application that a configured key stands for."""
+        return self._matcher.app_ids.get(key)
 
     def pin(self, pid: int, key: str) -> int:
         """Makes `key` hold for the process and all that it starts. Returns its start time."""
@@ -264,7 +276,8 @@ class Owners:
         return (await asyncio.shield(task)).get(inode)
 
     async def _of_socket(self, system: System, socket: Socket, may_scan: bool) -> Owner:
-        owner = self._quickly(system, socket)
+        is_crowded = self._next_scan is not None and len(self._next_scan[0]) >= MAX_QUICK_MISSES
+        owner = None if is_crowded and may_scan else self._quickly(system, socket)
         if not owner and may_scan and (holder := await self._scan(system, socket.inode)):
             system.remember_holder(*holder)
             owner = self._of_process(holder[0], socket.uid)

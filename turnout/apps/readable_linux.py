@@ -1,4 +1,4 @@
-"""Reads a file for a user, only if that user could. The service may not borrow their id."""
+"""Reads a file for a user, only if that user could. It needs no right to borrow their id."""
 
 import os
 import stat

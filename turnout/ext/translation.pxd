@@ -23,6 +23,7 @@ cdef class Translation:
     cdef uint32_t cursor
     cdef uint64_t seed
     cdef readonly int count
+    cdef uint16_t* held  # sessions, by a hash of the client's address
 
     cdef int translate(self, uint8_t* data, const Layout* layout, bint partial) noexcept nogil
     cdef int apply(self, uint8_t* data, const Layout* layout, bint partial) noexcept nogil

@@ -31,14 +31,19 @@ cdef enum:
     LINGER = 2
 
 
+cdef inline uint16_t* held_at(Translation table, const uint8_t* client, int size) noexcept nogil:
+    return &table.held[table.bucket_of(client, size // 2, 0, 0)]  # it hashes twice the size
+
+
 cdef class Translation:
     def __cinit__(self, bytes ipv4, int ipv4_port, bytes ipv6, int ipv6_port):
         if len(ipv4) != 4 or len(ipv6) != 16:
             raise ValueError("the listener's addresses must be packed")
         self.sessions = <Session*>calloc(SLOTS, sizeof(Session))
         self.buckets = <uint16_t*>calloc(SLOTS, sizeof(uint16_t))
+        self.held = <uint16_t*>calloc(SLOTS, sizeof(uint16_t))
         self.lock = PyThread_allocate_lock()
-        if self.sessions == NULL or self.buckets == NULL or self.lock == NULL:
+        if self.sessions == NULL or self.buckets == NULL or self.held == NULL or self.lock == NULL:
             raise MemoryError
         memcpy(self.own[0], <const char*>ipv4, 4)
         memcpy(self.own[1], <const char*>ipv6, 16)
@@ -48,6 +53,7 @@ cdef class Translation:
     def __dealloc__(self):
         free(self.sessions)
         free(self.buckets)
+        free(self.held)
         if self.lock:
             PyThread_free_lock(self.lock)
 
@@ -61,6 +67,11 @@ cdef class Translation:
         cdef uint16_t slot = self.claim(data, layout)
         PyThread_release_lock(self.lock)
         return slot
+
+    def held_by(self, Packet syn not None):
+        """The sessions of the packet's source, and of the rare address that hashes alike."""
+        cdef const uint8_t* data = syn.data
+        return held_at(self, data + syn.layout.source, syn.layout.address_size)[0]
 
     def close(self, uint16_t slot):
         PyThread_acquire_lock(self.lock, WAIT_LOCK)
@@ -117,6 +128,7 @@ cdef class Translation:
         )
         session.next, self.buckets[bucket] = self.buckets[bucket], slot
         self.count += 1
+        held_at(self, session.addresses, session.address_size)[0] += 1
         return slot
 
     cdef int apply(self, uint8_t* data, const Layout* layout, bint partial) noexcept nogil:
@@ -201,5 +213,6 @@ cdef class Translation:
         while link[0] != slot:
             link = &self.sessions[link[0]].next
         link[0] = session.next
+        held_at(self, session.addresses, session.address_size)[0] -= 1
         session.address_size = 0
         self.count -= 1

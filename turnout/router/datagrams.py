@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Protocol
 from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Carrier, DatagramHandler, DatagramLink, Dialer, Refused
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
-from turnout.core.verdict import BLOCK
+from turnout.core.verdict import BLOCK, DIRECT
+from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
+from turnout.router.shares import Shares, Shortages
 
 if TYPE_CHECKING:
     from turnout.router.router import Router
@@ -21,6 +23,9 @@ REFUSAL_MEMORY = 1.0  # spares the log a line for each datagram
 MAX_DESTINATIONS = 4096  # for one socket
 MAX_HELD = 1024  # datagrams that wait for one verdict
 MAX_HELD_BYTES = 1 << 20
+MAX_OPENING = 16_384  # destinations that wait for a verdict or a link, over all sockets
+MAX_ALL_HELD_BYTES = 32 << 20
+HELD_OVERHEAD = 256  # what a held datagram costs beyond its payload, roughly
 MAX_SNIFFED_NAMES = 8192
 HELLO_PATIENCE = 1.0
 
@@ -35,10 +40,12 @@ class Shortcut(Carrier, Protocol):
 class Associations:
     """Every open association, swept for idle destinations by one timer."""
 
-    def __init__(self) -> None:
+    def __init__(self, shortages: Shortages) -> None:
+        self.opening = Shares("UDP flows being opened", MAX_OPENING, shortages)
+        self.held = Shares("bytes of waiting datagrams", MAX_ALL_HELD_BYTES, shortages)
         self._open: set[Association] = set()
         self._timer: asyncio.TimerHandle | None = None
-        self._sniffed: dict[tuple[Endpoint, str, int], str] = {}
+        self._sniffed: FairCache[tuple[Endpoint, str, int], str] = FairCache(MAX_SNIFFED_NAMES)
 
     def add(self, association: "Association") -> None:
         self._open.add(association)
@@ -65,11 +72,9 @@ class Associations:
         its flow. Judged without the name, the rest of it could go direct.
         """
         key = flow.client, flow.host, flow.port
-        earlier = self._sniffed.pop(key, None)
+        earlier = self._sniffed.pop(flow.client[0], key)
         if name := sniffed or earlier:
-            self._sniffed[key] = name
-            if len(self._sniffed) > MAX_SNIFFED_NAMES:
-                del self._sniffed[next(iter(self._sniffed))]
+            self._sniffed.put(flow.client[0], key, name)
         return name
 
     def close(self) -> None:
@@ -131,11 +136,13 @@ class Association:
         self._dialled: dict[tuple[Dialer | None, str, int], _Destination] = {}
         self._links: dict[tuple[Dialer, bool], asyncio.Task[DatagramLink]] = {}
         self._given_names: set[Dialer] = set()
+        self._descriptors = 0  # of its links
         # Set by an ingress that can hand a flow to the kernel, carry it natively, report a
-        # refusal, or must be told that no destination is left.
+        # refusal, or must be told that a flow's datagrams are held no more, or no flow is left.
         self.divert: Callable[[Flow, list[bytes]], bool] | None = None
         self.shorten: Callable[[Flow, DatagramLink], Shortcut | None] | None = None
         self.on_refused: Callable[[Flow, bytes], None] | None = None
+        self.on_released: Callable[[Flow], None] | None = None
         self.on_empty: Callable[[], None] | None = None
         registry.add(self)
 
@@ -143,6 +150,9 @@ class Association:
         """Returns whether the datagram is being held for its verdict."""
         destination = self._destinations.get((host, port))
         if destination is None or (destination.link is not None and destination.link.closed):
+            if not self._registry.opening.admits(self._client[0]):
+                self._turn_away(payload, host, port)
+                return False
             destination = self._begin(host, port, replacing=destination)
         else:  # the least recently used comes first
             self._destinations[host, port] = self._destinations.pop((host, port))
@@ -151,9 +161,10 @@ class Association:
         elif destination.refused:
             if self.on_refused is not None:
                 self.on_refused(destination.flow, payload)
-        elif len(destination.held) < MAX_HELD and destination.held_bytes < MAX_HELD_BYTES:
+        elif self._may_hold(destination):
             destination.held.append(payload)
-            destination.held_bytes += len(payload)
+            destination.held_bytes += len(payload) + HELD_OVERHEAD
+            self._registry.held.take(self._client[0], len(payload) + HELD_OVERHEAD)
             if destination.arrival is not None:
                 destination.arrival.set()
             return True
@@ -186,6 +197,25 @@ class Association:
         self._close_links()
         self._registry.discard(self)
 
+    def _turn_away(self, payload: bytes, host: str, port: int) -> None:
+        if self.on_refused is not None:
+            self.on_refused(Flow(self._ingress, "udp", self._client, host, port), payload)
+        if not self._destinations and self.on_empty is not None:
+            self.on_empty()
+
+    def _may_hold(self, destination: _Destination) -> bool:
+        has_room = len(destination.held) < MAX_HELD and destination.held_bytes < MAX_HELD_BYTES
+        return has_room and self._registry.held.admits(self._client[0])
+
+    def _release(self, destination: _Destination) -> list[bytes]:
+        held, destination.held = destination.held, []
+        if held:
+            self._registry.held.give_back(self._client[0], destination.held_bytes)
+            destination.held_bytes = 0
+            if self.on_released is not None:
+                self.on_released(destination.flow)
+        return held
+
     def _begin(self, host: str, port: int, replacing: _Destination | None) -> _Destination:
         if replacing is not None:
             self._forget(replacing)
@@ -194,6 +224,9 @@ class Association:
         flow = Flow(self._ingress, "udp", self._client, host, port, self._listener)
         destination = self._destinations[host, port] = _Destination(self, flow)
         destination.opening = asyncio.create_task(self._open(destination))
+        opening, source = self._registry.opening, self._client[0]
+        opening.take(source)
+        destination.opening.add_done_callback(lambda _: opening.give_back(source))
         return destination
 
     async def _open(self, destination: _Destination) -> None:
@@ -224,8 +257,7 @@ class Association:
             flow.facts.address = destination.host  # new rules must judge the address in use
         self._dialled[dialer, destination.host, flow.port] = destination
         router.track(flow, destination)
-        held, destination.held = destination.held, []
-        for payload in held:
+        for payload in self._release(destination):
             self._forward(destination, link, payload)
         if self.shorten is not None and destination.link is not None:
             destination.shortcut = self.shorten(flow, link)
@@ -247,6 +279,11 @@ class Association:
     async def _link(self, dialer: Dialer, is_ipv6: bool) -> DatagramLink:
         """One for each family, since a server may bind only that of the first destination."""
         opening = self._links.get((dialer, is_ipv6))
+        if opening is None:
+            self._router.table.descriptors.check(self._client[0])
+            needed = 1 if dialer.name == DIRECT else 2  # SOCKS keeps a connection beside it
+            self._router.table.descriptors.take(self._client[0], needed)
+            self._descriptors += needed
         if opening is None or (opening.done() and (opening.exception() or opening.result().closed)):
             receive = functools.partial(self._receive, dialer)
             opening = asyncio.create_task(dialer.open_datagrams(receive))
@@ -296,9 +333,8 @@ class Association:
         self._router.table.refuse(destination.flow, refused)
         destination.refused = True
         destination.cut_off()
-        if self.on_refused is not None and destination.held:
-            self.on_refused(destination.flow, destination.held[0])
-        destination.held = []
+        if (held := self._release(destination)) and self.on_refused is not None:
+            self.on_refused(destination.flow, held[0])
         asyncio.get_running_loop().call_later(REFUSAL_MEMORY, self._expire, destination)
 
     def _expire(self, destination: _Destination) -> None:
@@ -315,6 +351,7 @@ class Association:
         if destination.opening is not None:
             destination.opening.cancel()
         destination.cut_off()
+        self._release(destination)
         self._router.finish(flow)
 
     def _close_links(self) -> None:
@@ -323,3 +360,5 @@ class Association:
                 opening.result().close()
         self._links.clear()
         self._given_names.clear()
+        self._router.table.descriptors.give_back(self._client[0], self._descriptors)
+        self._descriptors = 0

@@ -8,8 +8,10 @@ from enum import Enum, auto
 from turnout.apps.owners import Owner, Owners
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import UNKNOWN, Fact, Facts, Transport, Unknown
+from turnout.core.pacing import paced
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
+from turnout.dns.complaints import Complaints
 from turnout.router.flow import Flow
 from turnout.router.local import is_ours
 from turnout.router.neighbours import Neighbours
@@ -45,6 +47,7 @@ class Judge:
         self._neighbours = Neighbours()
         self._reachable = reachable
         self._contested: dict[str, None] = {}
+        self._complaints = Complaints(log)
         self.on_use: Callable[[], None] = lambda: None
         self.in_use: Callable[[str], str] = lambda route: route  # a group's pick, else the route
 
@@ -88,6 +91,19 @@ class Judge:
                 self.take_name(flow, await sniff())
             else:
                 await self._resolve(flow)
+
+    async def find_owners(self, flows: Sequence[Flow]) -> None:
+        """Ahead of settling many flows: one scan of the processes in place of one for each."""
+        keys, sockets = self.snapshot.rule_keys, {}
+        async for flow in paced(flows):
+            if flow.protocol is None and self.weigh(flow) & _OWNER and is_ours(flow.client[0]):
+                remote = flow.listener or (flow.host, flow.port)
+                if socket := self.owners.socket_of(flow.transport, flow.client, remote):
+                    sockets[flow] = socket
+        owners = await self.owners.owners_of(set(sockets.values()))
+        for flow, socket in sockets.items():
+            flow.owner, flow.owner_keys = owners[socket], keys
+            flow.facts.owner, flow.tried = self._keys_of(flow.owner), flow.tried | _OWNER
 
     def settle_at_once(self, flow: Flow) -> Progress:
         """`settle` for a captured flow, as far as that goes without waiting."""
@@ -185,18 +201,24 @@ class Judge:
         return max(routes, key=lambda route: protection(route.route))
 
     def learn(self, answer: Answer) -> list[str]:
-        """Files an answer under the name asked, and returns the addresses that it touched."""
+        """Files an answer under the name asked, and returns the addresses that it touched.
+
+        Raises `Refused`, with nothing filed, if its asker has taught too much.
+        """
         expires = self.observed.now() + min(answer.ttl, MAX_TTL)
         touched = list(answer.addresses)
-        for name in self.stands_for(answer.name):
+        names, asker = self.stands_for(answer.name), answer.asker
+        for name in names:
+            self.observed.check_room(answer, name)
+        for name in names:
             for alias in answer.aliases:
-                self.observed.add_alias(alias, name, expires + ALIAS_GRACE)
+                self.observed.add_alias(alias, name, expires + ALIAS_GRACE, asker)
             for address in answer.addresses:
-                touched += self.observed.add(address, name, expires + GRACE)
+                touched += self.observed.add(address, name, expires + GRACE, asker)
         for address in answer.addresses:
             self._check_agreement(address)
         for cover in answer.cover_names:
-            self.observed.add_cover_name(cover, answer.name, expires + COVER_GRACE)
+            self.observed.add_cover_name(cover, answer.name, expires + COVER_GRACE, asker)
         return touched
 
     def contested(self) -> list[str]:
@@ -213,11 +235,11 @@ class Judge:
             self._contested[address] = None
             if len(self._contested) > MAX_CONTESTED_SHOWN:
                 del self._contested[next(iter(self._contested))]
-            log.info(
-                "names with different routes share %s (%s): each flow to it is sniffed, or else "
-                "takes the most protective route",
+            self._complaints.report(
                 address,
-                ", ".join(names[-4:]),
+                f"names with different routes share {address} ({', '.join(names[-4:])}): "
+                "each flow to it is sniffed, or else takes the most protective route",
+                logging.INFO,
             )
 
     def stands_for(self, name: str) -> tuple[str, ...]:

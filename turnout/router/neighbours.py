@@ -1,19 +1,27 @@
 """The MAC address behind a source address, for `from:` rules."""
 
 import asyncio
+import logging
 import sys
 import time
 
 from turnout.core.facts import UNKNOWN, Unknown
 from turnout.router.local import is_ours
 
+_log = logging.getLogger(__name__)
+
 MEMORY = 2.0
+MISS_MEMORY = 0.25  # a search that fails takes half as long, and holds a thread
 MAX_REMEMBERED = 4096
+MAX_SOUGHT = 256
+MAX_THREADS = 2
 
 
 class Neighbours:
     def __init__(self) -> None:
-        self._known: dict[str, tuple[float, str]] = {}
+        self._known: dict[str, tuple[float, str | Unknown]] = {}
+        self._sought: dict[str, asyncio.Task[str | Unknown]] = {}
+        self._threads = asyncio.Semaphore(MAX_THREADS)
 
     async def mac_of(self, address: str) -> str | Unknown | None:
         """None for this machine's own traffic, and unknown when a host cannot be found."""
@@ -24,12 +32,23 @@ class Neighbours:
             return mac
         if sys.platform != "linux":
             return UNKNOWN
+        if address not in self._sought:
+            if len(self._sought) >= MAX_SOUGHT:
+                _log.warning("too many MAC addresses are sought at once; some count as unknown")
+                return UNKNOWN
+            self._sought[address] = asyncio.create_task(self._seek(address))
+        return await asyncio.shield(self._sought[address])
+
+    async def _seek(self, address: str) -> str | Unknown:
         from turnout.router.neighbours_linux import look_up
 
-        found = await asyncio.to_thread(look_up, address)
-        if found is None:
-            return UNKNOWN
+        try:
+            async with self._threads:
+                found = await asyncio.to_thread(look_up, address)
+        finally:
+            del self._sought[address]
         if len(self._known) >= MAX_REMEMBERED:
             self._known.clear()
-        self._known[address] = time.monotonic() + MEMORY, found
-        return found
+        mac = found or UNKNOWN
+        self._known[address] = time.monotonic() + (MEMORY if found else MISS_MEMORY), mac
+        return mac

@@ -27,6 +27,20 @@ def descriptors_for_flows() -> int:
     return allowed - min(SPARE_DESCRIPTORS, allowed // 4)
 
 
+def fits(source: str, held: int, total: int, limit: int) -> bool:
+    """Whether a source that holds `held` of the `total` in use may have more."""
+    free = limit - total
+    if free - limit // KEPT_FOR_MACHINE > FREE_FOR_EACH_HELD * held:
+        return True
+    return free > 0 and is_ours(source)
+
+
+def shortage(source: str, what: str, total: int, limit: int) -> str:
+    if total >= limit:
+        return f"the limit of {limit} {what} is reached, so more are refused"
+    return f"{source} has used its share of the {limit} {what}, and is refused more"
+
+
 class Shortages:
     """The limits that were met lately, for the status. Each is logged once while it lasts."""
 
@@ -57,10 +71,7 @@ class Shares:
         self.total = 0
 
     def has_room(self, source: str) -> bool:
-        free = self.limit - self.total
-        if free - self.limit // KEPT_FOR_MACHINE > FREE_FOR_EACH_HELD * self._held.get(source, 0):
-            return True
-        return free > 0 and is_ours(source)
+        return fits(source, self._held.get(source, 0), self.total, self.limit)
 
     def admits(self, source: str) -> bool:
         """`has_room`, with a lack of it reported."""
@@ -83,6 +94,4 @@ class Shares:
             self._held[source] = left
 
     def _shortage(self, source: str) -> str:
-        if self.total >= self.limit:
-            return f"the limit of {self.limit} {self._what} is reached, so more are refused"
-        return f"{source} has used its share of the {self.limit} {self._what}, and is refused more"
+        return shortage(source, self._what, self.total, self.limit)

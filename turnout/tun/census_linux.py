@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from turnout.core import marks
+from turnout.core.pacing import paced
 from turnout.core.protocols import Exit
 from turnout.firewall.conntrack_linux import Endings, Tracked, ending
 from turnout.router.flow import Flow
@@ -15,8 +16,6 @@ from turnout.router.snapshot import Snapshot
 from turnout.tun.kernel_flows import KernelFlows, carried, cut, routes_of
 
 log = logging.getLogger(__name__)
-
-_FLOWS_BETWEEN_YIELDS = 500
 
 
 @dataclass(slots=True)
@@ -62,22 +61,20 @@ class Census:
         """The open flows."""
         async with self._turn:
             await self._take_endings(known)
-            routes, flows, present = routes_of(self._exits()), [], set()
-            for count, tracked in enumerate(await carried(), 1):
-                if count % _FLOWS_BETWEEN_YIELDS == 0:
-                    await asyncio.sleep(0)
+            routes, live, present = routes_of(self._exits()), [], set()
+            async for tracked in paced(await carried()):
                 if (entry := self._take(tracked, routes, known)) is None:
                     continue
                 present.add(tracked.id)
                 if not tracked.closed:
-                    await self._bring_up_to_date(entry, known)
-                    flows.append(entry.flow)
+                    live.append(entry)
+            await self._bring_up_to_date(live, known)
             # One that ended during the dump is kept for its ending, which is read next time.
             for number, entry in list(self._entries.items()):
                 if entry.is_missing and number not in present:
                     del self._entries[number]
                 entry.is_missing = number not in present
-            return flows
+            return [entry.flow for entry in live]
 
     def collect_soon(self, known: KernelFlows) -> None:
         """Takes the last counts of the flows that have ended, without holding up a repair."""
@@ -108,9 +105,7 @@ class Census:
             self._has_warned = True
             log.warning("kernel flows end faster than they are counted, so totals may fall short")
         routes = routes_of(self._exits())
-        for count, tracked in enumerate(map(ending, ended), 1):
-            if count % _FLOWS_BETWEEN_YIELDS == 0:
-                await asyncio.sleep(0)
+        async for tracked in paced(map(ending, ended)):
             if tracked.translated or tracked.mark == marks.DIRECT:
                 self._take(tracked, routes, known)
                 self._entries.pop(tracked.id, None)
@@ -130,9 +125,12 @@ class Census:
             self._router.table.record(entry.flow)
         return entry
 
-    async def _bring_up_to_date(self, entry: _Entry, known: KernelFlows) -> None:
-        if not entry.flow.id:
-            self._router.table.count(entry.flow, time.time())
-        if entry.judged_by is not self._router.snapshot:  # its rule may have moved
-            entry.judged_by = self._router.snapshot
-            entry.flow.verdict = await known.verdict_now(entry.flow)
+    async def _bring_up_to_date(self, entries: list[_Entry], known: KernelFlows) -> None:
+        for entry in entries:
+            if not entry.flow.id:
+                self._router.table.count(entry.flow, time.time())
+        snapshot = self._router.snapshot
+        stale = [each for each in entries if each.judged_by is not snapshot]  # rules may have moved
+        verdicts = await known.verdicts_now([entry.flow for entry in stale])
+        for entry, verdict in zip(stale, verdicts, strict=True):
+            entry.judged_by, entry.flow.verdict = snapshot, verdict

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from turnout.ext.packets import Packet, parse
+from turnout.router.fair_cache import FairCache
 from turnout.tun.crafting import with_ipv4_checksum
 
 MAX_UNFINISHED = 256
@@ -39,7 +40,7 @@ class _Unfinished:
 class Reassembler:
     def __init__(self, now: Callable[[], float] = lambda: time.monotonic()) -> None:
         self._now = now
-        self._unfinished: dict[tuple[str, str, int, int], _Unfinished] = {}
+        self._unfinished: FairCache[tuple[str, int, int], _Unfinished] = FairCache(MAX_UNFINISHED)
 
     def add(self, piece: Packet) -> Packet | None:
         """The whole packet, once this piece completes it."""
@@ -50,8 +51,8 @@ class Reassembler:
         else:
             identity, field, _, protocol = struct.unpack_from("!HHBB", data, 4)
             offset, more, part = (field & 0x1FFF) * 8, field & 0x2000, data[at:]
-        key = piece.source, piece.destination, protocol, identity
-        whole = self._unfinished.pop(key, None)
+        key = piece.destination, protocol, identity
+        whole = self._unfinished.pop(piece.source, key)
         if whole is None or self._now() - whole.started > PATIENCE:
             whole = _Unfinished(self._now())
         whole.parts[offset] = part
@@ -61,9 +62,7 @@ class Reassembler:
         if at + max(held, offset + len(part)) > 0xFFFF or len(whole.parts) > MAX_PIECES:
             return None
         if whole.size is None or held < whole.size:
-            self._unfinished[key] = whole
-            if len(self._unfinished) > MAX_UNFINISHED:
-                del self._unfinished[next(iter(self._unfinished))]
+            self._unfinished.put(piece.source, key, whole)
             return None
         body = b""
         for offset, part in sorted(whole.parts.items()):

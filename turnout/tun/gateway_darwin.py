@@ -45,7 +45,7 @@ class Gateway:
         listeners = [self._resources.enter_context(listen(each.own)) for each in self.addresses]
         ports = self.relay_ports = [listener.getsockname()[1] for listener in listeners]
         self._translation = Translation(pack(ipv4.own), ports[0], pack(ipv6.own), ports[1])
-        self._path = DarwinPath(self._device, self._translation)
+        self._path = DarwinPath(self._device, self._translation, self._router.table.shortages)
         self._intakes = Intakes(self._router, self._path, self.addresses)
         self._resources.push_async_callback(self._intakes.close)
         self._port_53 = Port53(self._resolver, self._path, self._intakes.tcp)

@@ -86,6 +86,7 @@ class Gateway:
         self._sweep()
         self._resources.callback(lambda: self._sweeper.cancel())
         self._resources.callback(asyncio.create_task(self.path.flows.keep_relayed()).cancel)
+        self._resources.callback(asyncio.create_task(self.path.crowding.watch()).cancel)
 
     def set_offload(self, offload: bool) -> None:
         """Without it whole flows cross the TUN, so the pump gets a thread, which it then keeps."""

@@ -4,17 +4,18 @@ import asyncio
 import contextlib
 import socket
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from turnout.core import marks
 from turnout.core.facts import UNKNOWN, Fact
+from turnout.core.pacing import paced
 from turnout.core.protocols import Exit
 from turnout.core.verdict import DIRECT, Verdict
 from turnout.firewall import sysctl_linux
 from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
 from turnout.router import local
+from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
 from turnout.router.observed import GRACE
 from turnout.router.router import Router
@@ -22,7 +23,6 @@ from turnout.tun.portless import portless_flow
 from turnout.tun.survey_linux import client_udp_ports, open_sockets
 
 MAX_REMEMBERED = 8192
-_FLOWS_BETWEEN_YIELDS = 200
 _RELAYED_LEASE = 900  # seconds
 _CUT_LEASE = 86_400
 
@@ -33,16 +33,15 @@ class KernelFlows:
     def __init__(self, router: Router) -> None:
         self._router = router
         # Lately handed off, for what cannot be found again: an id, a start and a sniffed name.
-        self._remembered: OrderedDict[_Key, Flow] = OrderedDict()
+        self._remembered: FairCache[_Key, Flow] = FairCache(MAX_REMEMBERED)
         self._inherited: set[_Key] = set()
         self._proxied_before: set[_Key] = set()
         self._forgotten = 0  # before the census had met them
 
     def note(self, flow: Flow) -> None:
         flow.in_kernel = True
-        self._remembered[_key(flow)] = flow
-        if len(self._remembered) > MAX_REMEMBERED:
-            self._forgotten += self._remembered.popitem(last=False)[1].carrier is None
+        if oldest := self._remembered.put(flow.client[0], _key(flow), flow):
+            self._forgotten += oldest.carrier is None
         self._router.table.note(flow)
 
     def take_stock(self) -> None:
@@ -96,7 +95,7 @@ class KernelFlows:
     def flow_for(self, tracked: Tracked, route: str | None) -> Flow | None:
         """For a connection that is met for the first time. None if its node has gone."""
         flow = _flow_of(_from_client(tracked))
-        known = self._remembered.get(_key(flow))
+        known = self._remembered.get(flow.client[0], _key(flow))
         if known is not None and known.carrier is None and route in (known.way, None):
             return known
         if route is None:
@@ -111,21 +110,21 @@ class KernelFlows:
             self._router.table.decided(flow, route)
         return flow
 
-    async def verdict_now(self, flow: Flow) -> Verdict:
-        copy = replace(flow, facts=replace(flow.facts))
-        await self._router.judge.settle(copy)
-        return copy.verdict
+    async def verdicts_now(self, flows: Sequence[Flow]) -> list[Verdict]:
+        copies = [replace(flow, facts=replace(flow.facts)) async for flow in paced(flows)]
+        await self._settle(copies)
+        return [copy.verdict for copy in copies]
 
     async def judge_again(
         self, exits: Mapping[str, Exit], changed_nodes: Collection[str]
     ) -> list[Tracked]:
         """Takes the kernel's verdict from each flow that should no longer have it."""
         routes, doomed = routes_of(exits), []
-        for count, tracked in enumerate(await carried()):
+        live = [each for each in await carried() if not (each.closed and each.mark in routes)]
+        flows = [self._unjudged(tracked) async for tracked in paced(live)]
+        await self._settle(flows)
+        for tracked, flow in zip(live, flows, strict=True):
             route = routes.get(tracked.mark)
-            if tracked.closed and route is not None:
-                continue
-            flow = await self._judged(tracked, count)
             if route is None or route in changed_nodes or not self._may_take(flow, route):
                 doomed.append(tracked)
                 self._router.table.note(flow, f"ended, since it was going by {route or 'a node'}")
@@ -139,17 +138,19 @@ class KernelFlows:
         addresses |= {flow.host for flow in self._router.table if flow.ingress == "tun"}
         return [(each, name, expires) for each in addresses for name in observed.names_at(each)]
 
-    async def _judged(self, tracked: Tracked, count: int) -> Flow:
-        if count % _FLOWS_BETWEEN_YIELDS == 0:
-            await asyncio.sleep(0)
+    def _unjudged(self, tracked: Tracked) -> Flow:
         flow = _flow_of(_from_client(tracked))
-        known = self._remembered.get(_key(flow))
-        if known is None:
-            self._router.judge.begin(flow)
-        else:
-            flow = replace(known, facts=replace(known.facts))
-        await self._router.judge.settle(flow)
+        if known := self._remembered.get(flow.client[0], _key(flow)):
+            return replace(known, facts=replace(known.facts))
+        self._router.judge.begin(flow)
         return flow
+
+    async def _settle(self, flows: Sequence[Flow]) -> None:
+        judge = self._router.judge
+        unsure = [flow async for flow in paced(flows) if judge.weigh(flow)]
+        await judge.find_owners(unsure)
+        async for flow in paced(unsure):
+            await judge.settle(flow)
 
     def _may_take(self, flow: Flow, route: str) -> bool:
         """A name that has come to share the address since is no reason to end a flow."""

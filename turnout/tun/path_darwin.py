@@ -5,11 +5,12 @@ import socket
 from collections.abc import Sequence
 
 from turnout.core.addresses import Endpoint
-from turnout.core.protocols import DatagramLink, Refusal, Refused
+from turnout.core.protocols import DatagramLink
 from turnout.ext.packets import Packet
 from turnout.ext.translation import Translation
-from turnout.router import local
 from turnout.router.flow import Flow
+from turnout.router.shares import Shortages
+from turnout.tun.sessions import open_session
 
 HEADER_SIZE = 4
 # A utun puts the address family before each packet, by macOS's numbers and in network order.
@@ -19,8 +20,10 @@ _HEADERS = {4: (2).to_bytes(HEADER_SIZE), 6: (30).to_bytes(HEADER_SIZE)}
 class DarwinPath:
     offload = False
 
-    def __init__(self, device: socket.socket, translation: Translation) -> None:
-        self._device, self._translation = device, translation
+    def __init__(
+        self, device: socket.socket, translation: Translation, shortages: Shortages
+    ) -> None:
+        self._device, self._translation, self._shortages = device, translation, shortages
 
     def forward(self, packet: bytes) -> bool:
         """Sends on a packet of a TCP session. False if it belongs to none."""
@@ -44,10 +47,7 @@ class DarwinPath:
         return False
 
     def expect(self, syn: Packet) -> object:
-        slot = self._translation.open(syn)
-        if not slot:
-            raise Refused(Refusal.OVERLOADED, "the gateway's TCP session table is full")
-        return slot
+        return open_session(self._translation, syn, self._shortages)
 
     def release(self, syn: Packet) -> None:
         self.forward(syn.data)
@@ -67,9 +67,6 @@ class DarwinPath:
 
     def reply(self, packet: bytes, client: str) -> None:
         self._write(packet)
-
-    def is_guest(self, address: str) -> bool:
-        return not local.is_ours(address)
 
     def _write(self, packet: bytes) -> None:
         with contextlib.suppress(OSError):  # a loss is left to the sender, as on any link

@@ -16,8 +16,10 @@ from turnout.router import local
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.tun import path
+from turnout.tun.crowding_linux import Crowding
 from turnout.tun.kernel_flows import KernelFlows
 from turnout.tun.lanes_linux import Lane, Lanes
+from turnout.tun.sessions import open_session
 from turnout.tun.wire_linux import Wire
 from turnout.upstream.direct import PlainLink
 
@@ -32,6 +34,7 @@ class LinuxPath:
         self.exits: Mapping[str, Exit] = {}
         self.lanes: Lanes | None = None
         self.flows = KernelFlows(router)
+        self.crowding = Crowding(router.table.shortages)
         self._router, self._translation, self._own = router, translation, own
         self._wire = Wire()
         self._conntrack = Conntrack()
@@ -52,6 +55,7 @@ class LinuxPath:
         if self.flows.was_proxied(flow):
             raise Refused(Refusal.BLOCKED, "it was proxied before a restart, and has no name now")
         first = packets[0]
+        self.crowding.check(flow.client[0])
         was_tracked = first.protocol != socket.IPPROTO_TCP or not self.offload
         if was_tracked and (mark != marks.DIRECT or self.is_guest(first.source)):
             # NAT is chosen when a connection is first tracked, which was on its way to the TUN.
@@ -96,10 +100,7 @@ class LinuxPath:
     def expect(self, syn: Packet) -> object:
         if self.offload:
             return syn.ends
-        slot = self._translation.open(syn)
-        if not slot:
-            raise Refused(Refusal.OVERLOADED, "the gateway's TCP session table is full")
-        return slot
+        return open_session(self._translation, syn, self._router.table.shortages)
 
     def release(self, syn: Packet) -> None:
         if self.offload:

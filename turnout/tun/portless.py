@@ -9,9 +9,10 @@ from turnout.core.verdict import BLOCK
 from turnout.ext.packets import Packet
 from turnout.router.flow import Flow
 from turnout.router.router import Router
+from turnout.router.shares import Shares
 from turnout.tun.path import KernelPath
 
-MAX_PENDING = 256
+MAX_PENDING = 1024
 _PROTOCOLS = {socket.IPPROTO_ICMP: "icmp", socket.IPPROTO_ICMPV6: "icmp"}
 _ECHO_REQUEST = {socket.IPPROTO_ICMP: b"\x08", socket.IPPROTO_ICMPV6: b"\x80"}
 
@@ -26,13 +27,16 @@ class PortlessIntake:
     def __init__(self, router: Router, path: KernelPath) -> None:
         self._router, self._path = router, path
         self._pending: set[asyncio.Task[None]] = set()
+        self._shares = Shares("waiting pings", MAX_PENDING, router.table.shortages)
 
     def receive(self, packet: Packet) -> None:
         wanted = packet.payload.startswith(_ECHO_REQUEST.get(packet.protocol, b""))
-        if wanted and len(self._pending) < MAX_PENDING:
+        if wanted and self._shares.admits(source := packet.source):
+            self._shares.take(source)
             task = asyncio.create_task(self._send_on(packet))
             self._pending.add(task)
             task.add_done_callback(self._pending.discard)
+            task.add_done_callback(lambda _: self._shares.give_back(source))
 
     def close(self) -> None:
         for task in self._pending:

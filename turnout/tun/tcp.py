@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
@@ -17,14 +16,15 @@ from turnout.ext.packets import Packet
 from turnout.router.flow import Flow
 from turnout.router.judge import Progress
 from turnout.router.router import Router
+from turnout.router.shares import Shares
 from turnout.router.streams import abort
+from turnout.router.table import DESCRIPTORS_EACH
 from turnout.tun.crafting import ACK, RST, SYN, reset_for
 from turnout.tun.path import Ends, KernelPath
 
 log = logging.getLogger(__name__)
 
 MAX_PENDING = 8192
-MAX_PENDING_FOR_GUEST = 1024
 HANDSHAKE_PATIENCE = 10.0
 
 
@@ -32,7 +32,8 @@ class TcpIntake:
     def __init__(self, router: Router, path: KernelPath) -> None:
         self._router, self._path = router, path
         self._pending: dict[Ends, asyncio.Task[None]] = {}
-        self._pending_from: Counter[str] = Counter()
+        self._shares = Shares("TCP handshakes", MAX_PENDING, router.table.shortages)
+        self._descriptors = router.table.descriptors
         self._released: set[Ends] = set()
         self._expected: dict[object, asyncio.Future[socket.socket]] = {}
         self._probes: dict[Ends, Callable[[Packet], None]] = {}
@@ -46,13 +47,13 @@ class TcpIntake:
                 self._path.release(packet)  # the listener's answer was lost
         elif packet.flags & RST:
             return
+        elif packet.flags & (SYN | ACK) != SYN:
+            if self._shares.admits(packet.source):  # else it is sent again; a reset would end it
+                self._start(ends, self._adopt(packet))
         elif self._is_full_for(packet.source):
             self._reset(packet)
-        elif packet.flags & (SYN | ACK) == SYN:
-            if not (self._path.offload and self._send_on_at_once(packet)):
-                self._start(ends, self._open(packet))
-        else:
-            self._start(ends, self._adopt(packet))
+        elif not (self._path.offload and self._send_on_at_once(packet)):
+            self._start(ends, self._open(packet))
 
     def accept(self, connection: socket.socket, peer: Endpoint) -> None:
         waiter = self._expected.get(self._path.identify(connection, peer))
@@ -101,10 +102,7 @@ class TcpIntake:
         await asyncio.gather(*self._pending.values(), return_exceptions=True)
 
     def _is_full_for(self, source: str) -> bool:
-        return len(self._pending) >= MAX_PENDING or (
-            self._pending_from.get(source, 0) >= MAX_PENDING_FOR_GUEST
-            and self._path.is_guest(source)
-        )
+        return not (self._shares.admits(source) and self._descriptors.admits(source))
 
     def _send_on_at_once(self, syn: Packet) -> bool:
         """False, with nothing counted or sent, if the flow has to wait for anything."""
@@ -129,14 +127,14 @@ class TcpIntake:
         def finish(task: asyncio.Task[None]) -> None:
             del self._pending[ends]
             self._released.discard(ends)
-            self._pending_from[ends[0]] -= 1
-            if not self._pending_from[ends[0]]:
-                del self._pending_from[ends[0]]
+            self._shares.give_back(ends[0])
+            self._descriptors.give_back(ends[0], DESCRIPTORS_EACH)
             if not task.cancelled() and (error := task.exception()):
                 log.error("a captured connection failed", exc_info=error)
 
         self._pending[ends] = task = asyncio.create_task(work)
-        self._pending_from[ends[0]] += 1
+        self._shares.take(ends[0])
+        self._descriptors.take(ends[0], DESCRIPTORS_EACH)
         task.add_done_callback(finish)
 
     async def _open(self, syn: Packet) -> None:

@@ -1,40 +1,34 @@
 """UDP from the TUN, with one association for each client socket."""
 
-from collections import Counter
-
 from turnout.core.addresses import Endpoint, as_address
 from turnout.ext.packets import Packet, parse
 from turnout.router.datagrams import Association
 from turnout.router.flow import Flow
 from turnout.router.router import Router
+from turnout.router.shares import Shares
 from turnout.tun.crafting import MAX_UDP_PAYLOAD, datagram, port_unreachable
 from turnout.tun.path import KernelPath
 
 MAX_SOCKETS = 16_384
-MAX_SOCKETS_FOR_GUEST = 2048
-_MAX_ORIGINALS = 64
 
 
 class UdpIntake:
     def __init__(self, router: Router, path: KernelPath) -> None:
         self._router, self._path = router, path
         self._sockets: dict[Endpoint, _ClientSocket] = {}
-        self._sockets_of: Counter[str] = Counter()
+        self._shares = Shares("UDP mappings", MAX_SOCKETS, router.table.shortages)
 
     def receive(self, packet: Packet) -> None:
         client = packet.source, packet.source_port
         known = self._sockets.get(client)
         if known is None:
-            if len(self._sockets) >= MAX_SOCKETS or (
-                self._sockets_of[packet.source] >= MAX_SOCKETS_FOR_GUEST
-                and self._path.is_guest(packet.source)
-            ):
+            if not self._shares.admits(packet.source):
                 destination = packet.destination, packet.destination_port
                 self._path.reply(port_unreachable(client, destination, packet.payload), client[0])
                 return
             known = self._sockets[client] = _ClientSocket(self._router, self._path, client)
             known.association.on_empty = lambda: self._forget(client)
-            self._sockets_of[packet.source] += 1
+            self._shares.take(packet.source)
         known.send(packet)
 
     def close(self) -> None:
@@ -44,9 +38,7 @@ class UdpIntake:
     def _forget(self, client: Endpoint) -> None:
         if known := self._sockets.pop(client, None):
             known.association.close()
-            self._sockets_of[client[0]] -= 1
-            if not self._sockets_of[client[0]]:
-                del self._sockets_of[client[0]]
+            self._shares.give_back(client[0])
 
 
 class _ClientSocket:
@@ -56,22 +48,24 @@ class _ClientSocket:
         self.association.divert = self._divert
         self.association.shorten = path.shorten
         self.association.on_refused = self._refuse
+        self.association.on_released = self._forget_originals
         # The packets behind held payloads. Handed on whole, they keep their TTL and ECN bits.
-        self._originals: dict[tuple[str, int, bytes], Packet] = {}
+        self._originals: dict[Endpoint, dict[bytes, Packet]] = {}
 
     def send(self, packet: Packet) -> None:
         host, port, payload = packet.destination, packet.destination_port, packet.payload
         if self.association.send(payload, host, port) and self._path.offload:
-            self._originals[host, port, payload] = packet
-            if len(self._originals) > _MAX_ORIGINALS:
-                del self._originals[next(iter(self._originals))]
+            self._originals.setdefault((host, port), {})[payload] = packet
+
+    def _forget_originals(self, flow: Flow) -> None:
+        self._originals.pop((flow.host, flow.port), None)
 
     def _divert(self, flow: Flow, held: list[bytes]) -> bool:
         if not self._path.offload:
             return False
+        originals = self._originals.get((flow.host, flow.port), {})
         packets = [
-            self._originals.pop((flow.host, flow.port, payload), None)
-            or parse(datagram(self._client, (flow.host, flow.port), payload))
+            originals.get(payload) or parse(datagram(self._client, (flow.host, flow.port), payload))
             for payload in held
         ]
         return self._path.hand_off(flow, [packet for packet in packets if packet])

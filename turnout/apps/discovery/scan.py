@@ -137,6 +137,14 @@ def rights_of(uid: int | None) -> Iterator[None]:
         yield
 
 
+def can_read_as(uid: int) -> bool:
+    try:
+        with rights_of(uid):
+            return True
+    except PermissionError:
+        return False
+
+
 def status_of(path: str | bytes) -> os.stat_result | None:
     try:
         return os.stat(path)

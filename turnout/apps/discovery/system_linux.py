@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from turnout.apps.discovery import steam, users_posix
 from turnout.apps.discovery.desktop import Desktop
 from turnout.apps.discovery.running_linux import running
-from turnout.apps.discovery.scan import Scan
+from turnout.apps.discovery.scan import Scan, can_read_as
 from turnout.apps.discovery.signs import joined, rule_for
 from turnout.apps.discovery.users_posix import absolute, home_of, program_folders, search_path
 from turnout.apps.model import App
@@ -35,7 +35,7 @@ def other_users(uids: Collection[int]) -> list[int]:
     logged_in = []
     with suppress(OSError):
         logged_in = sorted(int(name) for name in os.listdir(SESSIONS) if name.isdecimal())
-    return users_posix.others(uids, logged_in)
+    return list(filter(can_read_as, users_posix.others(uids, logged_in)))
 
 
 def installed(scan: Scan, users: list[int]) -> list[App]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from turnout.apps.owners import Owner, Owners
 from turnout.apps.process_model import Socket
+from turnout.core.pacing import paced
 from turnout.router.flow import Flow
 from turnout.router.local import is_ours
 from turnout.router.router import Router
@@ -13,7 +14,6 @@ from turnout.router.router import Router
 ATTENTION_SECONDS = 10.0
 GLANCES_A_SECOND = 200  # each holds up a new flow, so a flood's are left for `find`
 SAMPLES_A_SECOND = 20
-_FLOWS_BETWEEN_YIELDS = 200
 
 
 class Onlooker:
@@ -59,9 +59,7 @@ class Onlooker:
         async with self._turn:
             sockets: dict[Flow, Socket] = {}
             unknown = [flow for flow in flows if not flow.was_sought and not flow.program]
-            for count, flow in enumerate(unknown, 1):
-                if count % _FLOWS_BETWEEN_YIELDS == 0:
-                    await asyncio.sleep(0)
+            async for flow in paced(unknown):
                 if socket := self._socket_of(flow):
                     sockets[flow] = socket
             holders = await self._owners.holders_of(set(sockets.values())) if sockets else {}

@@ -15,7 +15,6 @@ class Roster:
 
     def __init__(self, snapshot: Snapshot, owners: Owners) -> None:
         self._classifier, self._owners = snapshot.classifier, owners
-        self._ids: dict[str, str] = {}
         self._actions: dict[str, str] = {}
         for rule in self._classifier.rules if snapshot.rule_keys else ():
             if key := _whole_program(rule):
@@ -45,11 +44,8 @@ class Roster:
         return own if not ruled or own in ruled else min(ruled)
 
     def _id_of_key(self, key: str) -> str:
-        if key not in self._ids:
-            value = key.partition(":")[2]
-            installed = self._owners.of_program(value, 0, leads_to=()).app_id
-            self._ids[key] = installed or ntpath.basename(value) or value
-        return self._ids[key]
+        value = key.partition(":")[2]
+        return self._owners.app_named_by(key) or ntpath.basename(value) or value
 
 
 def _whole_program(rule: Rule) -> str | None:
