@@ -7,6 +7,7 @@ from collections.abc import Callable
 from turnout.control.messages import Status
 from turnout.core.addresses import show_endpoint
 from turnout.core.text import printable
+from turnout.daemon.log_limit import Repeats
 
 _ROOT = logging.getLogger("turnout")
 
@@ -21,6 +22,7 @@ class _RecordHandler(logging.Handler):
     def __init__(self, note: Callable[[logging.LogRecord], None]) -> None:
         super().__init__(logging.INFO)
         self._note = note
+        self.addFilter(Repeats())
 
     def emit(self, record: logging.LogRecord) -> None:
         self._note(record)
@@ -29,6 +31,7 @@ class _RecordHandler(logging.Handler):
 def log_to_terminal(verbose: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainFormatter())
+    handler.addFilter(Repeats())
     logging.getLogger().addHandler(handler)
     logging.raiseExceptions = False  # a closed terminal is no reason to stop
     _ROOT.setLevel(logging.DEBUG if verbose else logging.INFO)

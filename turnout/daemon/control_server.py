@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
-from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable, Mapping
+from dataclasses import dataclass
 from http import HTTPStatus
 from types import MappingProxyType
 from typing import NamedTuple
@@ -18,7 +19,10 @@ from turnout.control.messages import Problem
 from turnout.control.routes import Document, EventStream
 from turnout.daemon.admission import Admission, Headers
 
+log = logging.getLogger(__name__)
+
 MAX_CONNECTIONS_PER_USER = 256
+MAX_UNREAD_BYTES = 32 << 20  # of replies to one user; beyond it, only short reports are given
 PEER_SECONDS = 60.0  # to send a request, or to take its reply
 SHUTDOWN_SECONDS = 1.0
 _READ_BYTES = 65_536
@@ -46,6 +50,12 @@ class Streamed(EventStream):
         self.pieces = pieces
 
 
+@dataclass(slots=True)
+class _Usage:
+    connections: int = 0
+    unread_bytes: int = 0
+
+
 Handler = Callable[[Request], Awaitable[Reply]]
 
 
@@ -55,26 +65,33 @@ async def serving(
 ) -> AsyncIterator[None]:
     """`admission` is asked at each request. `handle` must not raise."""
     peers: dict[asyncio.Task[None], _Peer] = {}
-    by_user: Counter[Hashable] = Counter()
+    by_user: dict[Hashable, _Usage] = {}
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             user = admission.caller(writer.get_extra_info("socket"))
         except OSError:
-            user = None
-        if user is None or by_user[user] >= MAX_CONNECTIONS_PER_USER:
+            writer.close()
+            return
+        usage = by_user.setdefault(user, _Usage())
+        if usage.connections >= MAX_CONNECTIONS_PER_USER:
+            log.warning(
+                "user %s has %d API connections, and is refused more", user, usage.connections
+            )
             writer.close()
             return
 
         def forget(task: asyncio.Task[None]) -> None:
             del peers[task]
-            by_user[user] -= 1
+            usage.connections -= 1
+            if not usage.connections:
+                del by_user[user]
             writer.transport.abort()
 
-        peer = _Peer(reader, writer, admission)
+        peer = _Peer(reader, writer, admission, usage)
         task = asyncio.create_task(peer.serve(handle))
         peers[task] = peer
-        by_user[user] += 1
+        usage.connections += 1
         task.add_done_callback(forget)
 
     server = await asyncio.start_server(accept, sock=listener)
@@ -102,8 +119,13 @@ class _Peer:
     """A request that has arrived whole is carried out, even if its client leaves."""
 
     def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, admission: Admission
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        admission: Admission,
+        usage: _Usage,
     ) -> None:
+        self._usage = usage
         self._reader, self._writer, self._admission = reader, writer, admission
         self._socket = writer.get_extra_info("socket")
         self._http = h11.Connection(h11.SERVER)
@@ -142,7 +164,7 @@ class _Peer:
             self.is_busy = False  # a shutdown does not wait for it
             await self._stream(reply, reply.message, headers)
             return False
-        await self._send(reply, with_body=head.method != b"HEAD")
+        await self._send(reply, head.method)
         self.is_busy = False
         return self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
 
@@ -161,21 +183,30 @@ class _Peer:
             self._http.receive_data(await self._reader.read(_READ_BYTES))
         return event
 
-    async def _send(self, reply: Reply, with_body: bool = True) -> None:
+    async def _send(self, reply: Reply, method: bytes = b"") -> None:
         if isinstance(reply.message, Document):
             media_type, body = reply.message
         else:
             media_type, body = "application/json", msgspec.json.encode(reply.message)
+        is_behind = self._usage.unread_bytes > MAX_UNREAD_BYTES
+        if is_behind and method == b"GET" and len(body) > _READ_BYTES:
+            problem = f"over {MAX_UNREAD_BYTES} bytes of your earlier replies are still unread"
+            await self._send(Reply(503, Problem(problem)))
+            return
         headers = [("Content-Type", media_type), ("Content-Length", str(len(body)))]
         headers += reply.headers.items()
         reason = HTTPStatus(reply.status).phrase
         with contextlib.suppress(h11.LocalProtocolError):  # a broken HEAD request takes no body
             self._write(h11.Response(status_code=reply.status, reason=reason, headers=headers))
-            if with_body:
+            if method != b"HEAD":
                 self._write(h11.Data(body))
             self._write(h11.EndOfMessage())
-        async with asyncio.timeout(PEER_SECONDS):
-            await self._writer.drain()
+        self._usage.unread_bytes += len(body)
+        try:
+            async with asyncio.timeout(PEER_SECONDS):
+                await self._writer.drain()
+        finally:
+            self._usage.unread_bytes -= len(body)
 
     async def _stream(self, reply: Reply, stream: Streamed, asked_with: Headers) -> None:
         fields = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", **reply.headers}
