@@ -51,7 +51,7 @@ class Router:
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
         self.groups: Groups | None = None
         self._dialers = dialers
-        self._associations = Associations()
+        self._associations = Associations(self.table.shortages)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -175,9 +175,11 @@ class Router:
         unsure = [flow for flow in before if self.judge.weigh(flow)]
         ended = self._end_changed(before, before.keys() - set(unsure), changed_nodes)
         if unsure:
+            await self.judge.find_owners(unsure)
+            waiting = [flow for flow in unsure if self.judge.weigh(flow)]
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(REJUDGE_PATIENCE):
-                    await asyncio.gather(*(self.judge.settle(flow) for flow in unsure))
+                    await asyncio.gather(*(self.judge.settle(flow) for flow in waiting))
             ended += self._end_changed(before, unsure, changed_nodes)
         return ended
 
