@@ -26,6 +26,7 @@ Prefix = tuple[bytes, int]  # a packed address and a prefix length
 
 _SPELLINGS = {SUFFIX: "domain", FULL: "full", SUB: "sub"}
 _MAPPED = bytes(10) + b"\xff\xff"
+_MAX_COUNT = 1 << 30
 _MAGIC = b"TURNSET\n"
 # In this machine's byte order, as the indexes are: a foreign file fails the version check.
 _HEADER = struct.Struct("=8sII")  # magic, version, checksum of the rest
@@ -157,12 +158,18 @@ class RuleSet:
         count, no_resolve, keywords, regexes, owners = json.loads(bytes(sections[0]))
         if not all(isinstance(text, str) for text in (*keywords, *regexes, *owners)):
             raise ValueError("an entry is not text")
+        if not isinstance(count, int) or not 0 <= count < _MAX_COUNT:
+            raise ValueError("not a number of names")
         exceptions = cls._read_layer(rest, depth + 1) if rest else None
-        layer = cls(owners=owners, exceptions=exceptions, no_resolve=bool(no_resolve))
-        layer.indexed_names = int(count)
-        layer.keywords, layer.regexes = tuple(keywords), tuple(regexes)
+        # Checked as new ones are: another release of RE2 may refuse what this one stored.
+        names: list[tuple[NameKind, str]] = [("keyword", word) for word in keywords]
+        names += [("regexp", pattern) for pattern in regexes]
+        layer = cls(names, owners=owners, exceptions=exceptions, no_resolve=bool(no_resolve))
+        layer.indexed_names = count
         layer.trie, layer.tree = SuffixTrie(*sections[1:4]), RadixTree(*sections[4:7])
         layer.literal_tree = RadixTree(*sections[7:])
+        if not all(index.is_whole() for index in (layer.trie, *layer.trees())):
+            raise ValueError("a broken index")
         return layer
 
 

@@ -134,6 +134,16 @@ cdef class RadixTree:
         cdef const uint8_t *record = self.view.records.data + index * RECORD
         return record[1:1 + min(record[0], 16)], record[LENGTH_AT]
 
+    def is_whole(self):
+        """Whether every record is an IPv4 or IPv6 network."""
+        cdef const uint8_t *record
+        cdef size_t index
+        for index in range(self.view.records.size // RECORD):
+            record = self.view.records.data + index * RECORD
+            if record[0] not in (4, 16) or record[LENGTH_AT] > 8 * record[0]:
+                return False
+        return True
+
     def entries(self, bytes key not None):
         """The prefixes that hold `key`, widest first."""
         cdef Words found

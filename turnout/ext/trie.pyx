@@ -186,6 +186,14 @@ cdef class SuffixTrie:
         self.view.nodes = span_of(nodes, self.buffers)
         self.view.chains = span_of(chains, self.buffers)
 
+    def is_whole(self):
+        """Whether the nodes fill their buffer, each after its parent."""
+        cdef const uint8_t *nodes = self.view.nodes.data
+        cdef size_t size = self.view.nodes.size, at = 1
+        while at + NODE_HEADER <= size and load32(nodes + at) < at:
+            at += NODE_HEADER + nodes[at + 8]
+        return at == size
+
     def entries(self, str name not None):
         """The kind and name of each entry that covers `name`."""
         cdef bytes encoded = name.encode()
@@ -240,7 +248,7 @@ cdef class TrieBuilder:
         cdef bytearray table = bytearray(4 * (size // 8 + 2))
         cdef uint8_t *copies = <uint8_t *>PyByteArray_AS_STRING(table)
         cdef uint32_t parent, node, kinds
-        while at < size:
+        while at < size:  # checked as it is read: a mapped file can change after `is_whole`
             if at + NODE_HEADER > size:
                 raise ValueError("the name index is damaged")
             parent, label = load32(nodes + at), nodes[at + 8]
