@@ -1,0 +1,132 @@
+"""Share links, wg-quick files and subscriptions. An input's first byte says which it is."""
+
+import json
+from base64 import b64encode
+from pathlib import Path
+
+from fuzz.inputs import TEXT_WORDS, YAML_WORDS, check_message, words
+from turnout.config.errors import ConfigError
+from turnout.config.members import _read_yaml
+from turnout.config.node_files import decode_node_file, parse_node_file
+from turnout.nodes.links import LinkError, format_link, parse_link
+from turnout.nodes.model import Node
+from turnout.nodes.subscription import name_entries, read_subscription
+from turnout.nodes.wireguard import WireGuard
+
+MAX_LENGTH = 2048
+WORDS = [
+    *words("&type= ws grpc xhttp kcp httpupgrade h2 &headerType= &mode= &extra= &fm= &seed= &ed="),
+    *words("&security= tls reality &pcs= &vcn= &ech= &pqv= &spx= &flow= &alpn= &fp= &sni= &host="),
+    *words("&insecure=1 &mport= &plugin= &reserved= &dns= &mtu= %00 %0a %1b %ff %25 %2C %20 [::1]"),
+    *TEXT_WORDS,
+    *YAML_WORDS,
+]
+
+
+def run(data: bytes) -> None:
+    kind, body = data[:1], data[1:]
+    if kind == b"W":
+        _wg_quick(body)
+    elif kind in (b"S", b"B"):
+        _subscription(b64encode(body) if kind == b"B" else body)
+    elif kind == b"E":  # what follows the scheme is encoded here, to be mutated as plain text
+        scheme, separator, rest = body.partition(b"://")
+        _link(scheme + separator + b64encode(rest))
+    else:
+        _link(body)
+
+
+def _check(node: Node) -> None:
+    assert node.describe().isprintable()
+    if not isinstance(node, WireGuard) or (len(node.peers) == 1 and node.peers[0].host):
+        assert parse_link(format_link(node)) == node
+
+
+def _link(data: bytes) -> None:
+    try:
+        node = parse_link(data.decode(errors="surrogateescape"))
+    except LinkError as error:
+        check_message(error)
+    else:
+        _check(node)
+
+
+def _wg_quick(data: bytes) -> None:
+    path = Path("node.conf")
+    try:
+        node = parse_node_file(decode_node_file(data, path), path)
+    except ConfigError as error:
+        check_message(error)
+    else:
+        _check(node)
+
+
+def _subscription(data: bytes) -> None:
+    try:
+        contents = read_subscription(data, _read_yaml)
+    except ValueError as error:
+        assert type(error) is ValueError  # and not one that escaped from a library
+        check_message(error)
+        return
+    named = name_entries(contents.entries, {})
+    assert len(named) == len(contents.entries) and name_entries(contents.entries, named) == named
+    assert contents.skipped.isprintable()
+    for slug, entry in named.items():
+        assert slug and slug.isprintable() and (entry.remark + entry.link).encode()
+        _check(entry.node)
+
+
+_ID = "00000000-0000-4000-8000-000000000001"
+_KEY, _PEER = (b64encode(bytes([byte]) * 32).decode() for byte in (8, 9))
+_LINKS = [
+    f"vless://{_ID}@a.test:443?security=reality&sni=b.test&pbk={_PEER[:-1]}&sid=ab&fp=chrome"
+    "&flow=xtls-rprx-vision#one",
+    f'vless://{_ID}@[2001:db8::1]:443?security=tls&type=xhttp&mode=auto&path=/p&extra={{"a":1}}',
+    f"vmess://{_ID}@a.test:80?type=kcp&headerType=srtp&seed=s&encryption=auto",
+    f"trojan://pass@a.test?type=grpc&serviceName=s&alpn=h2,http/1.1&pcs={'ab' * 32}",
+    "ss://aes-128-gcm:pass@a.test:8388?plugin=v2ray-plugin%3Btls%3Bhost%3Db.test%3Bpath%3D/p",
+    f"ss://2022-blake3-aes-256-gcm:{_KEY}@a.test:1?plugin=obfs-local%3Bobfs%3Dhttp",
+    "hy2://pass@a.test:443,500-600/?obfs=salamander&obfs-password=word&sni=b.test&insecure=1",
+    f"tuic://{_ID}:pass@a.test:443?congestion_control=bbr&udp_relay_mode=quic&alpn=h3",
+    f"wg://{_KEY}@a.test?publickey={_PEER}&address=10.0.0.2/32,fd00::2&reserved=1,2,3&mtu=1280",
+    "socks5://user:pass@192.0.2.1:1080",
+    "http://user:pass@bücher.test:8080",
+]
+_VMESS = {"add": "a.test", "port": 443, "id": _ID, "net": "ws", "path": "/p?ed=2048", "tls": "tls"}
+_ENCODED = [
+    "vmess://" + json.dumps(_VMESS | {"ps": "name", "aid": 0, "host": "b.test", "alpn": ["h2"]}),
+    "ss://aes-256-gcm:pass@a.test:8388",
+    f"vless://auto:{_ID}@a.test:443",
+]
+_WG_QUICK = (
+    f"[Interface]\nPrivateKey = {_KEY}\nAddress = 10.0.0.2/24, fd00::2\nDNS = 10.0.0.1, corp.test\n"
+    f"MTU = 1380\nListenPort = 51820\nTable = off\n[Peer] # note\nPublicKey = {_PEER}\n"
+    f"PresharedKey = {_KEY}\nEndpoint = [2001:db8::1]:51820\nAllowedIPs = 0.0.0.0/0, ::/0\n"
+    "PersistentKeepalive = 25\n"
+)
+_SECOND_PEER = f"[Peer]\nPublicKey = {'A' * 42}E=\nAllowedIPs = 10.1.0.0/16\n"
+_PROXIES = [
+    f"type: vmess, uuid: {_ID}, cipher: auto, tls: true, network: ws,"
+    " ws-opts: {path: /p, headers: {Host: b.test}, max-early-data: 2048}",
+    f"type: vless, uuid: {_ID}, servername: b.test, network: grpc,"
+    f" grpc-opts: {{grpc-service-name: s}}, reality-opts: {{public-key: {_PEER[:-1]}}}",
+    "type: ss, cipher: aes-128-gcm, password: p, plugin: obfs, plugin-opts: {mode: tls}",
+    "type: trojan, password: p, alpn: [h2], skip-cert-verify: true",
+    "type: hysteria2, password: p, ports: 500-600",
+    f"type: tuic, uuid: {_ID}, password: p",
+    f"type: wireguard, private-key: {_KEY}, public-key: {_PEER}, ip: 10.0.0.2, reserved: [1, 2, 3]",
+    "type: socks5, username: u, password: p",
+]
+
+
+def seeds() -> list[bytes]:
+    listed = f"# note\n{_LINKS[-2]}#%F0%9F%87%A9%F0%9F%87%AA 1\n{_LINKS[-1]}#two\nssr://x\n"
+    listed += "vmess://" + b64encode(json.dumps(_VMESS | {"ps": "three"}).encode()).decode()
+    texts = [
+        *("L" + link for link in _LINKS),
+        *("E" + link for link in _ENCODED),
+        *("W" + text for text in (_WG_QUICK, _WG_QUICK + _SECOND_PEER)),
+        *(kind + listed for kind in "SB"),
+        *(f"Sproxies:\n- {{name: n, server: a.test, port: 443, {rest}}}\n" for rest in _PROXIES),
+    ]
+    return [text.encode() for text in texts]
