@@ -16,7 +16,6 @@ from bench.contenders import Contender, Running
 from bench.network import (
     DNS_PORT,
     FAR_SITE,
-    NODE,
     PLAIN_PORT,
     SITE,
     SOCKS_PORT,
@@ -25,7 +24,9 @@ from bench.network import (
     BenchError,
     Host,
     Internet,
+    Machine,
     Process,
+    SocksHost,
     find,
 )
 from bench.results import Result, Sample, Series
@@ -88,20 +89,22 @@ class Arena:
         for app in (APP, OTHER_APP):
             shutil.copyfile(build_loadgen(), folder / app).chmod(0o755)
         self._internet = Internet(folder, exits)
-        self._nodes: dict[bool, Process] = {}
+        self._nodes: dict[bool, tuple[Machine, Process]] = {}
         lifetime = ("--seconds", 24 * 3600)
         for site in (SITE, FAR_SITE):
             ports = (PLAIN_PORT, TLS_PORT, 53)
             server = self._internet.start(folder / APP, "serve", site, *ports, *lifetime)
             server.wait_until(lambda server=server: "ready" in server.output, "no site")
 
-    def _node(self, vless: bool) -> Process:
+    def _node(self, vless: bool) -> tuple[Machine, Process]:
         if vless not in self._nodes:
             if vless:
-                self._nodes[vless] = contenders.run_xray(self._internet, configs.vless_node())
+                node = contenders.run_xray(self._internet, configs.vless_node())
+                self._nodes[vless] = self._internet, node
             else:
-                config = contenders.write_turnout(self._internet, configs.socks_node())
-                self._nodes[vless] = contenders.run_turnout(self._internet, config)
+                host = SocksHost(self._internet, self._exits)
+                config = contenders.write_turnout(host, configs.socks_node())
+                self._nodes[vless] = host, contenders.run_turnout(host, config)
         return self._nodes[vless]
 
     @contextmanager
@@ -135,7 +138,8 @@ class Arena:
                         started.append(contenders.start(contender, setup, host))
             if node:
                 port = VLESS_PORT if setup.vless else SOCKS_PORT
-                node.wait_until(lambda: self._internet.listens(port), "the node did not start")
+                machine, process = node
+                process.wait_until(lambda: machine.listens(port), "the node did not start")
             for running in started:
                 try:
                     running.wait()
@@ -182,7 +186,7 @@ class Arena:
         if bare or (load.route == "kernel" and running.contender.program == "turnout"):
             expected = host.client
         else:
-            expected = NODE if load.route == "node" else host.own
+            expected = setup.node if load.route == "node" else host.own
         if bare or setup.gateway:
             way = ["--source", host.client]
         elif load.command == "dns":

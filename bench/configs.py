@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bench.network import DNS_PORT, NODE, REDIRECT_PORT, SITE, SITES, SOCKS_PORT, VLESS_PORT
+from bench.network import (
+    DNS_PORT,
+    REDIRECT_PORT,
+    SITE,
+    SITES,
+    SOCKS_NODE,
+    SOCKS_PORT,
+    VLESS_NODE,
+    VLESS_PORT,
+)
 from bench.rules import Rule, write_geoip, write_geosite
 from turnout.core.rules import NameIs
 
@@ -28,6 +37,10 @@ class Setup:
     first_rules: Sequence[str] = ()
     files: dict = field(default_factory=dict)
 
+    @property
+    def node(self) -> str:
+        return VLESS_NODE if self.vless else SOCKS_NODE
+
 
 def _ports(rule: Rule) -> str:
     return ",".join(f"{first}-{last}" for first, last in rule.ports)
@@ -43,14 +56,14 @@ def turnout(setup: Setup, folder: Path) -> dict:
             networks[f"set{number}"], words = rule.networks, [f"geoip:set{number}"]
         words += [rule.ports and f"port:{_ports(rule)}", rule.app and f"app:{rule.app}"]
         lines.append(" ".join(filter(None, [*words, rule.transport, "->", rule.action])))
-    vless = f"vless://{_USER}@{NODE}:{VLESS_PORT}?security=none&type=tcp"
+    vless = f"vless://{_USER}@{VLESS_NODE}:{VLESS_PORT}?security=none&type=tcp"
     mode = "inclusive" if setup.default == "direct" else "exclusive"
     config = {
         "version": 1,
         "proxy": {"socks_port": SOCKS_PORT, "http_port": False},
         "dns": {"port": DNS_PORT, "direct": [SITE], "tunnel": [SITE]},
         "gateway": {"enabled": setup.gateway, "offload": setup.offload},
-        "nodes": {"node": vless if setup.vless else f"socks5://{NODE}:{SOCKS_PORT}"},
+        "nodes": {"node": vless if setup.vless else f"socks5://{SOCKS_NODE}:{SOCKS_PORT}"},
         "split_tunnel": {"mode": mode, "rules": lines},
     }
     if sites:
@@ -63,14 +76,14 @@ def turnout(setup: Setup, folder: Path) -> dict:
 def socks_node() -> dict:
     """A Turnout that serves as the others' SOCKS5 node."""
     return {
-        "proxy": {"address": NODE, "http_port": False, "allow": ["198.18.0.0/16"]},
+        "proxy": {"address": SOCKS_NODE, "http_port": False, "allow": ["198.18.0.0/16"]},
         "dns": {"port": False, "direct": [SITE], "tunnel": [SITE]},
         "split_tunnel": {"mode": "inclusive"},
     }
 
 
 def vless_node() -> dict:
-    inbound = {"protocol": "vless", "listen": NODE, "port": VLESS_PORT}
+    inbound = {"protocol": "vless", "listen": VLESS_NODE, "port": VLESS_PORT}
     allowed = {"finalRules": [{"action": "allow", "ip": [SITES]}]}
     return {
         "log": {"loglevel": "error", "access": "none"},
@@ -97,7 +110,7 @@ def sing_box(setup: Setup, capture: str) -> dict:
     node = {"type": "socks", "server_port": SOCKS_PORT}
     if setup.vless:
         node = {"type": "vless", "server_port": VLESS_PORT, "uuid": _USER}
-    node |= {"tag": "tunnel", "server": NODE}
+    node |= {"tag": "tunnel", "server": setup.node}
     return {
         "log": {"disabled": True},
         "dns": {"servers": [{"type": "udp", "server": SITE}], "strategy": "ipv4_only"},
@@ -137,10 +150,13 @@ def xray(setup: Setup, capture: str) -> dict:
         settings = {"network": "udp", "address": SITE, "port": 53}
         inbounds.append(door | {"port": DNS_PORT, "settings": settings, "tag": "queries"})
         rules.insert(0, {"inboundTag": ["queries"], "outboundTag": "dns"})
-    node = {"protocol": "socks", "settings": {"servers": [{"address": NODE, "port": SOCKS_PORT}]}}
+    node = {
+        "protocol": "socks",
+        "settings": {"servers": [{"address": SOCKS_NODE, "port": SOCKS_PORT}]},
+    }
     if setup.vless:
         users = [{"id": _USER, "encryption": "none"}]
-        server = {"address": NODE, "port": VLESS_PORT, "users": users}
+        server = {"address": VLESS_NODE, "port": VLESS_PORT, "users": users}
         node = {"protocol": "vless", "settings": {"vnext": [server]}}
     outbounds = [
         {"tag": "direct", "protocol": "freedom", "streamSettings": {"sockopt": sockets}},

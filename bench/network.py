@@ -17,7 +17,7 @@ from pathlib import Path
 SITES = "203.0.113.0/24"
 SITE = "203.0.113.10"  # also the resolver
 FAR_SITE = "203.0.113.20"  # the rules send it through the node
-NODE = "198.51.100.1"
+VLESS_NODE, SOCKS_NODE = "198.51.100.1", "198.51.100.2"
 SITE_NAME = "www.site.example"
 PLAIN_PORT, TLS_PORT = 5201, 443
 SOCKS_PORT, DNS_PORT, REDIRECT_PORT, VLESS_PORT = 1080, 1053, 1090, 8443
@@ -141,12 +141,16 @@ class Machine:
 
 
 class Internet(Machine):
-    """Holds the sites and the nodes. What a node sends to a site comes from `NODE`."""
+    """Holds the sites and the VLESS node, whose traffic to a site comes from `VLESS_NODE`."""
 
     def __init__(self, parent_folder: Path, exits: ExitStack) -> None:
         super().__init__(parent_folder, exits)
         self.subnets = count(1)
-        self.ip(f"address add {NODE}/32 dev lo", f"route add local {SITES} dev lo src {NODE}")
+        self.ip(
+            f"address add {VLESS_NODE}/32 dev lo",
+            f"route add local {SITES} dev lo src {VLESS_NODE}",
+        )
+        self.run("sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
 
 
 class Host(Machine):
@@ -155,17 +159,29 @@ class Host(Machine):
     def __init__(self, internet: Internet, exits: ExitStack) -> None:
         super().__init__(internet.folder, exits)
         subnet = next(internet.subnets)
-        router, self.own, self.client = (f"198.18.{subnet}.{last}" for last in (1, 2, 3))
+        self.router, self.own, self.client = (f"198.18.{subnet}.{last}" for last in (1, 2, 3))
         internet.ip(
             f"link add isp{subnet} type veth peer name eth0 netns {self.pid}",
-            f"address add {router}/24 dev isp{subnet}",
+            f"address add {self.router}/24 dev isp{subnet}",
             f"link set isp{subnet} up",
         )
         self.ip(
             f"address add {self.own}/24 dev eth0",
             f"address add {self.client}/24 dev eth0",
             "link set eth0 up",
-            f"route add default via {router} src {self.own}",
+            f"route add default via {self.router} src {self.own}",
             "link show eth0",  # makes the kernel finish bringing it up, here and below
         )
         internet.ip(f"link show isp{subnet}")
+
+
+class SocksHost(Host):
+    """Apart from the sites, since Turnout lets no remote client reach its own machine."""
+
+    def __init__(self, internet: Internet, exits: ExitStack) -> None:
+        super().__init__(internet, exits)
+        self.ip(
+            f"address add {SOCKS_NODE}/32 dev eth0",
+            f"route add {SITES} via {self.router} src {SOCKS_NODE}",
+        )
+        internet.ip(f"route add {SOCKS_NODE} via {self.own}")
