@@ -6,6 +6,7 @@ import logging
 import socket
 
 from turnout.dns.complaints import Complaints
+from turnout.dns.quota import Quota
 from turnout.dns.resolver import NameResolver
 from turnout.dns.server import MAX_CONNECTIONS, MAX_UDP_QUERIES, serve_stream
 from turnout.ext.packets import Packet
@@ -23,21 +24,24 @@ class Port53:
         self._resolver, self._path, self._tcp = resolver, path, tcp
         self._queries: set[asyncio.Task[None]] = set()
         self._connections: dict[Ends, asyncio.Task[None]] = {}
+        self._query_quota, self._connection_quota = Quota(MAX_UDP_QUERIES), Quota(MAX_CONNECTIONS)
         self._complaints = Complaints(log)
 
     def receive(self, packet: Packet) -> None:
-        ends = packet.ends
+        ends, source = packet.ends, packet.source
         if packet.protocol == socket.IPPROTO_UDP:
-            if len(self._queries) < MAX_UDP_QUERIES:
+            if self._query_quota.has_room(source):
                 self._queries.add(task := asyncio.create_task(self._answer(packet)))
                 task.add_done_callback(self._queries.discard)
+                self._query_quota.hold(source, task)
             else:
-                self._complaints.report("queries", "too many DNS queries at once; dropping some")
+                self._complaints.report("queries", f"too many DNS queries from {source} at once")
         elif ends in self._connections or packet.flags & RST:
             return
-        elif packet.flags & (SYN | ACK) == SYN and len(self._connections) < MAX_CONNECTIONS:
+        elif packet.flags & (SYN | ACK) == SYN and self._connection_quota.has_room(source):
             self._connections[ends] = task = asyncio.create_task(self._serve(packet))
             task.add_done_callback(lambda _: self._connections.pop(ends))
+            self._connection_quota.hold(source, task)
         else:
             self._path.reply(reset_for(packet), packet.source)
 
