@@ -20,7 +20,9 @@ from turnout.control.instance import sole_instance
 from turnout.core.errors import BadInput, Failure
 from turnout.daemon import console, heap
 from turnout.daemon.api import serve_control
+from turnout.daemon.config_presence import require_file
 from turnout.daemon.daemon import Daemon
+from turnout.daemon.host import has_leftovers
 from turnout.daemon.notify import notify
 from turnout.daemon.selector import BatchingSelector
 
@@ -34,9 +36,15 @@ def run(config_path: Path, verbose: bool) -> None:
     console.log_to_terminal(verbose)
     store, state = ConfigStore(config_path), state_dir()
     with sole_instance(state):
+        if has_leftovers(state):
+            require_file(config_path, "put it back, or open the network with `turnout down`")
         is_new = store.ensure()
         _check_trust(config_path, state)
         _raise_descriptor_limit()
+        if sys.platform == "linux":
+            from turnout.daemon.confinement_linux import confine
+
+            confine(config_path, state)
         if sys.platform == "win32":
             from turnout.daemon.children_windows import tie_children
 
@@ -48,6 +56,10 @@ def run(config_path: Path, verbose: bool) -> None:
 
 async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
     daemon = Daemon(store, state)
+    if sys.platform == "linux":
+        from turnout.apps.lineage_events_linux import tend_reserved
+
+        tend_reserved(asyncio.get_running_loop())
     keychain.may_ask = False  # it holds the key now, and a question would stop all traffic
     console.log_to_record(daemon.parts.router.table.note_event)
     restarting: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -92,7 +104,7 @@ def _on_signals(daemon: Daemon, stop: Callable[[bool], None]) -> None:
     async def reload() -> None:
         try:
             await daemon.reload()
-        except (BadInput, Failure) as error:
+        except (BadInput, Failure, OSError) as error:
             log.error("the configuration was not reloaded: %s", error)
 
     def start_reload() -> None:

@@ -9,7 +9,7 @@ from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.engines import formulas as f
 from turnout.engines import xray
-from turnout.engines.common import Json
+from turnout.engines.common import IDLE_SECONDS, Json
 from turnout.engines.export_model import Export, Objection
 from turnout.engines.itinerary import (
     BESIDES_NAME,
@@ -100,7 +100,7 @@ class _Writer:
         if not self.plan.dotted:
             self.rules.append({"domain": [r"regexp:\.$"], "outboundTag": BLOCK})
         self.rules += [self._match(clause) | self._to(route) for clause, route in flows]
-        timers = {"connIdle": xray.IDLE_SECONDS, "downlinkOnly": xray.HALF_CLOSED_SECONDS}
+        timers = {"connIdle": IDLE_SECONDS, "downlinkOnly": xray.HALF_CLOSED_SECONDS}
         routing = {
             "domainStrategy": "AsIs" if self.export.tun else "IPOnDemand",
             "rules": [{"type": "field", **rule} for rule in self.rules],

@@ -20,18 +20,16 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serv
 
 
 class _Answer(msgspec.Struct):
-    """Empty when the set is in the cache."""
-
     entry: bytes = b""
     error: str = ""
 
 
 def compile_apart(jobs: dict[Source, Identity], folder: Path) -> dict[Source, Loaded | ListError]:
-    """Leaves out what no child could be started for, or the cache has lost again."""
+    """Leaves out what no child could be started for."""
     try:
         done = subprocess.run(
             [sys.executable, "-I", "-c", _PROGRAM, *map(os.path.abspath, sys.path)],
-            input=json.dumps([str(folder), list(jobs.items())]).encode(),
+            input=json.dumps(list(jobs.items())).encode(),
             capture_output=True,
             timeout=MAX_SECONDS,
         )
@@ -47,10 +45,10 @@ def compile_apart(jobs: dict[Source, Identity], folder: Path) -> dict[Source, Lo
     for (source, identity), answer in zip(jobs.items(), answers, strict=True):
         if answer.error:
             results[source] = ListError(answer.error)
-        elif answer.entry:
-            results[source] = cache.decode(answer.entry, identity)
-        elif loaded := cache.fetch(folder, source, identity):
-            results[source] = loaded
+        else:
+            is_stored = cache.store(folder, source, identity, answer.entry)
+            mapped = cache.fetch(folder, source, identity) if is_stored else None
+            results[source] = mapped or cache.decode(answer.entry, identity)
     return results
 
 
@@ -61,14 +59,17 @@ def _all_failed(jobs: dict[Source, Identity], cause: str) -> dict[Source, Loaded
 def serve() -> None:
     if sys.platform != "win32":
         os.nice(NICENESS)
-    folder, jobs = json.load(sys.stdin.buffer)
-    answers = [_answer(Path(folder), Source(*source), Identity(*known)) for source, known in jobs]
+    if sys.platform == "linux":
+        from turnout.privileges import capabilities_linux, child_linux
+
+        child_linux.confine(capabilities_linux.reading())  # so the parent writes the cache
+    jobs = json.load(sys.stdin.buffer)
+    answers = [_answer(Source(*source), Identity(*known)) for source, known in jobs]
     sys.stdout.buffer.write(msgspec.msgpack.encode(answers))
 
 
-def _answer(folder: Path, source: Source, identity: Identity) -> _Answer:
+def _answer(source: Source, identity: Identity) -> _Answer:
     try:
-        entry = cache.encode(compile_source(source), identity)
+        return _Answer(cache.encode(compile_source(source), identity))
     except ListError as error:
         return _Answer(error=str(error))
-    return _Answer() if cache.store(folder, source, identity, entry) else _Answer(entry)

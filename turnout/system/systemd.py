@@ -62,8 +62,12 @@ RestartKillSignal=SIGUSR1
 TimeoutStartFailureMode=kill
 LimitNOFILE=524288
 CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW CAP_NET_BIND_SERVICE
-# These let app rules see other users' processes and programs, and what starts what.
-CapabilityBoundingSet=CAP_SYS_PTRACE CAP_DAC_READ_SEARCH CAP_PERFMON
+# These let app rules see other users' processes and programs.
+CapabilityBoundingSet=CAP_SYS_PTRACE CAP_DAC_READ_SEARCH
+# These run the engines as another user, and read each user's files with that user's rights.
+CapabilityBoundingSet=CAP_SETUID CAP_SETGID CAP_KILL CAP_SETPCAP
+# These open the reports of what starts what, and are given up before the configuration is read.
+CapabilityBoundingSet=CAP_PERFMON CAP_SYS_ADMIN
 RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
 ReadWritePaths={SYSTEM_CONFIG.parent} /proc/sys/net
 # Other WireGuard links keep their sockets there too.
@@ -72,7 +76,7 @@ RuntimeDirectoryPreserve=yes
 DeviceAllow=/dev/net/tun rw
 PrivateTmp=yes
 {_SANDBOX}
-SystemCallFilter=perf_event_open
+SystemCallFilter=perf_event_open fanotify_init fanotify_mark
 
 [Install]
 WantedBy=multi-user.target

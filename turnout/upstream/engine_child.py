@@ -19,6 +19,7 @@ from turnout.core.text import printable
 from turnout.engines.common import LOOPBACK, ChildUser, Json
 from turnout.nodes.model import ChildNode, Node
 from turnout.upstream.child_pipes import make_pipes
+from turnout.upstream.programs import environment_for
 from turnout.upstream.uplinks import uplinks
 
 START_TIMEOUT: Final = 10.0
@@ -33,7 +34,7 @@ _SECRET_KEYS = frozenset(
     | {"pre_shared_key", "plugin_opts"}
 )
 # The engines read further settings from these.
-_FOREIGN_VARIABLE = re.compile(r"(xray|v2ray)[._].*|.*_proxy", re.IGNORECASE)
+_FOREIGN_VARIABLES = r"(?i)(xray|v2ray)[._].*|.*_proxy"
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,7 @@ class EngineChild:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd=os.sep,
-            env={k: v for k, v in os.environ.items() if not _FOREIGN_VARIABLE.fullmatch(k)},
+            env=environment_for("plain" if mark is None else "marking", _FOREIGN_VARIABLES),
             # Either keeps the terminal's Ctrl-C from it.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

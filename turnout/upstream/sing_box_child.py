@@ -10,7 +10,7 @@ from turnout.core.errors import Failure
 from turnout.engines import sing_box
 from turnout.nodes.model import Node
 from turnout.upstream.engine_child import Engine
-from turnout.upstream.programs import find_program, launcher_command
+from turnout.upstream.programs import environment_for, find_program, launcher_command
 
 OLDEST_VERSION: Final = (1, 12)
 VERSION_TIMEOUT: Final = 5.0
@@ -46,11 +46,12 @@ def _build_tags(path: str, _edition: tuple[int, int]) -> frozenset[str] | str:
     """The tags, or why this program is no use."""
     try:
         output = subprocess.run(
-            [path, "version"],
+            launcher_command("program", path, "version"),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=VERSION_TIMEOUT,
             cwd=os.sep,
+            env=environment_for("plain"),
             check=True,
         ).stdout.decode(errors="replace")
     except (OSError, subprocess.SubprocessError):

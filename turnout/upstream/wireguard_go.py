@@ -5,8 +5,10 @@ import base64
 import os
 import re
 import signal
+import socket
 import subprocess
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
@@ -14,12 +16,14 @@ from turnout.core.addresses import show_endpoint
 from turnout.core.errors import Failure
 from turnout.core.text import printable
 from turnout.nodes.wireguard import Peer, WireGuard
-from turnout.upstream.programs import find_program, launcher_command
+from turnout.upstream.programs import Role, environment_for, find_program, launcher_command
 from turnout.upstream.sockets import readable
 from turnout.upstream.wireguard_device import Traffic
 
 START_TIMEOUT: Final = 10.0
 REQUEST_TIMEOUT: Final = 5.0
+LAST_WORDS_TIMEOUT: Final = 1.0
+FIRST_FREE_PORT: Final = 1024
 MAX_REPLY_BYTES: Final = 2**22
 MAX_SHOWN_CHARACTERS: Final = 200
 
@@ -39,28 +43,31 @@ class GoDevice:
         self._running: tuple[subprocess.Popen[bytes], asyncio.Task[str]] | None = None
 
     async def start(self, node: WireGuard, mark: int) -> None:
+        role: Role = "link-low-port" if 0 < node.listen_port < FIRST_FREE_PORT else "link"
         try:
-            self._control.unlink(missing_ok=True)
-            process = subprocess.Popen(
-                self._command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                cwd=os.sep,
-                env={k: v for k, v in os.environ.items() if not k.startswith(("WG_", "LOG_"))},
-                start_new_session=True,
-            )
+            with _listener(self._control) as listener:
+                handed = {"WG_UAPI_FD": str(listener.fileno())}
+                process = subprocess.Popen(
+                    self._command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    pass_fds=[listener.fileno()],
+                    cwd=os.sep,
+                    env=environment_for(role, "(WG|LOG)_.*") | handed,
+                    start_new_session=True,
+                )
         except OSError as error:
             raise Failure(f"wireguard-go did not start: {error}") from None
         life = asyncio.create_task(_attend(process))
         self._running = process, life
-        give_up = life.get_loop().time() + START_TIMEOUT
-        while not await self._listening():
+        try:
+            await self._ask("get=1", seconds=START_TIMEOUT)
+        except Failure:
+            await asyncio.wait([life], timeout=LAST_WORDS_TIMEOUT)
             if life.done():
-                raise Failure(life.result())
-            if life.get_loop().time() > give_up:
-                raise Failure(f"wireguard-go did not open {self._control}")
-            await asyncio.sleep(0.01)
+                raise Failure(life.result()) from None
+            raise
         key = _hex(node.private_key)
         await self._ask(
             "set=1", f"fwmark={mark}", f"private_key={key}", f"listen_port={node.listen_port}"
@@ -101,17 +108,9 @@ class GoDevice:
             _kill(process)
             await asyncio.wait([life])
 
-    async def _listening(self) -> bool:
+    async def _ask(self, *lines: str, seconds: float = REQUEST_TIMEOUT) -> list[tuple[str, str]]:
         try:
-            _, writer = await asyncio.open_unix_connection(str(self._control))
-        except OSError:
-            return False
-        writer.close()
-        return True
-
-    async def _ask(self, *lines: str) -> list[tuple[str, str]]:
-        try:
-            async with asyncio.timeout(REQUEST_TIMEOUT):
+            async with asyncio.timeout(seconds):
                 reader, writer = await asyncio.open_unix_connection(
                     str(self._control), limit=MAX_REPLY_BYTES
                 )
@@ -124,6 +123,21 @@ class GoDevice:
         if code := abs(int(dict(pairs).get("errno", 0))):
             raise Failure(f"wireguard-go refused a setting: {os.strerror(code).lower()}")
         return pairs
+
+
+@contextmanager
+def _listener(path: Path) -> Iterator[socket.socket]:
+    """Made here, since the child's user cannot write that folder."""
+    with suppress(FileExistsError):
+        path.parent.mkdir()
+        path.parent.chmod(0o755)
+    path.unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        os.fchmod(listener.fileno(), 0o600)
+        listener.bind(str(path))
+        path.chmod(0o604)  # the child must read it to watch it; only writers can connect
+        listener.listen()
+        yield listener
 
 
 def _hex(key: str) -> str:

@@ -1,0 +1,1 @@
+"""Giving up rights: the daemon's capabilities, and its children's user."""
