@@ -191,8 +191,8 @@ async def test_nothing_is_kept_when_the_source_does_not_settle_the_route(world):
 
 
 async def test_what_could_change_an_answer_empties_the_table(world, monkeypatch):
-    judge, resolver, wire = judged(world), world.resolver, wire_of()
     monkeypatch.setattr(observed, "MAX_SIGHTINGS", 1)
+    judge, resolver, wire = judged(world), world.resolver, wire_of()
 
     def set_the_clock():
         monkeypatch.setattr(time, "time", lambda real=time.time: real() + 5)

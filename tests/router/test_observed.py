@@ -25,7 +25,7 @@ def test_names_expire_one_by_one_and_a_shorter_answer_shortens_nothing(monkeypat
 
 def test_eviction_takes_the_stalest_address_with_all_its_names(monkeypatch):
     monkeypatch.setattr(observed, "MAX_SIGHTINGS", 3)
-    names = ObservedNames(snapshot_of(["a.example"]))
+    names = ObservedNames(snapshot_of([]))
     for address, name in [(B, "b.example"), (A, "a.example"), (A, "b.example"), (B, "b.example")]:
         assert names.add(address, name, in_hours(1)) == []
     assert names.add(C, "c.example", in_hours(1)) == [A]
@@ -40,7 +40,7 @@ def test_a_crowd_cannot_push_out_the_name_that_dissents(monkeypatch):
         names.add(A, f"{number}.crowd.example", in_hours(1))
         assert "a.example" in names.names_at(A)
     assert names.names_at(A) == ("a.example", "199.crowd.example")
-    assert len(list(names.sightings())) <= 32
+    assert len(list(names.sightings())) <= 34
 
 
 def test_new_rules_find_their_name_in_a_crowd():

@@ -1,6 +1,6 @@
 """Judges a flow by the facts known so far."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from turnout.core.compiler import Compiled
@@ -48,10 +48,26 @@ class Classifier:
         for situation in _COMMON_SITUATIONS:
             self.native.prepare(situation)
         self._decisions: dict[int | tuple[int, ...], Decision] = {}
+        self._layers_beside_owners = [
+            layer
+            for members in filter(None, self.sets.values())
+            if any(layer.owners for layer in members.layers())
+            for layer in members.layers()
+        ]
 
     def decide(self, facts: Facts) -> Decision:
         outcome = self.native.judge(facts)
         return self._decisions.get(outcome) or self._remember(outcome)
+
+    def treatment(self, facts: Facts) -> Hashable:
+        """The action, if it is settled. Else a value that is equal for two names only if, whatever
+        the unknown facts turn out to be, they get the same action."""
+        outcome = self.native.judge(facts)
+        decision = self._decisions.get(outcome) or self._remember(outcome)
+        if not decision.needs:
+            return decision.certain.action
+        # A rule is a conjunction, so being open says all, unless a set in it also lists apps.
+        return outcome, *(bool(layer.entries(facts)) for layer in self._layers_beside_owners)
 
     def entries(self, rule_number: int, facts: Facts) -> list[str]:
         """The entries of that rule's sets that match, as `geosite:google: domain:google.com`."""

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, Protocol
 
@@ -122,6 +122,7 @@ class Answer:
     addresses: tuple[str, ...]
     ttl: int  # as served
     cover_names: tuple[str, ...] = ()  # public names from its ECH configs
+    asker: str = field(default="", compare=False)  # the address that what is learned is charged to
 
 
 class AnswerObserver(Protocol):
