@@ -42,7 +42,7 @@ class Upstream(asyncio.DatagramProtocol):
         self.answers, self.authority, self.delays = {}, [], {}
         self.rcode = dns.rcode.NOERROR
         self.silent = self.hangs_up = self.old = False
-        self.forge = None
+        self.forge, self.age, self.flags = None, 0, 0
         self.queries, self.ports, self.protocols, self.writers = [], [], [], []
 
     @property
@@ -57,7 +57,8 @@ class Upstream(asyncio.DatagramProtocol):
         self.queries.append(query)
         reply = dns.message.make_response(query, recursion_available=True)
         reply.set_rcode(dns.rcode.FORMERR if self.old and query.edns >= 0 else self.rcode)
-        name, kind = self.names[-1], query.question[0].rdtype.name
+        reply.flags |= self.flags
+        name, kind = query.question[0].name.to_text(True), query.question[0].rdtype.name
         default = [f"{name}. 60 A {self.address}"] if kind == "A" and not self.rcode else []
         reply.answer = [record(text) for text in self.answers.get((name, kind), default)]
         reply.authority = [record(text) for text in self.authority]
@@ -101,7 +102,8 @@ class Upstream(asyncio.DatagramProtocol):
             assert head.startswith(b"POST /dns-query ")
             length = int(head.split(b"content-length: ")[1].split()[0])
             body = self.reply(await reader.readexactly(length)).to_wire()
-            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            writer.write(b"HTTP/1.1 200 OK\r\nAge: %d\r\n" % self.age)
+            writer.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
 
     async def http2(self, reader, writer):
         http = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
@@ -110,7 +112,7 @@ class Upstream(asyncio.DatagramProtocol):
             for event in http.receive_data(data):
                 if isinstance(event, h2.events.DataReceived):
                     http.acknowledge_received_data(len(event.data), event.stream_id)
-                    http.send_headers(event.stream_id, [(":status", "200")])
+                    http.send_headers(event.stream_id, [(":status", "200"), ("age", f"{self.age}")])
                     http.send_data(event.stream_id, self.reply(event.data).to_wire(), True)
             writer.write(http.data_to_send())
 
@@ -232,12 +234,12 @@ class World:
     async def observe(self, answer):
         self.observed.append(answer)
 
-    async def send(self, wire, transport="udp"):
-        return await self.resolver.answer(wire, ("127.0.0.1", 5000), transport)
+    async def send(self, wire, transport="udp", source="127.0.0.1"):
+        return await self.resolver.answer(wire, (source, 5000), transport)
 
-    async def ask(self, name, kind="A", transport="udp", **options):
+    async def ask(self, name, kind="A", transport="udp", source="127.0.0.1", **options):
         query = dns.message.make_query(name, kind, **options)
-        reply = dns.message.from_wire(await self.send(query.to_wire(), transport))
+        reply = dns.message.from_wire(await self.send(query.to_wire(), transport, source))
         assert query.is_response(reply)
         return reply
 

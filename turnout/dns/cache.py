@@ -4,13 +4,14 @@ import sys
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Final
 
 from turnout.core.protocols import Answer
 
 MAX_ENTRIES: Final = 4096
-MAX_BYTES: Final = 2 << 20
+MAX_BYTES: Final = 4 << 20
+_OBJECT_BYTES = 64  # about what Python adds to each small string or number
 
 # Linux's monotonic clock stops during suspend, which would keep answers past their TTL.
 _BOOT_CLOCK: Final[int | None] = getattr(time, "CLOCK_BOOTTIME", None)
@@ -34,9 +35,17 @@ class Entry:
     def ttl_left(self) -> int:
         return max(0, self.answer.ttl - int(now() - self.stored_at))
 
-    def answer_now(self) -> Answer:
-        ttl = self.ttl_left()
-        return self.answer if ttl == self.answer.ttl else replace(self.answer, ttl=ttl)
+    def answer_now(self, asker: str = "") -> Answer:
+        old = self.answer
+        return Answer(old.name, old.aliases, old.addresses, self.ttl_left(), old.cover_names, asker)
+
+    @property
+    def size(self) -> int:
+        """The bytes that depend on what the server sent."""
+        answer = self.answer
+        texts = (answer.name, *answer.aliases, *answer.addresses, *answer.cover_names)
+        objects = len(texts) + len(self.ttl_offsets)
+        return len(self.wire) + sum(map(len, texts)) + objects * _OBJECT_BYTES
 
 
 class Cache:
@@ -62,9 +71,9 @@ class Cache:
         if not entry.answer.ttl:
             return
         self._entries[key] = entry
-        self._bytes += len(entry.wire)
+        self._bytes += entry.size
         while len(self._entries) > MAX_ENTRIES or self._bytes > MAX_BYTES:
             self._remove(next(iter(self._entries)))
 
     def _remove(self, key: Hashable) -> None:
-        self._bytes -= len(self._entries.pop(key).wire)
+        self._bytes -= self._entries.pop(key).size

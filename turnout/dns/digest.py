@@ -20,6 +20,7 @@ from turnout.core.protocols import Answer
 from turnout.dns import cache, ech, wire
 
 MAX_CHAIN: Final = 16
+MAX_RECORDS: Final = 512  # and addresses; each costs time whenever the answer is served
 MAX_TTL: Final = 86400
 MAX_NEGATIVE_TTL: Final = 3600
 
@@ -29,6 +30,10 @@ _HINTS = (ParamKey.IPV4HINT, ParamKey.IPV6HINT)
 
 def digest(query: wire.Query, reply: bytes, *, ipv6: bool, strip_ech: bool) -> cache.Entry:
     """Raises `ValueError` for a reply that is damaged or is no answer."""
+    if wire.flags_of(reply) & wire.TC:
+        raise ValueError("sent a truncated reply on a connection")
+    if len(reply) >= wire.HEADER.size and sum(wire.HEADER.unpack_from(reply)[3:]) > MAX_RECORDS:
+        raise ValueError(f"sent more than {MAX_RECORDS} records")
     try:
         return _digest(query, dns.message.from_wire(reply, ignore_trailing=True), ipv6, strip_ech)
     except dns.exception.DNSException as error:
@@ -55,7 +60,16 @@ def _digest(
     served = [_without(rrset, unwanted) for rrset in found if ipv6 or rrset.rdtype != wire.AAAA]
     altered = served != found
 
-    zone = [r for r in reply.authority if r.rdtype == RdataType.SOA and not found]
+    addresses = _addresses(served)
+    if len(addresses) + len(cover_names) > MAX_RECORDS:
+        raise ValueError(f"sent more than {MAX_RECORDS} addresses")
+
+    # Only a zone that holds the end of the chain can say that nothing is there.
+    zone = [
+        rrset
+        for rrset in reply.authority
+        if rrset.rdtype == RdataType.SOA and not found and names[-1].is_subdomain(rrset.name)
+    ]
     if not (found or links or zone) and _is_referral(reply):
         raise ValueError("does not resolve names for its clients")
 
@@ -73,12 +87,13 @@ def _digest(
     limit = MAX_TTL if found else min(zone[0][0].minimum, MAX_NEGATIVE_TTL) if zone else 0
     ttl = min([limit, *(rrset.ttl for rrset in stored.answer + stored.authority)])
     packed = stored.to_wire(max_size=wire.MAX_MESSAGE - wire.OPT_SIZE, want_shuffle=False)
-    aliases = tuple(name.to_text(omit_final_dot=True).lower() for name in names[1:])
+    onward = names[1:] + _service_targets(served, names)
+    aliases = tuple(name.to_text(omit_final_dot=True).lower() for name in onward)
     return cache.Entry(
         query.type,
         packed,
         wire.ttl_offsets(packed),
-        Answer(query.name, aliases, _addresses(served), ttl, cover_names),
+        Answer(query.name, aliases, addresses, ttl, cover_names),
         cache.now(),
         unfinished=bool(links) and not (found or zone or reply.rcode()),
     )
@@ -96,13 +111,21 @@ def _follow(
             raise ValueError("sent a CNAME chain that does not end")
         links.append(link)
         names.append(link[0].target)
+    renamed = [name for name in names if name in aliases]
     renames = [
         rrset
         for rrset in records
         if rrset.rdtype == RdataType.DNAME
-        and any(link.name.is_subdomain(rrset.name) for link in links)
+        and any(name != rrset.name and name.is_subdomain(rrset.name) for name in renamed)
     ]
     return names, renames + links
+
+
+def _service_targets(rrsets: list[RRset], chain: list[dns.name.Name]) -> list[dns.name.Name]:
+    """The names that HTTPS and SVCB records send a client on to, much as a CNAME would."""
+    targets = (each.target for rrset in rrsets for each in rrset if isinstance(each, SVCBBase))
+    others = [name for name in dict.fromkeys(targets) if name not in (dns.name.root, *chain)]
+    return others[:MAX_CHAIN]
 
 
 def _is_referral(reply: dns.message.Message) -> bool:

@@ -49,11 +49,16 @@ def _checked(query: bytes, reply: bytes) -> bytes:
 class _Response:
     status: int = 0
     body: bytearray = field(default_factory=bytearray)
+    age: bytes = b""  # the header: how long an HTTP cache has held the answer
 
     def outcome(self) -> bytes | Exception:
-        if 200 <= self.status < 300:
-            return bytes(self.body)
-        return ValueError(f"answered with HTTP status {self.status}")
+        if not 200 <= self.status < 300:
+            return ValueError(f"answered with HTTP status {self.status}")
+        body, age = bytes(self.body), self.age.strip()
+        try:
+            return wire.aged(body, int(age)) if age.isdigit() else body
+        except ValueError as error:
+            return error
 
 
 class Http1Connection(Connection):
@@ -98,6 +103,8 @@ class Http1Connection(Connection):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._has_length |= name.lower() in (b"content-length", b"transfer-encoding")
+        if name.lower() == b"age":
+            self._response.age = value
 
     def on_headers_complete(self) -> None:
         self._response.status = self._parser.get_status_code()
@@ -158,7 +165,9 @@ class Http2Connection(Connection):
     def _handle(self, event: h2.events.Event) -> None:
         response = self._responses.get(getattr(event, "stream_id", 0)) or _Response()
         if isinstance(event, h2.events.ResponseReceived):
-            response.status = int(dict(event.headers).get(b":status", b"0"))
+            headers = dict(event.headers)
+            response.status = int(headers.get(b":status", b"0"))
+            response.age = headers.get(b"age", b"")
         elif isinstance(event, h2.events.DataReceived):
             self._http.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
             response.body += event.data

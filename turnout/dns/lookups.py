@@ -8,17 +8,21 @@ from typing import Final
 
 from turnout.core.protocols import Refusal, Refused
 from turnout.dns.cache import Cache, Entry
-from turnout.dns.selection import Plan
+from turnout.dns.quota import Quota
+from turnout.dns.selection import Plan, Target
 from turnout.dns.upstreams import Nameservers
 from turnout.dns.wire import Query
 
-MAX_IN_FLIGHT: Final = 512  # for each route, so that a dead node cannot starve the others
+# For each list of servers on each route, so that one that hangs cannot starve the others.
+MAX_IN_FLIGHT: Final = 768
+MAX_JOINED: Final = 1536  # clients' queries that wait on one already in flight
 
 
 @dataclass(slots=True)
 class _RouteState:
     cache: Cache = field(default_factory=Cache)
     flights: dict[Hashable, asyncio.Task[Entry]] = field(default_factory=dict)
+    quotas: dict[tuple[Target, ...], tuple[Quota, Quota]] = field(default_factory=dict)
 
 
 class Lookups:
@@ -36,15 +40,24 @@ class Lookups:
         state = self._routes.get(plan.route)
         return state.cache.get((query.key, plan.targets, ipv6)) if state else None
 
-    def fetch(self, query: Query, plan: Plan, ipv6: bool) -> asyncio.Task[Entry]:
-        """The task is shared by all who ask the same, so none of them may cancel it."""
+    def fetch(self, query: Query, plan: Plan, ipv6: bool, asker: str = "") -> asyncio.Task[Entry]:
+        """The task is shared by all who ask the same, so none of them may cancel it.
+
+        The daemon's own look-ups have no `asker`.
+        """
         state = self._routes.get(plan.route) or self._routes.setdefault(plan.route, _RouteState())
         key = (query.key, plan.targets, ipv6)
+        if plan.targets not in state.quotas:
+            state.quotas[plan.targets] = Quota(MAX_IN_FLIGHT), Quota(MAX_JOINED)
+        in_flight, joined = state.quotas[plan.targets]
         if flight := state.flights.get(key):
+            if asker:
+                _check_room(joined, asker, plan)
+                joined.hold(asker, flight)
             return flight
-        if len(state.flights) >= MAX_IN_FLIGHT:
-            raise Refused(Refusal.OVERLOADED, f"too many DNS queries wait on {plan.route}")
+        _check_room(in_flight, asker, plan)
         flight = state.flights[key] = asyncio.create_task(self._fly(state, key, query, plan, ipv6))
+        in_flight.hold(asker, flight)
         self._tasks.add(flight)
         flight.add_done_callback(self._landed)
         return flight
@@ -78,3 +91,9 @@ class Lookups:
             self._on_stale()
         state.cache.put(key, entry)
         return entry
+
+
+def _check_room(quota: Quota, asker: str, plan: Plan) -> None:
+    if not quota.has_room(asker):
+        whose = f" from {asker}" if asker else ""
+        raise Refused(Refusal.OVERLOADED, f"too many DNS queries{whose} wait on {plan.targets[0]}")

@@ -14,9 +14,11 @@ from turnout.core.verdict import BLOCK, DIRECT
 from turnout.dns import wire as messages
 from turnout.dns.cache import Entry
 from turnout.dns.complaints import Complaints
+from turnout.dns.local import by_suffix
 from turnout.dns.lookups import Lookups
 from turnout.dns.ready import Ready
 from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Target
+from turnout.dns.special import special_reply
 from turnout.dns.system import SystemConfig, SystemPaths
 from turnout.dns.upstreams import Nameservers
 from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, RCODE, REFUSED, SERVFAIL, A, Query
@@ -100,10 +102,10 @@ class NameResolver:
             return messages.empty_reply(query, NXDOMAIN)
         try:
             if passed_on := self._pass_on(query, asker, transport):
-                return await self._reply(query, await asyncio.shield(passed_on), transport)
+                return await self._reply(query, await asyncio.shield(passed_on), asker, transport)
             generation = self.ready.replies.generation
             route = await self._routes.route_name(query.name, asker, transport)
-            reply, entry = await self._serve(query, route, transport)
+            reply, entry = await self._serve(query, route, asker, transport)
             if transport == "udp" and generation == self.ready.replies.generation:
                 self.ready.keep(query.name, asker[0], wire, reply, entry)
             return reply
@@ -168,7 +170,7 @@ class NameResolver:
         return plan, self._routes.dialer(DIRECT if plan.route == PORTAL_CACHE else plan.route).ipv6
 
     def _look_up(
-        self, query: Query, route: NameRoute | None, fresh: bool = False
+        self, query: Query, route: NameRoute | None, fresh: bool = False, asker: str = ""
     ) -> Entry | asyncio.Task[Entry] | None:
         """None for an AAAA query on a route without IPv6."""
         plan, ipv6 = self._plan(query.name, route)
@@ -178,20 +180,23 @@ class NameResolver:
             return entry
         if self._refresh(at_once=True):
             plan, ipv6 = self._plan(query.name, route)
-        return self._lookups.fetch(query, plan, ipv6)
+        return self._lookups.fetch(query, plan, ipv6, asker)
 
     async def _serve(
-        self, query: Query, route: NameRoute, transport: Transport
+        self, query: Query, route: NameRoute, asker: Endpoint, transport: Transport
     ) -> tuple[bytes, Entry | None]:
         """The reply, and the cache's entry that it was made from."""
         if route.route == BLOCK:
             return messages.empty_reply(query, NXDOMAIN), None
+        special = special_reply(query, route.claimed)
+        if special and not by_suffix(self._selector.settings.names, query.name):
+            return special, None
         self._refresh()
-        found = self._look_up(query, route)
+        found = self._look_up(query, route, asker=asker[0])
         if found is None:
             return messages.empty_reply(query, NOERROR), None
         entry = found if isinstance(found, Entry) else await asyncio.shield(found)
-        return await self._reply(query, entry, transport), entry
+        return await self._reply(query, entry, asker, transport), entry
 
     def _pass_on(
         self, query: Query, asker: Endpoint, transport: Transport
@@ -204,8 +209,10 @@ class NameResolver:
         target = Target(DnsServer("udp", server), DIRECT)
         return self._lookups.fetch(query, Plan("a forwarder", (target,), "a forwarder"), True)
 
-    async def _reply(self, query: Query, entry: Entry, transport: Transport) -> bytes:
-        answer = entry.answer_now()
+    async def _reply(
+        self, query: Query, entry: Entry, asker: Endpoint, transport: Transport
+    ) -> bytes:
+        answer = entry.answer_now(asker[0])
         if answer.addresses or answer.aliases or answer.cover_names:
             await self._observer.observe(answer)
         limit = query.size_limit(transport)

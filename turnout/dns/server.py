@@ -13,6 +13,7 @@ from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoin
 from turnout.core.errors import Failure
 from turnout.dns import wire
 from turnout.dns.complaints import Complaints
+from turnout.dns.quota import Quota
 from turnout.dns.readers import HAS_ANCILLARY, Ancillary, make_reader
 from turnout.dns.resolver import NameResolver
 
@@ -21,6 +22,8 @@ MAX_CONNECTIONS: Final = 256
 MAX_PIPELINED: Final = 32
 IDLE_SECONDS: Final = 10.0
 RECEIVE_BUFFER: Final = 1 << 20
+MAX_QUERY_SIZE: Final = wire.MAX_UDP_SIZE
+MAX_UNSENT: Final = 128 << 10  # for each connection, here and again in the kernel
 
 _PORT_ATTEMPTS = 20
 # Python names this option only from 3.12 on.
@@ -41,11 +44,12 @@ class DnsListener:
         self._reader = make_reader(udp, resolver)
         self._allowed = allowed
         self._queries: set[asyncio.Task[None]] = set()
-        self._connections: set[asyncio.Task[None]] = set()
+        self._connections: dict[asyncio.Task[None], str] = {}  # with each one's source
+        self._query_quota, self._connection_quota = Quota(MAX_UDP_QUERIES), Quota(MAX_CONNECTIONS)
         self._complaints = Complaints(_log)
 
     async def start(self, tcp: socket.socket) -> None:
-        self._server = await asyncio.start_server(self._accept, sock=tcp)
+        self._server = await asyncio.start_server(self._accept, sock=tcp, limit=MAX_QUERY_SIZE)
         asyncio.get_running_loop().add_reader(self._udp.fileno(), self._read_datagrams)
 
     async def close(self) -> None:
@@ -55,7 +59,7 @@ class DnsListener:
         self._server.close()
         self._udp.close()
         await asyncio.sleep(0)  # a task that never started would not close its connection
-        tasks = self._queries | self._connections
+        tasks = self._queries.union(self._connections)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -63,6 +67,10 @@ class DnsListener:
     def forget_senders(self) -> None:
         """Call it when `allowed` changes its mind."""
         self._reader.forget_senders()
+        for task, source in self._connections.items():
+            if not self._allowed(source):
+                # Later, since a task that never started would not close its connection.
+                task.get_loop().call_soon(task.cancel)
 
     def _admits(self, asker: Endpoint) -> bool:
         if self._allowed(asker[0]):
@@ -75,12 +83,13 @@ class DnsListener:
             asker = _endpoint(peer)
             if not self._admits(asker):
                 self._turn_away(message, wire.REFUSED, ancillary, peer)
-            elif len(self._queries) >= MAX_UDP_QUERIES:
-                self._complaints.report("queries", "too many DNS queries at once; failing some")
+            elif not self._query_quota.has_room(asker[0]):
+                self._complaints.report("queries", f"too many DNS queries from {asker[0]} at once")
                 self._turn_away(message, wire.SERVFAIL, ancillary, peer)
             else:
                 self._reader.admit(asker[0])
-                _spawn(self._queries, self._answer_datagram(message, asker, ancillary, peer))
+                answering = self._answer_datagram(message, asker, ancillary, peer)
+                self._query_quota.hold(asker[0], _spawn(self._queries, answering))
 
     def _turn_away(self, message: bytes, rcode: int, ancillary: Ancillary, peer: Any) -> None:
         if query := wire.read_query(message):
@@ -101,13 +110,16 @@ class DnsListener:
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = writer.get_extra_info("peername")
-        if not peer or not self._admits(_endpoint(peer)):
+        if not peer or not self._admits(asker := _endpoint(peer)):
             writer.transport.abort()
-        elif len(self._connections) >= MAX_CONNECTIONS:
-            self._complaints.report("connections", "too many DNS connections; refusing some")
+        elif not self._connection_quota.has_room(asker[0]):
+            self._complaints.report("connections", f"too many DNS connections from {asker[0]}")
             writer.transport.abort()
         else:
-            _spawn(self._connections, serve_stream(self._resolver, reader, writer, _endpoint(peer)))
+            task = asyncio.create_task(serve_stream(self._resolver, reader, writer, asker))
+            self._connections[task] = asker[0]
+            task.add_done_callback(self._connections.pop)
+            self._connection_quota.hold(asker[0], task)
 
 
 async def serve_stream(
@@ -121,7 +133,11 @@ async def serve_stream(
 
     async def answer(message: bytes) -> None:
         reply = await resolver.answer(message, asker, "tcp")
-        if reply and not writer.is_closing():
+        if not reply or writer.is_closing():
+            return
+        if writer.transport.get_write_buffer_size() > MAX_UNSENT:
+            writer.transport.abort()
+        else:
             writer.write(len(reply).to_bytes(2) + reply)
 
     try:
@@ -132,6 +148,8 @@ async def serve_stream(
                 async with asyncio.timeout(IDLE_SECONDS):
                     await writer.drain()
                     length = int.from_bytes(await reader.readexactly(2))
+                    if length > MAX_QUERY_SIZE:
+                        break
                     _spawn(answers, answer(await reader.readexactly(length)))
         async with asyncio.timeout(IDLE_SECONDS):
             await asyncio.gather(*answers)
@@ -175,6 +193,8 @@ def _bind_pair(address: str, port: int) -> tuple[socket.socket, socket.socket]:
         tcp = on_failure.enter_context(_new_socket(address, socket.SOCK_STREAM))
         if sys.platform != "win32":  # there it would let two programs share the port
             tcp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MAX_UNSENT)
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, MAX_PIPELINED * wire.MIN_UDP_SIZE)
         tcp.bind((address, port))
         tcp.listen()
         udp = on_failure.enter_context(_new_socket(address, socket.SOCK_DGRAM))
@@ -210,7 +230,8 @@ def _endpoint(peer: Any) -> Endpoint:
     return (as_address(host) or host) if ":" in host else host, peer[1]
 
 
-def _spawn(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
+def _spawn(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     task = asyncio.create_task(work)
     tasks.add(task)
     task.add_done_callback(tasks.discard)
+    return task

@@ -16,7 +16,8 @@ NOERROR, FORMERR, SERVFAIL, NXDOMAIN, NOTIMP, REFUSED, BADVERS = 0, 1, 2, 3, 4, 
 A, TXT, AAAA, OPT = 1, 16, 28, 41
 _IN = 1
 _DO = 0x8000
-_ZONE_TRANSFERS = (251, 252)
+_NOT_FORWARDED = range(249, 255)  # keys, signatures, zone transfers and mail meta-queries
+_TO_QUESTION = b"\xc0\x0c"
 
 MAX_MESSAGE: Final = 65535
 MAX_NAME: Final = 255
@@ -61,9 +62,7 @@ def read_query(wire: bytes) -> Query | None:
         return None
     query = Query(query_id, flags)
     try:
-        if questions != 1:
-            raise ValueError("not one question")
-        query.error = _read_body(query, wire, sum(sections))
+        query.error = _read_body(query, wire, questions, sum(sections))
     except (ValueError, IndexError, struct.error):
         query.error = FORMERR
     if flags & OPCODE:
@@ -71,7 +70,8 @@ def read_query(wire: bytes) -> Query | None:
     return query
 
 
-def _read_body(query: Query, wire: bytes, records: int) -> int:
+def _read_question(query: Query, wire: bytes) -> int:
+    """Returns its class."""
     labels = []
     at = HEADER.size
     while length := wire[at]:
@@ -84,14 +84,21 @@ def _read_body(query: Query, wire: bytes, records: int) -> int:
     at += 1 + _TYPE_AND_CLASS.size
     query.question = wire[HEADER.size : at]
     query.name = b".".join(labels).lower().decode()
+    return int(query_class)
+
+
+def _read_body(query: Query, wire: bytes, questions: int, records: int) -> int:
+    query_class = _read_question(query, wire) if questions == 1 else None
+    at = _skip_questions(wire, questions)  # an error must carry EDNS too, if the query does
     version = 0
     for _ in range(records):
         fields = _skip_name(wire, at)
         kind, size, ttl, length = _RECORD.unpack_from(wire, fields)
         if kind == OPT:
-            if query.udp_size or wire[at]:
-                raise ValueError("bad OPT record")
+            is_bad = query.udp_size or wire[at]
             query.udp_size = max(size, MIN_UDP_SIZE)
+            if is_bad:
+                raise ValueError("bad OPT record")
             query.dnssec_ok = bool(ttl & _DO)
             version = ttl >> 16 & 0xFF
         at = fields + _RECORD.size + length
@@ -99,9 +106,9 @@ def _read_body(query: Query, wire: bytes, records: int) -> int:
         raise ValueError("cut short")
     if version:
         return BADVERS
-    if query.type == OPT:
+    if query_class is None or query.type == OPT:
         return FORMERR
-    return REFUSED if query_class != _IN or query.type in _ZONE_TRANSFERS else NOERROR
+    return REFUSED if query_class != _IN or query.type in _NOT_FORWARDED else NOERROR
 
 
 def _escape(match: re.Match[bytes]) -> bytes:
@@ -114,6 +121,13 @@ def _skip_name(wire: bytes, at: int) -> int:
             return at + 2
         at += 1 + length
     return at + 1
+
+
+def _skip_questions(wire: bytes, count: int) -> int:
+    at = HEADER.size
+    for _ in range(count):
+        at = _skip_name(wire, at) + _TYPE_AND_CLASS.size
+    return at
 
 
 def _folded(question: bytes) -> bytes:
@@ -164,6 +178,29 @@ def ttl_offsets(message: bytes) -> tuple[int, ...]:
         offsets.append(at + _TYPE_AND_CLASS.size)
         at += _RECORD.size + _RECORD.unpack_from(message, at)[3]
     return tuple(offsets)
+
+
+def aged(reply: bytes, seconds: int) -> bytes:
+    """A reply as it stands after that long in a cache. Raises `ValueError` if it is damaged."""
+    older = bytearray(reply)
+    try:
+        _, _, questions, *sections = HEADER.unpack_from(reply)
+        at = _skip_questions(reply, questions)
+        for _ in range(sum(sections)):
+            at = _skip_name(reply, at)
+            kind, record_class, ttl, length = _RECORD.unpack_from(reply, at)
+            if kind != OPT and ttl < 1 << 31:  # a greater one already counts as zero
+                _RECORD.pack_into(older, at, kind, record_class, max(0, ttl - seconds), length)
+            at += _RECORD.size + length
+    except (IndexError, struct.error):
+        raise ValueError("sent a damaged reply") from None
+    return bytes(older)
+
+
+def one_record_reply(query: Query, data: bytes, ttl: int) -> bytes:
+    record = _TO_QUESTION + _RECORD.pack(query.type, _IN, ttl, len(data)) + data
+    stored = HEADER.pack(0, QR, 1, 1, 0, 0) + query.question + record
+    return stored_reply(query, stored, (), ttl, MIN_UDP_SIZE)
 
 
 def empty_reply(query: Query, rcode: int, flags: int = 0) -> bytes:
