@@ -1,36 +1,60 @@
-"""The DNS listener that the configuration asks for."""
+"""The DNS listener that the configuration asks for, and who may ask any listener."""
 
+import functools
+import socket
+import time
+from collections.abc import Iterable
 from ipaddress import ip_address, ip_network
+from weakref import WeakSet
 
 from turnout.config.model import DnsSettings
-from turnout.core.addresses import Endpoint
+from turnout.core.addresses import Endpoint, family_of
 from turnout.core.errors import Failure
 from turnout.core.private import is_private_address
 from turnout.dns.resolver import NameResolver
 from turnout.dns.server import DnsListener, serve_dns
-from turnout.router.local import is_loopback, is_ours
+from turnout.router.local import is_loopback
+
+_DISCARD_PORT = 9
 
 
 class DnsPort:
     def __init__(self, resolver: NameResolver) -> None:
         self._resolver = resolver
         self._listener: DnsListener | None = None
+        self._all_listeners: WeakSet[DnsListener] = WeakSet()
         self._allow = [ip_network(each) for each in DnsSettings().allow]
+        self._guests = self._allow[:0]
         self.endpoint: Endpoint | None = None
 
     async def apply(self, settings: DnsSettings) -> None:
         """Raises `Failure` with the old listener back in place."""
-        old = self.endpoint
+        old, old_allow = self.endpoint, self._allow
         wanted = None if settings.port is None else (settings.address, settings.port)
-        if wanted != old:
-            try:
-                await self._listen(wanted)
-            except Failure:
-                await self._listen(old)
-                raise
+        # First, so that a wider listener never runs with the old list.
         self._allow = [ip_network(each) for each in settings.allow]
-        if self._listener is not None:
-            self._listener.forget_senders()
+        try:
+            if wanted != old:
+                await self._listen(wanted)
+        except Failure:
+            self._allow = old_allow
+            await self._listen(old)
+            raise
+        finally:
+            self._check_senders_again()
+
+    def set_guests(self, networks: Iterable[str]) -> None:
+        """The networks behind the gateway, which may ask by default even if they are public."""
+        guests = [ip_network(each) for each in networks]
+        if guests != self._guests:
+            self._guests = guests
+            self._check_senders_again()
+
+    async def serve(self, address: str, port: int) -> DnsListener:
+        """A listener for the permitted sources, which the caller closes."""
+        listener = await serve_dns(self._resolver, address, port, self._allows)
+        self._all_listeners.add(listener)
+        return listener
 
     async def close(self) -> None:
         await self._listen(None)
@@ -40,12 +64,38 @@ class DnsPort:
         if listener is not None:
             await listener.close()
         if endpoint is not None:
-            self._listener = await serve_dns(self._resolver, *endpoint, self._allows)
+            self._listener = await self.serve(*endpoint)
             self.endpoint = endpoint
 
+    def _check_senders_again(self) -> None:
+        for listener in self._all_listeners:
+            listener.forget_senders()
+
     def _allows(self, source: str) -> bool:
-        if is_loopback(source):
+        if is_loopback(source) or (not self._allow and is_private_address(source)):
             return True
-        if self._allow:
-            return any(ip_address(source) in network for network in self._allow) or is_ours(source)
-        return is_private_address(source) or is_ours(source)
+        if _is_this_machine(source, int(time.monotonic())):
+            return True
+        address = ip_address(source)
+        return any(address in network for network in self._allow or self._guests)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_this_machine(source: str, _second: int) -> bool:
+    if source.startswith("fe80:"):
+        return any(_is_assigned(source, index) for index, _ in socket.if_nameindex())
+    return _is_assigned(source, 0)
+
+
+def _is_assigned(address: str, link: int) -> bool:
+    """Nothing is sent. Binding alone would not tell, since `ip_nonlocal_bind` lets any succeed."""
+    try:
+        with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
+            if probe.family == socket.AF_INET:
+                probe.bind((address, 0))
+                probe.connect((address, _DISCARD_PORT))  # fails from an address that is not ours
+            else:
+                probe.connect((address, _DISCARD_PORT, 0, link))  # one of ours is its own source
+            return str(probe.getsockname()[0]).partition("%")[0] == address
+    except OSError:
+        return False

@@ -13,6 +13,7 @@ from turnout.core import marks
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.daemon import slim_pyroute2
+from turnout.daemon.dns_port import DnsPort
 from turnout.dns.resolver import NameResolver
 from turnout.router.flow import Flow
 from turnout.router.router import Router
@@ -27,6 +28,7 @@ class HostParts:
     router: Router
     resolver: NameResolver
     upstreams: Upstreams
+    dns_port: DnsPort
     on_repaired: Callable[[str], None] = lambda what: None
 
     def network_changed(self) -> None:

@@ -18,7 +18,6 @@ from turnout.daemon.memory import Memory
 from turnout.daemon.policy import Planner
 from turnout.daemon.policy_linux import plan, settings_for
 from turnout.daemon.system_resolver_linux import SystemResolver
-from turnout.dns.server import serve_dns
 from turnout.firewall import sysctl_linux
 from turnout.firewall.boot import save_boot_policy
 from turnout.firewall.nftables import Nftables
@@ -149,7 +148,7 @@ class LinuxHost:
         ):
             # Link-local queries are redirected to the link's own address. The firewall shields it.
             place = "::" if ":" in address.own else address.own
-            listener = await serve_dns(self._parts.resolver, place, 0, lambda _: True)
+            listener = await self._parts.dns_port.serve(place, 0)
             self._device.push_async_callback(listener.close)
             captures.append(
                 Capture(str(address.network), address.own, relay_port, sniff_port, listener.port)
@@ -181,6 +180,7 @@ class LinuxHost:
         policy = await asyncio.to_thread(
             plan, self._planner, snapshot, self._survey, steering, exits.values()
         )
+        self._parts.dns_port.set_guests(policy.guests.lan_networks + policy.guests.bridge_networks)
         gateway.set_offload(settings.offload)
         gateway.path.exits = exits
         # Marks need their routes first, and forwarding needs the guard first.
@@ -217,6 +217,10 @@ class LinuxHost:
             if self._enforcer.policy is None:
                 return
             before, self._survey = self._survey, await asyncio.to_thread(survey_linux.survey)
+            # At once, since the repair may fail and the next survey would show no change.
+            if before is not None and before.way_out != self._survey.way_out:
+                log.info("the default route changed")
+                self._parts.network_changed()
             tampered, self._tampered = self._tampered, False
             missing = await self._match(repair=tampered or self._keeper.problem is not None)
             missing += await self._parts.upstreams.mend()
@@ -225,9 +229,6 @@ class LinuxHost:
         if missing:
             log.warning("restored what was changed from outside: %s", ", ".join(missing))
             self._parts.on_repaired(", ".join(missing))
-        if before is not None and before.way_out != self._survey.way_out:
-            log.info("the default route changed")
-            self._parts.network_changed()
 
     async def _tidy(self) -> None:
         if self._gateway is not None:

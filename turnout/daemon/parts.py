@@ -50,6 +50,7 @@ class Parts:
         self.host: Host | None = None
         self.on_repaired: Callable[[str], None] = lambda what: None
         self._changed_nodes: set[str] = set()
+        self.is_unsettled = False  # a switch was neither completed nor undone
 
     async def start(self, snapshot: Snapshot) -> None:
         require_host_support(snapshot.config)
@@ -67,6 +68,7 @@ class Parts:
         """All of it or none. Flows are ended last, and their number is returned."""
         require_host_support(snapshot.config)
         before, had_host = self.router.snapshot, self.host is not None
+        was_unsettled, self.is_unsettled = self.is_unsettled, True
         try:
             await self._listen(snapshot)
             await self._adopt(snapshot)
@@ -76,8 +78,11 @@ class Parts:
             await self._listen(before)
             await self._adopt(before)
             await self._judge_again()
+            self.is_unsettled = was_unsettled
             raise
-        return await self._judge_again()
+        ended = await self._judge_again()
+        self.is_unsettled = False
+        return ended
 
     async def stop(self, keep_guard: bool | None) -> None:
         await self.proxy.close()
@@ -138,13 +143,21 @@ class Parts:
         self.router.judge.use(snapshot)
 
     async def _judge_again(self) -> int:
-        changed, self._changed_nodes = self._changed_nodes, set()
-        in_kernel = await self.host.judge_again(changed) if self.host else 0
-        return in_kernel + await self.router.judge_again(changed)
+        in_kernel = await self.host.judge_again(self._changed_nodes) if self.host else 0
+        ended = in_kernel + await self.router.judge_again(self._changed_nodes)
+        self._changed_nodes = set()
+        return ended
 
     async def _start_host(self) -> None:
         self.host = make_host(
-            HostParts(self._state, self.router, self.resolver, self.upstreams, self.on_repaired)
+            HostParts(
+                self._state,
+                self.router,
+                self.resolver,
+                self.upstreams,
+                self.dns_port,
+                self.on_repaired,
+            )
         )
         await self.host.apply()
         self._name_own_resolvers()

@@ -44,7 +44,6 @@ _OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
 def live_table(policy: Policy, steering: Steering) -> Table:
     table = Table(LIVE_TABLE, flags="flags owner;")
     add_sets(table, policy)
-    table.networks("tun", [capture.network for capture in steering.captures])
     _add_first_syn(table, policy, steering)
     _add_output(table, policy, steering)
     _add_arrival(table, policy, steering)
@@ -236,6 +235,13 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
         *(
             f"meta l4proto {{ tcp, udp }} th dport {port} {FLOW_MARK} != {marks.DNS:#x} drop"
             for port in ipv6_dns_ports
+        ),
+        # A host on any link can route a packet to the TUN's address.
+        *(
+            f"ip daddr {address(each.address)} meta l4proto {{ tcp, udp }} "
+            f"th dport {each.dns_port} {FLOW_MARK} != {marks.DNS:#x} drop"
+            for each in steering.captures
+            if ":" not in each.address
         ),
         hook="type filter hook input priority 0;",
     )
