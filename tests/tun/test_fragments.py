@@ -67,3 +67,13 @@ def test_junk_never_joins_into_a_size_that_no_last_piece_gave(pieces):
 def test_pieces_beyond_the_last_are_not_joined_on():
     joiner = Reassembler()
     assert not any(joiner.add(piece(*each)) for each in [(2, 8, 1), (0, 8, 1), (1, 8, 0)])
+
+
+def test_another_hosts_unfinished_packets_do_not_push_one_out():
+    joiner = Reassembler()
+    joiner.add(piece(0, 8, True))
+    other = bytearray(bytes(IP(src="192.0.2.66", dst=V4.dst, proto=253, flags=1) / bytes(8)))
+    for identity in range(2 * MAX_UNFINISHED):
+        other[4:6] = identity.to_bytes(2)
+        assert joiner.add(parse(bytes(other))) is None
+    assert joiner.add(piece(1, 8, False))

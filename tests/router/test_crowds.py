@@ -1,0 +1,104 @@
+"""Many flows at once: what they may hold, and what they cost."""
+
+import asyncio
+import sys
+import threading
+
+import pytest
+import uvloop
+
+from tests.router.rig import read, until
+from tests.routing import loopback_router, snapshot_of
+from turnout.core.facts import UNKNOWN
+from turnout.router import datagrams, neighbours
+from turnout.router.fair_cache import FairCache
+from turnout.router.flow import Flow
+
+GREEDY, QUIET = "192.0.2.201", "192.0.2.202"
+
+
+def test_a_busy_source_pushes_out_only_its_own_memories():
+    cache = FairCache(10)
+    cache.put(QUIET, 0, "kept")
+    dropped = [cache.put(GREEDY, number, number) for number in range(100)]
+    assert dropped == [None] * 9 + list(range(91))
+    assert cache.put(QUIET, 1, "newer") == 91
+    assert (cache.pop(QUIET, 0), cache.get(QUIET, 0), cache.get(GREEDY, 99)) == ("kept", None, 99)
+    assert cache.put(GREEDY, 100, 100) is None
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "words"),
+    [("MAX_OPENING", 24, "being opened"), ("MAX_ALL_HELD_BYTES", 30_000, "waiting datagrams")],
+)
+def test_waiting_datagrams_are_shared_out_and_given_back(peers, monkeypatch, limit, value, words):
+    monkeypatch.setattr(datagrams, limit, value)
+    peer = peers.udp()
+
+    async def scenario():
+        async with loopback_router() as router:
+
+            def send(source, port):
+                association = router.associate("tun", (source, port), lambda *_: None, None)
+                return association.send(bytes(1000), *peer.getsockname())
+
+            for _ in range(2):
+                assert [send(GREEDY, port) for port in range(50)] == [True] * 7 + [False] * 43
+                assert send(QUIET, 1)
+                for _ in range(8):
+                    await read(peer)
+                await until(lambda: not router._associations.opening.total)
+            [warning] = router.table.shortages.current()
+            assert GREEDY in warning and words in warning
+        assert router.table.descriptors.total == router.table.flows.total == 0
+
+    uvloop.run(scenario())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_new_app_rules_take_one_look_at_each_descriptor(peers, monkeypatch):
+    from turnout.apps import owner_holders_linux
+
+    links, read_link = [], owner_holders_linux._link
+    monkeypatch.setattr(
+        owner_holders_linux, "_link", lambda *place: links.append(place) or read_link(*place)
+    )
+    monkeypatch.setattr(owner_holders_linux, "pids", lambda: [])  # which leaves this process
+    target, senders = peers.udp().getsockname(), [peers.udp() for _ in range(300)]
+
+    async def scenario():
+        async with loopback_router() as router:
+            for sender in senders[::2] + senders[1::2]:
+                await router.admit(flow := Flow("tun", "udp", sender.getsockname(), *target))
+                router.table.add(flow)
+            snapshot = snapshot_of(["process:absent -> block"])
+            await router.judge.owners.configure(snapshot.rule_keys)
+            router.judge.use(snapshot)
+            assert await router.judge_again() == 0
+            assert all(flow.owner.pid for flow in router.table)
+            router.judge.owners.close()
+
+    uvloop.run(scenario())
+    assert len(links) < 4 * len(senders)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux looks MAC addresses up")
+def test_hosts_that_cannot_be_found_leave_the_threads_free(monkeypatch):
+    asked, answer = [], threading.Event()
+
+    def look_up(address):
+        asked.append(address)
+        answer.wait(10)
+
+    monkeypatch.setattr("turnout.router.neighbours_linux.look_up", look_up)
+    monkeypatch.setattr(neighbours, "MAX_SOUGHT", 40)
+
+    async def scenario():
+        known, sources = neighbours.Neighbours(), [f"192.0.2.{n}" for n in range(150, 190)]
+        waiting = asyncio.gather(*map(known.mac_of, sources * 5))
+        await until(lambda: len(asked) == neighbours.MAX_THREADS)
+        assert await known.mac_of(QUIET) is UNKNOWN
+        await asyncio.to_thread(answer.set)
+        assert set(await waiting) == {UNKNOWN} and sorted(asked) == sources
+
+    uvloop.run(scenario())
