@@ -21,7 +21,7 @@ from bench.network import SITE, BenchError, Process
 from bench.results import P99, Result, Series
 from bench.rules import some_rules
 from bench.traffic import BARE, CONNECTIONS, PLAIN, STREAM, TURNOUT
-from turnout.config.edits import ReplaceRules
+from turnout.config.edits import AddRule, ReplaceRules
 from turnout.core.errors import Failure
 
 GROWTH = 10
@@ -79,7 +79,9 @@ def _flows(arena: Arena, meter: Meter, setup: Setup, count: int) -> None:
         with meter.measuring(f"new app rules, two for each five open {kind} flows", count):
             applied = meter.control.apply(ReplaceRules([*apps, f"app:{APP} -> direct"]))
             meter.control.flows()
-    _require(applied.ended_flows, 0, "flows were ended")
+    with meter.measuring(f"then one more rule, for each open {kind} flow", count):
+        added = meter.control.apply(AddRule("added.example", "direct"))
+    _require(applied.ended_flows + added.ended_flows, 0, "flows were ended")
 
 
 def _mappings(arena: Arena, meter: Meter, setup: Setup, count: int) -> None:
@@ -117,7 +119,7 @@ CASES: dict[str, tuple[Callable[[Arena, Meter, Setup, int], None], Setup, int]] 
     "relayed": (_flows, PLAIN, 500),
     "handed-off": (_flows, _BY_APP, 500),
     "udp": (_mappings, replace(GATEWAY, offload=False), 500),
-    "addresses": (_addresses, _LEARNING, 1000),
+    "addresses": (_addresses, _LEARNING, 500),
     "rules": (_rules, GATEWAY, 1000),
 }
 

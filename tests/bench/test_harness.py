@@ -67,3 +67,10 @@ def test_wrong_routes_failures_and_absent_peers_meet_no_target():
     assert result.series("tunnelled", TURNOUT).misrouted and result.series("closed", TURNOUT).failed
     assert result.figure("tunnelled", RATE) is result.figure("closed", RATE) is None
     assert "missed the node" in uncaptured.problems[0]
+
+
+def test_the_scaling_run_prints_a_row_for_each_kind_of_work():
+    command = [sys.executable, "-m", "bench.scaling", "--only", "udp", "--scale", "0.01"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert done.returncode == 0, done.stderr
+    assert "| opening UDP mappings | 5 → 50 |" in done.stdout

@@ -63,7 +63,7 @@ def test_new_app_rules_take_one_look_at_each_descriptor(peers, monkeypatch):
     monkeypatch.setattr(
         owner_holders_linux, "_link", lambda *place: links.append(place) or read_link(*place)
     )
-    monkeypatch.setattr(owner_holders_linux, "pids", lambda: [])  # which leaves this process
+    monkeypatch.setattr(owner_holders_linux, "pids", list)  # which leaves this process
     target, senders = peers.udp().getsockname(), [peers.udp() for _ in range(300)]
 
     async def scenario():
