@@ -43,6 +43,8 @@ class Judge:
     ) -> None:
         self.owners = owners
         self.snapshot = snapshot
+        # The same object for as long as it is equal, or each open flow would compare them all.
+        self._rule_keys = snapshot.rule_keys
         self.observed = ObservedNames(snapshot)
         self._neighbours = Neighbours()
         self._reachable = reachable
@@ -53,6 +55,8 @@ class Judge:
 
     def use(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
+        if snapshot.rule_keys != self._rule_keys:
+            self._rule_keys = snapshot.rule_keys
         self.observed.use(snapshot)
         self.on_use()
 
@@ -94,7 +98,7 @@ class Judge:
 
     async def find_owners(self, flows: Sequence[Flow]) -> None:
         """Ahead of settling many flows: one scan of the processes in place of one for each."""
-        keys, sockets = self.snapshot.rule_keys, {}
+        keys, sockets = self._rule_keys, {}
         async for flow in paced(flows):
             if flow.protocol is None and self.weigh(flow) & _OWNER and is_ours(flow.client[0]):
                 remote = flow.listener or (flow.host, flow.port)
@@ -119,7 +123,7 @@ class Judge:
         """Gives the flow its safest verdict so far. Returns the bits of facts worth fetching."""
         snapshot, facts = self.snapshot, flow.facts
         tested = flow.owner_keys
-        if tested is not None and tested is not snapshot.rule_keys and tested != snapshot.rule_keys:
+        if tested is not None and tested is not self._rule_keys and tested != self._rule_keys:
             facts.owner, flow.owner_keys, flow.tried = UNKNOWN, None, flow.tried & ~_OWNER
         if facts.name is UNKNOWN:
             if can_sniff and not flow.tried & _NAME and snapshot.config.gateway.sniffs(flow.port):
@@ -262,7 +266,7 @@ class Judge:
         if not is_ours(flow.client[0]):
             flow.facts.owner = None
             return
-        flow.owner_keys = self.snapshot.rule_keys
+        flow.owner_keys = self._rule_keys
         if flow.protocol is None:
             remote = flow.listener or (flow.host, flow.port)
             flow.owner = await self.owners.search(flow.transport, flow.client, remote)
@@ -275,7 +279,7 @@ class Judge:
             owner = self.owners.find(flow.transport, flow.client, (flow.host, flow.port))
             if owner is None:
                 return False
-            flow.owner, flow.owner_keys = owner, self.snapshot.rule_keys
+            flow.owner, flow.owner_keys = owner, self._rule_keys
         flow.facts.owner = None if flow.owner is None else self._keys_of(flow.owner)
         flow.tried |= _OWNER
         return True
