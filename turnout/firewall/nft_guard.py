@@ -53,6 +53,8 @@ def add_sets(table: Table, policy: Policy) -> None:
     table.ranges("private", policy.private)
     table.networks("lan", guests.lan_networks)
     table.networks("guests", guests.lan_networks + guests.bridge_networks)
+    captures = policy.steering.captures if policy.steering else ()
+    table.networks("tun", [capture.network for capture in captures])
     for name in LEARNED_SETS:
         for _, version in FAMILIES:
             definition = f"type ipv{version}_addr; flags timeout; size {MAX_LEARNED};"
@@ -95,13 +97,18 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
     tunnels = ["lo", *(each.link for each in policy.exits)]
     if policy.steering:
         tunnels.append(policy.steering.tun)
-    answered = any_mark(marks.DIRECT, marks.RELAY, marks.DNS, marks.SELF)
+    spoken_for = any_mark(marks.RELAY, marks.DNS, marks.ASK, *(each.mark for each in policy.exits))
     rules = [
         f"{PACKET_MARK} == {marks.DIRECT:#x} accept",  # first, since it is the busiest
         f"oifname {listed(map(link, tunnels))} accept",
-        f"{PACKET_MARK} {any_mark(marks.SELF, marks.REPLY)} accept",
+        # A dead daemon's sockets go on sending what they hold, and the TUN's route has gone.
+        *each_family("IP daddr @tun# counter drop"),
+        f"{PACKET_MARK} == {marks.SELF:#x} accept",
+        f"{PACKET_MARK} == {marks.REPLY:#x} goto answer",
         f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
-        f"{FLOW_MARK} {answered} ct direction reply accept",
+        f"{FLOW_MARK} {any_mark(marks.DIRECT, marks.SELF)} ct direction reply accept",
+        f"{FLOW_MARK} {spoken_for} ct direction reply goto answer",
+        *([f"iifname {link(policy.steering.tun)} goto answer"] if policy.steering else []),
         f"{FLOW_MARK} {any_mark(marks.RELAY, marks.DNS)} drop",
         # The kernel's own adverts seem to come from a guest's link. None can have been forwarded.
         f"{DISCOVERY[0]} accept",
@@ -114,6 +121,14 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
     ]
     table.chain(
         "guard", *(rules if enforced else ()), hook="type filter hook postrouting priority 200;"
+    )
+    # What comes back from a tunnel is for a client. If that was this machine, at an address that it
+    # has lost since, the packet would take the default route, in the clear.
+    table.chain(
+        "answer",
+        "oifname @lan_links accept",
+        'meta oifkind "bridge" oifname != @uplinks accept',
+        "counter drop",
     )
     table.chain(
         "unjudged",
