@@ -26,7 +26,7 @@ class Journal:
     def __init__(self, state: Path, scope: str) -> None:
         self._path = state / "undo.json"
         self._record = _Record(VERSION, scope)
-        self.exists = False
+        self.exists = self._is_saved = False
         try:
             found = msgspec.json.decode(self._path.read_bytes(), type=_Record)
         except (FileNotFoundError, NotADirectoryError):
@@ -37,37 +37,40 @@ class Journal:
             return
         self.exists = True
         if found.scope == scope:
-            self._record = found
+            self._record, self._is_saved = found, True
 
     @property
     def settings(self) -> dict[str, str]:
         return dict(self._record.settings)
 
     def begin(self) -> None:
-        self._save()
+        """Writes nothing after a crash, so that a full disk does not keep the daemon away."""
+        if not self._is_saved:
+            self._save(self._record.settings)
 
     def remember(self, settings: dict[str, str]) -> None:
         fresh = {key: value for key, value in settings.items() if key not in self._record.settings}
         if fresh:
-            self._record.settings |= fresh
-            self._save()
+            self._save(self._record.settings | fresh)
 
     def forget(self, keys: list[str]) -> None:
         for key in keys:
             del self._record.settings[key]
         if keys:
             with contextlib.suppress(Failure):  # undoing twice is harmless
-                self._save()
+                self._save(self._record.settings)
 
     def end(self) -> None:
         self._record.settings.clear()
         with contextlib.suppress(OSError):
             self._path.unlink()
-        self.exists = False
+        self.exists = self._is_saved = False
 
-    def _save(self) -> None:
+    def _save(self, settings: dict[str, str]) -> None:
+        """Only what is on the disk counts as remembered."""
+        record = msgspec.structs.replace(self._record, settings=settings)
         try:
-            write_atomically(self._path, msgspec.json.encode(self._record))
+            write_atomically(self._path, msgspec.json.encode(record))
         except OSError as error:
             raise Failure(f"cannot write {self._path}: {error.strerror}") from None
-        self.exists = True
+        self._record, self.exists, self._is_saved = record, True, True

@@ -1,9 +1,10 @@
 """Kernel settings, changed only through the journal."""
 
 import contextlib
+import errno
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from turnout.core.errors import Failure
@@ -28,10 +29,19 @@ def open_journal(state: Path) -> Journal:
 
 
 def read(key: str) -> str | None:
-    try:
+    with _unless_absent():
         return (_ROOT / key).read_text().strip()
-    except OSError:
-        return None
+    return None
+
+
+@contextlib.contextmanager
+def _unless_absent() -> Iterator[None]:
+    """Having no descriptor or memory left says nothing about a setting."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise
 
 
 def forwards_everything() -> bool:
@@ -76,7 +86,7 @@ def apply(journal: Journal, wanted: Mapping[str, str]) -> None:
         if _CHANGEABLE.fullmatch(key) and not (
             _is_forwarding(key, "ipv4") and forwards_everything()
         ):
-            with contextlib.suppress(OSError):  # the link has gone
+            with _unless_absent():  # the link has gone
                 (_ROOT / key).write_text(value)
     journal.forget(list(unwanted))
     changes = {key: value for key, value in wanted.items() if read(key) not in (None, value)}
