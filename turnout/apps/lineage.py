@@ -22,6 +22,7 @@ from turnout.apps.process_model import (
     Status,
     System,
 )
+from turnout.core.tasks import persevere
 
 MAX_ANCESTORS = 48  # distinct programs remembered for one process
 MAX_DEPTH = 128  # generations followed through live processes
@@ -89,7 +90,7 @@ class Lineage:
                 f"cannot follow processes as they start ({error.strerror}{remedy}): "
                 "an app rule may miss a program whose launcher exits at once"
             )
-            self._snapshots = self._loop.create_task(self._keep_looking())
+            self._snapshots = persevere("follow the processes", self._keep_looking)
             return
         for descriptor in self._events.descriptors():
             self._loop.add_reader(descriptor, self._wake)
@@ -234,7 +235,7 @@ class Lineage:
         for process in self._processes.values():
             process.is_confirmed = False
         if self._loop and (self._snapshots is None or self._snapshots.done()):
-            self._snapshots = self._loop.create_task(self._verify())
+            self._snapshots = persevere("read the processes again", self._verify)
 
     async def _verify(self) -> None:
         """After a loss, any record may be of an earlier program or an earlier process."""

@@ -6,9 +6,11 @@ import itertools
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 _DRAFT = ".draft"
+_OLD_DRAFT_SECONDS = 60
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -37,7 +39,15 @@ def remove_drafts(path: Path) -> None:
     """Deletes what writers of `path` left when they were killed."""
     target = Path(os.path.realpath(path))
     for draft in target.parent.glob(f".{glob.escape(target.name)}.*{_DRAFT}"):
-        draft.unlink()
+        draft.unlink(missing_ok=True)
+
+
+def remove_old_drafts(folder: Path) -> None:
+    """For files with no lock: a draft that nobody has touched for a while has lost its writer."""
+    for draft in folder.glob(f".*{_DRAFT}"):
+        with contextlib.suppress(OSError):
+            if time.time() - draft.lstat().st_mtime > _OLD_DRAFT_SECONDS:
+                draft.unlink()
 
 
 def make_folder(folder: Path) -> None:

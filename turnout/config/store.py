@@ -12,7 +12,7 @@ from pathlib import Path
 from turnout.config.editor import Editor
 from turnout.config.edits import EditRequest
 from turnout.config.errors import StaleRevision
-from turnout.config.files import make_folder, write_atomically
+from turnout.config.files import make_folder, remove_drafts, write_atomically
 from turnout.config.loader import load_config
 from turnout.config.model import Config
 from turnout.config.private import is_encrypted
@@ -83,6 +83,7 @@ class ConfigStore:
             result = replace(source, text=editor.text)
             result.encode(self.path)  # an oversized result is refused before it is put to use
             with self._writing():
+                remove_drafts(self.path)
                 for path, contents in editor.new_lists.items():
                     if not path.exists():  # it is named after its contents
                         write_atomically(path, contents)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import Callable
 
 from turnout.control.messages import Status
@@ -35,6 +36,16 @@ def log_to_terminal(verbose: bool) -> None:
     logging.getLogger().addHandler(handler)
     logging.raiseExceptions = False  # a closed terminal is no reason to stop
     _ROOT.setLevel(logging.DEBUG if verbose else logging.INFO)
+    sys.unraisablehook = _report_unraisable
+
+
+def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """An asyncio loop that got no descriptors trips over itself when it is collected.
+
+    pyroute2 makes such loops, and the shortage itself has been raised and reported.
+    """
+    if not (isinstance(event.exc_value, AttributeError) and event.exc_value.name == "_ssock"):
+        sys.__unraisablehook__(event)
 
 
 def log_to_record(note: Callable[[logging.LogRecord], None]) -> None:

@@ -13,10 +13,8 @@ import msgspec
 from turnout.config import summary
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.edits import EditRequest, SetGateway
-from turnout.config.errors import ConfigError
 from turnout.config.members import with_members
 from turnout.config.model import Config
-from turnout.config.source import read_source
 from turnout.config.store import ConfigStore
 from turnout.control.messages import (
     Applied,
@@ -30,10 +28,12 @@ from turnout.control.messages import (
     Status,
 )
 from turnout.core.errors import BadInput, Failure
+from turnout.core.tasks import persevere
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.daemon import heap
 from turnout.daemon.activity.activity import Activity
 from turnout.daemon.applications import Applications
+from turnout.daemon.config_presence import require_file
 from turnout.daemon.history import History
 from turnout.daemon.overrides import Deadline, Overrides, PinnedProcess, Switch
 from turnout.daemon.parts import Parts
@@ -49,7 +49,7 @@ from turnout.router.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-_BLANK_BYTES = 64
+_STILL_RUNNING = "the old rules still run"
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +76,7 @@ class Daemon:
         self._started = time.time()
         self._turn = asyncio.Lock()
         self._expiry: asyncio.Task[None] | None = None
+        self._settling: asyncio.Task[None] | None = None
         self.on_config: Callable[[Config], None] | None = None
         self.parts = Parts(state, self._compiled.snapshot)
         self._pins = Pins(state, self.parts.owners)
@@ -94,6 +95,7 @@ class Daemon:
     def warnings(self) -> list[str]:
         of_host = self.parts.host.warnings if self.parts.host else []
         shortages = self.parts.router.table.shortages.current()
+        shortages += self.parts.router.judge.observed.shortages.current()
         return self._overrides.warnings() + self._compiled.warnings + of_host + shortages
 
     async def start(self) -> None:
@@ -110,8 +112,8 @@ class Daemon:
     async def stop(self, keep_guard: bool | None) -> None:
         await self.web.close()
         async with self._turn:
-            if self._expiry is not None:
-                self._expiry.cancel()
+            for task in filter(None, (self._expiry, self._settling)):
+                task.cancel()
             self._rule_timer.stop()
             self.refresher.stop()
             await self.activity.close()
@@ -145,7 +147,7 @@ class Daemon:
 
     async def reload(self) -> Applied:
         async with self._turn:
-            self._require_file()
+            require_file(self._store.path, _STILL_RUNNING)
             compiled = await asyncio.to_thread(
                 lambda: Compiled.of(self._store.load(), self._compiled)
             )
@@ -156,7 +158,7 @@ class Daemon:
 
     async def edit(self, request: EditRequest) -> Applied:
         async with self._turn:
-            self._require_file()
+            require_file(self._store.path, _STILL_RUNNING)
             before = self._compiled, self._overrides
             with contextlib.ExitStack() as editing:
                 edited = await asyncio.to_thread(editing.enter_context, self._store.edit(request))
@@ -165,8 +167,8 @@ class Daemon:
                 saving = editing.pop_all()
             try:
                 await asyncio.to_thread(saving.close)
-            except Failure:
-                await self._switch(*before)
+            except Exception:
+                await self._go_back(*before)
                 raise
         await self.refresher.follow()
         return self._applied(ended, edited.summary)
@@ -232,7 +234,7 @@ class Daemon:
             pinned = (*self._overrides.pinned, make())
             try:
                 await self._switch(self._compiled, replace(self._overrides, pinned=pinned))
-            except Failure:
+            except Exception:
                 self._pins.keep(pinned, self._overrides.pinned)
                 raise
         return Pinned(self._open_socks())
@@ -250,16 +252,14 @@ class Daemon:
             ended = await self._switch(Compiled(snapshot, warnings), self._overrides)
         log.info("a temporary rule's time is up; flows ended: %d", ended)
 
-    def _require_file(self) -> None:
-        """A missing file, or one that a failed save left empty, would turn all protection off."""
-        path = self._store.path
-        if not path.exists():
-            raise ConfigError.at(path, None, "the file is gone; the old rules still run")
-        if path.stat().st_size <= _BLANK_BYTES and not read_source(path).text.strip():
-            raise ConfigError.at(path, None, "the file is empty; the old rules still run")
-
     async def _switch(self, compiled: Compiled, overrides: Overrides) -> int:
-        ended = await self.parts.switch(overrides.over(compiled.snapshot))
+        try:
+            ended = await self.parts.switch(overrides.over(compiled.snapshot))
+        except OSError as error:
+            raise Failure(f"cannot apply the change: {error.strerror or error}") from error
+        finally:
+            if self.parts.is_unsettled:
+                self._settle_soon()
         self._compiled = compiled
         self.history.record(self.config.history)
         self._rule_timer.watch()
@@ -271,30 +271,40 @@ class Daemon:
         heap.trim_soon()
         return ended
 
+    async def _go_back(self, compiled: Compiled, overrides: Overrides) -> None:
+        """An edit that was not saved must not stay in force, even if undoing it fails at first."""
+        try:
+            await self._switch(compiled, overrides)
+        except Exception:
+            self._compiled, self._overrides, self.parts.is_unsettled = compiled, overrides, True
+            self._settle_soon()
+
+    def _settle_soon(self) -> None:
+        async def settle() -> None:
+            async with self._turn:
+                if self.parts.is_unsettled:
+                    await self._switch(self._compiled, self._overrides)
+
+        if self._settling is None or self._settling.done():
+            self._settling = persevere("undo a change that failed", settle)
+
     def _hold(self, overrides: Overrides) -> None:
         self._pins.keep(self._overrides.pinned, overrides.pinned)
         self._overrides = overrides
         if overrides != Overrides() and (self._expiry is None or self._expiry.done()):
-            self._expiry = asyncio.create_task(self._expire_overrides())
+            self._expiry = persevere("end the pause or undo the switch", self._expire_overrides)
 
     async def _expire_overrides(self) -> None:
         while self._overrides != Overrides():
             await self._overrides.wait()
             async with self._turn:
                 old, new = self._overrides, self._overrides.unexpired(self._pins.is_live)
-                if new == old:
-                    continue
-                try:
+                if new != old:
                     await self._switch(self._compiled, new)
-                except Failure as error:
-                    log.error("cannot end the pause or undo the switch, so trying again: %s", error)
-                else:
-                    if new.pause != old.pause:
-                        log.info("the pause is over")
-                    if new.trial != old.trial:
-                        log.warning("undid a switch that was not confirmed")
-                    continue
-            await asyncio.sleep(1)
+            if new.pause != old.pause:
+                log.info("the pause is over")
+            if new.trial != old.trial:
+                log.warning("undid a switch that was not confirmed")
 
     def _applied(self, ended: int, lines: list[str]) -> Applied:
         for line in lines:

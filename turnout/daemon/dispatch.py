@@ -47,7 +47,7 @@ async def dispatch(daemon: "Daemon", request: Request, from_browser: bool = Fals
         return Reply(403, Problem(str(error)))
     except BadInput as error:
         return Reply(400, Problem(str(error)))
-    except Failure as error:
+    except (Failure, OSError) as error:  # such as no descriptor left, which is no bug
         return Reply(500, Problem(str(error)))
     except Exception as error:
         log.exception("the control request %s %s failed", request.method, request.path)

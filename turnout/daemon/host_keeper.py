@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from turnout.control.messages import KernelStatus
 from turnout.core.errors import Failure
+from turnout.core.tasks import persevere
 from turnout.daemon.enforcer import Enforcer
 from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
 from turnout.router.judge import Judge
@@ -30,7 +31,7 @@ class Keeper:
         self.problem: str | None = None
 
     def start(self, exits: contextlib.AsyncExitStack) -> None:
-        exits.push_async_callback(_cancel, asyncio.create_task(self._keep()))
+        exits.push_async_callback(_cancel, persevere("watch the network", self._keep))
 
     def notice(self) -> None:
         self._changed.set()
@@ -45,15 +46,15 @@ class Keeper:
                 self._on_wake()
             asleep = asleep_now
             try:
+                # The repair comes first, so that a chore that keeps failing cannot hold it off.
+                if self._changed.is_set() or self.problem:
+                    self._changed.clear()
+                    await asyncio.shield(self._mend())
                 await self._tick()
-                upkeep_due = time.monotonic() - tidied > UPKEEP_SECONDS
-                if not (self._changed.is_set() or upkeep_due or self.problem):
-                    continue
-                self._changed.clear()
-                if upkeep_due:
+                if time.monotonic() - tidied > UPKEEP_SECONDS:
                     tidied = time.monotonic()
+                    self.notice()  # the next repair drops what has expired
                     await self._tidy()
-                await asyncio.shield(self._mend())
             except Exception as error:  # whatever went wrong, the next tick tries again
                 problem = f"the gateway or the kill switch may be incomplete: {error}"
                 if problem != self.problem:

@@ -17,6 +17,7 @@ from turnout.daemon.intended_server_linux import intended_server
 from turnout.daemon.memory import Memory
 from turnout.daemon.policy import Planner
 from turnout.daemon.policy_linux import plan, settings_for
+from turnout.daemon.roaming import Roaming
 from turnout.daemon.system_resolver_linux import SystemResolver
 from turnout.firewall import sysctl_linux
 from turnout.firewall.boot import save_boot_policy
@@ -47,6 +48,7 @@ class LinuxHost:
         self._enforcer = Enforcer(parts.router.judge, self._firewall)
         self._planner = Planner()
         self._system_resolver = SystemResolver()
+        self._roaming = Roaming(parts.router, parts.upstreams)
         self._turn = asyncio.Lock()
         self._device = contextlib.AsyncExitStack()
         self._upkeep = contextlib.AsyncExitStack()
@@ -75,6 +77,7 @@ class LinuxHost:
             if self._survey is None:
                 await self._begin()
             await self._match(repair=False)
+            self._roaming.note_new_nodes()
             await self._keep_system_resolver()
 
     async def judge_again(self, changed_nodes: Collection[str]) -> int:
@@ -200,6 +203,7 @@ class LinuxHost:
         return missing
 
     async def _tick(self) -> None:
+        self._roaming.note_new_nodes()
         await self._keep_system_resolver()
         if self._gateway is not None:
             self._census.collect_soon(self._gateway.path.flows)
@@ -221,6 +225,7 @@ class LinuxHost:
             if before is not None and before.way_out != self._survey.way_out:
                 log.info("the default route changed")
                 self._parts.network_changed()
+            self._roaming.follow()
             tampered, self._tampered = self._tampered, False
             missing = await self._match(repair=tampered or self._keeper.problem is not None)
             missing += await self._parts.upstreams.mend()

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from turnout.config.files import remove_old_drafts
 from turnout.config.keys import keychain
 from turnout.config.model import Config
 from turnout.config.paths import SYSTEM_CONFIG, control_socket, state_dir
@@ -38,6 +39,7 @@ def run(config_path: Path, verbose: bool) -> None:
     with sole_instance(state):
         if has_leftovers(state):
             require_file(config_path, "put it back, or open the network with `turnout down`")
+        remove_old_drafts(state)
         is_new = store.ensure()
         _check_trust(config_path, state)
         _raise_descriptor_limit()

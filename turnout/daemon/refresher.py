@@ -14,6 +14,7 @@ from turnout.config.feeds import feeds_named, feeds_of
 from turnout.config.model import Config
 from turnout.control.messages import Transfer
 from turnout.core.errors import BadInput, Failure
+from turnout.core.tasks import persevere
 from turnout.router.errands import Errands
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Refresher:
         feeds = feeds_of(self._daemon.config)
         if self._watching is None:
             prune(feeds)
-            self._watching = asyncio.create_task(self._watch())
+            self._watching = persevere("keep the downloads fresh", self._watch)
         for key, job in list(self._jobs.items()):
             if job.task.done() and key not in map(_key, feeds):
                 del self._jobs[key]
@@ -110,7 +111,7 @@ class Refresher:
             if self._in_use.get(key) != (record.digest, record.error):
                 await self._daemon.use_downloads()
                 self._in_use[key] = record.digest, record.error
-        except (BadInput, Failure) as error:
+        except (BadInput, Failure, OSError) as error:
             transfer.error = f"it cannot be put to use: {error}"
         except Exception as error:
             log.exception("updating %s failed", feed.name)

@@ -13,6 +13,7 @@ from turnout.config.model import Config
 from turnout.config.store import ConfigStore
 from turnout.config.temporary import lists_expired, next_end, without_expired
 from turnout.core.errors import BadInput, Failure
+from turnout.core.tasks import persevere
 from turnout.router.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -55,27 +56,18 @@ class RuleTimer:
     def watch(self) -> None:
         """Call it after each change of the configuration."""
         if self._watching is None or self._watching.done():
-            self._watching = asyncio.create_task(self._watch())
+            self._watching = persevere("end a temporary rule", self._watch)
 
     def stop(self) -> None:
         for task in filter(None, (self._watching, self._tidying)):
             task.cancel()
 
     async def _watch(self) -> None:
-        failing = False
         while (end := next_end(self._daemon.config)) is not None:
             if (left := end - time.time()) > 0:
                 await asyncio.sleep(min(left + 0.01, LOOK_SECONDS))
-                continue
-            try:
-                await self._daemon.end_expired_rules()
-            except (BadInput, Failure) as error:
-                if not failing:
-                    log.error("cannot end a temporary rule, so trying again: %s", error)
-                failing = True
-                await asyncio.sleep(LOOK_SECONDS)
             else:
-                failing = False
+                await self._daemon.end_expired_rules()
                 self._tidy_soon()
 
     def _tidy_soon(self) -> None:
@@ -94,7 +86,7 @@ class RuleTimer:
                 except StaleRevision:
                     # Changes made by hand take effect at a reload, not when a timer goes off.
                     await asyncio.to_thread(self._edit_file, EditRequest([DropExpired()]))
-            except (BadInput, Failure) as error:
+            except (BadInput, Failure, OSError) as error:
                 log.warning("an ended rule stays in the file, where it is ignored: %s", error)
 
     def _wait_for_file(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Protocol
 
 from turnout.core.addresses import Endpoint
@@ -64,6 +64,10 @@ class Associations:
     def forget_refusals(self) -> None:
         for association in list(self._open):
             association.forget_refusals()
+
+    def close_links_of(self, nodes: Collection[str]) -> None:
+        for association in list(self._open):
+            association.close_links_of(nodes)
 
     def name_of(self, flow: Flow, sniffed: str | None) -> str | None:
         """The name just sniffed, or else the last one between the same two ports.
@@ -190,6 +194,13 @@ class Association:
     def forget_refusals(self) -> None:
         for destination in [each for each in self._destinations.values() if each.refused]:
             self.drop(destination)
+
+    def close_links_of(self, nodes: Collection[str]) -> None:
+        """The next datagram opens another."""
+        for (dialer, _), opening in self._links.items():
+            is_open = opening.done() and not opening.cancelled() and not opening.exception()
+            if is_open and dialer.name in nodes:
+                opening.result().close()
 
     def close(self) -> None:
         for destination in list(self._destinations.values()):

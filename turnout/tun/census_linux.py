@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from turnout.core import marks
 from turnout.core.pacing import paced
 from turnout.core.protocols import Exit
+from turnout.core.tasks import persevere
 from turnout.firewall.conntrack_linux import Endings, Tracked, ending
 from turnout.router.flow import Flow
 from turnout.router.router import Router
@@ -84,7 +85,7 @@ class Census:
                 await self._take_endings(known)
 
         if self._collecting is None or self._collecting.done():
-            self._collecting = asyncio.create_task(collect())
+            self._collecting = persevere("count the kernel's flows", collect)
 
     def count(self, doomed: Collection[Tracked], known: KernelFlows) -> None:
         """For flows that lose their mark, and so will have no ending."""

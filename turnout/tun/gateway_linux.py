@@ -10,6 +10,7 @@ from functools import partial
 
 from turnout.core.addresses import pack
 from turnout.core.errors import Failure
+from turnout.core.tasks import persevere
 from turnout.ext.translation import Translation
 from turnout.relay.intake import Access, Entrance, Handover
 from turnout.router.express import Express
@@ -85,7 +86,8 @@ class Gateway:
         self._resources.push_async_callback(self._self_test.close)
         self._sweep()
         self._resources.callback(lambda: self._sweeper.cancel())
-        self._resources.callback(asyncio.create_task(self.path.flows.keep_relayed()).cancel)
+        keeping = persevere("keep half-closed connections", self.path.flows.keep_relayed)
+        self._resources.callback(keeping.cancel)
         self._resources.callback(asyncio.create_task(self.path.crowding.watch()).cancel)
 
     def set_offload(self, offload: bool) -> None:

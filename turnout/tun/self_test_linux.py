@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from turnout.core import marks
 from turnout.core.addresses import family_of
+from turnout.core.tasks import persevere
 from turnout.router.streams import abort
 from turnout.tun.device_linux import NAME
 from turnout.tun.tcp import TcpIntake
@@ -35,7 +36,7 @@ class SelfTest:
     def __init__(self, intake: TcpIntake, own: Sequence[str], applies: Callable[[], bool]) -> None:
         self.failing = False
         self._intake, self._own, self._applies = intake, own, applies
-        self._task = asyncio.create_task(self._repeat())
+        self._task = persevere("test the gateway", self._repeat)
 
     async def close(self) -> None:
         self._task.cancel()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Final
 
 from turnout.core.errors import Failure
+from turnout.core.tasks import persevere
 from turnout.nodes.model import uses_udp
 from turnout.upstream.engine_child import Engine, EngineChild, Target
 from turnout.upstream.system import can_mark, has_clients
@@ -14,7 +15,7 @@ from turnout.upstream.system import can_mark, has_clients
 MAX_DRAINING: Final = 16
 DRAIN_POLL_INTERVAL: Final = 1.0
 FIRST_RETRY_DELAY: Final = 0.1
-MAX_RETRY_DELAY: Final = 10.0
+MAX_RETRY_DELAY: Final = 2.0
 STABLE_SECONDS: Final = 10.0  # a child that lived this long resets the back-off
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class EngineSupervisor:
     ) -> None:
         self._engine, self._mark, self._wanted, self._spare = engine, mark, wanted, spare
         self._current: EngineChild | None = None
+        self._unwanted: EngineChild | None = None
         self._started_at = 0.0
         self._draining: list[EngineChild] = []
         self._retiring: set[asyncio.Task[None]] = set()
@@ -58,6 +60,10 @@ class EngineSupervisor:
         self._stale = True
         if self._work is None or self._work.done():
             self._work = asyncio.create_task(self._catch_up())
+
+    def replace_child(self) -> None:
+        self._unwanted = self._current
+        self.refresh()
 
     async def settled(self) -> None:
         """Waits until a start that is under way has succeeded or failed."""
@@ -84,11 +90,11 @@ class EngineSupervisor:
                 self._retry.cancel()
             try:
                 await self._reconcile()
-            except (Failure, OSError) as error:
+            except Exception as error:  # whatever went wrong, it must be tried again
                 self._retry_later(f"{self._engine.name} did not start ({error})")
 
     async def _reconcile(self) -> None:
-        if (stranded := self._current) and stranded.is_stranded:
+        if (stranded := self._current) and (stranded is self._unwanted or stranded.is_stranded):
             self._current = None  # its flows have lost their way out, so there is nothing to drain
             await stranded.stop()
         wanted, spare = self._wanted(self._engine), self._spare(self._engine)
@@ -167,7 +173,7 @@ class EngineSupervisor:
 
     async def _retire(self, child: EngineChild) -> None:
         self._draining.append(child)
-        task = asyncio.create_task(self._drain(child))
+        task = persevere(f"retire an old {self._engine.name}", lambda: self._drain(child))
         self._retiring.add(task)
         task.add_done_callback(self._retiring.discard)
         if len(self._draining) > MAX_DRAINING:

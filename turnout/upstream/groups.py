@@ -5,11 +5,13 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Final
 
 from turnout.config.groups import routes_named
 from turnout.config.model import Config, Group
 from turnout.core.protocols import Dialer, Refusal, Refused
+from turnout.core.tasks import persevere
 from turnout.upstream.groups_choice import Record, choose
 from turnout.upstream.manager import Upstreams
 
@@ -132,7 +134,7 @@ class Groups:
         for key in self._keys(name):
             if key not in self._watches:
                 watch = self._watches[key] = _Watch()
-                watch.task = asyncio.create_task(self._watch(key, watch))
+                watch.task = persevere(f"check node {key[0]}", partial(self._watch, key, watch))
 
     def _stop(self, key: _Key) -> None:
         watch = self._watches.pop(key)

@@ -11,6 +11,7 @@ from typing import Final
 
 from turnout.core.addresses import as_address
 from turnout.core.protocols import Refusal, Refused
+from turnout.core.tasks import persevere
 from turnout.core.text import printable
 from turnout.nodes.greetings import greeting
 from turnout.nodes.model import EngineNode, HttpProxy, SocksProxy, uses_udp
@@ -57,7 +58,7 @@ class Health(ABC):
         self._patience = asyncio.get_running_loop().call_later(
             FIRST_PROBE_WAIT, self._record, f"no answer from {host} yet"
         )
-        self._watcher = asyncio.create_task(self._watch())
+        self._watcher = persevere(f"watch node {self._name}", self._watch)
 
     def suspect(self) -> None:
         self._doubt.set()
@@ -65,7 +66,7 @@ class Health(ABC):
     def network_changed(self) -> None:
         if not self._watcher.done() and not self._watcher.cancelling():
             self._watcher.cancel()
-            self._watcher = asyncio.create_task(self._watch())
+            self._watcher = persevere(f"watch node {self._name}", self._watch)
 
     async def confirm(self) -> None:
         """Brings `problem` up to date for a flow that is about to be refused."""

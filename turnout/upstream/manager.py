@@ -114,6 +114,18 @@ class Upstreams:
         for dialer in self._dialers.values():
             dialer.health.network_changed()
 
+    def servers(self) -> dict[str, str]:
+        """Where the nodes in use are. WireGuard has no connection to lose, and is left out."""
+        return {
+            name: found[0] for name, d in self._dialers.items() if (found := d.health.addresses)
+        }
+
+    def reconnect(self, names: Collection[str]) -> None:
+        """Replaces the engine children that may hold connections to these nodes."""
+        dialers = (self._dialers[name] for name in names)
+        for engine in {d.engine for d in dialers if isinstance(d, EngineDialer)}:
+            self._pool[engine].replace_child()
+
     def uplinks_changed(self) -> None:
         """Replaces the engine children that are bound to the wrong link."""
         self._pool.refresh()

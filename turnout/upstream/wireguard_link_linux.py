@@ -21,7 +21,7 @@ from turnout.upstream.wireguard_module_linux import KernelDevice, has_module
 
 OVERHEAD: Final = 80  # outer IPv6, UDP and WireGuard headers
 FIRST_RETRY_DELAY: Final = 0.1
-MAX_RETRY_DELAY: Final = 10.0
+MAX_RETRY_DELAY: Final = 2.0
 STABLE_SECONDS: Final = 10.0  # a device that lived this long resets the back-off
 
 _PATH_MTU = {socket.AF_INET: (socket.IPPROTO_IP, 14), socket.AF_INET6: (socket.IPPROTO_IPV6, 24)}
@@ -123,8 +123,8 @@ class Link:
             try:
                 await self._start()
                 problem = await self._ended()
-            except Failure as error:
-                problem = str(error)
+            except Exception as error:  # whatever went wrong, the link must be tried again
+                problem = str(error) or repr(error)
             if problem != self.problem:
                 log.error("node %s is down: %s; trying again", self._name, problem)
             self.problem = problem

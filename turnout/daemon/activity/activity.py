@@ -13,6 +13,7 @@ from turnout.control.app_messages import AppStatuses
 from turnout.control.messages import FlowInfo, Status
 from turnout.core.errors import Failure
 from turnout.core.rules import default_action
+from turnout.core.tasks import persevere
 from turnout.daemon.activity import metrics
 from turnout.daemon.activity.app_traffic import RECENT_SECONDS, AppTraffic
 from turnout.daemon.activity.events import Broadcast
@@ -64,7 +65,7 @@ class Activity:
 
     def start(self) -> None:
         self.follow()
-        self._ticking = asyncio.create_task(self._tick())
+        self._ticking = persevere("watch the traffic", self._tick)
 
     async def close(self) -> None:
         self._table.on_number = self._table.on_journal = None

@@ -10,6 +10,7 @@ import msgspec
 
 from turnout.control.activity_messages import Event, Logged, Pulse, Sample
 from turnout.core.errors import Failure
+from turnout.core.tasks import persevere
 from turnout.core.verdict import DIRECT
 from turnout.daemon.activity.ledger import Sums
 from turnout.daemon.activity.notices import Notices
@@ -61,7 +62,7 @@ class Broadcast:
         sample_count = 0
         self.streams += 1
         if self._beating is None or self._beating.done():
-            self._beating = asyncio.create_task(self._beat())
+            self._beating = persevere("report the daemon's state", self._beat)
         try:
             while self._pulse is None:
                 await self._news.wait()

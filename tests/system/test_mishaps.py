@@ -1,0 +1,88 @@
+"""What goes on the wire when the machine loses its address, its daemon or its configuration."""
+
+import socket
+
+import pytest
+
+from tests.lab.clients import Client, Datagrams, route_of
+from tests.lab.machine import eventually
+from tests.lab.plan import HOST, ROUTER, Port
+from tests.lab.probe import knock
+
+NEW_ADDRESS = "192.0.2.101"
+GATEWAY = {"lan": ["lan0"]}  # so the machine forwards
+
+
+def change_address(lab):
+    lab.host.ip(
+        "address flush dev eth0 scope global",
+        f"address add {NEW_ADDRESS}/24 dev eth0",
+        f"route replace default via {ROUTER.v4}",
+    )
+
+
+@pytest.mark.parametrize("offload", [True, False])
+def test_a_tunnels_answer_does_not_follow_a_lost_address_out(turnout, lab, offload):
+    news = lab.site()
+    far = lab.internet.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    far.bind((news.v4, 4500))
+    gateway = GATEWAY | {"offload": offload}
+    turnout.serve("gateway", nodes=["wireguard"], kill_switch="on", gateway=gateway)
+    Datagrams(lab.host).send(news.v4, port=4500)
+    _, peer = far.recvfrom(100)
+    change_address(lab)
+    lab.internet.ip(f"address add {HOST.v4}/24 dev isp0")  # its next owner
+    for _ in range(3):
+        assert Client(lab.host).route(news.v4) == "wireguard"
+        far.sendto(b"private words", peer)
+    assert Client(lab.host).route(news.v4) == "wireguard"
+    assert lab.wire.to(lab.wireguard.address) and not lab.wire.shows("private words")
+
+
+def test_a_guests_call_goes_on_from_the_machines_new_address(turnout, lab):
+    news = lab.site()
+    turnout.serve("gateway", gateway=GATEWAY | {"offload": True})
+    call = Datagrams(lab.lan)
+    assert call.route(news.v4) == "xray"
+    change_address(lab)
+    call.socket.settimeout(0.2)
+
+    def is_answered():
+        try:
+            return call.route(news.v4) == "xray"
+        except TimeoutError:
+            return False
+
+    eventually(is_answered, "the call goes on")
+
+
+def test_a_dead_daemons_sockets_send_nothing_out(turnout, lab):
+    news = lab.site()
+    client = turnout.serve("gateway", nodes=["socks"], kill_switch="on")
+    for address in news.addresses:
+        assert route_of(client.connect(address, Port.ECHO)) == "socks"
+    listing = lab.host.run("ss", "-Htn", "state", "established")
+    peers = {row.split()[3].rpartition(":")[0].strip("[]") for row in listing.splitlines()}
+    inside = {each for each in peers if each.startswith("fd")}  # private, and so otherwise open
+    assert inside
+    turnout.kill()
+    knock(lab.host, *inside, "10.9.0.1", "fd00:9::1")
+    assert lab.wire.to("fd00:9::1") and not lab.wire.to(*inside)
+
+
+def test_a_lost_configuration_does_not_open_the_kill_switch(turnout, lab):
+    news = lab.site()
+    turnout.serve("gateway", nodes=[], kill_switch="on")
+    turnout.kill()
+    for lose, word in (
+        (lambda: turnout.config.write_text(""), "empty"),
+        (turnout.config.unlink, "gone"),
+    ):
+        lose()
+        result = turnout.attempt("run")
+        assert result.returncode == 2 and word in result.stderr and "turnout down" in result.stderr
+        knock(lab.host, *news.addresses)
+        assert not lab.wire.to(*news.addresses)
+    turnout("down")
+    knock(lab.host, *news.addresses)
+    assert lab.wire.to(*news.addresses)
