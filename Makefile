@@ -1,4 +1,4 @@
-# make run | test | lint | bench | fuzz, optionally with PYTHON=python3.12 or VENV=folder.
+# make run | test | lint | bench | soak | fuzz, optionally with PYTHON=python3.12 or VENV=folder.
 
 PYTHON ?= python3
 # Each interpreter gets a virtualenv of its own, so that switching rebuilds nothing.
@@ -9,7 +9,7 @@ CYTHON := $(shell find turnout -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(CYTHON) $(shell find turnout -name '*.h')
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test lint bench fuzz
+.PHONY: run test lint bench fuzz soak
 
 run: $(VENV)/.installed
 	$(BIN)/turnout run
@@ -29,6 +29,11 @@ fuzz: $(VENV)/.installed
 	-@.ci/system-packages fuzz
 	$(INSTALL) --quiet atheris Cython
 	$(BIN)/python -m fuzz $(ARGS)
+
+# The fault campaign, as root. For example: make soak ARGS='--seed 7 --flows 0'
+soak: $(VENV)/.installed-dev
+	-@.ci/system-packages test
+	$(BIN)/python -m soak $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -116,7 +116,7 @@ class Machine:
         batch = [self._ip, "-netns", self.name, "-batch", "-"]
         subprocess.run(batch, input="\n".join(commands) + "\n", text=True, check=True)
 
-    def _invocation(self, argv, env):
+    def invocation(self, argv, env):
         return {
             "args": [self._ip, "netns", "exec", self.name, *map(str, argv)],
             "env": ENVIRONMENT | {"HOME": str(self._folder)} | (env or {}),
@@ -126,7 +126,7 @@ class Machine:
     def attempt(self, *argv, env=None, stdin=""):
         """Runs a program to its end, whatever its exit status."""
         return subprocess.run(
-            **self._invocation(argv, env),
+            **self.invocation(argv, env),
             input=stdin,
             capture_output=True,
             text=True,
@@ -143,7 +143,7 @@ class Machine:
         """Starts a program that ends with the lab, and waits until `ready()` is true."""
         with log.open("ab") as sink:
             child = subprocess.Popen(
-                **self._invocation(argv, env), stdin=subprocess.DEVNULL, stdout=sink, stderr=sink
+                **self.invocation(argv, env), stdin=subprocess.DEVNULL, stdout=sink, stderr=sink
             )
         self._children.append(child)
         eventually(lambda: child.poll() is not None or ready(), f"{argv[0]} is ready")

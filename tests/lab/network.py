@@ -69,9 +69,9 @@ class Lab:
         self._site_numbers = iter(plan.SITE_NUMBERS)
         self._connect_machines()
         self.wire = Wire(self.internet, "isp0")
-        services = exits.enter_context(contextlib.closing(Services(self.internet)))
-        self.dns = Nameserver(services)
-        serve_sites(services, self.folder)
+        self.services = exits.enter_context(contextlib.closing(Services(self.internet)))
+        self.dns = Nameserver(self.services)
+        serve_sites(self.services, self.folder)
 
     def _connect_machines(self):
         for router in (self.internet, self.vpn):

@@ -43,6 +43,8 @@ class Services:
             with contextlib.closing(writer), ended:
                 await handler(seen, reader, writer)
                 await writer.drain()
+            if not writer.transport.get_write_buffer_size():
+                self._writers.discard(writer)
 
         listener = self._bind(socket.SOCK_STREAM, port)
         self._servers.append(self._await(asyncio.start_server(serve, sock=listener, ssl=tls)))
@@ -56,14 +58,15 @@ class Services:
             payload, packet_info, _, peer = bound.recvmsg(65535, 64)
             local = socket.inet_ntop(socket.AF_INET6, packet_info[0][2][:16])
             reply = handler(Seen.between(peer, (local, port)), payload)
-            bound.sendmsg([reply], packet_info, 0, peer)
+            with contextlib.suppress(OSError):  # the way back may have gone
+                bound.sendmsg([reply], packet_info, 0, peer)
 
         self._loop.call_soon_threadsafe(self._loop.add_reader, bound, serve)
 
     async def _drop_everything(self):
         for server in self._servers:
             server.close()
-        for writer in self._writers:
+        for writer in list(self._writers):
             writer.transport.abort()
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
         for task in tasks:

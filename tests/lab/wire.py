@@ -53,9 +53,16 @@ class Wire:
         assert dropped == 0, "the recorder missed packets, so it cannot rule out a leak"
         return list(self._packets)
 
+    def close(self):
+        self._tap.close()
+
+    def take(self):
+        """The packets so far, which are then forgotten."""
+        taken, self._packets = self.packets(), []
+        return taken
+
     def forget(self):
-        self.packets()
-        self._packets.clear()
+        self.take()
 
     def to(self, *addresses):
         """The destination and port of each packet sent to one of these addresses."""

@@ -1,0 +1,87 @@
+"""Who goes where. Every address is in the lab."""
+
+import zlib
+from typing import NamedTuple
+
+from tests.lab.plan import DIRECT_RESOLVER, HOST, NODES, ROUTER, TUNNEL_RESOLVER, Pair
+
+ROUTES = ("direct", "xray", "wireguard")
+CELL_PORT, SNIFFED_PORT, RESOLVER_PORT = 4100, 4101, 5300
+RESOLVERS = (DIRECT_RESOLVER, TUNNEL_RESOLVER)
+POOL_SIZE = 30
+
+
+def site(number):
+    return Pair(f"198.51.100.{number}", f"2001:db8:c::{number}")
+
+
+def _sites(first):
+    return {route: site(first + index) for index, route in enumerate(ROUTES)}
+
+
+LISTED = _sites(10)  # routed by an address rule
+NAMED = _sites(20)  # by a name that DNS showed
+SNIFFED = _sites(30)  # by a name in the first bytes
+BY_PORT = _sites(50)  # by a rule that no kernel table can hold, so the daemon sees each flow
+UNLISTED = site(40)  # by no rule, so it takes the tunnel
+POISON = site(41)  # only ever in forged answers
+POOLS = {
+    route: [site(100 + POOL_SIZE * index + each) for each in range(POOL_SIZE)]
+    for index, route in enumerate(ROUTES)
+}
+
+
+def zone(route):
+    return f"via-{route}.example"
+
+
+def route_of_name(name):
+    return next((route for route in ROUTES if name.endswith(zone(route))), "xray")
+
+
+def addresses_of(name):
+    """A function of the name, so that the asker can check an answer as it would a checksum."""
+    route = route_of_name(name)
+    if name.startswith("www."):
+        return NAMED[route]
+    return POOLS[route][zlib.crc32(name.encode()) % POOL_SIZE]
+
+
+class Uplink(NamedTuple):
+    link: str
+    far_link: str
+    host: Pair
+    router: Pair
+
+
+UPLINKS = (
+    Uplink("eth0", "isp0", HOST, ROUTER),
+    Uplink(
+        "eth0", "isp0", Pair("192.0.2.101", "2001:db8:a::101"), Pair("192.0.2.2", "2001:db8:a::2")
+    ),
+    Uplink("wlan0", "isp1", Pair("10.5.0.2", "2001:db8:d::2"), Pair("10.5.0.1", "2001:db8:d::1")),
+)
+_SOURCES = {address: "direct" for uplink in UPLINKS for address in uplink.host} | {
+    address: kind for kind, pair in NODES.items() for address in pair
+}
+
+
+def route_from(source):
+    """The route of a flow that a site saw coming from `source`."""
+    return _SOURCES.get(source, source)
+
+
+def configuration(lab, kill_switch, offload):
+    rules = [f"{address} -> {route}" for route in ROUTES for address in LISTED[route]]
+    rules += [
+        f"{address} port:{CELL_PORT} -> {route}" for route in ROUTES for address in BY_PORT[route]
+    ]
+    rules += [f"{zone(route)} -> {route}" for route in ROUTES]
+    direct, tunnel = (f"{address}:{RESOLVER_PORT}" for address in RESOLVERS)
+    return {
+        "kill_switch": kill_switch,
+        "gateway": {"enabled": True, "lan": ["lan0"], "offload": offload, "sniff": [SNIFFED_PORT]},
+        "nodes": {"xray": lab.xray.link, "wireguard": lab.wireguard.link},
+        "dns": {"direct": [direct], "tunnel": [tunnel]},
+        "split_tunnel": {"mode": "exclusive", "rules": rules},
+    }
