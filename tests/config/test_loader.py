@@ -159,6 +159,7 @@ def test_dns_server_forms(written, server):
         (RULES + "  -\n", 3, "empty"),
         ("```yaml\nversion: 1\n```\n", 1, "remove the ```"),
         ("version:\xa01\nproxy:\n", 1, "no-break space"),
+        ("version:\xa01\n\n# ports\nproxy:\n", 1, "no-break space"),
         (RULES + "  - a.example\n    - b.example\n", 3, "same indentation"),
         (RULES + "  - a.example: block\n", 3, "CONDITION -> ACTION"),
         (RULES + '  - "regexp:\\d"\n', 3, "single quotes"),

@@ -173,7 +173,9 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         return line, "YAML does not allow a tab here: indent with spaces"
     if source.startswith("```"):
         return line, "remove the ``` lines that were pasted with the text"
-    for number in range(max(line - 1, 1), line + 1):
+    # The parser stumbles on the next line that holds anything.
+    earlier = (n for n in range(line - 1, 0, -1) if lines[n - 1].partition("#")[0].strip())
+    for number in (next(earlier, line), line):
         if re.match("[^#]*(?::|^ *-?)\xa0", lines[number - 1]):
             return number, "this line has a no-break space: type an ordinary one"
     if "alias" in context:

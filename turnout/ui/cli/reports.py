@@ -18,7 +18,9 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 POLL_SECONDS = 0.25
-_AFTER_A_CRASH = "It did not stop cleanly: a kill switch stays closed until `sudo turnout down`"
+_AFTER_A_CRASH = (
+    "It stopped abruptly: if the kill switch is still closed, `sudo turnout down` opens it"
+)
 _RELAYED_ONLY = "open counts relayed flows only; `turnout flows` lists the kernel's too"
 
 app = new_app()
