@@ -10,6 +10,7 @@ UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
 ROWS = """
 open flows: router.table.MAX_FLOWS
 descriptors: router.shares.SPARE_DESCRIPTORS
+new flows: router.turnstile.EACH_TURN
 captured connections: tun.tcp.MAX_PENDING
 a captured client: tun.tcp.HANDSHAKE_PATIENCE
 TCP sessions: tun.sessions.MAX_SESSIONS

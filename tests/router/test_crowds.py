@@ -1,6 +1,7 @@
 """Many flows at once: what they may hold, and what they cost."""
 
 import asyncio
+import errno
 import sys
 import threading
 
@@ -10,7 +11,7 @@ import uvloop
 from tests.router.rig import read, until
 from tests.routing import loopback_router, snapshot_of
 from turnout.core.facts import UNKNOWN
-from turnout.router import datagrams, neighbours
+from turnout.router import datagrams, local, neighbours, turnstile
 from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
 
@@ -25,6 +26,40 @@ def test_a_busy_source_pushes_out_only_its_own_memories():
     assert cache.put(QUIET, 1, "newer") == 91
     assert (cache.pop(QUIET, 0), cache.get(QUIET, 0), cache.get(GREEDY, 99)) == ("kept", None, 99)
     assert cache.put(GREEDY, 100, 100) is None
+
+
+def test_a_quiet_hosts_flow_does_not_wait_behind_a_burst():
+    async def scenario():
+        async with loopback_router() as router:
+            sources = [GREEDY] * 500 + [QUIET]
+            flows = [Flow("tun", "udp", (each, 1), "127.0.0.1", 9) for each in sources]
+            tasks = [asyncio.create_task(router.admit(flow)) for flow in flows]
+            await tasks[-1]
+            tasks.pop(400).cancel()
+            await asyncio.gather(*tasks)
+            assert flows[-1].id == turnstile.EACH_TURN + 1 and flows[-2].id == 500
+
+    uvloop.run(scenario())
+
+
+@pytest.mark.parametrize("rule", ["app:curl -> block", "from:02:00:00:00:00:01 -> block"])
+def test_without_descriptors_a_source_is_taken_for_neither_guest_nor_machine(monkeypatch, rule):
+    def no_socket(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    async def scenario():
+        async with loopback_router([rule]) as router:
+            flows = [Flow("tun", "udp", (QUIET, 1), "127.0.0.1", 9) for _ in range(2)]
+            local._could_bind.cache_clear()
+            with monkeypatch.context() as patched:
+                patched.setattr(local.socket, "socket", no_socket)
+                await router.admit(flows[0])
+            assert flows[0].route == "block"
+            if rule.startswith("app:"):  # a MAC address would be sought on a real link
+                await router.admit(flows[1])
+                assert flows[1].route == "direct"
+
+    uvloop.run(scenario())
 
 
 @pytest.mark.parametrize(

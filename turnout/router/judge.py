@@ -13,7 +13,7 @@ from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
 from turnout.dns.complaints import Complaints
 from turnout.router.flow import Flow
-from turnout.router.local import is_ours
+from turnout.router.local import is_ours, is_ours_if_known
 from turnout.router.neighbours import Neighbours
 from turnout.router.observed import ALIAS_GRACE, COVER_GRACE, GRACE, MAX_TTL, ObservedNames
 from turnout.router.snapshot import Snapshot, facts_of_address, facts_of_name
@@ -256,14 +256,14 @@ class Judge:
     async def _asker(
         self, asker: Endpoint, transport: Transport
     ) -> frozenset[str] | Unknown | None:
-        if not is_ours(asker[0]):
+        if _is_guest(asker[0]):
             return None
         owner = await self.owners.search(transport, asker, None)
         return UNKNOWN if owner is None or owner.is_resolver else self._keys_of(owner)
 
     async def _find_owner(self, flow: Flow) -> None:
         flow.tried |= _OWNER
-        if not is_ours(flow.client[0]):
+        if _is_guest(flow.client[0]):
             flow.facts.owner = None
             return
         flow.owner_keys = self._rule_keys
@@ -275,7 +275,7 @@ class Judge:
         flow.facts.owner = UNKNOWN if flow.owner is None else self._keys_of(flow.owner)
 
     def _find_owner_at_once(self, flow: Flow) -> bool:
-        if is_ours(flow.client[0]):
+        if not _is_guest(flow.client[0]):
             owner = self.owners.find(flow.transport, flow.client, (flow.host, flow.port))
             if owner is None:
                 return False
@@ -316,6 +316,11 @@ class Judge:
     def _route_at(self, facts: Facts, address: str) -> str:
         there = replace(facts, address=address)
         return self.snapshot.route(self.snapshot.decide(there).safest, there)
+
+
+def _is_guest(source: str) -> bool:
+    """Only if that is certain, since no app rule applies to a guest."""
+    return is_ours_if_known(source) is False
 
 
 def _without_name(facts: Facts) -> Facts:

@@ -10,6 +10,8 @@ import time
 from turnout.core.addresses import family_of
 from turnout.upstream.uplinks import uplinks
 
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRINUSE)
+
 
 def has_route(address: str, mark: int | None = None) -> bool:
     return source_towards(address, mark) is not None
@@ -28,7 +30,15 @@ def source_towards(address: str, mark: int | None = None) -> str | None:
 
 
 def is_ours(address: str) -> bool:
-    return _could_bind(address, int(time.monotonic()))
+    return bool(is_ours_if_known(address))
+
+
+def is_ours_if_known(address: str) -> bool | None:
+    """None while a lack of descriptors, ports or memory prevents asking."""
+    try:
+        return _could_bind(address, int(time.monotonic()))
+    except OSError:
+        return None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -36,7 +46,9 @@ def _could_bind(address: str, _second: int) -> bool:
     try:
         with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
             probe.bind((address, 0))
-    except OSError:
+    except OSError as error:
+        if error.errno in _SHORTAGES:
+            raise
         return False
     return True
 

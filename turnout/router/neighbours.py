@@ -6,7 +6,7 @@ import sys
 import time
 
 from turnout.core.facts import UNKNOWN, Unknown
-from turnout.router.local import is_ours
+from turnout.router.local import is_ours_if_known
 
 _log = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ class Neighbours:
 
     async def mac_of(self, address: str) -> str | Unknown | None:
         """None for this machine's own traffic, and unknown when a host cannot be found."""
-        if is_ours(address):
-            return None
+        if (is_ours := is_ours_if_known(address)) is not False:
+            return None if is_ours else UNKNOWN
         expires, mac = self._known.get(address, (0.0, ""))
         if expires > time.monotonic():
             return mac

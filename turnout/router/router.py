@@ -27,6 +27,7 @@ from turnout.router.judge import Judge, Sniff
 from turnout.router.snapshot import Snapshot
 from turnout.router.streams import Accept, Connection, Divert
 from turnout.router.table import FlowTable
+from turnout.router.turnstile import Turnstile
 from turnout.upstream.groups import Groups
 
 REJUDGE_PATIENCE = 2.0  # for the look-ups that new rules need on open flows
@@ -51,6 +52,7 @@ class Router:
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
         self.groups: Groups | None = None
         self._dialers = dialers
+        self._turnstile = Turnstile()
         self._associations = Associations(self.table.shortages)
 
     @property
@@ -111,6 +113,8 @@ class Router:
         return Association(self, self._associations, ingress, client, reply, listener)
 
     async def admit(self, flow: Flow, sniff: Sniff | None = None) -> None:
+        if turn := self._turnstile.wait(flow.client[0]):
+            await turn
         self.judge.begin(flow)
         self.table.number(flow)
         await self.judge.settle(flow, sniff)
@@ -186,6 +190,12 @@ class Router:
     def end_flows_from(self, ingress: str) -> None:
         for flow in self.table:
             if flow.ingress == ingress and flow.carrier:
+                flow.carrier.close()
+
+    def end_flows_by(self, nodes: Collection[str]) -> None:
+        self._associations.close_links_of(nodes)
+        for flow in self.table:
+            if flow.node in nodes and flow.carrier:
                 flow.carrier.close()
 
     def close(self) -> None:
