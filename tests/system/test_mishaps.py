@@ -86,3 +86,10 @@ def test_a_lost_configuration_does_not_open_the_kill_switch(turnout, lab):
     turnout("down")
     knock(lab.host, *news.addresses)
     assert lab.wire.to(*news.addresses)
+
+
+def test_no_two_udp_sockets_share_a_port_of_xrays(turnout, lab):
+    news = lab.site()
+    lab.host.sysctl("net/ipv4/ip_local_port_range", "40000 40499")  # so that they would
+    turnout.serve("gateway", gateway={"offload": True})
+    assert {Datagrams(lab.host).route(news.v4) for _ in range(80)} == {"xray"}

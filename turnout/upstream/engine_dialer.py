@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Sequence
 from typing import Final
+from weakref import WeakValueDictionary
 
 from turnout.core.errors import Failure
 from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
@@ -20,6 +21,11 @@ from turnout.upstream.sockets import connect_tcp, open_socket
 from turnout.upstream.stream_datagrams import RENDEZVOUS, RESERVED_SUFFIX, StreamLink
 
 MAX_XRAY_DATAGRAM: Final = 8192  # with its SOCKS header; Xray cuts a longer one short
+ASSOCIATION_ATTEMPTS: Final = 16
+
+# Xray binds with SO_REUSEPORT, so the kernel may give two associations one port. Either would then
+# get the other's datagrams and drop them, for as long as both lasted.
+_relay_ports: WeakValueDictionary[int, socks.SocksLink] = WeakValueDictionary()
 
 
 class EngineDialer(NodeDialer[ChildNode]):
@@ -80,6 +86,12 @@ class EngineDialer(NodeDialer[ChildNode]):
         return talk.stream()
 
     async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink:
+        for _ in range(ASSOCIATION_ATTEMPTS):
+            if link := await self._associate(on_datagram):
+                return link
+        raise Refused(Refusal.OVERLOADED, f"{self.engine.name} has no UDP port left")
+
+    async def _associate(self, on_datagram: DatagramHandler) -> DatagramLink | None:
         control, child_port, login = await self._reach_child()
         async with conversation(control) as talk:
             if self.engine is SING_BOX:
@@ -100,7 +112,12 @@ class EngineDialer(NodeDialer[ChildNode]):
             except BaseException:
                 relay.close()
                 raise
-        return socks.SocksLink(relay, control, on_datagram, MAX_XRAY_DATAGRAM)
+        link = socks.SocksLink(relay, control, on_datagram, MAX_XRAY_DATAGRAM)
+        if (holder := _relay_ports.get(port)) and not holder.closed:
+            link.close()
+            return None
+        _relay_ports[port] = link
+        return link
 
     async def _reach_child(self) -> tuple[socket.socket, int, tuple[str, str]]:
         await self._require_up()
