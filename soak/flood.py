@@ -112,12 +112,13 @@ class Flood:
             self._findings.counts["flows"] += count
             say(f"{way.name}: {count:,} flows in {seconds:.1f} s; {self._usage()['daemon']}")
             idle_until = max(idle_until, time.monotonic() + way.lingers)
-        self._findings.counts["flows judged by the daemon"] = self._judged() - judged
         give_up = max(idle_until, time.monotonic() + SETTLE_SECONDS)
         while (excess := self._excess(baseline)) and time.monotonic() < give_up:
             await asyncio.sleep(0.5)
         for name, usage in self._usage().items():
             say(f"{name}: {baseline[name]} before, {usage} after")
+        # Only now, since a status request also makes the daemon return free memory.
+        self._findings.counts["flows judged by the daemon"] = self._judged() - judged
         if excess:
             self._findings.add("resources", f"not back near the baseline: {excess}")
         service.check_log()

@@ -16,6 +16,7 @@ from turnout.apps.process_model import Program, Socket, System
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
+from turnout.core.tasks import persevere
 from turnout.core.text import printable
 
 MAX_SEARCHES = 1024
@@ -258,7 +259,7 @@ class Owners:
         if len(self._uids) < MAX_USERS:
             self._uids.add(uid)
         if self._reload is None or self._reload.done():
-            self._reload = asyncio.get_running_loop().create_task(self._load_again())
+            self._reload = persevere("look for new applications", self._load_again)
 
     async def _scan(self, system: System, inode: int) -> tuple[int, int] | None:
         """All who ask while one scan runs share the next."""

@@ -56,10 +56,10 @@ class Associations:
         self._open.discard(association)
 
     def sweep(self) -> None:
-        for association in list(self._open):
-            association.sweep()
         loop = asyncio.get_running_loop()
         self._timer = loop.call_later(SWEEP_INTERVAL, self.sweep) if self._open else None
+        for association in list(self._open):
+            association.sweep()
 
     def forget_refusals(self) -> None:
         for association in list(self._open):
@@ -260,6 +260,10 @@ class Association:
             destination.opening = None
             self._refuse(destination, refused)
             return
+        except Exception:
+            destination.opening = None
+            self.drop(destination)  # or its datagrams would wait for a verdict that never comes
+            raise
         destination.opening, destination.link, destination.host = None, link, hosts[0]
         destination.dialer = dialer
         if flow.facts.by_name and destination.host == flow.host:

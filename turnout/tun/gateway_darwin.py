@@ -89,5 +89,5 @@ class Gateway:
                 self._intakes.sort(packet, self._port_53.receive)
 
     def _sweep(self) -> None:
-        self._translation.sweep()
         self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)
+        self._translation.sweep()

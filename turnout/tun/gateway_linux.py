@@ -88,7 +88,8 @@ class Gateway:
         self._resources.callback(lambda: self._sweeper.cancel())
         keeping = persevere("keep half-closed connections", self.path.flows.keep_relayed)
         self._resources.callback(keeping.cancel)
-        self._resources.callback(asyncio.create_task(self.path.crowding.watch()).cancel)
+        counting = persevere("count the kernel's connections", self.path.crowding.watch)
+        self._resources.callback(counting.cancel)
 
     def set_offload(self, offload: bool) -> None:
         """Without it whole flows cross the TUN, so the pump gets a thread, which it then keeps."""
@@ -150,9 +151,9 @@ class Gateway:
             self._intakes.sort(packet)
 
     def _sweep(self) -> None:
+        self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)
         self._translation.sweep()
         # A lane's replies come out of the TUN too, whereas the loop's go by loopback.
         self.path.lanes = None if self.obstacle else self._pump.lanes
         if self.lost:
             self._on_lost()
-        self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)

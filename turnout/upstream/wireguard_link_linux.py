@@ -11,6 +11,7 @@ from turnout.core import marks
 from turnout.core.addresses import family_of
 from turnout.core.errors import Failure
 from turnout.core.protocols import Exit, Refused
+from turnout.core.tasks import persevere
 from turnout.nodes.wireguard import DEFAULT_MTU, MIN_IPV6_MTU, WireGuard
 from turnout.upstream import wireguard_linux
 from turnout.upstream.sockets import open_socket
@@ -75,7 +76,7 @@ class Link:
         self.running = asyncio.Event()
         self.tried = asyncio.Event()  # the first start has succeeded or failed
         self.on_started: Callable[[], None] = lambda: None
-        self._keeper = asyncio.create_task(self._keep())
+        self._keeper = persevere(f"keep the link of node {name}", self._keep)
 
     def path_mtu(self, address: str, port: int) -> int | None:
         """Of the route to an endpoint, or None without one. Nothing is sent."""
