@@ -50,7 +50,7 @@ def test_without_descriptors_a_source_is_taken_for_neither_guest_nor_machine(mon
     async def scenario():
         async with loopback_router([rule]) as router:
             flows = [Flow("tun", "udp", (QUIET, 1), "127.0.0.1", 9) for _ in range(2)]
-            local._could_bind.cache_clear()
+            local._is_ours.cache_clear()
             with monkeypatch.context() as patched:
                 patched.setattr(local.socket, "socket", no_socket)
                 await router.admit(flows[0])

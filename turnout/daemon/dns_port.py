@@ -1,21 +1,16 @@
 """The DNS listener that the configuration asks for, and who may ask any listener."""
 
-import functools
-import socket
-import time
 from collections.abc import Iterable
 from ipaddress import ip_address, ip_network
 from weakref import WeakSet
 
 from turnout.config.model import DnsSettings
-from turnout.core.addresses import Endpoint, family_of
+from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.private import is_private_address
 from turnout.dns.resolver import NameResolver
 from turnout.dns.server import DnsListener, serve_dns
-from turnout.router.local import is_loopback
-
-_DISCARD_PORT = 9
+from turnout.router.local import is_loopback, is_ours
 
 
 class DnsPort:
@@ -74,28 +69,7 @@ class DnsPort:
     def _allows(self, source: str) -> bool:
         if is_loopback(source) or (not self._allow and is_private_address(source)):
             return True
-        if _is_this_machine(source, int(time.monotonic())):
+        if is_ours(source, on_any_link=True):
             return True
         address = ip_address(source)
         return any(address in network for network in self._allow or self._guests)
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_this_machine(source: str, _second: int) -> bool:
-    if source.startswith("fe80:"):
-        return any(_is_assigned(source, index) for index, _ in socket.if_nameindex())
-    return _is_assigned(source, 0)
-
-
-def _is_assigned(address: str, link: int) -> bool:
-    """Nothing is sent. Binding alone would not tell, since `ip_nonlocal_bind` lets any succeed."""
-    try:
-        with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
-            if probe.family == socket.AF_INET:
-                probe.bind((address, 0))
-                probe.connect((address, _DISCARD_PORT))  # fails from an address that is not ours
-            else:
-                probe.connect((address, _DISCARD_PORT, 0, link))  # one of ours is its own source
-            return str(probe.getsockname()[0]).partition("%")[0] == address
-    except OSError:
-        return False

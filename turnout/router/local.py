@@ -7,10 +7,11 @@ import socket
 import sys
 import time
 
-from turnout.core.addresses import family_of
+from turnout.core.addresses import as_address, family_of
 from turnout.upstream.uplinks import uplinks
 
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRINUSE)
+_ALWAYS_OURS = ("127.0.0.1", "::1", "0.0.0.0", "::")
 
 
 def has_route(address: str, mark: int | None = None) -> bool:
@@ -29,23 +30,43 @@ def source_towards(address: str, mark: int | None = None) -> str | None:
         return None
 
 
-def is_ours(address: str) -> bool:
-    return bool(is_ours_if_known(address))
+def is_ours(address: str, on_any_link: bool = False) -> bool:
+    return bool(is_ours_if_known(address, on_any_link))
 
 
-def is_ours_if_known(address: str) -> bool | None:
-    """None while a lack of descriptors, ports or memory prevents asking."""
+def is_ours_if_known(address: str, on_any_link: bool = False) -> bool | None:
+    """None while a lack of descriptors, ports or memory prevents asking.
+
+    An IPv6 link-local address counts only with `on_any_link`: a host on another link may use it.
+    """
     try:
-        return _could_bind(address, int(time.monotonic()))
+        return _is_ours(address, on_any_link, int(time.monotonic()))
     except OSError:
         return None
 
 
 @functools.lru_cache(maxsize=1024)
-def _could_bind(address: str, _second: int) -> bool:
+def _is_ours(host: str, on_any_link: bool, _second: int) -> bool:
+    if (address := as_address(host)) is None:
+        return False
+    if address.startswith("fe80:"):
+        if not on_any_link:
+            return False
+        if sys.platform == "linux":
+            from turnout.router.local_linux import is_routed_here
+
+            return is_routed_here(address)
+        return any(_could_bind(address, link) for link, _ in socket.if_nameindex())
+    if not _could_bind(address):
+        return False
+    # With `ip_nonlocal_bind`, Linux binds to any address, so the routing table has to agree.
+    return address in _ALWAYS_OURS or is_heard_here(address)
+
+
+def _could_bind(address: str, link: int = 0) -> bool:
     try:
         with socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
-            probe.bind((address, 0))
+            probe.bind((address, 0, 0, link) if link else (address, 0))
     except OSError as error:
         if error.errno in _SHORTAGES:
             raise
