@@ -93,3 +93,25 @@ def test_no_two_udp_sockets_share_a_port_of_xrays(turnout, lab):
     lab.host.sysctl("net/ipv4/ip_local_port_range", "40000 40499")  # so that they would
     turnout.serve("gateway", gateway={"offload": True})
     assert {Datagrams(lab.host).route(news.v4) for _ in range(80)} == {"xray"}
+
+
+def test_a_listing_that_the_kernel_interrupts_is_read_again(lab, monkeypatch):
+    from pyroute2.netlink.exceptions import NetlinkDumpInterrupted
+
+    from turnout.tun import routes_linux, survey_linux
+
+    def interrupt_once(name):
+        def interrupted(*_, **__):
+            monkeypatch.undo()
+            raise NetlinkDumpInterrupted
+
+        monkeypatch.setattr(survey_linux.IPRoute, name, interrupted, raising=False)
+
+    before = lab.host.run("ip", "rule")
+    lab.host.ip("rule add priority 4200 fwmark 0x12000000/0xff000000 table 7420")
+    with lab.host.entered():
+        interrupt_once("get_links")
+        assert "eth0" in {link.name for link in survey_linux.survey().links}
+        interrupt_once("get_rules")
+        routes_linux.remove()
+    assert lab.host.run("ip", "rule") == before

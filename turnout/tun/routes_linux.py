@@ -15,6 +15,7 @@ from turnout.core.errors import Failure
 from turnout.firewall import sysctl_linux
 from turnout.tun.addressing import TunAddress
 from turnout.tun.device_linux import NAME
+from turnout.upstream.netlink_linux import rereading, was_interrupted
 
 TABLE = 7420
 MTU = 65_535
@@ -31,6 +32,7 @@ def ipv6_available() -> bool:
     return sysctl_linux.read("ipv6/conf/lo/disable_ipv6") == "0"
 
 
+@rereading
 def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
     """Makes the kernel match, and returns what was missing. Without `steer`, only the link."""
     with _netlink() as netlink:
@@ -82,6 +84,7 @@ def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
         return list(dict.fromkeys(missing))
 
 
+@rereading
 def remove() -> None:
     """The rest goes with the device."""
     with _netlink() as netlink:
@@ -106,7 +109,7 @@ def _identity(rule: Any) -> tuple[int, int, int]:
 
 def _remove_rules(netlink: Any) -> None:
     for family in (AF_INET, AF_INET6):
-        with contextlib.suppress(NetlinkError):  # a kernel without IPv6
+        try:
             for rule in list(netlink.get_rules(family=family)):
                 priority, table, mark = _identity(rule)
                 if priority in _PRIORITIES and rule.get("fwmask") == marks.MASK:
@@ -118,6 +121,9 @@ def _remove_rules(netlink: Any) -> None:
                         fwmark=mark,
                         fwmask=marks.MASK,
                     )
+        except NetlinkError as error:  # or else it is a kernel without IPv6
+            if was_interrupted(error):
+                raise
 
 
 def _set_on_link(family: str, name: str, value: str) -> None:

@@ -13,6 +13,7 @@ from pyroute2 import IPRoute
 
 from turnout.core.addresses import Endpoint, unpack
 from turnout.tun.addressing import Network
+from turnout.upstream.netlink_linux import rereading
 
 _MAIN, _LOCAL = 254, 255
 _OWN_LINKS = "turnout"
@@ -43,6 +44,7 @@ class OpenSocket(NamedTuple):
     in_kernel: bool
 
 
+@rereading
 def survey() -> Survey:
     with IPRoute() as netlink:
         links = {

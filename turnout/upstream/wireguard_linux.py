@@ -18,6 +18,7 @@ from typing import Any, Final
 from turnout.core import marks
 from turnout.core.addresses import family_of
 from turnout.core.errors import Failure
+from turnout.upstream.netlink_linux import rereading
 
 SOCKET_FOLDER: Final = Path("/var/run/wireguard")
 
@@ -56,6 +57,7 @@ class Slot:
             return None
         return cls(mark, claim)
 
+    @rereading
     def ensure(self, in_kernel: bool, addresses: Sequence[str], mtu: int) -> list[str]:
         """Makes the kernel match, and returns what was missing."""
         with self._turn, _netlink() as netlink:
@@ -156,6 +158,7 @@ class Slot:
         ]
 
 
+@rereading
 def remove_leftovers() -> None:
     """Removes what a dead daemon left in this namespace. A living one's links stay."""
     with _netlink() as netlink:
