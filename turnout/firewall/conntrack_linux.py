@@ -5,7 +5,6 @@ the path of a flow's first packet.
 """
 
 import contextlib
-import ctypes
 import errno
 import os
 import socket
@@ -15,16 +14,23 @@ from typing import NamedTuple
 
 from turnout.core import marks
 from turnout.core.addresses import family_of, pack, unpack
+from turnout.firewall.netlink import (
+    CREATE,
+    NESTED,
+    REQUEST,
+    attach_filter,
+    attribute,
+    attributes,
+    netfilter_socket,
+)
 
-_NETLINK_NETFILTER = 12
 _NEW, _GET, _DELETE = 0x100, 0x101, 0x102
-_REQUEST, _ACKNOWLEDGE, _DUMP, _CREATE = 0x1, 0x4, 0x300, 0x400
+_ACKNOWLEDGE, _DUMP = 0x4, 0x300
 _ERROR, _DONE = 2, 3
-_NESTED = 0x8000
 _ORIGINAL, _STATUS, _PROTOCOL_INFO, _MARK, _SENT, _RECEIVED, _MASK = 1, 3, 4, 8, 9, 10, 21
 _REPLY, _TIMEOUT, _ID = 2, 7, 12
 _DESTROYED = 1 << 2  # the group of those events
-_SO_ATTACH_FILTER, _SO_RCVBUFFORCE = 26, 33
+_SO_RCVBUFFORCE = 33
 _ENDINGS_BYTES = 1 << 20  # room for some two thousand
 _MAX_ENDINGS = 4096
 _TRANSLATED = 0x30
@@ -62,7 +68,7 @@ class Conntrack:
     """Not for use by two threads at once."""
 
     def __init__(self) -> None:
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+        self._socket = netfilter_socket()
 
     def get(self, ends: Ends) -> Tracked | None:
         found = list(self._ask(_GET, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends)))
@@ -80,12 +86,12 @@ class Conntrack:
     def create(self, ends: Ends, mark: int, seconds: int) -> None:
         """With no translation."""
         fields = _tuple(ends) + _tuple(ends.reversed(), _REPLY) + _marked(mark)
-        fields += _attribute(_TIMEOUT, seconds.to_bytes(4))
-        list(self._ask(_NEW, _ACKNOWLEDGE | _CREATE, family_of(ends.source), fields))
+        fields += attribute(_TIMEOUT, seconds.to_bytes(4))
+        list(self._ask(_NEW, _ACKNOWLEDGE | CREATE, family_of(ends.source), fields))
 
     def prolong(self, ends: Ends, seconds: int) -> None:
         """Holds until the connection's next packet, which sets its state's timeout again."""
-        timeout = _attribute(_TIMEOUT, seconds.to_bytes(4))
+        timeout = attribute(_TIMEOUT, seconds.to_bytes(4))
         list(self._ask(_NEW, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends) + timeout))
 
     def dump(self, mark: int | None = None) -> list[Tracked]:
@@ -97,11 +103,9 @@ class Conntrack:
     def close(self) -> None:
         self._socket.close()
 
-    def _ask(self, kind: int, flags: int, family: int, attributes: bytes) -> Iterator[Tracked]:
-        header = struct.pack(
-            "=IHHIIB3x", 20 + len(attributes), kind, _REQUEST | flags, 0, 0, family
-        )
-        self._socket.send(header + attributes)
+    def _ask(self, kind: int, flags: int, family: int, fields: bytes) -> Iterator[Tracked]:
+        header = struct.pack("=IHHIIB3x", 20 + len(fields), kind, REQUEST | flags, 0, 0, family)
+        self._socket.send(header + fields)
         while True:
             batch, at = self._socket.recv(65536), 0
             while at < len(batch):
@@ -111,7 +115,7 @@ class Conntrack:
                     if -code not in (0, errno.ENOENT, errno.EINVAL):
                         raise OSError(-code, os.strerror(-code))
                     return
-                yield _tracked(_attributes(batch[at + 20 : at + size]))
+                yield _tracked(attributes(batch[at + 20 : at + size]))
                 at += (size + 3) & ~3
 
 
@@ -120,7 +124,7 @@ class Endings:
 
     def __init__(self) -> None:
         self.overflowed = False
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+        self._socket = netfilter_socket()
         try:
             self._socket.setblocking(False)
             with contextlib.suppress(PermissionError):  # in a user namespace
@@ -148,7 +152,7 @@ class Endings:
 
 
 def ending(message: bytes) -> Tracked:
-    return _tracked(_attributes(message[20:]))
+    return _tracked(attributes(message[20:]))
 
 
 def _keep_only_carried(listener: socket.socket) -> None:
@@ -166,52 +170,37 @@ def _keep_only_carried(listener: socket.socket) -> None:
         (0x06, 0, 0, 0xFFFF),
         (0x06, 0, 0, 0),
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
-
-
-def _attribute(kind: int, value: bytes) -> bytes:
-    return struct.pack("=HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
-
-
-def _attributes(data: bytes) -> dict[int, bytes]:
-    found, at = {}, 0
-    while at + 4 <= len(data):
-        size, kind = struct.unpack_from("=HH", data, at)
-        found[kind & ~_NESTED] = data[at + 4 : at + size]
-        at += max(4, (size + 3) & ~3)
-    return found
+    attach_filter(listener, steps)
 
 
 def _marked(mark: int, mask: int = marks.MASK) -> bytes:
-    return _attribute(_MARK, mark.to_bytes(4)) + _attribute(_MASK, mask.to_bytes(4))
+    return attribute(_MARK, mark.to_bytes(4)) + attribute(_MASK, mask.to_bytes(4))
 
 
 def _tuple(ends: Ends, direction: int = _ORIGINAL) -> bytes:
     first = 3 if ":" in ends.source else 1
-    addresses = _attribute(first, pack(ends.source)) + _attribute(first + 1, pack(ends.destination))
-    transport = _attribute(1, bytes([ends.protocol]))
+    addresses = attribute(first, pack(ends.source)) + attribute(first + 1, pack(ends.destination))
+    transport = attribute(1, bytes([ends.protocol]))
     if ends.protocol in _PING:
         at, request = _PING[ends.protocol]
-        transport += _attribute(at, ends.source_port.to_bytes(2))
-        transport += _attribute(at + 1, bytes([request])) + _attribute(at + 2, b"\0")
+        transport += attribute(at, ends.source_port.to_bytes(2))
+        transport += attribute(at + 1, bytes([request])) + attribute(at + 2, b"\0")
     else:
-        transport += _attribute(2, ends.source_port.to_bytes(2))
-        transport += _attribute(3, ends.destination_port.to_bytes(2))
-    parts = _attribute(1 | _NESTED, addresses) + _attribute(2 | _NESTED, transport)
-    return _attribute(direction | _NESTED, parts)
+        transport += attribute(2, ends.source_port.to_bytes(2))
+        transport += attribute(3, ends.destination_port.to_bytes(2))
+    parts = attribute(1 | NESTED, addresses) + attribute(2 | NESTED, transport)
+    return attribute(direction | NESTED, parts)
 
 
 def _tracked(fields: dict[int, bytes]) -> Tracked:
-    parts = _attributes(fields[_ORIGINAL])
-    source, destination = map(unpack, _attributes(parts[1]).values())
-    transport = _attributes(parts[2])
+    parts = attributes(fields[_ORIGINAL])
+    source, destination = map(unpack, attributes(parts[1]).values())
+    transport = attributes(parts[2])
     protocol = transport[1][0]
     source_port = transport.get(_PING[protocol][0] if protocol in _PING else 2, b"")
     state = b""
     if protocol == socket.IPPROTO_TCP and _PROTOCOL_INFO in fields:
-        state = _attributes(_attributes(fields[_PROTOCOL_INFO]).get(1, b"")).get(1, b"")
+        state = attributes(attributes(fields[_PROTOCOL_INFO]).get(1, b"")).get(1, b"")
     return Tracked(
         Ends(
             protocol,
@@ -223,7 +212,7 @@ def _tracked(fields: dict[int, bytes]) -> Tracked:
         mark=int.from_bytes(fields.get(_MARK, b"")) & marks.MASK,
         translated=bool(int.from_bytes(fields.get(_STATUS, b"")) & _TRANSLATED),
         closed=int.from_bytes(state) in _TCP_CLOSING,
-        sent=int.from_bytes(_attributes(fields.get(_SENT, b"")).get(2, b"")),
-        received=int.from_bytes(_attributes(fields.get(_RECEIVED, b"")).get(2, b"")),
+        sent=int.from_bytes(attributes(fields.get(_SENT, b"")).get(2, b"")),
+        received=int.from_bytes(attributes(fields.get(_RECEIVED, b"")).get(2, b"")),
         id=int.from_bytes(fields.get(_ID, b"")),
     )

@@ -9,11 +9,10 @@ import struct
 
 from turnout.core.errors import Failure
 from turnout.firewall.backend import FirewallError
-
-OWNED = "flags owner;"
+from turnout.firewall.netlink import NETFILTER, netfilter_socket
+from turnout.firewall.nft_text import OWNED
 
 _OUTPUT_JSON = 1 << 4
-_NETLINK_NETFILTER = 12
 _REPLY_BYTES = 4096
 
 
@@ -104,7 +103,7 @@ class Nft:
 def _check_kernel() -> None:
     """libnftables ends the whole process when it cannot open its socket."""
     try:
-        socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER).close()
+        netfilter_socket().close()
     except OSError as error:
         raise Failure(f"this kernel has no nftables: {error.strerror}") from None
 
@@ -117,7 +116,7 @@ def _inheritable_netfilter_sockets() -> list[int]:
                 continue
             each = socket.socket(fileno=descriptor)
             try:
-                if (each.family, each.proto) == (socket.AF_NETLINK, _NETLINK_NETFILTER):
+                if (each.family, each.proto) == (socket.AF_NETLINK, NETFILTER):
                     found.append(descriptor)
             finally:
                 each.detach()

@@ -8,8 +8,9 @@ import math
 import struct
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from socket import AF_INET, AF_INET6, inet_pton
 
+from turnout.core.addresses import pack
+from turnout.firewall.netlink import CREATE, NESTED, REQUEST, attribute
 from turnout.firewall.nft_guard import LEARNED_SETS
 from turnout.firewall.nft_text import Table
 from turnout.firewall.policy import Learned
@@ -19,7 +20,6 @@ MAX_CHANGES = 200  # for each table; a batch and its replies must fit the socket
 _NFTABLES, _INET = 10, 1
 _ADD, _DELETE = _NFTABLES << 8 | 12, _NFTABLES << 8 | 14
 _BEGIN, _END = 16, 17
-_REQUEST, _CREATE, _NESTED = 1, 0x400, 0x8000
 _TABLE, _SET, _ELEMENTS = 1, 2, 3
 _ELEMENT, _KEY, _VALUE, _FLAGS, _TIMEOUT = 1, 1, 1, 3, 4
 _INTERVAL_END = 1
@@ -43,12 +43,12 @@ def learned_messages(
     """What is held is added before it is deleted, since it may have expired."""
     messages, now = [], time.time()
     for address, entry in changes.items():
-        key = _packed(address)
+        key = pack(address)
         if address in held:
             name = set_of(address, held[address])
             messages += [_change(kind, table, name, [_element(key)]) for kind in (_ADD, _DELETE)]
         if entry is not None and entry.expires > now:
-            timeout = _attribute(_TIMEOUT, (1000 * math.ceil(entry.expires - now)).to_bytes(8))
+            timeout = attribute(_TIMEOUT, (1000 * math.ceil(entry.expires - now)).to_bytes(8))
             messages.append(_change(_ADD, table, set_of(address, entry), [_element(key, timeout)]))
     return b"".join(messages)
 
@@ -78,38 +78,28 @@ def range_messages(table: Table, previous: Table) -> bytes | None:
 
 def _ends(element: str) -> tuple[bytes, bytes]:
     first, _, last = element.partition("-")
-    return _packed(first), _packed(last or first)
-
-
-def _packed(address: str) -> bytes:
-    return inet_pton(AF_INET6 if ":" in address else AF_INET, address)
+    return pack(first), pack(last or first)
 
 
 def _interval(first: bytes, last: bytes) -> Iterator[bytes]:
     yield _element(first)
     after = (int.from_bytes(last) + 1).to_bytes(len(last))
-    yield _element(after, _attribute(_FLAGS, _INTERVAL_END.to_bytes(4)))
+    yield _element(after, attribute(_FLAGS, _INTERVAL_END.to_bytes(4)))
 
 
 def _element(key: bytes, extra: bytes = b"") -> bytes:
-    return _attribute(
-        _ELEMENT | _NESTED, _attribute(_KEY | _NESTED, _attribute(_VALUE, key)) + extra
-    )
+    return attribute(_ELEMENT | NESTED, attribute(_KEY | NESTED, attribute(_VALUE, key)) + extra)
 
 
 def _change(kind: int, table: str, name: str, elements: Iterable[bytes]) -> bytes:
     body = (
         struct.pack("!BBH", _INET, 0, 0)
-        + _attribute(_TABLE, table.encode() + b"\0")
-        + _attribute(_SET, name.encode() + b"\0")
-        + _attribute(_ELEMENTS | _NESTED, b"".join(elements))
+        + attribute(_TABLE, table.encode() + b"\0")
+        + attribute(_SET, name.encode() + b"\0")
+        + attribute(_ELEMENTS | NESTED, b"".join(elements))
     )
-    return _message(kind, _CREATE if kind == _ADD else 0, body)
+    return _message(kind, CREATE if kind == _ADD else 0, body)
 
 
 def _message(kind: int, flags: int, body: bytes) -> bytes:
-    return struct.pack("=IHHII", 16 + len(body), kind, _REQUEST | flags, 0, 0) + body
-
-
-def _attribute(kind: int, value: bytes) -> bytes:
-    return struct.pack("=HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+    return struct.pack("=IHHII", 16 + len(body), kind, REQUEST | flags, 0, 0) + body

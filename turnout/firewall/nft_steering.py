@@ -18,6 +18,7 @@ from turnout.firewall.nft_guard import (
 from turnout.firewall.nft_text import (
     BARE_SYN,
     FLOW_MARK,
+    OWNED,
     PACKET_MARK,
     Table,
     address,
@@ -42,7 +43,7 @@ _OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
 
 
 def live_table(policy: Policy, steering: Steering) -> Table:
-    table = Table(LIVE_TABLE, flags="flags owner;")
+    table = Table(LIVE_TABLE, flags=OWNED)
     add_sets(table, policy)
     _add_first_syn(table, policy, steering)
     _add_output(table, policy, steering)

@@ -12,6 +12,7 @@ from turnout.firewall.policy import Range
 FAMILIES = (("ip", "4"), ("ip6", "6"))
 PACKET_MARK = f"meta mark & {marks.MASK:#x}"
 FLOW_MARK = f"ct mark & {marks.MASK:#x}"
+OWNED = "flags owner;"  # such a table lasts as long as the socket that made it
 BARE_SYN = "tcp flags & (syn | ack) == syn"
 _ADDRESS = re.compile(r"[0-9a-f:.]{2,45}")
 _LINK_NAME = re.compile(r"[A-Za-z0-9_.@+:=-]{1,15}")

@@ -89,7 +89,6 @@ class Nftables:
         return {LIVE_TABLE, PERSISTENT_TABLE}.intersection(listing)
 
     def held(self, table: str) -> dict[str, int]:
-        """How many elements the kernel holds in the bypass sets, by name."""
         counts = dict.fromkeys(("bypass", "direct", "withheld"), 0)
         for name in counts:
             for version in "46":

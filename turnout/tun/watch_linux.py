@@ -2,18 +2,16 @@
 
 import asyncio
 import contextlib
-import ctypes
 import socket
 import struct
 from collections.abc import Callable, Iterator
 
 from turnout.firewall.backend import PERSISTENT_TABLE
+from turnout.firewall.netlink import NETFILTER, REQUEST, attach_filter, netfilter_socket
 
-_NETLINK_NETFILTER = 12
 _NFTABLES_GROUP = 7
 # Links; then addresses, routes, rules and settings of IPv4; then the first three of IPv6.
 _ROUTING_GROUPS = (1, 5, 7, 8, 24, 9, 11, 19)
-_SO_ATTACH_FILTER = 26
 _LOAD_WORD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _SENDER_OFFSET = 12
 _SOL_NETLINK, _JOIN_GROUP, _LEAVE_GROUP = 270, 1, 2
@@ -27,7 +25,7 @@ class Watcher:
         self._on_change = on_change
         self._loop = asyncio.get_running_loop()
         self._routing = _subscribe(socket.NETLINK_ROUTE, _ROUTING_GROUPS)
-        self._firewall = _subscribe(_NETLINK_NETFILTER, (_NFTABLES_GROUP,))
+        self._firewall = _subscribe(NETFILTER, (_NFTABLES_GROUP,))
         _ignore_sender(self._firewall, own_port)
         for each in (self._routing, self._firewall):
             self._loop.add_reader(each.fileno(), self._read, each)
@@ -66,8 +64,8 @@ class Watcher:
 
 
 def _generation() -> int:
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as channel:
-        channel.send(struct.pack("=IHHII4x", 20, _GET_GENERATION, 1, 0, 0))
+    with netfilter_socket() as channel:
+        channel.send(struct.pack("=IHHII4x", 20, _GET_GENERATION, REQUEST, 0, 0))
         generation: int = struct.unpack_from("!I", channel.recv(4096), _GENERATION_OFFSET)[0]
         return generation
 
@@ -87,6 +85,4 @@ def _ignore_sender(listener: socket.socket, port: int) -> None:
         (_RETURN, 0, 0, 0),
         (_RETURN, 0, 0, 0xFFFFFFFF),
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+    attach_filter(listener, steps)
