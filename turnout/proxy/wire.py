@@ -1,22 +1,17 @@
 """A raw socket with a read buffer, watched by the loop only while someone waits on it."""
 
 import asyncio
-import contextlib
 import socket
-import struct
 from collections.abc import Callable
 from typing import TypeVar
 
 from turnout.core.protocols import Stream
+from turnout.core.readiness import readable, writable
+from turnout.relay.sockets import reset_on_close
 
 READ_SIZE = 64 * 1024
 
 Message = TypeVar("Message")
-
-
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
 
 
 class Wire:
@@ -62,7 +57,7 @@ class Wire:
             try:
                 return self.socket.recv(1, socket.MSG_PEEK)
             except BlockingIOError:
-                await self._ready(writing=False)
+                await readable(self.socket.fileno())
 
     async def write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -70,7 +65,7 @@ class Wire:
             try:
                 size = self.socket.send(rest)
             except BlockingIOError:
-                await self._ready(writing=True)
+                await writable(self.socket.fileno())
             else:
                 self.bytes_written += size
                 rest = rest[size:]
@@ -86,25 +81,14 @@ class Wire:
 
     def reset_on_close(self) -> None:
         """Keeps the peer from taking a broken stream for a complete one."""
-        with contextlib.suppress(OSError):
-            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        reset_on_close(self.socket)
 
     async def _receive(self) -> bytes:
         while True:
             try:
                 data = self.socket.recv(READ_SIZE)
             except BlockingIOError:
-                await self._ready(writing=False)
+                await readable(self.socket.fileno())
             else:
                 self.bytes_read += len(data)
                 return data
-
-    async def _ready(self, *, writing: bool) -> None:
-        loop = asyncio.get_running_loop()
-        waiter = loop.create_future()
-        descriptor = self.socket.fileno()
-        (loop.add_writer if writing else loop.add_reader)(descriptor, _wake, waiter)
-        try:
-            await waiter
-        finally:
-            (loop.remove_writer if writing else loop.remove_reader)(descriptor)

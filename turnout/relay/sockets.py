@@ -19,9 +19,14 @@ def tune(sock: socket.socket) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, KEEPALIVE_IDLE)
 
 
-def reset(sock: socket.socket) -> None:
+def reset_on_close(sock: socket.socket) -> None:
     with suppress(OSError):
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+
+
+def reset(sock: socket.socket) -> None:
+    """Closes so that the peer cannot take a refusal or a broken stream for a whole answer."""
+    reset_on_close(sock)
     with suppress(OSError):
         sock.close()
 

@@ -6,9 +6,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from turnout.upstream.sockets import any_writable, readable
-
-_RETRY_SECONDS = 10.0
+from turnout.core.readiness import readable, writable
 
 
 class WatchedPipes:
@@ -23,7 +21,7 @@ class WatchedPipes:
             try:
                 data = data[os.write(descriptor, data) :]
             except BlockingIOError:
-                await any_writable([descriptor], _RETRY_SECONDS)
+                await writable(descriptor)
 
     def close(self) -> None:
         """The loop watches a pipe only during a call."""

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Final
 
 from turnout.core.protocols import Refusal, Refused, Stream
-from turnout.upstream.sockets import any_writable, readable
+from turnout.core.readiness import readable, writable
 
 HANDSHAKE_TIMEOUT: Final = 15.0  # includes the proxy's own look-up and dial
 MAX_HEADER_BYTES: Final = 32768
@@ -26,7 +26,7 @@ class Conversation:
             try:
                 data = data[self.socket.send(data) :]
             except BlockingIOError:
-                await any_writable([self.socket.fileno()], HANDSHAKE_TIMEOUT)
+                await writable(self.socket.fileno())
 
     async def take(self, size: int) -> bytes:
         while len(self._buffer) < size:

@@ -1,4 +1,4 @@
-"""Marked, non-blocking sockets that the event loop watches only while someone waits on them."""
+"""Opens and connects marked, non-blocking sockets."""
 
 import asyncio
 import errno
@@ -10,6 +10,7 @@ from typing import Final
 
 from turnout.core.addresses import family_of, show_endpoint
 from turnout.core.protocols import Refusal, Refused
+from turnout.core.readiness import any_writable
 from turnout.core.text import printable
 from turnout.upstream.system import bind_to_link, set_mark
 from turnout.upstream.uplinks import uplinks
@@ -81,36 +82,6 @@ def socket_address(host: str, port: int) -> SocketAddress:
         message = f"there is no interface {printable(zone)}"
         raise Refused(Refusal.NETWORK_UNREACHABLE, message) from None
     return address, port, 0, index
-
-
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
-
-
-async def readable(descriptor: int) -> None:
-    loop = asyncio.get_running_loop()
-    waiter = loop.create_future()
-    loop.add_reader(descriptor, _wake, waiter)
-    try:
-        await waiter
-    finally:
-        loop.remove_reader(descriptor)
-
-
-async def any_writable(descriptors: Sequence[int], timeout: float) -> None:
-    """Returns when one of them can be written to, or after `timeout`."""
-    loop = asyncio.get_running_loop()
-    waiter = loop.create_future()
-    timer = loop.call_later(timeout, _wake, waiter)
-    try:
-        for descriptor in descriptors:
-            loop.add_writer(descriptor, _wake, waiter)
-        await waiter
-    finally:
-        timer.cancel()
-        for descriptor in descriptors:
-            loop.remove_writer(descriptor)
 
 
 async def connect_tcp(

@@ -9,11 +9,11 @@ from typing import Final
 
 from turnout.core.addresses import family_of, show_endpoint
 from turnout.core.protocols import Refusal, Refused
+from turnout.core.readiness import readable
 from turnout.upstream.sockets import (
     ATTEMPT_DELAY,
     MAX_ATTEMPTS,
     open_socket,
-    readable,
     refusal_for,
     socket_address,
 )

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import os
 import re
-import signal
 import socket
 import subprocess
 from collections.abc import Iterator
@@ -14,10 +13,17 @@ from typing import Final
 
 from turnout.core.addresses import show_endpoint
 from turnout.core.errors import Failure
+from turnout.core.readiness import readable
 from turnout.core.text import printable
 from turnout.nodes.wireguard import Peer, WireGuard
-from turnout.upstream.programs import Role, environment_for, find_program, launcher_command
-from turnout.upstream.sockets import readable
+from turnout.upstream.programs import (
+    Role,
+    environment_for,
+    find_program,
+    kill,
+    launcher_command,
+    reap,
+)
 from turnout.upstream.wireguard_device import Traffic
 
 START_TIMEOUT: Final = 10.0
@@ -105,7 +111,7 @@ class GoDevice:
     async def stop(self) -> None:
         if self._running is not None:
             process, life = self._running
-            _kill(process)
+            kill(process)
             await asyncio.wait([life])
 
     async def _ask(self, *lines: str, seconds: float = REQUEST_TIMEOUT) -> list[tuple[str, str]]:
@@ -144,12 +150,6 @@ def _hex(key: str) -> str:
     return base64.b64decode(key).hex()
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    if process.returncode is None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-
-
 async def _attend(process: subprocess.Popen[bytes]) -> str:
     """Drains its output, reaps it, and says how it ended."""
     assert process.stdout is not None
@@ -160,9 +160,8 @@ async def _attend(process: subprocess.Popen[bytes]) -> str:
             if not (data := os.read(output.fileno(), 65536)):
                 break
             last = data.strip().rpartition(b"\n")[2] or last
-    _kill(process)
-    while (status := process.poll()) is None:
-        await asyncio.sleep(0.005)
+    kill(process)
+    status = await reap(process)
     words = printable(_LOG_PREFIX.sub("", last.decode(errors="replace"))[:MAX_SHOWN_CHARACTERS])
     cause = f"signal {-status}" if status < 0 else f"status {status}: {words}"
     return f"wireguard-go stopped ({cause})"
