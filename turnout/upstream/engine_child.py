@@ -6,10 +6,8 @@ import logging
 import os
 import re
 import secrets
-import signal
 import socket
 import subprocess
-import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +17,7 @@ from turnout.core.text import printable
 from turnout.engines.common import LOOPBACK, ChildUser, Json
 from turnout.nodes.model import ChildNode, Node
 from turnout.upstream.child_pipes import make_pipes
-from turnout.upstream.programs import environment_for
+from turnout.upstream.programs import environment_for, kill, reap
 from turnout.upstream.uplinks import uplinks
 
 START_TIMEOUT: Final = 10.0
@@ -118,17 +116,8 @@ class EngineChild:
         return self._ready.done() and not self.life.done()
 
     async def stop(self) -> None:
-        self._kill()
+        kill(self._process)
         await asyncio.wait([self.life])
-
-    def _kill(self) -> None:
-        """An engine keeps no state to save. The whole group goes, in case it is a wrapper."""
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
-                    os.killpg(self.pid, signal.SIGKILL)
 
     async def _attend(self, config: bytes) -> None:
         stdin, stdout = self._process.stdin, self._process.stdout
@@ -139,12 +128,11 @@ class EngineChild:
             stdin.close()
             await self._read_output(stdout.fileno())
         finally:
-            self._kill()  # first, since it ends a read or write that blocks
+            kill(self._process)  # first, since it ends a read or write that blocks
             self._pipes.close()
             stdin.close()
             stdout.close()
-            while self._process.poll() is None:
-                await asyncio.sleep(0.005)
+            await reap(self._process)
 
     async def _read_output(self, descriptor: int) -> None:
         pending = b""

@@ -9,14 +9,12 @@ from typing import Final
 from turnout.core.errors import Failure
 from turnout.core.tasks import persevere
 from turnout.nodes.model import uses_udp
+from turnout.upstream.backoff import Backoff
 from turnout.upstream.engine_child import Engine, EngineChild, Target
 from turnout.upstream.system import can_mark, has_clients
 
 MAX_DRAINING: Final = 16
 DRAIN_POLL_INTERVAL: Final = 1.0
-FIRST_RETRY_DELAY: Final = 0.1
-MAX_RETRY_DELAY: Final = 2.0
-STABLE_SECONDS: Final = 10.0  # a child that lived this long resets the back-off
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +41,7 @@ class EngineSupervisor:
         self._retiring: set[asyncio.Task[None]] = set()
         self._rejected: dict[Target, str] = {}
         self._failure: str | None = None
-        self._retry_delay = FIRST_RETRY_DELAY
+        self._backoff = Backoff()
         self._retry: asyncio.TimerHandle | None = None
         self._work: asyncio.Task[None] | None = None
         self._stale = False
@@ -158,18 +156,17 @@ class EngineSupervisor:
     def _exited(self, child: EngineChild) -> None:
         if child is self._current:
             self._current = None
-            if time.monotonic() - self._started_at > STABLE_SECONDS:
-                self._retry_delay = FIRST_RETRY_DELAY
-            self._retry_later(f"{self._engine.name} stopped ({child.last_words})")
+            lived = time.monotonic() - self._started_at
+            self._retry_later(f"{self._engine.name} stopped ({child.last_words})", lived)
 
-    def _retry_later(self, failure: str) -> None:
+    def _retry_later(self, failure: str, lived: float = 0.0) -> None:
         if failure != self._failure:
             log.error("%s; restarting it", failure)
         self._failure = failure
         if self._retry:
             self._retry.cancel()
-        self._retry = asyncio.get_running_loop().call_later(self._retry_delay, self.refresh)
-        self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_DELAY)
+        delay = self._backoff.next_delay(lived)
+        self._retry = asyncio.get_running_loop().call_later(delay, self.refresh)
 
     async def _retire(self, child: EngineChild) -> None:
         self._draining.append(child)

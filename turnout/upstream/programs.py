@@ -1,9 +1,13 @@
-"""Finding the programs that run as children. The working directory has no say in it."""
+"""Finding, starting and ending the programs that run as children."""
 
+import asyncio
 import os
 import re
 import shutil
+import signal
+import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +16,7 @@ Role = Literal["plain", "marking", "link", "link-low-port"]
 
 
 def find_program(name: str) -> str | None:
+    """The working directory has no say in it."""
     return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
 
 
@@ -26,3 +31,20 @@ def launcher_command(*arguments: str) -> list[str]:
         return list(arguments[1:])  # there is no exec, and the daemon's job ties the child to it
     launcher = Path(__file__).with_name("launcher.py")
     return [sys.executable, "-I", "-S", str(launcher), str(os.getpid()), *arguments]
+
+
+def kill(child: subprocess.Popen[bytes]) -> None:
+    """No child keeps state to save. Its whole group goes, in case it is a wrapper."""
+    if child.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                child.kill()
+            else:
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+async def reap(child: subprocess.Popen[bytes]) -> int:
+    """The status of a child that has been killed."""
+    while (status := child.poll()) is None:
+        await asyncio.sleep(0.005)
+    return status

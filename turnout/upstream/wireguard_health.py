@@ -92,7 +92,7 @@ class PeerHealth(Health):
 
 
 class AddressHealth(PeerHealth):
-    """For a node inside Xray, which tells nothing of handshakes: it is up once it is located."""
+    """For a node inside an engine, which tells nothing of handshakes: it is up once located."""
 
     def __init__(
         self, name: str, node: WireGuard, bootstrap: Bootstrap, on_moved: Callable[[], None]
@@ -128,7 +128,7 @@ class HandshakeHealth(PeerHealth):
         super().__init__(name, node, bootstrap)
         self._link = link
         self._lookup: asyncio.Task[None] | None = None
-        self.located.set()  # Xray has no need to wait for it
+        self.located.set()  # no engine needs to wait for it
         link.on_started = self.network_changed
 
     def stop(self) -> list[asyncio.Task[None]]:

@@ -14,6 +14,7 @@ from turnout.core.protocols import Exit, Refused
 from turnout.core.tasks import persevere
 from turnout.nodes.wireguard import DEFAULT_MTU, MIN_IPV6_MTU, WireGuard
 from turnout.upstream import wireguard_linux
+from turnout.upstream.backoff import Backoff
 from turnout.upstream.sockets import open_socket
 from turnout.upstream.wireguard_device import Device
 from turnout.upstream.wireguard_go import GoDevice, find_wireguard_go
@@ -21,9 +22,6 @@ from turnout.upstream.wireguard_linux import Slot
 from turnout.upstream.wireguard_module_linux import KernelDevice, has_module
 
 OVERHEAD: Final = 80  # outer IPv6, UDP and WireGuard headers
-FIRST_RETRY_DELAY: Final = 0.1
-MAX_RETRY_DELAY: Final = 2.0
-STABLE_SECONDS: Final = 10.0  # a device that lived this long resets the back-off
 
 _PATH_MTU = {socket.AF_INET: (socket.IPPROTO_IP, 14), socket.AF_INET6: (socket.IPPROTO_IPV6, 24)}
 
@@ -118,7 +116,7 @@ class Link:
         return await asyncio.to_thread(self._slot.ensure, in_kernel, self._addresses, self.exit.mtu)
 
     async def _keep(self) -> None:
-        delay = FIRST_RETRY_DELAY
+        backoff = Backoff()
         while True:
             began = time.monotonic()
             try:
@@ -132,10 +130,7 @@ class Link:
             self.running.clear()
             self.tried.set()
             await self.device.stop()
-            if time.monotonic() - began > STABLE_SECONDS:
-                delay = FIRST_RETRY_DELAY
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, MAX_RETRY_DELAY)
+            await asyncio.sleep(backoff.next_delay(time.monotonic() - began))
 
     async def _start(self) -> None:
         async with self._turn:
