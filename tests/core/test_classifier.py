@@ -136,7 +136,7 @@ def test_many_regexes_and_many_hits():
     assert classifier.decide(Facts(name="a.example", port=UNKNOWN)).needs == Fact.PORT
 
 
-def test_entries_boundaries_and_uses():
+def test_entries_networks_and_uses():
     spared = RuleSet([("full", "b.example")], ["198.51.100.128/25"])
     members = RuleSet([("suffix", "example"), ("keyword", "b.")], exceptions=spared)
     texts = ("geosite:a tcp", "not 192.0.2.1", "from:203.0.113.0/24")
@@ -146,7 +146,8 @@ def test_entries_boundaries_and_uses():
         "geosite:a: keyword:b.",
         "geosite:a: except full:b.example",
     ]
-    assert set(classifier.boundaries()) == {*PRIVATE_NETWORKS, "192.0.2.1/32", "198.51.100.128/25"}
+    assert set(classifier.named_networks()) == {*PRIVATE_NETWORKS, "192.0.2.1/32"}
+    assert classifier.set_trees() == (spared.tree,)
     assert classifier.uses == Fact.NAME | Fact.ADDRESS | Fact.TRANSPORT | Fact.SOURCE
 
 

@@ -4,7 +4,7 @@ import socket
 
 Endpoint = tuple[str, int]
 
-_MAPPED_PREFIX = bytes(10) + b"\xff\xff"
+MAPPED_PREFIX = bytes(10) + b"\xff\xff"
 
 
 def family_of(address: str) -> socket.AddressFamily:
@@ -16,7 +16,7 @@ def pack(address: str) -> bytes:
 
 
 def unpack(packed: bytes) -> str:
-    if len(packed) == 4 or packed.startswith(_MAPPED_PREFIX):
+    if len(packed) == 4 or packed.startswith(MAPPED_PREFIX):
         return socket.inet_ntop(socket.AF_INET, packed[-4:])
     return socket.inet_ntop(socket.AF_INET6, packed)
 

@@ -87,13 +87,6 @@ class Classifier:
         layers = (layer.owners for members in loaded for layer in members.layers())
         return frozenset(rule.owners).union(*layers)
 
-    def boundaries(self) -> Iterator[str]:
-        """Every destination network that is tested. Some may repeat, or lie within others."""
-        yield from self.named_networks()
-        for members in filter(None, self.sets.values()):
-            for layer in members.layers():
-                yield from layer.networks()
-
     def named_networks(self) -> Iterator[str]:
         """The destination networks that are tested outside any set. Some may repeat."""
         yield from PRIVATE_NETWORKS

@@ -9,7 +9,7 @@ from ipaddress import IPv4Network, IPv6Network
 from mmap import mmap
 from typing import Self
 
-from turnout.core.addresses import family_of, pack
+from turnout.core.addresses import MAPPED_PREFIX, pack
 from turnout.core.conditions import parse_network
 from turnout.core.facts import Facts
 from turnout.core.names import normalise_name
@@ -25,7 +25,6 @@ TRIE_KINDS = {"suffix": SUFFIX, "full": FULL, "sub": SUB}
 Prefix = tuple[bytes, int]  # a packed address and a prefix length
 
 _SPELLINGS = {SUFFIX: "domain", FULL: "full", SUB: "sub"}
-_MAPPED = bytes(10) + b"\xff\xff"
 _MAX_COUNT = 1 << 30
 _MAGIC = b"TURNSET\n"
 # In this machine's byte order, as the indexes are: a foreign file fails the version check.
@@ -179,14 +178,14 @@ def as_prefix(network: str | Network | Prefix) -> Prefix:
     elif isinstance(network, str):
         address, _, digits = network.partition("/")
         try:  # the plain spelling, ten times quicker than `ipaddress`
-            packed, length = socket.inet_pton(family_of(address), address), int(digits)
+            packed, length = pack(address), int(digits)
         except (OSError, ValueError):
             return as_prefix(parse_network(network))
     else:
         packed, length = network
     if len(packed) not in (4, 16):
         raise ValueError(f"an address of {len(packed)} bytes")
-    if length >= 96 and packed.startswith(_MAPPED):
+    if length >= 96 and packed.startswith(MAPPED_PREFIX):
         return packed[12:], length - 96
     return packed, length
 

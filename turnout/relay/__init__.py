@@ -3,9 +3,9 @@
 import logging
 import sys
 
-from turnout.relay.interface import Link, Relay
+from turnout.relay.interface import Relay
 
-__all__ = ["Link", "Relay", "make_relay"]
+__all__ = ["Relay", "make_relay"]
 
 
 def make_relay() -> Relay:
