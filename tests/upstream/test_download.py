@@ -82,3 +82,10 @@ def test_tls_is_verified_and_never_left(tmp_path, monkeypatch):
             get(f"https://other.example:{web.port}/a")
         with pytest.raises(DownloadError, match="from https to http"):
             get(f"{url}/b")
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]"])
+def test_a_redirect_cannot_reach_loopback_by_the_unspecified_address(web, host):
+    web.pages |= {"/a": moved(f"http://{host}:{web.port}/b"), "/b": b"hi"}
+    with pytest.raises(DownloadError, match="private address"):
+        get(f"http://lists.example:{web.port}/a")

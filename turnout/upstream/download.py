@@ -93,10 +93,14 @@ def _redirected(old: Url, location: str) -> Url:
         raise DownloadError("it redirects to something that is no http or https URL") from None
     if (old.scheme, new.scheme) == ("https", "http"):
         raise DownloadError("it redirects from https to http")
-    if is_private_host(new.host) and not is_private_host(old.host):
+    if _is_inside(new.host) and not _is_inside(old.host):
         raise DownloadError("it redirects to a private address")
     same_origin = (old.scheme, old.authority) == (new.scheme, new.authority)
     return new._replace(login=old.login) if same_origin and not new.login else new
+
+
+def _is_inside(host: str) -> bool:
+    return is_private_host(host) or host in ("0.0.0.0", "::")  # those two connect to loopback
 
 
 async def _get(
