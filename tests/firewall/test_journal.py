@@ -42,3 +42,15 @@ def test_a_setting_that_could_not_be_put_back_stays_in_the_journal(tmp_path, mon
     with pytest.raises(OSError):
         sysctl_linux.apply(kept, {})
     assert kept.settings == {sysctl_linux.ACCOUNTING: "0"}
+
+
+def test_a_setting_that_the_kernel_will_not_put_back_is_reported(tmp_path, monkeypatch, caplog):
+    kept = Journal(tmp_path, "boot")
+    kept.remember({sysctl_linux.ACCOUNTING: "0", "ipv6/conf/gone0/accept_ra": "1"})
+    (tmp_path / "netfilter").mkdir()
+    (tmp_path / sysctl_linux.ACCOUNTING).write_text("1")
+    monkeypatch.setattr(sysctl_linux, "_ROOT", tmp_path)
+    monkeypatch.setattr(Path, "write_text", failing(errno.EROFS))
+    sysctl_linux.apply(kept, {})
+    (message,) = caplog.messages
+    assert sysctl_linux.ACCOUNTING in message

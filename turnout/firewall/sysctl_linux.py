@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -21,6 +22,8 @@ _CHANGEABLE = re.compile(
         ["ipv[46]/conf/[^/]+/(forwarding|send_redirects|accept_ra)", ACCOUNTING, *_UDP_TIMEOUTS]
     )
 )
+
+log = logging.getLogger(__name__)
 
 
 def open_journal(state: Path) -> Journal:
@@ -88,6 +91,9 @@ def apply(journal: Journal, wanted: Mapping[str, str]) -> None:
         ):
             with _unless_absent():  # the link has gone
                 (_ROOT / key).write_text(value)
+            # Raising would keep `down` from removing the firewall.
+            if (left := read(key)) not in (None, value):
+                log.warning("cannot put %r back to %r; it stays %s", key, value, left)
     journal.forget(list(unwanted))
     changes = {key: value for key, value in wanted.items() if read(key) not in (None, value)}
     overwritten = []
