@@ -12,6 +12,7 @@ from bench.network import DNS_PORT, PLAIN_PORT, SITE
 ZONE, ZONE_PORT = "learned.example", 5353
 _FIRST_ADDRESS = IPv4Address("198.19.0.1")  # of the benchmarking range, and never contacted
 _PATIENCE = 10
+_IN_FLIGHT = 16
 
 
 def _datagram_socket() -> socket.socket:
@@ -51,6 +52,9 @@ def learn_addresses(count: int) -> None:
         name = b"".join(bytes([len(label)]) + label.encode() for label in labels)
         query = struct.pack("!6H", number, 0x100, 1, 0, 0, 0) + name + b"\0\1\0\1"
         client.sendto(query, ("127.0.0.1", DNS_PORT))
+        if number >= _IN_FLIGHT:
+            client.recv(2048)
+    for _ in range(min(count, _IN_FLIGHT)):
         client.recv(2048)
 
 
