@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import errno
 import logging
 import os
 import signal
@@ -35,7 +36,7 @@ from turnout.core.protocols import Refusal
 from turnout.engines import sing_box
 from turnout.nodes.links import parse_link
 from turnout.upstream import xray_child
-from turnout.upstream.installed import lacking_engine
+from turnout.upstream.installed import lacking_engine, unusable_nodes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at children in /proc")
 
@@ -282,6 +283,17 @@ def test_an_unfit_build_is_named(script, reason, tmp_path):
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
     assert reason in lacking_engine(parse_link(f"tuic://{USER_ID}:secret@a.test"))
+
+
+def test_a_passing_failure_to_run_it_is_not_held_against_it(monkeypatch):
+    def exhausted(*_, **__):
+        raise OSError(errno.EMFILE, "none left")
+
+    nodes = {"quic": parse_link(f"tuic://{USER_ID}:secret@a.test")}
+    with monkeypatch.context() as shortage:
+        shortage.setattr(subprocess, "run", exhausted)
+        assert "fails" in unusable_nodes(nodes)["quic"]
+    assert unusable_nodes(nodes) == {}
 
 
 def test_our_timer_and_not_sing_boxs_own_ends_a_quiet_udp_session(boxed, monkeypatch):

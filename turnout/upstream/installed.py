@@ -7,7 +7,7 @@ from typing import Final
 from turnout.core.errors import Failure
 from turnout.nodes.model import ChildNode, EngineNode, Node, Trojan, Vless
 from turnout.upstream.engine_child import Engine
-from turnout.upstream.sing_box_child import SING_BOX
+from turnout.upstream.sing_box_child import SING_BOX, forget_failures
 from turnout.upstream.xray_child import XRAY
 
 ENGINES: Final = (XRAY, SING_BOX)  # in order of preference
@@ -37,4 +37,6 @@ def lacking_engine(node: Node) -> str | None:
 
 
 def unusable_nodes(nodes: Mapping[str, Node]) -> dict[str, str]:
+    """May block, since it asks again an engine that failed to answer."""
+    forget_failures()
     return {name: why for name, node in nodes.items() if (why := lacking_engine(node))}

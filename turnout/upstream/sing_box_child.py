@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-from functools import lru_cache
 from typing import Final
 
 from turnout.core.errors import Failure
@@ -15,9 +14,19 @@ from turnout.upstream.programs import environment_for, find_program, launcher_co
 OLDEST_VERSION: Final = (1, 12)
 VERSION_TIMEOUT: Final = 5.0
 
+_NO_ANSWER = "`sing-box version` fails: install sing-box again"
+_builds: dict[tuple[str, int, int], frozenset[str] | str] = {}  # by path, inode and time of change
+
 
 def find_sing_box() -> list[str]:
     return launcher_command("program", _program(), "run", "--disable-color", "-c", "stdin")
+
+
+def forget_failures() -> None:
+    """The cause may have passed: a busy machine, or no descriptors left."""
+    for edition, tags in list(_builds.items()):
+        if tags == _NO_ANSWER:
+            _builds.pop(edition, None)
 
 
 def _program() -> str:
@@ -32,7 +41,9 @@ def _shortcoming(node: Node) -> str | None:
         status = os.stat(path)
     except (Failure, OSError) as error:
         return str(error)
-    tags = _build_tags(path, (status.st_ino, status.st_mtime_ns))
+    edition = path, status.st_ino, status.st_mtime_ns
+    if (tags := _builds.get(edition)) is None:
+        tags = _builds[edition] = _build_tags(path)
     if isinstance(tags, str):
         return tags
     for tag, purpose in sing_box.required_tags(node).items():
@@ -41,8 +52,7 @@ def _shortcoming(node: Node) -> str | None:
     return None
 
 
-@lru_cache(maxsize=4)
-def _build_tags(path: str, _edition: tuple[int, int]) -> frozenset[str] | str:
+def _build_tags(path: str) -> frozenset[str] | str:
     """The tags, or why this program is no use."""
     try:
         output = subprocess.run(
@@ -55,7 +65,7 @@ def _build_tags(path: str, _edition: tuple[int, int]) -> frozenset[str] | str:
             check=True,
         ).stdout.decode(errors="replace")
     except (OSError, subprocess.SubprocessError):
-        return "`sing-box version` fails: install sing-box again"
+        return _NO_ANSWER
     version = re.search(r"sing-box version v?(\d{1,4})\.(\d{1,4})", output)
     if version and (int(version[1]), int(version[2])) < OLDEST_VERSION:
         oldest = ".".join(map(str, OLDEST_VERSION))
