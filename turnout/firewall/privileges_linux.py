@@ -1,17 +1,12 @@
 """Which of the capabilities that the gateway needs this process has."""
 
-import re
-from pathlib import Path
-
 from turnout.core.errors import Failure
-
-_NEEDED = {"CAP_NET_ADMIN": 12, "CAP_NET_RAW": 13}
+from turnout.privileges.capabilities_linux import Cap, effective_of
 
 
 def missing_capabilities() -> list[str]:
-    found = re.search(r"^CapEff:\s*(\w+)", Path("/proc/self/status").read_text(), re.MULTILINE)
-    held = int(found[1], 16) if found else 0
-    return [name for name, bit in _NEEDED.items() if not held >> bit & 1]
+    held = effective_of()
+    return [f"CAP_{needed.name}" for needed in (Cap.NET_ADMIN, Cap.NET_RAW) if needed not in held]
 
 
 def require_privileges(purpose: str) -> None:

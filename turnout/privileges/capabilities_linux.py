@@ -38,6 +38,12 @@ def held() -> Cap:
     return Cap(sets[1] | sets[4] << 32)
 
 
+def effective_of(process: int | str = "self") -> Cap:
+    """Of a process's main thread. Raises `OSError` if it has gone."""
+    with open(f"/proc/{process}/status", "rb") as status:
+        return Cap(int(status.read().partition(b"\nCapEff:")[2].split()[0], 16))
+
+
 def reading() -> Cap:
     """What reads any file. Containers often have only the stronger of the two."""
     return Cap.DAC_READ_SEARCH if Cap.DAC_READ_SEARCH in held() else Cap.DAC_OVERRIDE

@@ -2,10 +2,9 @@
 
 import socket
 import sys
-from pathlib import Path
 
-_CAP_NET_ADMIN = 1 << 12
-_CAP_NET_RAW = 1 << 13
+from turnout.privileges.capabilities_linux import Cap, effective_of
+
 _LISTENING = "0A"
 
 
@@ -20,11 +19,9 @@ def bind_to_link(sock: socket.socket, link: str) -> None:
 def can_mark(pid: int) -> bool:
     """Whether the process has the privilege to mark its sockets."""
     try:
-        status = Path(f"/proc/{pid}/status").read_text()
+        return bool(effective_of(pid) & (Cap.NET_ADMIN | Cap.NET_RAW))
     except OSError:
         return False
-    effective = int(status.partition("CapEff:")[2].split()[0], 16)
-    return bool(effective & (_CAP_NET_ADMIN | _CAP_NET_RAW))
 
 
 def has_clients(pid: int, port: int) -> bool:
