@@ -10,9 +10,9 @@ from turnout.core.facts import UNKNOWN, Fact, Facts
 from turnout.core.protocols import Refused
 from turnout.core.verdict import DIRECT
 from turnout.relay.intake import Access, Arrival, Entrance, Handover, Policy, Reception
+from turnout.relay.sockets import reset
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
-from turnout.router.streams import abort
 from turnout.router.table import FlowTable
 from turnout.upstream.sockets import refusal_for
 
@@ -107,7 +107,7 @@ class Express:
             self._table.refuse(self._flow_of(request), refused)
         take = self._takers.get(handover.entrance)
         if handover.answered and (refused or take is None):
-            abort(handover.socket)
+            reset(handover.socket)
         elif take is None:
             handover.socket.close()
         else:

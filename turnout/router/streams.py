@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import socket
-import struct
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from turnout.core.protocols import Refused, Stream
 from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, sniff_stream
 from turnout.core.verdict import DIRECT
+from turnout.relay.sockets import reset
 from turnout.router.flow import Flow
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Connection:
             if upstream is not None:
                 upstream.socket.close()
             if self._client is not None:
-                abort(self._client.socket)
+                reset(self._client.socket)
             if isinstance(error, Refused):
                 router.table.refuse(flow, error)
                 if self._client is not None:
@@ -147,13 +147,6 @@ class Connection:
         early, self._early = self._early, None
         if early is not None and not early.cancel() and not early.exception():
             early.result().socket.close()
-
-
-def abort(connection: socket.socket) -> None:
-    """Closes with a reset, so that the peer does not take a refusal for an empty answer."""
-    with contextlib.suppress(OSError):
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    connection.close()
 
 
 @contextlib.contextmanager

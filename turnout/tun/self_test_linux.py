@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from turnout.core import marks
 from turnout.core.addresses import family_of
 from turnout.core.tasks import persevere
-from turnout.router.streams import abort
+from turnout.relay.sockets import reset
 from turnout.tun.device_linux import NAME
 from turnout.tun.tcp import TcpIntake
 
@@ -73,4 +73,4 @@ class SelfTest:
             with self._intake.probed((own, probe.getsockname()[1], *target)) as accepted:
                 async with asyncio.timeout(PATIENCE):
                     await asyncio.get_running_loop().sock_connect(probe, target)
-                    abort(await accepted)
+                    reset(await accepted)

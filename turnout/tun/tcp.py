@@ -13,11 +13,11 @@ from typing import Any
 from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Refused, Stream
 from turnout.ext.packets import Packet
+from turnout.relay.sockets import reset
 from turnout.router.flow import Flow
 from turnout.router.judge import Progress
 from turnout.router.router import Router
 from turnout.router.shares import Shares
-from turnout.router.streams import abort
 from turnout.router.table import DESCRIPTORS_EACH
 from turnout.tun.crafting import ACK, RST, SYN, reset_for
 from turnout.tun.path import Ends, KernelPath
@@ -58,7 +58,7 @@ class TcpIntake:
     def accept(self, connection: socket.socket, peer: Endpoint) -> None:
         waiter = self._expected.get(self._path.identify(connection, peer))
         if waiter is None or waiter.done():
-            abort(connection)
+            reset(connection)
         else:
             connection.setblocking(False)
             waiter.set_result(connection)
@@ -69,7 +69,7 @@ class TcpIntake:
         """Starts the flow of a connection whose SYN was let through unjudged."""
         ends = self._path.origin(connection, peer)
         if ends is None or ends in self._pending or self._is_full_for(ends[0]):
-            abort(connection)
+            reset(connection)
         else:
             connection.setblocking(False)
             self._start(ends, self._carry(ends, Stream(connection, unread)))
@@ -168,7 +168,7 @@ class TcpIntake:
         try:
             await self._router.connect(_flow_of(ends), accept)
         except BaseException as error:
-            abort(client.socket)
+            reset(client.socket)
             if not isinstance(error, Refused):
                 raise
 
