@@ -167,7 +167,7 @@ class RuleSet:
         layer.indexed_names = count
         layer.trie, layer.tree = SuffixTrie(*sections[1:4]), RadixTree(*sections[4:7])
         layer.literal_tree = RadixTree(*sections[7:])
-        if not all(index.is_whole() for index in (layer.trie, *layer.trees())):
+        if not (layer.trie.is_whole() and all(tree.is_whole() for tree in layer.trees())):
             raise ValueError("a broken index")
         return layer
 
