@@ -68,3 +68,22 @@ def test_damage_behind_a_right_checksum_does_no_harm(apart_from, monkeypatch):
 def test_a_bad_entry_is_refused(entry):
     with pytest.raises(ValueError):
         RuleSet([entry])
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        (b'"ads"', b'""   '),
+        (b'"^a"', b'"(a"'),
+        (b"[1, false", b"[-1,false"),
+        (b"[1, false, ", b"[1e999, 0, "),
+        (b"\7example", b"\x70example"),
+        (b"\4\xc0\0\2\0", b"\5\xc0\0\2\0"),
+    ],
+)
+def test_unusable_contents_are_refused_whatever_the_checksum_says(good, bad):
+    names = [("suffix", "example"), ("keyword", "ads"), ("regexp", "^a")]
+    data = bytearray(RuleSet(names, ["192.0.2.0/24"]).to_bytes().replace(good, bad))
+    struct.pack_into("=I", data, 12, zlib.crc32(data[16:]))
+    with pytest.raises(ValueError, match="damaged"):
+        RuleSet.from_buffer(data)

@@ -164,3 +164,12 @@ def test_geoip_from_a_maxmind_database(tmp_path, record_size):
         path.write_bytes(path.read_bytes()[:-cut] + b"\1")
         with pytest.raises(ListError, match="truncated"):
             load_geoip(path, "de")
+
+
+def test_an_adguard_key_with_a_line_end_inside_is_skipped():
+    keys = trie("\na.example", "\nb\nc.example")
+    words = int.from_bytes(keys[:8]) * 8  # an .srs file gives the three sizes in one byte each
+    shape = int.from_bytes(keys[8 + words : 16 + words]) * 8
+    keys = keys[7 : 8 + words] + keys[15 + words : 16 + words + shape] + keys[23 + words + shape :]
+    parsed = read_list(b"SRS\2" + zlib.compress(b"\1\0\x10\1" + keys + b"\xff\0"))[1]
+    assert (parsed.names, parsed.skipped.count) == ({"suffix": ["a.example"]}, 1)

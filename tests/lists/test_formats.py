@@ -168,3 +168,9 @@ REFUSED = {
 def test_a_refusal_names_its_cause(cause):
     with pytest.raises(ValueError, match=cause):
         read_list(REFUSED[cause])
+
+
+def test_long_runs_of_colons_are_read_in_one_pass():
+    lines = (":" * 4000 + "2 a.example\n") * 2000  # minutes, if quadratic
+    parsed = read_list((lines + "0:0::1 b.example\n").encode(), "hosts")[1]
+    assert (parsed.names["full"], parsed.skipped.count) == (["b.example"], 2000)

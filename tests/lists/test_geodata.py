@@ -84,3 +84,9 @@ def test_errors_name_the_file_and_the_cause(path, content, load, spec, cause):
         path.write_bytes(content)
     with pytest.raises(ListError, match=f"geo.dat: .*{cause}"):
         load(path, spec)
+
+
+def test_a_category_has_the_limits_of_any_list(path):
+    path.write_bytes(field(1, field(1, b"SHOP") + site(1, b"a") * 10_001))
+    with pytest.raises(ListError, match="limit of 10,000 regular expressions"):
+        load_geosite(path, "shop")

@@ -176,3 +176,10 @@ def test_a_damaged_link_is_read_or_refused(link, start, length, filler):
         shown = node.describe()
         assert parse_link(format_link(node)) == node
     assert shown.isprintable()
+
+
+def test_a_long_run_of_line_ends_is_read_in_one_pass():
+    link = "socks5://192.0.2.1:1080#" + "\n" * 32_000
+    assert {parse_link(link + "a").port for _ in range(100)} == {1080}  # minutes, if quadratic
+    with pytest.raises(LinkError, match="several links"):
+        parse_link(link + " \tsocks5://192.0.2.2")

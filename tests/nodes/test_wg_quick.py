@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from turnout.nodes.links import LinkError, parse_link
-from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick
+from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick, split_lines
 
 PRIVATE, PUBLIC, OTHER = (base64.b64encode(bytes([n]) * 32).decode() for n in (0xFB, 2, 3))
 FILE = f"""[Interface]
@@ -91,3 +91,9 @@ def test_a_link_is_the_same_node(start, key):
     assert parse_link(link.replace("0,0,0", "1%2C2%2C3")).reserved == b"\1\2\3"
     with pytest.raises(LinkError, match="publickey"):
         parse_link(link.replace("publicKey", "x"))
+
+
+def test_a_long_run_of_carriage_returns_is_read_in_one_pass():
+    assert split_lines("a\r\r\nb\rc\n") == ["a", "b", "c", ""]
+    assert len(split_lines("\r" * 2_000_000 + "a")) == 2_000_001  # half an hour, if quadratic
+    assert parse_wg_quick("\r" * 500_000 + FILE) == parse_wg_quick(FILE)

@@ -9,7 +9,7 @@ from turnout.lists.text import CLEAN_NAME, read_lines, without_comment
 
 _COMMENT = re.compile(r"^[!;]|^#(?![@?$%]?#[^\s#])|^\[(?i:adblock|adguard|autoproxy|ublock)|\s[#!]")
 _COSMETIC = re.compile(r"#[@?$%]{0,3}#|\$@?\$")
-_PATTERN = re.compile(r"(\|\||\||://|)(.*?)(\^\|?|\||)")
+_PATTERN = re.compile(r"(\|\||\||://|)(.*?)(\^\|?|\||)", re.S)  # an .srs key may have lines
 _STARTS = {"||": r"(?:^|\.)", "|": "^", "://": "^", "": ""}
 _HARMLESS = {"important", "all"}
 _SHORTEST_PATTERN = 3  # AdGuard refuses shorter ones as too wide

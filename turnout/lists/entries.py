@@ -20,7 +20,9 @@ _WILDCARD = re.compile(r"[\w.*?-]+", re.ASCII)
 
 def add_name(parsed: ParsedList, kind: NameKind, value: str) -> None:
     if kind == "regexp":
-        _count_regex(parsed, value)
+        if not 0 < len(value) <= MAX_REGEX_LENGTH:
+            raise ValueError(f"a regular expression has 1 to {MAX_REGEX_LENGTH:,} characters")
+        count_regex(parsed, value)
     elif kind == "keyword":
         if not _KEYWORD.fullmatch(value):
             raise ValueError("a keyword has only ASCII letters, digits, '.', '-' and '_'")
@@ -33,9 +35,7 @@ def add_name(parsed: ParsedList, kind: NameKind, value: str) -> None:
     parsed.names.setdefault(kind, []).append(value)
 
 
-def _count_regex(parsed: ParsedList, pattern: str) -> None:
-    if not 0 < len(pattern) <= MAX_REGEX_LENGTH:
-        raise ValueError(f"a regular expression has 1 to {MAX_REGEX_LENGTH:,} characters")
+def count_regex(parsed: ParsedList, pattern: str) -> None:
     try:
         size = compile_regex(pattern).programsize
     except ValueError as error:

@@ -10,15 +10,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from turnout.core.names import normalise_name
-from turnout.core.regexes import compile_regex
 from turnout.core.rules import NameKind
 from turnout.core.sets import Prefix, RuleSet, as_prefix
 from turnout.lists import mmdb
-from turnout.lists.entries import range_prefixes
+from turnout.lists.entries import count_regex, range_prefixes
 from turnout.lists.model import ListError, Loaded, ParsedList, Report
 from turnout.lists.protobuf import Truncated, fields, located_fields
 from turnout.lists.signatures import known_file
@@ -210,11 +209,8 @@ def _sites(entries: list[memoryview], spec: str) -> ParsedList:
         kind, value, attributes = _site(item)
         seen |= attributes
         if attributes.issuperset(wanted):
-            try:
-                name_kind, name = _name_entry(kind, value)
-                parsed.names.setdefault(name_kind, []).append(name)
-            except ValueError as error:
-                parsed.skipped.add(None, value, str(error))
+            parsed.attempt(partial(_add_site, parsed, kind), value)
+    parsed.check_size()
     if missing := [attribute for attribute in wanted if attribute not in seen]:
         known = ", ".join(f"@{attribute}" for attribute in sorted(seen)) or "none"
         raise ValueError(f"geosite:{code} has no attribute @{missing[0]} (it has {known})")
@@ -233,13 +229,14 @@ def _site(item: memoryview) -> tuple[int, str, set[str]]:
     return kind, value, attributes
 
 
-def _name_entry(number: int, value: str) -> tuple[NameKind, str]:
+def _add_site(parsed: ParsedList, number: int, value: str) -> None:
     kind = _KINDS.get(number)
     if kind is None or not value or (kind == "keyword" and not value.isascii()):
         raise ValueError("not a name entry")
     if kind == "regexp":
-        compile_regex(value)
-    return kind, normalise_name(value) if kind in ("suffix", "full") else value
+        count_regex(parsed, value)
+    name = normalise_name(value) if kind in ("suffix", "full") else value
+    parsed.names.setdefault(kind, []).append(name)
 
 
 def _addresses(entries: list[memoryview], _spec: str) -> ParsedList:

@@ -7,7 +7,7 @@ from turnout.lists.model import ParsedList
 from turnout.lists.text import CLEAN_NAME, COMMENT, read_lines
 
 _COMMENT = re.compile(COMMENT.pattern + "|#")
-_SINK = re.compile(r"0|0\.0\.0\.0|127\.0\.0\.1|[0:]*:[0:]*:0*1?")
+_SINK = re.compile(r"0|0\.0\.0\.0|127\.0\.0\.1|0*+:0*+:[0:]*+1?")
 # What every hosts file says about the machine itself.
 _OWN_NAME = re.compile(
     r"(?:localhost[46]?(?:\.localdomain[46]?)?|local|broadcasthost|ip6-[a-z]+|0\.0\.0\.0)\.?", re.I

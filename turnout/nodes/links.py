@@ -53,7 +53,7 @@ def parse_link(text: str) -> Node:
             "not a share link: it must start with vless://, vmess://, trojan://, ss://,"
             " hysteria2://, tuic://, wireguard://, socks5:// or http://"
         )
-    if re.search(r"\n\s*\w+://", body):
+    if re.search(r"\n[^\S\n]*+\w++://", body):
         raise LinkError("this is several links; give one for each node")
     if re.search("[\0\ud800-\udfff]", body):
         raise LinkError("the link is not valid text")

@@ -24,7 +24,6 @@ _COMMANDS: Final = ("preup", "postup", "predown", "postdown")
 _APP_LISTS: Final = ("includedapplications", "excludedapplications")
 _AMNEZIA = re.compile(r"jc|jmin|jmax|itime|[shij][1-5]")
 _SECTION = re.compile(r"\[\s*(interface|peer)\s*\]", re.IGNORECASE)
-_LINE_END = re.compile(r"\r*\n|\r")
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 
 
@@ -94,8 +93,13 @@ def parse_wg_quick(text: str) -> WireGuard:
         raise WgQuickError(sections[0].line, str(error)) from None
 
 
+def split_lines(text: str) -> list[str]:
+    """Any run of CRs before an LF belongs to it, as in a file that was converted twice."""
+    return [line for piece in text.split("\n") for line in piece.rstrip("\r").split("\r")]
+
+
 def _lines(text: str) -> list[tuple[int, str]]:
-    lines = (line.partition("#")[0].strip() for line in _LINE_END.split(_INVISIBLE.sub("", text)))
+    lines = (line.partition("#")[0].strip() for line in split_lines(_INVISIBLE.sub("", text)))
     return [(n, line) for n, line in enumerate(lines, 1) if line and not line.startswith(";")]
 
 

@@ -1,13 +1,11 @@
 """A wg-quick file: one node, and its AllowedIPs as the split."""
 
-import re
-
 from turnout.config.importing import values
 from turnout.config.importing.documents import DocumentError
 from turnout.config.importing.findings import Findings, ForeignRule
 from turnout.core.private import is_private_address
 from turnout.core.verdict import DIRECT
-from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick
+from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick, split_lines
 
 _REFUSED = {
     **dict.fromkeys(("preup", "postup", "predown", "postdown"), "commands are never run"),
@@ -17,7 +15,7 @@ _EVERYTHING = ("0.0.0.0/0", "::/0")
 
 
 def read(found: Findings, text: str, name: str) -> None:
-    lines = re.split(r"\r*\n|\r", text)
+    lines = split_lines(text)
     for index, line in enumerate(lines):
         key, _, value = (part.strip() for part in line.partition("#")[0].partition("="))
         place = f"line {index + 1} ({key})"
