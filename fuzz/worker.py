@@ -7,7 +7,6 @@ import importlib
 import json
 import logging
 import os
-import re
 import signal
 import sys
 import time
@@ -17,15 +16,9 @@ from types import ModuleType
 
 import atheris
 
+from fuzz.slowness import Slow, cpu_limit, place_of
+
 SLOW_SECONDS = 3  # of CPU for one input, which instrumentation makes some twenty times dearer
-
-
-class Slow(BaseException):
-    """No handler in the product can swallow it."""
-
-
-def _too_slow(*_: object) -> None:
-    raise Slow(f"over {SLOW_SECONDS} s of CPU")
 
 
 class Watch:
@@ -36,12 +29,9 @@ class Watch:
         self._executions = 0
 
     def run(self, data: bytes) -> None:
-        signal.setitimer(signal.ITIMER_PROF, SLOW_SECONDS)
         try:
-            try:
+            with cpu_limit(SLOW_SECONDS):
                 self._target.run(data)
-            finally:
-                signal.setitimer(signal.ITIMER_PROF, 0)
         except (Exception, Slow) as error:
             self._keep(data, error)
         self._executions += 1
@@ -54,11 +44,7 @@ class Watch:
 
     def _keep(self, data: bytes, error: BaseException) -> None:
         """Keeps the shortest input for each kind of exception at each place."""
-        frames = traceback.extract_tb(error.__traceback__)
-        ours = [f for f in frames if re.search(r"(^|/)(turnout|fuzz/targets)/", f.filename)]
-        last = (ours[-2:-1] if isinstance(error, Slow) else []) or ours[-1:] or frames[-1:]
-        place = f"{Path(last[0].filename).stem}-{last[0].lineno}"
-        path = self._folder / "findings" / f"{type(error).__name__}-{place}"
+        path = self._folder / "findings" / f"{type(error).__name__}-{place_of(error)}"
         if not path.exists() or len(data) < path.stat().st_size:
             path.write_bytes(data)
             report = "".join(traceback.format_exception(error))
@@ -79,7 +65,6 @@ def main() -> None:
         (home / "corpus" / f"seed-{number}").write_bytes(seed)
     (home / "dictionary").write_text(_dictionary(target.WORDS))
     options = [f"-dict={home}/dictionary", f"-max_len={target.MAX_LENGTH}"]
-    signal.signal(signal.SIGPROF, _too_slow)
     atheris.Setup([sys.argv[0], *options, *arguments], Watch(target, home, float(seconds)).run)
     atheris.Fuzz()
 

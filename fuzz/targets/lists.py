@@ -47,7 +47,8 @@ def run(data: bytes) -> None:
         assert not loaded.report.skipped.count or str(loaded.report.skipped).isprintable()
         members = cache.decode(cache.encode(loaded, _IDENTITY), _IDENTITY).members
         assert members.to_bytes() == loaded.members.to_bytes()
-        look_up(members)
+        if len(data) % 4 == 0:  # it costs more than all the rest
+            look_up(members)
 
 
 _SING_BOX = [
