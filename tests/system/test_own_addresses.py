@@ -22,6 +22,8 @@ def test_only_what_is_delivered_here_is_ours(lab, nonlocal_bind):
         lab.host.sysctl(f"net/{family}/ip_nonlocal_bind", nonlocal_bind)
     lab.host.ip("address add fe80::77/64 dev lan0 nodad")
     ours = [*HOST, *LAN_GATEWAY, "127.0.0.9", "::1", "0.0.0.0", "::", "224.0.0.251"]
+    ours += ["fe80::77%lan0"]
     others = [*LAN_HOST, *ROUTER, "198.51.100.9", "2001:db8:c::9", "fe80::78", "localhost"]
+    others += ["fe80::77%eth0", "fe80::77%gone0"]
     found = json.loads(lab.host.run(sys.executable, "-c", ASK, *ours, *others, "fe80::77"))
     assert found == [ours, [*ours, "fe80::77"]]

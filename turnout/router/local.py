@@ -37,7 +37,7 @@ def is_ours(address: str, on_any_link: bool = False) -> bool:
 def is_ours_if_known(address: str, on_any_link: bool = False) -> bool | None:
     """None while a lack of descriptors, ports or memory prevents asking.
 
-    An IPv6 link-local address counts only with `on_any_link`: a host on another link may use it.
+    An IPv6 link-local address needs its zone, or `on_any_link`: another link's host may use it.
     """
     try:
         return _is_ours(address, on_any_link, int(time.monotonic()))
@@ -50,17 +50,23 @@ def _is_ours(host: str, on_any_link: bool, _second: int) -> bool:
     if (address := as_address(host)) is None:
         return False
     if address.startswith("fe80:"):
-        if not on_any_link:
+        zone = host.partition("%")[2]
+        if not (zone or on_any_link):
             return False
-        if sys.platform == "linux":
-            from turnout.router.local_linux import is_routed_here
-
-            return is_routed_here(address)
-        return any(_could_bind(address, link) for link, _ in socket.if_nameindex())
+        links = [at for at, name in socket.if_nameindex() if zone in ("", name, str(at))]
+        return any(_is_on_link(address, link) for link in links)
     if not _could_bind(address):
         return False
     # With `ip_nonlocal_bind`, Linux binds to any address, so the routing table has to agree.
     return address in _ALWAYS_OURS or is_heard_here(address)
+
+
+def _is_on_link(address: str, link: int) -> bool:
+    if sys.platform == "linux":
+        from turnout.router.local_linux import is_routed_here
+
+        return is_routed_here(address, link)
+    return _could_bind(address, link)
 
 
 def _could_bind(address: str, link: int = 0) -> bool:
