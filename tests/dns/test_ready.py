@@ -21,6 +21,7 @@ from turnout.dns import cache, ready, server, system
 from turnout.dns.readers import PortableReader
 from turnout.router import observed
 from turnout.router.judge import Judge
+from turnout.router.local import is_ours
 from turnout.router.steady import steadiness
 
 LOOPBACK = socket.inet_aton("127.0.0.1")
@@ -201,7 +202,7 @@ async def test_what_could_change_an_answer_empties_the_table(world, monkeypatch)
     for change in (
         world.configure,
         resolver.network_changed,
-        lambda: resolver.set_own_endpoints([("127.0.0.1", 1)]),
+        lambda: resolver.set_own_endpoints([("127.0.0.1", 1)], is_ours),
         lambda: judge.learn(Answer("b.example", (), ("192.0.2.77",), 60)),
         lambda: judge.learn(Answer("b.example", ("a.example",), (), 60)),
         set_the_clock,

@@ -10,6 +10,7 @@ from turnout.config.model import DnsServer
 from turnout.core.protocols import NameRoute, Refusal, Refused
 from turnout.dns import upstreams
 from turnout.dns.server import serve_dns
+from turnout.router.local import is_ours
 
 DIRECT, HOME = NameRoute("direct", False), NameRoute("home", False)
 SYSTEM = (DnsServer("system"),)
@@ -97,7 +98,7 @@ async def test_resolv_conf_is_read_again(world):
 @pytest.mark.parametrize("listener", ["127.0.0.1", "0.0.0.0", "::"])
 async def test_own_listener_is_never_asked(world, listener, caplog):
     world.configure(direct=SYSTEM)
-    world.resolver.set_own_endpoints([(listener, world.system.port)])
+    world.resolver.set_own_endpoints([(listener, world.system.port)], is_ours)
     assert (await world.ask("a.example")).rcode() == SERVFAIL
     assert await refusal(world.resolver.bootstrap("a.example")) is Refusal.NETWORK_UNREACHABLE
     assert "other than Turnout itself" in caplog.text

@@ -82,3 +82,10 @@ def test_captured_queries_obey_the_list_and_their_listeners_are_shut_off(turnout
     assert all(answers(lab.host, server) for server in ROUTER)
     lab.host.set_resolvers(f"{ROUTER_LINK_LOCAL}%eth0")
     assert lab.host.run("getent", "ahostsv4", "bank.example")
+
+
+def test_a_wildcard_listener_on_port_53_does_not_take_its_servers_for_itself(turnout, lab):
+    lab.site("bank.example")
+    lab.host.sysctl("net/ipv4/ip_nonlocal_bind", 1)
+    turnout.serve("socks", dns={"address": "0.0.0.0", "port": 53}, **SETTINGS)
+    assert answers(lab.lan, LAN_GATEWAY.v4)

@@ -26,6 +26,8 @@ def parse_server(text: str) -> DnsServer:
         raise ValueError(_FORMS)
     scheme, default_port = _SCHEMES[written.lower()]
     rest, _, tls_name = rest.partition("#")
+    if scheme == "https":  # providers publish a URI template, whose variable a POST leaves out
+        rest = rest.replace("{?dns}", "").replace("{&dns}", "")
     if ":" in rest and (bare := as_address(rest)) and "%" not in rest:
         rest = f"[{bare}]" if ":" in bare else bare
     try:
@@ -39,6 +41,10 @@ def parse_server(text: str) -> DnsServer:
         raise ValueError(_FORMS)
     if (tls_name and not encrypted) or (scheme != "https" and path not in ("", "/")):
         raise ValueError(_FORMS)
+    if port == 853 and not encrypted:
+        raise ValueError("must start with tls:// to use port 853, which takes no plain DNS")
+    if port == 53 and scheme == "tls":
+        raise ValueError("must not use tls:// on port 53, which is for plain DNS")
     address = as_address(host)
     if address is None and not encrypted:
         raise ValueError(f"{_FORMS}; only tls:// and https:// take a name")

@@ -15,6 +15,7 @@ from turnout.daemon.memory import recall
 from turnout.dns.resolver import NameResolver
 from turnout.proxy.server import ProxyServer
 from turnout.relay import make_relay
+from turnout.router.local import is_ours
 from turnout.router.probes import Prober
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
@@ -113,7 +114,8 @@ class Parts:
 
     def _name_own_resolvers(self) -> None:
         own = [self.dns_port.endpoint] if self.dns_port.endpoint else []
-        self.resolver.set_own_endpoints(own + (self.host.dns_endpoints if self.host else []))
+        own += self.host.dns_endpoints if self.host else []
+        self.resolver.set_own_endpoints(own, is_ours)
 
     async def _adopt(self, snapshot: Snapshot) -> None:
         config = snapshot.config

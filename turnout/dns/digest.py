@@ -18,6 +18,7 @@ from dns.rrset import RRset
 from turnout.core.addresses import as_address
 from turnout.core.protocols import Answer
 from turnout.dns import cache, ech, wire
+from turnout.dns.replies import parse_reply
 
 MAX_CHAIN: Final = 16
 MAX_RECORDS: Final = 512  # and addresses; each costs time whenever the answer is served
@@ -35,13 +36,13 @@ def digest(query: wire.Query, reply: bytes, *, ipv6: bool, strip_ech: bool) -> c
     if len(reply) >= wire.HEADER.size and sum(wire.HEADER.unpack_from(reply)[3:]) > MAX_RECORDS:
         raise ValueError(f"sent more than {MAX_RECORDS} records")
     try:
-        return _digest(query, dns.message.from_wire(reply, ignore_trailing=True), ipv6, strip_ech)
+        return _digest(query, *parse_reply(reply, query.type), ipv6, strip_ech)
     except dns.exception.DNSException as error:
         raise ValueError(f"sent a damaged reply ({type(error).__name__})") from None
 
 
 def _digest(
-    query: wire.Query, reply: dns.message.Message, ipv6: bool, strip_ech: bool
+    query: wire.Query, reply: dns.message.Message, trimmed: bool, ipv6: bool, strip_ech: bool
 ) -> cache.Entry:
     if reply.rcode() not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN):
         raise ValueError(f"answered {dns.rcode.to_text(reply.rcode())}")
@@ -58,7 +59,7 @@ def _digest(
     cover_names = _cover_names(found)  # even if stripped: a client may have the config already
     unwanted = [ParamKey.IPV6HINT] * (not ipv6) + [ParamKey.ECH] * strip_ech
     served = [_without(rrset, unwanted) for rrset in found if ipv6 or rrset.rdtype != wire.AAAA]
-    altered = served != found
+    altered = trimmed or served != found
 
     addresses = _addresses(served)
     if len(addresses) + len(cover_names) > MAX_RECORDS:

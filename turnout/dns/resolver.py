@@ -18,7 +18,7 @@ from turnout.dns.local import by_suffix
 from turnout.dns.lookups import Lookups
 from turnout.dns.ready import Ready
 from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Target
-from turnout.dns.special import special_reply
+from turnout.dns.special import special_reply, special_zone
 from turnout.dns.system import SystemConfig, SystemPaths
 from turnout.dns.upstreams import Nameservers
 from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, RCODE, REFUSED, SERVFAIL, A, Query
@@ -66,9 +66,13 @@ class NameResolver:
         self._lookups.drop(changed)
         self._upstreams.drop(lambda target: changed(target.route))
 
-    def set_own_endpoints(self, endpoints: Collection[Endpoint]) -> None:
+    def set_own_endpoints(
+        self, endpoints: Collection[Endpoint], is_ours: Callable[[str], bool]
+    ) -> None:
+        """`is_ours` tells the addresses that a wildcard endpoint covers."""
         self.ready.clear()
         self._selector.own_endpoints = tuple(endpoints)
+        self._selector.is_ours = is_ours
 
     def set_displaced_servers(self, addresses: Collection[str]) -> None:
         """The system's own servers, where pointing it at us hides them."""
@@ -151,6 +155,8 @@ class NameResolver:
     def describe(self, name: str, route: NameRoute) -> str:
         if route.route == BLOCK:
             return "none: the name is blocked"
+        if zone := self._special_zone(name, route):
+            return f"none: Turnout answers for {zone} itself"
         self._refresh()
         try:
             plan = self._selector.plan(name, route)
@@ -163,6 +169,10 @@ class NameResolver:
         if changed:
             self._lookups.drop(lambda route: route == DIRECT)
         return changed
+
+    def _special_zone(self, name: str, route: NameRoute | None) -> str | None:
+        zone = special_zone(name, route is not None and route.claimed)
+        return None if zone and by_suffix(self._selector.settings.names, name) else zone
 
     def _plan(self, name: str, route: NameRoute | None) -> tuple[Plan, bool]:
         """The servers for a name, which bootstraps if it has no route, and whether IPv6 works."""
@@ -188,9 +198,8 @@ class NameResolver:
         """The reply, and the cache's entry that it was made from."""
         if route.route == BLOCK:
             return messages.empty_reply(query, NXDOMAIN), None
-        special = special_reply(query, route.claimed)
-        if special and not by_suffix(self._selector.settings.names, query.name):
-            return special, None
+        if zone := self._special_zone(query.name, route):
+            return special_reply(query, zone), None
         self._refresh()
         found = self._look_up(query, route, asker=asker[0])
         if found is None:
@@ -232,6 +241,8 @@ class NameResolver:
     async def _find(self, name: str, route: NameRoute | None, fresh: bool = False) -> list[str]:
         """Empty only if the servers say that there is no address; a failure is raised."""
         for _ in range(1 + MAX_REFERRALS):
+            if self._special_zone(name, route):
+                break
             try:
                 queries = [messages.own_query(name, kind) for kind in (A, AAAA)]
             except ValueError:

@@ -1,11 +1,10 @@
 """Chooses the servers that a name is asked of, and the route to each."""
 
-import socket
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from turnout.config.model import DnsServer, DnsSettings
-from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
+from turnout.core.addresses import Endpoint, as_address, show_endpoint
 from turnout.core.private import is_private_address
 from turnout.core.protocols import NameRoute, Refusal, Refused, Routes
 from turnout.core.text import printable
@@ -54,6 +53,7 @@ class Selector:
         self._system = system
         self.settings = settings
         self.own_endpoints: Collection[Endpoint] = ()
+        self.is_ours: Callable[[str], bool] = lambda _: False
 
     def plan(self, name: str, route: NameRoute) -> Plan:
         """Raises `Refused` when no server is left."""
@@ -134,17 +134,6 @@ class Selector:
             if own == _WILDCARDS.get(address, address):
                 return True
             covers = own == "::" or (own == "0.0.0.0" and ":" not in address)
-            if covers and _is_on_this_machine(server.host):
+            if covers and self.is_ours(server.host):
                 return True
         return False
-
-
-def _is_on_this_machine(host: str) -> bool:
-    """Only the machine's own addresses can be bound. Nothing is sent."""
-    try:
-        place = socket.getaddrinfo(host, 0, flags=socket.AI_NUMERICHOST)[0][4]
-        with socket.socket(family_of(host), socket.SOCK_DGRAM) as probe:
-            probe.bind(place)
-    except OSError:
-        return False
-    return True

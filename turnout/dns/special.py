@@ -14,12 +14,16 @@ _ENDINGS = tuple(_ZONES)
 _LOOPBACK = {A: bytes((127, 0, 0, 1)), AAAA: (1).to_bytes(16)}
 
 
-def special_reply(query: Query, is_claimed: bool) -> bytes | None:
+def special_zone(name: str, is_claimed: bool) -> str | None:
     """A rule can send `onion` and `invalid` to a node, which may be Tor."""
-    zone = by_suffix(_ZONES, query.name) if query.name.endswith(_ENDINGS) else None
+    zone = by_suffix(_ZONES, name) if name.endswith(_ENDINGS) else None
+    return None if is_claimed and zone not in (_LOCALHOST, _DISCOVERY) else zone
+
+
+def special_reply(query: Query, zone: str) -> bytes:
     if zone == _LOCALHOST and query.type in _LOOPBACK:
         return wire.one_record_reply(query, _LOOPBACK[query.type], LOOPBACK_TTL)
     # A client that discovered the upstream's encrypted service would stop asking us.
     if zone in (_LOCALHOST, _DISCOVERY):
         return wire.empty_reply(query, NOERROR)
-    return wire.empty_reply(query, NXDOMAIN) if zone and not is_claimed else None
+    return wire.empty_reply(query, NXDOMAIN)

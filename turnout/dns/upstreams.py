@@ -167,7 +167,8 @@ class Nameservers:
             self._asking_here[query.name] += 1
         try:
             reply = await peer.client.exchange(dialer, wire.upstream_query(query))
-            if wire.flags_of(reply) & wire.RCODE == wire.FORMERR:  # it may predate EDNS
+            # It may predate EDNS. But an answer without the signatures asked for would look forged.
+            if wire.flags_of(reply) & wire.RCODE == wire.FORMERR and not query.dnssec_ok:
                 reply = await peer.client.exchange(dialer, wire.upstream_query(query, edns=False))
         except (Refused, OSError, ValueError) as error:
             peer.demote()

@@ -2,18 +2,20 @@
 
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, NamedTuple
 
 from turnout.core.facts import Transport
 
 HEADER: Final = struct.Struct("!6H")
 _RECORD: Final = struct.Struct("!HHIH")  # type, class, TTL, length of the data
 _TYPE_AND_CLASS: Final = struct.Struct("!HH")
+_OPTION: Final = struct.Struct("!HH")  # code, length of the data
 
 QR, OPCODE, TC, RD, RA, AD, CD, RCODE = 0x8000, 0x7800, 0x200, 0x100, 0x80, 0x20, 0x10, 0xF
 NOERROR, FORMERR, SERVFAIL, NXDOMAIN, NOTIMP, REFUSED, BADVERS = 0, 1, 2, 3, 4, 5, 16
-A, TXT, AAAA, OPT = 1, 16, 28, 41
+A, SOA, TXT, AAAA, OPT = 1, 6, 16, 28, 41
 _IN = 1
 _DO = 0x8000
 _NOT_FORWARDED = range(249, 255)  # keys, signatures, zone transfers and mail meta-queries
@@ -87,11 +89,11 @@ def _read_question(query: Query, wire: bytes) -> int:
     return int(query_class)
 
 
-def _read_body(query: Query, wire: bytes, questions: int, records: int) -> int:
+def _read_body(query: Query, wire: bytes, questions: int, count: int) -> int:
     query_class = _read_question(query, wire) if questions == 1 else None
     at = _skip_questions(wire, questions)  # an error must carry EDNS too, if the query does
     version = 0
-    for _ in range(records):
+    for _ in range(count):
         fields = _skip_name(wire, at)
         kind, size, ttl, length = _RECORD.unpack_from(wire, fields)
         if kind == OPT:
@@ -101,6 +103,8 @@ def _read_body(query: Query, wire: bytes, questions: int, records: int) -> int:
                 raise ValueError("bad OPT record")
             query.dnssec_ok = bool(ttl & _DO)
             version = ttl >> 16 & 0xFF
+            if not version:
+                _check_options(wire, fields + _RECORD.size, length)
         at = fields + _RECORD.size + length
     if at > len(wire):
         raise ValueError("cut short")
@@ -109,6 +113,14 @@ def _read_body(query: Query, wire: bytes, questions: int, records: int) -> int:
     if query_class is None or query.type == OPT:
         return FORMERR
     return REFUSED if query_class != _IN or query.type in _NOT_FORWARDED else NOERROR
+
+
+def _check_options(wire: bytes, at: int, length: int) -> None:
+    end = at + length
+    while at < end:
+        at += _OPTION.size + _OPTION.unpack_from(wire, at)[1]
+    if at > end:
+        raise ValueError("bad EDNS option")
 
 
 def _escape(match: re.Match[bytes]) -> bytes:
@@ -180,20 +192,37 @@ def ttl_offsets(message: bytes) -> tuple[int, ...]:
     return tuple(offsets)
 
 
+class Record(NamedTuple):
+    section: int  # 0 to 2: answer, authority, additional
+    type: int
+    type_at: int  # its offset in the message
+    ttl: int
+    data: bytes
+
+
+def records(message: bytes) -> Iterator[Record]:
+    """Raises `ValueError` if the message is damaged."""
+    try:
+        _, _, questions, *counts = HEADER.unpack_from(message)
+        at = _skip_questions(message, questions)
+        for section, count in enumerate(counts):
+            for _ in range(count):
+                type_at = _skip_name(message, at)
+                kind, _, ttl, length = _RECORD.unpack_from(message, type_at)
+                at = type_at + _RECORD.size + length
+                yield Record(section, kind, type_at, ttl, message[at - length : at])
+    except (IndexError, struct.error):
+        raise ValueError("sent a damaged reply") from None
+
+
 def aged(reply: bytes, seconds: int) -> bytes:
     """A reply as it stands after that long in a cache. Raises `ValueError` if it is damaged."""
     older = bytearray(reply)
-    try:
-        _, _, questions, *sections = HEADER.unpack_from(reply)
-        at = _skip_questions(reply, questions)
-        for _ in range(sum(sections)):
-            at = _skip_name(reply, at)
-            kind, record_class, ttl, length = _RECORD.unpack_from(reply, at)
-            if kind != OPT and ttl < 1 << 31:  # a greater one already counts as zero
-                _RECORD.pack_into(older, at, kind, record_class, max(0, ttl - seconds), length)
-            at += _RECORD.size + length
-    except (IndexError, struct.error):
-        raise ValueError("sent a damaged reply") from None
+    for section, kind, type_at, ttl, data in records(reply):
+        if kind != OPT and ttl < 1 << 31:  # a greater one already counts as zero
+            # A negative answer lasts no longer than the SOA's last field.
+            life = min(ttl, int.from_bytes(data[-4:])) if (section, kind) == (1, SOA) else ttl
+            older[type_at + 4 : type_at + 8] = max(0, life - seconds).to_bytes(4)
     return bytes(older)
 
 

@@ -20,6 +20,7 @@ cdef enum:
     TYPE_AND_CLASS = 4
     OPT_SIZE = 11
     OPT_TYPE = 41
+    OPTION_HEADER = 4
     SHAPE_SIZE = 6  # the flags, whether there is EDNS, its size limit and its DO bit
     MAX_KEY = SENDER_SIZE + SHAPE_SIZE + MAX_NAME + TYPE_AND_CLASS
 
@@ -53,6 +54,13 @@ cdef inline Py_ssize_t number_at(const uint8_t* field) noexcept nogil:
     return field[0] << 8 | field[1]
 
 
+cdef inline bint are_whole_options(const uint8_t* options, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t at = 0
+    while at + OPTION_HEADER <= size:
+        at += OPTION_HEADER + number_at(options + at + 2)
+    return at == size
+
+
 cdef bint read_key(
     const uint8_t* sender, const uint8_t* query, Py_ssize_t size, Key* key
 ) noexcept nogil:
@@ -82,6 +90,8 @@ cdef bint read_key(
         if key.question_end + OPT_SIZE > size or opt[0] or number_at(opt + 1) != OPT_TYPE:
             return False
         if opt[6] or key.question_end + OPT_SIZE + number_at(opt + 9) > size:
+            return False
+        if not are_whole_options(opt + OPT_SIZE, number_at(opt + 9)):
             return False
         shape[2], shape[3], shape[4], shape[5] = 1, opt[3], opt[4], opt[7] & 0x80
     for at in range(HEADER, end):
