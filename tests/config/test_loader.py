@@ -128,6 +128,7 @@ def test_dns_server_forms(written, server):
         ("proxy: [1]\n", 1, "must be a mapping"),
         ("- a.example\n", 1, "must be a mapping"),
         ("future: 1\nversion: 2\n", 2, "newer"),
+        ("future: 1\nversion: 2.0\n", 2, "newer"),
         ("proxy:\n  socks_port: 65536\n", 2, "1 to 65535"),
         ("proxy:\n  socks_port: true\n", 2, "1 to 65535"),
         ("proxy:\n  socks_port: 8080\n", 2, "both 8080"),

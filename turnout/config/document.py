@@ -162,7 +162,7 @@ class Document:
         """Yields the data at `keys` to change as meant, then holds the new text to that."""
         before = self.text, self.root
         line = (self.get(keys) or self.root).key_line
-        top = {"": _plain(self.root)}
+        top = {"": self.root.plain()}
         meant: Any = top
         try:
             for depth, key in enumerate(["", *keys]):
@@ -171,7 +171,7 @@ class Document:
                 meant = meant[key]
             yield meant
             self.root = parse_tree(self.text, self.path)
-            if _plain(self.root) == top[""]:
+            if self.root.plain() == top[""]:
                 return
         except (ConfigError, LookupError, TypeError, AttributeError, ValueError):
             pass  # the text does not have the shape that the edit needs
@@ -296,14 +296,6 @@ def _children(parent: Value) -> list[Value]:
     if isinstance(parent.data, dict):
         return list(parent.data.values())
     return parent.data if isinstance(parent.data, list) else []
-
-
-def _plain(value: Value) -> Any:
-    if isinstance(value.data, dict):
-        return {key: _plain(child) for key, child in value.data.items()}
-    if isinstance(value.data, list):
-        return [_plain(child) for child in value.data]
-    return None if value.null else value.data
 
 
 def _as_read(data: Data) -> Any:

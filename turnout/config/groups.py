@@ -4,16 +4,14 @@ from collections.abc import Collection, Iterator
 
 from turnout.config.errors import Problem
 from turnout.config.model import Config, Group, Pick, Subscription
-from turnout.config.reader import Entries, Reader, filled, one_of, suggestion
+from turnout.config.reader import Entries, Reader, filled, interval, one_of, suggestion
 from turnout.config.tree import Value, show_key
 from turnout.config.urls import parse_url
-from turnout.core.durations import parse_duration
 from turnout.core.verdict import DIRECT, TUNNEL
 
 MAX_GROUPS = 256
 MAX_SUBSCRIPTIONS = 32
 MAX_SUBSCRIPTION_NAME = 30  # leaves room for a member's part of the name
-MIN_EVERY_SECONDS = 1.0
 
 _PICKS: tuple[Pick, ...] = ("fastest", "failover")
 
@@ -90,7 +88,7 @@ def read_groups(reader: Reader, entries: Entries, names: Collection[str]) -> dic
         groups[name] = Group(
             nodes=listed,
             pick=reader.scalar(keys.get("pick"), f"{label}: pick", parse_pick, "fastest"),
-            every=reader.scalar(keys.get("every"), f"{label}: every", _every, None),
+            every=reader.scalar(keys.get("every"), f"{label}: every", interval, None),
             url=reader.scalar(keys.get("url"), f"{label}: url", web_url, None),
             listed=listed,
         )
@@ -146,15 +144,5 @@ def _subscription(reader: Reader, name: str, value: Value, names: Collection[str
     if via not in (None, DIRECT, TUNNEL) and via not in names:
         reader.note(keys["via"].line, f"{label}: via must be direct, tunnel, a node or a group")
     plain = Subscription(reader.scalar(keys.get("url"), label, web_url, ""))
-    every = reader.scalar(keys.get("every"), f"{label}: every", _every, plain.every)
+    every = reader.scalar(keys.get("every"), f"{label}: every", interval, plain.every)
     return Subscription(plain.url, every, via, value.key_line)
-
-
-def _every(text: str) -> float:
-    try:
-        seconds = parse_duration(text)
-    except ValueError:
-        seconds = 0
-    if seconds < MIN_EVERY_SECONDS:
-        raise ValueError("must be a length of time such as 30s, 5m or 1d, and at least 1s")
-    return seconds

@@ -9,9 +9,7 @@ from turnout.config.draft import Draft
 from turnout.config.lists import BAD_NAME
 from turnout.config.loader import no_such
 from turnout.config.model import Config
-from turnout.config.profiles import read_rule
-from turnout.config.reader import Reader
-from turnout.config.rule_edits import drop_expired
+from turnout.config.rule_edits import refuse_if_used
 from turnout.config.spelling import Data
 from turnout.config.tree import show_key
 from turnout.core.conditions import LIST_NAME
@@ -49,13 +47,7 @@ def add(draft: Draft, edit: edits.AddList) -> None:
 def remove(draft: Draft, name: str) -> None:
     if name not in (lists := draft.entries(["lists"])):
         raise draft.refusal(no_such("list", name, lists))
-    drop_expired(draft)
-    for keys in draft.rule_lists():
-        for item in draft.rule_items(keys):
-            rule = read_rule(Reader(draft.path), item)
-            if rule is not None and f"list:{name}" in rule.sets:
-                cause = f"list {name} is used by the rule '{rule.text}': remove that first"
-                raise draft.refusal(cause, item.line)
+    refuse_if_used(draft, f"list {name}", lambda rule: f"list:{name}" in rule.sets, "remove")
     written = _written(draft, name)
     draft.document.delete(["lists", name])
     others = (_written(draft, other) for other in draft.entries(["lists"]))

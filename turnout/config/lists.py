@@ -5,15 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 
 from turnout.config.model import DEFAULT_EVERY, GEODATA, ListSettings, Remote
-from turnout.config.reader import Entries, Reader, filled, one_of, suggestion
+from turnout.config.reader import Entries, Reader, filled, interval, one_of, suggestion
 from turnout.config.tree import Value, show_key
 from turnout.config.urls import parse_url
 from turnout.core.conditions import LIST_NAME
-from turnout.core.durations import parse_duration
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.lists.formats import READERS
 
-MIN_EVERY_SECONDS = 1
 BAD_NAME = "cannot name a list: use up to 64 letters, digits, '.', '_' and '-'"
 _SOURCE_KEYS = ("path", "url", "every", "via")
 
@@ -55,7 +53,7 @@ def read_remote(
             raise ValueError(f"must be direct, tunnel, or the name of a node or group{hint}")
         return text
 
-    every = reader.scalar(keys.get("every"), f"{label}.every", _every, DEFAULT_EVERY)
+    every = reader.scalar(keys.get("every"), f"{label}.every", interval, DEFAULT_EVERY)
     via = reader.scalar(keys.get("via"), f"{label}.via", route, None)
     try:
         parse_url(url)
@@ -84,13 +82,3 @@ def _read_source(
     for key in sorted(keys.keys() & {"every", "via"}):
         reader.note(keys[key].key_line, f"{label}.{key} is for a URL, and this is a file")
     return reader.path.absolute().parent / os.path.expanduser(written)
-
-
-def _every(text: str) -> float:
-    try:
-        seconds = parse_duration(text)
-    except ValueError:
-        seconds = 0
-    if seconds < MIN_EVERY_SECONDS:
-        raise ValueError("must be a length of time such as 30m, 12h or 1d")
-    return seconds

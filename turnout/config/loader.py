@@ -24,6 +24,7 @@ from turnout.config.reader import (
     Reader,
     boolean,
     suggestion,
+    version_number,
     whole_number,
 )
 from turnout.config.source import read_source, revision_of
@@ -137,7 +138,7 @@ def read_node(name: str, written: str, config: Path) -> Node:
 def _refuse_newer(root: Value, path: Path) -> None:
     """Comes first and alone: a newer file's unknown keys are no mistake of the user's."""
     value = root.data.get("version") if isinstance(root.data, dict) else None
-    if value and isinstance(value.data, str) and (whole_number(value.data) or 0) > VERSION:
+    if value and (version_number(value) or 0) > VERSION:
         cause = (
             f"version {value.data} is newer than this Turnout reads ({VERSION}): upgrade Turnout"
         )

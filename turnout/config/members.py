@@ -11,7 +11,7 @@ from turnout.config.errors import ConfigError
 from turnout.config.model import Config, Group
 from turnout.config.paths import state_dir
 from turnout.config.private import read_private, write_private
-from turnout.config.tree import Value, parse_tree
+from turnout.config.tree import parse_tree
 from turnout.nodes.links import LinkError, parse_link
 from turnout.nodes.subscription import Entry, name_entries, read_subscription
 
@@ -102,15 +102,7 @@ def with_members(config: Config) -> Config:
 
 def _read_yaml(text: str) -> Any:
     try:
-        return _plain(parse_tree(text.replace("!<str> ", "!!str "), Path("subscription")))
+        return parse_tree(text.replace("!<str> ", "!!str "), Path("subscription")).plain()
     except ConfigError as error:
         first = error.problems[0]
         raise ValueError(f"it is not valid Clash YAML: line {first.line}: {first.cause}") from None
-
-
-def _plain(value: Value) -> Any:
-    if isinstance(value.data, dict):
-        return {key: _plain(child) for key, child in value.data.items()}
-    if isinstance(value.data, list):
-        return [_plain(child) for child in value.data]
-    return None if value.null else value.data

@@ -98,7 +98,7 @@ class Group:
 @dataclass(frozen=True, slots=True)
 class Subscription:
     url: str = field(repr=False)
-    every: float = 86_400.0
+    every: float = DEFAULT_EVERY
     via: str | None = None
     line: int = 1
     members: tuple[str, ...] = ()

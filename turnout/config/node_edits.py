@@ -9,9 +9,8 @@ from turnout.config.errors import ConfigError
 from turnout.config.groups import RouteNames
 from turnout.config.loader import check_node_name, no_such, parse_node, read_node
 from turnout.config.members import members_path, read_members
-from turnout.config.profiles import read_rule
 from turnout.config.reader import Reader
-from turnout.config.rule_edits import drop_expired
+from turnout.config.rule_edits import refuse_if_used
 from turnout.config.spelling import Data
 from turnout.core.errors import BadInput
 from turnout.nodes.model import Node
@@ -117,13 +116,7 @@ def remove(draft: Draft, name: str) -> None:
         if any(member in going for member in Reader(draft.path).each(listed, "nodes", str)):
             cause = f"{kind} {name} is used by the group {group}: change that first"
             raise draft.refusal(cause, value.key_line)
-    drop_expired(draft)
-    for keys in draft.rule_lists():
-        for item in draft.rule_items(keys):
-            rule = read_rule(Reader(draft.path), item)
-            if rule is not None and rule.action in going:
-                cause = f"{kind} {name} is used by the rule '{rule.text}': change that first"
-                raise draft.refusal(cause, item.line)
+    refuse_if_used(draft, f"{kind} {name}", lambda rule: rule.action in going, "change")
     written = draft.text_at(["nodes", name]) or ""
     if kind == "subscription" and (url := _url_of(draft, name)):
         draft.unused_files.append(members_path(name, url))

@@ -18,6 +18,7 @@ BUILT_IN_ACTIONS = (DIRECT, BLOCK, TUNNEL)
 DEFAULT_PROFILE = "default"  # what commands call `split_tunnel`
 ENGINES = ("xray", "sing-box", "wireguard")
 
+PROFILE_KEYS = ("enabled", "mode", "rules", "engines")
 _MODES: tuple[Mode, ...] = ("exclusive", "inclusive")
 _TYPED_KEYS = ("value", "type", "until")
 
@@ -52,7 +53,7 @@ def read_profiles(reader: Reader, value: Value | None, scope: Scope) -> dict[str
 
 
 def read_profile(reader: Reader, value: Value | None, label: str, scope: Scope) -> Profile:
-    entries = reader.section(value, label, ("enabled", "mode", "rules", "engines"))
+    entries = reader.section(value, label, PROFILE_KEYS)
     profile = replace(
         _read_rules(reader, entries.get("rules"), label, scope),
         enabled=reader.scalar(entries.get("enabled"), f"{label}.enabled", boolean, True),

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from turnout.config.errors import Problem
 from turnout.config.tree import Value, show_key
+from turnout.core.durations import parse_duration
 
 T = TypeVar("T")
 Word = TypeVar("Word", bound=str)
@@ -16,6 +17,7 @@ Entries = dict[str, Value]
 
 TRUE_WORDS = frozenset({"true", "yes", "on"})
 FALSE_WORDS = frozenset({"false", "no", "off"})
+MIN_INTERVAL_SECONDS = 1
 
 
 class Reader:
@@ -103,6 +105,20 @@ def one_of(*words: Word) -> Callable[[str], Word]:
 def whole_number(text: str) -> int | None:
     text = text.strip()
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def version_number(value: Value) -> int | None:
+    return whole_number(value.data.removesuffix(".0")) if isinstance(value.data, str) else None
+
+
+def interval(text: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError:
+        seconds = 0
+    if seconds < MIN_INTERVAL_SECONDS:
+        raise ValueError("must be a length of time such as 30s, 5m or 1d, and at least 1s")
+    return seconds
 
 
 def filled(text: str) -> str:

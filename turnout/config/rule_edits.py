@@ -40,6 +40,17 @@ def drop_expired(draft: Draft) -> int:
     return sum(len(_drop_expired_from(draft, keys)) for keys in draft.rule_lists())
 
 
+def refuse_if_used(draft: Draft, what: str, uses: Callable[[Rule], bool], remedy: str) -> None:
+    """Looks in every profile. Rules that have ended are dropped first."""
+    drop_expired(draft)
+    for keys in draft.rule_lists():
+        for item in draft.rule_items(keys):
+            rule = read_rule(Reader(draft.path), item)
+            if rule is not None and uses(rule):
+                cause = f"{what} is used by the rule '{rule.text}': {remedy} that first"
+                raise draft.refusal(cause, item.line)
+
+
 def _drop_expired_from(draft: Draft, keys: Keys) -> list[Rule | None]:
     reader, now, items = Reader(draft.path), time.time(), draft.rule_items(keys)
     ends = [read_end(reader, item) for item in items]

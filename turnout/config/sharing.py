@@ -16,8 +16,15 @@ from turnout.config.model import Profile
 from turnout.config.node_edits import node_of
 from turnout.config.private import read_private
 from turnout.config.profile_edits import NAME_FORM, is_name
-from turnout.config.profiles import BUILT_IN_ACTIONS, Scope, contents_of, read_profile, spelled
-from turnout.config.reader import Entries, Reader, whole_number
+from turnout.config.profiles import (
+    BUILT_IN_ACTIONS,
+    PROFILE_KEYS,
+    Scope,
+    contents_of,
+    read_profile,
+    spelled,
+)
+from turnout.config.reader import Entries, Reader, version_number
 from turnout.config.source import read_source
 from turnout.config.spelling import Data, block_lines
 from turnout.config.tree import Value, parse_tree, show_key
@@ -27,7 +34,6 @@ from turnout.core.rules import Rule, default_action
 
 VERSION = 1
 _VERSION_KEY = "turnout_profile"
-_PROFILE_KEYS = ("enabled", "mode", "rules", "engines")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +96,7 @@ def parse_shared(
     """Refuses it whole, with every problem found. `renames` maps its actions to those `here`."""
     root, reader = parse_tree(text, path), Reader(path)
     _check_version(root, path)
-    top = reader.section(root, "a profile's file", (_VERSION_KEY, "name", *_PROFILE_KEYS, "nodes"))
+    top = reader.section(root, "a profile's file", (_VERSION_KEY, "name", *PROFILE_KEYS, "nodes"))
     name = name or reader.scalar(top.get("name"), "name", _name, None)
     offered = _read_nodes(reader, reader.mapping(top.get("nodes"), "nodes"))
     nodes = [
@@ -98,7 +104,7 @@ def parse_shared(
         for node in offered
         if with_nodes and renames.get(node.name) not in (*here.nodes, *BUILT_IN_ACTIONS)
     ]
-    body = replace(root, data={key: top[key] for key in _PROFILE_KEYS if key in top})
+    body = replace(root, data={key: top[key] for key in PROFILE_KEYS if key in top})
     profile = read_profile(reader, body, "profile", replace(here, any_action=True))
     if any(each.ends or each.expired for each in (profile, *profile.engines.values())):
         reader.note(_first_end(body) or 1, "a shared profile cannot hold a rule with `until`")
@@ -132,7 +138,7 @@ def _check_version(root: Value, path: Path) -> None:
     if value is None:
         cause = f"this is not an exported profile: it has no `{_VERSION_KEY}: {VERSION}` line"
         raise ConfigError.at(path, root.line, cause)
-    version = whole_number(value.data.removesuffix(".0")) if isinstance(value.data, str) else None
+    version = version_number(value)
     if version != VERSION:
         cause = f"{_VERSION_KEY} must be {VERSION}"
         if version:

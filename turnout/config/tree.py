@@ -46,6 +46,14 @@ class Value:
     def key_line(self) -> int:
         return (self.key or self).line
 
+    def plain(self) -> Any:
+        """As dicts, lists, text and None."""
+        if isinstance(self.data, dict):
+            return {key: child.plain() for key, child in self.data.items()}
+        if isinstance(self.data, list):
+            return [child.plain() for child in self.data]
+        return None if self.null else self.data
+
 
 def parse_tree(text: str, path: Path) -> Value:
     if found := _UNPRINTABLE.search(text):
