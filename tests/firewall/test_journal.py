@@ -54,3 +54,10 @@ def test_a_setting_that_the_kernel_will_not_put_back_is_reported(tmp_path, monke
     sysctl_linux.apply(kept, {})
     (message,) = caplog.messages
     assert sysctl_linux.ACCOUNTING in message
+
+
+def test_a_newer_journal_is_reported_and_not_acted_on(tmp_path, caplog):
+    (tmp_path / "undo.json").write_text('{"version":2,"scope":"boot","settings":{"key":"0"}}')
+    found = Journal(tmp_path, "boot")
+    assert found.exists and found.settings == {}
+    assert "version 2" in caplog.text

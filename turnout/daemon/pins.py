@@ -42,10 +42,19 @@ class Pins:
     def recall(self) -> tuple[PinnedProcess, ...]:
         try:
             stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
-        except (OSError, msgspec.DecodeError):
+            if stored.version != VERSION:
+                raise ValueError(f"version {stored.version} is not {VERSION}")
+        except FileNotFoundError:
+            return ()
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            log.warning(
+                "%s cannot be read, so any command under `exec` now follows the rules: %s",
+                self._path,
+                error,
+            )
             return ()
         self._saved, found = stored.commands, []
-        for pid, started, action in stored.commands[:MAX_PINS] if stored.version == VERSION else ():
+        for pid, started, action in stored.commands[:MAX_PINS]:
             pin = Pin(_new_key(), Verdict(action, None, "exec"))
             if self._owners.repin(pid, started, pin.key):
                 found.append(PinnedProcess(pin, pid, started, None))

@@ -29,9 +29,11 @@ class Journal:
         self.exists = self._is_saved = False
         try:
             found = msgspec.json.decode(self._path.read_bytes(), type=_Record)
+            if found.version != VERSION:
+                raise ValueError(f"version {found.version} is not {VERSION}")
         except (FileNotFoundError, NotADirectoryError):
             return
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, ValueError, msgspec.DecodeError) as error:
             log.warning("%s cannot be read, so earlier sysctl changes stay: %s", self._path, error)
             self.exists = True
             return
