@@ -134,6 +134,11 @@ def test_a_payload_may_be_in_flow_style(text):
     assert matched(read_list(text.encode())[1], "x.a.example x.b.example") == "x.a.example"
 
 
+def test_a_flow_payload_needs_no_libyaml(monkeypatch):
+    monkeypatch.delattr("yaml.CSafeLoader")
+    assert len(read_list(b"payload: [a.example, b.example]")[1]) == 2
+
+
 def test_yaml_markers_and_ruled_lines_are_not_names():
     parsed = read_list(b"---\npayload:\n- a.example\n...")[1]
     assert (len(parsed), parsed.skipped.count) == (1, 0)

@@ -68,9 +68,10 @@ def _read_flow(text: str) -> ParsedList:
 def _flow_items(text: str) -> Iterator[tuple[int, str]]:
     import yaml
 
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     line, is_open = 1, False
     try:
-        for event in yaml.parse(text.replace("\t", " "), yaml.CSafeLoader):
+        for event in yaml.parse(text.replace("\t", " "), loader):
             line = event.start_mark.line + 1 if event.start_mark else line
             if isinstance(event, yaml.ScalarEvent):
                 yield line, event.value.strip()
