@@ -12,8 +12,8 @@ from urllib.parse import unquote
 from uuid import UUID, uuid5
 
 from turnout.core.addresses import as_address
+from turnout.core.names import MAX_NAME_LENGTH
 
-MAX_NAME_LENGTH = 253
 MAX_TEXT_ID_BYTES = 30
 
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
