@@ -163,7 +163,12 @@ class Rule:
         return tuple(dict.fromkeys(test.key for test in tests if isinstance(test, OwnerIs)))
 
     def action_in(self, mode: Mode) -> str:
-        return self.action or (DIRECT if mode == "exclusive" else TUNNEL)
+        return self.action or listed_action(mode)
+
+
+def listed_action(mode: Mode) -> str:
+    """Of a rule that names none."""
+    return DIRECT if mode == "exclusive" else TUNNEL
 
 
 def default_action(mode: Mode) -> str:

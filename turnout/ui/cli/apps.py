@@ -10,6 +10,7 @@ from turnout.apps.model import App, Category
 from turnout.config.errors import ConfigError
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import editing, gone_apps, output
+from turnout.ui.cli.app_catalog import cached_catalog
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
@@ -62,7 +63,7 @@ def apps(
         raise BadInput("--dry-run belongs to `turnout apps prune`")
     if category is not None and category.lower() not in CATEGORIES:
         raise BadInput(f"unknown category {category!r}; choose from {', '.join(CATEGORIES)}")
-    catalog = gone_apps.catalog()
+    catalog = cached_catalog()
     chosen = [
         each
         for each in catalog.listing(refresh=refresh)

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from turnout.config.paths import sudo_user
 from turnout.core.addresses import Endpoint, show_endpoint
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import output
@@ -79,10 +80,10 @@ def _options(name: str, profile: Path, socks: Endpoint | None) -> list[str]:
 
 def invoking_user(environment: dict[str, str]) -> dict[str, Any]:
     """Under sudo the browser runs as whoever typed the command."""
-    if sys.platform == "win32" or os.geteuid() or not environment.get("SUDO_UID", "").isdigit():
+    if sys.platform == "win32" or (uid := sudo_user()) is None:
         return {}
     import pwd
 
-    user = pwd.getpwuid(int(environment["SUDO_UID"]))
+    user = pwd.getpwuid(uid)
     environment |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
     return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}

@@ -71,12 +71,7 @@ def explain(
     if port is not None and not 1 <= port <= 65535:
         raise BadInput(f"--port takes 1 to 65535, not {port}")
     invocation = Invocation(ctx)
-    program, uid = program_path(program), own_uid()
-    query = ExplainQuery(target, ip, port, udp, program, source, not no_resolve, uid)
-    if program:
-        from turnout.apps.owner_matching import paths_behind
-
-        query.app_paths = paths_behind(program) if os.path.isabs(program) else []
+    query = from_program(ExplainQuery(target, ip, port, udp, None, source, not no_resolve), program)
     show = output.say_json if invocation.json else partial(_show, str(invocation.config_path))
     with _explainer(invocation, may_fetch=not no_resolve) as ask:
         if target == "-":
@@ -86,6 +81,19 @@ def explain(
         if outcome.explanation is None:
             raise BadInput(outcome.error)
         show(outcome.explanation)
+
+
+def from_program(query: ExplainQuery, program: str | None) -> ExplainQuery:
+    """The query as this user's. The program is looked up here, since the daemon does not look."""
+    uid = number_of(getpass.getuser()) if sys.platform == "win32" else os.getuid()
+    if program and (os.sep in program or shutil.which(program)):
+        program = os.path.abspath(shutil.which(program) or program)
+    paths: list[str] = []
+    if program and os.path.isabs(program):
+        from turnout.apps.owner_matching import paths_behind
+
+        paths = paths_behind(program)
+    return replace(query, app=program, uid=uid, app_paths=paths)
 
 
 @contextmanager
@@ -160,18 +168,6 @@ def _target(line: bytes) -> str | BadInput:
         return line.decode().removeprefix("\ufeff").strip()
     except UnicodeDecodeError:
         return BadInput("the line is not valid UTF-8")
-
-
-def program_path(program: str | None) -> str | None:
-    if program and (os.sep in program or shutil.which(program)):
-        return os.path.abspath(shutil.which(program) or program)
-    return program
-
-
-def own_uid() -> int:
-    if sys.platform == "win32":
-        return number_of(getpass.getuser())
-    return os.getuid()
 
 
 def _show(config: str, found: Explanation) -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from turnout.core.errors import BadInput
-from turnout.ui.cli import gone_apps, output
+from turnout.ui.cli import output
+from turnout.ui.cli.app_catalog import cached_catalog
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 from turnout.ui.cli.targets import ENGINE_HELP, PlatformOption, one_of
@@ -78,7 +79,7 @@ def prepare(config: "Config", engine: str, platform: str | None, tun: bool | Non
 
     system = this_platform() if platform is None else one_of(PLATFORMS, platform, "platform")
     chosen = one_of(ENGINES, engine, "engine")
-    return Exporting(config, chosen, system, tun, lambda: gone_apps.catalog().apps())
+    return Exporting(config, chosen, system, tun, lambda: cached_catalog().apps())
 
 
 def _qr_code(text: str, suffix: str) -> bytes:

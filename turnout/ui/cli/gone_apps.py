@@ -1,23 +1,13 @@
 """Rules that name an application which is no longer there."""
 
-import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from turnout.config.paths import state_dir
+from turnout.ui.cli.app_catalog import cached_catalog
 
 if TYPE_CHECKING:
-    from turnout.apps.catalog import Catalog
     from turnout.control.messages import Outline
     from turnout.core.rules import Rule
-
-
-def catalog() -> "Catalog":
-    """Keeps its cache in the state folder, but leaves creating that to the daemon."""
-    from turnout.apps.catalog import Catalog
-
-    state = state_dir()
-    return Catalog(state / "apps.cache" if os.path.isdir(state) else None)
 
 
 def rules_of(outline: "Outline") -> "list[Rule]":
@@ -28,7 +18,7 @@ def rules_of(outline: "Outline") -> "list[Rule]":
 
 def missing(rules: "Iterable[Rule]") -> list[str]:
     keys = [key for rule in rules for key in rule.owners]
-    return catalog().missing(keys) if keys else []
+    return cached_catalog().missing(keys) if keys else []
 
 
 def warnings(outline: "Outline") -> list[str]:

@@ -1,7 +1,6 @@
 """`import`: another tool's configuration, as nodes and rules with the same meaning."""
 
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +10,7 @@ from turnout.core.errors import BadInput
 from turnout.ui.cli import editing, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
+from turnout.ui.cli.reading import at_terminal, label_of, read_input
 
 if TYPE_CHECKING:
     from turnout.config.importing.findings import Existing, Findings
@@ -52,8 +52,10 @@ def import_config(
     from turnout.config.importing.plan import make_plan
 
     invocation = Invocation(ctx)
-    path = Path("stdin" if file == "-" else file)
-    tool, found = read_foreign(_read(file, MAX_FILE_BYTES + 1), path, _existing(invocation))
+    if "://" in file:
+        raise BadInput("import takes a file; `turnout node add` takes a link")
+    path = label_of(file)
+    tool, found = read_foreign(read_input(file, MAX_FILE_BYTES), path, _existing(invocation))
     plan = make_plan(found, profile, tool.lower())
     report = _report(tool, found, plan)
     is_refused = bool(found.unsupported) and not skip
@@ -69,21 +71,9 @@ def import_config(
     if dry_run:
         output.hint("Nothing was written.")
         return
-    if sys.stdin.isatty() and sys.stderr.isatty() and not invocation.json:
+    if at_terminal() and not invocation.json:
         typer.confirm("Import it?", default=True, err=True, abort=True)
     editing.apply(invocation, *plan.edits, more=report | {"applied": True})
-
-
-def _read(file: str, limit: int) -> bytes:
-    if file == "-":
-        return sys.stdin.buffer.read(limit)
-    if "://" in file:
-        raise BadInput("import takes a file; `turnout node add` takes a link")
-    try:
-        with open(file, "rb") as opened:
-            return opened.read(limit)
-    except OSError as error:
-        raise BadInput(f"{file}: cannot be read: {error.strerror}") from None
 
 
 def _existing(invocation: Invocation) -> "Existing":

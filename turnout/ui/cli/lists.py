@@ -171,12 +171,9 @@ def _daemon_can_read(invocation: Invocation, written: Path) -> bool:
 
 
 def _write_and_reload(invocation: Invocation, edit: "AddListFile") -> None:
-    from turnout.config.compiled import build_classifier
     from turnout.config.edits import EditRequest
-    from turnout.config.store import ConfigStore
 
-    with ConfigStore(invocation.config_path).edit(EditRequest([edit])) as edited:
-        build_classifier(edited.config)
+    edited = editing.edit_file(invocation.config_path, EditRequest([edit]))
     applied = invocation.client.reload()
     applied.summary = edited.summary
     invocation.report(applied, f"Updated {applied.config}; in effect now.", live=True)

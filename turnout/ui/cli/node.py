@@ -1,8 +1,6 @@
 """`node`: the servers that a tunnel can lead to."""
 
 import os
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,9 +10,11 @@ from turnout.core.verdict import Mode
 from turnout.ui.cli import completion, editing, node_groups, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
+from turnout.ui.cli.node_sources import read_node
+from turnout.ui.cli.reading import at_terminal
 
 if TYPE_CHECKING:
-    from turnout.config.edits import AddNode, AddSubscription, Edit
+    from turnout.config.edits import Edit
 
 group = new_app(epilog=examples("turnout node add home 'vless://...'", "turnout node use home"))
 app = new_app()
@@ -70,7 +70,7 @@ def add(
     elif every or via:
         raise BadInput("--every and --via are for a subscription, and this is a single node")
     edits: list[Edit] = [added]
-    if _at_terminal() and not invocation.json and _is_first_node(invocation):
+    if at_terminal() and not invocation.json and _is_first_node(invocation):
         edits.append(SetMode(_ask_mode(name)))
     editing.apply(invocation, *edits)
     if isinstance(added, AddSubscription):
@@ -135,82 +135,6 @@ def _unusable_nodes(invocation: Invocation) -> dict[str, str]:
 
 
 group.registered_commands += node_groups.commands.registered_commands
-
-
-def read_node(name: str, source: str) -> "AddNode | AddSubscription":
-    from turnout.config.node_files import decode_node_file
-    from turnout.nodes.wg_quick import MAX_FILE_BYTES
-
-    if "://" in source:
-        return _from_link(name, source.strip())
-    if source == "-" and sys.stdin.isatty():
-        return _from_link(name, typer.prompt("Link (not shown)", hide_input=True, err=True).strip())
-    origin = "stdin" if source == "-" else source
-    text = decode_node_file(_read_source(source, MAX_FILE_BYTES + 1), Path(origin))
-    return parse_node_text(name, text, origin)
-
-
-def parse_node_text(name: str, text: str, origin: str) -> "AddNode | AddSubscription":
-    from turnout.config.edits import AddNode
-    from turnout.config.node_files import parse_node_file
-    from turnout.nodes.wg_quick import looks_like_wg_quick
-
-    if looks_like_wg_quick(text):
-        parse_node_file(text, Path(origin))
-        return AddNode(name, wg_quick=text)
-    place, link = _only_line(origin, text)
-    return _from_link(name, link, place)
-
-
-def _from_link(name: str, link: str, place: str = "") -> "AddNode | AddSubscription":
-    from turnout.config.edits import AddNode, AddSubscription
-    from turnout.nodes.link_syntax import LinkError
-    from turnout.nodes.links import parse_link
-    from turnout.nodes.subscription import is_subscription_url
-    from turnout.upstream.installed import lacking_engine
-
-    if is_subscription_url(link):
-        return AddSubscription(name, link)
-    try:
-        node = parse_link(link)
-    except LinkError as error:
-        raise BadInput(f"{place}{error}") from None
-    if reason := lacking_engine(node):
-        raise BadInput(f"{place}no engine here can carry this node: {reason}")
-    return AddNode(name, link)
-
-
-def _read_source(source: str, limit: int) -> bytes:
-    if source == "-":
-        return sys.stdin.buffer.read(limit)
-    try:
-        with open(source, "rb") as file:
-            return file.read(limit)
-    except OSError as error:
-        # A link that lost its scheme still holds its secret.
-        looks_like_link = "@" in source or len(source.rpartition("/")[2]) > 32
-        shown = "the last argument" if looks_like_link else source
-        raise BadInput(
-            f"{shown} is neither a link (such as vless://...) nor a readable file: {error.strerror}"
-        ) from None
-
-
-def _only_line(origin: str, text: str) -> tuple[str, str]:
-    """The place and text of the one line that is neither blank nor a comment."""
-    lines = [line.strip() for line in text.split("\n")]
-    found = [(n, line) for n, line in enumerate(lines, 1) if line and not line.startswith("#")]
-    if not found:
-        raise BadInput(f"{origin}: holds no link")
-    if any("\ufffd" in line for _, line in found):
-        raise BadInput(f"{origin}: not UTF-8 text")
-    if len(found) > 1:
-        raise BadInput(f"{origin}:{found[1][0]}: expected one share link and nothing else")
-    number, link = found[0]
-    return f"{origin}:{number}: ", link
-
-
-def _at_terminal() -> bool:
-    return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def _is_first_node(invocation: Invocation) -> bool:

@@ -58,10 +58,6 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def endpoint(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 def route(action: str, node: str | None) -> str:
     return f"{action} ({node or 'no node'})" if action == "tunnel" else action
 

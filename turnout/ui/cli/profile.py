@@ -16,7 +16,8 @@ from turnout.core.verdict import TUNNEL
 from turnout.ui.cli import completion, editing, output
 from turnout.ui.cli.categories import parse_categories, route_categories
 from turnout.ui.cli.framework import Command, examples, new_app
-from turnout.ui.cli.invocation import Invocation
+from turnout.ui.cli.invocation import Invocation, is_same_file
+from turnout.ui.cli.reading import label_of, read_input
 
 group = new_app(
     epilog=examples(
@@ -160,7 +161,7 @@ def import_profile(
     from turnout.control.profile_files import plan_import
 
     invocation, renames = Invocation(ctx), _renames(maps or [])
-    path = Path("stdin" if file == "-" else file)
+    path = label_of(file)
     text = _read_import(file, path)
     wanted = ProfileImport(text, name, force, renames=renames, with_nodes=with_nodes)
     plan = plan_import(invocation.outline(), wanted, path)
@@ -250,11 +251,7 @@ def _read_import(file: str, path: Path) -> str:
     from turnout.config.source import decode_source
     from turnout.control.profile_files import check_size
 
-    try:
-        with sys.stdin.buffer if file == "-" else path.open("rb") as source:
-            data = source.read(MAX_PROFILE_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
+    data = read_input(file, MAX_PROFILE_BYTES)
     check_size(len(data), path)
     return decode_source(data, path).text
 
@@ -262,7 +259,7 @@ def _read_import(file: str, path: Path) -> str:
 def _write_export(invocation: Invocation, path: Path, text: str, force: bool) -> None:
     from turnout.config.files import write_atomically
 
-    if os.path.realpath(path) == os.path.realpath(invocation.config_path):
+    if is_same_file(str(path), invocation.config_path):
         raise BadInput(f"{path} is the configuration itself: pick another name")
     if path.exists() and not path.is_file():
         raise BadInput(f"{path} is not a regular file: pick another name, or leave out --output")

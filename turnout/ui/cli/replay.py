@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from turnout.config.errors import ConfigError
+from turnout.core.addresses import show_endpoint
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
@@ -105,8 +106,8 @@ def _flow(row: "FlowRow", first: float) -> list[str]:
     cells = [
         f"{row.time - first:.3f}",
         row.protocol,
-        output.endpoint(row.source, row.source_port) if row.port else row.source,
-        output.endpoint(row.address, row.port) if row.port else row.address,
+        show_endpoint(row.source, row.source_port) if row.port else row.source,
+        show_endpoint(row.address, row.port) if row.port else row.address,
         row.name or "-",
         f"{row.sent + row.received:,}",
         output.route(*row.outcome.route),

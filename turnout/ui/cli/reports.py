@@ -12,6 +12,7 @@ from turnout.control.activity_messages import FlowIds
 from turnout.control.client import NotRunning
 from turnout.control.limits import MAX_LOG_ENTRIES
 from turnout.control.messages import FlowInfo, KernelStatus, Listener, LogEntry, NodeStatus, Status
+from turnout.core.addresses import show_endpoint
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import Command, examples, new_app
@@ -183,7 +184,7 @@ def _node_line(node: NodeStatus) -> str:
 
 
 def _listener_line(listener: Listener) -> str:
-    place = output.endpoint(listener.address, listener.port)
+    place = show_endpoint(listener.address, listener.port)
     return f"{listener.kind} on {place} ({', '.join(listener.transports)})"
 
 
@@ -193,7 +194,7 @@ def _flow_row(flow: FlowInfo) -> list[str]:
         _age(flow.started),
         f"{flow.ingress}/{flow.transport}",
         flow.client,
-        output.endpoint(flow.name or flow.address or "?", flow.port),
+        show_endpoint(flow.name or flow.address or "?", flow.port),
         output.route(flow.action, flow.node) + (" (kernel)" if flow.carrier == "kernel" else ""),
         str(flow.rule or "-"),
         output.size(flow.sent),

@@ -9,7 +9,8 @@ from msgspec.structs import asdict, replace
 from turnout.control.messages import RuleInfo
 from turnout.core.durations import parse_duration, show_duration
 from turnout.core.errors import BadInput
-from turnout.core.verdict import DIRECT, TUNNEL, Mode
+from turnout.core.rules import listed_action
+from turnout.core.verdict import Mode
 from turnout.ui.cli import completion, editing, gone_apps, output
 from turnout.ui.cli.categories import parse_categories, route_categories
 from turnout.ui.cli.framework import Command, examples, new_app
@@ -92,7 +93,7 @@ def add(
         check_expansion(words)
     elif categories and not words:
         if via is None:
-            via = DIRECT if invocation.outline().mode == "exclusive" else TUNNEL
+            via = listed_action(invocation.outline().mode)
         rules = route_categories(parse_categories(categories), via)
         if before is not None or seconds is not None:
             rules.reverse()  # each goes above the one before it

@@ -13,6 +13,7 @@ from turnout.control import routes
 from turnout.control.activity_messages import FlowIds, FlowQuery
 from turnout.control.messages import FlowInfo
 from turnout.control.rule_messages import Proposal, Rules
+from turnout.core.addresses import show_endpoint
 from turnout.core.errors import Failure
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.ui.cli import output
@@ -201,7 +202,7 @@ def _reversal(edit: AddRule, rules: Rules) -> list[Edit]:
 
 
 def _destination(flow: FlowInfo) -> str:
-    return output.endpoint(flow.name or flow.address or "?", flow.port)
+    return show_endpoint(flow.name or flow.address or "?", flow.port)
 
 
 def _program(flow: FlowInfo) -> str:

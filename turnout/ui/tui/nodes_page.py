@@ -13,7 +13,7 @@ from turnout.control import routes
 from turnout.control.messages import NodeStatus, NodeTest, NodeTestRequest, Outline
 from turnout.core.errors import BadInput
 from turnout.ui.cli import output
-from turnout.ui.cli.node import parse_node_text, read_node
+from turnout.ui.cli.node_sources import parse_node_text, read_node
 from turnout.ui.tui import wording
 from turnout.ui.tui.dialogs import Confirm, Form
 from turnout.ui.tui.fields import Field

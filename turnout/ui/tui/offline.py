@@ -31,7 +31,7 @@ from turnout.control.outline import outline_of
 from turnout.control.routes import Gives, Route, Takes
 from turnout.control.rules import check_rule, rules_of
 from turnout.core.errors import Failure
-from turnout.ui.cli import gone_apps
+from turnout.ui.cli.app_catalog import cached_catalog
 from turnout.ui.cli.editing import edit_file
 
 FRESH_SECONDS = 10.0  # temporary rules end, and files that it names change, with no sign in it
@@ -119,7 +119,7 @@ class Offline:
         return asyncio.run(probe_without_daemon(self._config(), request))
 
     def _apps(self, refresh: bool) -> Apps:
-        config, catalog = self._config(), gone_apps.catalog()
+        config, catalog = self._config(), cached_catalog()
         listing = catalog.listing(refresh=refresh)
         self._listed |= {app.id: app for app in listing}
         return apps_of(config, listing, warnings=catalog.warnings)

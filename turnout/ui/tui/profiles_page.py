@@ -11,7 +11,8 @@ from turnout.config.edits import DeleteProfile, SaveProfile, UseProfile
 from turnout.control import routes
 from turnout.control.messages import Outline
 from turnout.core.errors import BadInput
-from turnout.core.verdict import DIRECT, TUNNEL
+from turnout.core.rules import default_action
+from turnout.core.verdict import TUNNEL
 from turnout.ui.tui.dialogs import Confirm, Form
 from turnout.ui.tui.fields import Field
 from turnout.ui.tui.keys import key
@@ -91,7 +92,7 @@ class ProfilesPage(Page[Outline]):
             plain("in use" if is_active else "", GOOD),
             plain(f"{len(profile.rules):,}"),
             plain(profile.mode) if profile.enabled else plain("rules off", WARNING),
-            route(DIRECT if profile.enabled and profile.mode == "inclusive" else TUNNEL),
+            route(default_action(profile.mode) if profile.enabled else TUNNEL),
         ]
 
     def _draw_detail(self) -> None:

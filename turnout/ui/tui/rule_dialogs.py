@@ -1,7 +1,6 @@
 """Dialogs that answer while you type: a new rule, and where a target would go."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ClassVar, cast
 
@@ -10,13 +9,12 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.widgets import Static
 
-from turnout.apps.owner_matching import paths_behind
 from turnout.config.edits import AddRule
 from turnout.control import routes
 from turnout.control.messages import ExplainQuery
 from turnout.control.rule_messages import Proposal, RuleDraft
 from turnout.core.errors import BadInput
-from turnout.ui.cli.explain import own_uid, program_path
+from turnout.ui.cli.explain import from_program
 from turnout.ui.tui import wording
 from turnout.ui.tui.backend import PROBLEMS, Backend
 from turnout.ui.tui.dialogs import FORM_KEYS, Dialog
@@ -170,9 +168,7 @@ class ExplainDialog(_Answering):
             self.ask(lambda: self._explain(target, program))
 
     def _explain(self, target: str, program: str) -> Text:
-        query = ExplainQuery(target, app=program_path(program or None), uid=own_uid())
-        if query.app and os.path.isabs(query.app):
-            query.app_paths = paths_behind(query.app)
+        query = from_program(ExplainQuery(target), program or None)
         (outcome,) = self._backend.read(routes.EXPLAIN, [query])
         if (found := outcome.explanation) is None:
             raise BadInput(outcome.error)

@@ -13,7 +13,8 @@ from turnout.config.edits import AddRule, Edit, MoveRule, RemoveRule, SetEnabled
 from turnout.control import routes
 from turnout.control.rule_messages import RuleRow, Rules
 from turnout.core.errors import BadInput
-from turnout.core.verdict import DIRECT, TUNNEL, Mode
+from turnout.core.rules import listed_action
+from turnout.core.verdict import TUNNEL, Mode
 from turnout.ui.cli import output
 from turnout.ui.tui import wording
 from turnout.ui.tui.dialogs import Confirm
@@ -95,7 +96,7 @@ class RulesPage(Page[Rules]):
             )
 
         before = row.rule.number if above and (row := self.table.current) else None
-        listed = DIRECT if rules.mode == "exclusive" else TUNNEL
+        listed = listed_action(rules.mode)
         await self.app.push_screen(RuleDialog(self.backend, rules.actions, listed, before, add))
 
     async def action_remove(self) -> None:

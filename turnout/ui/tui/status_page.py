@@ -13,6 +13,8 @@ from textual.widgets import Static
 from turnout.control import routes
 from turnout.control.app_messages import AppStatus, AppStatuses
 from turnout.control.messages import Outline, PauseRequest, Status
+from turnout.core.addresses import show_endpoint
+from turnout.core.rules import default_action
 from turnout.ui.cli import output
 from turnout.ui.cli.protection import override_seconds
 from turnout.ui.tui import wording
@@ -151,7 +153,7 @@ def _rules_fact(source: Status | Outline, count: int) -> Text:
     profile = plain(f"{count:,} in profile {source.profile or 'default'}; ")
     if not source.enabled:
         return _fact("Rules", profile + plain("disabled", WARNING))
-    rest = route("tunnel" if source.mode == "exclusive" else "direct")
+    rest = route(default_action(source.mode))
     return _fact("Rules", profile + plain("all else goes ") + rest)
 
 
@@ -161,7 +163,7 @@ def _facts(status: Status) -> list[Text]:
     gateway = ("off", WARNING, "only programs set to use the proxy are covered")
     if status.gateway:
         gateway = ("on", GOOD, "every program on this machine is covered")
-    ports = (f"{each.kind} {output.endpoint(each.address, each.port)}" for each in status.listeners)
+    ports = (f"{each.kind} {show_endpoint(each.address, each.port)}" for each in status.listeners)
     flows = status.flows
     rows = [
         _node_fact(status.selected, plain(status.selected or ""), *health),

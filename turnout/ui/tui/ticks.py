@@ -3,11 +3,8 @@
 from collections.abc import Iterable
 
 from turnout.control.app_messages import AppEntry, AppRoutes, Apps
-from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode, kind_of
-
-
-def _ticked_route(mode: Mode) -> str:
-    return TUNNEL if mode == "inclusive" else DIRECT
+from turnout.core.rules import default_action, listed_action
+from turnout.core.verdict import BLOCK, Mode, kind_of
 
 
 class Ticks:
@@ -24,7 +21,7 @@ class Ticks:
 
     @property
     def default(self) -> str:
-        return DIRECT if self.mode == "inclusive" else TUNNEL
+        return default_action(self.mode)
 
     @property
     def has_changes(self) -> bool:
@@ -43,7 +40,7 @@ class Ticks:
         """Of the rule that it would have. A named node stays, and so does a block left alone."""
         if not self.is_ticked(app):
             return None if self._came_ticked(app) else app.action
-        wanted = _ticked_route(self.mode)
+        wanted = listed_action(self.mode)
         return app.action if app.action and kind_of(app.action) == wanted else wanted
 
     def changes(self) -> AppRoutes:
@@ -61,7 +58,7 @@ class Ticks:
         self._chosen = {app.id: self.is_ticked(app) for app in late}
 
     def _came_ticked(self, app: AppEntry) -> bool:
-        routes = (_ticked_route(self.saved.mode), _ticked_route(self.mode))
+        routes = (listed_action(self.saved.mode), listed_action(self.mode))
         return app.action is not None and kind_of(app.action) in routes
 
 
