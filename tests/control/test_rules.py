@@ -10,8 +10,9 @@ from turnout.config.editor import Editor
 from turnout.config.edits import AddRule
 from turnout.config.loader import parse_config
 from turnout.control.messages import FlowInfo
+from turnout.control.proposals import propose_rules
 from turnout.control.rule_messages import RuleDraft
-from turnout.control.rules import check_rule, propose_rules, rules_of
+from turnout.control.rules import check_rule, rules_of
 from turnout.core.grammar import parse_rule
 
 PATH = Path("/c/config.yaml")

@@ -5,9 +5,10 @@ import asyncio
 from turnout.control import routes
 from turnout.control.limits import MAX_EXPLAIN_BATCH
 from turnout.control.messages import ExplainOutcome, ExplainQuery, FlowInfo
+from turnout.control.proposals import propose_rules
 from turnout.control.routes import Nothing
 from turnout.control.rule_messages import Proposal, RuleCheck, RuleDraft, Rules
-from turnout.control.rules import check_rule, propose_rules, rules_of
+from turnout.control.rules import check_rule, rules_of
 from turnout.core.errors import BadInput
 from turnout.daemon.handlers.registry import Call, handles
 
