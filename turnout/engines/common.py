@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from turnout.core.addresses import as_address
 from turnout.nodes.model import ChildNode, FramedNode
+from turnout.nodes.wireguard import WireGuard
 
 Json = dict[str, Any]
 
@@ -34,3 +35,12 @@ def server_name(node: FramedNode) -> str:
 def host_header(node: FramedNode) -> str:
     name = server_name(node)
     return node.framing.host or (f"[{name}]" if ":" in name else name)
+
+
+def own_prefixes(node: WireGuard) -> list[str]:
+    return [f"{each}/{128 if ':' in each else 32}" for each in node.addresses]
+
+
+def duration(seconds: float) -> str:
+    """As the engines read one, which is never with an exponent."""
+    return f"{seconds:f}".rstrip("0").rstrip(".") + "s"

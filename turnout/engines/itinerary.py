@@ -221,12 +221,3 @@ def _joinable(step: Step) -> tuple[object, ...]:
 
 def _names_among(hosts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(host for host in hosts if host and not as_address(host)))
-
-
-def is_path(program: str) -> bool:
-    return "/" in program or "\\" in program
-
-
-def with_exe(program: str) -> str:
-    """A Windows program's name or path. A folder stays as it is."""
-    return program if program.lower().endswith((".exe", ".com", "/", "\\")) else f"{program}.exe"

@@ -10,6 +10,7 @@ from turnout.engines.common import (
     ChildUser,
     Json,
     host_header,
+    own_prefixes,
     server_name,
 )
 from turnout.nodes.link_writer import plugin_options
@@ -174,7 +175,7 @@ def _wireguard(node: WireGuard, tag: str) -> Json:
         "type": "wireguard",
         "tag": tag,
         "private_key": node.private_key,
-        "address": [f"{each}/{128 if ':' in each else 32}" for each in node.addresses],
+        "address": own_prefixes(node),
         "mtu": node.mtu or DEFAULT_MTU,
         "peers": list(map(_filled, peers)),
     }

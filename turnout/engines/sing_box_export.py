@@ -10,21 +10,16 @@ from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.engines import formulas as f
 from turnout.engines import sing_box
-from turnout.engines.common import Json
+from turnout.engines.common import Json, duration
 from turnout.engines.export_model import Export, Objection
-from turnout.engines.itinerary import TUN_ADDRESSES, Ask, Itinerary, Lookup, Step, is_path, with_exe
+from turnout.engines.itinerary import TUN_ADDRESSES, Ask, Itinerary, Lookup, Step
 from turnout.engines.name_entries import spelled
+from turnout.engines.programs import is_path, with_exe
 from turnout.engines.spans import IPV4, IPV6, common, networks_of
+from turnout.lists.singbox import name_field
 
 MAX_INLINE_VALUES: Final = 32  # a longer list is written once, as a rule set
 
-_NAME_FIELDS = {
-    "full": "domain",
-    "suffix": "domain_suffix",
-    "sub": "domain_suffix",
-    "keyword": "domain_keyword",
-    "regexp": "domain_regex",
-}
 _REJECT: Json = {"action": "reject", "no_drop": True}
 _PROXIES = ["socks", "http"]
 
@@ -124,8 +119,8 @@ class _Writer:
             outbound["url"] = group.url
         if group.every:  # sing-box wants the idle time to be the longer
             outbound |= {
-                "interval": f"{group.every:g}s",
-                "idle_timeout": f"{group.every * 10:.0f}s",
+                "interval": duration(group.every),
+                "idle_timeout": duration(group.every * 10),
             }
         return outbound
 
@@ -198,7 +193,7 @@ class _Writer:
         match leaf.kind:
             case "name":
                 entries = spelled(values, self.plan.dotted)
-                return _gathered((_NAME_FIELDS[k], "." * (k == "sub") + v) for k, v in entries)
+                return _gathered(name_field(*entry) for entry in entries)
             case "address" | "source":
                 return {
                     "ip_cidr" if leaf.kind == "address" else "source_ip_cidr": networks_of(values)

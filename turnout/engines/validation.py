@@ -1,6 +1,5 @@
 """Holds each rule against the capability table."""
 
-import re
 from collections.abc import Iterator
 
 from turnout.core.conditions import is_windows_path
@@ -11,6 +10,7 @@ from turnout.core.rules import (
     NameIs,
     OwnerIs,
     PortIn,
+    Private,
     Rule,
     SourceIn,
     Test,
@@ -21,9 +21,15 @@ from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK
 from turnout.engines.capabilities import PHONES, TABLE, TITLES, supports
 from turnout.engines.export_model import Export, Objection
+from turnout.engines.programs import is_package, is_path
 
-_PACKAGE = re.compile(r"[A-Za-z]\w*(\.[A-Za-z]\w*)+", re.ASCII)
-_PLAIN_TESTS = {PortIn: "port", TransportIs: "transport", SourceIn: "source", MacIs: "mac"}
+_PLAIN_TESTS = {
+    PortIn: "port",
+    TransportIs: "transport",
+    SourceIn: "source",
+    MacIs: "mac",
+    Private: "cidr",
+}
 _ADVICE = {
     "app": "route by destination instead",
     "domain": "list its addresses instead, or export to sing-box or xray",
@@ -31,10 +37,6 @@ _ADVICE = {
     "mac": "name the host's address instead",
     "block": "export to sing-box or xray",
 }
-
-
-def is_package(value: str) -> bool:
-    return bool(_PACKAGE.fullmatch(value)) and not value.lower().endswith(".exe")
 
 
 def own_block(export: Export) -> str:
@@ -94,13 +96,13 @@ def _needed_by(test: Test, export: Export) -> str:
     if isinstance(test, AddressIn):
         return "ip" if test.network.num_addresses == 1 else "cidr"
     if not isinstance(test, OwnerIs):
-        return _PLAIN_TESTS.get(type(test), "cidr")
+        return _PLAIN_TESTS[type(test)]
     kind, _, value = test.key.partition(":")
     if kind == "user":
         return "user"
     if value.endswith(("/", "\\")):
         return "app_folder"
-    if "/" in value or "\\" in value:
+    if is_path(value):
         return "app_path"
     return "app_package" if export.platform in PHONES and is_package(value) else "app_name"
 
@@ -116,8 +118,7 @@ def _needed_by_set(members: RuleSet, export: Export) -> Iterator[str]:
 
 def _foreign_path(value: str, export: Export) -> Iterator[tuple[str, str]]:
     """An engine loads a path of another system, and never matches it."""
-    is_path = "/" in value or "\\" in value
-    if not is_path or not supports("app_path", export.engine, export.platform):
+    if not is_path(value) or not supports("app_path", export.engine, export.platform):
         return
     if is_windows_path(value) != (export.platform == "windows"):
         system = TITLES[export.platform]

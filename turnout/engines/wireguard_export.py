@@ -9,8 +9,10 @@ from turnout.core.private import is_private_address
 from turnout.core.rules import AddressIn, Network, parts_of
 from turnout.core.verdict import Verdict
 from turnout.engines.allowed_ips import Flattened, flatten
+from turnout.engines.common import own_prefixes
 from turnout.engines.export_model import Export, Objection
-from turnout.engines.validation import is_package, own_block
+from turnout.engines.programs import is_package
+from turnout.engines.validation import own_block
 from turnout.nodes.wireguard import Peer, WireGuard
 
 NETWORKS_PER_LINE: Final = 256
@@ -138,14 +140,13 @@ class _Tunnel:
 
     def lines(self) -> Iterator[str]:
         node = self._node
-        addresses = (f"{each}/{128 if ':' in each else 32}" for each in node.addresses)
         listed = [
             name for name, routes in self._apps.items() if any(routes.peers) == self._includes
         ]
         yield "[Interface]"
         yield from _settings(
             PrivateKey=node.private_key,
-            Address=", ".join(addresses),
+            Address=", ".join(own_prefixes(node)),
             DNS=", ".join(self._resolvers),
             MTU=node.mtu,
             ListenPort=node.listen_port,

@@ -13,6 +13,7 @@ from turnout.engines.common import (
     ChildUser,
     Json,
     host_header,
+    own_prefixes,
     server_name,
 )
 from turnout.nodes.link_shadowsocks import STREAM_CIPHERS
@@ -89,14 +90,17 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
             outbounds.append({"protocol": "freedom", "tag": detour, "streamSettings": through})
             rule = {"type": "field", "user": [user.name], "network": "tcp", "outboundTag": detour}
             rules.insert(0, rule)
-    timers = {"connIdle": IDLE_SECONDS, "downlinkOnly": HALF_CLOSED_SECONDS}
     return {
         "log": {"loglevel": "warning", "access": "none"},  # the ready line is a warning
-        "policy": {"levels": {"0": timers}},
+        "policy": policy(),
         "inbounds": [inbound],
         "outbounds": [{"protocol": "blackhole", "tag": "unclaimed"}, *outbounds],
         "routing": {"domainStrategy": "AsIs", "rules": rules},
     }
+
+
+def policy() -> Json:
+    return {"levels": {"0": {"connIdle": IDLE_SECONDS, "downlinkOnly": HALF_CLOSED_SECONDS}}}
 
 
 def _ends_quiet_flows(node: Node) -> bool:
@@ -174,7 +178,7 @@ def _wireguard(node: WireGuard, tag: str, mark: int | None) -> Json:
     ]
     settings: Json = {
         "secretKey": node.private_key,
-        "address": [f"{each}/{128 if ':' in each else 32}" for each in node.addresses],
+        "address": own_prefixes(node),
         "peers": peers,
         "mtu": node.mtu or DEFAULT_MTU,
         "noKernelTun": True,  # with one, Xray turns rp_filter off for the whole machine

@@ -9,7 +9,7 @@ from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.engines import formulas as f
 from turnout.engines import xray
-from turnout.engines.common import IDLE_SECONDS, Json
+from turnout.engines.common import Json, duration
 from turnout.engines.export_model import Export, Objection
 from turnout.engines.itinerary import (
     BESIDES_NAME,
@@ -19,9 +19,9 @@ from turnout.engines.itinerary import (
     Lookup,
     Step,
     compact,
-    with_exe,
 )
 from turnout.engines.name_entries import Entry, spelled
+from turnout.engines.programs import with_exe
 from turnout.engines.spans import IPV4, IPV6, common, networks_of
 from turnout.engines.xray_rules import Clause, Refusal, Row, ahead_of_system, flatten, meet
 from turnout.nodes.wireguard import WireGuard
@@ -100,7 +100,6 @@ class _Writer:
         if not self.plan.dotted:
             self.rules.append({"domain": [r"regexp:\.$"], "outboundTag": BLOCK})
         self.rules += [self._match(clause) | self._to(route) for clause, route in flows]
-        timers = {"connIdle": IDLE_SECONDS, "downlinkOnly": xray.HALF_CLOSED_SECONDS}
         routing = {
             "domainStrategy": "AsIs" if self.export.tun else "IPOnDemand",
             "rules": [{"type": "field", **rule} for rule in self.rules],
@@ -108,7 +107,7 @@ class _Writer:
         }
         return {
             "log": {"loglevel": "warning", "access": "none"},
-            "policy": {"levels": {"0": timers}},
+            "policy": xray.policy(),
             "dns": dns,
             "inbounds": inbounds,
             "outbounds": self.outbounds,
@@ -153,7 +152,7 @@ class _Writer:
         watch = {
             "subjectSelector": sorted({_tag(n) for group in groups.values() for n in group.nodes}),
             "probeURL": next((group.url for group in groups.values() if group.url), DEFAULT_PROBE),
-            "probeInterval": f"{seconds:g}s",
+            "probeInterval": duration(seconds),
             "enableConcurrency": True,
         }
         return {"observatory": watch}

@@ -10,8 +10,9 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from turnout.engines.export_model import Objection
 from turnout.engines.formulas import SPANNED, Formula, Inexpressible, Leaf, Negation
-from turnout.engines.itinerary import Ask, is_path
+from turnout.engines.itinerary import Ask
 from turnout.engines.name_entries import Entry, common_names, names_without
+from turnout.engines.programs import is_path
 from turnout.engines.spans import IPV4, IPV6, Spans, common, without
 
 MAX_ADDED_RULES: Final = 5000

@@ -8,14 +8,24 @@ from typing import Any
 
 from turnout.lists import adblock
 from turnout.lists.entries import add_name, add_process, add_range, network_of, wildcard_regex
+from turnout.lists.loose_json import as_strict_json
 from turnout.lists.model import MAX_ENTRIES, MAX_NESTING, LimitError, ParsedList
 
 MAX_RULES = 1_000_000
 
 START = re.compile(r"^[ \t]*\{", re.M)
-_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
-_COMMENTS = re.compile(_STRING + r"|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
-_LAST_COMMAS = re.compile(_STRING + r"|,(?=\s*+[\]}])")
+_NAME_FIELDS = {
+    "full": "domain",
+    "suffix": "domain_suffix",
+    "sub": "domain_suffix",
+    "keyword": "domain_keyword",
+    "regexp": "domain_regex",
+}
+
+
+def name_field(kind: str, name: str) -> tuple[str, str]:
+    """The field of a sing-box rule for this kind of name, and the name as it is written there."""
+    return _NAME_FIELDS[kind], f".{name}" if kind == "sub" else name
 
 
 def _add_suffix(parsed: ParsedList, value: str) -> None:
@@ -62,9 +72,7 @@ def _load(text: str) -> Any:
         try:
             return json.loads(text)
         except json.JSONDecodeError:  # sing-box allows comments and trailing commas
-            for pattern in (_COMMENTS, _LAST_COMMAS):
-                text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
-            return json.loads(text)
+            return json.loads(as_strict_json(text))
     except json.JSONDecodeError as error:
         raise ValueError(f"line {error.lineno}: truncated or invalid JSON ({error.msg})") from None
     except RecursionError:

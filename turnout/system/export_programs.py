@@ -15,6 +15,7 @@ from turnout.apps.model import App
 from turnout.apps.owner_names import MULTI_CALL
 from turnout.core.rules import AllOf, Not, OwnerIs, Rule, Test, parts_of
 from turnout.engines.export_model import Platform
+from turnout.engines.programs import is_path
 
 MAX_VARIANTS: Final = 256
 
@@ -66,7 +67,7 @@ class Programs:
         return [tuple(map(Not, tests))] if isinstance(part, Not) else [(each,) for each in tests]
 
     def _programs(self, value: str) -> Iterator[str]:
-        if "/" in value or "\\" in value:
+        if is_path(value):
             yield value
             if self._is_local and value.startswith("/"):  # engines see what a link points to
                 target = os.path.realpath(value)

@@ -42,9 +42,8 @@ def test_a_file_is_private_and_never_replaces_its_sources(cli):
     assert "valid for wireguard" in cli("check", "--engine", "wireguard").stdout
 
 
-def test_the_capabilities_fit_a_narrow_terminal(cli, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
-    text = cli("capabilities").stdout
+def test_the_capabilities_fit_a_narrow_terminal(cli):
+    text = cli("capabilities", env={"COLUMNS": "80"}).stdout
     assert max(map(len, text.splitlines())) <= 80
     assert "SIGHUP" in text
 
@@ -70,3 +69,10 @@ def test_a_qr_code_is_drawn_if_it_fits(cli):
 )
 def test_bad_usage(cli, line):
     assert not cli(*line.split(), status=2).stdout
+
+
+@pytest.mark.parametrize("engine", ["xray", "sing-box"])
+def test_a_long_interval_is_written_without_an_exponent(cli, engine):
+    group = "groups: {auto: {nodes: [office], every: 14d}}\nselected: auto\n"
+    cli.configure("192.0.2.1", more=NODE + group)
+    assert 'nterval": "1209600s"' in cli("export", engine).stdout

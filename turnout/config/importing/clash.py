@@ -4,7 +4,7 @@ from turnout.config.importing import resolvers, spelling
 from turnout.config.importing.clash_conditions import Conditions, split_rule
 from turnout.config.importing.documents import parse_yaml
 from turnout.config.importing.fields import Fields, items, mapping, shown, text, texts
-from turnout.config.importing.findings import Findings, ForeignRule
+from turnout.config.importing.findings import OWN_SETTINGS, Findings, ForeignRule
 from turnout.config.importing.outbounds import Choice, Outbounds
 from turnout.core.regexes import compile_regex
 from turnout.core.verdict import BLOCK, DIRECT
@@ -20,7 +20,7 @@ def read(found: Findings, document: Fields) -> None:
         if key in ("hosts", "tunnels", "script") and value:
             found.refuse(key, resolvers.NO_HOSTS if key == "hosts" else "Turnout has no such thing")
         elif key not in _READ:
-            found.ignore(key, "Turnout keeps its own listeners, log and settings")
+            found.ignore(key, OWN_SETTINGS)
     outbounds = _read_outbounds(found, document)
     mode, default = text(document.get("mode") or "rule").lower(), "DIRECT"
     rules = []

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from turnout.config.errors import ConfigError
 from turnout.config.importing import clash, singbox, wireguard, xray
-from turnout.config.importing.documents import parse_json, parse_yaml, without_comments
+from turnout.config.importing.documents import parse_json, parse_yaml
 from turnout.config.importing.fields import Fields, folded, items
 from turnout.config.importing.findings import Existing, Findings
 from turnout.config.source import decode_source
+from turnout.lists.loose_json import without_comments
 from turnout.nodes.wg_quick import looks_like_wg_quick
 
 MAX_FILE_BYTES = 16 * 2**20

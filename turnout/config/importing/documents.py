@@ -6,12 +6,11 @@ from typing import Any
 
 import yaml
 
+from turnout.lists.loose_json import as_strict_json
+
 MAX_DEPTH = 100
 MAX_VALUES = 2_000_000  # counting each use of a YAML alias
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
 
 
@@ -33,14 +32,9 @@ def _as_written(text: str) -> int | str:
     return int(text) if re.fullmatch("0|[1-9][0-9]{0,8}", text) else text
 
 
-def without_comments(text: str) -> str:
-    return _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
-
-
 def parse_json(text: str) -> Any:
-    plain = _LAST_COMMA.sub(lambda found: found[1] or "", without_comments(text))
     try:
-        return _bounded(json.loads(plain))
+        return _bounded(json.loads(as_strict_json(text)))
     except json.JSONDecodeError as error:
         raise DocumentError(error.lineno, f"not valid JSON: {error.msg}") from None
     except RecursionError:

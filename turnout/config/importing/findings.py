@@ -21,6 +21,8 @@ from turnout.nodes.model import Node
 MAX_NAME_LENGTH = 48
 MAX_LIST_BYTES = 32 * 2**20
 
+OWN_SETTINGS = "Turnout keeps its own listeners, log and settings"
+
 
 class Remark(NamedTuple):
     place: str

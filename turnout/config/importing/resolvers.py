@@ -6,6 +6,7 @@ from turnout.config.dns_servers import domain, parse_server
 from turnout.config.importing.findings import Findings
 
 BY_NAME_ONLY = "a DNS server can be chosen by a name's suffix or its route, not like this"
+NO_FAKES = "Turnout routes by name without fake addresses"
 NO_HOSTS = "Turnout has no table of fixed answers; the system's hosts file can hold them"
 TUNING = "Turnout's resolver sees to this itself"
 

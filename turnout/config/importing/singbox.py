@@ -2,13 +2,12 @@
 
 from turnout.config.importing import resolvers, singbox_nodes
 from turnout.config.importing.fields import Fields, items, mapping, shown, text, texts
-from turnout.config.importing.findings import Findings, ForeignRule
+from turnout.config.importing.findings import OWN_SETTINGS, Findings, ForeignRule
 from turnout.config.importing.logic import ALWAYS, Term, either, terms_of
 from turnout.config.importing.outbounds import Choice, Outbounds
 from turnout.config.importing.singbox_conditions import Conditions
 from turnout.core.verdict import BLOCK, DIRECT
 
-_OWN = "Turnout keeps its own listeners, log and settings"
 _ALTERING = ("override_address", "override_port", "tls_fragment", "tls_record_fragment")
 _TUN_SPLITS = ("route_address", "route_exclude_address", "include_", "exclude_")
 
@@ -17,10 +16,10 @@ def read(found: Findings, document: Fields) -> None:
     route = mapping(document.get("route"), "route")
     for key in document:
         if key not in ("outbounds", "endpoints", "route", "dns"):
-            found.ignore(key, _OWN)
+            found.ignore(key, OWN_SETTINGS)
     for key in route:
         if key not in ("rules", "rule_set", "final"):
-            found.ignore(f"route.{key}", _OWN)
+            found.ignore(f"route.{key}", OWN_SETTINGS)
     outbounds = _read_outbounds(found, document, text(route.get("final")))
     inbounds = [mapping(each, "an inbound") for each in items(document.get("inbounds"))]
     for index, inbound in enumerate(inbounds):
@@ -103,7 +102,7 @@ def _read_dns(found: Findings, dns: Fields, outbounds: Outbounds) -> None:
             tag, detour = text(entry.get("tag") or index), text(entry.get("detour"))
             if "fakeip" in (entry.get("type"), entry.get("address")):
                 fakes.add(tag)
-                found.ignore(place, "Turnout routes by name without fake addresses")
+                found.ignore(place, resolvers.NO_FAKES)
             else:
                 # The older form, with `address`, goes by the default outbound.
                 usual = found.default if "address" in entry else DIRECT

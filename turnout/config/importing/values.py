@@ -12,6 +12,7 @@ from turnout.core.addresses import as_address
 from turnout.core.conditions import PREFIXES, parse_network
 from turnout.core.names import normalise_name
 from turnout.core.rules import AddressIn, InSet, NameIs, NameKind, TransportIs
+from turnout.lists.singbox import name_field
 
 MAX_INLINE_VALUES = 24
 
@@ -27,13 +28,6 @@ NOT_PUBLIC = (
     *("0.0.0.0/32", "10.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
     *("192.168.0.0/16", "224.0.0.0/4", "::/127", "fc00::/7", "fe80::/10", "ff00::/8"),
 )
-_LIST_KEYS = {
-    "full": "domain",
-    "suffix": "domain_suffix",
-    "sub": "domain_suffix",
-    "keyword": "domain_keyword",
-    "regexp": "domain_regex",
-}
 
 
 class NeverMatchesError(ValueError):
@@ -138,7 +132,8 @@ def _list_of(run: list[Holds]) -> bytes:
     rule: dict[str, list[str]] = defaultdict(list)
     for part in (each.part for each in run):
         if isinstance(part, NameIs):
-            rule[_LIST_KEYS[part.kind]].append("." * (part.kind == "sub") + part.value)
+            field, value = name_field(part.kind, part.value)
+            rule[field].append(value)
         elif isinstance(part, AddressIn):
             rule["ip_cidr"].append(str(part.network))
     return json.dumps({"version": 1, "rules": [rule]}, indent=1).encode()

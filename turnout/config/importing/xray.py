@@ -2,7 +2,7 @@
 
 from turnout.config.importing import resolvers, values, xray_nodes
 from turnout.config.importing.fields import Fields, folded, items, joined, shown, text, texts
-from turnout.config.importing.findings import Findings, ForeignRule
+from turnout.config.importing.findings import OWN_SETTINGS, Findings, ForeignRule
 from turnout.config.importing.logic import (
     ALWAYS,
     NEVER,
@@ -35,7 +35,7 @@ def read(found: Findings, document: Fields) -> None:
         if key.lower() == "reverse":
             found.refuse(key, "Turnout is no reverse proxy")
         elif key.lower() not in ("outbounds", "routing", "dns"):
-            found.ignore(key, "Turnout keeps its own listeners, log and settings")
+            found.ignore(key, OWN_SETTINGS)
     _Routing(found, top, routing).read()
     with found.part("dns"):
         _read_dns(found, folded(top.get("dns"), "dns"))
@@ -210,7 +210,7 @@ def _read_dns(found: Findings, dns: Fields) -> None:
             entry = {"address": written} if isinstance(written, str) else folded(written)
             address = text(entry.get("address"))
             if address == "fakedns":
-                found.ignore(place, "Turnout routes by name without fake addresses")
+                found.ignore(place, resolvers.NO_FAKES)
                 continue
             if entry.get("port") and "://" not in address and address != "localhost":
                 address = f"[{address}]" if ":" in address else address
