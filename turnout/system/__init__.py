@@ -1,1 +1,1 @@
-"""Living with the system: the doctor and the service."""
+"""What commands do beside the daemon: the service, `doctor`, `down`, `replay` and `export`."""

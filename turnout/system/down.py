@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,19 +25,19 @@ class Outcome(NamedTuple):
 
 
 def take_down(state: Path) -> Outcome:
-    finders: list[Callable[[], int | None]] = [lambda: running_pid(state)]
+    own_pid = partial(running_pid, state)
     if sys.platform == "darwin":
         from turnout.system import down_darwin
 
-        stopped = down_darwin.stop_service(state) | _stop(finders[0])
+        stopped = down_darwin.stop_service(state) | _stop(own_pid)
         return Outcome(stopped, down_darwin.undo(state))
     if sys.platform != "linux":
-        return Outcome(_stop(finders[0]), restored=True)
+        return Outcome(_stop(own_pid), restored=True)
     from turnout.system import down_linux
 
     stopped = down_linux.stop_service(running_pid(state) or down_linux.gateway_pid())
     # A daemon with another state folder holds the network all the same.
-    for find in (*finders, down_linux.gateway_pid):
+    for find in (own_pid, down_linux.gateway_pid):
         stopped |= _stop(find)
     return Outcome(stopped, down_linux.undo(state))
 

@@ -3,17 +3,15 @@
 import contextlib
 import os
 import socket
-import subprocess
 from pathlib import Path
 
-from turnout.core.errors import Failure
 from turnout.firewall.privileges_linux import missing_capabilities, require_privileges
 from turnout.firewall.sysctl_linux import open_journal
+from turnout.system.layout import SERVICE
+from turnout.system.systemd import systemctl
 from turnout.tun.device_linux import NAME
 from turnout.tun.restore_linux import restore
 from turnout.upstream.wireguard_linux import remove_leftovers
-
-_SERVICE = "turnout.service"
 
 
 def gateway_pid() -> int | None:
@@ -36,12 +34,10 @@ def stop_service(pid: int | None) -> bool:
         groups = Path(f"/proc/{pid}/cgroup").read_text().splitlines()
     except OSError:
         return False
-    if not any(group.endswith(f"/{_SERVICE}") for group in groups):
+    if not any(group.endswith(f"/{SERVICE}") for group in groups):
         return False
     require_privileges("stopping the service")
-    done = subprocess.run(["systemctl", "stop", _SERVICE], capture_output=True, text=True)
-    if done.returncode:
-        raise Failure(f"cannot stop {_SERVICE}: {done.stderr.strip()}")
+    systemctl("stop", SERVICE)
     return True
 
 

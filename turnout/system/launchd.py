@@ -8,6 +8,7 @@ from pathlib import Path
 from turnout.config.paths import SYSTEM_CONFIG, SYSTEM_STATE
 from turnout.config.trust import untrusted
 from turnout.core.errors import Failure
+from turnout.system import commands
 from turnout.system.layout import PROGRAM
 
 LABEL = "turnout"
@@ -57,8 +58,7 @@ def is_loaded() -> bool:
 
 def load() -> None:
     for arguments in (("enable", TARGET), ("bootstrap", "system", str(JOB_FILE))):
-        if (done := _run(*arguments)).returncode:
-            raise Failure(f"`launchctl {' '.join(arguments)}` failed: {done.stderr.strip()}")
+        commands.output_of(_LAUNCHCTL, *arguments, seconds=LAUNCHCTL_SECONDS)
 
 
 def unload() -> bool:
@@ -75,14 +75,4 @@ def unload() -> bool:
 
 
 def _run(*arguments: str) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(
-            [_LAUNCHCTL, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=LAUNCHCTL_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise Failure(f"`launchctl {' '.join(arguments)}` failed: {error}") from None
+    return commands.run(_LAUNCHCTL, *arguments, seconds=LAUNCHCTL_SECONDS)

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import sysconfig
 import tomllib
@@ -16,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from turnout.config.trust import untrusted
 from turnout.core.errors import Failure
+from turnout.system import commands
 from turnout.system.layout import PROGRAM, PROGRAM_FOLDER
 
 STAMP = ".turnout-service"  # marks a folder as ours to replace or remove
@@ -102,10 +102,9 @@ def _build(folder: Path, interpreter: Path) -> None:
     trial = (
         f"import turnout.daemon.main, turnout.daemon.host_{sys.platform}, turnout.ui.cli.service"
     )
-    for arguments in (["-m", "compileall", "-qq", str(packages)], ["-c", trial]):
-        done = subprocess.run(
-            [python, "-I", *arguments], capture_output=True, text=True, timeout=CHECK_SECONDS
-        )
+    # Only the trial's status counts: a package may hold files that are not meant to compile.
+    commands.run(str(python), "-I", "-m", "compileall", "-qq", str(packages), seconds=CHECK_SECONDS)
+    done = commands.run(str(python), "-I", "-c", trial, seconds=CHECK_SECONDS)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2]
         raise Failure(f"the copy of the program does not start: {cause}")

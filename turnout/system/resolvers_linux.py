@@ -5,11 +5,11 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from turnout.dns import resolved_linux
+from turnout.system import commands
 from turnout.system.findings import Finding, Patient, problem_if
 from turnout.tun.device_linux import NAME
 
@@ -66,16 +66,7 @@ def _resolved() -> Iterator[Finding]:
 
 
 def _settings(verb: str) -> dict[str, list[str]]:
-    try:
-        listing = subprocess.check_output(
-            ["resolvectl", verb],
-            stderr=subprocess.DEVNULL,
-            text=True,
-            errors="replace",
-            timeout=resolved_linux.COMMAND_SECONDS,
-        )
-    except subprocess.SubprocessError:
-        raise OSError(f"`resolvectl {verb}` failed") from None
+    listing = commands.output_of("resolvectl", verb, seconds=resolved_linux.COMMAND_SECONDS)
     return {link or _GLOBAL: words.split() for link, words in _SCOPE.findall(listing)}
 
 

@@ -12,10 +12,11 @@ from turnout.config.model import Config
 from turnout.config.private import is_encrypted
 from turnout.config.trust import untrusted
 from turnout.core.errors import Failure
-from turnout.engines import xray
 from turnout.nodes.model import EngineNode
 from turnout.system import adoption, program_copy
 from turnout.system.layout import COMMAND_LINK, PROGRAM, PROGRAM_FOLDER, Layout
+from turnout.upstream.installed import ENGINES
+from turnout.upstream.xray_child import XRAY
 
 
 class Manager(Protocol):
@@ -76,7 +77,7 @@ def install(
     yield from notes
     if user.uid:
         yield f"{user.name} is in control.users, and can steer the service without sudo."
-    for engine in _missing_engines(adopted.config, manager.search_path):
+    for engine in missing_engines(adopted.config, manager.search_path):
         yield f"The service will not find {engine}: put `{engine.lower()}` in /usr/local/bin."
     if "/usr/local/bin" not in manager.search_path.split(":"):
         yield "The service ignores /usr/local/bin, since others than root can change it."
@@ -145,12 +146,18 @@ def _holds_our_copy(folder: Path) -> bool:
     return (folder / program_copy.STAMP).is_file()
 
 
-def _missing_engines(config: Config, search_path: str) -> list[str]:
-    nodes = (node for node in config.nodes.values() if isinstance(node, EngineNode))
-    needed = {"sing-box" if xray.objection(node) else "Xray" for node in nodes}
-    if util.find_spec("xray"):
-        needed.discard("Xray")
-    return [n for n in sorted(needed) if not shutil.which(n.lower(), path=search_path)]
+def missing_engines(config: Config, search_path: str) -> list[str]:
+    """For each node that no engine within the service's reach can carry, the preferred one."""
+    found = {each.name for each in ENGINES if shutil.which(each.name.lower(), path=search_path)}
+    if util.find_spec("xray"):  # the extra, which is copied with the program
+        found.add(XRAY.name)
+    missing = set()
+    for node in config.nodes.values():
+        if isinstance(node, EngineNode):
+            able = [each.name for each in ENGINES if not each.objection(node)]
+            if found.isdisjoint(able):
+                missing.update(able[:1])
+    return sorted(missing)
 
 
 def _remove(path: Path) -> None:

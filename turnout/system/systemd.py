@@ -1,10 +1,9 @@
 """The service's units, and systemctl."""
 
-import subprocess
 from pathlib import Path
 
 from turnout.config.paths import SYSTEM_CONFIG, SYSTEM_STATE
-from turnout.core.errors import Failure
+from turnout.system import commands
 from turnout.system.layout import GUARD, PROGRAM, SERVICE
 
 SYSTEMCTL_SECONDS = 180
@@ -109,18 +108,4 @@ def is_running() -> bool:
 
 
 def systemctl(*arguments: str) -> str:
-    command = ["systemctl", *arguments]
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=SYSTEMCTL_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise Failure(f"`{' '.join(command)}` failed: {error}") from None
-    if done.returncode:
-        raise Failure(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
-    return done.stdout.strip()
+    return commands.output_of("systemctl", *arguments, seconds=SYSTEMCTL_SECONDS)
