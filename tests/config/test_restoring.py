@@ -38,3 +38,8 @@ def test_a_failure_puts_everything_back(tmp_path):
         assert config.read_text() == "geoip: g.dat\n"
         raise RuntimeError
     assert list(config.parent.iterdir()) == [config] and config.read_text() == "# mine\n"
+
+
+def test_browsers_that_were_signed_in_are_not_signed_in_again(tmp_path):
+    planned = plan(tmp_path, state={"web-sessions.json": b"{}", "favourites.json": b"{}"})
+    assert [path.name for path in planned.entries] == ["favourites.json", "config.yaml"]

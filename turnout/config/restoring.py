@@ -16,6 +16,7 @@ from turnout.config.keys import keychain, service_key_file
 from turnout.config.learned import learned_file
 from turnout.config.loader import config_from_tree
 from turnout.config.model import Config
+from turnout.config.paths import WEB_SESSIONS
 from turnout.config.private import is_private, tag_private, witness_of
 from turnout.config.references import references
 from turnout.config.sealing import Key, SealError, is_sealed
@@ -68,6 +69,8 @@ def plan(archive: Archive, backup: Path, config: Path, state: Path, with_state: 
                 node_files.decode_node_file(file.data, path), path
             )
     for name, data in archive.state.items() if with_state else ():
+        if name == WEB_SESSIONS:  # it would undo a sign-out
+            continue
         path = place(state, name, True)
         replaceable = not path.exists() or is_private(path) or path == learned_file(state)
         entries[place(state, name, replaceable)] = Entry(data, is_state=True)

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from turnout.config.paths import WEB_SESSIONS
 from turnout.control.loopback import LOOPBACK
 from turnout.core.errors import Failure
 from turnout.daemon.control_server import serving
@@ -26,7 +27,7 @@ MAX_WAIT_SECONDS = 600.0  # the loop's clock stops while the machine sleeps
 class WebListener:
     def __init__(self, daemon: "Daemon", state: Path) -> None:
         self._daemon = daemon
-        self._sessions = Sessions(state / "web-sessions.json")
+        self._sessions = Sessions(state / WEB_SESSIONS)
         self._site: Site | None = None
         self._tasks: set[asyncio.Task[None]] = set()  # one serves; any other is closing
         self._changed = asyncio.Event()
