@@ -60,6 +60,22 @@ def test_servers_lists_profiles_and_the_pause(turnout, lab, browser):
     assert client.route(site.v4) == "http"
 
 
+def test_a_new_subscription_is_fetched_though_a_list_has_its_name(turnout, browser):
+    turnout.serve("socks", nodes=["socks"])
+    page = browser.open("settings/lists")
+    upload(card(page, "Add a list"), "acme.txt", "ads.example\n")
+    button(page, "Add list").click()
+    expect(card(page, "Lists")).to_contain_text("1 entry")
+
+    visit(page, "settings/nodes")
+    page.get_by_label("Link or WireGuard file").fill("http://127.0.0.1:9/nodes")
+    page.get_by_label("Name (optional)").fill("acme")
+    with page.expect_request("**/v1/downloads") as asked:
+        button(page, "Add server").click()
+    assert asked.value.post_data_json["names"] == ["subscription:acme"]
+    expect(card(page, "Add a server")).to_contain_text("Could not download")
+
+
 def test_the_page_says_when_the_daemon_or_its_node_is_away(turnout, lab, browser):
     client = turnout.serve("socks", nodes=[("home", lab.socks.link)])
     link = turnout("web", "--print").strip()

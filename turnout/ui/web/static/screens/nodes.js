@@ -62,7 +62,7 @@ function add() {
     const change = editFor(entry.name.trim() || suggestedName(), entry.source.trim());
     report(await edit(live.status.revision, change));
     Object.assign(entry, { name: "", source: "" });
-    if (change.op === "AddSubscription") await fetchSources([change.name], true);
+    if (change.op === "AddSubscription") await fetchSources([`subscription:${change.name}`], true);
     else test([change.name]);
   });
 }
