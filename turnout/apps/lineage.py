@@ -166,7 +166,15 @@ class Lineage:
             for pid in set(self._system.pids()) - self._processes.keys():
                 self._observe(pid)
         holders = [pid for pid, process in self._processes.items() if key in process.pins]
-        return any((found := self._observe(pid)) and key in found.pins for pid in holders[::-1])
+        unread = set()
+        for pid in reversed(holders):
+            if not (found := self._observe(pid)):
+                unread.add(pid)
+            elif key in found.pins:
+                return True
+        # With no descriptor left nothing can be read, which does not mean that it has ended.
+        unread.difference_update(self._exited)
+        return bool(unread) and not unread.isdisjoint(self._system.pids())
 
     async def _keep_looking(self) -> None:
         while True:

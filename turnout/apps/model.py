@@ -35,7 +35,7 @@ class App(Struct, frozen=True, kw_only=True):
     id: str
     name: str
     category: Category
-    source: str  # desktop, flatpak, snap, wine, steam, bundle, registry, store or running
+    source: str  # desktop, flatpak, snap, wine, steam, bundle, registry, store, running or rule
     rule: str | None  # the condition that matches it; None when only its launcher is known
     signs: Signs = Signs()
     icon: str | None = None

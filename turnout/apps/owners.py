@@ -50,6 +50,9 @@ class Owners:
         self._program_keys: frozenset[str] = frozenset()
         self._user_keys: dict[int, frozenset[str]] = {}
         self._resolver_uids: set[int] = set()
+        # What was last found. A look that fails must not stop a rule from matching.
+        self._apps: Sequence[App] = ()
+        self._uids_by_name: dict[str, int] = {}
         self._pins: set[str] = set()
         self._matcher = Matcher((), ())
         self._owners: dict[tuple[int, int, Image, tuple[str, ...]], Owner] = {}
@@ -88,7 +91,7 @@ class Owners:
             if socket is None and remote is None:
                 socket = self._system.socket_at(transport, local)
         except OSError as error:
-            self._warn(f"cannot look up the owners of sockets: {error}")
+            self._warn_of_look_up(error)
             return None
         return self._quickly(self._system, socket) if socket else None
 
@@ -108,7 +111,7 @@ class Owners:
                     socket = await asyncio.to_thread(system.socket_at, transport, local)
             return await self._of_socket(system, socket, may_scan=not is_busy) if socket else None
         except OSError as error:
-            self._warn(f"cannot look up the owners of sockets: {error}")
+            self._warn_of_look_up(error)
             return None
         finally:
             self._searches -= 1
@@ -122,12 +125,16 @@ class Owners:
 
     async def owners_of(self, sockets: Collection[Socket]) -> dict[Socket, Owner]:
         """What `search` would find for each, from one scan."""
-        holders = await self.holders_of(sockets) if sockets and self.seeks_processes else {}
+        try:
+            holders = await self.holders_of(sockets) if sockets and self.seeks_processes else {}
+        except OSError as error:
+            self._warn_of_look_up(error)
+            holders = {}
         of_user = functools.cache(self._of_user)
         return {socket: holders.get(socket) or of_user(socket.uid) for socket in sockets}
 
     async def learn_apps(self) -> None:
-        """For reports, as are the next three, which name programs that no rule asks about."""
+        """For reports, which name programs that no rule asks about."""
         if not self._knows_apps:
             async with self._loading:
                 self._knows_apps = True
@@ -137,7 +144,7 @@ class Owners:
         try:
             return self._system.socket(transport, local, remote) if self._system else None
         except OSError as error:
-            self._warn(f"cannot look up the owners of sockets: {error}")
+            self._warn_of_look_up(error)
             return None
 
     def likely_holder_of(self, socket: Socket) -> Owner | None:
@@ -191,7 +198,12 @@ class Owners:
 
     def pin_is_live(self, key: str) -> bool:
         """Whether the pinned process, or any that it started, still runs."""
-        return key in self._pins and self._lineage is not None and self._lineage.pin_is_live(key)
+        if key not in self._pins or self._lineage is None:
+            return False
+        try:
+            return self._lineage.pin_is_live(key)
+        except OSError:  # in doubt the command keeps its route
+            return True
 
     def close(self) -> None:
         if self._reload:
@@ -210,24 +222,32 @@ class Owners:
             self._warned.add(message)
             _log.warning(printable(message))
 
+    def _warn_of_look_up(self, error: OSError) -> None:
+        self._warn(f"cannot look up the owners of sockets: {error}")
+
     async def _load(self, keys: frozenset[str]) -> None:
         users = {key for key in keys if key.startswith("user:")}
-        matcher, uids = Matcher((), ()), dict[str, int | None]()
+        matcher, uids = Matcher((), ()), dict[str, int]()
         if keys - users or self._knows_apps:
             matcher = await asyncio.to_thread(self._make_matcher, keys - users, set(self._uids))
         if keys:
             names = [*(key.removeprefix("user:") for key in users), *RESOLVER_USERS]
-            uids = await asyncio.to_thread(lambda: {name: self._uid_of(name) for name in names})
+            uids = await asyncio.to_thread(self._uids_of, names)
         self._keys, self._program_keys, self._matcher = keys, keys - users, matcher
         self._resolver_uids = {uid for name in RESOLVER_USERS if (uid := uids.get(name))}
-        self._user_keys = {}
+        self._uids_by_name, self._user_keys = uids, {}
         for key in users:
-            if (uid := uids[key.removeprefix("user:")]) is not None:
+            if (uid := uids.get(key.removeprefix("user:"))) is not None:
                 self._user_keys[uid] = self._user_keys.get(uid, frozenset()) | {key}
             elif self._system:
                 self._warn(f"{key} matches nothing: there is no such user")
         self._owners.clear()
         self._loaded_at = monotonic()
+
+    def _uids_of(self, users: Collection[str]) -> dict[str, int]:
+        """The system says "no such user" also when it cannot reach its records."""
+        found = {user: uid for user in users if (uid := self._uid_of(user)) is not None}
+        return {user: uid for user, uid in self._uids_by_name.items() if user in users} | found
 
     def _uid_of(self, user: str) -> int | None:
         if user.isascii() and user.isdigit():
@@ -238,11 +258,11 @@ class Owners:
         if system := self._system:
             uids |= system.active_uids()
         try:
-            apps = self._list_apps(uids)
+            self._apps = self._list_apps(uids)
         except (OSError, Failure) as error:
             self._warn(f"rules that name an application's id may not match: {error}")
-            apps = ()
-        return Matcher(keys, apps)
+            self._seen.clear()  # so that the next unknown program prompts another look
+        return Matcher(keys, self._apps)
 
     async def _load_again(self) -> None:
         await asyncio.sleep(self._loaded_at + RELOAD_SECONDS - monotonic())

@@ -8,6 +8,7 @@ from contextlib import suppress
 from turnout.apps.process_arguments import script_in, windows_program_in
 from turnout.apps.process_model import Program, Status, shorten
 from turnout.core.conditions import is_windows_path
+from turnout.core.errors import is_shortage
 
 MAX_FILE_BYTES = 128 * 1024
 MAX_ARGUMENTS = 256
@@ -25,15 +26,37 @@ _STEAM_VARIABLES = ("SteamAppId", "SteamGameId", "STEAM_COMPAT_APP_ID")
 
 
 def read_text(path: str) -> str:
-    """Empty if it cannot be read. A sandbox may have put a pipe or a link in the file's place."""
+    """Empty if it cannot be read."""
+    try:
+        return _read(path)
+    except OSError:
+        return ""
+
+
+def _read(path: str) -> str:
+    """Empty if it is absent or hidden. A sandbox may have put a pipe or a link in its place."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
         try:
             return os.fsdecode(os.read(descriptor, MAX_FILE_BYTES))
         finally:
             os.close(descriptor)
-    except OSError:
+    except OSError as error:
+        if is_shortage(error):
+            raise
         return ""
+
+
+def variables_of(folder: str) -> dict[str, str]:
+    """Those in the environment at /proc/PID that tell which application it is."""
+    return dict(_VARIABLE.findall("\0" + _read(f"{folder}/environ")))
+
+
+def scopes_of(folder: str) -> tuple[str | None, str | None]:
+    """The Flatpak and the Snap in whose control group the process at /proc/PID is."""
+    groups = _read(f"{folder}/cgroup").replace("\\x2d", "-")
+    flatpak, snap = _FLATPAK_SCOPE.search(groups), _SNAP_SCOPE.search(groups)
+    return flatpak[1] if flatpak else None, snap[1] if snap else None
 
 
 def pids() -> list[int]:
@@ -51,7 +74,7 @@ def status(pid: int) -> Status | None:
 
 
 def program(pid: int) -> Program | None:
-    """None if the process is gone, hidden from us, or in the middle of an exec."""
+    """None if the process is gone, hidden from us, in mid-exec, or cannot be read in full."""
     try:
         return _Reader(f"/proc/{pid}").read()
     except OSError:
@@ -78,7 +101,7 @@ class _Reader:
     def read(self) -> Program | None:
         folder = self._folder
         link = os.readlink(f"{folder}/exe")
-        if not (command := read_text(f"{folder}/cmdline")):
+        if not (command := _read(f"{folder}/cmdline")):
             return None
         arguments = [
             argument[:MAX_PATH_LENGTH]
@@ -86,8 +109,8 @@ class _Reader:
         ]
         executable = link.removesuffix(DELETED)
         name = os.path.basename(executable)
-        short_name = read_text(f"{folder}/comm").removesuffix("\n")
-        variables = dict(_VARIABLE.findall("\0" + read_text(f"{folder}/environ")))
+        short_name = _read(f"{folder}/comm").removesuffix("\n")
+        variables = variables_of(folder)
 
         self._add(executable, replaced=link != executable)
         self._add_link(arguments[0], short_name)
@@ -104,10 +127,9 @@ class _Reader:
         ):
             self._add_written(image[:MAX_PATH_LENGTH])
 
-        groups = read_text(f"{folder}/cgroup").replace("\\x2d", "-")
-        flatpak = _FLATPAK_INFO.search(read_text(f"{folder}/root/.flatpak-info"))
-        flatpak = flatpak or _FLATPAK_SCOPE.search(groups)
-        snap = _SNAP_SCOPE.search(groups) or _SNAP_PATH.match(executable)
+        flatpak, snap = scopes_of(folder)
+        declared = _FLATPAK_INFO.search(_read(f"{folder}/root/.flatpak-info"))
+        mounted = _SNAP_PATH.match(executable)
         games = (variables.get(variable, "0") for variable in _STEAM_VARIABLES)
         return Program(
             name=self._names[-1],
@@ -115,8 +137,8 @@ class _Reader:
             executable=executable,
             names=frozenset(self._names),
             paths=frozenset(self._paths),
-            flatpak=flatpak[1] if flatpak else None,
-            snap=snap[1] if snap else None,
+            flatpak=declared[1] if declared else flatpak,
+            snap=snap or (mounted[1] if mounted else None),
             steam=next((game[:20] for game in games if game not in ("", "0")), None),
         )
 

@@ -1,31 +1,25 @@
 """The programs that run now, from /proc."""
 
 import os
-import re
 
 from turnout.apps.discovery.command import Context, target_of
 from turnout.apps.discovery.launchers import WINE, base_name, is_launcher
 from turnout.apps.discovery.signs import NONE
 from turnout.apps.model import Signs
-
-MAX_READ = 64 * 1024
+from turnout.apps.process_linux import DELETED, pids, read_text, scopes_of, variables_of
 
 _NAMELESS = ("/dev/fd/", "/dev/stdin", "/proc/", "/memfd:")
-_FLATPAK = re.compile(r"/app-flatpak-(.+?)-\d+\.scope")
-_SNAP = re.compile(r"/snap\.([\w-]+)\.")
 
 
 def running() -> list[Signs]:
-    found = (_signs(f"/proc/{pid}") for pid in os.listdir("/proc") if pid.isdecimal())
+    found = (_signs(f"/proc/{pid}") for pid in pids())
     return list(dict.fromkeys(signs for signs in found if signs != NONE))
 
 
 def _signs(process: str) -> Signs:
-    if not (line := _read(f"{process}/cmdline")):
+    if not (line := read_text(f"{process}/cmdline")):
         return NONE  # a kernel thread, or a process that has ended
-    cgroup = _read(f"{process}/cgroup").replace("\\x2d", "-")
-    environment = dict(pair.partition("=")[::2] for pair in _read(f"{process}/environ").split("\0"))
-    flatpak, snap = _FLATPAK.search(cgroup), _SNAP.search(cgroup)
+    environment, (flatpak, snap) = variables_of(process), scopes_of(process)
     program = _program(process, line.split("\0"))
     if environment.get("APPIMAGE") and program.startswith(environment.get("APPDIR") or "\0"):
         program = environment["APPIMAGE"]
@@ -33,8 +27,8 @@ def _signs(process: str) -> Signs:
     return Signs(
         paths=(program,) if is_path and not flatpak else (),  # a sandbox's paths are its own
         names=(program,) if program and not is_path else (),
-        flatpak=flatpak[1] if flatpak else None,
-        snap=snap[1] if snap else None,
+        flatpak=flatpak,
+        snap=snap,
         steam=environment.get("SteamAppId"),
     )
 
@@ -57,16 +51,8 @@ def _program(process: str, argv: list[str]) -> str:
     return program if program.startswith("/") else base_name(program)
 
 
-def _read(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read(MAX_READ))
-    except OSError:
-        return ""
-
-
 def _link(path: str) -> str:
     try:
-        return os.readlink(path).removesuffix(" (deleted)")
+        return os.readlink(path).removesuffix(DELETED)
     except OSError:
         return ""

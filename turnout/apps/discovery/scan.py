@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from turnout.core.errors import is_shortage
 from turnout.core.text import printable
 
 MAX_FILE_BYTES = 512 * 1024
@@ -30,7 +31,10 @@ class Broken(Exception):
 
 
 class Reader:
-    """Remembers the state of all that it looked at, so that a change can be noticed."""
+    """Remembers the state of all that it looked at, so that a change can be noticed.
+
+    It raises OSError in a shortage, or a scan would record that applications have gone.
+    """
 
     def __init__(self, uid: int | None = None) -> None:
         self.uid = uid
@@ -52,7 +56,9 @@ class Reader:
                 with os.scandir(folder) as entries:
                     limited = zip(range(MAX_FOLDER_NAMES), entries, strict=False)
                     self._names[folder] = frozenset(entry.name for _, entry in limited)
-            except (OSError, ValueError):
+            except (OSError, ValueError) as error:
+                if isinstance(error, OSError) and is_shortage(error):
+                    raise
                 self._names[folder] = frozenset()
         return self._names[folder]
 
@@ -82,6 +88,8 @@ class Reader:
                 self._require_plain(status := os.fstat(file.fileno()), limit)
                 return file.read(status.st_size) or b""
         except OSError as error:
+            if is_shortage(error):
+                raise
             raise Broken(error.strerror or "cannot be read") from None
 
     def text(self, path: str, limit: int = MAX_FILE_BYTES) -> str:
