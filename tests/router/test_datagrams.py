@@ -202,3 +202,19 @@ def test_a_flow_lives_while_its_shortcut_is_busy_and_keeps_both_counts(peers):
             assert (flow.carrier.sent, flow.carrier.received) == (14, 20)
 
     uvloop.run(scenario())
+
+
+def test_a_quic_hello_that_found_no_room_does_not_go_direct(peers):
+    peer = peers.udp()
+
+    async def scenario():
+        rules = ["a.example -> home"]
+        async with associated(rules, gateway=SNIFF_ALL) as (router, association, nodes, _):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(datagrams, "MAX_HELD", 0)
+                for initial in quic_initials("a.example"):
+                    association.send(initial, *peer.getsockname())
+            await until(lambda: router.table.counts().refused or nodes["direct"].links)
+            assert nodes["direct"].links == []
+
+    uvloop.run(scenario())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Protocol
 
 from turnout.core.addresses import Endpoint
-from turnout.core.protocols import Carrier, DatagramHandler, DatagramLink, Dialer, Refused
+from turnout.core.protocols import Carrier, DatagramHandler, DatagramLink, Dialer, Refusal, Refused
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.router.fair_cache import FairCache
@@ -102,6 +102,7 @@ class _Destination:
         self.refused = False
         self.held: list[bytes] = []
         self.held_bytes = 0
+        self.first_gap: int | None = None  # how many were held when one had to be dropped
         self.arrival: asyncio.Event | None = None
         self.opening: asyncio.Task[None] | None = None
 
@@ -172,6 +173,8 @@ class Association:
             if destination.arrival is not None:
                 destination.arrival.set()
             return True
+        elif destination.first_gap is None:
+            destination.first_gap = len(destination.held)
         return False
 
     def drop(self, destination: _Destination) -> None:
@@ -283,12 +286,14 @@ class Association:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(HELLO_PATIENCE):
                 while True:
-                    for payload in destination.held[fed:]:
+                    for payload in destination.held[fed : destination.first_gap]:
                         if (name := sniffer.feed(payload)) is not INCOMPLETE:
                             return self._registry.name_of(destination.flow, name)
                     fed = len(destination.held)
                     arrival.clear()
                     await arrival.wait()
+        if destination.first_gap is not None:  # judged without the name, it could go direct
+            raise Refused(Refusal.OVERLOADED, "there was no room for its first datagrams")
         return self._registry.name_of(destination.flow, None)
 
     async def _link(self, dialer: Dialer, is_ipv6: bool) -> DatagramLink:
