@@ -8,6 +8,7 @@ from tests.router.rig import flow_to, see
 from tests.routing import TableResolver, snapshot_of
 from turnout.apps.owners import Owners
 from turnout.config.model import GatewaySettings
+from turnout.core.facts import UNKNOWN
 from turnout.core.protocols import Refusal, Refused
 from turnout.router.judge import Judge, Progress
 
@@ -150,3 +151,16 @@ def test_settling_at_once_agrees_with_settling_across_a_reload(rules, names):
             else:
                 assert judge.settle_at_once(quick) is Progress.SETTLED
                 assert (quick.verdict, quick.route) == (slow.verdict, slow.route)
+
+
+@pytest.mark.parametrize(
+    ("mac", "route"),
+    [("02:00:00:00:00:01", "home"), ("02:00:00:00:00:02", "direct"), (UNKNOWN, "home")],
+)
+def test_a_host_whose_mac_is_not_found_is_not_resolved_for_directly(monkeypatch, mac, route):
+    async def mac_of(_self, _address):
+        return mac
+
+    monkeypatch.setattr("turnout.router.neighbours.Neighbours.mac_of", mac_of)
+    judge = judge_of(["from:02:00:00:00:00:01 -> home"])
+    assert asyncio.run(judge.route_name("a.example", (A, 5353), "udp")).route == route

@@ -168,14 +168,14 @@ class Judge:
     def name_route(self, facts: Facts) -> NameRoute:
         """The route that a name alone would take: rules whose truth is unknown are skipped.
 
-        But a name that some app's traffic could take into a tunnel is not asked directly,
-        and neither is one that a list could, were it loaded.
+        But a name is not asked directly if some app's traffic could take it into a tunnel, or
+        the asker's could, were its MAC found, or a list could, were it loaded.
         """
         snapshot, alone = self.snapshot, replace(facts, address=UNKNOWN, by_name=True)
         verdict = snapshot.decide(alone).certain
         claimed = verdict.reason not in ("private", "default")
         if verdict.action == DIRECT and verdict.reason in ("rule", "default"):
-            verdict = next(self._app_tunnels(verdict, alone), verdict)
+            verdict = next(self._possible_tunnels(verdict, alone), verdict)
         if verdict.action == DIRECT and verdict.reason not in ("exec", "portal"):
             possible = next(iter(snapshot.unloaded_tunnels.before(verdict, alone)), None)
             verdict, claimed = possible or verdict, claimed or possible is not None
@@ -183,12 +183,14 @@ class Judge:
         route = self.in_use(snapshot.route(verdict, alone))
         return NameRoute(route, claimed, verdict.reason == "portal")
 
-    def _app_tunnels(self, verdict: Verdict, facts: Facts) -> Iterator[Verdict]:
+    def _possible_tunnels(self, verdict: Verdict, facts: Facts) -> Iterator[Verdict]:
         if facts.owner is UNKNOWN:
             pinned = (pin.verdict for pin in self.snapshot.pins)
             yield from (each for each in pinned if kind_of(each.action) == TUNNEL)
         if facts.owner is not None and self.snapshot.rule_keys:
             yield from self.snapshot.app_tunnels.before(verdict, facts)
+        if self.snapshot.mac_tunnels and facts.mac is UNKNOWN and facts.source is not UNKNOWN:
+            yield from self.snapshot.mac_tunnels.before(verdict, facts)
 
     async def route_name(
         self, name: str, asker: Endpoint | None, transport: Transport

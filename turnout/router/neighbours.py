@@ -40,11 +40,13 @@ class Neighbours:
         return await asyncio.shield(self._sought[address])
 
     async def _seek(self, address: str) -> str | Unknown:
-        from turnout.router.neighbours_linux import look_up
-
         try:
+            from turnout.router.neighbours_linux import look_up
+
             async with self._threads:
                 found = await asyncio.to_thread(look_up, address)
+        except OSError:  # no descriptor for the import
+            found = None
         finally:
             del self._sought[address]
         if len(self._known) >= MAX_REMEMBERED:

@@ -7,6 +7,7 @@ from turnout.config.model import Config
 from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Fact, Facts, Unknown
 from turnout.core.private import is_private_address, is_private_name
+from turnout.core.rules import MacIs, Rule, leaves_of
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Decision, Verdict
 from turnout.router.app_routes import PossibleTunnels
 from turnout.router.flow import NO_FACTS
@@ -36,6 +37,12 @@ class Snapshot:
     @cached_property
     def app_tunnels(self) -> PossibleTunnels:
         return PossibleTunnels(self.classifier, self.classifier.owner_keys)
+
+    @cached_property
+    def mac_tunnels(self) -> PossibleTunnels | None:
+        if Fact.MAC not in self.classifier.uses:
+            return None
+        return PossibleTunnels(self.classifier, _tests_mac)
 
     @cached_property
     def unloaded_tunnels(self) -> PossibleTunnels:
@@ -111,6 +118,10 @@ def facts_of_name(
 ) -> Facts:
     """What a DNS query tells of the flows that will follow it."""
     return Facts(name, UNKNOWN, UNKNOWN, UNKNOWN, source, mac, UNKNOWN, by_name=True)
+
+
+def _tests_mac(rule: Rule) -> bool:
+    return any(isinstance(test, MacIs) for test in leaves_of(rule.condition))
 
 
 def _is_private(facts: Facts) -> bool:
