@@ -1,28 +1,17 @@
 """A look-up that fails must not turn a program's rule off."""
 
-import contextlib
 import errno
 import os
 import pwd
-import resource
 
 import pytest
 
 from tests.apps.discovery.files import entry
 from tests.apps.owner_bench import on_bench
+from tests.descriptors import no_descriptors
 from turnout.apps import process_linux
 from turnout.apps.discovery.scan import Reader
 from turnout.apps.model import App, Signs
-
-
-@contextlib.contextmanager
-def no_descriptors():
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def run_out(*_arguments):

@@ -1,5 +1,6 @@
 """What the machine itself says about names: resolv.conf, systemd-resolved and the hosts file."""
 
+import contextlib
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ from typing import Final
 
 from turnout.config.model import DnsServer
 from turnout.core.addresses import as_address
+from turnout.core.errors import is_shortage
 from turnout.dns import system_windows
 from turnout.dns.local import is_usable_domain
 
@@ -63,17 +65,20 @@ class SystemConfig:
                 _view(*parse_resolv_conf(system_windows.as_resolv_conf()), {}),
             )
             return self.view != before
-        links = [path for folder in self.paths.link_folders for path in _link_files(folder)]
-        files = [self.paths.resolv_conf, self.paths.resolved_conf, *links]
-        stamps = [_stamp(path) for path in files], self.displaced
-        if stamps == self._stamps:
-            return False
-        before, self.view, self._stamps = self.view, self._read_view(links), stamps
+        before = self.view
+        with contextlib.suppress(OSError):  # a shortage: the old view holds until the next look
+            links = [path for folder in self.paths.link_folders for path in _link_files(folder)]
+            files = [self.paths.resolv_conf, self.paths.resolved_conf, *links]
+            stamps = [_stamp(path) for path in files], self.displaced
+            if stamps == self._stamps:
+                return False
+            self.view, self._stamps = self._read_view(links), stamps
         return self.view != before
 
     def host_addresses(self, name: str) -> list[str]:
         if (stamp := _stamp(self.paths.hosts)) != self._hosts_stamp:
-            self._hosts, self._hosts_stamp = parse_hosts(_read(self.paths.hosts)), stamp
+            with contextlib.suppress(OSError):  # a shortage: it is read at the next look-up
+                self._hosts, self._hosts_stamp = parse_hosts(_read(self.paths.hosts)), stamp
         return self._hosts.get(name, [])
 
     def _read_view(self, link_files: list[Path]) -> SystemView:
@@ -158,7 +163,9 @@ def _assignments(text: str) -> Iterator[tuple[str, str]]:
 def _link_files(folder: Path) -> list[Path]:
     try:
         return [folder / name for name in sorted(os.listdir(folder)) if name.isdigit()]
-    except OSError:
+    except OSError as error:
+        if is_shortage(error):
+            raise
         return []
 
 
@@ -174,5 +181,7 @@ def _read(path: Path) -> str:
     try:
         with path.open(encoding="utf-8", errors="replace") as file:
             return file.read(MAX_FILE_SIZE)
-    except OSError:
+    except OSError as error:
+        if is_shortage(error):
+            raise
         return ""

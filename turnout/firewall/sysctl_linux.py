@@ -1,14 +1,13 @@
 """Kernel settings, changed only through the journal."""
 
 import contextlib
-import errno
 import logging
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from turnout.core.errors import Failure
+from turnout.core.errors import Failure, is_shortage
 from turnout.firewall.journal import Journal
 
 _ROOT = Path("/proc/sys/net")
@@ -39,11 +38,10 @@ def read(key: str) -> str | None:
 
 @contextlib.contextmanager
 def _unless_absent() -> Iterator[None]:
-    """Having no descriptor or memory left says nothing about a setting."""
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        if is_shortage(error):
             raise
 
 
