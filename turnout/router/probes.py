@@ -14,8 +14,8 @@ from turnout.core.errors import BadInput
 from turnout.core.protocols import Dialer, NameRoute, Refusal, Refused
 from turnout.dns.echo import time_query
 from turnout.dns.resolver import NameResolver
-from turnout.router.errands import Standalone
 from turnout.router.snapshot import Snapshot
+from turnout.router.standalone import Standalone
 from turnout.upstream.http_probe import time_request
 
 TEST_TIMEOUT: Final = 5.0

@@ -14,7 +14,8 @@ from turnout.firewall.conntrack_linux import Endings, Tracked, ending
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
-from turnout.tun.kernel_flows import KernelFlows, carried, cut, routes_of
+from turnout.tun.connections_linux import carried, cut
+from turnout.tun.kernel_flows import KernelFlows, routes_of
 
 log = logging.getLogger(__name__)
 

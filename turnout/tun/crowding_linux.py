@@ -8,7 +8,7 @@ from turnout.core.protocols import Refusal, Refused
 from turnout.firewall import sysctl_linux
 from turnout.router.local import is_ours
 from turnout.router.shares import Shortages, fits, shortage
-from turnout.tun.kernel_flows import carried
+from turnout.tun.connections_linux import carried
 
 GLANCE_SECONDS = 1.0
 COUNT_SECONDS = 10.0  # counting by host reads the whole table

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from turnout.core import marks
@@ -19,12 +19,11 @@ from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
 from turnout.router.observed import GRACE
 from turnout.router.router import Router
+from turnout.tun.connections_linux import carried, end, prolong
 from turnout.tun.portless import portless_flow
 from turnout.tun.survey_linux import client_udp_ports, open_sockets
 
 MAX_REMEMBERED = 8192
-_RELAYED_LEASE = 900  # seconds
-_CUT_LEASE = 86_400
 
 _Key = tuple[str, tuple[str, int], str, int]
 
@@ -43,6 +42,20 @@ class KernelFlows:
         if oldest := self._remembered.put(flow.client[0], _key(flow), flow):
             self._forgotten += oldest.carrier is None
         self._router.table.note(flow)
+
+    def forget(self, flow: Flow) -> None:
+        """For a flow that has ended. A newer one may have its addresses and ports by now."""
+        if self._remembered.get(flow.client[0], _key(flow)) is flow:
+            self._remembered.pop(flow.client[0], _key(flow))
+
+    async def forget_ended(self) -> None:
+        """The kernel's reports of endings are lost in a burst, so now and then it is asked."""
+        if before := self._remembered.items():
+            live = {_key(_flow_of(_from_client(each))) async for each in paced(await carried())}
+            recent = time.time() - _SETTLING_SECONDS
+            for _, key, flow in before:
+                if key not in live and flow.started < recent:
+                    self.forget(flow)
 
     def take_stock(self) -> None:
         """Notes which connections are older than the steering. It blocks."""
@@ -90,7 +103,7 @@ class KernelFlows:
             ]
             if relayed:
                 with contextlib.suppress(OSError):  # the next round is still in time
-                    await asyncio.to_thread(_prolong, relayed)
+                    await asyncio.to_thread(prolong, relayed)
 
     def flow_for(self, tracked: Tracked, route: str | None) -> Flow | None:
         """For a connection that is met for the first time. None if its node has gone."""
@@ -128,7 +141,7 @@ class KernelFlows:
             if route is None or route in changed_nodes or not self._may_take(flow, route):
                 doomed.append(tracked)
                 self._router.table.note(flow, f"ended, since it was going by {route or 'a node'}")
-        await asyncio.to_thread(_end, doomed)
+        await asyncio.to_thread(end, doomed)
         return doomed
 
     async def names_in_use(self) -> list[tuple[str, str, float]]:
@@ -164,60 +177,6 @@ class KernelFlows:
             if snapshot.allows(snapshot.route(snapshot.decide(facts).safest, facts), route):
                 return True
         return False
-
-
-def forget_all() -> None:
-    """Once the steering is gone, drops the connections that only it could carry."""
-    with contextlib.closing(Conntrack()) as conntrack:
-        for tracked in conntrack.dump():
-            if tracked.mark == marks.DNS or tracked.mark in marks.EXITS:
-                conntrack.delete(tracked.ends)
-            elif tracked.mark == marks.DIRECT:
-                conntrack.clear_mark(tracked.ends)
-
-
-async def carried() -> list[Tracked]:
-    def dump(ask: Callable[[Conntrack], list[Tracked]]) -> list[Tracked]:
-        with contextlib.closing(Conntrack()) as conntrack:
-            return ask(conntrack)
-
-    # Side by side, since each walks the kernel's whole table however few flows it holds.
-    direct, exits = await asyncio.gather(
-        asyncio.to_thread(dump, lambda conntrack: conntrack.dump(marks.DIRECT)),
-        asyncio.to_thread(dump, Conntrack.dump_exits),
-    )
-    # The daemon's own sockets have the link's address already, and are the relay's flows.
-    return direct + [each for each in exits if each.translated]
-
-
-def cut(connections: list[Tracked]) -> None:
-    """Ends flows whose verdict stands. Unmarked, TCP would just be let through again."""
-    streams = [each for each in connections if each.ends.protocol == socket.IPPROTO_TCP]
-    _end([each for each in connections if each.ends.protocol != socket.IPPROTO_TCP])
-    with contextlib.closing(Conntrack()) as conntrack:
-        for tracked in streams:
-            if tracked.translated:
-                conntrack.delete(tracked.ends)
-                conntrack.create(tracked.ends, marks.ASK, _CUT_LEASE)
-            else:
-                conntrack.set_mark(tracked.ends, marks.ASK)
-
-
-def _end(doomed: list[Tracked]) -> None:
-    """The next packet of each comes to the daemon: TCP is reset, and UDP takes its new route."""
-    with contextlib.closing(Conntrack()) as conntrack:
-        for tracked in doomed:
-            if tracked.translated:
-                conntrack.delete(tracked.ends)
-            else:
-                # Deleted, it could come back as an inbound flow if the far end spoke next.
-                conntrack.clear_mark(tracked.ends)
-
-
-def _prolong(connections: list[Ends]) -> None:
-    with contextlib.closing(Conntrack()) as conntrack:
-        for ends in connections:
-            conntrack.prolong(ends, _RELAYED_LEASE)
 
 
 def _from_client(tracked: Tracked) -> Ends:

@@ -76,7 +76,7 @@ class TcpIntake:
 
     @contextlib.contextmanager
     def probed(self, ends: Ends) -> Iterator[asyncio.Future[socket.socket]]:
-        """Takes a self-test's connection to the listener, unjudged, and yields its end there."""
+        """Takes a connection for the daemon itself to the listener, unjudged; yields that end."""
         accepted = asyncio.get_running_loop().create_future()
         identities = []
 

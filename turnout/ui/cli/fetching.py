@@ -56,8 +56,8 @@ def _fetch_here(config: "Config", feeds: Sequence["Feed"]) -> list[Transfer]:
 async def _fetch_one(config: "Config", feed: "Feed", show: Show) -> Transfer:
     """The rules are compiled anew for each, since the one before may decide its route."""
     from turnout.config.compiled import build_classifier
-    from turnout.router.errands import standalone
     from turnout.router.snapshot import Snapshot
+    from turnout.router.standalone import standalone
     from turnout.upstream.updating import update
 
     transfer, before = Transfer(name=feed.name), feed.shelf.record()

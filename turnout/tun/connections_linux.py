@@ -1,0 +1,66 @@
+"""Lists, ends and prolongs the connections that the kernel carries. All but `carried` block."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable
+
+from turnout.core import marks
+from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
+
+_RELAYED_LEASE = 900  # seconds
+_CUT_LEASE = 86_400
+
+
+def forget_all() -> None:
+    """Once the steering is gone, drops the connections that only it could carry."""
+    with contextlib.closing(Conntrack()) as conntrack:
+        for tracked in conntrack.dump():
+            if tracked.mark == marks.DNS or tracked.mark in marks.EXITS:
+                conntrack.delete(tracked.ends)
+            elif tracked.mark == marks.DIRECT:
+                conntrack.clear_mark(tracked.ends)
+
+
+async def carried() -> list[Tracked]:
+    def dump(ask: Callable[[Conntrack], list[Tracked]]) -> list[Tracked]:
+        with contextlib.closing(Conntrack()) as conntrack:
+            return ask(conntrack)
+
+    # Side by side, since each walks the kernel's whole table however few flows it holds.
+    direct, exits = await asyncio.gather(
+        asyncio.to_thread(dump, lambda conntrack: conntrack.dump(marks.DIRECT)),
+        asyncio.to_thread(dump, Conntrack.dump_exits),
+    )
+    # The daemon's own sockets have the link's address already, and are the relay's flows.
+    return direct + [each for each in exits if each.translated]
+
+
+def cut(connections: list[Tracked]) -> None:
+    """Ends flows whose verdict stands. Unmarked, TCP would just be let through again."""
+    streams = [each for each in connections if each.ends.protocol == socket.IPPROTO_TCP]
+    end([each for each in connections if each.ends.protocol != socket.IPPROTO_TCP])
+    with contextlib.closing(Conntrack()) as conntrack:
+        for tracked in streams:
+            if tracked.translated:
+                conntrack.delete(tracked.ends)
+                conntrack.create(tracked.ends, marks.ASK, _CUT_LEASE)
+            else:
+                conntrack.set_mark(tracked.ends, marks.ASK)
+
+
+def end(doomed: list[Tracked]) -> None:
+    """The next packet of each comes to the daemon: TCP is reset, and UDP takes its new route."""
+    with contextlib.closing(Conntrack()) as conntrack:
+        for tracked in doomed:
+            if tracked.translated:
+                conntrack.delete(tracked.ends)
+            else:
+                # Deleted, it could come back as an inbound flow if the far end spoke next.
+                conntrack.clear_mark(tracked.ends)
+
+
+def prolong(connections: list[Ends]) -> None:
+    with contextlib.closing(Conntrack()) as conntrack:
+        for ends in connections:
+            conntrack.prolong(ends, _RELAYED_LEASE)
