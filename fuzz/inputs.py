@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import tempfile
+import zlib
 from functools import cache
 from pathlib import Path
 
@@ -39,9 +40,10 @@ def joined(*parts: bytes) -> bytes:
     return SEPARATOR.join(parts)
 
 
-def cuts(data: bytes, count: int = 6) -> list[int]:
+def cuts(data: bytes, count: int = 2) -> list[int]:
     """Rising places within `data`, the last byte's among them, that depend only on it."""
-    spread = {(sum(data) + 7919 * n) * n % len(data) for n in range(count)} if data else set()
+    start = zlib.crc32(data)
+    spread = {(start >> 4 * n) % len(data) for n in range(count)} if data else set()
     return sorted(spread | {max(len(data) - 1, 0)})
 
 

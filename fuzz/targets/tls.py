@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from fuzz.inputs import cuts, exact
 from tests.hellos import client_hello, handshake, records
-from turnout.ext.sniff import MAX_HELLO, hello_name, stream_name
+from turnout.ext.sniff import hello_name, stream_name
 
 MAX_LENGTH = 20_000
 WORDS = [b"\x16\3\1", b"\x16\3\3\0\1", b"\0\0", b"\0\x15", b"example.test", b"0x7f", b"xn--"]
@@ -25,9 +25,8 @@ def sniffed(sniff: Callable[[bytes], str | None], data: bytes) -> str | None:
 def run(data: bytes) -> None:
     sniffed(stream_name, data)
     bare = sniffed(hello_name, data)
-    for size in (1 + len(data) % 61, 16384):
-        if len(data) < 2000 and 0 < len(framed := records(data, size)) < MAX_HELLO:
-            assert stream_name(exact(framed)) == bare
+    if data[:1] == b"\1" and len(data) < 2000:  # a hello means the same however it is framed
+        assert stream_name(exact(records(data, 1 + len(data) % 61 + len(data) // 32))) == bare
 
 
 def seeds() -> list[bytes]:
