@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from tests.lab.clients import SocksClient, read_exactly
 
 IN_FLIGHT = 32
-PATIENCE = 3.0
+PATIENCE = 10.0
 _PAYLOAD = bytes(64)
 _SOURCE = slice(8, 12)  # where the server writes the address that it saw
 # Under each target. A port that came round again would be a flow that the kernel still knows.

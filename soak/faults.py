@@ -176,7 +176,7 @@ class Faults:
         return False
 
     async def _kill_soon(self, dice):
-        await asyncio.sleep(dice.uniform(0, 0.04))
+        await asyncio.sleep(dice.uniform(0, 0.4) ** 2)
         await self.kill_daemon(dice)
 
     async def _reload(self):

@@ -20,52 +20,43 @@ from tests.lab.machine import PATIENCE
 from tests.lab.plan import HOST, NODES
 
 SOCKS = "--socks", f"127.0.0.1:{SocksClient.default_port}"
-WARM_UP_FLOWS = 200  # on each path, so that the baseline has the code that is loaded on first use
+WARM_UP_FLOWS = 20  # on each path, so that the baseline has the code that is loaded on first use
 MEMORY_SLACK_MB = 12
 DESCRIPTOR_SLACK = 8
-IDLE_SECONDS = 360  # a silent UDP socket keeps its outside port for five minutes and a sweep
-HALF_CLOSED_SECONDS = 100  # Xray looks every 40 s for flows whose client has gone
-SETTLE_SECONDS = 10
-LOSS_ALLOWED = 0.001  # of datagrams, which a busy machine may drop
+SETTLE_SECONDS = 480  # conntrack keeps a closed flow for two minutes; the upkeep comes every five
+BRIEF_SETTLE_SECONDS = 10
 NAME = f"www.{plan.zone('direct')}"
 HELLO = "--first", "tls", "--name", NAME
 
 
 class Way(NamedTuple):
     name: str
-    share: float
+    share: int  # in a thousand
     route: str
     options: tuple[str, ...] = ()
     offload: bool = True
     sites: dict = plan.BY_PORT
     is_lan: bool = False
-    lingers: float = 0  # for how many seconds its flows outlast their use
+    lingers: bool = False  # its flows keep their sockets for a minute or five after their use
 
 
 # What lingers longest comes first, so that the rest runs while it times out.
 WAYS = (
-    Way("gateway udp, xray", 0.004, "xray", lingers=IDLE_SECONDS),
-    Way(
-        "portable udp, direct",
-        0.004,
-        "direct",
-        sites=plan.LISTED,
-        offload=False,
-        lingers=IDLE_SECONDS,
-    ),
-    Way("portable tcp, direct", 0.1, "direct", offload=False),
-    Way("gateway tcp, xray", 0.004, "xray", lingers=HALF_CLOSED_SECONDS),
-    Way("gateway udp, handed off", 0.06, "direct"),
-    Way("gateway udp, wireguard", 0.012, "wireguard"),
-    Way("socks udp, direct", 0.06, "direct", SOCKS),
-    Way("socks udp, xray", 0.005, "xray", SOCKS),
-    Way("gateway tcp, handed off", 0.12, "direct"),
-    Way("lan tcp, handed off", 0.06, "direct", is_lan=True),
-    Way("gateway tcp, sniffed", 0.17, "direct", HELLO, sites=plan.SNIFFED),
-    Way("gateway tcp, wireguard", 0.03, "wireguard"),
-    Way("socks tcp, by name", 0.06, "direct", (*SOCKS, "--name", NAME), sites=plan.NAMED),
-    Way("socks tcp, xray", 0.004, "xray", SOCKS, lingers=HALF_CLOSED_SECONDS),
-    Way("socks tcp, by address", 0.307, "direct", SOCKS),
+    Way("gateway udp, xray", 2, "xray", lingers=True),
+    Way("portable udp, direct", 4, "direct", offload=False, sites=plan.LISTED, lingers=True),
+    Way("portable tcp, direct", 40, "direct", offload=False),
+    Way("gateway tcp, xray", 4, "xray", lingers=True),
+    Way("gateway udp, handed off", 60, "direct"),
+    Way("gateway udp, wireguard", 12, "wireguard"),
+    Way("socks udp, direct", 20, "direct", SOCKS),
+    Way("socks udp, xray", 3, "xray", SOCKS),
+    Way("gateway tcp, handed off", 200, "direct"),
+    Way("lan tcp, handed off", 50, "direct", is_lan=True),
+    Way("gateway tcp, sniffed", 170, "direct", HELLO, sites=plan.SNIFFED),
+    Way("gateway tcp, wireguard", 20, "wireguard"),
+    Way("socks tcp, xray", 4, "xray", SOCKS, lingers=True),
+    Way("socks tcp, by name", 40, "direct", (*SOCKS, "--name", NAME), sites=plan.NAMED),
+    Way("socks tcp, by address", 371, "direct", SOCKS),
 )
 
 
@@ -103,18 +94,17 @@ class Flood:
         say(f"at the start the daemon has {self._usage()['daemon']}")
         for way in self._ways:
             if not way.lingers:
-                await self._send(way, WARM_UP_FLOWS // (10 if self._brief else 1))
-        await asyncio.sleep(1)
-        baseline, idle_until, judged = self._usage(), 0.0, self._judged()
+                await self._send(way, WARM_UP_FLOWS)
+        baseline, judged = self._usage(), self._judged()
         for way in self._ways:
             count = math.ceil(flows * way.share / sum(each.share for each in self._ways))
             seconds = await self._send(way, count)
             self._findings.counts["flows"] += count
             say(f"{way.name}: {count:,} flows in {seconds:.1f} s; {self._usage()['daemon']}")
-            idle_until = max(idle_until, time.monotonic() + way.lingers)
-        give_up = max(idle_until, time.monotonic() + SETTLE_SECONDS)
-        while (excess := self._excess(baseline)) and time.monotonic() < give_up:
+        ended, patience = time.monotonic(), BRIEF_SETTLE_SECONDS if self._brief else SETTLE_SECONDS
+        while (excess := self._excess(baseline)) and time.monotonic() < ended + patience:
             await asyncio.sleep(0.5)
+        say(f"{time.monotonic() - ended:.0f} s after the last flow:")
         for name, usage in self._usage().items():
             say(f"{name}: {baseline[name]} before, {usage} after")
         # Only now, since a status request also makes the daemon return free memory.
@@ -167,7 +157,6 @@ class Flood:
         if " udp" in way.name:
             send = datagram_flood.by_socks if way.options else datagram_flood.by_gateway
             tally = await asyncio.to_thread(send, machine, (address, CELL_PORT), source, count)
-            allowed = count * LOSS_ALLOWED
         else:
             port = SNIFFED_PORT if way.sites is plan.SNIFFED else CELL_PORT
             argv = "rate", f"{address}:{port}", "--count", count, "--seconds", 900
@@ -177,10 +166,9 @@ class Flood:
             child = await asyncio.create_subprocess_exec(
                 *invocation.pop("args"), **invocation, stdout=asyncio.subprocess.PIPE
             )
-            tally, allowed = json.loads((await child.communicate())[0]), 0
-        if tally["misrouted"] or count - tally["ok"] > allowed:
+            tally = json.loads((await child.communicate())[0])
+        if tally["misrouted"] or tally["ok"] != count:
             self._findings.add("flows", f"{way.name}: {tally}")
-        self._findings.counts["flows with no reply"] += count - tally["ok"]
         return time.monotonic() - began
 
     async def _use_offload(self, offload):

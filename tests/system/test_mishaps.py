@@ -1,13 +1,19 @@
 """What goes on the wire when the machine loses its address, its daemon or its configuration."""
 
+import asyncio
 import socket
+import time
+from unittest.mock import Mock
 
 import pytest
 
 from tests.lab.clients import Client, Datagrams, route_of
 from tests.lab.machine import eventually
+from tests.lab.neighbours import load_rules
 from tests.lab.plan import HOST, ROUTER, Port
 from tests.lab.probe import knock
+from turnout.core import marks
+from turnout.router.flow import Flow
 
 NEW_ADDRESS = "192.0.2.101"
 GATEWAY = {"lan": ["lan0"]}  # so the machine forwards
@@ -115,3 +121,22 @@ def test_a_listing_that_the_kernel_interrupts_is_read_again(lab, monkeypatch):
         interrupt_once("get_rules")
         routes_linux.remove()
     assert lab.host.run("ip", "rule") == before
+
+
+def test_flows_that_have_ended_are_not_remembered(lab):
+    from turnout.tun import kernel_flows
+
+    known = kernel_flows.KernelFlows(Mock())
+    flows = [Flow("tun", "udp", (HOST.v4, port), ROUTER.v4, 9) for port in (1001, 1002, 1003)]
+    live, _, recent = flows
+    recent.started = time.time()
+    for flow in flows:
+        known.note(flow)
+    sender = lab.host.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    sender.bind(live.client)
+    chain = f"type filter hook output priority 0; ct mark set {marks.DIRECT:#x};"
+    load_rules(lab.host, f"table inet t {{ chain c {{ {chain} }}; }}\n")
+    sender.sendto(b"?", (ROUTER.v4, 9))
+    with lab.host.entered():
+        asyncio.run(known.forget_ended())
+    assert {flow for *_, flow in known._remembered.items()} == {live, recent}

@@ -239,4 +239,5 @@ class LinuxHost:
         if self._gateway is not None:
             for sighting in await self._gateway.path.flows.names_in_use():
                 self._router.judge.observed.add(*sighting)
+            await self._gateway.path.flows.forget_ended()
         self._memory.tidy()

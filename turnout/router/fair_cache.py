@@ -13,6 +13,11 @@ class FairCache(Generic[Key, Value]):
         self._by_source: dict[str, OrderedDict[Key, Value]] = {}
         self._greediest = ""  # holds at least as much as the source that was served last
 
+    def items(self) -> list[tuple[str, Key, Value]]:
+        return [
+            (source, *each) for source, held in self._by_source.items() for each in held.items()
+        ]
+
     def get(self, source: str, key: Key) -> Value | None:
         entries = self._by_source.get(source)
         return entries.get(key) if entries else None

@@ -110,7 +110,8 @@ class Census:
         async for tracked in paced(map(ending, ended)):
             if tracked.translated or tracked.mark == marks.DIRECT:
                 self._take(tracked, routes, known)
-                self._entries.pop(tracked.id, None)
+                if entry := self._entries.pop(tracked.id, None):
+                    known.forget(entry.flow)
 
     def _take(
         self, tracked: Tracked, routes: Mapping[int, str], known: KernelFlows

@@ -24,6 +24,7 @@ from turnout.tun.portless import portless_flow
 from turnout.tun.survey_linux import client_udp_ports, open_sockets
 
 MAX_REMEMBERED = 8192
+_SETTLING_SECONDS = 10  # by then a flow that was handed off is in conntrack
 
 _Key = tuple[str, tuple[str, int], str, int]
 
