@@ -11,6 +11,7 @@ from turnout.dns.connection import IDLE_SECONDS, with_free_id
 from turnout.dns.stream_client import StreamClient
 
 RESEND_SECONDS: Final = 1.5
+LOOKS_BEFORE_RESEND: Final = 3  # at the link: once that has closed, no reply can come
 
 
 class _Port:
@@ -36,8 +37,12 @@ class _Port:
         heard, started = self._heard, loop.time()
         try:
             while not reply.done():
-                (await self._open(dialer)).send(sent, self._server.host, self._server.port)
-                await asyncio.wait([reply], timeout=RESEND_SECONDS)
+                link = await self._open(dialer)
+                link.send(sent, self._server.host, self._server.port)
+                for _ in range(LOOKS_BEFORE_RESEND):
+                    await asyncio.wait([reply], timeout=RESEND_SECONDS / LOOKS_BEFORE_RESEND)
+                    if reply.done() or link.closed:
+                        break
             return reply.result()
         finally:
             del self._waiting[query_id]
