@@ -54,7 +54,7 @@ Type=notify
 ExecStart={PROGRAM} run
 ExecReload=/bin/kill -HUP $MAINPID
 Restart=always
-RestartSec=2
+RestartSec=1
 KillMode=mixed
 # SIGTERM opens a kill switch that is `on`. Neither a restart nor a hung start may send it.
 RestartKillSignal=SIGUSR1
