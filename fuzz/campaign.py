@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 MAX_FALSE_STARTS = 3
+MAX_CRASHES = 10  # one shallow fault would end every process before any time had counted
 
 _HANG = "-timeout=300"  # by the clock, for native code, which the worker's timer cannot interrupt
 _FATAL = ("crash-", "timeout-", "oom-")  # libFuzzer's names for inputs that ended the process
@@ -18,7 +19,7 @@ _ASAN = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0:quaran
 
 
 class Stuck(Exception):
-    """The target does not get as far as fuzzing."""
+    """The target cannot go on until something is mended."""
 
 
 @dataclass
@@ -42,14 +43,16 @@ def fuzz(name: str, tree: Path, folder: Path, goal: float, seeds: list[Path]) ->
         (folder / part).mkdir(parents=True, exist_ok=True)
     _settle(folder)
     _retry(name, tree, folder)
-    false_starts = 0
+    false_starts = crashes = 0
     while (totals := _settle(folder)).seconds < goal:
         arguments = [f"-artifact_prefix={folder}/findings/", _HANG]
         arguments += ["-report_slow_units=3600", str(folder / "corpus"), *map(str, seeds)]
         _work(tree, folder, [name, str(folder), str(goal - totals.seconds), *arguments])
         log = (folder / "log").read_text(errors="replace")
         if crashed := re.search(r"Test unit written to (\S+)", log):
-            Path(crashed[1] + ".txt").write_text(log[-20_000:])
+            Path(crashed[1] + ".txt").write_text(log[-50_000:])
+            if (crashes := crashes + 1) == MAX_CRASHES:
+                raise Stuck(f"{name} was stopped after {MAX_CRASHES} crashes")
         false_starts = 0 if "INITED" in log else false_starts + 1
         if false_starts == MAX_FALSE_STARTS:
             raise Stuck(f"{name} does not start; see {folder}/log")
