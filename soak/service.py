@@ -103,7 +103,7 @@ class Service:
                 self._excused |= self.excuses > 0
                 await asyncio.sleep(POLL_SECONDS)
             if not self._killed:
-                if self._got_ready() or not self._excused:
+                if self._got_ready() or not (self._excused or self.excuses):
                     words = self._text_from(self._start_of_life)[-300:]
                     self._findings.add("exit", f"status {self.process.returncode}: {words}")
                 await asyncio.sleep(FAILED_START_SECONDS)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Carrier, DatagramHandler, DatagramLink, Dialer, Refusal, Refused
@@ -86,14 +86,6 @@ class Associations:
             association.close()
         if self._timer is not None:
             self._timer.cancel()
-
-
-class _Ended(NamedTuple):
-    sent: int
-    received: int
-
-    def close(self) -> None:
-        """It is closed already."""
 
 
 class _Destination:
@@ -381,8 +373,7 @@ class Association:
         destination.cut_off()
         self._release(destination)
         self._router.finish(flow)
-        if flow.carrier is destination:  # the log keeps the flow, and must not keep its socket too
-            flow.carrier = _Ended(destination.sent, destination.received)
+        flow.release_carrier()
 
     def _close_links(self) -> None:
         for opening in self._links.values():

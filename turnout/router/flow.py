@@ -1,6 +1,7 @@
 """One connection, or one destination of a UDP socket."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from turnout.apps.owners import Owner
 from turnout.core.addresses import Endpoint
@@ -10,6 +11,14 @@ from turnout.core.verdict import BLOCK, Verdict
 
 NO_FACTS = Fact(0)
 NOT_JUDGED = Verdict(BLOCK, None, "default")
+
+
+class _Ended(NamedTuple):
+    sent: int
+    received: int
+
+    def close(self) -> None:
+        """It is closed already."""
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +56,11 @@ class Flow:
     entered: tuple[int, int] | None = None  # the bytes sent and received that the totals hold
     seen_owner: Owner | None = None  # found although no rule asked
     was_sought: bool = False
+
+    def release_carrier(self) -> None:
+        """Once it has ended. The log keeps the flow, and must not keep all that carried it."""
+        if self.carrier is not None:
+            self.carrier = _Ended(self.carrier.sent, self.carrier.received)
 
     @property
     def program(self) -> Owner | None:

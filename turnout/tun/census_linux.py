@@ -74,7 +74,7 @@ class Census:
             # One that ended during the dump is kept for its ending, which is read next time.
             for number, entry in list(self._entries.items()):
                 if entry.is_missing and number not in present:
-                    del self._entries[number]
+                    self._entries.pop(number).flow.release_carrier()
                 entry.is_missing = number not in present
             return [entry.flow for entry in live]
 
@@ -111,6 +111,7 @@ class Census:
             if tracked.translated or tracked.mark == marks.DIRECT:
                 self._take(tracked, routes, known)
                 if entry := self._entries.pop(tracked.id, None):
+                    entry.flow.release_carrier()
                     known.forget(entry.flow)
 
     def _take(
