@@ -23,13 +23,17 @@ def sniffed(sniff: Callable[[bytes], str | None], data: bytes) -> str | None:
 
 
 def run(data: bytes) -> None:
-    sniffed(stream_name, data)
-    bare = sniffed(hello_name, data)
-    if data[:1] == b"\1" and len(data) < 2000:  # a hello means the same however it is framed
-        assert stream_name(exact(records(data, 1 + len(data) % 61 + len(data) // 32))) == bare
+    if data[:1] == b"\x16":
+        sniffed(stream_name, data)
+    elif data[:1] == b"\1":
+        bare = sniffed(hello_name, data)
+        if len(data) < 2000:  # a hello means the same however it is framed
+            assert stream_name(exact(records(data, 1 + len(data) % 61 + len(data) // 32))) == bare
+    elif name := hello_name(exact(handshake(data))):  # few mutants keep all five lengths right
+        assert _NAME.fullmatch(name) and name.encode() == data.lower().removesuffix(b".")
 
 
 def seeds() -> list[bytes]:
     bare = [handshake(b"Example.test."), handshake(b".".join([b"a" * 63] * 3 + [b"b" * 61]))]
     bare += [handshake(b"10.0.0.0x1"), handshake(b"late.test", padding=16_300)]
-    return [*bare, *map(records, bare), records(bare[0], 7), client_hello("real.test")]
+    return [b"a.test", *bare, *map(records, bare), records(bare[0], 7), client_hello("real.test")]
