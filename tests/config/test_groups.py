@@ -26,6 +26,7 @@ def load(tmp_path, monkeypatch):
         ("groups: {direct: {nodes: [home]}}", "reserved"),
         ("groups: {g: {nodes: [home], pick: random}}", "fastest or failover"),
         ("subscriptions: {s: 'file:///secret'}", "must start with"),
+        ("subscriptions: {s: 'https://a.test:0/secret'}", "valid host and port"),
         (f"subscriptions: {{s: {{url: '{URL}', via: block}}}}", "via must be"),
     ],
 )
@@ -60,3 +61,8 @@ def test_members_load_offline_and_damage_leaves_the_config_valid(load):
 def test_a_first_download_avoids_the_subscriptions_own_nodes(load, more, via):
     [feed] = subscription_feeds(load(ACME + more))
     assert feed.shelf.remote.via == via
+
+
+def test_a_subscriptions_via_is_read_without_case(load):
+    config = load(f"subscriptions: {{s: {{url: '{URL}', via: Direct}}}}")
+    assert config.subscriptions["s"].via == "direct"

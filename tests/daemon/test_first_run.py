@@ -7,7 +7,7 @@ from turnout.config.loader import load_config
 from turnout.config.private import PrivateLog, read_private, write_private
 from turnout.config.sealing import is_sealed
 from turnout.core.errors import BadInput, Failure
-from turnout.daemon import first_run
+from turnout.daemon import first_run, live_encryption
 
 TEXT = "history: true\n"
 
@@ -35,7 +35,7 @@ def test_what_is_written_meanwhile_is_kept_and_sealed(config, tmp_path):
     writer = threading.Thread(target=write)
     writer.start()
     try:
-        assert first_run.encrypt(config, state)[1] == []
+        assert live_encryption.encrypt(config, state)[1] == []
     finally:
         done.set()
         writer.join()
@@ -52,7 +52,7 @@ def test_a_service_that_cannot_store_its_key_says_what_to_run(config, tmp_path, 
     assert setup.encryption_key is None
     assert "sudo turnout config encrypt" in setup.encryption_problem
     with pytest.raises(Failure, match="may not write"):
-        first_run.encrypt(config, tmp_path)
+        live_encryption.encrypt(config, tmp_path)
     assert config.read_text() == TEXT
 
 
@@ -60,5 +60,5 @@ def test_a_service_that_cannot_store_its_key_says_what_to_run(config, tmp_path, 
 def test_a_broken_file_is_not_encrypted(config, tmp_path, text):
     config.write_text(text)
     with pytest.raises(BadInput):
-        first_run.encrypt(config, tmp_path)
+        live_encryption.encrypt(config, tmp_path)
     assert config.read_text() == text

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from turnout.config.downloads import Shelf
 from turnout.config.errors import ConfigError, Problem
-from turnout.config.groups import member_warnings
+from turnout.config.group_reports import member_warnings
 from turnout.config.model import Config, Profile
 from turnout.config.set_sources import cache_folder, file_name, origin_of, source_of, used_sets
 from turnout.core.classifier import Classifier

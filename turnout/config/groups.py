@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from turnout.config.errors import Problem
-from turnout.config.model import Config, Group, Pick, Subscription
+from turnout.config.model import Group, Pick, Subscription
 from turnout.config.reader import Entries, Reader, filled, interval, one_of, suggestion
 from turnout.config.tree import Value, show_key
 from turnout.config.urls import parse_url
@@ -101,38 +100,6 @@ def read_subscriptions(
     return {name: _subscription(reader, name, value, names) for name, value in entries.items()}
 
 
-def member_warnings(config: Config) -> list[str]:
-    """What subscriptions lack, and the names in use that they no longer have."""
-    warnings = []
-    for name, subscription in config.subscriptions.items():
-        causes = [subscription.problem] if subscription.problem else []
-        for gone in routes_named(config):
-            if subscription.members and gone.startswith(f"{name}.") and gone not in config.nodes:
-                causes.append(f"it has no node {gone} now, so what is sent there is refused")
-        for group_name, group in config.groups.items():
-            for gone in group.listed if subscription.members else ():
-                if gone.startswith(f"{name}.") and gone not in config.nodes:
-                    causes.append(f"it has no node {gone} now, so {group_name} does without it")
-        warnings += [
-            str(Problem(config.path, subscription.line, f"subscription {name}: {cause}"))
-            for cause in causes
-        ]
-    return warnings
-
-
-def routes_named(config: Config) -> list[str]:
-    """The selection, and the actions that the active rules spell out."""
-    named = [config.selected, *(rule.action for rule in config.active.rules)]
-    return list(dict.fromkeys(filter(None, named)))
-
-
-def describe_group(config: Config, name: str) -> str:
-    group = config.groups[name]
-    if name in config.subscriptions:
-        return f"subscription, fastest of {len(group.nodes)}"
-    return f"group, {group.pick} of {', '.join(group.listed)}"
-
-
 def _subscription(reader: Reader, name: str, value: Value, names: Collection[str]) -> Subscription:
     label = f"subscription {show_key(name)}"
     keys = {} if value.null else {"url": value}
@@ -141,7 +108,9 @@ def _subscription(reader: Reader, name: str, value: Value, names: Collection[str
     if "url" not in keys:
         reader.note(value.key_line, f"{label} needs a URL")
     via = reader.scalar(keys.get("via"), f"{label}: via", filled, None)
-    if via not in (None, DIRECT, TUNNEL) and via not in names:
+    if via is not None and via.lower() in (DIRECT, TUNNEL):
+        via = via.lower()
+    elif via is not None and via not in names:
         reader.note(keys["via"].line, f"{label}: via must be direct, tunnel, a node or a group")
     plain = Subscription(reader.scalar(keys.get("url"), label, web_url, ""))
     every = reader.scalar(keys.get("every"), f"{label}: every", interval, plain.every)

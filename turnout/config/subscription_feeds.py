@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from turnout.config.downloads import Feed, Record, Shelf
-from turnout.config.groups import routes_named
+from turnout.config.group_reports import routes_named
 from turnout.config.members import members_path, read_members, save_members
 from turnout.config.model import Config, Remote
 from turnout.config.urls import parse_url

@@ -35,7 +35,8 @@ def parse_url(text: str) -> Url:
     try:
         parts = urlsplit(text.strip())
         host = as_address(parts.hostname or "") or normalise_name(parts.hostname or "")
-        port = parts.port or _PORTS[parts.scheme]
+        if (port := _PORTS[parts.scheme] if parts.port is None else parts.port) == 0:
+            raise ValueError
     except ValueError:
         raise ValueError("must have a valid host and port") from None
     target = (parts.path or "/") + (parts.query and f"?{parts.query}")

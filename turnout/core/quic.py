@@ -29,12 +29,13 @@ class Version(NamedTuple):
     kinds: tuple[Kind, ...]  # by the header's type bits
 
 
+VERSION_1 = Version(
+    bytes.fromhex("38762cf7f55934b34d179ae6a4c80cadccbb7f0a"),
+    b"quic",
+    (Kind.INITIAL, Kind.ZERO_RTT, Kind.HANDSHAKE, Kind.RETRY),
+)
 _VERSIONS = {
-    bytes.fromhex("00000001"): Version(
-        bytes.fromhex("38762cf7f55934b34d179ae6a4c80cadccbb7f0a"),
-        b"quic",
-        (Kind.INITIAL, Kind.ZERO_RTT, Kind.HANDSHAKE, Kind.RETRY),
-    ),
+    bytes.fromhex("00000001"): VERSION_1,
     bytes.fromhex("6b3343cf"): Version(
         bytes.fromhex("0dede3def700a6db819381be6e269dcbf9bd2ed9"),
         b"quicv2",
@@ -121,6 +122,12 @@ class InitialKeys:
         self._cipher = AESGCM(expand(secret, version.label + b" key", 16))
         self._iv = int.from_bytes(expand(secret, version.label + b" iv", 12))
         self._largest_number = 0
+
+    def seal_first(self, header: bytes, payload: bytes) -> bytes:
+        """Packet number 0. `header` ends before that number, and announces four bytes of it."""
+        sealed = self._cipher.encrypt(self._iv.to_bytes(12), payload, header + bytes(4))
+        mask = self._header_cipher.update(sealed[:_SAMPLE_SIZE])
+        return bytes([header[0] ^ mask[0] & 0x0F]) + header[1:] + mask[1:5] + sealed
 
     def open(self, packet: Packet) -> bytes | None:
         """The packet's frames, or None if these are not its keys."""

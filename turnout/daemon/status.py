@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from turnout import __version__
-from turnout.config.groups import describe_group
+from turnout.config.group_reports import describe_group
 from turnout.control.messages import Listener, NodeStatus, Status
 from turnout.daemon.overrides import Overrides
 from turnout.daemon.parts import Parts

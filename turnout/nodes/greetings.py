@@ -4,13 +4,12 @@ They are well-formed, since servers ignore noise and some stop listening after i
 """
 
 import hashlib
-import hmac
 import os
 from typing import Final
 
+from turnout.core.quic import VERSION_1, InitialKeys
 from turnout.nodes.model import FramedNode, Framing, Hysteria2, Node
 
-_QUIC_V1_SALT: Final = bytes.fromhex("38762cf7f55934b34d179ae6a4c80cadccbb7f0a")  # RFC 9001
 _QUIC_PAYLOAD_BYTES: Final = 1162  # makes a datagram of 1,200, the least that is answered
 _PING_AND_EMPTY_HELLO: Final = bytes.fromhex("01 060004 01000000")
 _KCP_HEADER_BYTES: Final = {"srtp": 4, "utp": 4, "wechat-video": 13, "dtls": 13, "wireguard": 4}
@@ -35,26 +34,11 @@ def greeting(node: Node) -> list[bytes]:
 
 def _quic_initial() -> bytes:
     """A first packet whose handshake cannot succeed, so that the server closes it at once."""
-    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
     server_id = os.urandom(8)
-    secret = _expand(hmac.digest(_QUIC_V1_SALT, server_id, "sha256"), b"client in", 32)
     length = (0x4000 | 4 + _QUIC_PAYLOAD_BYTES + 16).to_bytes(2)
-    middle = (1).to_bytes(4) + b"\x08" + server_id + b"\0\0" + length  # no source id, no token
-    sealed = AESGCM(_expand(secret, b"quic key", 16)).encrypt(
-        _expand(secret, b"quic iv", 12),
-        _PING_AND_EMPTY_HELLO.ljust(_QUIC_PAYLOAD_BYTES, b"\0"),
-        b"\xc3" + middle + bytes(4),  # packet number 0, in four bytes
-    )
-    protection = Cipher(algorithms.AES(_expand(secret, b"quic hp", 16)), modes.ECB())
-    mask = protection.encryptor().update(sealed[:16])
-    return bytes([0xC3 ^ mask[0] & 0x0F]) + middle + mask[1:5] + sealed
-
-
-def _expand(secret: bytes, label: bytes, size: int) -> bytes:
-    info = size.to_bytes(2) + bytes([6 + len(label)]) + b"tls13 " + label + b"\0"
-    return hmac.digest(secret, info + b"\x01", "sha256")[:size]
+    header = b"\xc3" + (1).to_bytes(4) + b"\x08" + server_id + b"\0\0"  # no source id, no token
+    payload = _PING_AND_EMPTY_HELLO.ljust(_QUIC_PAYLOAD_BYTES, b"\0")
+    return InitialKeys(VERSION_1, server_id).seal_first(header + length, payload)
 
 
 def _salamander(packet: bytes, password: str) -> bytes:

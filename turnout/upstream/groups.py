@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Final
 
-from turnout.config.groups import routes_named
+from turnout.config.group_reports import routes_named
 from turnout.config.model import Config, Group
 from turnout.core.protocols import Dialer, Refusal, Refused
 from turnout.core.tasks import persevere

@@ -5,7 +5,7 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from turnout.config.groups import routes_named
+from turnout.config.group_reports import routes_named
 from turnout.config.model import Config
 from turnout.core.protocols import Refusal, Refused
 from turnout.daemon.activity.node_story import NodeStory

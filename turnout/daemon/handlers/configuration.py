@@ -64,10 +64,10 @@ async def setup(call: Call, _: Nothing) -> Setup:
 
 @handles(routes.ENCRYPT)
 async def encrypt(call: Call, _: Nothing) -> Applied:
-    from turnout.daemon import first_run
+    from turnout.daemon import live_encryption
 
     path = call.daemon.config.path
-    done, warnings = await asyncio.to_thread(first_run.encrypt, path, state_dir())
+    done, warnings = await asyncio.to_thread(live_encryption.encrypt, path, state_dir())
     log.info("%s", done)
     heap.trim_soon()
     return Applied(
