@@ -31,7 +31,7 @@ HELLO = "--first", "tls", "--name", NAME
 
 class Way(NamedTuple):
     name: str
-    share: int  # in a thousand
+    share: float  # in a thousand
     route: str
     options: tuple[str, ...] = ()
     offload: bool = True
@@ -40,12 +40,13 @@ class Way(NamedTuple):
     lingers: bool = False  # its flows keep their sockets for a minute or five after their use
 
 
-# What lingers longest comes first, so that the rest runs while it times out.
+# Flows that linger are few, since Python keeps most of the memory of its busiest moment and this
+# is a measure of what flows leave behind. They come first, so the rest runs while they time out.
 WAYS = (
-    Way("gateway udp, xray", 2, "xray", lingers=True),
-    Way("portable udp, direct", 4, "direct", offload=False, sites=plan.LISTED, lingers=True),
+    Way("gateway udp, xray", 0.25, "xray", lingers=True),
+    Way("portable udp, direct", 0.25, "direct", offload=False, sites=plan.LISTED, lingers=True),
     Way("portable tcp, direct", 40, "direct", offload=False),
-    Way("gateway tcp, xray", 4, "xray", lingers=True),
+    Way("gateway tcp, xray", 0.5, "xray", lingers=True),
     Way("gateway udp, handed off", 60, "direct"),
     Way("gateway udp, wireguard", 12, "wireguard"),
     Way("socks udp, direct", 20, "direct", SOCKS),
@@ -54,9 +55,9 @@ WAYS = (
     Way("lan tcp, handed off", 50, "direct", is_lan=True),
     Way("gateway tcp, sniffed", 170, "direct", HELLO, sites=plan.SNIFFED),
     Way("gateway tcp, wireguard", 20, "wireguard"),
-    Way("socks tcp, xray", 4, "xray", SOCKS, lingers=True),
+    Way("socks tcp, xray", 0.5, "xray", SOCKS, lingers=True),
     Way("socks tcp, by name", 40, "direct", (*SOCKS, "--name", NAME), sites=plan.NAMED),
-    Way("socks tcp, by address", 371, "direct", SOCKS),
+    Way("socks tcp, by address", 383.5, "direct", SOCKS),
 )
 
 

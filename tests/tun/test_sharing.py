@@ -35,13 +35,13 @@ def test_a_host_that_crowds_conntrack_is_refused_until_it_empties(monkeypatch):
 
     sources = [GREEDY] * 300 + [QUIET] * 50 + ["127.0.0.1"] * 300
 
-    async def carried():
-        return [SimpleNamespace(ends=SimpleNamespace(source=each)) for each in sources]
+    async def digest_carried(digest):
+        return digest([SimpleNamespace(ends=SimpleNamespace(source=each)) for each in sources])
 
     def read(key):
         return str(len(sources) if key.endswith("count") else 1000)
 
-    monkeypatch.setattr(crowding_linux, "carried", carried)
+    monkeypatch.setattr(crowding_linux, "digest_carried", digest_carried)
     monkeypatch.setattr(crowding_linux.sysctl_linux, "read", read)
     crowding = crowding_linux.Crowding(shortages := Shortages())
     assert asyncio.run(crowding.look())

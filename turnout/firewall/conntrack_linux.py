@@ -97,8 +97,9 @@ class Conntrack:
     def dump(self, mark: int | None = None) -> list[Tracked]:
         return list(self._ask(_GET, _DUMP, 0, b"" if mark is None else _marked(mark)))
 
-    def dump_exits(self) -> list[Tracked]:
-        return list(self._ask(_GET, _DUMP, 0, _marked(marks.EXITS[0], marks.EXITS_MASK)))
+    def stream(self, mark: int, mask: int) -> Iterator[Tracked]:
+        """Ask nothing else until it has ended."""
+        return self._ask(_GET, _DUMP, 0, _marked(mark, mask))
 
     def close(self) -> None:
         self._socket.close()

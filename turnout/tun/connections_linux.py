@@ -1,15 +1,19 @@
-"""Lists, ends and prolongs the connections that the kernel carries. All but `carried` block."""
+"""Lists, ends and prolongs the connections that the kernel carries. Plain functions block."""
 
 import asyncio
 import contextlib
+import itertools
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from turnout.core import marks
 from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
 
 _RELAYED_LEASE = 900  # seconds
 _CUT_LEASE = 86_400
+
+Digest = TypeVar("Digest")
 
 
 def forget_all() -> None:
@@ -23,17 +27,28 @@ def forget_all() -> None:
 
 
 async def carried() -> list[Tracked]:
-    def dump(ask: Callable[[Conntrack], list[Tracked]]) -> list[Tracked]:
-        with contextlib.closing(Conntrack()) as conntrack:
-            return ask(conntrack)
-
     # Side by side, since each walks the kernel's whole table however few flows it holds.
     direct, exits = await asyncio.gather(
-        asyncio.to_thread(dump, lambda conntrack: conntrack.dump(marks.DIRECT)),
-        asyncio.to_thread(dump, Conntrack.dump_exits),
+        asyncio.to_thread(lambda: list(_direct())), asyncio.to_thread(lambda: list(_tunnelled()))
     )
-    # The daemon's own sockets have the link's address already, and are the relay's flows.
-    return direct + [each for each in exits if each.translated]
+    return direct + exits
+
+
+async def digest_carried(digest: Callable[[Iterator[Tracked]], Digest]) -> Digest:
+    """On a thread, and one at a time: Python seldom gives back what a whole table took."""
+    return await asyncio.to_thread(digest, itertools.chain(_direct(), _tunnelled()))
+
+
+def _direct() -> Iterator[Tracked]:
+    with contextlib.closing(Conntrack()) as conntrack:
+        yield from conntrack.stream(marks.DIRECT, marks.MASK)
+
+
+def _tunnelled() -> Iterator[Tracked]:
+    """The daemon's own sockets have the link's address already, and are the relay's flows."""
+    with contextlib.closing(Conntrack()) as conntrack:
+        exits = conntrack.stream(marks.EXITS[0], marks.EXITS_MASK)
+        yield from (each for each in exits if each.translated)
 
 
 def cut(connections: list[Tracked]) -> None:

@@ -8,7 +8,7 @@ from turnout.core.protocols import Refusal, Refused
 from turnout.firewall import sysctl_linux
 from turnout.router.local import is_ours
 from turnout.router.shares import Shortages, fits, shortage
-from turnout.tun.connections_linux import carried
+from turnout.tun.connections_linux import digest_carried
 
 GLANCE_SECONDS = 1.0
 COUNT_SECONDS = 10.0  # counting by host reads the whole table
@@ -37,7 +37,7 @@ class Crowding:
         if not limit or total * 2 <= limit:
             self._barred = {}
             return False
-        held = Counter(tracked.ends.source for tracked in await carried())
+        held = await digest_carried(lambda flows: Counter(each.ends.source for each in flows))
         self._barred = {
             source: shortage(source, "conntrack entries", total, limit)
             for source, count in held.items()

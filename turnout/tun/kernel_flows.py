@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from turnout.core import marks
@@ -19,11 +19,11 @@ from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
 from turnout.router.observed import GRACE
 from turnout.router.router import Router
-from turnout.tun.connections_linux import carried, end, prolong
+from turnout.tun.connections_linux import carried, digest_carried, end, prolong
 from turnout.tun.portless import portless_flow
 from turnout.tun.survey_linux import client_udp_ports, open_sockets
 
-MAX_REMEMBERED = 8192
+MAX_REMEMBERED = 4096
 _SETTLING_SECONDS = 10  # by then a flow that was handed off is in conntrack
 
 _Key = tuple[str, tuple[str, int], str, int]
@@ -51,12 +51,17 @@ class KernelFlows:
 
     async def forget_ended(self) -> None:
         """The kernel's reports of endings are lost in a burst, so now and then it is asked."""
-        if before := self._remembered.items():
-            live = {_key(_flow_of(_from_client(each))) async for each in paced(await carried())}
-            recent = time.time() - _SETTLING_SECONDS
-            for _, key, flow in before:
-                if key not in live and flow.started < recent:
-                    self.forget(flow)
+        recent = time.time() - _SETTLING_SECONDS
+        ended = {key: flow for _, key, flow in self._remembered.items() if flow.started < recent}
+
+        def strike_out(live: Iterator[Tracked]) -> None:
+            for each in live:
+                ended.pop(_key(_flow_of(_from_client(each))), None)
+
+        if ended:
+            await digest_carried(strike_out)
+        for flow in ended.values():
+            self.forget(flow)
 
     def take_stock(self) -> None:
         """Notes which connections are older than the steering. It blocks."""
@@ -148,7 +153,9 @@ class KernelFlows:
     async def names_in_use(self) -> list[tuple[str, str, float]]:
         """Fresh sightings for the addresses of open flows, which must outlast their answers."""
         observed, expires = self._router.judge.observed, time.time() + GRACE
-        addresses = {each.ends.destination for each in await carried() if not each.closed}
+        addresses = await digest_carried(
+            lambda flows: {each.ends.destination for each in flows if not each.closed}
+        )
         addresses |= {flow.host for flow in self._router.table if flow.ingress == "tun"}
         return [(each, name, expires) for each in addresses for name in observed.names_at(each)]
 
