@@ -140,3 +140,17 @@ def test_flows_that_have_ended_are_not_remembered(lab):
     with lab.host.entered():
         asyncio.run(known.forget_ended())
     assert {flow for *_, flow in known._remembered.items()} == {live, recent}
+
+
+def test_an_answer_with_no_route_is_not_taken_for_a_new_flow(turnout, lab):
+    news = lab.site()
+    far = lab.internet.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+    far.bind((news.v6, 4500))
+    client = turnout.serve("gateway", nodes=["wireguard"], gateway=GATEWAY | {"offload": True})
+    Datagrams(lab.host).send(news.v6, port=4500)
+    _, peer = far.recvfrom(100)
+    lab.host.ip(f"route delete default via {ROUTER.v6}", f"address delete {HOST.v6}/64 dev eth0")
+    far.sendto(b"private words", peer)
+    assert client.datagrams().route(news.v4) == "wireguard"
+    log = turnout("log")
+    assert news.v6 in log and f"udp [{HOST.v6}]" not in log

@@ -97,9 +97,12 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
     tunnels = ["lo", *(each.link for each in policy.exits)]
     if policy.steering:
         tunnels.append(policy.steering.tun)
-    spoken_for = any_mark(marks.RELAY, marks.DNS, marks.ASK, *(each.mark for each in policy.exits))
+    answered = marks.RELAY, marks.DNS, *(each.mark for each in policy.exits)
+    is_answer = f"{FLOW_MARK} {any_mark(*answered)} ct direction reply"
     rules = [
         f"{PACKET_MARK} == {marks.DIRECT:#x} accept",  # first, since it is the busiest
+        # An answer whose client has no route would be taken for a new flow, and sent to the world.
+        *([f"oifname {link(policy.steering.tun)} {is_answer} drop"] if policy.steering else []),
         f"oifname {listed(map(link, tunnels))} accept",
         # A dead daemon's sockets go on sending what they hold, and the TUN's route has gone.
         *each_family("IP daddr @tun# counter drop"),
@@ -107,7 +110,7 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
         f"{PACKET_MARK} == {marks.REPLY:#x} goto answer",
         f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
         f"{FLOW_MARK} {any_mark(marks.DIRECT, marks.SELF)} ct direction reply accept",
-        f"{FLOW_MARK} {spoken_for} ct direction reply goto answer",
+        f"{FLOW_MARK} {any_mark(*answered, marks.ASK)} ct direction reply goto answer",
         *([f"iifname {link(policy.steering.tun)} goto answer"] if policy.steering else []),
         f"{FLOW_MARK} {any_mark(marks.RELAY, marks.DNS)} drop",
         # The kernel's own adverts seem to come from a guest's link. None can have been forwarded.
