@@ -67,7 +67,8 @@ class Usage(NamedTuple):
 
     @classmethod
     def of(cls, pid):
-        resident = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
+        """Without mapped files, whose pages the kernel may evict and so hide a growth."""
+        resident = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
         return cls(int(resident) / 1024, len(os.listdir(f"/proc/{pid}/fd")))
 
     def __str__(self):
