@@ -44,7 +44,7 @@ def main() -> int:
     wanting = [
         name
         for name in names
-        if campaign.Totals.read(work / name).seconds < goal or campaign.findings(work / name)
+        if campaign.settle(work / name).seconds < goal or campaign.findings(work / name)
     ]
     if wanting:
         with tempfile.TemporaryDirectory(prefix="tree-", dir=work) as tree:

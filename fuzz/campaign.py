@@ -41,10 +41,9 @@ def findings(folder: Path) -> list[Path]:
 def fuzz(name: str, tree: Path, folder: Path, goal: float, seeds: list[Path]) -> None:
     for part in ("corpus", "findings", "tmp"):
         (folder / part).mkdir(parents=True, exist_ok=True)
-    _settle(folder)
     _retry(name, tree, folder)
     false_starts = crashes = 0
-    while (totals := _settle(folder)).seconds < goal:
+    while (totals := settle(folder)).seconds < goal:
         arguments = [f"-artifact_prefix={folder}/findings/", _HANG]
         arguments += ["-report_slow_units=3600", str(folder / "corpus"), *map(str, seeds)]
         _work(tree, folder, [name, str(folder), str(goal - totals.seconds), *arguments])
@@ -89,7 +88,7 @@ def _work(tree: Path, folder: Path, arguments: list[str]) -> int:
         return subprocess.call(command, cwd=tree, env=environment, stdout=log, stderr=log)
 
 
-def _settle(folder: Path) -> Totals:
+def settle(folder: Path) -> Totals:
     """Adds the last process's work to the totals, even if that run was interrupted."""
     totals, progress = Totals.read(folder), folder / "progress.json"
     if progress.exists():
