@@ -121,7 +121,8 @@ class Load:
     async def look_up(self, machine, name, family):
         query = dns.message.make_query(name, ("A", "AAAA")[family])
         reply = dns.message.from_wire(await self._ask(machine, ROUTER[family], 53, query.to_wire()))
-        if reply.rcode() != dns.rcode.NOERROR or not reply.answer:
+        # A late reply to the port's last owner is no answer, as any stub resolver knows.
+        if reply.id != query.id or reply.rcode() != dns.rcode.NOERROR or not reply.answer:
             raise ConnectionError(f"no address for {name}")
         return addresses_in(reply)
 
