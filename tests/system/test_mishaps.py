@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 import time
 from unittest.mock import Mock
 
@@ -154,3 +155,20 @@ def test_an_answer_with_no_route_is_not_taken_for_a_new_flow(turnout, lab):
     assert client.datagrams().route(news.v4) == "wireguard"
     log = turnout("log")
     assert news.v6 in log and f"udp [{HOST.v6}]" not in log
+
+
+NO_DESCRIPTORS = """
+import resource
+from turnout.firewall.libnftables import FirewallError, Nft
+
+nft = Nft()
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+try:
+    nft.run('table inet t { chain c { iif "lo" accept; }; }')
+except FirewallError as error:
+    print(error)
+"""
+
+
+def test_libnftables_gets_no_chance_to_end_the_daemon(lab):
+    assert "Too many open files" in lab.host.run(sys.executable, "-c", NO_DESCRIPTORS)

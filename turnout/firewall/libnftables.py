@@ -14,6 +14,7 @@ from turnout.firewall.nft_text import OWNED
 
 _OUTPUT_JSON = 1 << 4
 _REPLY_BYTES = 4096
+_SPARE_DESCRIPTORS = 32  # it needs one, but the event loop goes on opening others meanwhile
 
 
 class NftError(FirewallError):
@@ -47,6 +48,7 @@ class Nft:
 
     def run(self, script: str, json: bool = False) -> str:
         """Applies the script as one transaction, and returns what it printed."""
+        _check_descriptors()
         self._library.nft_ctx_output_set_flags(self._context, _OUTPUT_JSON if json else 0)
         failed = self._library.nft_run_cmd_from_buffer(self._context, script.encode())
         output: bytes = self._library.nft_ctx_get_output_buffer(self._context) or b""
@@ -106,6 +108,16 @@ def _check_kernel() -> None:
         netfilter_socket().close()
     except OSError as error:
         raise Failure(f"this kernel has no nftables: {error.strerror}") from None
+
+
+def _check_descriptors() -> None:
+    """libnftables also ends the process when it gets no socket with which to look up a link."""
+    try:
+        with contextlib.ExitStack() as spares:
+            for _ in range(_SPARE_DESCRIPTORS):
+                spares.callback(os.close, os.eventfd(0))
+    except OSError as error:
+        raise FirewallError(f"nftables: {error.strerror}") from None
 
 
 def _inheritable_netfilter_sockets() -> list[int]:
