@@ -13,3 +13,4 @@ cdef struct PipePool:
 cdef Pipe* take_pipe(PipePool* pool) noexcept nogil
 cdef void return_pipe(PipePool* pool, Pipe* pipe) noexcept nogil
 cdef void close_spare_pipes(PipePool* pool) noexcept nogil
+cdef void keep_one_spare_pipe(PipePool* pool) noexcept nogil

@@ -2,7 +2,7 @@
 """One worker's pipes for splice. A connection borrows one only while bytes are in it."""
 
 from libc.stdlib cimport calloc, free
-from posix.unistd cimport close
+from posix.unistd cimport close, read
 
 from turnout.relay cimport system_linux as c
 
@@ -40,7 +40,18 @@ cdef Pipe* take_pipe(PipePool* pool) noexcept nogil:
     return pipe
 
 
+cdef void drain(Pipe* pipe) noexcept nogil:
+    """Better than closing it: over the quota, there would be no other."""
+    cdef char waste[16384]
+    cdef ssize_t size = 1
+    while pipe.filled and size > 0:
+        size = read(pipe.ends[0], waste, sizeof(waste))
+        if size > 0:
+            pipe.filled -= size
+
+
 cdef void return_pipe(PipePool* pool, Pipe* pipe) noexcept nogil:
+    drain(pipe)
     if pipe.filled:  # one connection's bytes must never reach another
         close_pipe(pool, pipe)
     else:
@@ -51,3 +62,11 @@ cdef void return_pipe(PipePool* pool, Pipe* pipe) noexcept nogil:
 cdef void close_spare_pipes(PipePool* pool) noexcept nogil:
     while pool.spare != NULL:
         close_pipe(pool, take_pipe(pool))
+
+
+cdef void keep_one_spare_pipe(PipePool* pool) noexcept nogil:
+    """Held ahead of need, since the user's other programs may use up the quota meanwhile."""
+    cdef Pipe* kept = take_pipe(pool)
+    close_spare_pipes(pool)
+    if kept != NULL:
+        return_pipe(pool, kept)

@@ -25,7 +25,7 @@ from turnout.relay.connection_linux cimport (
 )
 from turnout.relay.doors_linux cimport answer_door
 from turnout.relay.front_linux cimport MAX_DOORS, RELAYED, Front, Visit
-from turnout.relay.pipes_linux cimport close_spare_pipes
+from turnout.relay.pipes_linux cimport close_spare_pipes, keep_one_spare_pipe
 from turnout.relay.pump_linux cimport Side, note_events
 from turnout.relay.queues_linux cimport Queue, pop, push, take_all
 from turnout.relay.visit_linux cimport advance_visit, tell_news
@@ -135,7 +135,7 @@ cdef void run_timers(Worker* worker, bint stopping) noexcept nogil:
             push(&worker.runnable, &connection.runnable)
     if now >= worker.next_pipe_trim:
         worker.next_pipe_trim = now + PIPE_TRIM_INTERVAL
-        close_spare_pipes(&worker.context.scratch.pipes)
+        keep_one_spare_pipe(&worker.context.scratch.pipes)
 
 
 cdef int wait_time(Worker* worker) noexcept nogil:
@@ -145,7 +145,7 @@ cdef int wait_time(Worker* worker) noexcept nogil:
         return <int>(worker.next_visit_check - worker.context.now)
     if worker.draining.first != NULL:
         return <int>(worker.next_drain_check - worker.context.now)
-    if worker.context.scratch.pipes.spare != NULL:
+    if worker.context.scratch.pipes.spare != NULL and worker.context.scratch.pipes.spare.next:
         return <int>(worker.next_pipe_trim - worker.context.now)
     return -1
 
@@ -208,6 +208,7 @@ cdef Worker* start_worker(int index, Front* front, int done_fd, int pipes) excep
     worker.context.connect_patience = round(interface.CONNECT_PATIENCE * 1000)
     worker.context.index, worker.context.front = index, front
     c.pthread_mutex_init(&worker.lock, NULL)
+    keep_one_spare_pipe(&worker.context.scratch.pipes)
     cdef int error = launch(worker)
     if error:
         free_worker(worker)
