@@ -4,11 +4,20 @@
 
 enum { LISTENER, CONNECTION, ECHO, RESOLVER };
 
+/* The root's, with an hour's TTL. Without one, a reply that has no record may not be cached. */
+static const char SOA[] = "\0\0\6\0\1\0\0\x0e\x10\0\x16\0\0"
+                          "\0\0\0\1\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10";
+enum { SOA_SIZE = sizeof SOA - 1 };
+
 static size_t answer_query(uint8_t *packet, size_t size, struct in_addr asker) {
     size_t end = skip_name(packet, size, 12) + 4;
-    if (end > size || end + 16 > PACKET || memmem(packet, end, "\4hang", 5)) return 0;
+    if (end > size || end + SOA_SIZE > PACKET || memmem(packet, end, "\4hang", 5)) return 0;
     memcpy(packet + 2, "\x81\x80\0\1\0\0\0\0\0\0", 10);
-    if (memcmp(packet + end - 4, "\0\1", 2)) return end;
+    if (memcmp(packet + end - 4, "\0\1", 2)) {
+        packet[9] = 1;
+        memcpy(packet + end, SOA, SOA_SIZE);
+        return end + SOA_SIZE;
+    }
     packet[7] = 1;
     memcpy(packet + end, "\xc0\x0c\0\1\0\1\0\0\x0e\x10\0\4", 12);
     int own = memmem(packet, end, "\4site", 5) != NULL;
