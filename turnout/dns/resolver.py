@@ -1,6 +1,7 @@
 """Answers each name through the route that its traffic takes."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Callable, Collection, Sequence
 from typing import Final
@@ -180,17 +181,22 @@ class NameResolver:
         return plan, self._routes.dialer(DIRECT if plan.route == PORTAL_CACHE else plan.route).ipv6
 
     def _look_up(
-        self, query: Query, route: NameRoute | None, fresh: bool = False, asker: str = ""
-    ) -> Entry | asyncio.Task[Entry] | None:
-        """None for an AAAA query on a route without IPv6."""
-        plan, ipv6 = self._plan(query.name, route)
-        if query.type == AAAA and not ipv6:
-            return None
-        if not fresh and (entry := self._lookups.cached(query, plan, ipv6)):
-            return entry
-        if self._refresh(at_once=True):
-            plan, ipv6 = self._plan(query.name, route)
-        return self._lookups.fetch(query, plan, ipv6, asker)
+        self,
+        queries: Sequence[Query],
+        route: NameRoute | None,
+        fresh: bool = False,
+        asker: str = "",
+    ) -> list[Entry | asyncio.Task[Entry]]:
+        """For queries about one name. An AAAA query on a route without IPv6 is left out."""
+        plan, ipv6 = self._plan(queries[0].name, route)
+        cached = [
+            (query, None if fresh else self._lookups.cached(query, plan, ipv6))
+            for query in queries
+            if ipv6 or query.type != AAAA
+        ]
+        if not all(entry for _, entry in cached) and self._refresh(at_once=True):
+            plan, ipv6 = self._plan(queries[0].name, route)
+        return [entry or self._lookups.fetch(query, plan, ipv6, asker) for query, entry in cached]
 
     async def _serve(
         self, query: Query, route: NameRoute, asker: Endpoint, transport: Transport
@@ -201,11 +207,10 @@ class NameResolver:
         if zone := self._special_zone(query.name, route):
             return special_reply(query, zone), None
         self._refresh()
-        found = self._look_up(query, route, asker=asker[0])
-        if found is None:
-            return messages.empty_reply(query, NOERROR), None
-        entry = found if isinstance(found, Entry) else await asyncio.shield(found)
-        return await self._reply(query, entry, asker, transport), entry
+        for found in self._look_up([query], route, asker=asker[0]):
+            entry = found if isinstance(found, Entry) else await asyncio.shield(found)
+            return await self._reply(query, entry, asker, transport), entry
+        return messages.empty_reply(query, NOERROR), None
 
     def _pass_on(
         self, query: Query, asker: Endpoint, transport: Transport
@@ -244,12 +249,10 @@ class NameResolver:
             if self._special_zone(name, route):
                 break
             try:
-                queries = [messages.own_query(name, kind) for kind in (A, AAAA)]
+                queries = _address_queries(name)
             except ValueError:
                 break
-            entries = await _both_families(
-                [found for query in queries if (found := self._look_up(query, route, fresh))]
-            )
+            entries = await _both_families(self._look_up(queries, route, fresh))
             if addresses := [address for entry in entries for address in entry.answer.addresses]:
                 return _ipv4_first(addresses)
             unfinished = [entry for entry in entries if entry.unfinished]
@@ -257,6 +260,11 @@ class NameResolver:
                 break
             name = unfinished[0].answer.aliases[-1]
         return []
+
+
+@functools.lru_cache(maxsize=256)
+def _address_queries(name: str) -> tuple[Query, Query]:
+    return messages.own_query(name, A), messages.own_query(name, AAAA)
 
 
 async def _both_families(lookups: list[Entry | asyncio.Task[Entry]]) -> list[Entry]:
@@ -291,6 +299,8 @@ def _settles(entry: Entry) -> bool:
 
 
 def _ipv4_first(addresses: list[str]) -> list[str]:
+    if len(addresses) < 2:
+        return addresses[:]
     return sorted(dict.fromkeys(addresses), key=lambda address: ":" in address)
 
 

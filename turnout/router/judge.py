@@ -171,7 +171,7 @@ class Judge:
         But a name is not asked directly if some app's traffic could take it into a tunnel, or
         the asker's could, were its MAC found, or a list could, were it loaded.
         """
-        snapshot, alone = self.snapshot, replace(facts, address=UNKNOWN, by_name=True)
+        snapshot, alone = self.snapshot, _asked_for(facts, UNKNOWN)
         verdict = snapshot.decide(alone).certain
         claimed = verdict.reason not in ("private", "default")
         if verdict.action == DIRECT and verdict.reason in ("rule", "default"):
@@ -311,12 +311,14 @@ class Judge:
         usable = (
             address
             for address in flow.addresses
-            if self._route_at(flow.facts, address) != DIRECT or self._reachable(address)
+            if len(flow.addresses) == 1
+            or self._route_at(flow.facts, address) != DIRECT
+            or self._reachable(address)
         )
         flow.facts.address = next(usable, flow.addresses[0])
 
     def _route_at(self, facts: Facts, address: str) -> str:
-        there = replace(facts, address=address)
+        there = _asked_for(facts, address)
         return self.snapshot.route(self.snapshot.decide(there).safest, there)
 
 
@@ -325,7 +327,15 @@ def _is_guest(source: str) -> bool:
     return is_ours_if_known(source) is False
 
 
+# For these two, `replace` would take ten times as long.
+
+
+def _asked_for(facts: Facts, address: str | Unknown) -> Facts:
+    """As for a flow that gave its name, and would go to `address`."""
+    rest = facts.port, facts.transport, facts.source, facts.mac, facts.owner
+    return Facts(facts.name, address, *rest, by_name=True)
+
+
 def _without_name(facts: Facts) -> Facts:
-    """`replace` takes ten times as long."""
     known = facts.address, facts.port, facts.transport, facts.source, facts.mac, facts.owner
     return Facts(None, *known, facts.by_name)
