@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from turnout.firewall.sysctl_linux import journal_copy
+
 # Generous, because only a failing test ever waits this long.
 PATIENCE = 20
 SEARCH_PATH = os.pathsep.join(
@@ -77,6 +79,9 @@ class Machine:
             child.kill()
             child.wait()
         shutil.rmtree(self._etc, ignore_errors=True)
+        with self.entered():
+            if left := journal_copy():
+                left.unlink(missing_ok=True)
         subprocess.run([self._ip, "netns", "delete", self.name], check=True)
 
     def pids(self):

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from tests.lab.clients import REFUSED, Client, route_of
+from tests.lab.clients import REFUSED, Client, family_of, route_of
+from tests.lab.machine import eventually
 from tests.lab.neighbours import bound, move_beside_host, pings
 from tests.lab.plan import HOST, LAN_GATEWAY, LAN_HOST, ROUTER, Pair
 
@@ -121,3 +122,43 @@ def join(member, group, link):
     elif group != "255.255.255.255":
         request = socket.inet_aton(group) + bytes(4) + index
         member.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, request)
+
+
+@pytest.fixture
+def strangers(lab):
+    """Returns a function that gives the LAN host's addresses which the uplink can connect to."""
+    lab.internet.ip(
+        *(f"route add {inside} via {via}" for inside, via in zip(LAN_HOST, HOST, strict=True))
+    )
+    server = lab.lan.socket(socket.AF_INET6)
+    server.bind(("::", 2222))
+    server.listen()
+
+    def connects(address):
+        stranger = lab.internet.socket(family_of(address))
+        stranger.settimeout(1.5)
+        return stranger.connect_ex((address, 2222)) == 0
+
+    return lambda: list(filter(connects, LAN_HOST))
+
+
+def test_forwarding_for_the_lan_lets_no_stranger_in(turnout, lab, strangers):
+    before = lab.host.state()
+    turnout.serve("gateway", nodes=["socks"], gateway={"lan": ["lan0"]}, kill_switch="on")
+    turnout("reload")  # by now forwarding is on
+    assert not strangers()
+    turnout.kill()
+    turnout.env["TURNOUT_STATE"] = str(lab.folder / "another state")
+    turnout.start()
+    turnout.kill()
+    assert not strangers()
+    turnout.env["TURNOUT_STATE"] = str(lab.folder / "a third")
+    turnout("down")
+    assert lab.host.state() == before
+
+
+def test_a_machine_that_was_a_router_already_still_lets_them_in(turnout, lab, strangers):
+    for setting in ("ipv4/ip_forward", "ipv6/conf/all/forwarding"):
+        lab.host.sysctl(f"net/{setting}", 1)
+    turnout.serve("gateway", nodes=["socks"], gateway={"lan": ["lan0"]}, kill_switch="on")
+    assert eventually(lambda: strangers() == list(LAN_HOST), "the LAN host was shut off")

@@ -181,7 +181,7 @@ class LinuxHost:
             client_udp_ports=self._client_udp_ports if young else frozenset(),
         )
         policy = await asyncio.to_thread(
-            plan, self._planner, snapshot, self._survey, steering, exits.values()
+            plan, self._planner, snapshot, self._survey, steering, exits.values(), self._journal
         )
         self._parts.dns_port.set_guests(policy.guests.lan_networks + policy.guests.bridge_networks)
         gateway.set_offload(settings.offload)

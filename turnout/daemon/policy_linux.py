@@ -6,6 +6,7 @@ from turnout.config.model import Config
 from turnout.core.protocols import Exit
 from turnout.daemon.policy import Planner
 from turnout.firewall import sysctl_linux
+from turnout.firewall.journal import Journal
 from turnout.firewall.nft_text import is_link_name
 from turnout.firewall.policy import Guests, Policy, Steering
 from turnout.router.snapshot import Snapshot
@@ -18,9 +19,11 @@ def plan(
     survey: Survey,
     steering: Steering,
     exits: Collection[Exit],
+    journal: Journal,
 ) -> Policy:
     on_link = tuple(network for link in survey.links for network in link.networks)
-    return planner.policy(snapshot, on_link, steering, _guests(snapshot.config, survey), exits)
+    guests = _guests(snapshot.config, survey, journal)
+    return planner.policy(snapshot, on_link, steering, guests, exits)
 
 
 def settings_for(policy: Policy, survey: Survey) -> dict[str, str]:
@@ -35,7 +38,7 @@ def settings_for(policy: Policy, survey: Survey) -> dict[str, str]:
     return wanted
 
 
-def _guests(config: Config, survey: Survey) -> Guests:
+def _guests(config: Config, survey: Survey, journal: Journal) -> Guests:
     lan, containers = config.gateway.lan, config.gateway.containers
     bridges = [
         link
@@ -48,5 +51,5 @@ def _guests(config: Config, survey: Survey) -> Guests:
         uplinks=tuple(filter(is_link_name, survey.uplinks)),
         lan_networks=tuple(n for link in survey.links if link.name in lan for n in link.networks),
         bridge_networks=tuple(network for link in bridges for network in link.networks),
-        sealed=bool(lan) and not sysctl_linux.forwards_everything(),
+        sealed=sysctl_linux.unforwarded_versions(journal) if lan else (),
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from pathlib import Path
 
 import msgspec
@@ -21,25 +22,18 @@ class _Record(msgspec.Struct):
 
 
 class Journal:
-    """`scope` names this boot of this network: what was written for another is void."""
+    """`scope` names this boot of this network: what was written for another is void.
 
-    def __init__(self, state: Path, scope: str) -> None:
-        self._path = state / "undo.json"
+    A `copy` is kept if it can be written, for whoever comes next with another state folder.
+    """
+
+    def __init__(self, state: Path, scope: str, copy: Path | None = None) -> None:
+        self._path, self._copy = state / "undo.json", copy
         self._record = _Record(VERSION, scope)
-        self.exists = self._is_saved = False
-        try:
-            found = msgspec.json.decode(self._path.read_bytes(), type=_Record)
-            if found.version != VERSION:
-                raise ValueError(f"version {found.version} is not {VERSION}")
-        except (FileNotFoundError, NotADirectoryError):
-            return
-        except (OSError, ValueError, msgspec.DecodeError) as error:
-            log.warning("%s cannot be read, so earlier sysctl changes stay: %s", self._path, error)
-            self.exists = True
-            return
-        self.exists = True
-        if found.scope == scope:
-            self._record, self._is_saved = found, True
+        self.exists = False
+        self._is_saved = self._take_in(self._path)
+        if copy and os.access(copy, os.R_OK):
+            self._take_in(copy)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -64,9 +58,27 @@ class Journal:
 
     def end(self) -> None:
         self._record.settings.clear()
-        with contextlib.suppress(OSError):
-            self._path.unlink()
+        for path in filter(None, (self._path, self._copy)):
+            with contextlib.suppress(OSError):
+                path.unlink()
         self.exists = self._is_saved = False
+
+    def _take_in(self, path: Path) -> bool:
+        """Whether the file holds a record of this scope."""
+        try:
+            found = msgspec.json.decode(path.read_bytes(), type=_Record)
+            if found.version != VERSION:
+                raise ValueError(f"version {found.version} is not {VERSION}")
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            log.warning("%s cannot be read, so earlier sysctl changes stay: %s", path, error)
+            self.exists = True
+            return False
+        self.exists = True
+        if found.scope == self._record.scope:
+            self._record.settings |= found.settings
+        return found.scope == self._record.scope
 
     def _save(self, settings: dict[str, str]) -> None:
         """Only what is on the disk counts as remembered."""
@@ -76,3 +88,6 @@ class Journal:
         except OSError as error:
             raise Failure(f"cannot write {self._path}: {error.strerror}") from None
         self._record, self.exists, self._is_saved = record, True, True
+        if self._copy:
+            with contextlib.suppress(OSError):
+                write_atomically(self._copy, msgspec.json.encode(record))

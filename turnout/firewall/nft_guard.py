@@ -37,10 +37,10 @@ def persistent_table(policy: Policy) -> Table:
     # After the live table's chain, which knows more.
     table.chain("arrive", *inbound_rules(policy), hook="type filter hook prerouting priority -149;")
     add_guard(table, policy, enforced=policy.kill_switch)
-    stranger = f"meta nfproto ipv4 {FLOW_MARK} == {marks.INBOUND:#x} ct status & dnat == 0"
+    stranger = f"{FLOW_MARK} == {marks.INBOUND:#x} ct status & dnat == 0 iifname @uplinks"
     table.chain(
         "forward",
-        f"{stranger} iifname @uplinks drop" if policy.guests.sealed else "",
+        *(f"meta nfproto ipv{version:d} {stranger} drop" for version in policy.guests.sealed),
         hook="type filter hook forward priority 0;",
     )
     table.chain("translate", *_lan_nat(policy), hook="type nat hook postrouting priority 99;")

@@ -51,7 +51,8 @@ class Guests:
     uplinks: tuple[str, ...] = ()
     lan_networks: tuple[str, ...] = ()
     bridge_networks: tuple[str, ...] = ()
-    sealed: bool = False  # IPv4 forwarding is on for the LAN's sake alone, so nothing may come in
+    # The IP versions that are forwarded for the LAN's sake alone, so that nothing may come in.
+    sealed: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,8 @@ import contextlib
 import logging
 import os
 import re
+import socket
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from turnout.core.errors import Failure, is_shortage
 from turnout.firewall.journal import Journal
 
 _ROOT = Path("/proc/sys/net")
+_SO_NETNS_COOKIE = 71
 _IPV6_FORWARDING = "ipv6/conf/all/forwarding"
 ACCOUNTING = "netfilter/nf_conntrack_acct"
 _UDP_TIMEOUTS = ("netfilter/nf_conntrack_udp_timeout", "netfilter/nf_conntrack_udp_timeout_stream")
@@ -27,7 +30,17 @@ log = logging.getLogger(__name__)
 
 def open_journal(state: Path) -> Journal:
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return Journal(state, f"{boot} {os.stat('/proc/self/ns/net').st_ino}")
+    return Journal(state, f"{boot} {os.stat('/proc/self/ns/net').st_ino}", journal_copy())
+
+
+def journal_copy() -> Path | None:
+    """Named by the network namespace's cookie, which unlike its inode is never used again."""
+    try:
+        with socket.socket(type=socket.SOCK_DGRAM) as probe:
+            cookie = probe.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
+    except OSError:  # before Linux 5.14
+        return None
+    return Path(f"/run/turnout-undo-{int.from_bytes(cookie, sys.byteorder)}.json")
 
 
 def read(key: str) -> str | None:
@@ -47,6 +60,12 @@ def _unless_absent() -> Iterator[None]:
 
 def forwards_everything() -> bool:
     return read("ipv4/ip_forward") == "1"
+
+
+def unforwarded_versions(journal: Journal) -> tuple[int, ...]:
+    """The IP versions that this machine would not route without Turnout."""
+    ipv6 = journal.settings.get(_IPV6_FORWARDING) or read(_IPV6_FORWARDING)
+    return (4,) * (not forwards_everything()) + (6,) * (ipv6 != "1")
 
 
 def half_closed_timeout() -> int:
