@@ -25,7 +25,7 @@ class TableResolver:
     def __init__(self, hosts):
         self.hosts, self.asked = hosts, []
 
-    async def addresses(self, name, route):
+    async def addresses(self, name, route, asker=""):
         self.asked.append((name, route.route))
         found = self.hosts.get(name)
         if found is None:

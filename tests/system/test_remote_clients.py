@@ -178,3 +178,20 @@ def test_a_greedy_host_leaves_room_for_everything_else(turnout, lab):
             connection.close()
         eventually(lambda: greedy.route(site.v4) == "direct", "the host has room again")
     assert f"{LAN_HOST.v4} has used its share" in turnout.output
+
+
+def test_one_clients_unanswered_names_leave_room_for_the_others(turnout, lab, monkeypatch):
+    answer = lab.dns._answer
+    monkeypatch.setattr(
+        lab.dns,
+        "_answer",
+        lambda seen, wire, how: b"" if b"\4hang" in wire else answer(seen, wire, how),
+    )
+    own = turnout.serve("socks", mode="inclusive", nodes=[], proxy=OPEN_TO_LAN)
+    for number in range(300):  # each asks for both families
+        name = f"n{number}.hang.example".encode()
+        noisy = lab.lan.socket(socket.AF_INET)
+        noisy.connect((LAN_GATEWAY.v4, SocksClient.default_port))
+        noisy.sendall(b"\5\1\0\5\1\0\3" + bytes([len(name)]) + name + b"\0\x50")
+    eventually(lambda: "too many DNS queries" in turnout("log"), "the share was not reached")
+    assert own.route(lab.site("healthy.example").name) == "direct"

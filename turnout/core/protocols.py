@@ -138,8 +138,11 @@ class Steady(NamedTuple):
 
 
 class Resolver(Protocol):
-    async def addresses(self, name: str, route: NameRoute) -> Sequence[str]:
-        """IPv4 first, and never empty: raises `Refused` when there is none."""
+    async def addresses(self, name: str, route: NameRoute, asker: str = "") -> Sequence[str]:
+        """IPv4 first, and never empty: raises `Refused` when there is none.
+
+        `asker` is the client whose share of the queries it takes, unless it is the daemon's own.
+        """
 
     def describe(self, name: str, route: NameRoute) -> str:
         """Which servers would be asked, and by what route."""

@@ -122,7 +122,7 @@ class NameResolver:
             self._complaints.report(type(error).__name__, message, logging.ERROR)
         return messages.empty_reply(query, SERVFAIL)
 
-    async def addresses(self, name: str, route: NameRoute) -> Sequence[str]:
+    async def addresses(self, name: str, route: NameRoute, asker: str = "") -> Sequence[str]:
         if route.route == BLOCK:
             raise Refused(Refusal.BLOCKED, f"{printable(name)} is blocked")
         if known := self._known_addresses(name):
@@ -132,9 +132,11 @@ class NameResolver:
         if route.route == DIRECT or not route.claimed:
             for full_name in self._expansions(name):
                 its_route = await self._routes.route_name(full_name, None, "tcp")
-                if its_route.route != BLOCK and (found := await self._find(full_name, its_route)):
+                if its_route.route == BLOCK:
+                    continue
+                if found := await self._find(full_name, its_route, asker=asker):
                     return found
-        if found := await self._find(name, route):
+        if found := await self._find(name, route, asker=asker):
             return found
         raise _no_such_name(name)
 
@@ -195,7 +197,7 @@ class NameResolver:
             if ipv6 or query.type != AAAA
         ]
         if not all(entry for _, entry in cached) and self._refresh(at_once=True):
-            plan, ipv6 = self._plan(queries[0].name, route)
+            return self._look_up(queries, route, fresh, asker)  # the servers have changed
         return [entry or self._lookups.fetch(query, plan, ipv6, asker) for query, entry in cached]
 
     async def _serve(
@@ -243,7 +245,9 @@ class NameResolver:
     def _expansions(self, name: str) -> list[str]:
         return [] if "." in name else [f"{name}.{domain}" for domain in self._system.view.search]
 
-    async def _find(self, name: str, route: NameRoute | None, fresh: bool = False) -> list[str]:
+    async def _find(
+        self, name: str, route: NameRoute | None, fresh: bool = False, asker: str = ""
+    ) -> list[str]:
         """Empty only if the servers say that there is no address; a failure is raised."""
         for _ in range(1 + MAX_REFERRALS):
             if self._special_zone(name, route):
@@ -252,7 +256,7 @@ class NameResolver:
                 queries = _address_queries(name)
             except ValueError:
                 break
-            entries = await _both_families(self._look_up(queries, route, fresh))
+            entries = await _both_families(self._look_up(queries, route, fresh, asker))
             if addresses := [address for entry in entries for address in entry.answer.addresses]:
                 return _ipv4_first(addresses)
             unfinished = [entry for entry in entries if entry.unfinished]

@@ -163,7 +163,7 @@ class Judge:
         if flow.lookup_failure is not None:
             raise flow.lookup_failure
         route = replace(self.name_route(flow.facts), route=flow.node)
-        return await self.resolver.addresses(flow.host, route)
+        return await self.resolver.addresses(flow.host, route, flow.client[0])
 
     def name_route(self, facts: Facts) -> NameRoute:
         """The route that a name alone would take: rules whose truth is unknown are skipped.
@@ -302,7 +302,7 @@ class Judge:
             flow.facts.address = None
             return
         try:
-            flow.addresses = tuple(await self.resolver.addresses(flow.host, route))
+            flow.addresses = tuple(await self.resolver.addresses(flow.host, route, flow.client[0]))
         except Refused as failure:
             flow.lookup_failure = failure
             if failure.refusal is Refusal.NO_SUCH_NAME:
