@@ -45,3 +45,5 @@ def test_sudo_means_the_users_files_unless_root_has_its_own(tmp_path, monkeypatc
     monkeypatch.setattr(os, "environ", {"HOME": str(homes[0]), "SUDO_UID": "1234"})
     assert paths.config_path(None).is_relative_to(tmp_path / home)
     assert paths.state_dir().is_relative_to(tmp_path / home)
+    unused = tmp_path / files[0] if files and home == "root" else None
+    assert paths.passed_over_config(paths.config_path(None)) == unused

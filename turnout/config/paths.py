@@ -38,28 +38,45 @@ def sudo_user() -> int | None:
     return int(uid) or None
 
 
-def _user_paths() -> tuple[Path, Path]:
+def passed_over_config(used: Path) -> Path | None:
+    """The configuration of whoever ran sudo, if root's own is `used` in its place."""
+    uid, roots = sudo_user(), _home_paths()
+    theirs = _paths_of(uid, *roots) if uid is not None and used == roots[0] else None
+    return theirs[0] if theirs and theirs[0] != used else None
+
+
+def _home_paths() -> tuple[Path, Path]:
     import platformdirs
 
     config = platformdirs.user_config_path("turnout", appauthor=False) / "config.yaml"
-    state = platformdirs.user_state_path("turnout", appauthor=False)
-    uid = sudo_user()
+    return config, platformdirs.user_state_path("turnout", appauthor=False)
+
+
+def _user_paths() -> tuple[Path, Path]:
+    (config, state), uid = _home_paths(), sudo_user()
     return (config, state) if uid is None else _behind_sudo(uid, config, state)
 
 
 @cache  # a daemon's folders must not move while it runs
 def _behind_sudo(uid: int, config: Path, state: Path) -> tuple[Path, Path]:
     """sudo changes the home, but `sudo turnout` means the user's files unless root has its own."""
-    if sys.platform == "win32" or os.path.exists(config) or os.path.exists(state):
+    if os.path.exists(config) or os.path.exists(state):
         return config, state
+    return _paths_of(uid, config, state) or (config, state)
+
+
+def _paths_of(uid: int, config: Path, state: Path) -> tuple[Path, Path] | None:
+    """The same places as root's in that user's home, if a configuration is there."""
+    if sys.platform == "win32":
+        return None
     import pwd
 
     try:
         roots, users = pwd.getpwuid(0).pw_dir, Path(pwd.getpwuid(uid).pw_dir)
         theirs = users / config.relative_to(roots), users / state.relative_to(roots)
     except (KeyError, ValueError):  # no such user, or the environment chose the folders
-        return config, state
-    return theirs if os.path.exists(theirs[0]) else (config, state)
+        return None
+    return theirs if os.path.exists(theirs[0]) else None
 
 
 def _absolute(path: Path | str) -> Path:
