@@ -34,6 +34,7 @@ owners: apps.owners.MAX_REMEMBERED apps.lineage.MAX_PROCESSES
 commands: daemon.pins.MAX_PINS
 decisions: router.table.MAX_DECISIONS router.table.MAX_EVENTS
 warnings: daemon.log_limit.MAX_REPEATS daemon.log_limit.WINDOW_SECONDS
+lines that: daemon.log_writer.MAX_WAITING_LINES
 limits shown: router.shares.MAX_SHORTAGES
 rows: daemon.activity.ledger.MAX_KEYS
 applications: daemon.activity.app_traffic.MAX_APPS daemon.activity.app_traffic.MAX_FLOWS_EACH_WAY

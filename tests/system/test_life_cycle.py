@@ -1,12 +1,16 @@
 """Starting, stopping and crashing."""
 
 import os
+import pty
 import signal
+import subprocess
+import termios
 
 import pytest
 
 from tests.lab.clients import REFUSED, SocksClient, route_of
-from tests.lab.machine import eventually, need
+from tests.lab.machine import PATIENCE, eventually, need
+from tests.lab.program import PROGRAM
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)
@@ -63,3 +67,27 @@ def test_the_first_run_writes_a_config_that_a_node_and_a_rule_make_useful(turnou
     turnout("st", "add", work.v4)
     client = SocksClient(lab.host)
     assert [client.route(work.v4), client.route(news.v4)] == ["xray", "direct"]
+
+
+def test_a_paused_terminal_stops_no_traffic(turnout, lab):
+    turnout.configure(nodes=["socks"])
+    screen, terminal = pty.openpty()
+    invocation = lab.host.invocation([PROGRAM, "run"], turnout.env)
+    with (
+        open(screen) as shown,
+        open(terminal, "w") as output,
+        subprocess.Popen(**invocation, stdout=output, stderr=output) as daemon,
+    ):
+        try:
+            assert any("ready" in line for line in shown)
+            termios.tcflow(terminal, termios.TCOOFF)
+            turnout.config.write_text("misspelt: 1")
+            daemon.send_signal(signal.SIGHUP)
+            eventually(lambda: "not reloaded" in turnout("log"), "nothing was logged")
+            assert SocksClient(lab.host).route(lab.site().v4) == "socks"
+            termios.tcflow(terminal, termios.TCOON)
+            assert any("not reloaded" in line for line in shown)
+            daemon.terminate()
+            assert daemon.wait(PATIENCE) == 0
+        finally:
+            daemon.kill()

@@ -1,14 +1,17 @@
 """What the daemon prints, and where its events go."""
 
+import atexit
 import contextlib
 import logging
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from turnout.control.messages import Status
 from turnout.core.addresses import show_endpoint
 from turnout.core.text import printable
 from turnout.daemon.log_limit import Repeats
+from turnout.daemon.log_writer import LogWriter
 
 _ROOT = logging.getLogger("turnout")
 
@@ -29,14 +32,24 @@ class _RecordHandler(logging.Handler):
         self._note(record)
 
 
+_terminal: "logging.StreamHandler[Any]" = logging.StreamHandler()
+
+
 def log_to_terminal(verbose: bool) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter())
-    handler.addFilter(Repeats())
-    logging.getLogger().addHandler(handler)
+    _terminal.setFormatter(_PlainFormatter())
+    _terminal.addFilter(Repeats())
+    logging.getLogger().addHandler(_terminal)
     logging.raiseExceptions = False  # a closed terminal is no reason to stop
     _ROOT.setLevel(logging.DEBUG if verbose else logging.INFO)
     sys.unraisablehook = _report_unraisable
+
+
+def stop_waiting_for_terminal() -> None:
+    """Not before `announce`: no thread may precede confinement, and warnings precede `ready`."""
+    if sys.stderr is not None:
+        writer = LogWriter(sys.stderr)
+        _terminal.setStream(writer)
+        atexit.register(writer.close)
 
 
 def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from turnout.config.files import remove_old_drafts
 from turnout.config.keys import keychain
 from turnout.config.model import Config
-from turnout.config.paths import SYSTEM_CONFIG, control_socket, state_dir
+from turnout.config.paths import SYSTEM_CONFIG, control_socket, passed_over_config, state_dir
 from turnout.config.store import ConfigStore
 from turnout.config.trust import untrusted
 from turnout.control import loopback, transport
@@ -42,6 +42,11 @@ def run(config_path: Path, verbose: bool) -> None:
         remove_old_drafts(state)
         is_new = store.ensure()
         _check_trust(config_path, state)
+        if unused := passed_over_config(config_path):
+            log.warning(
+                "using root's configuration and not yours, %s. To use yours, remove %s and %s",
+                *(unused, config_path.parent, state),
+            )
         _raise_descriptor_limit()
         if sys.platform == "linux":
             from turnout.daemon.confinement_linux import confine
@@ -85,6 +90,7 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
                 log.warning("%s", warning)
             heap.settle()
             console.announce(daemon.own_status(), is_new)
+            console.stop_waiting_for_terminal()
             notify("READY=1")
             keep_guard = daemon.config.kill_switch != "off"  # in case of an error from here on
             is_restart = await restarting
