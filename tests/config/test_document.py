@@ -96,3 +96,19 @@ def test_any_edits_read_back_as_on_a_plain_list(layout, steps):
             items.clear()
         assert yaml.safe_load(document.text) == model
     assert "# keep" in document.text
+
+
+@pytest.mark.parametrize(
+    ("before", "data", "after"),
+    [
+        ("r: # c\n  - a\n  - b\nt: 1\n", ["x"], "r: # c\n  - x\nt: 1\n"),
+        ("r:\r\n# c\r\n- a\r\nt: 1", ["x", "y"], "r:\r\n# c\r\n- x\r\n- y\r\nt: 1"),
+        ("r: # c\n- a\n- b\nt: 1\n", [], "r: [] # c\nt: 1\n"),
+        ("r:\n  a: 1\n  b: 2", {"x": ["y"]}, "r:\n  x:\n    - y"),
+        ("r:\n- a\n", "x", "r: x\n"),
+    ],
+)
+def test_a_block_is_replaced_whatever_its_indent(before, data, after):
+    document = Document(before, PATH)
+    document.set(["r"], data)
+    assert document.text == after

@@ -188,10 +188,25 @@ class Document:
         if isinstance(data, list | dict) and data and old.key and not parent.style and not old.data:
             self._open_block(old, data)
             return
+        if old.key and old.data and not old.style and not isinstance(old.data, str):
+            self._replace_block(old.key, old, data)
+            return
         new = inline(data, flow=bool(parent.style), quote=old.style)
         if old.start == old.end and self.text[old.start - 1] != " ":
             new = " " + new
         self._splice(old.start, old.end, new)
+
+    def _replace_block(self, key: Value, old: Value, data: Data) -> None:
+        """A block stays a block, since one may stand in its key's column and `[]` may not."""
+        first = old.first_key if isinstance(old.data, dict) else self._dash_after(old.start)
+        is_same_kind = isinstance(data, dict) == isinstance(old.data, dict)
+        if data and isinstance(data, list | dict) and is_same_kind:
+            column = self._column(first)
+            self._splice(first, old.end, self._newline.join(block_lines(data, column))[column:])
+            return
+        self._splice(self._line_start(first), self._line_end(old.end), "")
+        at = self._after(_COLON, key.end)
+        self._splice(at, at, f" {inline(data, flow=False)}")
 
     def _add(self, parent: Value, keys: Keys, new: Data, index: int | None) -> None:
         """Adds the entries or items of `new` to `parent`; None puts it last."""
