@@ -61,3 +61,23 @@ def test_a_list_routes_and_reports_what_it_skipped(tmp_path, entry):
     (tmp_path / "work.txt").write_text("b.example\nb.example:443\n")
     assert build_classifier(config, first) is not first
     assert action(config, "b.example") == "direct"
+
+
+@pytest.mark.parametrize(
+    ("rule", "option", "more", "is_warned"),
+    [
+        ("corp.internal", "", "", True),
+        ("app:mail", "&dns=10.78.0.53", "", True),
+        ("corp.internal", "&dns=10.77.0.53", "", False),
+        ("corp.internal", "", "dns: {names: {corp.internal: [10.77.0.53]}}", False),
+        ("10.77.0.0/24", "", "", False),
+    ],
+)
+def test_a_wireguard_node_that_cannot_resolve_is_named(tmp_path, rule, option, more, is_warned):
+    key = "A" * 43 + "%3D"
+    link = (
+        f"wireguard://{key}@192.0.2.1:1?publickey={key}&address=10.77.0.2&allowedips=10.77.0.0/24"
+    )
+    text = f"nodes: {{work: '{link}{option}'}}\nsplit_tunnel:\n  mode: inclusive\n  rules:\n"
+    warnings = config_warnings(parse_config(f"{text}  - {rule}\n{more}", tmp_path / "config.yaml"))
+    assert any(":5: no name can be resolved through work" in each for each in warnings) == is_warned

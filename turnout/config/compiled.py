@@ -7,13 +7,15 @@ from turnout.config.errors import ConfigError, Problem
 from turnout.config.group_reports import member_warnings
 from turnout.config.model import Config, Profile
 from turnout.config.set_sources import cache_folder, file_name, origin_of, source_of, used_sets
+from turnout.core.addresses import as_address
 from turnout.core.classifier import Classifier
-from turnout.core.rules import Rule, default_action
+from turnout.core.rules import NameIs, OwnerIs, Rule, default_action, parts_of
 from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK, TUNNEL, Mode
 from turnout.core.warnings import rule_warnings
 from turnout.lists.loading import SetLoader
 from turnout.lists.model import ListError, Loaded
+from turnout.nodes.wireguard import WireGuard
 
 _loader = SetLoader(cache_folder)
 
@@ -75,6 +77,7 @@ def config_warnings(config: Config) -> list[str]:
         for number, text in profile_warnings(profile)
     ]
     problems += _set_problems(config)
+    problems += _resolver_problems(config)
     if config.selected is None and (line := _tunnel_line(config)) is not None:
         text = "there is no node, so tunnel traffic will be refused: turnout node add NAME LINK"
         problems.append(Problem(config.path, line, text))
@@ -124,6 +127,28 @@ def _load_sets(config: Config) -> Iterator[tuple[str, int, Loaded | ListError | 
             named = str(result).replace(source.path, f"the download of {file_name(reference)}")
             result = None if origin.drop_if_damaged() else ListError(named)
         yield reference, line, result
+
+
+def _resolver_problems(config: Config) -> Iterator[Problem]:
+    """The WireGuard nodes that are sent names, and have no DNS server within their reach."""
+    profile, lines = config.active, {}
+    if not profile.enabled or default_action(profile.mode) == TUNNEL:
+        lines[config.selected] = profile.mode_line
+    for rule, line in zip(profile.rules, profile.lines, strict=True) if profile.enabled else ():
+        action = rule.action_in(profile.mode)
+        if any(isinstance(test, NameIs | OwnerIs) for test in parts_of(rule.condition)):
+            lines.setdefault(config.selected if action == TUNNEL else action, line)
+    exceptions = [server.host for servers in config.dns.names.values() for server in servers]
+    for name, node in config.nodes.items():
+        if name in lines and isinstance(node, WireGuard):
+            hosts = node.dns_servers or [server.host for server in config.dns.tunnel]
+            addresses = list(map(as_address, [*hosts, *exceptions]))
+            if not any(address is None or node.reaches(address) for address in addresses):
+                text = (
+                    f"no name can be resolved through {name}, since its AllowedIPs leave out "
+                    f"{', '.join(hosts)}: name a server within them as its DNS, or in dns.names"
+                )
+                yield Problem(config.path, lines[name], text)
 
 
 def _tunnel_line(config: Config) -> int | None:

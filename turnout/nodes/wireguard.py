@@ -59,6 +59,12 @@ class WireGuard:
     def carries(self, version: int) -> bool:
         return self.has_address(version) and bool(self._allowed(version))
 
+    def reaches(self, address: str) -> bool:
+        parsed = ipaddress.ip_address(address)
+        return self.has_address(parsed.version) and any(
+            parsed in network for network in self._allowed(parsed.version)
+        )
+
     def is_full_tunnel(self) -> bool:
         """Apps write "all but private networks" as a long list, so most of IPv4 counts."""
         allowed = [each for each in self._allowed(4) if isinstance(each, ipaddress.IPv4Network)]
