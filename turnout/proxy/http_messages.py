@@ -103,7 +103,7 @@ Message = h11.Request | h11.Response | h11.InformationalResponse | h11.EndOfMess
 
 
 def field(message: Message, name: bytes) -> bytes:
-    return b", ".join(value for key, value in message.headers if key == name)
+    return b", ".join(value for key, value in message.headers if key == name and value)
 
 
 def _tokens(message: Message, name: bytes) -> set[bytes]:
