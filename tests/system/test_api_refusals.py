@@ -149,6 +149,9 @@ def test_stale_misshapen_and_oversized_writes_change_nothing(turnout):
     client = start(turnout)
     stale = client.status().revision
     client.add_rule("first.example")
+    client.add_rule("second.example")
+    client.remove_rule("second.example")
+    assert "second.example" not in turnout.config.read_text()
     before = turnout.config.read_bytes()
     writes = {
         routes.EDIT: edits.EditRequest([edits.ReplaceRules(["b.example"])]),
