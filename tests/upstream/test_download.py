@@ -39,7 +39,9 @@ def test_redirects_validators_and_progress(web):
     assert get(url, validators=first.validators).body is None
 
 
-@pytest.mark.parametrize("page", [PACKED + gzip.compress(b"hi"), gzip.compress(b"hi")])
+@pytest.mark.parametrize(
+    "page", [PACKED + gzip.compress(b"hi", mtime=0), gzip.compress(b"hi", mtime=0)]
+)
 def test_gzip_is_unpacked(web, page):
     web.pages["/a"] = page
     assert get(f"{web.url}/a").body == b"hi"
@@ -53,7 +55,7 @@ def test_gzip_is_unpacked(web, page):
         (b"HTTP/nonsense\r\n\r\n", "no valid HTTP answer"),
         (OK + b"Content-Length: 9\r\n\r\nhi", "cut short"),
         (OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n", "cut short"),
-        (PACKED + gzip.compress(b"hi")[:-4], "cut short"),
+        (PACKED + gzip.compress(b"hi", mtime=0)[:-4], "cut short"),
         (OK + b"Content-Length: 1001\r\n\r\n", "limit of 1,000"),
         (OK + b"\r\n" + b"x" * 1001, "limit of 1,000"),
         (PACKED + gzip.compress(b"x" * 1001), "when unpacked"),
