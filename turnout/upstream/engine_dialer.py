@@ -86,12 +86,14 @@ class EngineDialer(NodeDialer[ChildNode]):
         return talk.stream()
 
     async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink:
-        for _ in range(ASSOCIATION_ATTEMPTS):
-            if link := await self._associate(on_datagram):
+        for left in reversed(range(ASSOCIATION_ATTEMPTS)):
+            if link := await self._associate(on_datagram, is_last_try=not left):
                 return link
         raise Refused(Refusal.OVERLOADED, f"{self.engine.name} has no UDP port left")
 
-    async def _associate(self, on_datagram: DatagramHandler) -> DatagramLink | None:
+    async def _associate(
+        self, on_datagram: DatagramHandler, is_last_try: bool
+    ) -> DatagramLink | None:
         control, child_port, login = await self._reach_child()
         async with conversation(control) as talk:
             if self.engine is SING_BOX:
@@ -104,8 +106,9 @@ class EngineDialer(NodeDialer[ChildNode]):
                 _, port = await socks.request(
                     talk, socks.UDP_ASSOCIATE, relay.getsockname(), login, pipelined=True
                 )
-                if port == child_port:
-                    # Older versions share one port among all users, and so reach the blackhole.
+                # Older versions give every user their TCP port's number, and so reach the
+                # blackhole. Newer ones draw it now and then by chance.
+                if port == child_port and is_last_try:
                     message = f"this Xray is too old to carry UDP for node {self.name}; update it"
                     raise Refused(Refusal.UNSUPPORTED, message)
                 relay.connect((LOOPBACK, port))
@@ -113,7 +116,7 @@ class EngineDialer(NodeDialer[ChildNode]):
                 relay.close()
                 raise
         link = socks.SocksLink(relay, control, on_datagram, MAX_XRAY_DATAGRAM)
-        if (holder := _relay_ports.get(port)) and not holder.closed:
+        if port == child_port or ((holder := _relay_ports.get(port)) and not holder.closed):
             link.close()
             return None
         _relay_ports[port] = link
