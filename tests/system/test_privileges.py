@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -59,7 +60,10 @@ def test_each_process_keeps_only_what_it_needs(turnout, lab):
     assert rights_of(turnout.process.pid) == of_daemon(ALWAYS)
     children = {Path(f"/proc/{pid}/comm").read_text().strip(): pid for pid in turnout.children()}
     if "wireguard-go" in children:  # else the kernel has the module
-        assert rights_of(children.pop("wireguard-go")) == of_child(Cap.NET_ADMIN)
+        expected = of_child(Cap.NET_ADMIN)
+        if not os.stat("/dev/net/tun").st_mode & stat.S_IWOTH:  # as on a machine without udev
+            expected = 0, *of_child(Cap.NET_ADMIN | Cap.DAC_READ_SEARCH)[1:]
+        assert rights_of(children.pop("wireguard-go")) == expected
     assert len(children) == 2
     for engine in children.values():
         assert rights_of(engine) in map(of_child, MARKING)

@@ -43,7 +43,10 @@ def confine_program(path: str, needed: Cap, device: str | None = None) -> None:
             is_script = file.read(2) == b"#!"
     except PermissionError:
         is_script = False
-    if is_script:  # there is no telling what its interpreter will open
+    # There is no telling what a script's interpreter will open, and root gives up what `until_exec`
+    # names before the exec.
+    stays_root = only_for_root or (os.geteuid() == 0 and not can_leave_root())
+    if is_script or (stays_root and _is_in_a_users_private_folder(path)):
         needed |= capabilities.reading()
     confine(needed, Cap.DAC_READ_SEARCH | Cap.DAC_OVERRIDE, only_for_root)
 
@@ -87,6 +90,11 @@ def _is_public(path: str) -> bool:
         return passable and bool(os.stat(path).st_mode & stat.S_IROTH)
     except OSError:
         return True  # no right would help
+
+
+def _is_in_a_users_private_folder(path: str) -> bool:
+    folders = (each.stat() for way in (path, os.path.realpath(path)) for each in Path(way).parents)
+    return any(each.st_uid and not each.st_mode & stat.S_IXOTH for each in folders)
 
 
 def _has_child_id(table: str) -> bool:
