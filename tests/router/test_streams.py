@@ -79,7 +79,7 @@ def test_rules_that_change_during_the_look_up_prevent_the_direct_dial(peers):
         async with loopback_router() as router:
             nodes, server = with_nodes(router), peers.listener()
 
-            async def answer_after_a_reload(_name, _route):
+            async def answer_after_a_reload(_name, _route, _asker):
                 router.judge.use(snapshot_of(["a.example -> block"]))
                 return ["127.0.0.1"]
 
