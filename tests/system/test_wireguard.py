@@ -223,7 +223,8 @@ def test_without_privileges_it_runs_inside_xray(turnout, lab):
         ready=lambda: "ready" in log.read_text(),
     )
     client = SocksClient(lab.host)
-    assert client.bulk(site.name) == client.route(site.v6) == "wireguard"
+    # Small, since Xray's own TCP can stall for long once a burst has overrun the server's buffer.
+    assert client.bulk(site.name, 64 << 10) == client.route(site.v6) == "wireguard"
     assert client.route(stray.v4) == REFUSED
     datagrams = client.datagrams()
     assert [datagrams.route(each) for each in (site.v4, other.v4, site.v6)] == ["wireguard"] * 3
