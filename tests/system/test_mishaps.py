@@ -1,6 +1,8 @@
 """What goes on the wire when the machine loses its address, its daemon or its configuration."""
 
 import asyncio
+import contextlib
+import json
 import socket
 import sys
 import time
@@ -172,3 +174,22 @@ except FirewallError as error:
 
 def test_libnftables_gets_no_chance_to_end_the_daemon(lab):
     assert "Too many open files" in lab.host.run(sys.executable, "-c", NO_DESCRIPTORS)
+
+
+def test_what_a_dead_daemons_sockets_still_hold_stays_off_private_networks(turnout, lab):
+    """Their client's address may be private, and no longer this machine's."""
+    turnout.serve("gateway", nodes=["socks"], gateway={"offload": True}, kill_switch="on")
+    (link,) = json.loads(lab.host.run("ip", "-json", "-4", "address", "show", "turnout0"))
+    turnout.kill()
+
+    def is_seen(source, lost_address):
+        sender = lab.host.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        sender.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
+        sender.bind((source, 0))
+        with contextlib.suppress(PermissionError):
+            sender.sendto(b"from the tunnel", (lost_address, 4000))
+        time.sleep(0.2)
+        return bool(lab.wire.to(lost_address))
+
+    assert is_seen(HOST.v4, "10.5.0.2")
+    assert not is_seen(link["addr_info"][0]["local"], "10.5.0.3")

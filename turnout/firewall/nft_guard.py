@@ -106,6 +106,7 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
         f"oifname {listed(map(link, tunnels))} accept",
         # A dead daemon's sockets go on sending what they hold, and the TUN's route has gone.
         *each_family("IP daddr @tun# counter drop"),
+        *each_family("IP saddr @tun# counter drop"),
         f"{PACKET_MARK} == {marks.SELF:#x} accept",
         f"{PACKET_MARK} == {marks.REPLY:#x} goto answer",
         f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
