@@ -1,9 +1,11 @@
 """Nodes that an engine speaks to, reached through its child's SOCKS port."""
 
+import math
 import socket
+import time
 from collections.abc import Sequence
 from typing import Final
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from turnout.core.errors import Failure
 from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
@@ -22,10 +24,17 @@ from turnout.upstream.stream_datagrams import RENDEZVOUS, RESERVED_SUFFIX, Strea
 
 MAX_XRAY_DATAGRAM: Final = 8192  # with its SOCKS header; Xray cuts a longer one short
 ASSOCIATION_ATTEMPTS: Final = 16
+PORT_REST_SECONDS: Final = 5.0
 
 # Xray binds with SO_REUSEPORT, so the kernel may give two associations one port. Either would then
 # get the other's datagrams and drop them, for as long as both lasted.
 _relay_ports: WeakValueDictionary[int, socks.SocksLink] = WeakValueDictionary()
+# It also keeps a port for a moment after its association has ended.
+_freed_at: dict[int, float] = {}
+
+
+def _note_freed(port: int) -> None:
+    _freed_at[port] = time.monotonic()
 
 
 class EngineDialer(NodeDialer[ChildNode]):
@@ -116,7 +125,9 @@ class EngineDialer(NodeDialer[ChildNode]):
                 relay.close()
                 raise
         link = socks.SocksLink(relay, control, on_datagram, MAX_XRAY_DATAGRAM)
-        if port == child_port or ((holder := _relay_ports.get(port)) and not holder.closed):
+        is_resting = time.monotonic() - _freed_at.get(port, -math.inf) < PORT_REST_SECONDS
+        finalize(link, _note_freed, port).atexit = False
+        if port == child_port or port in _relay_ports or is_resting:
             link.close()
             return None
         _relay_ports[port] = link
