@@ -134,6 +134,19 @@ def test_a_crash_during_a_pause(mac, kill_switch, request):
         assert not mac.leaves(OTHER6) and len(mac.kernel().tokens) == 1
 
 
+@pytest.mark.parametrize(
+    "text", [pf_rules.ruleset(RUNNING, {}), pf_rules.leftover(RUNNING)], ids=["live", "left"]
+)
+def test_what_a_dead_daemons_sockets_still_hold_stays_off_the_links(mac, firewall, text):
+    firewall.apply(RUNNING, {})
+    with mac.kernel() as kernel:
+        kernel.load(pfctl.ANCHOR, text)
+    held = {"proto": "tcp", "flags": "A", "group": pf_rules.OWN_GROUP}
+    for host, own, client in (HOST, OWN, PRIVATE), (HOST6, OWN6, OTHER6):
+        assert mac.send("en0", host, client, **held) == ("en0", host)
+        assert mac.send("en0", own, client, **held) is None
+
+
 def test_tampering_is_seen_and_repaired(mac, firewall):
     firewall.apply(GUARD, {PRIVATE: Learned(False, time.time() + 60)})
     for tamper in (

@@ -132,6 +132,11 @@ def _filter(policy: Policy, live: Steering | None) -> list[str]:
     rules = [f"pass quick on lo0 all no state{label}"]
     if live:
         rules += _through_tun(live)
+    # A dead daemon's sockets go on sending what they hold, and the utun's route has gone.
+    rules += [
+        f"block drop out quick {_family(each.address)} from {address(each.address)} to any"
+        for each in (policy.steering.captures if policy.steering else ())
+    ]
     rules.append(f"pass out quick proto {{ tcp udp }} all group {OWN_GROUP} no state")
     if live:
         rules += _into_tun(live, _PORT_53)
