@@ -28,7 +28,7 @@ from tests.upstream.peers import (
 )
 from tests.xray_server import USER_ID
 from turnout.core.protocols import Refusal, Refused
-from turnout.upstream import engine_supervisor, socks
+from turnout.upstream import engine_dialer, engine_supervisor, socks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at children in /proc")
 
@@ -89,6 +89,21 @@ def test_a_link_that_starts_on_a_port_special_to_xray_reaches_others_too(links, 
                 assert await for_each(links, check) == {}
 
     uvloop.run(scenario())
+
+
+def test_a_udp_port_rests_before_another_association_gets_it(links, monkeypatch):
+    monkeypatch.setattr(engine_dialer, "PORT_REST_SECONDS", 3600)
+    monkeypatch.setattr(engine_dialer, "_freed_at", {})
+
+    async def scenario():
+        ports = []
+        async with upstreams(links) as manager:
+            for _ in range(800):  # left to chance, about ten would repeat
+                async with datagrams(manager.dialer("vless")) as (link, _):
+                    ports.append(link._socket.getpeername()[1])
+        return ports
+
+    assert len(set(uvloop.run(scenario()))) == 800
 
 
 def test_a_client_that_half_closes_gets_a_late_reply(links):
