@@ -1,4 +1,5 @@
-# make run | test | lint | bench | soak | fuzz, optionally with PYTHON=python3.12 or VENV=folder.
+# make run | test | lint | bench | soak | fuzz | deb | wheel | booted, optionally with
+# PYTHON=python3.12 or VENV=folder.
 
 PYTHON ?= python3
 # Each interpreter gets a virtualenv of its own, so that switching rebuilds nothing.
@@ -9,7 +10,15 @@ CYTHON := $(shell find turnout -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(CYTHON) $(shell find turnout -name '*.h')
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test lint bench fuzz soak
+BUILD ?= build
+DIST ?= dist
+TOOLS := $(BUILD)/tools$(if $(filter-out python3,$(PYTHON)),-$(notdir $(PYTHON)))
+RELEASE := BUILD=$(BUILD) DIST=$(DIST) $(TOOLS)/bin/python -m release
+SUITE ?= $(shell . /etc/os-release && echo $$VERSION_CODENAME)
+ARCH ?= $(shell dpkg --print-architecture)
+REVISION ?= 1
+
+.PHONY: run test lint bench fuzz soak deb wheel booted
 
 run: $(VENV)/.installed
 	$(BIN)/turnout run
@@ -35,6 +44,20 @@ soak: $(VENV)/.installed-dev
 	-@.ci/system-packages test
 	$(BIN)/python -m soak $(ARGS)
 
+# The package and the service on a booted Debian, as root. For example: make booted SUITE=trixie ARCH=arm64 ARGS='-k reboot'
+booted: $(VENV)/.installed-dev deb
+	-@.ci/system-packages test
+	-@ARCH=$(ARCH) .ci/system-packages booted
+	SUITE=$(SUITE) ARCH=$(ARCH) $(BIN)/pytest booted $(ARGS)
+
+# Another release or architecture needs root. For example: make deb SUITE=trixie ARCH=arm64
+deb: $(TOOLS)/.installed
+	-@SUITE=$(SUITE) ARCH=$(ARCH) .ci/system-packages deb
+	$(RELEASE).deb --suite $(SUITE) --arch $(ARCH) --revision $(REVISION)
+
+wheel: $(TOOLS)/.installed
+	$(RELEASE).wheel
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -46,6 +69,15 @@ lint: $(VENV)/.installed-dev
 $(BIN)/pip:
 	-@PYTHON=$(PYTHON) .ci/system-packages build
 	$(PYTHON) -m venv $(VENV)
+
+# Turnout's dependencies are there too, since the man page is written from its commands.
+$(TOOLS)/.installed: pyproject.toml constraints.txt
+	-@PYTHON=$(PYTHON) .ci/system-packages build
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --disable-pip-version-check --quiet --constraint constraints.txt uv
+	$(TOOLS)/bin/uv pip install --quiet --python $(TOOLS) --cache-dir $(BUILD)/downloads \
+		--constraint constraints.txt --requirement pyproject.toml auditwheel patchelf
+	@touch $@
 
 $(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/pip
 	$(INSTALL) --editable '.[xray,replay]'

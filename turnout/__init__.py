@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from turnout.core.verdict import Decision, Verdict
     from turnout.lists.geodata import load_geoip, load_geosite
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "UNKNOWN",
     "Classifier",

@@ -8,9 +8,12 @@ from turnout.system.layout import PROGRAM, Layout
 ENTRY = Path("/usr/local/share/applications/turnout.desktop")
 ICON = Path("/usr/local/share/pixmaps/turnout.svg")
 
-_ICON_SOURCE = Path(__file__).parent.parent / "ui/web/static/icon.svg"
-# The icon is named by its path, so that no theme's cache has to be rebuilt.
-_TEXT = f"""\
+ICON_SOURCE = Path(__file__).parent.parent / "ui/web/static/icon.svg"
+
+
+def entry(program: Path, icon: str) -> str:
+    """The text of the desktop entry. `icon` is a path, or a name in the icon theme."""
+    return f"""\
 [Desktop Entry]
 Type=Application
 Name=Turnout
@@ -18,9 +21,9 @@ GenericName=Split tunnelling
 Comment=Choose which apps use the VPN
 Keywords=VPN;proxy;tunnel;WireGuard;
 Categories=Network;
-Icon={ICON}
-TryExec={PROGRAM}
-Exec={PROGRAM} web --from-launcher
+Icon={icon}
+TryExec={program}
+Exec={program} web --from-launcher
 Terminal=false
 """
 
@@ -31,7 +34,8 @@ def files(layout: Layout) -> list[Path]:
 
 def install(layout: Layout) -> str:
     """The service does not need it, so a failure is only reported."""
-    contents = _TEXT.encode(), _ICON_SOURCE.read_bytes()
+    # The icon is named by its path, so that no theme's cache has to be rebuilt.
+    contents = entry(PROGRAM, str(ICON)).encode(), ICON_SOURCE.read_bytes()
     for path, data in zip(files(layout), contents, strict=True):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

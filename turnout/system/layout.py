@@ -9,6 +9,9 @@ PROGRAM_FOLDER = Path("/opt/turnout")
 PROGRAM = PROGRAM_FOLDER / "bin/turnout"
 COMMAND_LINK = Path("/usr/local/bin/turnout")
 UNIT_FOLDER = Path("/etc/systemd/system")
+PACKAGE_FOLDER = Path("/usr/lib/turnout")
+PACKAGE_PROGRAM = Path("/usr/bin/turnout")
+PACKAGE_UNIT_FOLDER = Path("/usr/lib/systemd/system")
 SERVICE = "turnout.service"
 GUARD = "turnout-guard.service"
 ENABLING_LINK = UNIT_FOLDER / "multi-user.target.wants" / SERVICE
@@ -22,6 +25,11 @@ class Layout:
     def staged(self) -> bool:
         """Under another root only files change: no service manager and no network is touched."""
         return self.root != Path("/")
+
+    @property
+    def packaged(self) -> bool:
+        """Whether the Debian package is installed. The service then uses its program and units."""
+        return self.at(PACKAGE_FOLDER / "pyvenv.cfg").is_file()
 
     @property
     def config(self) -> Path:

@@ -19,17 +19,20 @@ from turnout.system import commands
 from turnout.system.layout import PROGRAM, PROGRAM_FOLDER
 
 STAMP = ".turnout-service"  # marks a folder as ours to replace or remove
-CHECK_SECONDS = 300
+CHECK_SECONDS = 3600  # only for a hang: compiling the bytecode takes a slow machine many minutes
 _UNSEEN_BY_THE_UNIT = ("/tmp", "/var/tmp", "/run", "/dev")
 _BUILD_LEFTOVERS = shutil.ignore_patterns("*.c", "*.pyx", "*.pxd", ".*")
 _REQUIREMENT = re.compile(r"\s*([\w.-]+)\s*(?:\[([^\]]*)\])?")
 _EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)""")
-_LAUNCHER = f"""\
-#!{PROGRAM_FOLDER}/bin/python -I
-from turnout.ui.cli.main import main
 
-main()
-"""
+
+def launcher(folder: Path) -> str:
+    """The text of the `turnout` command for the virtualenv in `folder`."""
+    return f"#!{folder}/bin/python -I\nfrom turnout.ui.cli.main import main\n\nmain()\n"
+
+
+def virtualenv_config(interpreter: Path) -> str:
+    return f"home = {interpreter.parent}\ninclude-system-site-packages = false\n"
 
 
 def base_interpreter() -> Path:
@@ -75,6 +78,14 @@ def install_program(target: Path, interpreter: Path) -> None:
     shutil.rmtree(former, ignore_errors=True)
 
 
+def is_our_copy(folder: Path) -> bool:
+    return (folder / STAMP).is_file()
+
+
+def is_our_link(link: Path) -> bool:
+    return link.is_symlink() and link.readlink() == PROGRAM
+
+
 def _library_files(library: Path) -> Iterator[Path]:
     for folder, subfolders, files in os.walk(library):
         subfolders[:] = set(subfolders) - {"site-packages", "dist-packages", "test"}
@@ -85,14 +96,12 @@ def _library_files(library: Path) -> Iterator[Path]:
 def _build(folder: Path, interpreter: Path) -> None:
     packages = Path(sysconfig.get_path("purelib", "posix_venv", {"base": str(folder)}))
     packages.mkdir(parents=True)
-    (folder / "pyvenv.cfg").write_text(
-        f"home = {interpreter.parent}\ninclude-system-site-packages = false\n"
-    )
-    launcher = folder / PROGRAM.relative_to(PROGRAM_FOLDER)
-    launcher.parent.mkdir()
-    launcher.write_text(_LAUNCHER)
-    launcher.chmod(0o755)
-    python = launcher.with_name("python")
+    (folder / "pyvenv.cfg").write_text(virtualenv_config(interpreter))
+    command = folder / PROGRAM.relative_to(PROGRAM_FOLDER)
+    command.parent.mkdir()
+    command.write_text(launcher(PROGRAM_FOLDER))
+    command.chmod(0o755)
+    python = command.with_name("python")
     python.symlink_to(interpreter)
     for distribution in _distributions():
         _copy_distribution(distribution, packages)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from importlib import util
 from pathlib import Path
@@ -14,7 +15,15 @@ from turnout.config.trust import untrusted
 from turnout.core.errors import Failure
 from turnout.nodes.model import EngineNode
 from turnout.system import adoption, program_copy
-from turnout.system.layout import COMMAND_LINK, PROGRAM, PROGRAM_FOLDER, Layout
+from turnout.system.layout import (
+    COMMAND_LINK,
+    PACKAGE_FOLDER,
+    PACKAGE_PROGRAM,
+    PROGRAM,
+    PROGRAM_FOLDER,
+    Layout,
+)
+from turnout.system.program_copy import is_our_copy, is_our_link
 from turnout.upstream.installed import ENGINES
 from turnout.upstream.xray_child import XRAY
 
@@ -51,18 +60,24 @@ def install(
     user, target = adoption.invoking_user(layout, manager.config_folder), layout.config
     origin = _origin(target, chosen, user.config, replace_config)
     adopted = adoption.prepare(origin, target, user)
-    interpreter = program_copy.trusted_interpreter()
-    program, units = layout.at(PROGRAM_FOLDER), manager.folder
+    if layout.packaged and not layout.staged and not PACKAGE_FOLDER.samefile(sys.prefix):
+        raise Failure(
+            f"Turnout's package is installed: run `sudo {PACKAGE_PROGRAM} service install`, or "
+            "remove the package for the service to run this copy"
+        )
+    interpreter = None if layout.packaged else program_copy.trusted_interpreter()
+    program, units = layout.at(PROGRAM_FOLDER if interpreter else PACKAGE_FOLDER), manager.folder
     if not layout.staged and (problems := untrusted([program, target, layout.state, units])):
         raise Failure(f"others could take over the service: {'; '.join(problems)}")
-    if program.exists() and any(program.iterdir()) and not _holds_our_copy(program):
+    if interpreter and program.exists() and any(program.iterdir()) and not is_our_copy(program):
         raise Failure(f"{program} holds something else; move it away first")
     if running := manager.rival_pid():
         raise Failure(f"another Turnout is running (pid {running}); stop it first")
 
-    program_copy.install_program(program, interpreter)
-    yield f"Copied the program to {program}."
-    yield _link_command(layout.at(COMMAND_LINK))
+    if interpreter:
+        program_copy.install_program(program, interpreter)
+        yield f"Copied the program to {program}."
+        yield _link_command(layout.at(COMMAND_LINK))
     if origin != target and target.exists():
         yield f"Kept the service's earlier configuration as {adoption.set_aside(target)}."
     notes = adoption.write(adopted, target, layout.state)
@@ -88,7 +103,7 @@ def uninstall(manager: Manager, layout: Layout) -> Iterator[str]:
     """The program goes last, so that a run that was cut short can be repeated."""
     _require_root("uninstall")
     program = layout.at(PROGRAM_FOLDER)
-    if not (manager.is_installed() or _holds_our_copy(program)):
+    if not (manager.is_installed() or is_our_copy(program)):
         yield "The service is not installed."
         return
     yield from manager.stop()
@@ -102,8 +117,8 @@ def uninstall(manager: Manager, layout: Layout) -> Iterator[str]:
         *manager.files,
         folder,
         layout.state,
-        *([link] if _is_our_link(link) else []),
-        *([program] if _holds_our_copy(program) else []),
+        *([link] if is_our_link(link) else []),
+        *([program] if is_our_copy(program) else []),
     ):
         if os.path.lexists(path):
             _remove(path)
@@ -130,20 +145,12 @@ def _origin(target: Path, chosen: Path | None, usual: Path, replace_config: bool
 
 
 def _link_command(link: Path) -> str:
-    if not _is_our_link(link):
+    if not is_our_link(link):
         if os.path.lexists(link):
             return f"Left {link} alone, as it is not the service's; {PROGRAM} is."
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(PROGRAM)
     return f"Linked {link} to it."
-
-
-def _is_our_link(link: Path) -> bool:
-    return link.is_symlink() and link.readlink() == PROGRAM
-
-
-def _holds_our_copy(folder: Path) -> bool:
-    return (folder / program_copy.STAMP).is_file()
 
 
 def missing_engines(config: Config, search_path: str) -> list[str]:

@@ -17,6 +17,7 @@ from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
     from turnout.system.service import Manager
+    from turnout.system.service_linux import Systemd
 
 app = new_app()
 service = new_app(help="Run Turnout as a system service.")
@@ -45,8 +46,8 @@ def install(
 ) -> None:
     """Install, enable and start the service.
 
-    It runs a root-owned copy of this program, with a copy of your configuration. Run it again
-    after an upgrade.
+    It runs with a copy of your configuration. Without the Debian package it also runs a
+    root-owned copy of this program: run the command again after each upgrade.
     """
     layout = _layout(root)
     manager = _manager(layout)
@@ -76,6 +77,27 @@ def guard(ctx: typer.Context) -> None:
 
     invocation = Invocation(ctx)
     _report(invocation, close_at_boot(invocation.config_path, state_dir()))
+
+
+@service.command(cls=Command, hidden=True)
+def package_installed(ctx: typer.Context, root: Root = "/") -> None:
+    """Move an installed service to the package's new version. The package's postinst runs this."""
+    _report(Invocation(ctx), _packaged_service(root).after_package_install())
+
+
+@service.command(cls=Command, hidden=True)
+def package_removing(ctx: typer.Context, root: Root = "/") -> None:
+    """Stop the service and put the network back. The package's prerm runs this."""
+    _report(Invocation(ctx), _packaged_service(root).before_package_removal())
+
+
+def _packaged_service(root: str) -> "Systemd":
+    layout = _layout(root)
+    if sys.platform != "linux" or not layout.packaged or os.geteuid() != 0:
+        raise Failure("only the Debian package's own scripts run this")
+    from turnout.system.service_linux import Systemd
+
+    return Systemd(layout)
 
 
 def _manager(layout: Layout) -> "Manager":
