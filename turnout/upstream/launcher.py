@@ -52,7 +52,8 @@ def take_role(role: str, kind: str, path: str) -> str:
 
 
 def main(parent: str, kind: str, path: str, *arguments: str) -> None:
-    if role := os.environ.pop("TURNOUT_ROLE", None):
+    # Never remove a variable: Go finds the page size just past the end of the original list.
+    if role := os.environ.get("TURNOUT_ROLE"):
         path = take_role(role, kind, path)
     die_with(int(parent))  # a change of user would undo it
     if kind == "program":
