@@ -67,6 +67,16 @@ def test_a_failure_is_logged(tmp_path):
     assert "`resolvectl flush-caches` failed: no bus" in logged
 
 
+def test_a_slow_resolved_is_not_given_the_server_and_is_to_be_asked_again(tmp_path):
+    code = """
+held, resolved.COMMAND_SECONDS = listen(), 0.5
+assert asyncio.run(resolved.claim("turnout0", "198.19.255.242")) is False
+"""
+    asked, logged = run(tmp_path, code, ending="exec /bin/sleep 60")
+    assert "did not finish" in logged
+    assert not any(line.startswith("resolvectl dns ") for line in asked)
+
+
 def test_the_generation_follows_restarts(tmp_path):
     code = """
 absent = resolved.generation()

@@ -15,7 +15,9 @@ class SystemResolver:
         if self._claimed != (now := (gateway, resolved_linux.generation())):
             self._claimed, self._flushed_for = now, None
             # Nothing listens there: port 53 is captured on its way to any address.
-            await resolved_linux.claim(NAME, gateway.addresses[0].peer)
+            if not await resolved_linux.claim(NAME, gateway.addresses[0].peer):
+                self._claimed = ()  # so that the next tick asks again
+                return
         if self._flushed_for is not snapshot:
             self._flushed_for = snapshot
             await resolved_linux.flush_caches()

@@ -12,16 +12,19 @@ from turnout.core.text import printable
 log = logging.getLogger(__name__)
 
 RESOLVED_SOCKET = "/run/systemd/resolve/io.systemd.Resolve"
-COMMAND_SECONDS = 5.0
+COMMAND_SECONDS = 30.0
 _NSCD_SOCKETS = ("/run/nscd/socket", "/var/run/nscd/socket")
 _INVOCATION = "/run/systemd/units/invocation:systemd-resolved.service"
 _ACCEPTS_CONNECTIONS = "00010000"
 
 
-async def claim(link: str, server: str) -> None:
-    """Makes `server` on `link` the resolver for every name. The settings vanish with the link."""
+async def claim(link: str, server: str) -> bool:
+    """Makes `server` on `link` the resolver for every name. The settings vanish with the link.
+
+    Returns False if resolved was too slow to answer, and should be asked again.
+    """
     if not runs_here():
-        return
+        return True
     # The server comes last, so that it is never tried with the machine's default of DoT.
     for verb, value in (
         ("dnsovertls", "no"),
@@ -32,7 +35,9 @@ async def claim(link: str, server: str) -> None:
         ("default-route", "yes"),
         ("dns", server),
     ):
-        await _run("resolvectl", verb, link, value)
+        if not await _run("resolvectl", verb, link, value):
+            return False
+    return True
 
 
 async def flush_caches() -> None:
@@ -70,7 +75,9 @@ def _listening() -> set[str]:
     return {row[7] for row in rows if len(row) == 8 and row[3] == _ACCEPTS_CONNECTIONS}
 
 
-async def _run(*command: str) -> None:
+async def _run(*command: str) -> bool:
+    """Logs a failure, and returns whether the command finished in time."""
+    in_time = True
     try:
         done = await asyncio.to_thread(
             subprocess.run,
@@ -82,9 +89,10 @@ async def _run(*command: str) -> None:
     except OSError as error:
         problem = str(error.strerror)
     except subprocess.TimeoutExpired:
-        problem = "it did not finish"
+        problem, in_time = "it did not finish", False
     else:
         if not done.returncode:
-            return
+            return True
         problem = done.stderr.decode(errors="replace").strip() or f"status {done.returncode}"
     log.warning("`%s` failed: %s", " ".join(command), printable(problem[:200]))
+    return in_time

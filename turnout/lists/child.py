@@ -12,7 +12,7 @@ from turnout.lists import cache
 from turnout.lists.model import ListError, Loaded
 from turnout.lists.source import Identity, Source, compile_source
 
-MAX_SECONDS = 100
+MAX_SECONDS = 3000  # only against a hang: the biggest list needs minutes on a slow machine
 NICENESS = 10
 
 # The parent's module path, and never the current folder.

@@ -17,10 +17,9 @@ from turnout.core.text import printable
 from turnout.engines.common import LOOPBACK, ChildUser, Json
 from turnout.nodes.model import ChildNode, Node
 from turnout.upstream.child_pipes import make_pipes
-from turnout.upstream.programs import environment_for, kill, reap
+from turnout.upstream.programs import START_TIMEOUT, environment_for, kill, reap
 from turnout.upstream.uplinks import uplinks
 
-START_TIMEOUT: Final = 10.0
 MAX_LINE_BYTES: Final = 16384
 MAX_SHOWN_CHARACTERS: Final = 300
 MAX_LINES_LOGGED: Final = 20  # for each child; the rest go to the debug level

@@ -11,6 +11,7 @@ from turnout.core.tasks import persevere
 from turnout.nodes.model import uses_udp
 from turnout.upstream.backoff import Backoff
 from turnout.upstream.engine_child import Engine, EngineChild, Target
+from turnout.upstream.programs import SLOW_START
 from turnout.upstream.system import can_mark, has_clients
 
 MAX_DRAINING: Final = 16
@@ -44,6 +45,8 @@ class EngineSupervisor:
         self._backoff = Backoff()
         self._retry: asyncio.TimerHandle | None = None
         self._work: asyncio.Task[None] | None = None
+        self._settled = asyncio.Event()
+        self._settled.set()
         self._stale = False
 
     def child_for(self, target: Target) -> EngineChild | None:
@@ -57,6 +60,7 @@ class EngineSupervisor:
         """Notes that the wanted targets may have changed."""
         self._stale = True
         if self._work is None or self._work.done():
+            self._settled.clear()
             self._work = asyncio.create_task(self._catch_up())
 
     def replace_child(self) -> None:
@@ -64,14 +68,14 @@ class EngineSupervisor:
         self.refresh()
 
     async def settled(self) -> None:
-        """Waits until a start that is under way has succeeded or failed."""
-        if self._work and not self._work.done():
-            await asyncio.wait([self._work])
+        """Waits until a start that is under way has succeeded, failed or proved slow."""
+        await self._settled.wait()
 
     async def close(self) -> None:
         if self._work:
             self._work.cancel()
-            await self.settled()
+            await asyncio.wait([self._work])
+        self._settled.set()
         if self._retry:
             self._retry.cancel()
         child, self._current = self._current, None
@@ -84,12 +88,14 @@ class EngineSupervisor:
     async def _catch_up(self) -> None:
         while self._stale:
             self._stale = False
+            self._settled.clear()
             if self._retry:
                 self._retry.cancel()
             try:
                 await self._reconcile()
             except Exception as error:  # whatever went wrong, it must be tried again
                 self._retry_later(f"{self._engine.name} did not start ({error})")
+        self._settled.set()
 
     async def _reconcile(self) -> None:
         if (stranded := self._current) and (stranded is self._unwanted or stranded.is_stranded):
@@ -115,7 +121,7 @@ class EngineSupervisor:
             self._stale = True
             return
         if self._failure and child:
-            log.info("%s is running again", self._engine.name)
+            log.info("%s is running now", self._engine.name)
         previous, self._current, self._failure = self._current, child, None
         if child:
             self._started_at = time.monotonic()
@@ -125,6 +131,7 @@ class EngineSupervisor:
 
     async def _start(self, targets: set[Target]) -> EngineChild:
         child = EngineChild(self._engine, targets, self._mark)
+        slow = asyncio.get_running_loop().call_later(SLOW_START, self._note_slow_start)
         try:
             if not await child.started():
                 await child.stop()
@@ -135,7 +142,15 @@ class EngineSupervisor:
         except BaseException:
             await child.stop()
             raise
+        finally:
+            slow.cancel()
         return child
+
+    def _note_slow_start(self) -> None:
+        """Lets the child go on starting, while flows and edits stop waiting for it."""
+        self._failure = f"{self._engine.name} is still starting"
+        log.warning("%s after %.0f s", self._failure, SLOW_START)
+        self._settled.set()
 
     async def _reject_culprits(self, targets: list[Target], refusal: _ConfigRefused) -> bool:
         """Halves a refused set down to the nodes at fault, since the engine may not name them."""

@@ -9,10 +9,13 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 # What a child must be able to do: nothing, mark its sockets, or run a WireGuard link.
 Role = Literal["plain", "marking", "link", "link-low-port"]
+
+SLOW_START: Final = 10.0  # after this, a child's nodes count as down until it is ready
+START_TIMEOUT: Final = 600.0  # after this, it is taken for hung and is started again
 
 
 def find_program(name: str) -> str | None:

@@ -17,6 +17,7 @@ from turnout.core.readiness import readable
 from turnout.core.text import printable
 from turnout.nodes.wireguard import Peer, WireGuard
 from turnout.upstream.programs import (
+    START_TIMEOUT,
     Role,
     environment_for,
     find_program,
@@ -26,8 +27,7 @@ from turnout.upstream.programs import (
 )
 from turnout.upstream.wireguard_device import Traffic
 
-START_TIMEOUT: Final = 10.0
-REQUEST_TIMEOUT: Final = 5.0
+REQUEST_TIMEOUT: Final = 30.0
 LAST_WORDS_TIMEOUT: Final = 1.0
 FIRST_FREE_PORT: Final = 1024
 MAX_REPLY_BYTES: Final = 2**22

@@ -15,6 +15,7 @@ from turnout.core.tasks import persevere
 from turnout.nodes.wireguard import DEFAULT_MTU, MIN_IPV6_MTU, WireGuard
 from turnout.upstream import wireguard_linux
 from turnout.upstream.backoff import Backoff
+from turnout.upstream.programs import SLOW_START
 from turnout.upstream.sockets import open_socket
 from turnout.upstream.wireguard_device import Device
 from turnout.upstream.wireguard_go import GoDevice, find_wireguard_go
@@ -72,7 +73,7 @@ class Link:
         self.ipv6 = any(":" in address for address in self._addresses)
         self.problem: str | None = None
         self.running = asyncio.Event()
-        self.tried = asyncio.Event()  # the first start has succeeded or failed
+        self.tried = asyncio.Event()  # the first start has succeeded, failed or proved slow
         self.on_started: Callable[[], None] = lambda: None
         self._keeper = persevere(f"keep the link of node {name}", self._keep)
 
@@ -92,9 +93,11 @@ class Link:
             await self.mend()
 
     async def mend(self) -> list[str]:
+        if self.problem:
+            return []  # the next start sees to it all, and may hold the lock for long
         async with self._turn:
             if not self.running.is_set():
-                return []  # the next start sees to it all
+                return []
             try:
                 return [f"node {self._name}'s {part}" for part in await self._ensure()]
             finally:
@@ -137,16 +140,25 @@ class Link:
             self._remade.clear()
             await self._ensure()
             self.index = self._slot.index()
-            await self.device.start(self._node, self._mark)
+            slow = asyncio.get_running_loop().call_later(SLOW_START, self._note_slow_start)
+            try:
+                await self.device.start(self._node, self._mark)
+            finally:
+                slow.cancel()
             await self._ensure()  # wireguard-go sets an MTU of its own
             for peer in self._node.peers:
                 await self.device.reset_peer(peer, None)
         if self.problem:
-            log.info("node %s has its link again", self._name)
+            log.info("node %s has its link now", self._name)
         self.problem = None
         self.running.set()
         self.tried.set()
         self.on_started()
+
+    def _note_slow_start(self) -> None:
+        self.problem = "its link is still starting"
+        log.warning("node %s: %s after %.0f s", self._name, self.problem, SLOW_START)
+        self.tried.set()
 
     async def _ended(self) -> str:
         ended = asyncio.create_task(self.device.ended())
