@@ -86,8 +86,8 @@ class KernelDevice:
 
 @contextlib.contextmanager
 def _wireguard() -> Iterator[Any]:
-    from pyroute2 import WireGuard as Socket
     from pyroute2.netlink.exceptions import NetlinkError
+    from pyroute2.netlink.generic.wireguard import WireGuard as Socket
 
     try:
         with Socket() as wireguard:
