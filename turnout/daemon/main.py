@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import enum
 import logging
 import os
 import selectors
@@ -26,11 +27,20 @@ from turnout.daemon.daemon import Daemon
 from turnout.daemon.host import has_leftovers
 from turnout.daemon.notify import notify
 from turnout.daemon.selector import BatchingSelector
+from turnout.firewall.boot import is_shutting_down
 
 log = logging.getLogger(__name__)
 
 MAX_DESCRIPTORS = 1 << 19
 GIL_TURN_SECONDS = 0.0002  # how long a thread that compiles rules can keep the event loop waiting
+
+
+class Stop(enum.Enum):
+    """Why the daemon stops, which decides whether a kill switch that is `on` opens."""
+
+    BY_USER = enum.auto()
+    FOR_RESTART = enum.auto()
+    BY_SIGTERM = enum.auto()  # a person's request, or the machine's shutdown
 
 
 def run(config_path: Path, verbose: bool) -> None:
@@ -69,12 +79,11 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
         tend_reserved(asyncio.get_running_loop())
     keychain.may_ask = False  # it holds the key now, and a question would stop all traffic
     console.log_to_record(daemon.parts.router.table.note_event)
-    restarting: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+    stopping: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
 
-    def stop(is_restart: bool = False) -> None:
-        """`is_restart`: a new daemon is about to take over."""
-        if not restarting.done():
-            restarting.set_result(is_restart)
+    def stop(reason: Stop = Stop.BY_USER) -> None:
+        if not stopping.done():
+            stopping.set_result(reason)
 
     _on_signals(daemon, stop)
     keep_guard = None
@@ -93,19 +102,25 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
             console.stop_waiting_for_terminal()
             notify("READY=1")
             keep_guard = daemon.config.kill_switch != "off"  # in case of an error from here on
-            is_restart = await restarting
+            reason = await stopping
             notify("STOPPING=1")
         finally:
             await control.close()
         switch = daemon.config.kill_switch
-        keep_guard = switch == "lockdown" or (switch == "on" and is_restart)
+        keep_guard = switch == "lockdown" or (switch == "on" and await _stays_closed(reason))
     finally:
         await daemon.stop(keep_guard)
     if keep_guard:
         log.warning("stopped with the kill switch closed; `turnout down` opens it")
 
 
-def _on_signals(daemon: Daemon, stop: Callable[[bool], None]) -> None:
+async def _stays_closed(reason: Stop) -> bool:
+    if reason is Stop.BY_SIGTERM:
+        return await asyncio.to_thread(is_shutting_down)
+    return reason is Stop.FOR_RESTART
+
+
+def _on_signals(daemon: Daemon, stop: Callable[[Stop], None]) -> None:
     loop = asyncio.get_running_loop()
     reloads: set[asyncio.Task[None]] = set()
 
@@ -122,9 +137,9 @@ def _on_signals(daemon: Daemon, stop: Callable[[bool], None]) -> None:
     # launchd has no other signal for a restart.
     term_restarts = os.environ.get("TURNOUT_SIGTERM") == "restart"
     actions: dict[str, Callable[[], None]] = {
-        "SIGTERM": lambda: stop(term_restarts),
-        **dict.fromkeys(("SIGINT", "SIGBREAK"), lambda: stop(False)),
-        "SIGUSR1": lambda: stop(True),
+        "SIGTERM": lambda: stop(Stop.FOR_RESTART if term_restarts else Stop.BY_SIGTERM),
+        **dict.fromkeys(("SIGINT", "SIGBREAK"), lambda: stop(Stop.BY_USER)),
+        "SIGUSR1": lambda: stop(Stop.FOR_RESTART),
         "SIGHUP": start_reload,
     }
     for name, action in actions.items():

@@ -1,5 +1,9 @@
-"""What the kill switch lets through from boot until the daemon runs. It holds no secrets."""
+"""The kill switch while the machine boots and shuts down, when no daemon runs.
 
+The saved policy says what may pass meanwhile. It holds no secrets.
+"""
+
+import subprocess
 from pathlib import Path
 
 import msgspec
@@ -10,6 +14,10 @@ from turnout.firewall.policy import Guests, Policy, Range
 
 VERSION = 1
 FILE_NAME = "boot-policy.json"
+SYSTEMD_FOLDER = Path("/run/systemd/system")  # exists while systemd runs the machine
+ASKING_SECONDS = 60
+
+_STAYING_UP = {"initializing", "starting", "running", "degraded"}
 
 
 class _Record(msgspec.Struct):
@@ -44,3 +52,20 @@ def load_boot_policy(state: Path) -> Policy | None:
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise Failure(f"{path} cannot be read: {error}") from None
     return Policy(kill_switch=True, guests=record.guests, private=record.private)
+
+
+def is_shutting_down() -> bool:
+    """Asks systemd, and blocks. Rescue mode counts, and so does no answer: both must not leak."""
+    if not SYSTEMD_FOLDER.is_dir():
+        return False
+    try:
+        asked = subprocess.run(
+            ["systemctl", "is-system-running"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=ASKING_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return True
+    return asked.stdout.strip() not in _STAYING_UP

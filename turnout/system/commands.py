@@ -6,7 +6,7 @@ import subprocess
 from turnout.core.errors import Failure
 
 
-def run(*command: str, seconds: float) -> subprocess.CompletedProcess[str]:
+def run(*command: str, seconds: float | None) -> subprocess.CompletedProcess[str]:
     """Raises `Failure` if it cannot start or does not end. Its status is the caller's to judge."""
     try:
         return subprocess.run(
@@ -21,7 +21,7 @@ def run(*command: str, seconds: float) -> subprocess.CompletedProcess[str]:
         raise _failure(command, str(error)) from None
 
 
-def output_of(*command: str, seconds: float) -> str:
+def output_of(*command: str, seconds: float | None) -> str:
     """Raises `Failure` unless it succeeds."""
     done = run(*command, seconds=seconds)
     if done.returncode:

@@ -1,7 +1,7 @@
-"""Closes the kill switch at boot, before any link is up."""
+"""Keeps the kill switch closed at boot, before any link is up, and to the end of a shutdown."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from turnout.config.document import Document
@@ -10,7 +10,8 @@ from turnout.config.keys import keychain
 from turnout.config.reader import FALSE_WORDS
 from turnout.config.source import read_source
 from turnout.core.errors import Failure
-from turnout.firewall.boot import load_boot_policy
+from turnout.firewall.backend import PERSISTENT_TABLE
+from turnout.firewall.boot import is_shutting_down, load_boot_policy
 from turnout.firewall.nftables import Nftables
 from turnout.firewall.policy import Guests, Policy
 from turnout.firewall.sysctl_linux import open_journal
@@ -19,18 +20,49 @@ _WITHOUT_LAN = Policy(kill_switch=True, guests=Guests(bridges=True))
 
 
 def close_at_boot(config: Path, state: Path) -> Iterator[str]:
-    """The saved policy comes first, since the configuration may not load or may lack its key."""
+    is_on, policy = yield from _saved_switch(config, state)
+    if is_on:
+        yield from _close(policy, state)
+    else:
+        yield "The kill switch is off."
+    from turnout.tun import routes_linux  # only now, since it is slow to load
+
+    routes_linux.unblock()  # a soft reboot keeps the kernel's routes
+
+
+def hold_at_shutdown(config: Path, state: Path) -> Iterator[str]:
+    """Backs a closed kill switch with routes, since `nftables.service` flushes it as it stops."""
+    if not is_shutting_down():
+        return
+    with contextlib.closing(Nftables()) as firewall:
+        if PERSISTENT_TABLE not in firewall.tables():
+            return
+    is_on, policy = yield from _saved_switch(config, state)
+    if is_on:
+        from turnout.tun import routes_linux
+
+        routes_linux.unblock()
+        routes_linux.block((policy or _WITHOUT_LAN).private)
+        yield "The kill switch stays closed until the machine is down."
+
+
+def _saved_switch(config: Path, state: Path) -> Generator[str, None, tuple[bool, Policy | None]]:
+    """Returns whether the switch is on, and the saved policy.
+
+    The policy stands in for a configuration that does not load, or that lacks its key.
+    """
     policy, was_on = None, True
     try:
         policy = load_boot_policy(state)
         was_on = policy is not None
     except Failure as error:
         yield str(error)
-    keychain.may_ask = False  # at boot there is neither a keyring nor anyone to type
+    keychain.may_ask = False  # there is neither a keyring nor anyone to type
     wanted = _switch_is_on(config)
-    if not (was_on if wanted is None else wanted):
-        yield "The kill switch is off."
-        return
+    return was_on if wanted is None else wanted, policy
+
+
+def _close(policy: Policy | None, state: Path) -> Iterator[str]:
     with contextlib.closing(Nftables()) as firewall:
         if firewall.tables():
             yield "Turnout's firewall is already in place."

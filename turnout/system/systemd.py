@@ -3,18 +3,27 @@
 from pathlib import Path
 
 from turnout.config.paths import SYSTEM_CONFIG, SYSTEM_STATE
+from turnout.firewall.boot import SYSTEMD_FOLDER
 from turnout.system import commands
-from turnout.system.layout import GUARD, PROGRAM, SERVICE
+from turnout.system.layout import GUARD, SERVICE
 
-SYSTEMCTL_SECONDS = 180
 SERVICE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+NETWORK_MANAGER_CONFIG = """\
+# Turnout sets up its own links and their DNS servers.
+[device-turnout]
+match-device=interface-name:turnout*
+managed=0
+"""
 
 _SANDBOX = f"""\
 Environment=TURNOUT_CONFIG={SYSTEM_CONFIG} TURNOUT_STATE={SYSTEM_STATE}
 Environment=PATH={SERVICE_PATH}
 StateDirectory={SYSTEM_STATE.name}
-StateDirectoryMode=0700
+# Set again before each command. control.users must pass through it to the socket.
+StateDirectoryMode=0711
 UMask=0077
+# Compiling big lists on a slow machine takes many minutes.
+TimeoutStartSec=1h
 NoNewPrivileges=yes
 ProtectSystem=strict
 ProtectHome=read-only
@@ -34,12 +43,12 @@ SystemCallFilter=@system-service
 SystemCallErrorNumber=EPERM"""
 
 
-def units(interpreter: Path) -> dict[str, str]:
-    """Each unit's name and text."""
+def units(program: Path, interpreter: Path) -> dict[str, str]:
+    """Each unit's name and text. `program` is the `turnout` command, which `interpreter` runs."""
     quoted = str(interpreter).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
-    mounts = f'RequiresMountsFor={PROGRAM.parent} {SYSTEM_STATE} "{quoted}"'
+    mounts = f'RequiresMountsFor={program.parent} {SYSTEM_STATE} "{quoted}"'
     service = f"""\
-# Written by `turnout service install`. Make changes with `systemctl edit turnout`.
+# Replaced at each upgrade. Make changes with `systemctl edit turnout`.
 [Unit]
 Description=Turnout split-tunnelling router
 Wants={GUARD} network.target
@@ -51,12 +60,13 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-ExecStart={PROGRAM} run
-ExecReload=/bin/kill -HUP $MAINPID
+ExecStart={program} run
+ExecReload={program} reload
 Restart=always
 RestartSec=1
 KillMode=mixed
-# SIGTERM opens a kill switch that is `on`. Neither a restart nor a hung start may send it.
+# SIGTERM opens a kill switch that is `on`, unless the machine is shutting down. Neither a restart
+# nor a hung start may send it.
 RestartKillSignal=SIGUSR1
 TimeoutStartFailureMode=kill
 LimitNOFILE=524288
@@ -76,26 +86,29 @@ DeviceAllow=/dev/net/tun rw
 PrivateTmp=yes
 {_SANDBOX}
 SystemCallFilter=perf_event_open fanotify_init fanotify_mark
+# A Go engine that cannot read the page size works it out with this call.
+SystemCallFilter=mincore
 
 [Install]
 WantedBy=multi-user.target
 """
     guard = f"""\
-# Written by `turnout service install`. {SERVICE} pulls it in.
+# Replaced at each upgrade. {SERVICE} pulls it in.
 [Unit]
-Description=Turnout kill switch, from boot until the daemon runs
+Description=Turnout kill switch, while the machine boots and shuts down
 DefaultDependencies=no
 Wants=network-pre.target
-Before=network-pre.target
-# The stock nftables configuration flushes every table as it loads.
+Conflicts=shutdown.target
+Before=network-pre.target shutdown.target
+# The stock nftables service flushes every table, both as it starts and as it stops.
 After=nftables.service systemd-remount-fs.service
 {mounts}
 
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-ExecStart={PROGRAM} service guard
-TimeoutStartSec=60
+ExecStart={program} service guard
+ExecStop={program} service guard --stopping
 CapabilityBoundingSet=CAP_NET_ADMIN
 RestrictAddressFamilies=AF_UNIX AF_NETLINK
 {_SANDBOX}
@@ -104,8 +117,9 @@ RestrictAddressFamilies=AF_UNIX AF_NETLINK
 
 
 def is_running() -> bool:
-    return Path("/run/systemd/system").is_dir()
+    return SYSTEMD_FOLDER.is_dir()
 
 
 def systemctl(*arguments: str) -> str:
-    return commands.output_of("systemctl", *arguments, seconds=SYSTEMCTL_SECONDS)
+    """Waits for as long as it takes: systemd has a time limit for each job."""
+    return commands.output_of("systemctl", *arguments, seconds=None)

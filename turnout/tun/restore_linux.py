@@ -15,6 +15,7 @@ def restore(journal: Journal) -> None:
     # Forwarding stops first, or the LAN would have a moment with no guard.
     sysctl_linux.apply(journal, {})
     routes_linux.remove()
+    routes_linux.unblock()
     try:
         firewall = Nftables()
     except Failure:

@@ -1,8 +1,13 @@
-"""The TUN's addresses, routes and policy rules. Calls block, and need a thread with no uvloop."""
+"""The TUN's addresses, routes and policy rules, and the rules that block at shutdown.
+
+Calls block, and need a thread with no uvloop.
+"""
 
 import contextlib
 import errno
+import functools
 from collections.abc import Iterator, Sequence
+from ipaddress import ip_address, summarize_address_range
 from pathlib import Path
 from socket import AF_INET, AF_INET6
 from typing import Any
@@ -13,6 +18,7 @@ from pyroute2.netlink.exceptions import NetlinkError
 from turnout.core import marks
 from turnout.core.errors import Failure
 from turnout.firewall import sysctl_linux
+from turnout.firewall.policy import Range
 from turnout.tun.addressing import TunAddress
 from turnout.tun.device_linux import NAME
 from turnout.upstream.netlink_linux import rereading, was_interrupted
@@ -23,6 +29,7 @@ _MAIN = 254
 STEERING_PRIORITY = 4200  # ahead of Tailscale, sing-box and a wg-quick started earlier
 _LAST_RESORT_PRIORITY = 32_900  # after main and default
 _PRIORITIES = (STEERING_PRIORITY - 1, STEERING_PRIORITY, _LAST_RESORT_PRIORITY)
+_NO_DNS_PRIORITY, _PRIVATE_PRIORITY, _BLOCK_PRIORITY = 4196, 4197, 4198
 _IFA_F_NODAD = 2
 _IFF_UP = 1
 
@@ -69,7 +76,7 @@ def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
                     flags=_IFA_F_NODAD,
                 )
         if not steer:
-            _remove_rules(netlink)
+            _remove_rules(netlink, _PRIORITIES)
             return missing
         for address in addresses:
             family = _family(address)
@@ -88,7 +95,28 @@ def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
 def remove() -> None:
     """The rest goes with the device."""
     with _netlink() as netlink:
-        _remove_rules(netlink)
+        _remove_rules(netlink, _PRIORITIES)
+
+
+def block(private: Sequence[Range]) -> None:
+    """Leaves routes only to `private`, and none to port 53. No flush of the firewall lifts that."""
+    families = {4: AF_INET} | ({6: AF_INET6} if ipv6_available() else {})
+    with _netlink() as netlink:
+        add = functools.partial(netlink.rule, "add", fwmark=0, fwmask=marks.MASK)
+        for first, last in private:
+            for network in summarize_address_range(ip_address(first), ip_address(last)):
+                if family := families.get(network.version):
+                    to = {"dst": str(network.network_address), "dst_len": network.prefixlen}
+                    add(family=family, priority=_PRIVATE_PRIORITY, table=_MAIN, **to)
+        for family in families.values():
+            add(family=family, priority=_NO_DNS_PRIORITY, action="unreachable", dport_range="53:53")
+            add(family=family, priority=_BLOCK_PRIORITY, action="unreachable")
+
+
+@rereading
+def unblock() -> None:
+    with _netlink() as netlink:
+        _remove_rules(netlink, (_NO_DNS_PRIORITY, _PRIVATE_PRIORITY, _BLOCK_PRIORITY))
 
 
 def _rules() -> list[dict[str, Any]]:
@@ -107,16 +135,17 @@ def _identity(rule: Any) -> tuple[int, int, int]:
     return rule.get("priority"), rule.get("table"), rule.get("fwmark") or 0
 
 
-def _remove_rules(netlink: Any) -> None:
+def _remove_rules(netlink: Any, priorities: Sequence[int]) -> None:
     for family in (AF_INET, AF_INET6):
         try:
             for rule in list(netlink.get_rules(family=family)):
                 priority, table, mark = _identity(rule)
-                if priority in _PRIORITIES and rule.get("fwmask") == marks.MASK:
+                if priority in priorities and rule.get("fwmask") == marks.MASK:
                     netlink.rule(
                         "del",
                         family=family,
                         priority=priority,
+                        action=rule["action"],
                         table=table,
                         fwmark=mark,
                         fwmask=marks.MASK,

@@ -70,13 +70,16 @@ def uninstall(ctx: typer.Context, root: Root = "/") -> None:
 
 
 @service.command(cls=Command, hidden=True)
-def guard(ctx: typer.Context) -> None:
-    """Close the kill switch if it is on. The early-boot unit runs this."""
+def guard(
+    ctx: typer.Context,
+    stopping: Annotated[bool, typer.Option("--stopping", help="The unit is stopping.")] = False,
+) -> None:
+    """Close the kill switch if it is on. The guard's unit runs this at boot and at shutdown."""
     _require_linux()
-    from turnout.system.guard_linux import close_at_boot
+    from turnout.system.guard_linux import close_at_boot, hold_at_shutdown
 
-    invocation = Invocation(ctx)
-    _report(invocation, close_at_boot(invocation.config_path, state_dir()))
+    invocation, work = Invocation(ctx), hold_at_shutdown if stopping else close_at_boot
+    _report(invocation, work(invocation.config_path, state_dir()))
 
 
 @service.command(cls=Command, hidden=True)
