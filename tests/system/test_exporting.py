@@ -183,3 +183,37 @@ def test_an_applications_id_becomes_its_programs(tmp_path):
     assert str(negated) == "not app:/opt/a/main not app:/opt/b/"
     with pytest.raises(UnknownPrograms):
         Programs("windows", lambda: [app]).variants(parse_rule("app:org.example.A"))
+
+
+@pytest.mark.parametrize(
+    ("rule", "platform", "version"),
+    [
+        ("bank.example", "linux", "26.4.25"),
+        ("ads.example -> block", "linux", "26.6.1"),
+        ("process:curl port:443", "linux", "26.6.22"),
+        ("process:curl port:443", "macos", "26.9.9"),
+    ],
+)
+def test_an_xray_export_demands_the_version_that_honours_it(export, rule, platform, version):
+    exporting = export(rule, engine="xray", platform=platform)
+    config = json.loads(exporting.render())
+    assert config["version"] == {"min": version} and exporting.min_version() == version
+    assert config["outbounds"][-1]["protocol"] == "block"  # unknown where `version` is unknown
+
+
+def test_sing_box_has_a_version_and_tags_and_wireguard_has_none(export):
+    sentence = export("bank.example", engine="sing-box").requirement()
+    assert "sing-box 1.12.0 or later, built with with_gvisor, with_wireguard" in sentence
+    assert export("192.0.2.0/24").requirement() is None
+
+
+@pytest.mark.skipif(this_platform() != "linux", reason="the stand-in is a shell script")
+@pytest.mark.parametrize(("version", "is_named"), [("25.12.8", True), ("26.6.22", False)])
+def test_an_installed_xray_that_is_too_old_is_named(
+    export, tmp_path, monkeypatch, version, is_named
+):
+    (tmp_path / "xray").write_text(f"#!/bin/sh\necho Xray {version}\n")
+    (tmp_path / "xray").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    warnings = " ".join(export("process:curl", engine="xray").warnings())
+    assert (f"Xray {version} on PATH is too old" in warnings) == is_named

@@ -31,7 +31,6 @@ from tests.upstream.peers import (
 )
 from tests.upstream.test_xray import children, for_each
 from tests.xray_server import USER_ID, _running
-from turnout.core.errors import Failure
 from turnout.core.protocols import Refusal
 from turnout.engines import sing_box
 from turnout.nodes.links import parse_link
@@ -54,10 +53,8 @@ def sing_box_on_path(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_xray(links, monkeypatch):
-    def absent():
-        raise Failure("Xray is not installed")
-
-    monkeypatch.setattr(xray_child, "find_xray", absent)
+    monkeypatch.setattr(xray_child, "_find_bindings", lambda: None)
+    monkeypatch.setattr(xray_child, "find_program", lambda _name: None)
 
 
 async def carries_everything(manager, names):
@@ -291,7 +288,7 @@ def test_a_passing_failure_to_run_it_is_not_held_against_it(monkeypatch):
 
     nodes = {"quic": parse_link(f"tuic://{USER_ID}:secret@a.test")}
     with monkeypatch.context() as shortage:
-        shortage.setattr(subprocess, "run", exhausted)
+        shortage.setattr(subprocess, "Popen", exhausted)
         assert "fails" in unusable_nodes(nodes)["quic"]
     assert unusable_nodes(nodes) == {}
 

@@ -276,7 +276,10 @@ def test_the_child_follows_a_node_to_its_new_address(links):
 
 def test_a_program_on_path_that_fails_is_reported_without_secrets(links, tmp_path, monkeypatch):
     program = tmp_path / "xray"
-    program.write_text(f"#!/bin/sh\necho Failed to start: {USER_ID} $*\nexit 1\n")
+    program.write_text(
+        '#!/bin/sh\n[ "$1" = version ] && echo Xray 26.10.10 && exit\n'
+        f"echo Failed to start: {USER_ID} $*\nexit 1\n"
+    )
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
 

@@ -1,10 +1,11 @@
 """What the engines' config writers share."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
 from turnout.core.addresses import as_address
-from turnout.nodes.model import ChildNode, FramedNode
+from turnout.nodes.model import ChildNode, FramedNode, Node
 from turnout.nodes.wireguard import WireGuard
 
 Json = dict[str, Any]
@@ -23,6 +24,14 @@ class ChildUser:
     node: ChildNode
     address: str
     link: str = ""  # the one to bind to, where sockets have no marks
+
+
+def sample_config(
+    write: Callable[[Sequence[ChildUser], int, int | None], Json], node: Node
+) -> Json:
+    """A child's config with every setting that carrying the node can bring."""
+    assert isinstance(node, ChildNode)
+    return write([ChildUser("user", "password", node, LOOPBACK, "link")], 1, 1)
 
 
 def server_name(node: FramedNode) -> str:

@@ -53,6 +53,12 @@ def cautions(export: Export) -> list[str]:
     return found
 
 
+def required_tags(export: Export) -> dict[str, str]:
+    """The build tags that the export's nodes need, each with what it is for."""
+    nodes = Itinerary(export).nodes.values()
+    return {tag: use for node in nodes for tag, use in sing_box.required_tags(node).items()}
+
+
 def render(export: Export) -> str:
     """For an export with no `objections`."""
     return json.dumps(_Writer(Itinerary(export)).config(), indent=2) + "\n"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from turnout.core.addresses import as_address, show_endpoint
+from turnout.engines import xray_versions
 from turnout.engines.common import (
     HOP_SECONDS,
     IDLE_SECONDS,
@@ -16,6 +17,7 @@ from turnout.engines.common import (
     own_prefixes,
     server_name,
 )
+from turnout.engines.versions import UnknownSetting
 from turnout.nodes.link_shadowsocks import STREAM_CIPHERS
 from turnout.nodes.link_writer import port_list
 from turnout.nodes.model import (
@@ -40,6 +42,17 @@ QUIC_KEEPALIVE_SECONDS: Final = 10
 # Xray passes on no EOF, so a client that has left is held this long too.
 HALF_CLOSED_SECONDS: Final = 40
 
+# Keys that older servers put in xhttp's `extra`. Those with no new name tuned what Xray no longer
+# does, and the server cannot tell that they are missing.
+_FORMER_EXTRA_KEYS: Final = {
+    "sessionkey": "sessionIDKey",
+    "sessionplacement": "sessionIDPlacement",
+    "scmaxconcurrentposts": None,
+    "maxconcurrentuploads": None,
+    "maxuploadsize": "scMaxEachPostBytes",
+    "keepaliveperiod": None,
+}
+
 
 def objection(node: Node) -> str | None:
     """Why Xray cannot carry the node."""
@@ -59,6 +72,11 @@ def objection(node: Node) -> str | None:
         public = as_address(node.host) and ipaddress.ip_address(node.host).is_global
         if public and (isinstance(node, Trojan) or node.encryption == "none"):
             return f"Xray refuses unencrypted {node.label} to a public server"
+    if isinstance(node, FramedNode) and (node.framing.extra or node.framing.masks):
+        try:
+            xray_versions.needs(outbound(node, ""), section="outbounds")
+        except UnknownSetting as key:
+            return f"no Xray that Turnout knows honours `{key}` as the link's extra or fm has it"
     return None
 
 
@@ -208,12 +226,46 @@ def _hysteria(node: Hysteria2) -> Json:
 def _masks(framing: Framing) -> Json:
     """mKCP's seed and fake header are masks too, unless the link spells its own out."""
     masks: Json = json.loads(framing.masks or "{}")
-    if framing.kind == "kcp" and "udp" not in masks:
+    if "udp" in masks:
+        current = list(map(_current_mask, masks["udp"]))
+        # The versions with the old names also listed their masks from the outside in.
+        masks["udp"] = current if current == masks["udp"] else current[::-1]
+    elif framing.kind == "kcp":
         layers = [{"value": framing.path}]
         if framing.mode:
             layers.append({"header": framing.mode.removesuffix("-video"), "value": framing.host})
         masks["udp"] = [{"type": "mkcp-legacy", "settings": layer} for layer in layers]
     return masks
+
+
+def _current_mask(mask: Json) -> Json:
+    """Xray 26.6.1 replaced mKCP's masks with one, which sends the same bytes."""
+    family, _, kind = mask["type"].partition("-")
+    old = mask.get("settings") or {}
+    if family not in ("mkcp", "header") or kind in ("legacy", "custom") or type(old) is not dict:
+        return mask
+    value_key = {"aes128gcm": "password", "dns": "domain"}.get(kind)
+    settings = {"value" if key.casefold() == value_key else key: old[key] for key in old}
+    if family == "header":
+        settings["header"] = kind
+    elif kind == "aes128gcm" and not settings.get("value"):
+        return mask  # the new one reads no password as no encryption
+    return {"type": "mkcp-legacy", "settings": settings}
+
+
+def _current_extra(extra: Json) -> Json:
+    """xhttp's further settings, as today's Xray names them."""
+    current: Json = {}
+    for key, value in extra.items():
+        name = _FORMER_EXTRA_KEYS.get(key.casefold(), key)
+        if name and not (current.get(name) or (name != key and extra.get(name))):
+            is_xmux = key.casefold() == "xmux" and isinstance(value, dict)
+            current[name] = _current_xmux(value) if is_xmux else value
+    return current
+
+
+def _current_xmux(xmux: Json) -> Json:
+    return {key: value for key, value in xmux.items() if key.casefold() != "cmaxlifetimems"}
 
 
 def _framing(node: FramedNode) -> Json:
@@ -235,7 +287,7 @@ def _framing(node: FramedNode) -> Json:
     elif framing.kind == "xhttp":
         settings["mode"] = framing.mode
         if framing.extra:
-            settings["extra"] = json.loads(framing.extra)
+            settings["extra"] = _current_extra(json.loads(framing.extra))
     return {"network": framing.kind, f"{framing.kind}Settings": settings}
 
 

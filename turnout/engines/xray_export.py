@@ -8,7 +8,7 @@ from turnout.core.addresses import show_endpoint
 from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.engines import formulas as f
-from turnout.engines import xray
+from turnout.engines import xray, xray_versions
 from turnout.engines.common import Json, duration
 from turnout.engines.export_model import Export, Objection
 from turnout.engines.itinerary import (
@@ -67,7 +67,8 @@ def cautions(export: Export) -> list[str]:
 
 def render(export: Export) -> str:
     """For an export with no `objections`."""
-    return json.dumps(_Writer(Itinerary(export)).config(), indent=2) + "\n"
+    config = xray_versions.with_minimum(_Writer(Itinerary(export)).config(), export.platform)
+    return json.dumps(config, indent=2) + "\n"
 
 
 def _tag(route: str) -> str:

@@ -1,8 +1,10 @@
 """From a configuration to an engine's own, or to every reason why there is none."""
 
+import json
 import socket
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
+from functools import cached_property
 from importlib import import_module
 
 from turnout.apps.model import App
@@ -11,7 +13,7 @@ from turnout.config.errors import Problem
 from turnout.config.model import Config, DnsServer, Profile
 from turnout.core.errors import BadInput
 from turnout.core.rules import Rule
-from turnout.engines import wireguard_export
+from turnout.engines import sing_box_export, sing_box_versions, wireguard_export, xray_versions
 from turnout.engines.capabilities import PHONES, TITLES, supports
 from turnout.engines.export_model import (
     Engine,
@@ -24,8 +26,13 @@ from turnout.engines.export_model import (
     Platform,
 )
 from turnout.engines.validation import own_block, table_objections
+from turnout.engines.versions import Need, minimum
 from turnout.nodes.wireguard import WireGuard
-from turnout.system.export_programs import Programs, UnknownPrograms
+from turnout.system.export_programs import Programs, UnknownPrograms, this_platform
+from turnout.upstream import sing_box_child, xray_child
+from turnout.upstream.engine_builds import NoAnswerYet
+from turnout.upstream.installed import COMMAND_WAIT
+from turnout.upstream.programs import find_program
 
 
 class Refused(BadInput):
@@ -63,7 +70,24 @@ class Exporting:
             raise Refused("\n".join(dict.fromkeys(map(self._show, objections))))
 
     def render(self) -> str:
-        return str(self._writer.render(self._export))
+        return self._text
+
+    def min_version(self) -> str | None:
+        """The oldest version of the engine that honours the whole export. WireGuard has none."""
+        return str(minimum(self._needs)) if self._needs else None
+
+    def build_tags(self) -> dict[str, str]:
+        """What a sing-box must have been built with, and what for."""
+        is_sing_box = self._export.engine == "sing-box"
+        return sing_box_export.required_tags(self._export) if is_sing_box else {}
+
+    def requirement(self) -> str | None:
+        """A sentence that gives `min_version` and `build_tags`."""
+        if (version := self.min_version()) is None:
+            return None
+        tags = ", ".join(sorted(self.build_tags()))
+        built = f", built with {tags}" if tags else ""
+        return f"The config needs {TITLES[self._export.engine]} {version} or later{built}."
 
     def warnings(self) -> list[str]:
         return [
@@ -72,7 +96,41 @@ class Exporting:
             *self._setting_warnings(),
             *self._pinned,
             *self._writer.cautions(self._export),
+            *self._installed_warnings(),
         ]
+
+    @cached_property
+    def _text(self) -> str:
+        return str(self._writer.render(self._export))
+
+    @cached_property
+    def _needs(self) -> set[Need]:
+        if self._export.engine == "xray":
+            return xray_versions.needs(json.loads(self._text), self._export.platform)
+        if self._export.engine == "sing-box":
+            return sing_box_versions.needs(json.loads(self._text))
+        return set()
+
+    def _installed_warnings(self) -> Iterator[str]:
+        """Of an engine on PATH that cannot run an export for this machine's platform."""
+        is_local = self._export.platform == this_platform()
+        if not (is_local and self._needs and (path := find_program(self._export.engine))):
+            return
+        while True:
+            try:
+                if lack := self._lack_of(path):
+                    yield f"{path} is not fit to run this config: {lack}"
+                return
+            except NoAnswerYet as pending:
+                if not pending.wait(COMMAND_WAIT):
+                    yield str(pending)
+                    return
+
+    def _lack_of(self, path: str) -> str | None:
+        if self._export.engine == "sing-box":
+            build = sing_box_child.program_build(path)
+            return sing_box_child.lack_of(build, self._needs, self.build_tags())
+        return xray_child.lack_of(xray_child.program_build(path), self._needs, "on PATH")
 
     def _objections(self) -> list[Objection]:
         """Also leaves the export with the rules as the writer takes them."""

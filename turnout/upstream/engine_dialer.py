@@ -49,7 +49,7 @@ class EngineDialer(NodeDialer[ChildNode]):
     ) -> None:
         super().__init__(name, node, health, mark)
         self._pool, self._engine = pool, engine
-        self._chosen_for: list[str] = []
+        self._chosen_for: list[str] | None = None
         self._objection: str | None = None
 
     @property
@@ -59,24 +59,32 @@ class EngineDialer(NodeDialer[ChildNode]):
         if address != self._chosen_for:
             self._chosen_for = address
             try:
-                self._engine, self._objection = engine_for(self.node, *address), None
+                self._engine, self._objection = engine_for(self.node, *address, wait=0), None
             except Failure as failure:
                 self._objection = str(failure)
         return self._engine
 
     @property
+    def objection(self) -> str | None:
+        """Why no engine can carry the node now."""
+        return self._objection if self.engine else None
+
+    @property
     def target(self) -> Target | None:
         addresses = self.health.addresses
-        usable = addresses and self.engine and not self._objection
-        return Target(self.node, addresses[0]) if usable else None
+        return Target(self.node, addresses[0]) if addresses and not self.objection else None
+
+    def choose_again(self) -> None:
+        """Notes that the installed engines may have changed."""
+        self._chosen_for = None
 
     def describe(self) -> str:
         return f"{self.name}: {self.node.describe()} through {self.engine.name}"
 
     def problem(self) -> str | None:
         target = self.target
-        in_child = self._pool[self.engine].problem(target) if target else self._objection
-        return in_child or self.health.problem
+        in_child = self._pool[self.engine].problem(target) if target else None
+        return self.objection or in_child or self.health.problem
 
     async def connect(self, hosts: Sequence[str], port: int) -> Stream:
         if not hosts:
@@ -84,7 +92,7 @@ class EngineDialer(NodeDialer[ChildNode]):
         if hosts[0].lower().rstrip(".").endswith(RESERVED_SUFFIX):
             # It would carry datagrams that no rule has seen.
             raise Refused(Refusal.NO_SUCH_NAME, "this name is reserved by sing-box")
-        sock, _, login = await self._reach_child()
+        sock, login = await self._reach_child()
         try:
             async with conversation(sock) as talk:
                 # Success does not mean that the destination answered: no cue to try a second host.
@@ -95,15 +103,13 @@ class EngineDialer(NodeDialer[ChildNode]):
         return talk.stream()
 
     async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink:
-        for left in reversed(range(ASSOCIATION_ATTEMPTS)):
-            if link := await self._associate(on_datagram, is_last_try=not left):
+        for _ in range(ASSOCIATION_ATTEMPTS):
+            if link := await self._associate(on_datagram):
                 return link
         raise Refused(Refusal.OVERLOADED, f"{self.engine.name} has no UDP port left")
 
-    async def _associate(
-        self, on_datagram: DatagramHandler, is_last_try: bool
-    ) -> DatagramLink | None:
-        control, child_port, login = await self._reach_child()
+    async def _associate(self, on_datagram: DatagramHandler) -> DatagramLink | None:
+        control, login = await self._reach_child()
         async with conversation(control) as talk:
             if self.engine is SING_BOX:
                 await socks.request(talk, socks.CONNECT, RENDEZVOUS, login, pipelined=True)
@@ -115,11 +121,6 @@ class EngineDialer(NodeDialer[ChildNode]):
                 _, port = await socks.request(
                     talk, socks.UDP_ASSOCIATE, relay.getsockname(), login, pipelined=True
                 )
-                # Older versions give every user their TCP port's number, and so reach the
-                # blackhole. Newer ones draw it now and then by chance.
-                if port == child_port and is_last_try:
-                    message = f"this Xray is too old to carry UDP for node {self.name}; update it"
-                    raise Refused(Refusal.UNSUPPORTED, message)
                 relay.connect((LOOPBACK, port))
             except BaseException:
                 relay.close()
@@ -127,14 +128,16 @@ class EngineDialer(NodeDialer[ChildNode]):
         link = socks.SocksLink(relay, control, on_datagram, MAX_XRAY_DATAGRAM)
         is_resting = time.monotonic() - _freed_at.get(port, -math.inf) < PORT_REST_SECONDS
         finalize(link, _note_freed, port).atexit = False
-        if port == child_port or port in _relay_ports or is_resting:
+        if port in _relay_ports or is_resting:
             link.close()
             return None
         _relay_ports[port] = link
         return link
 
-    async def _reach_child(self) -> tuple[socket.socket, int, tuple[str, str]]:
+    async def _reach_child(self) -> tuple[socket.socket, tuple[str, str]]:
         await self._require_up()
+        if objection := self.objection:
+            raise self._down(objection)
         target = self.target
         if target and not self._pool[self.engine].child_for(target):
             await self._pool.admit(self.engine, target)
@@ -147,4 +150,4 @@ class EngineDialer(NodeDialer[ChildNode]):
         except Refused as refused:
             raise self._unreachable(refused) from None
         user = child.users[target]
-        return sock, child.port, (user.name, user.password)
+        return sock, (user.name, user.password)

@@ -3,21 +3,25 @@
 import asyncio
 import sys
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Final
 
 from turnout.core.errors import Failure
 from turnout.core.protocols import Dialer, Exit, Refusal, Refused
+from turnout.core.tasks import persevere
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT, TUNNEL
-from turnout.nodes.model import HttpProxy, Node, SocksProxy
+from turnout.nodes.model import ChildNode, HttpProxy, Node, SocksProxy
 from turnout.nodes.wireguard import WireGuard
+from turnout.upstream import engine_builds
 from turnout.upstream.direct import DirectDialer
 from turnout.upstream.engine_child import Engine, Target
 from turnout.upstream.engine_dialer import EngineDialer
 from turnout.upstream.engine_pool import EnginePool
 from turnout.upstream.health import Bootstrap, ServerHealth, Unusable
-from turnout.upstream.installed import engine_for, unusable_nodes
+from turnout.upstream.installed import engine_for
 from turnout.upstream.node_dialer import NodeDialer, UnusableDialer
+from turnout.upstream.programs import SLOW_START
 from turnout.upstream.proxies import HttpDialer, SocksDialer
 from turnout.upstream.wireguard_dialer import EngineWireGuardDialer, LinkDialer
 from turnout.upstream.wireguard_health import AddressHealth, HandshakeHealth
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
     from turnout.upstream.wireguard_link_linux import Link, Links
 
 MAX_EAGER_NODES: Final = 16  # with more, one that is not in use waits for its first flow
+FIRST_VERSION_RETRY: Final = 2.0  # for an engine that failed to tell its version; it doubles
+MAX_VERSION_RETRY: Final = 600.0
 
 
 class Upstreams:
@@ -35,7 +41,11 @@ class Upstreams:
         self._mark, self._bootstrap = mark, bootstrap
         self._direct = DirectDialer(mark)
         self._dialers: dict[str, NodeDialer[Node]] = {}
-        self._pool = EnginePool(mark, bootstrap, self._targets)
+        self._engines_changed = asyncio.Event()
+        self._pool = EnginePool(mark, bootstrap, self._targets, self._engines_changed.set)
+        self._follower: asyncio.Task[None] | None = None
+        self._lock = asyncio.Lock()  # over the choice of engines and the dialers that follow it
+        self._for_engines: dict[str, ChildNode] = {}
         self._reserve = self._pool.reserve
         self._unusable: dict[str, str] = {}
         self._links: Links | None = None
@@ -49,9 +59,19 @@ class Upstreams:
 
         `in_use` names those that are selected or that a rule names.
         """
+        if self._follower is None:
+            self._follower = persevere("follow the installed engines", self._follow_engines)
+        async with self._lock:
+            return await self._apply(nodes, in_use)
+
+    async def _apply(self, nodes: Mapping[str, Node], in_use: Collection[str]) -> set[str]:
         eager = _eager(nodes, in_use)
         linked = await self._linkable({name: nodes[name] for name in nodes if name in eager})
-        self._unusable = await asyncio.to_thread(unusable_nodes, nodes)
+        self._for_engines = {
+            n: node for n, node in nodes.items() if isinstance(node, ChildNode) and n not in linked
+        }
+        engine_builds.forget_failures()
+        await self._choose_engines()
         outdated = {name for name, old in self._dialers.items() if nodes.get(name) != old.node}
         # An engine may have been installed since.
         retried = {name for name, old in self._dialers.items() if self._may_recover(old)}
@@ -131,10 +151,49 @@ class Upstreams:
         self._pool.refresh()
 
     async def close(self) -> None:
+        if self._follower:
+            self._follower.cancel()
+            await asyncio.wait([self._follower])
         self._reserve.hold({})
         stopped = await self._drop(set(self._dialers))
         await self._pool.close()
         await asyncio.gather(*stopped, return_exceptions=True)
+
+    async def _follow_engines(self) -> None:
+        """Moves nodes when an engine tells its version late, or turns out to have changed."""
+        loop, delay = asyncio.get_running_loop(), FIRST_VERSION_RETRY
+
+        def on_answer() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self._engines_changed.set)
+
+        engine_builds.listeners.add(on_answer)
+        try:
+            while True:
+                try:
+                    async with asyncio.timeout(delay if engine_builds.has_failures() else None):
+                        await self._engines_changed.wait()
+                except TimeoutError:
+                    delay = min(2 * delay, MAX_VERSION_RETRY)
+                    engine_builds.forget_failures()
+                async with self._lock:
+                    await self._choose_engines()
+                    for name, old in list(self._dialers.items()):
+                        if self._may_recover(old):
+                            old.health.stop()
+                            self._dialers[name] = self._make(name, old.node, linked=False)
+                            self._dialers[name].health.vigilant = old.health.vigilant
+                    self._pool.refresh()
+        finally:
+            engine_builds.listeners.discard(on_answer)
+
+    async def _choose_engines(self) -> None:
+        self._engines_changed.clear()
+        self._unusable = await asyncio.to_thread(_unusable, self._for_engines)
+        self._pool.choose_again()
+        for dialer in self._dialers.values():
+            if isinstance(dialer, EngineDialer):
+                dialer.choose_again()
 
     async def _linkable(self, nodes: Mapping[str, Node]) -> set[str]:
         """The WireGuard nodes that get a link. The others run inside an engine."""
@@ -168,14 +227,9 @@ class Upstreams:
             link = self._links.open(name, node)
             return LinkDialer(name, node, HandshakeHealth(name, node, bootstrap, link), link)
         try:
-            engine = engine_for(node)
+            engine = engine_for(node, wait=0)
         except Failure as failure:
-            why = (
-                "without a WireGuard link it needs an engine; "
-                if isinstance(node, WireGuard)
-                else ""
-            )
-            return UnusableDialer(name, node, Unusable(name, f"{why}{failure}"), mark)
+            return UnusableDialer(name, node, Unusable(name, _explained(node, failure)), mark)
         if isinstance(node, WireGuard):
             whereabouts = AddressHealth(name, node, bootstrap, moved)
             return EngineWireGuardDialer(name, node, whereabouts, mark, self._pool, engine)
@@ -191,7 +245,24 @@ class Upstreams:
 
     def _targets(self, engine: Engine) -> set[Target]:
         dialers = (d for d in self._dialers.values() if isinstance(d, EngineDialer))
-        return {target for d in dialers if (target := d.target) and d.engine is engine}
+        carried = (d for d in dialers if d.engine is engine and not d.objection)
+        return {target for d in carried if (target := d.target)}
+
+
+def _unusable(nodes: Mapping[str, ChildNode]) -> dict[str, str]:
+    """Why no engine can carry each node. It waits a while for the engines' versions."""
+    reasons = {}
+    for name, node in nodes.items():
+        try:
+            engine_for(node, wait=SLOW_START)
+        except Failure as failure:
+            reasons[name] = _explained(node, failure)
+    return reasons
+
+
+def _explained(node: Node, failure: Failure) -> str:
+    why = "without a WireGuard link it needs an engine; " if isinstance(node, WireGuard) else ""
+    return f"{why}{failure}"
 
 
 def _eager(nodes: Mapping[str, Node], in_use: Collection[str]) -> set[str]:

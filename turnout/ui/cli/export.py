@@ -46,7 +46,7 @@ def export(
     """Print the active profile as a config for Xray, sing-box or WireGuard.
 
     The config holds the nodes' secrets. If the engine cannot express a rule, nothing is exported
-    and the status is 2.
+    and the status is 2. The oldest version of the engine that runs it is named on standard error.
     """
     if tun and proxy:
         raise BadInput("choose --tun or --proxy")
@@ -59,16 +59,23 @@ def export(
     exporting = prepare(config, engine, platform, tun if tun or proxy else None)
     text, warnings = exporting.render(), exporting.warnings()
     data = _qr_code(text, Path(file or "").suffix.lower()) if qr else text.encode()
+    report = {
+        "warnings": warnings,
+        "min_version": exporting.min_version(),
+        "build_tags": sorted(exporting.build_tags()),
+    }
     if file is not None:
         _save(Path(file), data, config)
         if invocation.json:
-            output.say_json({"file": file, "warnings": warnings})
+            output.say_json({"file": file, **report})
         else:
             output.hint(f"Wrote {file}.")
     elif invocation.json and engine.lower() == "wireguard":  # the others are JSON already
         output.say_json({"config": text, "warnings": warnings})
     else:
         sys.stdout.buffer.write(data)
+    if requirement := exporting.requirement():
+        output.hint(requirement)
     output.warn(*warnings)
 
 
