@@ -18,9 +18,11 @@ from tests.sing_box_server import folder_with_sing_box
 from tests.upstream.peers import LOCAL, echoes, nodes_of, refusal_of, tcp_server, until, upstreams
 from tests.upstream.test_xray import children
 from tests.xray_server import USER_ID
+from turnout.config.loader import parse_config
 from turnout.core.protocols import Refusal
 from turnout.engines import xray_versions
 from turnout.nodes.links import parse_link
+from turnout.system.service import unfit_engines
 from turnout.upstream import engine_builds, manager, xray_child
 from turnout.upstream.installed import engine_for, lacking_engine, unusable_nodes
 from turnout.upstream.sing_box_child import SING_BOX
@@ -203,12 +205,14 @@ def test_sing_box_is_held_to_its_version(folder, no_bindings, version, link, rea
     assert reason in lacking_engine(parse_link(link))
 
 
-def test_a_services_own_path_can_be_judged(folder, no_bindings):
+def test_installing_the_service_judges_the_engines_on_its_path(folder, no_bindings):
     install(folder, "echo Xray 26.6.1")
     (other := folder / "service").mkdir()
     install(other, "echo Xray 26.3.27")
     assert unusable_nodes({"home": GECKO}) == {}
-    assert "Xray 26.3.27" in unusable_nodes({"home": GECKO}, str(other))["home"]
+    config = parse_config("nodes: {home: 'hy2://secret@a.test'}", folder / "config.yaml")
+    (advice,) = unfit_engines(config, str(other))
+    assert all(part in advice for part in ("node home", "Xray 26.3.27", "26.6.1 or later"))
 
 
 def test_xray_itself_refuses_a_config_for_a_later_version():

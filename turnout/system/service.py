@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import util
 from pathlib import Path
 from typing import Protocol
@@ -24,7 +25,7 @@ from turnout.system.layout import (
     Layout,
 )
 from turnout.system.program_copy import is_our_copy, is_our_link
-from turnout.upstream.installed import ENGINES
+from turnout.upstream.installed import ENGINES, unusable_nodes
 from turnout.upstream.xray_child import XRAY
 
 
@@ -94,6 +95,7 @@ def install(
         yield f"{user.name} is in control.users, and can steer the service without sudo."
     for engine in missing_engines(adopted.config, manager.search_path):
         yield f"The service will not find {engine}: put `{engine.lower()}` in /usr/local/bin."
+    yield from unfit_engines(adopted.config, manager.search_path)
     if "/usr/local/bin" not in manager.search_path.split(":"):
         yield "The service ignores /usr/local/bin, since others than root can change it."
     yield from manager.enable()
@@ -165,6 +167,17 @@ def missing_engines(config: Config, search_path: str) -> list[str]:
             if found.isdisjoint(able):
                 missing.update(able[:1])
     return sorted(missing)
+
+
+def unfit_engines(config: Config, search_path: str) -> Iterator[str]:
+    """Names the nodes whose engine the service will find, but in a version that will not do."""
+    names_by_reason: dict[str, list[str]] = {}
+    for name, reason in unusable_nodes(config.nodes, search_path).items():
+        if not missing_engines(replace(config, nodes={name: config.nodes[name]}), search_path):
+            names_by_reason.setdefault(reason, []).append(name)
+    for reason, (first, *others) in names_by_reason.items():
+        more = f" (and {len(others)} more)" if others else ""
+        yield f"In the service, node {first}{more} will be down: {reason}."
 
 
 def _remove(path: Path) -> None:

@@ -1,4 +1,5 @@
 import base64
+import json
 import stat
 from pathlib import Path
 
@@ -40,6 +41,13 @@ def test_a_file_is_private_and_never_replaces_its_sources(cli):
     for name in ("config.yaml", "office.conf", "."):
         cli("export", "wireguard", "-o", name, status=2)
     assert "valid for wireguard" in cli("check", "--engine", "wireguard").stdout
+
+
+@pytest.mark.parametrize(("engine", "version"), [("xray", "26.4.25"), ("sing-box", "1.12.0")])
+def test_an_export_states_its_minimum_version(cli, engine, version):
+    printed = cli("export", engine)
+    assert f"{version} or later" in printed.stderr and json.loads(printed.stdout)["outbounds"]
+    assert cli.json("export", engine, "-o", "out.json")["min_version"] == version
 
 
 def test_the_capabilities_fit_a_narrow_terminal(cli):
