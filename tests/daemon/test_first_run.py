@@ -47,10 +47,10 @@ def test_what_is_written_meanwhile_is_kept_and_sealed(config, tmp_path):
 
 
 def test_a_service_that_cannot_store_its_key_says_what_to_run(config, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "access", lambda *_: False)  # as in the unit's read-only /etc
+    monkeypatch.setattr(os, "access", lambda *_: False)  # as in a unit that gives it no key folder
     setup = first_run.setup_of(load_config(config))
     assert setup.encryption_key is None
-    assert "sudo turnout config encrypt" in setup.encryption_problem
+    assert "sudo turnout service install" in setup.encryption_problem
     with pytest.raises(Failure, match="may not write"):
         live_encryption.encrypt(config, tmp_path)
     assert config.read_text() == TEXT

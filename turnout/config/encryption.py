@@ -15,9 +15,15 @@ from turnout.config import node_files
 from turnout.config.document import Document
 from turnout.config.errors import ConfigError
 from turnout.config.files import remove_drafts, write_atomically
-from turnout.config.keys import keychain, service_key_file
+from turnout.config.keys import keychain, may_create, service_key_file, service_key_files
 from turnout.config.learned import learned_file
-from turnout.config.private import LOG_SUFFIX, private_files, tag_private, writers_waiting
+from turnout.config.private import (
+    LOG_SUFFIX,
+    is_encrypted,
+    private_files,
+    tag_private,
+    writers_waiting,
+)
 from turnout.config.references import references
 from turnout.config.sealing import Key, SealError, is_sealed
 from turnout.config.source import Source, read_source, write_source
@@ -44,7 +50,7 @@ def encrypt(config: Path, state: Path, key: Key) -> list[str]:
 
 def decrypt(config: Path, state: Path) -> list[str]:
     """Returns warnings."""
-    with ConfigStore(config).locked():
+    with ConfigStore(config).locked(), writers_waiting():
         source = read_source(config)
         paths = [*_node_files(source, config), *kept_copies(config), *state_files(state)]
         warnings = [*seal_all(paths, None)]
@@ -55,12 +61,18 @@ def decrypt(config: Path, state: Path) -> list[str]:
 
 def give_service_its_key(config: Path, key: Key | None) -> None:
     """The service has neither a terminal nor a keyring. Does nothing for any other file."""
-    if (path := service_key_file(config)) is None:
-        return
     if key is None:
-        path.unlink(missing_ok=True)
-    else:
+        for each in filter(may_create, service_key_files(config)):
+            each.unlink(missing_ok=True)
+    elif path := service_key_file(config):
         write_atomically(path, key.export())
+
+
+def remove_unused_service_key(config: Path) -> None:
+    """After the daemon has decrypted: it cannot delete a key that lies outside its sandbox."""
+    with ConfigStore(config).locked():
+        if not is_encrypted(config):
+            give_service_its_key(config, None)
 
 
 def plain_key_warnings(source: Source, config: Path) -> list[str]:

@@ -14,6 +14,7 @@ from turnout.core.errors import BadInput
 from turnout.core.text import printable
 
 CREDENTIAL = "turnout.key"
+OWN_KEY_FOLDER = "turnout-key"  # in /etc; the unit lets the daemon write there
 MAX_SECRET_BYTES = 2**16
 PROMPTS = 3
 KEYRING_SECONDS = 10.0
@@ -119,8 +120,9 @@ class Keychain:
         if self.passphrase:
             yield _normal(os.fsencode(self.passphrase))
         credentials = os.environ.get("CREDENTIALS_DIRECTORY")
-        for place in (credentials and Path(credentials, CREDENTIAL), service_key_file(path)):
+        for place in (credentials and Path(credentials, CREDENTIAL), *service_key_files(path)):
             if place and os.access(place, os.R_OK):
+                self._secrets.pop(str(place), None)  # the key may have changed since
                 yield self.read(str(place))
 
     def _is_attended(self) -> bool:
@@ -130,10 +132,25 @@ class Keychain:
 keychain = Keychain()
 
 
+def service_key_files(config: Path) -> list[Path]:
+    """Where the service's key may be. There is no such place for any other configuration.
+
+    Both are outside the service's folder, so that a copy of that folder does not carry its key.
+    The second is for a key that the daemon stores: it may not write among other services' keys.
+    """
+    if config.parts[-3:] != SYSTEM_CONFIG.parts[-3:]:
+        return []
+    return [config.parent.parent / name / CREDENTIAL for name in ("credstore", OWN_KEY_FOLDER)]
+
+
 def service_key_file(config: Path) -> Path | None:
-    """Outside the service's folder, so that a copy of that folder does not carry its key."""
-    is_service = config.parts[-3:] == SYSTEM_CONFIG.parts[-3:]
-    return config.parent.parent / "credstore" / CREDENTIAL if is_service else None
+    """Where this process puts a new key for the service."""
+    places = service_key_files(config)
+    return next(filter(may_create, places), places[-1] if places else None)
+
+
+def may_create(path: Path) -> bool:
+    return os.access(next(filter(os.path.isdir, path.parents)), os.W_OK)
 
 
 def _prompt(question: str) -> bytes:

@@ -1,9 +1,17 @@
 """The values of a configuration that name other files."""
 
+import os
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from turnout.config.document import Document, Keys
+from turnout.config.errors import ConfigError, Problem
+from turnout.config.node_files import locate
+from turnout.config.paths import SYSTEM_CONFIG
+
+_PRIVATE_FOLDERS = ("/tmp", "/var/tmp")
 
 
 class Reference(NamedTuple):
@@ -26,3 +34,18 @@ def references(document: Document) -> Iterator[Reference]:
         value = document.get(keys)
         if value and isinstance(value.data, str) and not value.null and "://" not in value.data:
             yield Reference(keys, value.data, value.line)
+
+
+def refuse_unseen_files(text: str, config: Path) -> None:
+    """The service has temporary folders of its own, so it could not start on a file in ours."""
+    if config != SYSTEM_CONFIG or sys.platform != "linux":
+        return
+    problems = []
+    for each in references(Document(text, config)):
+        path = locate(each.written, config)
+        for folder in _PRIVATE_FOLDERS:
+            if any(way.is_relative_to(folder) for way in (path, Path(os.path.realpath(path)))):
+                cause = f"the service cannot see {folder}: copy the file into {config.parent}"
+                problems.append(Problem(config, each.line, cause))
+    if problems:
+        raise ConfigError.listing(problems)

@@ -54,6 +54,12 @@ def read_source(path: Path) -> Source:
     return replace(decode_source(content.data, path), key=content.key)
 
 
+def read_leniently(path: Path) -> Source:
+    """For repairing a file: bytes that are not text read as U+FFFD."""
+    content = read_content(path)
+    return replace(decode_source(content.data, path, errors="replace"), key=content.key)
+
+
 def read_content(path: Path) -> Content:
     """A missing file reads as the starter, unless an encrypted one stood there."""
     try:

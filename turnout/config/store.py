@@ -19,6 +19,7 @@ from turnout.config.private import is_encrypted
 from turnout.config.source import (
     Content,
     read_content,
+    read_leniently,
     read_source,
     revision_of,
     write_content,
@@ -103,6 +104,25 @@ class ConfigStore:
                     path.unlink(missing_ok=True)
                 except OSError as error:  # the edit itself stands
                     log.warning("cannot delete %s, which may hold a key: %s", path, error.strerror)
+
+    @contextmanager
+    def rewrite(self, text: str, revision: str, running: Config) -> Iterator[Edited]:
+        """Like `edit`, for the whole text as `delegated` accepts it. The file may be broken."""
+        from turnout.config.delegated import accept_edit
+
+        stale = StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
+        with self.locked():
+            source = read_leniently(self.path)
+            if revision != revision_of(source.text):
+                raise stale
+            text, config = accept_edit(text, source.text, running)
+            result = replace(source, text=text)
+            result.encode(self.path)
+            yield Edited(config, [])
+            if read_leniently(self.path) != source:
+                raise stale
+            with self._writing():
+                write_source(self.path, result)
 
     def replace(self, before: Content, data: bytes) -> None:
         """Writes the whole file, unless it no longer holds `before`."""

@@ -3,6 +3,7 @@
 import http.client
 import os
 import socket
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,7 +14,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from turnout.config.edits import AddRule, Edit, EditRequest, RemoveRule, SetGateway, SetKillSwitch
-from turnout.config.paths import control_socket
+from turnout.config.paths import SYSTEM_STATE, control_socket
 from turnout.control import loopback, routes, transport
 from turnout.control.activity_messages import Event, EventQuery
 from turnout.control.limits import MAX_REQUEST_BYTES
@@ -257,13 +258,19 @@ class Events:
         raise ConnectionError("it ended the stream of events")
 
 
+def start_command(state: Path) -> str:
+    is_service = state == SYSTEM_STATE and sys.platform == "linux"
+    return "sudo systemctl start turnout" if is_service else "turnout run"
+
+
 @contextmanager
 def _reaching(path: Path) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        start = start_command(path.parent)
         raise NotRunning(
-            f"the daemon is not running (nothing listens on {path}); start it with `turnout run`"
+            f"the daemon is not running (nothing listens on {path}); start it with `{start}`"
         ) from None
     except PermissionError:
         raise AccessDenied(

@@ -125,6 +125,10 @@ class KernelStatus(Struct, kw_only=True):
     contested: list[str]  # addresses whose names disagree on the route; the latest few
 
 
+# A kill switch that an earlier daemon left. Without root, it can only be known to be possible.
+LeftoverGuard = Literal["closed", "possible"]
+
+
 class Status(Struct, kw_only=True):
     version: str
     pid: int
@@ -143,6 +147,7 @@ class Status(Struct, kw_only=True):
     flows: FlowCounts
     warnings: list[str]
     kernel: KernelStatus | None = None
+    leftover_guard: LeftoverGuard | None = None
     paused_until: float | None = None
     reverts_at: float | None = None  # when an unconfirmed switch is undone
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from turnout.config.edits import EditRequest
 from turnout.control import activity_messages as activity
 from turnout.control import app_messages as apps
+from turnout.control import file_messages as file
 from turnout.control import messages as core
 from turnout.control import rule_messages as rules
 from turnout.control import setup_messages as setup
@@ -47,8 +48,10 @@ class Route(Generic[Takes, Gives]):
 ALL: list[Route[Any, Any]] = []
 
 
-def _get(path: str, takes: type[Takes], gives: type[Gives], summary: str) -> Route[Takes, Gives]:
-    ALL.append(route := Route("GET", PREFIX + path, takes, gives, summary))
+def _get(
+    path: str, takes: type[Takes], gives: type[Gives], summary: str, for_browsers: bool = True
+) -> Route[Takes, Gives]:
+    ALL.append(route := Route("GET", PREFIX + path, takes, gives, summary, for_browsers))
     return route
 
 
@@ -70,6 +73,20 @@ TEST_NODES = _post("nodes/test", core.NodeTestRequest, list[core.NodeTest], "Tes
 LISTS = _post("lists", core.ListQuery, list[core.ListInfo], "Describe the lists")
 UPDATE = _post("downloads", core.UpdateRequest, list[core.Transfer], "Start downloads")
 TRANSFERS = _get("downloads", Nothing, list[core.Transfer], "The latest download of each source")
+
+CONFIG = _get("config", Nothing, file.ConfigText, "The file, without secrets", for_browsers=False)
+SAVE_CONFIG = _post("config", file.NewConfigText, core.Applied, "Replace it", for_browsers=False)
+KEEP_UNSAVED = _post(
+    "config/unsaved", file.UnsavedText, Nothing, "Keep an unfinished edit", for_browsers=False
+)
+CHECK_CONFIG = _post(
+    "config/check", file.CheckRequest, file.CheckReport, "Validate the file", for_browsers=False
+)
+DOCTOR = _post("doctor", Nothing, file.DoctorReport, "What is in the way", for_browsers=False)
+ENCRYPT_WITH_KEY = _post(
+    "encrypt/key", file.KeyMessage, core.Applied, "Encrypt with this key", for_browsers=False
+)
+DECRYPT = _post("decrypt", file.KeyMessage, core.Applied, "Undo encryption", for_browsers=False)
 
 RULES = _get("rules", Nothing, rules.Rules, "The active rules, with their hits and warnings")
 CHECK_RULE = _post("rules/check", rules.RuleDraft, rules.RuleCheck, "Try a rule without saving it")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,15 +12,16 @@ import msgspec
 
 from turnout.config import summary
 from turnout.config.compiled import build_classifier, config_warnings
-from turnout.config.edits import EditRequest, SetGateway
+from turnout.config.edits import Edit, EditRequest, SetGateway
 from turnout.config.members import with_members
 from turnout.config.model import Config
-from turnout.config.store import ConfigStore
+from turnout.config.store import ConfigStore, Edited
 from turnout.control.messages import (
     Applied,
     ExplainQuery,
     Explanation,
     FlowInfo,
+    LeftoverGuard,
     LogEntry,
     NodeTest,
     NodeTestRequest,
@@ -42,6 +43,7 @@ from turnout.daemon.refresher import Refresher
 from turnout.daemon.rule_timer import RuleTimer, unexpired
 from turnout.daemon.status import status_of
 from turnout.daemon.web_listener import WebListener
+from turnout.firewall import leftover
 from turnout.router.errands import Errands
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
@@ -70,11 +72,12 @@ class Compiled:
 
 class Daemon:
     def __init__(self, store: ConfigStore, state: Path) -> None:
-        self._store = store
+        self._store, self._state = store, state
         self._compiled = Compiled.of(store.load(), unattended=True)
         self._overrides = Overrides()
         self._started = time.time()
         self._turn = asyncio.Lock()
+        self.reporting = asyncio.Lock()  # one `check` or `doctor` at a time
         self._expiry: asyncio.Task[None] | None = None
         self._settling: asyncio.Task[None] | None = None
         self.on_config: Callable[[Config], None] | None = None
@@ -94,6 +97,8 @@ class Daemon:
     @property
     def warnings(self) -> list[str]:
         of_host = self.parts.host.warnings if self.parts.host else []
+        if left := self._leftover_guard():
+            of_host = [leftover.WARNINGS[left]]
         shortages = self.parts.router.table.shortages.current()
         shortages += self.parts.router.judge.observed.shortages.current()
         return self._overrides.warnings() + self._compiled.warnings + of_host + shortages
@@ -129,9 +134,15 @@ class Daemon:
 
     def own_status(self) -> Status:
         """Without what the kernel holds, which takes a while to count."""
-        return status_of(
+        status = status_of(
             self.parts, self._overrides, self._started, self.warnings, self.activity.failing
         )
+        status.leftover_guard = self._leftover_guard()
+        return status
+
+    def _leftover_guard(self) -> LeftoverGuard | None:
+        """A daemon with a firewall has replaced whatever it found."""
+        return None if self.parts.host else leftover.leftover_guard(self._state)
 
     async def flows(self, owners: bool = False) -> list[FlowInfo]:
         return await self.activity.flows(owners)
@@ -157,13 +168,32 @@ class Daemon:
         return self._applied(ended, [])
 
     async def edit(self, request: EditRequest) -> Applied:
-        async with self._turn:
+        def begin() -> contextlib.AbstractContextManager[Edited]:
             require_file(self._store.path, _STILL_RUNNING)
+            return self._store.edit(request)
+
+        return await self._change_file(begin, request.edits)
+
+    async def rewrite(self, text: str, revision: str) -> Applied:
+        """Replaces the whole file with a text whose secrets are placeholders."""
+        if not text.strip():
+            raise BadInput(f"the new text is empty; {_STILL_RUNNING}")
+        applied = await self._change_file(lambda: self._store.rewrite(text, revision, self.config))
+        log.info("saved an edit of the whole file; flows ended: %d", applied.ended_flows)
+        return applied
+
+    async def _change_file(
+        self,
+        begin: Callable[[], contextlib.AbstractContextManager[Edited]],
+        edits: Sequence[Edit] = (),
+    ) -> Applied:
+        """The change is put into effect first, and saved only if that works."""
+        async with self._turn:
             before = self._compiled, self._overrides
             with contextlib.ExitStack() as editing:
-                edited = await asyncio.to_thread(editing.enter_context, self._store.edit(request))
+                edited = await asyncio.to_thread(editing.enter_context, begin())
                 compiled = await asyncio.to_thread(Compiled.of, edited.config, self._compiled)
-                ended = await self._switch(compiled, self._overrides.without(request.edits))
+                ended = await self._switch(compiled, self._overrides.without(edits))
                 saving = editing.pop_all()
             try:
                 await asyncio.to_thread(saving.close)

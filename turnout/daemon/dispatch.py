@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-for _name in ("activity", "apps", "configuration", "overrides", "rules", "sources", "web"):
+for _name in ("activity", "apps", "configuration", "file", "overrides", "rules", "sources", "web"):
     import_module(f"turnout.daemon.handlers.{_name}")
 
 _ROUTES = {(route.method, route.path): route for route in routes.ALL}

@@ -1,5 +1,6 @@
 """Moves a user's configuration to the service, and back."""
 
+import contextlib
 import itertools
 import os
 import sys
@@ -11,12 +12,12 @@ from turnout.config.document import Document
 from turnout.config.encryption import OLD, give_service_its_key, kept_copies, seal_all, state_files
 from turnout.config.errors import ConfigError
 from turnout.config.files import unused_name, write_atomically
-from turnout.config.keys import service_key_file
+from turnout.config.keys import service_key_file, service_key_files
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.private import config_header
 from turnout.config.references import references
-from turnout.config.sealing import Header, Kind, SealError, is_sealed
+from turnout.config.sealing import Header, Key, Kind, SealError, is_sealed
 from turnout.config.source import Source, read_source, write_source
 from turnout.config.tree import Value
 from turnout.core.errors import Failure
@@ -139,13 +140,17 @@ def hand_back(folder: Path, user: User) -> Path:
 
 def hand_back_key(config: Path, folder: Path) -> Path | None:
     """Moves the service's key to `folder` if it may be the only copy, and else deletes it."""
-    key_file = service_key_file(config)
-    if key_file is None or not key_file.exists():
-        return None
-    kept, header = None, _header_or_none(config)
-    if header is None or header.kind is Kind.KEY_FILE:
-        write_atomically(kept := unused_name(folder, key_file.name), key_file.read_bytes())
-    key_file.unlink()
+    kept, header, places = None, _header_or_none(config), service_key_files(config)
+    for key_file in filter(Path.exists, places):
+        data = key_file.read_bytes()
+        is_in_use = header is not None and Key.fitting(header, data) is not None
+        if header is None or header.kind is Kind.KEY_FILE or not is_in_use:
+            write_atomically(copy := unused_name(folder, key_file.name), data)
+            kept = copy if is_in_use or kept is None else kept
+        key_file.unlink()
+    for own in places[1:]:
+        with contextlib.suppress(OSError):
+            own.parent.rmdir()
     return kept
 
 

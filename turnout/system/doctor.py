@@ -54,7 +54,8 @@ def examine(path: Path, must_exist: bool, state: Path, client: ControlClient) ->
 def _load(path: Path, must_exist: bool, findings: list[Finding]) -> Config | None:
     if path == SYSTEM_CONFIG and not os.access(path, os.R_OK):
         cause = f"only root can read {path}, so it was not examined"
-        findings.append(Finding("warning", "config", cause, "run `sudo turnout doctor`"))
+        fix = "run `sudo turnout doctor`; a running service examines it for control.users"
+        findings.append(Finding("warning", "config", cause, fix))
         return None
     config = None
     try:

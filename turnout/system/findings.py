@@ -4,21 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
-
 from turnout.config.model import Config
+from turnout.control.file_messages import Finding
 from turnout.control.messages import Status
 
+__all__ = ["Finding", "Level", "Patient", "problem_if"]
+
 Level = Literal["problem", "warning"]
-
-
-class Finding(Struct, frozen=True):
-    """A problem is in the way of this configuration. A warning may be, or would be of another."""
-
-    level: Level
-    check: str
-    cause: str
-    fix: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -138,7 +138,11 @@ def test_the_daemon_holds_the_key(cli):
         try:
             assert any("ready" in line for line in daemon.stdout)
             cli("st", "add", "bank.example")
-            assert "daemon is running" in cli("config", "decrypt", *key, status=1).stderr
+            assert "needs its key" in cli("config", "decrypt", status=2).stderr
+            cli("config", "decrypt", *key)
+            assert "bank.example" in cli.config.read_text()
+            key = ("--key-file", "new.key")
+            assert cli.json("config", "encrypt", *key)["encrypted"]
             assert cli.json("config", "edit", *key, env=editor('sed -i s/old/new/ "$1"'))["live"]
             listed = cli("st", "list").stdout
             assert "new.example" in listed and "bank.example" in listed

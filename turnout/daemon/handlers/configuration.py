@@ -1,13 +1,11 @@
 """The daemon's state and its file."""
 
 import asyncio
-import logging
 from pathlib import Path
 
 import msgspec
 
 from turnout.config.edits import EditRequest
-from turnout.config.paths import state_dir
 from turnout.control import routes
 from turnout.control.messages import Applied, Outline, Status
 from turnout.control.outline import outline_of
@@ -15,10 +13,7 @@ from turnout.control.routes import Document, Nothing
 from turnout.control.rule_messages import ProfileFile, ProfileImport, ProfileQuery
 from turnout.control.setup_messages import Setup
 from turnout.core.errors import BadInput
-from turnout.daemon import heap
 from turnout.daemon.handlers.registry import Call, handles
-
-log = logging.getLogger(__name__)
 
 
 @handles(routes.OPENAPI)
@@ -60,22 +55,6 @@ async def setup(call: Call, _: Nothing) -> Setup:
     from turnout.daemon import first_run
 
     return await asyncio.to_thread(first_run.setup_of, call.daemon.config)
-
-
-@handles(routes.ENCRYPT)
-async def encrypt(call: Call, _: Nothing) -> Applied:
-    from turnout.daemon import live_encryption
-
-    path = call.daemon.config.path
-    done, warnings = await asyncio.to_thread(live_encryption.encrypt, path, state_dir())
-    log.info("%s", done)
-    heap.trim_soon()
-    return Applied(
-        config=str(path),
-        revision=call.daemon.config.revision,
-        summary=[done],
-        warnings=warnings + call.daemon.warnings,
-    )
 
 
 @handles(routes.EXPORT_PROFILE)

@@ -33,6 +33,7 @@ def backup(ctx: typer.Context, file: File) -> None:
 
     invocation, target = Invocation(ctx), Path(file).absolute()
     config = invocation.config_path
+    invocation.require_file("a backup holds every secret")
     invocation.load(must_exist=True)
     collected, warnings = archive.collect(config, state_dir())
     _require_replaceable(target, [config, *(config.parent / name for name in collected.files)])
@@ -69,6 +70,7 @@ def restore(
     from turnout.control.instance import running_pid, sole_instance
 
     invocation, source, state = Invocation(ctx), Path(file).absolute(), state_dir()
+    invocation.require_file("a backup can change every setting")
     config, unpacked, warnings = invocation.config_path, archive.unpack(source), []
     live = invocation.own_daemon() is not None
     busy = live or running_pid(state) is not None

@@ -4,11 +4,14 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from turnout.config.paths import SYSTEM_CONFIG
+from turnout.control import routes
+from turnout.control.file_messages import CheckReport, CheckRequest
 from turnout.core.errors import BadInput
 from turnout.ui.cli import gone_apps, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
-from turnout.ui.cli.targets import EngineOption, PlatformOption
+from turnout.ui.cli.targets import EngineOption, PlatformOption, one_of
 
 if TYPE_CHECKING:
     from turnout.config.model import Config
@@ -33,24 +36,49 @@ def check(ctx: typer.Context, engine: EngineOption = None, platform: PlatformOpt
     if engine is None and platform is not None:
         raise BadInput("--platform says where an engine runs, so it needs --engine")
     invocation = Invocation(ctx)
-    path = invocation.config_path
-    report = {"config": str(path), "valid": False, "errors": [], "warnings": [], "notes": []}
+    judge = _by_daemon if invocation.needs_daemon() else _here
     try:
-        config = invocation.load(must_exist=True)
-        verdict, warnings, notes = (
-            _for_turnout(config) if engine is None else _for_engine(config, engine, platform)
-        )
+        report = judge(invocation, engine, platform)
     except BadInput as error:
-        if invocation.json:
-            output.say_json(report | {"errors": str(error).splitlines()})
-        raise
+        report = CheckReport(config=str(invocation.config_path), errors=str(error).splitlines())
     if invocation.json:
-        output.say_json(report | {"valid": True, "warnings": warnings, "notes": notes})
-    else:
-        output.say(f"{path} is {verdict}, {output.count(len(config.nodes), 'node')}.")
-        for note in notes:
+        output.say_json(report)
+    elif report.valid:
+        output.say(f"{report.config} is {report.summary}.")
+        for note in report.notes:
             output.say(note)
-    output.warn(*warnings)
+    if not report.valid:
+        raise BadInput("\n".join(report.errors))
+    output.warn(*report.warnings)
+
+
+def _by_daemon(invocation: Invocation, engine: str | None, platform: str | None) -> CheckReport:
+    from turnout.engines.capabilities import ENGINES, PLATFORMS
+
+    request = CheckRequest(
+        None if engine is None else one_of(ENGINES, engine, "engine"),
+        None if platform is None else one_of(PLATFORMS, platform, "platform"),
+    )
+    return invocation.client.call(routes.CHECK_CONFIG, request)
+
+
+def _here(invocation: Invocation, engine: str | None, platform: str | None) -> CheckReport:
+    from turnout.config.references import refuse_unseen_files
+    from turnout.config.source import read_source
+
+    config = invocation.load(must_exist=True)
+    verdict, warnings, notes = (
+        _for_turnout(config) if engine is None else _for_engine(config, engine, platform)
+    )
+    if config.path == SYSTEM_CONFIG:
+        refuse_unseen_files(read_source(config.path).text, config.path)
+    return CheckReport(
+        config=str(invocation.config_path),
+        valid=True,
+        warnings=warnings,
+        notes=notes,
+        summary=f"{verdict}, {output.count(len(config.nodes), 'node')}",
+    )
 
 
 def _for_turnout(config: "Config") -> tuple[str, list[str], list[str]]:

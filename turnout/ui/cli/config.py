@@ -15,6 +15,8 @@ from turnout.config.paths import state_dir
 from turnout.config.private import is_encrypted
 from turnout.config.sealing import Key, Kind, SealError
 from turnout.config.source import Source, read_source
+from turnout.control import routes
+from turnout.control.file_messages import KeyMessage
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import Command, examples, new_app
@@ -76,16 +78,34 @@ def encrypt(
     file = invocation.config_path
     if passphrase and keyring:
         raise BadInput("--passphrase and --keyring exclude each other: pick one")
-    with _without_daemon():
+    if (
+        passphrase
+        or keyring
+        or keychain.key_file
+        or keychain.passphrase
+        or keychain.passphrase_file
+    ):
+        invocation.require_file("whoever chooses the key can read every secret")
+    elif invocation.needs_daemon():
+        applied = invocation.client.call(routes.ENCRYPT)
+        _report(invocation, f"{applied.summary[0]}.", applied.warnings, encrypted=True)
+        return
+    with _daemon_or_its_lock(invocation) as is_live:
         if key := _existing(file).key:
             headline = f"{file} is already encrypted; to change its key, decrypt it first."
+            is_new = False
         else:
             invocation.load()
-            key, place = _new_key(file, passphrase, keyring)
+            (key, place), is_new = _new_key(file, passphrase, keyring), True
             headline = f"Encrypted {file} with {place}. Without it, nothing can be recovered."
-            if service_key := service_key_file(file):
-                headline += f" The service reads the key from {service_key}."
-        warnings = encryption.encrypt(file, state_dir(), key)
+        if is_live:
+            applied = invocation.client.call(routes.ENCRYPT_WITH_KEY, _message_of(key))
+            stored, warnings = applied.summary[0], applied.warnings
+        else:
+            stored = f"The service reads the key from {service_key_file(file)}"
+            warnings = encryption.encrypt(file, state_dir(), key)
+    if is_new and service_key_file(file):
+        headline += f" {stored}."
     _report(invocation, headline, warnings)
 
 
@@ -96,11 +116,16 @@ def decrypt(ctx: typer.Context) -> None:
 
     invocation = Invocation(ctx)
     file = invocation.config_path
-    with _without_daemon():
-        if _existing(file).key:
-            headline, warnings = f"Decrypted {file}.", encryption.decrypt(file, state_dir())
+    invocation.require_file("decrypting needs the key")
+    with _daemon_or_its_lock(invocation) as is_live:
+        headline = f"Decrypted {file}."
+        if (key := _existing(file).key) is None:
+            headline, warnings = f"{file} is not encrypted.", list[str]()
+        elif is_live:
+            warnings = invocation.client.call(routes.DECRYPT, _message_of(key)).warnings
+            encryption.remove_unused_service_key(file)
         else:
-            headline, warnings = f"{file} is not encrypted.", []
+            warnings = encryption.decrypt(file, state_dir())
     _report(invocation, headline, warnings)
 
 
@@ -110,6 +135,7 @@ def export_key(
 ) -> None:
     """Write the key to a file that works as a --key-file or a systemd credential."""
     invocation = Invocation(ctx)
+    invocation.require_file("the key opens every secret")
     if (key := _existing(invocation.config_path).key) is None:
         raise BadInput(f"{invocation.config_path} is not encrypted")
     if not file or os.path.lexists(file):
@@ -151,26 +177,41 @@ def _new_key(file: Path, passphrase: bool, keyring: bool) -> tuple[Key, str]:
     return key, "a key in the system keyring"
 
 
+def _message_of(key: Key) -> KeyMessage:
+    return KeyMessage(key.header.encode(), key.export().decode())
+
+
 @contextmanager
-def _without_daemon() -> Iterator[None]:
-    """A daemon would go on writing its state in the old form."""
+def _daemon_or_its_lock(invocation: Invocation) -> Iterator[bool]:
+    """True if the daemon runs this file. It must then convert the files, since it writes them."""
     from turnout.control.instance import running_pid, sole_instance
 
-    if pid := running_pid(state_dir()):
+    if not (pid := running_pid(state_dir())):
+        with sole_instance(state_dir()):
+            yield False
+    elif invocation.own_daemon():
+        yield True
+    else:
         raise Failure(
-            f"the daemon is running (pid {pid}), so nothing was changed: stop it, run this "
-            "again, and start it"
+            f"a daemon (pid {pid}) is starting, or uses the state folder for another file, so "
+            "nothing was changed: stop it, and run this again"
         )
-    with sole_instance(state_dir()):
-        yield
 
 
-def _report(invocation: Invocation, headline: str, warnings: list[str]) -> None:
+def _report(
+    invocation: Invocation, headline: str, warnings: list[str], encrypted: bool | None = None
+) -> None:
     file = invocation.config_path
     if invocation.json:
-        output.say_json(
-            {"config": str(file), "encrypted": is_encrypted(file), "warnings": warnings}
-        )
+        if encrypted is None:
+            encrypted = _is_encrypted(invocation)
+        output.say_json({"config": str(file), "encrypted": encrypted, "warnings": warnings})
     else:
         output.say(headline)
     output.warn(*warnings)
+
+
+def _is_encrypted(invocation: Invocation) -> bool:
+    if invocation.is_closed and invocation.own_daemon_if_reachable():
+        return invocation.client.call(routes.SETUP).encrypted
+    return is_encrypted(invocation.config_path)

@@ -20,6 +20,7 @@ def apply(invocation: Invocation, *edits: "Edit", more: dict[str, object] | None
         headline = f"{_outcome(applied, daemon.revision)}; in effect now."
         invocation.report(applied, headline, live=True, more=more)
     else:
+        invocation.needs_daemon()
         before = _file_revision(invocation)
         applied = edit_file(invocation.config_path, request)
         headline = f"{_outcome(applied, before)}; in effect at the next `turnout run`."

@@ -1,6 +1,5 @@
 """`import`: another tool's configuration, as nodes and rules with the same meaning."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -83,7 +82,7 @@ def _existing(invocation: Invocation) -> "Existing":
 
     path = invocation.config_path
     routes: dict[str, object]
-    if os.access(path, os.R_OK) or not (path.parent.exists() and invocation.own_daemon()):
+    if not invocation.needs_daemon():
         config = ConfigStore(path).load()
         outline = outline_of(config)
         routes = {name: (group.listed, group.pick) for name, group in config.groups.items()}

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from turnout.config.paths import config_path, control_socket
 from turnout.config.private import is_encrypted, use_config
-from turnout.control.client import ControlClient, NotRunning
+from turnout.control.client import ControlClient, NotRunning, start_command
 from turnout.control.messages import Applied, Outline, Status
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import output
@@ -40,11 +40,40 @@ class Invocation:
     def client(self) -> ControlClient:
         return ControlClient(control_socket())
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether the file is another user's, as the service's is root's."""
+        try:
+            os.stat(self.config_path)
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        return not os.access(self.config_path, os.R_OK)
+
+    def require_file(self, reason: str) -> None:
+        """For what no daemon does on a user's behalf. `reason` says why."""
+        if self.is_closed:
+            raise Failure(f"{reason}, and you may not read {self.config_path}: run it with sudo")
+
+    def needs_daemon(self) -> bool:
+        """Whether the daemon must stand in for a file that is closed. Fails if none can."""
+        if not self.is_closed:
+            return False
+        if self.own_daemon() is None:
+            start = start_command(control_socket().parent)
+            remedy = "run this" if start == "turnout run" else f"run `{start}`, or run this"
+            raise Failure(
+                f"you may not read {self.config_path}, and no daemon runs that could do it for "
+                f"you: {remedy} with sudo"
+            )
+        return True
+
     def load(self, must_exist: bool = False) -> "Config":
         """A missing file stands for the starter, unless --config names it: that is a typo."""
         from turnout.config.errors import ConfigError
         from turnout.config.store import ConfigStore
 
+        if self.needs_daemon():
+            self.require_file("this command needs the whole configuration, with its secrets")
         config = ConfigStore(self.config_path).load()
         if (must_exist or self._config_option) and not self.config_path.exists():
             raise ConfigError.at(self.config_path, None, "no such file; `turnout run` writes one")

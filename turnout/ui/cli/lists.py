@@ -18,7 +18,7 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.config.edits import AddListFile
+    from turnout.config.edits import AddList
 
 MAX_SENT_BYTES = MAX_REQUEST_BYTES * 3 // 4 - 4096  # it travels as base64
 
@@ -147,30 +147,31 @@ def _add_file(invocation: Invocation, name: str, path: Path, format: str | None)
         raise BadInput(f"{'' if isinstance(error, ListError) else '--format '}{error}") from None
     folder = invocation.config_path.parent
     written = path.relative_to(folder) if path.is_relative_to(folder) else path
-    edit = AddListFile(name, format=format, path=str(written))
+    edit: AddList = AddListFile(name, format=format, path=str(written))
+    if invocation.config_path == SYSTEM_CONFIG and written.is_absolute():
+        # The service has its own /tmp, and starts before a home or a removable disk is mounted.
+        edit = AddList(name, contents=path.read_bytes(), format=format)
     if not invocation.own_daemon():
         editing.apply(invocation, edit)
-    elif _daemon_can_read(invocation, written):
+    elif _is_daemons_owner(invocation):
         _write_and_reload(invocation, edit)
     elif path.stat().st_size > MAX_SENT_BYTES:
         raise Failure(
             f"{path} is too large to hand to the daemon (over {MAX_SENT_BYTES:,} bytes):"
-            f" copy it into {folder} and add it from there as that folder's owner, or use a URL"
+            " run this with sudo, or use a URL"
         )
     else:
         editing.apply(invocation, AddList(name, contents=path.read_bytes(), format=format))
 
 
-def _daemon_can_read(invocation: Invocation, written: Path) -> bool:
-    """The service sees no home folder, even though it runs as root."""
+def _is_daemons_owner(invocation: Invocation) -> bool:
     same_user = True  # only the daemon's owner can read the token for loopback TCP
     if sys.platform != "win32" and control_socket().exists():
         same_user = control_socket().stat().st_uid == os.geteuid()
-    hidden = invocation.config_path == SYSTEM_CONFIG and written.is_absolute()
-    return same_user and not hidden and os.access(invocation.config_path, os.W_OK)
+    return same_user and os.access(invocation.config_path, os.W_OK)
 
 
-def _write_and_reload(invocation: Invocation, edit: "AddListFile") -> None:
+def _write_and_reload(invocation: Invocation, edit: "AddList") -> None:
     from turnout.config.edits import EditRequest
 
     edited = editing.edit_file(invocation.config_path, EditRequest([edit]))

@@ -46,6 +46,7 @@ def replay(
     from turnout.system.replay import run
 
     invocation = Invocation(ctx)
+    invocation.require_file("replay loads the configuration's lists itself")
     config = invocation.load()
     if against is not None and not against.exists():
         raise ConfigError.at(against, None, "no such file")

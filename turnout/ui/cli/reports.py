@@ -9,9 +9,17 @@ import typer
 from turnout.config.paths import control_socket
 from turnout.control import routes
 from turnout.control.activity_messages import FlowIds
-from turnout.control.client import NotRunning
+from turnout.control.client import AccessDenied, NotRunning
 from turnout.control.limits import MAX_LOG_ENTRIES
-from turnout.control.messages import FlowInfo, KernelStatus, Listener, LogEntry, NodeStatus, Status
+from turnout.control.messages import (
+    FlowInfo,
+    KernelStatus,
+    LeftoverGuard,
+    Listener,
+    LogEntry,
+    NodeStatus,
+    Status,
+)
 from turnout.core.addresses import show_endpoint
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import output
@@ -22,6 +30,11 @@ POLL_SECONDS = 0.25
 _AFTER_A_CRASH = (
     "It stopped abruptly: if the kill switch is still closed, `sudo turnout down` opens it"
 )
+_LEFT_BEHIND = {
+    None: "",
+    "closed": ", but an earlier Turnout's is still closed",
+    "possible": ", but an earlier Turnout's may still be closed",
+}
 _RELAYED_ONLY = "open counts relayed flows only; `turnout flows` lists the kernel's too"
 
 app = new_app()
@@ -37,9 +50,14 @@ def status(ctx: typer.Context) -> None:
     try:
         current = invocation.client.status()
     except NotRunning as error:
-        if control_socket().is_socket():  # a clean stop removes it
-            raise NotRunning(f"{error}. {_AFTER_A_CRASH}") from None
+        if _report_leftover_guard(invocation) is None and control_socket().is_socket():
+            raise NotRunning(f"{error}. {_AFTER_A_CRASH}") from None  # a clean stop removes it
         raise
+    except AccessDenied:
+        _report_leftover_guard(invocation)
+        raise
+    if current.leftover_guard == "possible":
+        _settle_leftover_guard(current)
     invocation.warn_if_other_file(current.config)
     if invocation.json:
         output.say_json(current)
@@ -98,6 +116,26 @@ def log(
         _follow(invocation, newest[-1].id if newest else 0)
 
 
+def _report_leftover_guard(invocation: Invocation) -> LeftoverGuard | None:
+    """For when no daemon can say."""
+    from turnout.firewall import leftover
+
+    if left := leftover.leftover_guard(control_socket().parent):
+        if invocation.json:
+            output.say_json({"leftover_guard": left, "warnings": [leftover.WARNINGS[left]]})
+        output.warn(leftover.WARNINGS[left])
+    return left
+
+
+def _settle_leftover_guard(current: Status) -> None:
+    """Under sudo this process can see what a daemon without root could only suspect."""
+    from turnout.firewall import leftover
+
+    left = current.leftover_guard = leftover.leftover_guard(control_socket().parent)
+    current.warnings = [each for each in current.warnings if each != leftover.WARNINGS["possible"]]
+    current.warnings += [leftover.WARNINGS[left]] if left else []
+
+
 def _close(invocation: Invocation, ids: list[int]) -> None:
     outcome = invocation.client.call(routes.CLOSE_FLOWS, FlowIds(ids))
     if not outcome.closed:
@@ -146,7 +184,7 @@ def _show_status(current: Status) -> None:
         "nodes": [*map(_node_line, current.nodes)] or ["none; add one with `turnout node add`"],
         "listening": [*map(_listener_line, current.listeners)] or ["nowhere"],
         "gateway": ["on" if current.gateway else "off"],
-        "kill switch": [current.kill_switch],
+        "kill switch": [current.kill_switch + _LEFT_BEHIND[current.leftover_guard]],
         "firewall": _kernel_lines(current.kernel) if current.kernel else [],
         "flows": [
             f"{counts.open} open, {counts.total} in all, {counts.refused} refused, "
