@@ -21,7 +21,8 @@ from turnout.firewall import libnftables
 from turnout.system import doctor_linux
 from turnout.system.ruleset import Ruleset
 from turnout.upstream import installed
-from turnout.upstream.installed import ENGINES
+from turnout.upstream.sing_box_child import SING_BOX
+from turnout.upstream.xray_child import XRAY_BINDINGS
 
 GATEWAY = {"enabled": True}
 NODES = [("home", "socks5://127.0.0.1:9")]
@@ -181,7 +182,7 @@ def test_a_missing_key_is_no_mistake_in_the_file(turnout):
     assert "--passphrase-file" in found["fix"] and "correct the file" not in found["fix"]
 
 
-@pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: engine.name)
+@pytest.mark.parametrize("engine", [XRAY_BINDINGS, SING_BOX], ids=lambda engine: engine.name)
 def test_either_engine_stands_in_for_a_wireguard_link(engine, monkeypatch, tmp_path):
     (tmp_path / "office.conf").write_text(FILE)
     node = parse_config("nodes: {office: office.conf}\n", tmp_path / "config.yaml").nodes["office"]

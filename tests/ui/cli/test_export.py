@@ -48,6 +48,7 @@ def test_an_export_states_its_minimum_version(cli, engine, version):
     printed = cli("export", engine)
     assert f"{version} or later" in printed.stderr and json.loads(printed.stdout)["outbounds"]
     assert cli.json("export", engine, "-o", "out.json")["min_version"] == version
+    assert f"{version} or later" in cli("check", "--engine", engine).stdout
 
 
 def test_the_capabilities_fit_a_narrow_terminal(cli):

@@ -108,6 +108,7 @@ def _for_engine(
     target = engine if platform is None else f"{engine} on {platform}"
     rules = output.count(len(exporting.profile.rules), "rule")
     notes = [f"The profile's `engines.{engine}` block applies."] if exporting.has_own_block else []
+    notes += filter(None, [exporting.requirement()])
     return f"valid for {target}: {rules}", exporting.warnings(), notes
 
 
