@@ -5,6 +5,7 @@ Downloads and compiled extensions are kept under build/, so a second build takes
 
 import argparse
 import email.utils
+import fcntl
 import gzip
 import hashlib
 import os
@@ -47,12 +48,15 @@ def main() -> None:
     if not re.fullmatch(r"[A-Za-z0-9+.~]+", options.revision):
         parser.error("REVISION must be a Debian revision, such as 2")
     os.umask(0o022)
-    print(f"Wrote {build(options.suite, options.arch, f'{__version__}-{options.revision}')}.")
-
-
-def build(suite: str, architecture: str, version: str) -> Path:
-    work = BUILD / "deb" / f"{suite}-{architecture}"
+    work = BUILD / "deb" / f"{options.suite}-{options.arch}"
     work.mkdir(parents=True, exist_ok=True)
+    with (work / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two builds at once would pack each other's files
+        package = build(work, options.suite, options.arch, f"{__version__}-{options.revision}")
+    print(f"Wrote {package}.")
+
+
+def build(work: Path, suite: str, architecture: str, version: str) -> Path:
     tools = toolchain.prepare(suite, architecture, work)
     print(f"Compiling for {suite} on {architecture}, Python {tools.python_version}.", flush=True)
     wheel = compiling.build_wheel(work, tools.python, tools.python_version)

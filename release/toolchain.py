@@ -73,6 +73,7 @@ def _bootstrap(root: Path, suite: str, architecture: str) -> None:
         *("unshare", "--mount", "mmdebstrap", "--variant=apt"),
         f"--architectures={','.join(architectures)}",
         f"--include={','.join(['python3', 'dpkg-dev', compiler, *libraries])}",
-        *(suite, draft, *run(ROOT / ".ci/debian-sources", suite).splitlines()),
+        *(suite, draft),
+        *run(ROOT / ".ci/debian-sources", suite).splitlines(),
     )
     draft.rename(root)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from turnout.config.files import write_atomically
+from turnout.config.paths import state_dir
 from turnout.core.errors import Failure
 from turnout.dns.resolved_linux import flush_caches
 from turnout.system import commands, down_linux, launcher_linux, program_copy, systemd
@@ -131,6 +132,8 @@ class Systemd:
             with contextlib.suppress(OSError):  # a full disk must not keep the package
                 self._layout.state.mkdir(mode=0o700, parents=True, exist_ok=True)
                 (self._layout.state / _REMOVED).touch()
+        if not self._layout.staged and state_dir() != self._layout.state:
+            take_down(state_dir())  # a `sudo turnout run` keeps its state in a home
         yield from self.stop()
 
     def _present(self) -> list[str]:
