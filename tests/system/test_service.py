@@ -6,6 +6,8 @@ import pwd
 import stat
 import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -16,12 +18,16 @@ from turnout.config.loader import parse_config
 from turnout.core.errors import Failure
 from turnout.firewall.boot import save_boot_policy
 from turnout.firewall.policy import Policy
-from turnout.system import program_copy
+from turnout.system import program_copy, systemd
+from turnout.system.layout import Layout
 from turnout.system.service import missing_engines
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 CONFIG = "# mine\ngeosite: ~/sites.dat  # big\ngeoip: data/sites.dat\nkill_switch: on\n"
+UNITS = "etc/systemd/system"
+ENABLING = f"{UNITS}/multi-user.target.wants/turnout.service"
+PACKAGED_UNIT = Path("/usr/lib/systemd/system/turnout.service")
 
 
 def service(root, *argv, status=0):
@@ -51,8 +57,36 @@ def files(root):
     return {path for path in root.rglob("*") if path.is_symlink() or not path.is_dir()}
 
 
+def write(root, name, text=""):
+    (root / name).parent.mkdir(parents=True, exist_ok=True)
+    (root / name).write_text(text)
+    return root / name
+
+
+def unpack_package(root):
+    write(root, "usr/lib/turnout/pyvenv.cfg")
+    for name, text in systemd.units(Path("/usr/bin/turnout"), Path("/usr/bin/python3")).items():
+        write(root, f"usr/lib/systemd/system/{name}", text)
+
+
+def install_copy(root):
+    """Leaves what `service install` does without the package, but for the bulk of the copy."""
+    for name in ("turnout", "turnout-guard"):
+        write(root, f"{UNITS}/{name}.service", "[Service]\nExecStart=/opt/turnout/bin/turnout\n")
+    write(root, "opt/turnout/.turnout-service")
+    write(root, "usr/local/share/applications/turnout.desktop")
+    write(root, "usr/local/share/pixmaps/turnout.svg")
+    for link, target in {
+        "usr/local/bin/turnout": "/opt/turnout/bin/turnout",
+        ENABLING: f"/{UNITS}/turnout.service",
+    }.items():
+        (root / link).parent.mkdir()
+        (root / link).symlink_to(target)
+
+
 def test_install_then_uninstall(tmp_path):
     mine = user_config(tmp_path, CONFIG)
+    (tmp_path / "etc/NetworkManager").mkdir(parents=True)
     before = files(tmp_path)
     assert f"Adopted {mine}" in service(tmp_path, "install")
 
@@ -65,6 +99,9 @@ def test_install_then_uninstall(tmp_path):
     for path in program.rglob("*"):
         found = path.lstat()
         assert path.is_symlink() or (found.st_uid, found.st_mode & 0o026) == (0, 0o004), path
+
+    snippet = tmp_path / "etc/NetworkManager/conf.d/turnout.conf"
+    assert snippet.read_text() == systemd.NETWORK_MANAGER_CONFIG
 
     entry = (tmp_path / "usr/local/share/applications/turnout.desktop").read_text()
     assert "\nExec=/opt/turnout/bin/turnout web --from-launcher\n" in entry
@@ -92,6 +129,107 @@ def test_install_then_uninstall(tmp_path):
     assert (mine.read_text(), (returned / "config.yaml").read_text()) == (CONFIG, text)
     assert {path.owner() for path in (returned, *returned.rglob("*"))} == {"daemon"}
     assert "not installed" in service(tmp_path, "uninstall")
+
+
+def test_with_the_package_only_the_configuration_and_a_link_are_added(tmp_path):
+    mine = user_config(tmp_path, "kill_switch: on\n")
+    (tmp_path / "etc/NetworkManager").mkdir(parents=True)
+    unpack_package(tmp_path)
+    before = files(tmp_path)
+    service(tmp_path, "package-installed")
+    assert "not installed" in service(tmp_path, "uninstall")
+    assert files(tmp_path) == before
+
+    service(tmp_path, "install")
+    assert files(tmp_path) - before == {tmp_path / "etc/turnout/config.yaml", tmp_path / ENABLING}
+    assert (tmp_path / ENABLING).readlink() == PACKAGED_UNIT
+
+    service(tmp_path, "uninstall")
+    assert files(tmp_path) - files(mine.parent / "from-service") == before
+
+
+@pytest.mark.parametrize("command", ["package-installed", "install"])
+def test_the_package_takes_over_from_a_copy(tmp_path, command):
+    unpack_package(tmp_path)
+    write(tmp_path, "etc/turnout/config.yaml", "kill_switch: on\n")
+    write(tmp_path, f"{UNITS}/turnout.service.d/mine.conf", "# ExecStart=/opt/turnout/bin/x\n")
+    kept = files(tmp_path)
+    install_copy(tmp_path)
+    service(tmp_path, command)
+    assert files(tmp_path) == {*kept, tmp_path / ENABLING}
+    assert (tmp_path / ENABLING).readlink() == PACKAGED_UNIT
+
+
+def test_a_disabled_service_stays_so_and_a_copy_that_a_drop_in_runs_is_kept(tmp_path):
+    unpack_package(tmp_path)
+    install_copy(tmp_path)
+    (tmp_path / ENABLING).unlink()
+    text = "[Service]\nExecStart=\nExecStart=/opt/turnout/bin/turnout run -v\n"
+    drop_in = write(tmp_path, f"{UNITS}/turnout.service.d/mine.conf", text)
+    assert f"{drop_in} names it" in service(tmp_path, "package-installed")
+    assert program_copy.is_our_copy(tmp_path / "opt/turnout")
+    assert files(tmp_path / UNITS) == {drop_in}
+
+
+def test_an_upgrade_keeps_a_users_own_unit_and_mask(tmp_path):
+    unpack_package(tmp_path)
+    write(tmp_path, f"{UNITS}/turnout.service", "[Service]\nExecStart=/usr/bin/turnout run -v\n")
+    (tmp_path / UNITS / "turnout-guard.service").symlink_to("/dev/null")
+    before = files(tmp_path)
+    service(tmp_path, "package-installed")
+    assert files(tmp_path) == before
+
+
+class FakeSystemd:
+    """Records what would change the service. A restart gives it a new invocation id."""
+
+    def __init__(self, state, restart):
+        self.properties = {"ActiveState": state, "InvocationID": "first"}
+        self.restart, self.changes = restart, []
+
+    def systemctl(self, *argv):
+        if argv[0] == "show":
+            return self.properties[argv[2]] if argv[3] == "turnout.service" else "inactive"
+        self.changes.append(argv[0])
+        return ""
+
+    def invoke(self, argv):
+        assert argv[::2] == ["deb-systemd-invoke", "turnout.service"]
+        self.changes.append(argv[1])
+        if self.restart != "forbidden":
+            self.properties["InvocationID"] = "second"
+        return subprocess.CompletedProcess(argv, int(self.restart == "fails"))
+
+
+@pytest.mark.parametrize(
+    ("state", "was_removed", "restart", "restarts", "keeps_copy"),
+    [
+        ("active", False, "works", True, False),
+        ("activating", False, "works", True, False),
+        ("inactive", False, "works", False, False),
+        ("inactive", True, "works", True, False),
+        ("active", False, "forbidden", True, True),
+        ("active", False, "fails", True, True),
+    ],
+)
+def test_installing_the_package_never_stops_the_service(
+    tmp_path, monkeypatch, state, was_removed, restart, restarts, keeps_copy
+):
+    from turnout.system.service_linux import Systemd
+
+    unpack_package(tmp_path)
+    install_copy(tmp_path)
+    manager, fake = Systemd(Layout(tmp_path)), FakeSystemd(state, restart)
+    if was_removed:
+        list(manager.before_package_removal())
+    monkeypatch.setattr(manager, "_is_managed", True)
+    monkeypatch.setattr(systemd, "systemctl", fake.systemctl)
+    monkeypatch.setattr(subprocess, "run", fake.invoke)
+    with pytest.raises(Failure, match="turnout down") if restart == "fails" else nullcontext():
+        list(manager.after_package_install())
+    assert fake.changes == ["daemon-reload", *["restart"] * restarts]
+    assert (tmp_path / "opt/turnout").exists() == keeps_copy
+    assert not files(tmp_path / "var")
 
 
 @pytest.mark.parametrize("text", ["kill_switch: maybe\n", "geoip: missing.dat\n"])
