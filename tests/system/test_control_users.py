@@ -225,3 +225,18 @@ def test_only_root_chooses_the_key_and_no_browser_has_these_routes(service):
     for name in ("config", "config/check", "config/unsaved", "doctor", "encrypt/key", "decrypt"):
         for operation in json.loads(paths)["paths"][f"/v1/{name}"].values():
             assert operation["description"] == "Not offered on the web listener."
+
+
+def test_the_service_is_given_no_file_in_a_folder_that_it_cannot_see(lab):
+    (words := lab.folder / "work.txt").write_text("work.example\n")
+    script = f"""
+        mount -t tmpfs none layers; mkdir layers/upper layers/work
+        mount -t overlay -o lowerdir=/etc,upperdir=layers/upper,workdir=layers/work none /etc
+        mkdir -p /etc/turnout; echo 'version: 1' >/etc/turnout/config.yaml
+        turnout list add work {words}; cat /etc/turnout/turnout-list-*
+        echo '  mine: /tmp/mine.txt' >>/etc/turnout/config.yaml; turnout check"""
+    (lab.folder / "layers").mkdir()
+    state = {"TURNOUT_STATE": str(lab.folder / "state")}
+    done = lab.host.attempt(need("unshare"), "-m", "sh", "-ec", script, env=state)
+    assert done.stdout.endswith("work.example\n")
+    assert "config.yaml:4: the service cannot see /tmp" in done.stderr
