@@ -1,6 +1,8 @@
 import os
 import socket
+import sys
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -21,6 +23,22 @@ def test_a_hung_daemon_is_not_taken_for_a_stopped_one(tmp_path):
     place = tmp_path / "control.sock"
     with transport.listening(place), pytest.raises(NotAnswering):
         ControlClient(place, report_timeout=0.05).status()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the daemon's use of the processor")
+def test_a_slow_daemon_that_is_at_work_is_waited_for(tmp_path):
+    def work_then_refuse(listener):
+        with listener.accept()[0] as connection:
+            connection.recv(4096)
+            while time.thread_time() < 1:
+                pass
+            connection.sendall(b'HTTP/1.1 403 No\r\n\r\n{"error": "late"}')
+
+    place = tmp_path / "control.sock"
+    with transport.listening(place) as listener:
+        threading.Thread(target=work_then_refuse, args=[listener]).start()
+        with pytest.raises(AccessDenied, match="late"):
+            ControlClient(place, report_timeout=0.4).status()
 
 
 def test_a_forbidden_socket_is_not_taken_for_a_stopped_daemon(tmp_path):

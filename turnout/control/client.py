@@ -46,6 +46,7 @@ from turnout.core.usage import Usage
 
 REPORT_TIMEOUT = 5.0
 WORK_TIMEOUT = 120.0  # compiling rules, starting an engine, resolving names
+SLOWEST_MACHINE = 30  # a daemon that is at work gets this many time-outs
 
 
 class NotRunning(Failure):
@@ -189,6 +190,8 @@ class ControlClient:
             client.sock = connection
             headers |= {"Content-Type": "application/json"} if body else {}
             client.request(method, target, body, headers)
+            if sys.platform == "linux" and connection.family == socket.AF_UNIX:
+                _await_reply(connection, timeout)
             with client.getresponse() as response:
                 if response.status != http.client.OK:
                     problem = _decode(response.read(), Problem)
@@ -261,6 +264,27 @@ class Events:
 def start_command(state: Path) -> str:
     is_service = state == SYSTEM_STATE and sys.platform == "linux"
     return "sudo systemctl start turnout" if is_service else "turnout run"
+
+
+def _await_reply(connection: socket.socket, timeout: float) -> None:
+    """Waits past the time-out while the daemon uses the processor: it is slow then, not stuck."""
+    pid = transport.peer_pid(connection)
+    for _ in range(SLOWEST_MACHINE):
+        before = _processor_seconds(pid)
+        with suppress(TimeoutError):
+            connection.recv(1, socket.MSG_PEEK)
+            return
+        if _processor_seconds(pid) - before < timeout / 50:
+            break
+    raise TimeoutError
+
+
+def _processor_seconds(pid: int) -> float:
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return 0.0
+    return (int(fields[11]) + int(fields[12])) / 100  # in user mode and in the kernel
 
 
 @contextmanager
