@@ -17,7 +17,7 @@ CREDENTIAL = "turnout.key"
 OWN_KEY_FOLDER = "turnout-key"  # in /etc; the unit lets the daemon write there
 MAX_SECRET_BYTES = 2**16
 PROMPTS = 3
-KEYRING_SECONDS = 10.0
+KEYRING_SECONDS = 30.0
 ATTENDED_KEYRING_SECONDS = 90.0  # time to type into the keyring's own dialogue
 
 _PASSPHRASE_WAYS = "run this at a terminal, set $TURNOUT_PASSPHRASE or give --passphrase-file"
