@@ -116,7 +116,7 @@ def _write_bytecode(tools: Toolchain, folder: Path, installed_as: Path) -> None:
     """The sandbox cannot write it, and at installation it would take a small machine minutes."""
     run(
         *(*tools.prefix, toolchain.PYTHON, "-I", "-m", "compileall", "-q", "-d", installed_as),
-        *("--invalidation-mode", "checked-hash", folder),  # packing may change a file's time
+        *("--invalidation-mode", "unchecked-hash", folder),  # packing may change a file's time
     )
 
 
