@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from turnout.config.keys import OWN_KEY_FOLDER
 from turnout.config.paths import SYSTEM_CONFIG, SYSTEM_STATE
 from turnout.firewall.boot import SYSTEMD_FOLDER
 from turnout.system import commands
@@ -79,6 +80,9 @@ CapabilityBoundingSet=CAP_SETUID CAP_SETGID CAP_KILL CAP_SETPCAP
 CapabilityBoundingSet=CAP_PERFMON CAP_SYS_ADMIN
 RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
 ReadWritePaths={SYSTEM_CONFIG.parent} /proc/sys/net
+# For the key of an encrypted configuration, so that other services' credentials stay read-only.
+ConfigurationDirectory={OWN_KEY_FOLDER}
+ConfigurationDirectoryMode=0700
 # Other WireGuard links keep their sockets there too.
 RuntimeDirectory=wireguard
 RuntimeDirectoryPreserve=yes
