@@ -15,6 +15,7 @@ from turnout.daemon.host import HostParts
 from turnout.daemon.host_keeper import Keeper, kernel_status
 from turnout.daemon.intended_server_linux import intended_server
 from turnout.daemon.memory import Memory
+from turnout.daemon.network_manager_linux import NetworkManager
 from turnout.daemon.policy import Planner
 from turnout.daemon.policy_linux import plan, settings_for
 from turnout.daemon.roaming import Roaming
@@ -48,6 +49,7 @@ class LinuxHost:
         self._enforcer = Enforcer(parts.router.judge, self._firewall)
         self._planner = Planner()
         self._system_resolver = SystemResolver()
+        self._network_manager = NetworkManager()
         self._roaming = Roaming(parts.router, parts.upstreams)
         self._turn = asyncio.Lock()
         self._device = contextlib.AsyncExitStack()
@@ -204,6 +206,8 @@ class LinuxHost:
 
     async def _tick(self) -> None:
         self._roaming.note_new_nodes()
+        if await self._network_manager.exclude([NAME, *(e.link for e in self._exits().values())]):
+            self._system_resolver.claim_again()
         await self._keep_system_resolver()
         if self._gateway is not None:
             self._census.collect_soon(self._gateway.path.flows)

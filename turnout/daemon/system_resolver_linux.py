@@ -16,11 +16,15 @@ class SystemResolver:
             self._claimed, self._flushed_for = now, None
             # Nothing listens there: port 53 is captured on its way to any address.
             if not await resolved_linux.claim(NAME, gateway.addresses[0].peer):
-                self._claimed = ()  # so that the next tick asks again
+                self.claim_again()
                 return
         if self._flushed_for is not snapshot:
             self._flushed_for = snapshot
             await resolved_linux.flush_caches()
+
+    def claim_again(self) -> None:
+        """Makes the next `keep` set the link's server anew."""
+        self._claimed = ()
 
     async def release(self) -> None:
         if self._claimed is not None:
