@@ -136,6 +136,8 @@ def test_a_broken_file_is_repaired(running, good, bad):
         "split_tunnel:\n  rules: [trojan://SECRET@192.0.2.1]\n",
         "[Interface]\nPrivateKey = SECRET\n",
         "# PrivateKey = SECRET\n",
+        "lists: {ads: https:/lists.example/SECRET}",
+        "dns: {direct: [https//dns.example/SECRET]}",
     ],
 )
 def test_a_secret_in_the_wrong_place_stays_hidden(running, text):

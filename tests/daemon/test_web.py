@@ -121,7 +121,8 @@ def test_a_ticket_signs_one_browser_in_once(served):
     assert browser.status(Authorization="Bearer wrong\xe9") == 401
     stored = served.state / "web-sessions.json"
     assert browser.token not in stored.read_text() and stored.stat().st_mode & 0o077 == 0
-    for path in ("/v1/web", "/v1/exec", "/v1/portal"):
+    of_the_file = ("config", "config/check", "config/unsaved", "doctor", "encrypt/key", "decrypt")
+    for path in (f"/v1/{name}" for name in ("web", "exec", "portal", *of_the_file)):
         assert browser.status(path, {}) == 403
 
 

@@ -15,6 +15,7 @@ from turnout.control import routes, transport
 from turnout.control.app_messages import AppRoutes, Favourite
 from turnout.control.client import AccessDenied, Conflict, ControlClient
 from turnout.control.limits import MAX_REQUEST_BYTES
+from turnout.control.file_messages import NewConfigText
 from turnout.control.messages import ExplainQuery, ListQuery, NodeTestRequest, UpdateRequest
 from turnout.control.routes import Nothing
 from turnout.control.rule_messages import ProfileImport, RuleDraft
@@ -154,6 +155,7 @@ def test_stale_misshapen_and_oversized_writes_change_nothing(turnout):
     assert "second.example" not in turnout.config.read_text()
     before = turnout.config.read_bytes()
     writes = {
+        routes.SAVE_CONFIG: NewConfigText(client.call(routes.CONFIG).text + "# more\n", ""),
         routes.EDIT: edits.EditRequest([edits.ReplaceRules(["b.example"])]),
         routes.IMPORT_PROFILE: ProfileImport(PROFILE),
         routes.ROUTE_APPS: AppRoutes({}, mode="inclusive"),

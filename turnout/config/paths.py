@@ -30,6 +30,15 @@ def control_socket() -> Path:
     return state_dir() / "control.sock"
 
 
+def is_closed(path: Path) -> bool:
+    """Whether the file is there, or may be, and this user cannot read it."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return not os.access(path, os.R_OK)
+
+
 def sudo_user() -> int | None:
     """The ordinary user who made this process root."""
     uid = os.environ.get("SUDO_UID", "")

@@ -32,6 +32,7 @@ _OPEN_ROLE = "nodes"  # a link is never reported, and is sent to nobody but its 
 _MISPLACED = "cannot be used here: leave it as it was, type the value in its place, or use sudo"
 
 _SERVER_WITHOUT_PATH = re.compile(r"(?:udp|tcp|tls|https)://[^/@?\s]*(?:/dns-query)?")
+_BROKEN_URL = re.compile(r"(?i)^https?[^\w.-]++\w|:\W?/\W?/")
 _NODE_FILE = re.compile(r"[\w ./~\\-]{1,200}\.conf")
 _BETWEEN_VALUES = re.compile(r"(#[^\r\n]*)|[^\s,\[\]{}]+")
 _SYNTAX = re.compile(r"""[-:?"'<.~]+|null|Null|NULL|!!\w+|\*[\w-]+|%YAML|1\.[12]""")
@@ -176,6 +177,8 @@ def _is_secret(scalar: Scalar) -> bool:
     below = keys[2:] if section in NAMED_SECTIONS else keys
     if "://" in text:
         return not (section == "dns" and _SERVER_WITHOUT_PATH.fullmatch(text))
+    if "rules" not in below and _BROKEN_URL.search(text):
+        return True
     if scalar.is_key:
         return "rules" not in below and bool(re.search("[:@=]", text))
     if "users" in below and below[-2:] != ("rules", "users"):

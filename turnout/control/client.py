@@ -190,7 +190,7 @@ class ControlClient:
             client.sock = connection
             headers |= {"Content-Type": "application/json"} if body else {}
             client.request(method, target, body, headers)
-            if sys.platform == "linux" and connection.family == socket.AF_UNIX:
+            if sys.platform == "linux" and connection.family != socket.AF_INET:
                 _await_reply(connection, timeout)
             with client.getresponse() as response:
                 if response.status != http.client.OK:

@@ -1,7 +1,6 @@
 """`turnout doctor`: names what is missing or in the way. It changes nothing and sends nothing."""
 
 import errno
-import os
 import socket
 import sys
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.errors import ConfigError
 from turnout.config.loader import load_config
 from turnout.config.model import Config
-from turnout.config.paths import SYSTEM_CONFIG
+from turnout.config.paths import is_closed
 from turnout.config.sealing import SealError
 from turnout.control.client import AccessDenied, ControlClient, NotRunning
 from turnout.control.messages import Status
@@ -52,8 +51,8 @@ def examine(path: Path, must_exist: bool, state: Path, client: ControlClient) ->
 
 
 def _load(path: Path, must_exist: bool, findings: list[Finding]) -> Config | None:
-    if path == SYSTEM_CONFIG and not os.access(path, os.R_OK):
-        cause = f"only root can read {path}, so it was not examined"
+    if is_closed(path):
+        cause = f"you may not read {path}, so it was not examined"
         fix = "run `sudo turnout doctor`; a running service examines it for control.users"
         findings.append(Finding("warning", "config", cause, fix))
         return None

@@ -211,7 +211,10 @@ def _report(
     output.warn(*warnings)
 
 
-def _is_encrypted(invocation: Invocation) -> bool:
-    if invocation.is_closed and invocation.own_daemon_if_reachable():
+def _is_encrypted(invocation: Invocation) -> bool | None:
+    """None if this user cannot tell."""
+    if not invocation.is_closed:
+        return is_encrypted(invocation.config_path)
+    if invocation.own_daemon_if_reachable():
         return invocation.client.call(routes.SETUP).encrypted
-    return is_encrypted(invocation.config_path)
+    return None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 from msgspec.structs import asdict
 
-from turnout.config.paths import config_path, control_socket
+from turnout.config.paths import config_path, control_socket, is_closed
 from turnout.config.private import is_encrypted, use_config
 from turnout.control.client import ControlClient, NotRunning, start_command
 from turnout.control.messages import Applied, Outline, Status
@@ -43,11 +43,7 @@ class Invocation:
     @property
     def is_closed(self) -> bool:
         """Whether the file is another user's, as the service's is root's."""
-        try:
-            os.stat(self.config_path)
-        except OSError as error:
-            return isinstance(error, PermissionError)
-        return not os.access(self.config_path, os.R_OK)
+        return is_closed(self.config_path)
 
     def require_file(self, reason: str) -> None:
         """For what no daemon does on a user's behalf. `reason` says why."""
@@ -83,8 +79,8 @@ class Invocation:
         """From the file, or from the daemon for a user who may steer it but not read that."""
         from turnout.control.outline import outline_of
 
-        is_closed = not os.access(self.config_path, os.R_OK) or is_encrypted(self.config_path)
-        if is_closed and self.own_daemon_if_reachable():
+        is_hidden = not os.access(self.config_path, os.R_OK) or is_encrypted(self.config_path)
+        if is_hidden and self.own_daemon_if_reachable():
             return self.client.outline()
         return outline_of(self.load())
 
