@@ -14,8 +14,8 @@ from turnout.config import edits
 from turnout.control import routes, transport
 from turnout.control.app_messages import AppRoutes, Favourite
 from turnout.control.client import AccessDenied, Conflict, ControlClient
-from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.file_messages import NewConfigText
+from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.messages import ExplainQuery, ListQuery, NodeTestRequest, UpdateRequest
 from turnout.control.routes import Nothing
 from turnout.control.rule_messages import ProfileImport, RuleDraft
