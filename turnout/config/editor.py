@@ -12,8 +12,8 @@ from turnout.config.draft import Draft
 from turnout.config.errors import ConfigError
 from turnout.config.loader import config_from_tree
 from turnout.config.model import Config
+from turnout.config.revision import revision_of
 from turnout.config.rule_edits import RuleList, drop_expired
-from turnout.config.source import revision_of
 from turnout.core.text import printable
 
 MAX_SUMMARY_LINES = 40

@@ -27,7 +27,8 @@ from turnout.config.reader import (
     version_number,
     whole_number,
 )
-from turnout.config.source import read_source, revision_of
+from turnout.config.revision import revision_of
+from turnout.config.source import read_source
 from turnout.config.tree import Value, parse_tree, show_key
 from turnout.nodes.links import LinkError, parse_link
 from turnout.nodes.model import Node

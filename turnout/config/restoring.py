@@ -19,8 +19,9 @@ from turnout.config.model import Config
 from turnout.config.paths import WEB_SESSIONS
 from turnout.config.private import is_private, tag_private, witness_of
 from turnout.config.references import references
+from turnout.config.revision import revision_of
 from turnout.config.sealing import Key, SealError, is_sealed
-from turnout.config.source import decode_source, revision_of
+from turnout.config.source import decode_source
 from turnout.config.store import ConfigStore
 
 # These describe one machine, and steer what root does to its network.

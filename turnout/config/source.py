@@ -1,7 +1,6 @@
 """The file's bytes as text and back, however an editor saved them. Nothing else touches it."""
 
 import codecs
-import hashlib
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -43,10 +42,6 @@ class Source:
         if len(data) > MAX_FILE_BYTES:
             raise ConfigError.at(path, None, _TOO_LARGE)
         return data
-
-
-def revision_of(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def read_source(path: Path) -> Source:

@@ -16,12 +16,12 @@ from turnout.config.files import make_folder, remove_drafts, write_atomically
 from turnout.config.loader import load_config
 from turnout.config.model import Config
 from turnout.config.private import is_encrypted
+from turnout.config.revision import revision_of
 from turnout.config.source import (
     Content,
     read_content,
     read_leniently,
     read_source,
-    revision_of,
     write_content,
     write_source,
 )

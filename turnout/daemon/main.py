@@ -15,6 +15,7 @@ from turnout.config.files import remove_old_drafts
 from turnout.config.keys import keychain
 from turnout.config.model import Config
 from turnout.config.paths import SYSTEM_CONFIG, control_socket, passed_over_config, state_dir
+from turnout.config.revision import hold_revision_key
 from turnout.config.store import ConfigStore
 from turnout.config.trust import untrusted
 from turnout.control import loopback, transport
@@ -52,6 +53,7 @@ def run(config_path: Path, verbose: bool) -> None:
         remove_old_drafts(state)
         is_new = store.ensure()
         _check_trust(config_path, state)
+        hold_revision_key(state)
         if unused := passed_over_config(config_path):
             log.warning(
                 "using root's configuration and not yours, %s. To use yours, remove %s and %s",

@@ -13,8 +13,9 @@ import msgspec
 from turnout.config.keys import keychain
 from turnout.config.paths import state_dir
 from turnout.config.private import config_header, read_private, write_private
+from turnout.config.revision import revision_of
 from turnout.config.sealing import Key, header_of
-from turnout.config.source import read_leniently, revision_of
+from turnout.config.source import read_leniently
 from turnout.control import routes, transport
 from turnout.control.file_messages import (
     CheckReport,

@@ -34,7 +34,8 @@ def _outcome(applied: Applied, revision_before: str | None) -> str:
 
 
 def _file_revision(invocation: Invocation) -> str | None:
-    from turnout.config.source import read_source, revision_of
+    from turnout.config.revision import revision_of
+    from turnout.config.source import read_source
 
     path = invocation.config_path
     return revision_of(read_source(path).text) if os.path.exists(path) else None
