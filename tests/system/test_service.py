@@ -14,13 +14,11 @@ import pytest
 from tests.lab.machine import ENVIRONMENT, need
 from tests.lab.plan import ROUTER
 from tests.lab.program import PROGRAM
-from turnout.config.loader import parse_config
 from turnout.core.errors import Failure
 from turnout.firewall.boot import save_boot_policy
 from turnout.firewall.policy import Policy
 from turnout.system import program_copy, systemd
 from turnout.system.layout import Layout
-from turnout.system.service import missing_engines
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -255,20 +253,6 @@ def test_a_copy_that_hangs_is_reported_and_keeps_the_earlier_one(tmp_path, monke
     with pytest.raises(Failure, match="timed out"):
         program_copy.install_program(earlier, hanging)
     assert set(tmp_path.iterdir()) == {earlier, hanging}
-
-
-@pytest.mark.parametrize(
-    ("installed", "missing"),
-    [([], ["Xray", "sing-box"]), (["xray"], ["sing-box"]), (["sing-box"], [])],
-)
-def test_only_an_engine_that_a_node_needs_is_missed(tmp_path, monkeypatch, installed, missing):
-    for name in installed:
-        (tmp_path / name).touch(0o755)
-    monkeypatch.setitem(sys.modules, "xray", None)  # without the extra
-    either = "trojan://secret@192.0.2.1:443"
-    only_sing_box = "tuic://00000000-0000-4000-8000-000000000001:secret@192.0.2.1:443"
-    text = f"nodes: {{a: '{either}', b: '{only_sing_box}'}}"
-    assert missing_engines(parse_config(text, tmp_path / "config.yaml"), str(tmp_path)) == missing
 
 
 def test_the_guard_closes_without_a_saved_policy_and_down_opens(lab, turnout):

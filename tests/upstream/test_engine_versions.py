@@ -211,8 +211,21 @@ def test_installing_the_service_judges_the_engines_on_its_path(folder, no_bindin
     install(other, "echo Xray 26.3.27")
     assert unusable_nodes({"home": GECKO}) == {}
     config = parse_config("nodes: {home: 'hy2://secret@a.test'}", folder / "config.yaml")
-    (advice,) = unfit_engines(config, str(other))
+    advice, _ = unfit_engines(config, str(other))
     assert all(part in advice for part in ("node home", "Xray 26.3.27", "26.6.1 or later"))
+
+
+@pytest.mark.parametrize(
+    ("installed", "down"), [(None, ["a", "b"]), ("xray", ["b"]), ("sing-box", [])]
+)
+def test_only_an_engine_that_a_node_needs_is_missed(folder, no_bindings, installed, down):
+    if installed:
+        script = "echo Xray 26.6.1; echo sing-box version 1.12.0; echo Tags: with_quic with_utls"
+        install(folder, script, installed)
+    text = f"nodes: {{a: 'trojan://secret@192.0.2.1:443', b: '{TUIC}'}}"
+    advice = list(unfit_engines(parse_config(text, folder / "config.yaml"), str(folder)))
+    assert [line.split()[4] for line in advice[:-1]] == down
+    assert advice[-1:] == ([f"The service's PATH is {folder}."] if down else [])
 
 
 def test_xray_itself_refuses_a_config_for_a_later_version():

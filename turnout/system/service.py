@@ -4,8 +4,6 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
-from importlib import util
 from pathlib import Path
 from typing import Protocol
 
@@ -14,7 +12,6 @@ from turnout.config.model import Config
 from turnout.config.private import is_encrypted
 from turnout.config.trust import untrusted
 from turnout.core.errors import Failure
-from turnout.nodes.model import EngineNode
 from turnout.system import adoption, program_copy
 from turnout.system.layout import (
     COMMAND_LINK,
@@ -25,8 +22,7 @@ from turnout.system.layout import (
     Layout,
 )
 from turnout.system.program_copy import is_our_copy, is_our_link
-from turnout.upstream.installed import ENGINES, unusable_nodes
-from turnout.upstream.xray_child import XRAY
+from turnout.upstream.installed import unusable_nodes
 
 
 class Manager(Protocol):
@@ -93,8 +89,6 @@ def install(
     yield from notes
     if user.uid:
         yield f"{user.name} is in control.users, and can steer the service without sudo."
-    for engine in missing_engines(adopted.config, manager.search_path):
-        yield f"The service will not find {engine}: put `{engine.lower()}` in /usr/local/bin."
     yield from unfit_engines(adopted.config, manager.search_path)
     if "/usr/local/bin" not in manager.search_path.split(":"):
         yield "The service ignores /usr/local/bin, since others than root can change it."
@@ -155,29 +149,16 @@ def _link_command(link: Path) -> str:
     return f"Linked {link} to it."
 
 
-def missing_engines(config: Config, search_path: str) -> list[str]:
-    """For each node that no engine within the service's reach can carry, the preferred one."""
-    found = {each.name for each in ENGINES if shutil.which(each.name.lower(), path=search_path)}
-    if util.find_spec("xray"):  # the extra, which is copied with the program
-        found.add(XRAY.name)
-    missing = set()
-    for node in config.nodes.values():
-        if isinstance(node, EngineNode):
-            able = [each.name for each in ENGINES if not each.objection(node)]
-            if found.isdisjoint(able):
-                missing.update(able[:1])
-    return sorted(missing)
-
-
 def unfit_engines(config: Config, search_path: str) -> Iterator[str]:
-    """Names the nodes whose engine the service will find, but in a version that will not do."""
+    """Names the nodes for which the service will find no engine, or only one that is too old."""
     names_by_reason: dict[str, list[str]] = {}
     for name, reason in unusable_nodes(config.nodes, search_path).items():
-        if not missing_engines(replace(config, nodes={name: config.nodes[name]}), search_path):
-            names_by_reason.setdefault(reason, []).append(name)
+        names_by_reason.setdefault(reason, []).append(name)
     for reason, (first, *others) in names_by_reason.items():
         more = f" (and {len(others)} more)" if others else ""
         yield f"In the service, node {first}{more} will be down: {reason}."
+    if names_by_reason:
+        yield f"The service's PATH is {search_path}."
 
 
 def _remove(path: Path) -> None:
