@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from importlib import metadata
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from turnout.core.protocols import Refusal
 from turnout.engines import xray_versions
 from turnout.nodes.links import parse_link
 from turnout.system.service import unfit_engines
-from turnout.upstream import engine_builds, manager, xray_child
+from turnout.upstream import engine_builds, engine_pool, manager, xray_child
 from turnout.upstream.installed import engine_for, lacking_engine, unusable_nodes
 from turnout.upstream.sing_box_child import SING_BOX
 
@@ -226,6 +227,24 @@ def test_only_an_engine_that_a_node_needs_is_missed(folder, no_bindings, install
     advice = list(unfit_engines(parse_config(text, folder / "config.yaml"), str(folder)))
     assert [line.split()[4] for line in advice[:-1]] == down
     assert advice[-1:] == ([f"The service's PATH is {folder}."] if down else [])
+
+
+def test_a_reload_does_not_choose_for_the_reserve_on_the_event_loop(no_bindings, monkeypatch):
+    count, threads = manager.MAX_EAGER_NODES + 5, []
+    links = {f"n{n}": f"trojan://secret@{LOCAL}:{n + 1}" for n in range(count)}
+
+    def noting(*target, wait):
+        threads.append(threading.current_thread())
+        return engine_for(*target, wait=wait)
+
+    async def scenario():
+        async with upstreams(links) as upstream:
+            upstream.dialer("n0")  # from now on the reserve is in demand
+            monkeypatch.setattr(engine_pool, "engine_for", noting)
+            await upstream.apply(nodes_of(links))
+
+    uvloop.run(scenario())
+    assert threads and threading.current_thread() not in threads
 
 
 def test_xray_itself_refuses_a_config_for_a_later_version():

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from turnout.core.errors import Failure
@@ -27,7 +26,7 @@ class EnginePool:
         self._mark, self._wanted, self._on_changed = mark, wanted, on_changed
         self.reserve = Reserve(bootstrap, self.refresh)
         self._supervisors = {engine: self._supervise(engine) for engine in ENGINES}
-        self._engines: dict[Target, Engine] = {}  # of the reserve; choosing one searches PATH
+        self._engines: dict[Target, Engine | None] = {}  # of the reserve; choosing one is slow
 
     def __getitem__(self, engine: Engine) -> EngineSupervisor:
         return self._supervisors[engine]
@@ -36,9 +35,10 @@ class EnginePool:
         for supervisor in self._supervisors.values():
             supervisor.refresh()
 
-    def choose_again(self) -> None:
-        """Notes that the installed engines may have changed."""
-        self._engines = {}
+    async def choose_again(self) -> None:
+        """The engines may have changed. It takes a thread, as the reserve may hold thousands."""
+        targets = list(self.reserve.targets())
+        self._engines = await asyncio.to_thread(lambda: {t: _engine_or_none(t) for t in targets})
 
     async def admit(self, engine: Engine, target: Target) -> None:
         """Waits for a child that serves a new target, or for the reason why there is none."""
@@ -80,6 +80,12 @@ class EnginePool:
     def _spare(self, engine: Engine) -> set[Target]:
         known, self._engines = self._engines, {}
         for target in self.reserve.targets():
-            with suppress(Failure):
-                self._engines[target] = known.get(target) or engine_for(*target, wait=0)
+            self._engines[target] = known[target] if target in known else _engine_or_none(target)
         return {target for target, chosen in self._engines.items() if chosen is engine}
+
+
+def _engine_or_none(target: Target) -> Engine | None:
+    try:
+        return engine_for(*target, wait=0)
+    except Failure:
+        return None

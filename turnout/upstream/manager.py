@@ -190,7 +190,7 @@ class Upstreams:
     async def _choose_engines(self) -> None:
         self._engines_changed.clear()
         self._unusable = await asyncio.to_thread(_unusable, self._for_engines)
-        self._pool.choose_again()
+        await self._pool.choose_again()
         for dialer in self._dialers.values():
             if isinstance(dialer, EngineDialer):
                 dialer.choose_again()
