@@ -44,11 +44,13 @@ soak: $(VENV)/.installed-dev
 	-@.ci/system-packages test
 	$(BIN)/python -m soak $(ARGS)
 
-# The package and the service on a booted Debian, as root. For example: make booted SUITE=trixie ARCH=arm64 ARGS='-k reboot'
+# The package and the service on a booted Debian, as root.
+# For example: make booted SUITE=trixie ARCH=arm64 ARGS='-k laptop'
 booted: $(VENV)/.installed-dev deb
 	-@.ci/system-packages test
 	-@ARCH=$(ARCH) .ci/system-packages booted
-	SUITE=$(SUITE) ARCH=$(ARCH) $(BIN)/pytest booted $(ARGS)
+	$(INSTALL) --quiet uv
+	SUITE=$(SUITE) ARCH=$(ARCH) $(BIN)/pytest booted -n 2 --dist loadfile $(ARGS)
 
 # Another release or architecture needs root. For example: make deb SUITE=trixie ARCH=arm64
 deb: $(TOOLS)/.installed

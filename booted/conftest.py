@@ -1,6 +1,8 @@
 """A fresh machine for each module, and the package that `make deb` built for it."""
 
+import fcntl
 import os
+import sys
 
 import pytest
 
@@ -20,11 +22,16 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and (guest := item.funcargs.get("guest")):
+    if report.failed and (guest := item.funcargs.get("guest")) and guest.process.poll() is None:
         journal = guest.attempt("sudo journalctl -u turnout -u turnout-guard -n 80").stdout
         report.sections.append(("journal", journal))
-        report.sections.append(("console", guest.console.read_text(errors="replace")[-3000:]))
+        report.sections.append(("console", guest.console.read_text(errors="replace")[-1000:]))
     return report
+
+
+def pytest_runtest_logreport(report):
+    if report.failed:  # at once, since the summary may be half an hour away
+        print(f"\n{report.longreprtext}", file=sys.__stderr__)
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +42,10 @@ def lab():
 
 @pytest.fixture(scope="module")
 def guest(lab):
-    return Guest(lab, image.build(SUITE, ARCH))
+    with open(image.__file__) as lock:  # modules run side by side, and one builds for all
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        built = image.build(SUITE, ARCH)
+    return Guest(lab, built)
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,10 @@ from tests.lab.machine import need
 PATIENCE = 900
 WITNESS = "10.255.255.1"
 # Newer processors, and the kernel's own checks and hardening, are slow to emulate.
-KERNEL_OPTIONS = "net.ifnames=0 mitigations=off cryptomgr.notests init_on_alloc=0 nokaslr"
+KERNEL_OPTIONS = (
+    "mitigations=off cryptomgr.notests init_on_alloc=0 nokaslr net.ifnames=0 quiet "
+    "systemd.mask=e2scrub_reap.service"
+)
 MACHINES = {
     "amd64": ("qemu-system-x86_64", "-machine pc -cpu Westmere", "ttyS0"),
     "arm64": ("qemu-system-aarch64", "-machine virt -cpu cortex-a72", "ttyAMA0"),
@@ -106,6 +109,7 @@ class Guest:
 
     def attempt(self, script, stdin=b""):
         """Runs a shell script as the machine's owner, whatever its exit status."""
+        assert self.process.poll() is None, (self.lab.folder / "qemu.log").read_text()
         options = [
             *("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR"),
             *("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=20"),
@@ -171,11 +175,7 @@ class Guest:
         self.process.wait(PATIENCE)
 
     def _await_boot(self, after):
-        def is_up():
-            assert self.process.poll() is None, (self.lab.folder / "qemu.log").read_text()
-            return self.boot_id() not in ("", after)
-
-        wait_until(is_up, "the machine has booted")
+        wait_until(lambda: self.boot_id() not in ("", after), "the machine has booted")
         self.attempt("systemctl is-system-running --wait")
         wait_until(lambda: plan.HOST.v6 in self("ip address show eth0"), "it has IPv6")
 
@@ -196,7 +196,7 @@ class Guest:
         """Waits until the probe has had a way out with the daemon `running` or `absent`."""
         text, earlier = f"daemon {daemon}".encode(), len(self.lab.wire.packets())
         wait_until(
-            lambda: sum(text in each.data for each in self.lab.wire.packets()[earlier:]) > 5,
+            lambda: sum(text in each.data for each in self.lab.wire.packets()[earlier:]) > 1,
             f"the probe has run with the daemon {daemon}",
         )
 

@@ -6,6 +6,7 @@ whether the daemon's link exists: that shows when the probe was running, and tha
 """
 
 import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -14,7 +15,8 @@ import time
 from pathlib import Path
 
 PORT = 4000
-ROUND_SECONDS = 0.1
+TICK_SECONDS = 0.2
+TICKS_WHILE_RUNNING = 25  # an emulated Xray that carried every round would take the whole machine
 LAST_SECONDS = 2  # of sending after the SIGTERM that every process gets at the very end
 
 
@@ -31,14 +33,15 @@ def main(name, resolver, witness, *addresses):
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
     query = b"\0\1\1\0\0\1\0\0\0\0\0\0" + labels + b"\0\0\1\0\1"
-    while True:
-        for address in addresses:
-            send(address, PORT)
-            send(address, PORT, kind=socket.SOCK_STREAM)
-        send(resolver, 53, query)
+    for tick in itertools.count():
         daemon = "running" if os.path.exists("/sys/class/net/turnout0") else "absent"
-        send(witness, PORT, f"probe {boot} daemon {daemon}".encode())
-        time.sleep(ROUND_SECONDS)
+        if daemon == "absent" or tick % TICKS_WHILE_RUNNING == 0:
+            for address in addresses:
+                send(address, PORT)
+                send(address, PORT, kind=socket.SOCK_STREAM)
+            send(resolver, 53, query)
+            send(witness, PORT, f"probe {boot} daemon {daemon}".encode())
+        time.sleep(TICK_SECONDS)
 
 
 if __name__ == "__main__":

@@ -15,15 +15,23 @@ LAUNCHER = f"#!/home/{USER}/venv/bin/python\nfrom turnout.ui.cli.main import mai
 
 def install_into_virtualenv(guest, source):
     """Does on this machine what `pip install '.[xray]'` would take an hour for on the guest."""
-    image, staged = guest.image, guest.lab.folder / "site-packages"
+    image = guest.image
     work = compiling.BUILD / "deb" / f"{image.suite}-{image.arch}"
-    tools = toolchain.prepare(image.suite, image.arch, work)
+    tools, staged = toolchain.prepare(image.suite, image.arch, work), work / "virtualenv"
     shutil.rmtree(staged, ignore_errors=True)
     with mock.patch.multiple(compiling, ROOT=source, CONSTRAINTS=source / "constraints.txt"):
-        own = work if source == CHECKOUT else work / RELEASED
+        own = work / ("current" if source == CHECKOUT else RELEASED)
+        if not own.exists():  # so that only the extensions that differ are compiled
+            shutil.copytree(work / "source", own / "source")
+            shutil.copytree(work / "tools", own / "tools")
+            compiling.mark_current(own / "tools.stamp")
         wheel = compiling.build_wheel(own, tools.python, tools.python_version)
         platform = f"--python-platform={toolchain.CPUS[image.arch]}-manylinux_2_36"
         compiling.pip_install(staged, tools.python_version, platform, f"{wheel}[xray]")
+    compiling.run(*tools.prefix, toolchain.PYTHON, "-Im", "compileall", "-q", staged)
+    bytecode = "".join(f"{path.relative_to(staged)},,\n" for path in staged.rglob("*.pyc"))
+    with next(staged.glob("turnout-*/RECORD")).open("a") as record:
+        record.write(bytecode)  # as pip lists it, so that `service install` need not compile it
     packages = f"venv/lib/python{tools.python_version}/site-packages"
     archive = subprocess.check_output(["tar", "-cC", staged, "."])
     guest(f"rm -rf venv; python3 -m venv --without-pip venv; tar -xC {packages}", archive)
@@ -78,7 +86,7 @@ def test_the_package_takes_the_service_over_and_leaks_nothing(guest, package):
 
 
 def test_a_shutdown_leaks_nothing(guest):
+    guest("systemctl is-active nftables")  # which flushes the firewall as it stops
     with guest.no_leak():
         guest.power_off()
     assert guest.lab.wire.shows("daemon absent")
-    assert "nftables.service" in guest.console.read_text(errors="replace").rpartition("login:")[2]
