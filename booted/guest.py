@@ -190,7 +190,10 @@ class Guest:
     def leaks(self):
         """What the uplink has shown of the probe's traffic."""
         wire, site = self.lab.wire, self._probed
-        return set(wire.to(*site.addresses)) | ({site.name} if wire.shows(site.name) else set())
+        # A SOCKS node is not encrypted, so only the queries on port 53 count.
+        label = site.name.partition(".")[0].encode()
+        is_asked = any(each.port == 53 and label in each.data for each in wire.packets())
+        return set(wire.to(*site.addresses)) | ({site.name} if is_asked else set())
 
     def await_probe(self, daemon):
         """Waits until the probe has had a way out with the daemon `running` or `absent`."""
@@ -205,4 +208,4 @@ class Guest:
         self.await_probe("running")
         self.lab.wire.forget()
         yield
-        assert not self.leaks()
+        assert not self.leaks(), self.leaks()
