@@ -3,6 +3,7 @@
 The saved policy says what may pass meanwhile. It holds no secrets.
 """
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -62,6 +63,8 @@ def is_shutting_down() -> bool:
         asked = subprocess.run(
             ["systemctl", "is-system-running"],
             stdin=subprocess.DEVNULL,
+            # With that variable it would report its own exit to systemd, as if it were the daemon.
+            env={name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"},
             capture_output=True,
             text=True,
             timeout=ASKING_SECONDS,
