@@ -152,7 +152,7 @@ class Guest:
         return int(self("systemctl show -P MainPID turnout"))
 
     def network_state(self):
-        return self(NETWORK_STATE)
+        return self(NETWORK_STATE).splitlines()
 
     def route(self, host, program="curl -4"):
         """The route of a request to a site's name or IPv4 address, or REFUSED."""

@@ -138,7 +138,7 @@ def test_stopping_the_service_opens_the_network_and_the_probe_sees_it(guest, sit
 def test_removing_the_package_puts_the_network_back(guest):
     guest("turnout kill-switch lockdown")
     guest("sudo apt-get remove -y turnout")
-    assert "turnout" not in guest.network_state()
+    assert "turnout" not in str(guest.network_state())
     assert guest.route("news.example") == "direct"
     guest(f"sudo test -f {CONFIG}; sudo apt-get purge -y turnout")
     places = "/etc /opt /run /usr /var/lib"

@@ -185,7 +185,7 @@ def test_a_guard_that_another_instance_left_is_reported(guest):
     wait_until(lambda: "ready" in guest("cat own.log"), "the second daemon is ready")
     assert "turnout down" in guest(f"{own} turnout status 2>&1")
     guest("kill $(cat own/instance/pid); sudo turnout down")
-    assert "turnout" not in guest.network_state()
+    assert "turnout" not in str(guest.network_state())
 
 
 def test_networkmanager_leaves_alone_the_link_of_a_daemon_run_by_hand(guest):
