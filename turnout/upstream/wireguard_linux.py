@@ -31,6 +31,9 @@ _UNREACHABLE = 7
 _IFF_UP = 1
 _IFA_F_NODAD, _IFA_F_NOPREFIXROUTE = 0x2, 0x200
 _TUNSETIFF, _TUNSETPERSIST, _IFF_TUN = 0x400454CA, 0x400454CB, 1
+_SEND_REDIRECTS = Path("/proc/sys/net/ipv4/conf/all/send_redirects")
+
+_redirects_lock = threading.Lock()
 
 
 class Slot:
@@ -77,7 +80,8 @@ class Slot:
             self._tune(any(":" in address for address in addresses))
             if not link["flags"] & _IFF_UP:
                 missing.append("link")
-                netlink.link("set", index=index, state="up")
+                with _keeping_redirects():
+                    netlink.link("set", index=index, state="up")
             held = {each.get("address") for each in netlink.get_addr(index=index)}
             for address in addresses:
                 if address not in held:
@@ -199,6 +203,16 @@ def _make_tun(name: str) -> None:
     with open(_TUN_DEVICE, "r+b", buffering=0) as device:
         fcntl.ioctl(device, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _IFF_TUN))
         fcntl.ioctl(device, _TUNSETPERSIST, 1)
+
+
+@contextlib.contextmanager
+def _keeping_redirects() -> Iterator[None]:
+    """The kernel's WireGuard turns off the whole machine's ICMP redirects as a link comes up."""
+    with _redirects_lock:
+        before = _SEND_REDIRECTS.read_text()
+        yield
+        if _SEND_REDIRECTS.read_text() != before:
+            _SEND_REDIRECTS.write_text(before)
 
 
 def _delete(request: Any, **what: Any) -> None:
