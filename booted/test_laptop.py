@@ -46,7 +46,7 @@ def test_the_readme_protects_the_machine(lab, guest, sites):
         turnout st mode exclusive
         turnout st add bank.example
         turnout st add ads.example --via block
-        turnout gateway on && turnout kill-switch on
+        turnout gateway on
         sudo turnout service install""")
     assert_rules_apply(guest)
     assert guest.route("news.example", "curl -x socks5h://127.0.0.1:1080") == "xray"

@@ -36,7 +36,7 @@ def test_a_laptop_with_one_bank_direct(lab, guest):
         turnout node add home '{lab.xray.link}'
         turnout st mode exclusive
         turnout st add bank.example
-        turnout gateway on && turnout kill-switch on"""
+        turnout gateway on"""
     with following(guest, recipe):
         guest.await_route("video.example", "xray")
         assert guest.route("www.bank.example") == "direct"
@@ -53,7 +53,7 @@ def test_a_home_gateway_with_a_country_list(lab, guest):
         turnout st mode exclusive
         turnout list add country country.txt
         turnout st add list:country
-        turnout gateway on --lan eth1 && turnout kill-switch on"""
+        turnout gateway on --lan eth1"""
     with following(guest, recipe):
         guest.await_route(abroad.v4, "xray")
         for rebooted in (False, True):
@@ -83,7 +83,7 @@ def test_a_work_wireguard_for_two_apps(lab, guest):
         turnout st add app:com.example.mail not private
         turnout st add 10.77.0.0/24
         turnout st add corp.internal
-        turnout gateway on && turnout kill-switch on"""
+        turnout gateway on"""
     with following(guest, recipe):
         guest.await_route("chat.example", "wireguard", "chat")
         assert guest("ip -brief link show type wireguard")

@@ -80,7 +80,7 @@ def config_from_tree(
         dns=settings.read_dns(reader, top.get("dns")),
         control=settings.read_control(reader, top.get("control")),
         gateway=settings.read_gateway(reader, top.get("gateway")),
-        kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, "off"),
+        chosen_kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, None),
         nodes=nodes,
         groups=groups.read_groups(reader, grouped, names),
         subscriptions=groups.read_subscriptions(reader, subscribed, names),

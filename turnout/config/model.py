@@ -125,7 +125,7 @@ class Config:
     dns: DnsSettings = field(default_factory=DnsSettings)
     control: ControlSettings = field(default_factory=ControlSettings)
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
-    kill_switch: KillSwitch = "off"
+    chosen_kill_switch: KillSwitch | None = None  # None: it follows the gateway
     nodes: Mapping[str, Node] = field(default_factory=dict)
     groups: Mapping[str, Group] = field(default_factory=dict)  # each subscription is one too
     subscriptions: Mapping[str, Subscription] = field(default_factory=dict)
@@ -139,6 +139,10 @@ class Config:
     profile: str | None = None
     presets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each one's categories
     history: bool = True  # count usage, for `turnout suggest`
+
+    @property
+    def kill_switch(self) -> KillSwitch:
+        return self.chosen_kill_switch or ("on" if self.gateway.enabled else "off")
 
     @property
     def active(self) -> Profile:

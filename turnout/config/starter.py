@@ -11,7 +11,7 @@ proxy:
   socks_port: 1080
   http_port: 8080
 
-# true captures every program on this machine. It needs root.
+# true captures every program on this machine, and turns the kill switch on. It needs root.
 gateway:
   enabled: false
 

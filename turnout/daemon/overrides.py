@@ -52,7 +52,7 @@ class Overrides:
             if isinstance(switch, SetGateway):
                 config = replace(config, gateway=replace(config.gateway, enabled=switch.enabled))
             else:
-                config = replace(config, kill_switch=switch.mode)
+                config = replace(config, chosen_kill_switch=switch.mode)
         pins = tuple(each.pin for each in self.pinned)
         return replace(snapshot, config=config, paused=self.pause is not None, pins=pins)
 

@@ -84,11 +84,14 @@ def _close(policy: Policy | None, state: Path) -> Iterator[str]:
 
 
 def _switch_is_on(config: Path) -> bool | None:
-    """Reads the one key, so that a mistake in another does not matter. None: it cannot be told."""
+    """Reads only two keys, so that a mistake in another does not matter. None: cannot tell."""
     if not config.exists():
         return None
     try:
-        value = Document(read_source(config).text, config).get(["kill_switch"])
+        document = Document(read_source(config).text, config)
+        value = document.get(["kill_switch"])
+        if value is None or value.null:
+            value = document.get(["gateway", "enabled"])
     except ConfigError:
         return None
     if value is None or value.null:
