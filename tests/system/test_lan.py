@@ -7,7 +7,7 @@ import pytest
 
 from tests.lab.clients import REFUSED, Client, family_of, route_of
 from tests.lab.machine import eventually
-from tests.lab.neighbours import bound, move_beside_host, pings
+from tests.lab.neighbours import bound, call, converse, move_beside_host, pings
 from tests.lab.plan import HOST, LAN_GATEWAY, LAN_HOST, ROUTER, Pair
 
 MAC = "02:00:00:00:50:02"
@@ -78,6 +78,18 @@ def test_a_box_with_one_interface_keeps_its_hosts_coming_through_it(turnout, lab
         assert lab.lan.run("ip", "route", "get", address).split("via ")[1].split()[0] in HOST
     assert turnout.stop() == 0
     assert lab.host.state() == before
+
+
+def test_a_host_beside_a_box_with_one_interface_answers_a_forwarded_port(turnout, lab):
+    visitor, server = lab.site(), Pair("192.0.2.50", "2001:db8:a::50")
+    move_beside_host(lab, server)
+    lab.lan.ip(*(f"route add default via {address}" for address in HOST))
+    turnout.serve("gateway", nodes=["socks"], gateway={"lan": ["eth0"], "offload": True})
+    for outside, inside in zip(visitor.addresses, server, strict=True):
+        listener = bound(lab.lan, inside, 9000)
+        caller = bound(lab.internet, outside, 0, listen=False)
+        converse(*reversed(call(lab, caller, (inside, 9000), listener)))
+        assert Client(lab.lan).route(outside) == "socks"
 
 
 @pytest.mark.parametrize("offload", [True, False])

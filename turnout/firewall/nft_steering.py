@@ -17,6 +17,7 @@ from turnout.firewall.nft_guard import (
 )
 from turnout.firewall.nft_text import (
     BARE_SYN,
+    FAMILIES,
     FLOW_MARK,
     OWNED,
     PACKET_MARK,
@@ -32,11 +33,15 @@ from turnout.firewall.nft_text import (
 )
 from turnout.firewall.policy import Capture, Policy, Steering
 
+OWN_ZONE = 7420  # of conntrack
+MAX_VISITORS = 262_144  # connections that reach a guest past this machine
+
 _NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
 _ASK = f"{set_packet_mark(marks.ASK)} accept"
 _MID_STREAM = "tcp flags & (syn | rst) == 0 accept"
 _UNMARKED_DIRECT = f"{FLOW_MARK} == {marks.DIRECT:#x} {PACKET_MARK} == 0"
 _OURS = f"{PACKET_MARK} {any_mark(*sorted(marks.ALL))}"
+_VISIT = "IP saddr . tcp sport . IP daddr . tcp dport"
 _OTHERS_MARK = f"meta mark & {~marks.MASK & 0xFFFFFFFF:#x} != 0"
 # Tailscale's resolver answers for its own network, and its upstream queries are captured.
 _OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
@@ -45,6 +50,7 @@ _OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
 def live_table(policy: Policy, steering: Steering) -> Table:
     table = Table(LIVE_TABLE, flags=OWNED)
     add_sets(table, policy)
+    _add_visits(table)
     _add_first_syn(table, policy, steering)
     _add_output(table, policy, steering)
     _add_arrival(table, policy, steering)
@@ -72,6 +78,26 @@ def _bypassing(verdict: str) -> list[str]:
     ]
 
 
+def _is_one_armed(policy: Policy) -> bool:
+    return not set(policy.guests.lan).isdisjoint(policy.guests.uplinks)
+
+
+def _add_visits(table: Table) -> None:
+    """Lets a guest answer a connection that the main router forwarded straight to it.
+
+    Only the guest's half passes here, which conntrack cannot follow, so a set holds these instead.
+    """
+    for ip, version in FAMILIES:
+        key, name = _VISIT.replace("IP", ip), f"visits{version}"
+        ends = " . ".join([f"ipv{version}_addr", "inet_service"] * 2)
+        table.sets[name] = f"type {ends}; flags dynamic; timeout 3h; size {MAX_VISITORS};", []
+        table.chain(
+            f"visit{version}",
+            f"{BARE_SYN} delete @{name} {{ {key} }} return",  # the guest's own, to be judged
+            f"update @{name} {{ {key} }} notrack {set_packet_mark(marks.DIRECT)} accept",
+        )
+
+
 def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
     """A SYN visits the daemon untracked, so that its verdict can still choose the flow's NAT."""
     active = steering.gateway and steering.offload
@@ -79,6 +105,10 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
     table.chain(
         "early_output",
         _MID_STREAM,
+        # Another socket may take a port that ours has just used, or the reverse. In a zone of
+        # their own, our entries never match its packets. Replies are still found in the default.
+        f"{PACKET_MARK} == {marks.SELF:#x} meta l4proto udp oifname != {link('lo')} "
+        f"ct original zone set {OWN_ZONE}",
         # The refusal of an untracked SYN would be `invalid`, which other firewalls drop.
         f"{PACKET_MARK} == {marks.REPLY:#x} tcp flags == rst | ack notrack" if active else "",
         *(local if active and not steering.paused else ()),
@@ -87,6 +117,11 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
     table.chain("early_guest", *each_family("IP daddr @guests# accept"), "goto first_syn")
     table.chain(
         "early_arrival",
+        *(
+            each_family(f"iifname @lan_links iifname @uplinks {_VISIT} @visits# jump visit#")
+            if _is_one_armed(policy)
+            else ()
+        ),
         _MID_STREAM,
         *(for_guests(policy, f"{BARE_SYN} goto early_guest") if active else ()),
         hook="type filter hook prerouting priority -290;",
@@ -153,11 +188,19 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
 
 
 def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
+    visits = [
+        f"ct state untracked {PACKET_MARK} == {marks.DIRECT:#x} accept",
+        *each_family(
+            "iifname @uplinks tcp flags & (syn | ack) == syn | ack ct state invalid "
+            f"update @visits# {{ {_VISIT} }} {set_packet_mark(marks.DIRECT)} accept"
+        ),
+    ]
     table.chain(
         "guest",
         f"{PACKET_MARK} == {marks.ASK:#x} accept",
         "fib daddr type local return",
         *each_family("IP daddr @guests# accept"),
+        *(visits if _is_one_armed(policy) else ()),
         "goto steer",
     )
     table.chain(

@@ -1,0 +1,67 @@
+"""What holds with no setting beyond the gateway."""
+
+import socket
+
+import dns.message
+import pytest
+
+from tests.lab.clients import Client, addresses_in
+from tests.lab.plan import DIRECT_RESOLVER, HOST
+from tests.lab.probe import knock
+
+OFFLOAD = {"offload": True}
+
+
+def leaks(lab):
+    site = lab.site()
+    knock(lab.host, *site.addresses)
+    return bool(lab.wire.to(*site.addresses))
+
+
+@pytest.mark.parametrize(("settings", "opens"), [({}, False), ({"kill_switch": "off"}, True)])
+def test_a_crash_opens_the_network_only_if_that_was_chosen(turnout, lab, settings, opens):
+    turnout.serve("gateway", nodes=["socks"], gateway=OFFLOAD, **settings)
+    turnout.kill()
+    assert leaks(lab) == opens
+
+
+def test_the_kill_switch_follows_the_gateway_until_it_is_set(turnout, lab):
+    before = lab.host.state()
+    turnout.serve("gateway", nodes=["socks"], gateway=OFFLOAD)
+    assert turnout.status()["kill_switch"] == "on"
+    turnout("gateway", "off")
+    assert (turnout.status()["kill_switch"], lab.host.state()) == ("off", before)
+    turnout("gateway", "on", "--revert-after", "1h")
+    assert turnout.status()["kernel"]["guard"]
+
+
+def test_the_boot_guard_follows_the_gateway_too(turnout, lab):
+    for enabled, opens in (("false", True), ("true", False)):
+        turnout.config.write_text(f"gateway: {{enabled: {enabled}}}\n")
+        turnout("service", "guard")
+        assert leaks(lab) == opens
+
+
+def ask_from(lab, port, name):
+    with lab.host.socket(socket.AF_INET, socket.SOCK_DGRAM) as client:
+        client.bind((HOST.v4, port))
+        client.sendto(dns.message.make_query(name, "A").to_wire(), (DIRECT_RESOLVER, 53))
+        return addresses_in(dns.message.from_wire(client.recv(512)))
+
+
+def test_a_query_from_a_port_that_the_daemon_has_just_used_is_captured(turnout, lab):
+    bank, news = lab.site("bank.example"), lab.site("news.example")
+    turnout.serve("gateway", bank.name, nodes=["socks"], gateway=OFFLOAD)
+    assert Client(lab.host).resolve(bank.name) == [bank.v4]
+    (asked,) = (each for each in lab.dns.questions if each.name == bank.name)
+    assert ask_from(lab, asked.seen.source_port, news.name) == [news.v4]
+    assert lab.dns.routes(news.name) == {"socks"}
+
+
+def test_the_daemon_can_ask_from_a_port_that_a_program_has_just_used(turnout, lab):
+    bank = lab.site("bank.example")
+    turnout.serve("gateway", bank.name, "ads.example -> block", nodes=["socks"], gateway=OFFLOAD)
+    for port in range(40000, 40016):
+        assert ask_from(lab, port, "ads.example") == []
+    lab.host.sysctl("net/ipv4/ip_local_port_range", "40000 40015")
+    assert ask_from(lab, 41000, bank.name) == [bank.v4]
