@@ -6,6 +6,7 @@ import dns.message
 import pytest
 
 from tests.lab.clients import Client, addresses_in
+from tests.lab.machine import eventually
 from tests.lab.plan import DIRECT_RESOLVER, HOST
 from tests.lab.probe import knock
 
@@ -65,3 +66,19 @@ def test_the_daemon_can_ask_from_a_port_that_a_program_has_just_used(turnout, la
         assert ask_from(lab, port, "ads.example") == []
     lab.host.sysctl("net/ipv4/ip_local_port_range", "40000 40015")
     assert ask_from(lab, 41000, bank.name) == [bank.v4]
+
+
+def test_a_datagram_on_port_53_that_is_not_dns_follows_the_rules(turnout, lab):
+    direct, tunnelled = lab.site(), lab.site()
+    gateway = OFFLOAD | {"lan": ["lan0"]}
+    turnout.serve("gateway", *direct.addresses, nodes=["socks"], gateway=gateway)
+    for machine in (lab.host, lab.lan):
+        greeting = b"\1\0\0\0 of another protocol, from " + machine.name.encode()
+        for address in (*tunnelled.addresses, *direct.addresses):
+            Client(machine).datagrams().send(address, greeting, 53)
+
+        def sent_to(greeting=greeting):
+            return {each.destination for each in lab.wire.packets() if greeting in each.data}
+
+        expected = {*direct.addresses, lab.socks.address}
+        eventually(lambda expected=expected: sent_to() == expected, "each has taken its route")

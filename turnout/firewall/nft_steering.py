@@ -41,6 +41,8 @@ _ASK = f"{set_packet_mark(marks.ASK)} accept"
 _MID_STREAM = "tcp flags & (syn | rst) == 0 accept"
 _UNMARKED_DIRECT = f"{FLOW_MARK} == {marks.DIRECT:#x} {PACKET_MARK} == 0"
 _OURS = f"{PACKET_MARK} {any_mark(*sorted(marks.ALL))}"
+# A datagram is taken for DNS if its header counts one question at most, and few records.
+_DNS = ("tcp dport 53", "udp dport 53 @th,96,64 & 0xfffeff00ff00ff00 == 0")
 _VISIT = "IP saddr . tcp sport . IP daddr . tcp dport"
 _OTHERS_MARK = f"meta mark & {~marks.MASK & 0xFFFFFFFF:#x} != 0"
 # Tailscale's resolver answers for its own network, and its upstream queries are captured.
@@ -66,7 +68,7 @@ def _left_alone() -> list[str]:
         f"{_NOT_UNICAST} accept",
         "ip6 daddr fe80::/10 accept",
         *each_family("IP daddr @tun# accept"),
-        f"{PORT_53} accept",
+        *(f"{dns} accept" for dns in _DNS),
     ]
 
 
@@ -270,7 +272,7 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
             f"dnat ip6 to ip6 saddr : {port}"
             for port in ipv6_dns_ports
         ),
-        f"{PORT_53} goto capture_dns",
+        *(f"{dns} goto capture_dns" for dns in _DNS),
         hook="type nat hook output priority -110;",
     )
     # So that listener is on every address, IPv4 too, and only captured queries may reach it.
@@ -291,7 +293,7 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
     )
     table.chain(
         "redirect_guests",
-        *for_guests(policy, f"{PORT_53} goto capture_dns"),
+        *(rule for dns in _DNS for rule in for_guests(policy, f"{dns} goto capture_dns")),
         hook="type nat hook prerouting priority -110;",
     )
 
