@@ -135,7 +135,7 @@ def _for_names(usage: Usage, choices: _Choices) -> Iterator[Suggestion]:
     chosen_below = {registrable(name): name for name in reversed(choices.names)}
     brands = {site.partition(".")[0]: name for site, name in chosen_below.items() if site}
     for site, tally in usage.names.items():
-        if site in choices.settled:
+        if site in choices.settled or registrable(site) is None:  # it may be a suffix by now
             continue
         name, seen = site, f"{_connections(tally.unmatched)} that no rule matched"
         earlier = site if site in choices.names else chosen_below.get(site)
