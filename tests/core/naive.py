@@ -4,7 +4,7 @@ A truth is True, False, or the `Fact` flags that it waits for.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_address, ip_network
 
 from turnout import UNKNOWN, Decision, Fact, RuleSet, Verdict
@@ -29,8 +29,9 @@ class PlainSet:
             exceptions=self.exceptions and self.exceptions.compile(),
         )
 
-    def has_networks(self):
-        return bool(self.networks or (self.exceptions and self.exceptions.has_networks()))
+    def without_networks(self):
+        exceptions = self.exceptions and self.exceptions.without_networks()
+        return replace(self, networks=[], exceptions=exceptions)
 
 
 def negation(truth):
@@ -114,11 +115,13 @@ def holds(condition, facts, sets):
     return isinstance(facts.address, str) and is_private_address(facts.address)
 
 
-def looks_at_address(test, sets):
+def needs_address(test, sets):
     if not isinstance(test, r.InSet):
         return isinstance(test, r.AddressIn)
     members = sets.get(test.reference)
-    return members.has_networks() if members else test.reference.startswith("geoip:")
+    if members is None:
+        return test.reference.startswith("geoip:")
+    return members.networks and not (members.names or members.owners)
 
 
 def decide(rules, mode, sets, facts):
@@ -126,9 +129,12 @@ def decide(rules, mode, sets, facts):
     walked = []
     for number, rule in enumerate(rules, 1):
         tests = r.leaves_of(rule.condition)
-        if rule.no_resolve and facts.by_name and any(looks_at_address(t, sets) for t in tests):
-            continue
-        walked.append((Verdict(rule.action or listed, number), holds(rule.condition, facts, sets)))
+        seen = sets
+        if rule.no_resolve and facts.by_name:
+            if any(needs_address(test, sets) for test in tests):
+                continue
+            seen = {name: each and each.without_networks() for name, each in sets.items()}
+        walked.append((Verdict(rule.action or listed, number), holds(rule.condition, facts, seen)))
     walked.append((Verdict("direct", None, "private"), holds(r.Private(), facts, sets)))
     walked.append((Verdict(default, None, "default"), True))
     end = next(at for at, (_, truth) in enumerate(walked) if truth is True)

@@ -154,3 +154,16 @@ def test_entries_networks_and_uses():
 def test_a_native_caller_can_decide_without_the_gil():
     native = classifier_of("regexp:^a", "192.0.2.0/24").native
     assert mean_nanoseconds(native, [Facts(name="a.example"), Facts(address=UNKNOWN)], 1000) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "by_name", "action"),
+    [("news.example", True, "tunnel"), ("b.example", True, "direct"), (None, False, "tunnel")],
+)
+def test_no_resolve_skips_only_the_networks_of_a_list(name, by_name, action):
+    sets = {"list:c": RuleSet([("suffix", "news.example")], ["192.0.2.0/24"])}
+    classifier = Classifier([parse_rule("list:c no-resolve")], "inclusive", sets)
+    decision = classifier.decide(Facts(name, UNKNOWN if by_name else "192.0.2.7", by_name=by_name))
+    assert (decision.certain.action, decision.needs) == (action, Fact(0))
+    both = Facts("news.example", "192.0.2.7", by_name=by_name)
+    assert len(classifier.entries(1, both)) == (1 if by_name else 2)

@@ -1,6 +1,7 @@
 """Judges a flow by the facts known so far."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 
 from turnout.core.compiler import Compiled
@@ -73,6 +74,8 @@ class Classifier:
         """The entries of that rule's sets that match, as `geosite:google: domain:google.com`."""
         if not 1 <= rule_number <= len(self.rules):
             raise IndexError(f"there is no rule {rule_number}")
+        if facts.by_name and self.rules[rule_number - 1].no_resolve:
+            facts = replace(facts, address=None)
         return [
             f"{name}: {'except ' * depth}{entry}"
             for name in self.rules[rule_number - 1].sets

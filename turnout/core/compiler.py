@@ -59,6 +59,7 @@ class Compiled:
         self._regexes: dict[str, list[int]] = {}
         self._owners: dict[str, list[int]] = {}
         self._tests: dict[Test, Term] = {}
+        self._without_networks: dict[str, Term] = {}
         self.tries: list[tuple[SuffixTrie, int]] = []
         self.trees: list[tuple[RadixTree, int]] = []
         self._trie_sizes: dict[int, int] = {}
@@ -77,7 +78,7 @@ class Compiled:
         self.keywords = KeywordAutomaton(self._keywords)
         self._regex_set = RegexSet(list(self._regexes))
         self._regex_atoms = list(self._regexes.values())
-        del self._networks, self._sources, self._keywords, self._tests
+        del self._networks, self._sources, self._keywords, self._tests, self._without_networks
 
     def plan(self, situation: int) -> Plan:
         return Plan(self._terms, self.actions, self.atom_count, situation)
@@ -107,16 +108,29 @@ class Compiled:
 
     def _rule(self, rule: Rule) -> Term:
         term = self._condition(rule.condition)
-        if rule.no_resolve and any(map(self._tests_address, leaves_of(rule.condition))):
+        if not rule.no_resolve:
+            return term
+        if any(map(self._needs_address, leaves_of(rule.condition))):
             return if_by_name(FALSE, term)
-        return term
+        unresolved = self._unresolved(rule.condition)
+        return term if unresolved == term else if_by_name(unresolved, term)
 
-    def _tests_address(self, test: Test) -> bool:
+    def _unresolved(self, condition: Condition) -> Term:
+        """The condition with the networks of its sets left out."""
+        if isinstance(condition, AllOf):
+            return join(ALL, [self._unresolved(part) for part in condition.parts])
+        if isinstance(condition, Not):
+            return negate(self._unresolved(condition.test))
+        if isinstance(condition, InSet) and condition.reference in self._without_networks:
+            return self._without_networks[condition.reference]
+        return self._condition(condition)
+
+    def _needs_address(self, test: Test) -> bool:
         if not isinstance(test, InSet):
             return isinstance(test, AddressIn)
         if (members := self._sets.get(test.reference)) is None:
             return test.reference.startswith("geoip:")
-        return any(layer.trees() for layer in members.layers())
+        return members.is_only_networks
 
     def _condition(self, condition: Condition) -> Term:
         if isinstance(condition, AllOf):
@@ -164,8 +178,9 @@ class Compiled:
             case TransportIs(transport):
                 term = self._leaf(TRANSPORT, (TRANSPORTS[transport],), Fact.TRANSPORT)
             case InSet(reference):
-                members = self._sets.get(reference)
-                term = self._unloaded(reference) if members is None else self._set(members)
+                if (members := self._sets.get(reference)) is None:
+                    return self._unloaded(reference)
+                term, self._without_networks[reference] = self._set(members)
             case Private():
                 term = _PRIVATE
         return term
@@ -187,8 +202,9 @@ class Compiled:
             return join(ALL, parts)
         return unknown
 
-    def _set(self, members: RuleSet) -> Term:
-        branches = []
+    def _set(self, members: RuleSet) -> tuple[Term, Term]:
+        """The set's term, and the same without its networks."""
+        branches, networks = [], []
         if members.indexed_names or members.keywords or members.regexes:
             atom, term = self._atom(Fact.NAME, REGEX if members.regexes else ATOM)
             branches.append(term)
@@ -200,13 +216,15 @@ class Compiled:
         for tree in members.trees():
             atom, term = self._atom(Fact.ADDRESS)
             is_literal = members.no_resolve or tree is members.literal_tree
-            branches.append(if_by_name(FALSE, term) if is_literal else term)
+            networks.append(if_by_name(FALSE, term) if is_literal else term)
             self.trees.append((tree, atom))
         if members.owners:
             atom, term = self._atom(Fact.OWNER)
             branches.append(term)
             for key in members.owners:
                 self._owners.setdefault(key, []).append(atom)
+        whole, rest = join(ANY, branches + networks), join(ANY, branches)
         if members.exceptions is None:
-            return join(ANY, branches)
-        return join(ALL, [join(ANY, branches), negate(self._set(members.exceptions))])
+            return whole, rest
+        excepted, rest_excepted = self._set(members.exceptions)
+        return join(ALL, [whole, negate(excepted)]), join(ALL, [rest, negate(rest_excepted)])

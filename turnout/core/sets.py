@@ -93,6 +93,12 @@ class RuleSet:
         if self.exceptions is not None:
             yield from self.exceptions.layers()
 
+    @property
+    def is_only_networks(self) -> bool:
+        """Whether nothing but an address can make a flow a member."""
+        others = self.indexed_names or self.keywords or self.regexes or self.owners
+        return bool(self.trees()) and not others
+
     def trees(self) -> list[RadixTree]:
         """Those of its indexes of networks that are not empty."""
         return [tree for tree in (self.tree, self.literal_tree) if len(tree)]

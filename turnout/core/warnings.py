@@ -147,6 +147,11 @@ def _covers(wide: Rule, narrow: Rule) -> bool:
         and any(map(_may_resolve, leaves_of(wide.condition)))
     ):
         return False
+    if narrow.no_resolve and not wide.no_resolve:
+        # Without its networks, or those of its exceptions, a list can give the other answer.
+        lists = (test for test in leaves_of(wide.condition) if isinstance(test, InSet))
+        if any(test.reference.startswith("list:") for test in lists):
+            return False
     parts = parts_of(narrow.condition)
     return all(any(implies(part, need) for part in parts) for need in parts_of(wide.condition))
 

@@ -135,25 +135,26 @@ def assume(formula: Formula, unknown: Iterable[str], outcome: Formula) -> Formul
 def formula_of(rule: Rule, export: Export, by_name: bool) -> Formula:
     """The rule for flows asked for by name, or else by address."""
     tests = leaves_of(rule.condition)
-    if by_name and rule.no_resolve and any(_tests_address(test, export) for test in tests):
+    unresolved = by_name and rule.no_resolve
+    if unresolved and any(_needs_address(test, export) for test in tests):
         return FALSE
     return all_of(
         *(
-            negate(_test(part.test, export, by_name))
+            negate(_test(part.test, export, by_name, unresolved))
             if isinstance(part, Not)
-            else _test(part, export, by_name)
+            else _test(part, export, by_name, unresolved)
             for part in parts_of(rule.condition)
         )
     )
 
 
-def _tests_address(test: Test, export: Export) -> bool:
+def _needs_address(test: Test, export: Export) -> bool:
     if isinstance(test, InSet):
-        return any(layer.trees() for layer in export.sets[test.reference].layers())
+        return export.sets[test.reference].is_only_networks
     return isinstance(test, AddressIn)
 
 
-def _test(test: Test, export: Export, by_name: bool) -> Formula:
+def _test(test: Test, export: Export, by_name: bool, unresolved: bool) -> Formula:
     match test:
         case NameIs(kind, value):
             return leaf("name", [(kind, value)])
@@ -168,7 +169,7 @@ def _test(test: Test, export: Export, by_name: bool) -> Formula:
         case OwnerIs(key):
             return _owner(key)
         case InSet(reference):
-            return _set(export.sets[reference], by_name)
+            return _set(export.sets[reference], by_name, unresolved)
         case Private():
             return PRIVATE_NAME if by_name else PRIVATE_ADDRESS
         case MacIs():
@@ -180,7 +181,7 @@ def _owner(key: str) -> Formula:
     return leaf("user" if kind == "user" else "program", [value])
 
 
-def _set(members: RuleSet, by_name: bool) -> Formula:
+def _set(members: RuleSet, by_name: bool, unresolved: bool) -> Formula:
     names = [
         *_indexed_names(members),
         *(("keyword", word) for word in members.keywords),
@@ -188,13 +189,13 @@ def _set(members: RuleSet, by_name: bool) -> Formula:
     ]
     trees = members.trees()
     if by_name:
-        trees = [] if members.no_resolve else [members.tree]
+        trees = [] if unresolved or members.no_resolve else [members.tree]
     networks = spans_of(tree[index] for tree in trees for index in range(len(tree)))
     owners = map(_owner, sorted(members.owners))
     listed = any_of(leaf("name", names), leaf("address", networks), *owners)
     if members.exceptions is None:
         return listed
-    return all_of(listed, negate(_set(members.exceptions, by_name)))
+    return all_of(listed, negate(_set(members.exceptions, by_name, unresolved)))
 
 
 def _indexed_names(members: RuleSet) -> Iterator[tuple[str, str]]:
