@@ -76,7 +76,8 @@ def in_unloaded(reference, facts):
             facts.name, Fact.NAME, lambda n: category == "private" or not is_private_name(n)
         )
         return every([named, Fact.LIST])
-    return Fact.LIST
+    named = ask(facts.name, Fact.NAME, lambda name: not is_private_name(name))
+    return every([some([negation(holds(r.Private(), facts, {})), named]), Fact.LIST])
 
 
 def in_set(members, facts):

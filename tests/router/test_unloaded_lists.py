@@ -27,6 +27,7 @@ def snapshot_of(*rules, mode="inclusive"):
         (["port:25", "list:x -> office"], "a.example", "office"),
         (["list:x", "a.example -> direct"], "a.example", "home"),
         (["a.example -> direct", "list:x"], "a.example", "direct"),
+        (["list:x"], "printer.lan", "direct"),
         (["geosite:x"], "a.example", "home"),
         (["geosite:x"], "printer.lan", "direct"),
         (["geoip:xa"], "a.example", "direct"),
@@ -50,5 +51,12 @@ def test_flows_and_the_bypass_tables(rule):
     snapshot = snapshot_of(rule, "192.0.2.0/24 -> direct")
     assert snapshot.decide(Facts("a.example", "192.0.2.7")).safest.action == "tunnel"
     assert not any(low.startswith(("0.", "192.0.")) for low, _ in direct_ranges(snapshot))
-    assert (LAN in private_ranges(snapshot, ())) == (rule != "list:x")
+    assert LAN in private_ranges(snapshot, ())
     assert LAN in private_ranges(snapshot_of("private -> direct", rule), ())
+
+
+@pytest.mark.parametrize(
+    ("name", "action"), [(None, "direct"), ("printer.lan", "direct"), ("db.example", "tunnel")]
+)
+def test_the_lan_is_left_alone_unless_a_public_name_leads_there(name, action):
+    assert snapshot_of("list:x").decide(Facts(name, "192.168.1.9")).safest.action == action

@@ -186,7 +186,7 @@ class Compiled:
         return term
 
     def _unloaded(self, reference: str) -> Term:
-        """Unknown, except that of the geodata only `private` holds the LAN."""
+        """Unknown, except that no set but the geodata's `private` is taken to hold the LAN."""
         self.uses |= Fact.LIST.value
         unknown = doubt(Fact.LIST.value)
         kind, _, category = reference.partition(":")
@@ -200,7 +200,10 @@ class Compiled:
             if category != "private":
                 parts.append(negate(self._leaf(ATOM, (PRIVATE_NAME,), Fact.NAME)))
             return join(ALL, parts)
-        return unknown
+        # A public name stays in doubt wherever it leads, since the list may hold that name.
+        public_name = negate(self._leaf(ATOM, (PRIVATE_NAME,), Fact.NAME))
+        named = join(ALL, [self._condition(NameIs("regexp", ".")), public_name])
+        return join(ALL, [join(ANY, [negate(_PRIVATE), named]), unknown])
 
     def _set(self, members: RuleSet) -> tuple[Term, Term]:
         """The set's term, and the same without its networks."""
