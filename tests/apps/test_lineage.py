@@ -158,6 +158,23 @@ def test_lost_events_are_reported_and_made_up_for(tmp_path, caplog):
     assert "faster than they could be followed" in caplog.text
 
 
+@needs_root
+@on_bench
+async def test_a_lineage_that_was_lost_is_unknown(bench):
+    launcher, ruled = bench.copy("dash", "launcher"), bench.copy("socat", "ruled")
+    await bench.owners.configure({"app:launcher", "app:ruled"})
+    flood = "for n in $(seq 1500); do /bin/true; done"
+    pinned = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
+    launch_unseen(bench, *pinned, "sh", "-c", f"{flood}; {launcher} -c 'setsid {bench.connect} &'")
+    assert (await bench.owner_at(await bench.accept())).pid is None
+
+    # A program with a rule of its own needs no lineage.
+    command = " ".join((str(ruled), *bench.arguments))
+    launch_unseen(bench, *pinned, "sh", "-c", f"{flood}; setsid {command} &")
+    owner = await bench.owner_at(await bench.accept())
+    assert owner.pid and owner.keys == {"app:ruled"}
+
+
 REUSE = """
 import pathlib, sys
 from tests.apps.owner_bench import on_bench

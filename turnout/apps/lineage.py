@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from turnout.apps.process_model import (
+    UNSEEN,
     Event,
     Events,
     Executed,
@@ -53,8 +54,13 @@ class Image:
         # Only the nearest run of a program can decide anything.
         line = [self.run, *(each for each in self.ancestors if each.program != self.run.program)]
         if len(line) > MAX_ANCESTORS:
-            del line[MAX_ANCESTORS // 2]
+            middle = MAX_ANCESTORS // 2
+            del line[middle + (line[middle].program is UNSEEN)]
         return Image(Run(program, is_read), tuple(line))
+
+    def with_gap(self) -> "Image":
+        """The image to go on from when other programs may have run since this one."""
+        return self.successor(UNSEEN, True)
 
 
 @dataclass(slots=True, eq=False)
@@ -72,6 +78,8 @@ class Lineage:
         self._processes: dict[int, Process] = {}
         self._exited: dict[int, None] = {}
         self._unread: dict[int, int] = {}  # with the attempts so far
+        self._doubted: set[int] = set()  # not checked since events were lost
+        self._has_lost = False
         self._events: Events | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._snapshots: asyncio.Task[None] | None = None
@@ -105,6 +113,8 @@ class Lineage:
         self._events = self._loop = self._snapshots = None
         for table in (self._processes, self._exited, self._unread):
             table.clear()
+        self._doubted.clear()
+        self._has_lost = False
 
     async def snapshot(self) -> None:
         """Records the processes that no event announced, a few at a time."""
@@ -135,7 +145,7 @@ class Lineage:
             else:
                 self._catch_up()
                 if process.image is image:  # its exec was among the events that were lost
-                    process.image = image.successor(program, True)
+                    process.image = self._unannounced(image).successor(program, True)
         return process if process.image.run.program.executable else None
 
     def pin(self, pid: int, key: str) -> None:
@@ -217,15 +227,18 @@ class Lineage:
             pid = event.pid
             if isinstance(event, Forked):
                 parent = self._processes.get(event.parent) or self._observe(event.parent)
-                image, pins = (parent.image, parent.pins) if parent else (Image(Run(Program())), ())
+                image, pins = (parent.image, parent.pins) if parent else (self._root(Program()), ())
                 self._store(pid, Process(image, event.parent, pins))
+                if event.parent in self._doubted:
+                    self._doubted.add(pid)
                 if not image.run.is_read:
                     self._unread[pid] = 0
             elif not (process := self._processes.get(pid)):
                 continue
             elif isinstance(event, Executed):
                 self._exited.pop(pid, None)  # an exec by another thread ends the first
-                process.image = process.image.successor(Program())
+                earlier = process.image.with_gap() if pid in self._doubted else process.image
+                process.image = earlier.successor(Program())
                 process.is_confirmed = False
                 self._unread[pid] = 0
             elif isinstance(event, Loaded) and not process.image.run.is_read:
@@ -238,8 +251,11 @@ class Lineage:
     def _recover(self) -> None:
         self._warn(
             "processes started faster than they could be followed: "
-            "an app rule may miss a program whose launcher has exited"
+            "those whose launcher is unknown take the most protective route that an app rule "
+            "could give them, until they are started again"
         )
+        self._has_lost = True
+        self._doubted.update(self._processes)
         for process in self._processes.values():
             process.is_confirmed = False
         if self._loop and (self._snapshots is None or self._snapshots.done()):
@@ -247,19 +263,35 @@ class Lineage:
 
     async def _verify(self) -> None:
         """After a loss, any record may be of an earlier program or an earlier process."""
-        for count, pid in enumerate(list(self._processes), 1):
-            if count % MAX_READS_AT_ONCE == 0:
-                await asyncio.sleep(0)
-            self._catch_up()
-            if pid in self._exited and self._system.status(pid):
-                self._forget(pid)
-            self._observe(pid)
-        await self.snapshot()
+        while True:
+            for count, pid in enumerate(sorted(self._doubted), 1):
+                if count % MAX_READS_AT_ONCE == 0:
+                    await asyncio.sleep(0)
+                self._catch_up()
+                if pid in self._exited and self._system.status(pid):
+                    self._forget(pid)
+                self._observe(pid)
+                self._doubted.discard(pid)
+            await self.snapshot()
+            if not self._doubted:
+                return
+            await asyncio.sleep(0)
 
     def _make_up_for_exec(self, process: Process, pid: int) -> None:
         program = self._system.program(pid)
-        if program and program.names - process.image.run.program.names:
-            process.image = process.image.successor(program, True)
+        image, known = process.image, process.image.run.program
+        if program and program.names - known.names:
+            if known.executable not in ("", program.executable):
+                image = image.with_gap()
+            process.image = image.successor(program, True)
+
+    def _unannounced(self, earlier: Image) -> Image:
+        """What a program that no event announced descends from."""
+        return earlier.with_gap() if self._has_lost else earlier
+
+    def _root(self, program: Program, is_read: bool = False) -> Image:
+        """The image of a process whose parent cannot be found."""
+        return Image(Run(program, is_read), (Run(UNSEEN, True),) if self._has_lost else ())
 
     def _store(self, pid: int, process: Process) -> None:
         self._exited.pop(pid, None)
@@ -296,10 +328,11 @@ class Lineage:
             return process
         parent_pid, parent = self._starter(pid, status, depth)
         if parent:
-            process = Process(self._after(parent.image, pid), parent_pid, parent.pins, status)
+            image = self._after(self._unannounced(parent.image), pid)
+            process = Process(image, parent_pid, parent.pins, status)
         else:
-            run = Run(self._system.program(pid) or Program(), True)
-            process = Process(Image(run), 0, (), status)
+            image = self._root(self._system.program(pid) or Program(), True)
+            process = Process(image, 0, (), status)
         self._store(pid, process)
         return process
 

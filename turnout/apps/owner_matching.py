@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from turnout.apps.model import App
 from turnout.apps.owner_names import MULTI_CALL, browser_family, is_wrapper
-from turnout.apps.process_model import Program, shorten
+from turnout.apps.process_model import UNSEEN, Program, shorten
 from turnout.core.conditions import is_windows_path
 
 MAX_REMEMBERED = 4096
@@ -117,6 +117,8 @@ class Matcher:
         for ancestor in ancestors:
             if is_settled and app:
                 break
+            if ancestor is UNSEEN:
+                continue
             match = self._match(ancestor)
             if browser and not _is_same_browser(browser, match):
                 if is_wrapper(ancestor) and not match.is_browser:
@@ -128,6 +130,21 @@ class Matcher:
                 keys, is_settled = {key for key in match.keys if key.startswith("app:")}, True
             app = app or match.app
         return keys, app.id if app else None
+
+    def may_inherit(self, program: Program, ancestors: Sequence[Program]) -> bool:
+        """Whether a key could pass down to the program from beyond these ancestors."""
+        browser = None
+        for each in (program, *ancestors):
+            match = self._match(each)
+            if browser and not _is_same_browser(browser, match):
+                if is_wrapper(each) and not match.is_browser:
+                    continue
+                return False
+            if match.keys:
+                return False
+            if match.is_browser:
+                browser = browser or match
+        return True
 
     def program_named(self, text: str, leads_to: Sequence[str] | None = None) -> Program:
         """What a path, a bare name or an application's id would run as.

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 
 from turnout.apps.lineage import Image, Lineage
@@ -12,7 +12,7 @@ from turnout.apps.model import App
 from turnout.apps.owner_matching import Matcher
 from turnout.apps.owner_names import RESOLVER_USERS, RESOLVERS
 from turnout.apps.owner_system import open_system
-from turnout.apps.process_model import Program, Socket, System
+from turnout.apps.process_model import UNSEEN, Program, Socket, System
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Owner:
-    pid: int | None  # None: only the user is known, and `keys` says nothing about programs or pins
+    pid: int | None  # None: the process or its lineage is unknown, so `keys` may lack some
     uid: int
     name: str
     path: str
@@ -176,6 +176,7 @@ class Owners:
             raise Failure(f"process {pid} is not running")
         self._lineage.start()
         self._pins.add(key)
+        self._owners.clear()
         self._lineage.pin(pid, key)
         return status.started
 
@@ -191,6 +192,7 @@ class Owners:
 
     def unpin(self, key: str) -> None:
         self._pins.discard(key)
+        self._owners.clear()
         if self._lineage:
             self._lineage.unpin(key)
         if not self._loading.locked():
@@ -323,12 +325,22 @@ class Owners:
             return owner
         ancestors = [run.program for run in image.ancestors]
         owner = self._judge(pid, uid, image.run.program, ancestors, process.pins[-1:])
+        if not process.pins and self._may_lack_keys(image.run.program, ancestors):
+            owner = replace(owner, pid=None)
         if len(self._owners) >= MAX_REMEMBERED:
             self._owners.clear()
         self._owners[identity] = owner
         if not self._matcher.judge(image.run.program, ())[1]:
             self._notice(owner.path, uid)
         return owner
+
+    def _may_lack_keys(self, program: Program, ancestors: Sequence[Program]) -> bool:
+        """Whether a launcher that was never seen could have passed down a rule or a pin."""
+        if UNSEEN not in ancestors:
+            return False
+        if self._pins:
+            return True
+        return self._matcher.may_inherit(program, ancestors[: ancestors.index(UNSEEN)])
 
     def _judge(
         self,

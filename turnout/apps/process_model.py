@@ -39,6 +39,10 @@ class Program:
         )
 
 
+# Among a process's ancestors: whatever ran there while events were being lost.
+UNSEEN = Program(name="(unseen)")
+
+
 def shorten(name: str) -> str:
     cut = name.encode(errors="surrogateescape")[:SHORT_NAME_BYTES]
     return cut.decode(errors="surrogateescape")
