@@ -1,6 +1,8 @@
 """TCP flows: clients that stay silent, and rules that change under a flow."""
 
 import asyncio
+from dataclasses import replace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 import uvloop
@@ -8,7 +10,7 @@ import uvloop
 from tests.hellos import client_hello
 from tests.router.rig import read, until, with_nodes
 from tests.routing import loopback_router, snapshot_of
-from turnout.config.model import GatewaySettings
+from turnout.config.model import GatewaySettings, Group
 from turnout.core.protocols import Refusal, Refused
 from turnout.router import streams
 
@@ -120,5 +122,47 @@ def test_new_rules_end_just_the_flows_whose_route_changed(peers, rules, changed_
                     b"more" if letter in kept else b""
                 )
             await until(lambda: router.table.counts().open == len(kept))
+
+    uvloop.run(scenario())
+
+
+def make_home_a_group(router, *members):
+    """The group picks its first member, until a recheck finds that one down."""
+    alive, snapshot = list(members), snapshot_of(["a.example -> block", "127.0.0.1 -> home"])
+    config = replace(snapshot.config, gateway=SNIFF_ALL, groups={"home": Group(nodes=members)})
+    router.judge.use(replace(snapshot, config=config))
+    router.judge.in_use = lambda route: alive[0] if route == "home" else route
+    recheck = AsyncMock(side_effect=lambda _, node: alive.remove(node))
+    router.groups = Mock(pick=router.judge.in_use, recheck=recheck)
+
+
+def test_a_silent_client_does_not_keep_a_node_that_left_its_group(peers):
+    async def scenario():
+        async with loopback_router() as router:
+            nodes, server = with_nodes(router, "a", "b"), peers.listener()
+            make_home_a_group(router, "a", "b")
+            client, flow, carrying = peers.call(router, *server.getsockname())
+            early = await peers.accept(server)
+            make_home_a_group(router, "b")
+            client.send(hello := client_hello("b.example"))
+            assert await read(early) == b""
+            assert await read(await peers.accept(server)) == hello
+            await carrying
+            assert flow.node == "b" and len(nodes["b"].dialled) == 1
+
+    uvloop.run(scenario())
+
+
+def test_a_silent_client_fails_over_to_another_member(peers):
+    async def scenario():
+        async with loopback_router() as router:
+            nodes, server = with_nodes(router, "a", "b"), peers.listener()
+            nodes["a"].connect = AsyncMock(side_effect=Refused(Refusal.NODE_DOWN, "it is down"))
+            make_home_a_group(router, "a", "b")
+            client, flow, carrying = peers.call(router, *server.getsockname())
+            (await peers.accept(server)).send(b"220 hello")
+            assert await read(client) == b"220 hello"
+            await carrying
+            assert flow.node == "b"
 
     uvloop.run(scenario())

@@ -142,7 +142,7 @@ class Router:
             try:
                 upstream = await dialer.connect(hosts, flow.port)
             except Refused as refused:
-                if await self._has_other_member(flow, refused, failed):
+                if await self.has_other_member(flow, refused, failed):
                     await self.judge.settle(flow)
                     continue
                 raise
@@ -223,7 +223,7 @@ class Router:
         if touched and self.on_learned is not None:
             await self.on_learned(touched)
 
-    async def _has_other_member(self, flow: Flow, refused: Refused, failed: set[str]) -> bool:
+    async def has_other_member(self, flow: Flow, refused: Refused, failed: set[str]) -> bool:
         """Whether the flow's group, told of the failure, has moved to a member not yet tried."""
         if self.groups is None or flow.member is None:
             return False

@@ -33,13 +33,14 @@ SILENCE_PATIENCE = 300.0
 class Connection:
     """The client's handshake is completed only after dialling, unless a name must be sniffed."""
 
-    __slots__ = ("_accept", "_client", "_early", "_early_route", "_flow", "_router")
+    __slots__ = ("_accept", "_client", "_early", "_early_route", "_early_rules", "_flow", "_router")
 
     def __init__(self, router: "Router", flow: Flow, accept: Accept) -> None:
         self._router, self._flow, self._accept = router, flow, accept
         self._client: Stream | None = None
         self._early: asyncio.Task[Stream] | None = None
         self._early_route = ""
+        self._early_rules = router.snapshot
 
     async def run(self, divert: Divert | None) -> None:
         router, flow = self._router, self._flow
@@ -76,20 +77,23 @@ class Connection:
         if snapshot is not router.snapshot:
             route = flow.route
             router.judge.weigh(flow)
-            if flow.route != route:
+            if flow.route != route or not router.snapshot.allows(route, flow.node):
                 link.close()
 
     async def _dial(self) -> Stream:
-        if self._early is None or self._early_route != self._flow.route:
-            self._drop_early()
-            return await self._router.dial(self._flow)
-        early, self._early = self._early, None
-        upstream = await early
-        self._router.judge.weigh(self._flow)
-        if self._flow.route == self._early_route:
-            return upstream
-        upstream.socket.close()
+        if self._early is not None and self._early_holds():
+            await asyncio.wait([self._early])
+            await self._router.judge.settle(self._flow)
+            picked = self._router.judge.in_use(self._flow.route)
+            if self._early_holds() and picked == self._flow.node:
+                early, self._early = self._early, None
+                return early.result()
+        self._drop_early()
         return await self._router.dial(self._flow)
+
+    def _early_holds(self) -> bool:
+        """Whether the early dial took the flow's route, under the settings that hold now."""
+        return self._early_route == self._flow.route and self._early_rules is self._router.snapshot
 
     async def _sniff(self) -> str | None:
         self._client = client = await self._accept(None)
@@ -118,13 +122,17 @@ class Connection:
         with _readable(client) as spoke:
             if has_begun or self._early is not None:
                 return await spoke
-            nameless = replace(self._flow, facts=replace(self._flow.facts))
-            self._router.judge.weigh(nameless)
-            # Even a bare connection would show a tunnelled site's address to the local network.
-            risky = nameless.route == DIRECT and nameless.port in CLIENT_SPEAKS_FIRST
-            await asyncio.wait([spoke], timeout=LONG_SILENCE if risky else SHORT_SILENCE)
-            if spoke.done():
-                return True
+            while True:
+                self._early_rules = self._router.snapshot
+                nameless = replace(self._flow, facts=replace(self._flow.facts))
+                self._router.judge.weigh(nameless)
+                # Even a bare connection would show a tunnelled site's address to the local network.
+                risky = nameless.route == DIRECT and nameless.port in CLIENT_SPEAKS_FIRST
+                await asyncio.wait([spoke], timeout=LONG_SILENCE if risky else SHORT_SILENCE)
+                if spoke.done():
+                    return True
+                if self._early_rules is self._router.snapshot:
+                    break
             self._early_route = nameless.route
             self._early = early = asyncio.create_task(self._dial_early(nameless))
             both: list[asyncio.Future[Any]] = [spoke, early]
@@ -139,9 +147,16 @@ class Connection:
             return spoke.done()
 
     async def _dial_early(self, nameless: Flow) -> Stream:
-        dialer, hosts = await self._router.way_out(nameless)
-        self._flow.member = nameless.member
-        return await dialer.connect(hosts, nameless.port)
+        failed: set[str] = set()
+        while True:
+            dialer, hosts = await self._router.way_out(nameless)
+            self._flow.member = nameless.member
+            try:
+                return await dialer.connect(hosts, nameless.port)
+            except Refused as refused:
+                may_retry = await self._router.has_other_member(nameless, refused, failed)
+                if not may_retry or self._early_rules is not self._router.snapshot:
+                    raise
 
     def _drop_early(self) -> None:
         early, self._early = self._early, None
