@@ -13,7 +13,7 @@ PACKED = OK + b"Content-Encoding: gzip\r\n\r\n"
 
 
 def get(url, **options):
-    async def connect(_host, port):
+    async def connect(_host, port, public_only=False):
         return await DirectDialer(None).connect(["127.0.0.1"], port)
 
     return uvloop.run(download(url, connect, limit=1000, **options))

@@ -12,6 +12,7 @@ from turnout.nodes.wireguard import WireGuard
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot
+from turnout.upstream.download import is_inside
 
 
 class Errands:
@@ -25,7 +26,10 @@ class Errands:
     ) -> None:
         self._judge, self._dialer, self._start = judge, dialer, start
 
-    async def connect(self, via: str | None, host: str, port: int) -> Stream:
+    async def connect(
+        self, via: str | None, host: str, port: int, *, public_only: bool = False
+    ) -> Stream:
+        """Dials a host. With `public_only` its addresses are checked, and those are dialled."""
         snapshot = replace(self._judge.snapshot, paused=False, pins=())
         judge, flow = self._begin(snapshot, host, port)
         if via is not None:
@@ -46,7 +50,10 @@ class Errands:
             raise Refused(Refusal.NODE_DOWN, cause)
         await self._bring_up(flow.route)
         dialer = self._dialer(flow.route)
-        return await dialer.connect(await judge.hosts(flow, dialer.takes_names), port)
+        hosts = await judge.hosts(flow, dialer.takes_names and not public_only)
+        if public_only and any(map(is_inside, hosts)):
+            raise Refused(Refusal.BLOCKED, "a redirect led to it, and it has a private address")
+        return await dialer.connect(hosts, port)
 
     def _begin(self, snapshot: Snapshot, host: str, port: int) -> tuple[Judge, Flow]:
         judge = Judge(snapshot, lambda _address: True, self._judge.owners)

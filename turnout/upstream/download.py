@@ -8,8 +8,9 @@ import os
 import ssl
 import zlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from urllib.parse import unquote, urljoin
 
 import h11
@@ -32,8 +33,12 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _GZIP_MAGIC = b"\x1f\x8b"
 _CUT_SHORT = "the download was cut short"
 
-Connect = Callable[[str, int], Awaitable[Stream]]
 Progress = Callable[[int, int | None], None]  # bytes so far, and in all if the server says
+
+
+class Connect(Protocol):
+    def __call__(self, host: str, port: int, /, *, public_only: bool = False) -> Awaitable[Stream]:
+        """Dials a host. With `public_only`, refuses a name that has a private address."""
 
 
 class DownloadError(Failure):
@@ -61,12 +66,16 @@ async def download(
         place = parse_url(url)
     except ValueError as error:
         raise DownloadError(f"the URL {error}") from None
+    given, was_outside = place.host, False
     try:
         async with asyncio.timeout(MAX_SECONDS):
             for _ in range(MAX_REDIRECTS + 1):
-                answer = await _get(place, connect, validators or Validators(), limit, progress)
+                is_strange = was_outside and place.host != given
+                dial = partial(connect, public_only=True) if is_strange else connect
+                answer = await _get(place, dial, validators or Validators(), limit, progress)
                 if isinstance(answer, Download):
                     return answer
+                was_outside |= not is_inside(place.host)
                 place = _redirected(place, answer)
         cause = f"more than {MAX_REDIRECTS} redirects"
     except DownloadError as error:
@@ -93,13 +102,14 @@ def _redirected(old: Url, location: str) -> Url:
         raise DownloadError("it redirects to something that is no http or https URL") from None
     if (old.scheme, new.scheme) == ("https", "http"):
         raise DownloadError("it redirects from https to http")
-    if _is_inside(new.host) and not _is_inside(old.host):
+    if is_inside(new.host) and not is_inside(old.host):
         raise DownloadError("it redirects to a private address")
     same_origin = (old.scheme, old.authority) == (new.scheme, new.authority)
     return new._replace(login=old.login) if same_origin and not new.login else new
 
 
-def _is_inside(host: str) -> bool:
+def is_inside(host: str) -> bool:
+    """Whether a name or an address is this machine or its private networks."""
     return is_private_host(host) or host in ("0.0.0.0", "::")  # those two connect to loopback
 
 
