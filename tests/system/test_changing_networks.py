@@ -1,5 +1,6 @@
 """The gateway mends what others undo, and follows the machine from network to network."""
 
+import socket
 import time
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tests.lab.clients import REFUSED, Client
 from tests.lab.machine import eventually
 from tests.lab.neighbours import wait_for_link
-from tests.lab.plan import ROUTER
+from tests.lab.plan import HOST, ROUTER
 from tests.lab.wire import Wire
 
 DAMAGE = [
@@ -114,3 +115,23 @@ def test_the_tun_comes_back_though_it_is_deleted_during_its_repair(turnout, lab)
     eventually(lambda: not turnout.status()["warnings"], "the repair is complete")
     eventually(lambda: client.route(news.v4) == "socks", "traffic flows")
     assert not lab.wire.to(news.v4)
+
+
+@pytest.mark.parametrize("offload", [True, False])
+@pytest.mark.parametrize("node", ["socks", "wireguard"])
+def test_a_tunnelled_flow_from_a_lost_address_is_ended(turnout, lab, node, offload):
+    bank, news = lab.site(), lab.site()
+    client = turnout.serve("gateway", bank.v4, nodes=[node], gateway={"offload": offload})
+    with client.connect(news.v4) as tunnelled, client.connect(bank.v4) as direct:
+        tunnelled.sendall(b"?\n")
+        assert tunnelled.recv(999)
+        lab.internet.ip("address add 10.5.0.1/24 dev isp0")
+        lab.host.ip(
+            f"address delete {HOST.v4}/24 dev eth0",
+            "address add 10.5.0.2/24 dev eth0",
+            "route replace default via 10.5.0.1",
+        )
+        with pytest.raises(ConnectionError):
+            while tunnelled.recv(999):
+                pass
+        assert direct.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == 0

@@ -1,5 +1,7 @@
-"""Finds a socket's inode and user through sock_diag."""
+"""Finds a socket's inode and user through sock_diag, and aborts one."""
 
+import errno
+import os
 import socket
 import struct
 from collections.abc import Iterator
@@ -12,6 +14,8 @@ from turnout.core.facts import Transport
 DUMP_SECONDS = 1
 
 _SOCK_DIAG, _BY_FAMILY, _REQUEST, _DUMP = 4, 20, 1, 0x300
+_DESTROY, _ACKNOWLEDGE = 21, 4
+_COOKIE = slice(60, 68)  # of an answer
 _LISTEN, _TIME_WAIT = 10, 6
 _STATES = 0xFFF & ~(1 << _LISTEN | 1 << _TIME_WAIT)
 _PROTOCOLS = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}
@@ -72,6 +76,26 @@ def peer_user(connection: socket.socket) -> int | None:
     with closing(ExactSockets()) as sockets:
         found = sockets.find("tcp", connection.getpeername(), connection.getsockname())
     return found.uid if found else None
+
+
+def abort(local: Endpoint, remote: Endpoint) -> None:
+    """Fails a TCP connection in the hands of its program. Raises OSError if the kernel will not."""
+    family = socket.AF_INET6 if ":" in local[0] else socket.AF_INET
+    query = _query(_REQUEST, family, "tcp", *((pack(at), port) for at, port in (local, remote)))
+    with _open() as netlink:
+        netlink.settimeout(DUMP_SECONDS)
+        netlink.send(query)
+        answer = netlink.recv(4096)
+        # Once the connection has gone, the kernel answers with a listener on its port.
+        if _HEADER.unpack_from(answer)[1] == _BY_FAMILY:
+            if _ANSWER.unpack_from(answer)[1] in (_LISTEN, _TIME_WAIT):
+                return
+            head = struct.pack("=IHH", _QUERY.size, _DESTROY, _REQUEST | _ACKNOWLEDGE)
+            netlink.send(head + query[len(head) : -len(_NO_COOKIE)] + answer[_COOKIE])
+            answer = netlink.recv(4096)
+    code = -struct.unpack_from("=16xi", answer)[0]
+    if code not in (0, errno.ENOENT, errno.ESTALE):
+        raise OSError(code, os.strerror(code))
 
 
 def socket_at(transport: Transport, local: Endpoint) -> Socket | None:

@@ -31,6 +31,7 @@ from turnout.tun.census_linux import Census
 from turnout.tun.device_linux import NAME
 from turnout.tun.gateway_linux import Gateway
 from turnout.tun.restore_linux import restore
+from turnout.tun.stranded_linux import StrandedClients
 from turnout.tun.watch_linux import Watcher
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class LinuxHost:
         self._system_resolver = SystemResolver()
         self._network_manager = NetworkManager()
         self._roaming = Roaming(parts.router, parts.upstreams)
+        self._stranded = StrandedClients(parts.router)
         self._turn = asyncio.Lock()
         self._device = contextlib.AsyncExitStack()
         self._upkeep = contextlib.AsyncExitStack()
@@ -229,6 +231,7 @@ class LinuxHost:
             if before is not None and before.way_out != self._survey.way_out:
                 log.info("the default route changed")
                 self._parts.network_changed()
+            await self._stranded.follow()  # while the router still knows their flows
             self._roaming.follow()
             tampered, self._tampered = self._tampered, False
             missing = await self._match(repair=tampered or self._keeper.problem is not None)
