@@ -215,6 +215,27 @@ def test_a_change_keeps_flows_and_the_old_child_goes_once_they_end(links, monkey
     uvloop.run(scenario())
 
 
+def test_changes_to_other_nodes_do_not_end_the_flows_of_an_unchanged_one(links, monkeypatch):
+    monkeypatch.setattr(engine_supervisor, "MAX_DRAINING", 2)
+
+    async def scenario():
+        async with upstreams() as manager, tcp_server() as port:
+            with ExitStack() as flows:
+                held = []
+                for kind in ("ss", "trojan") * 3:
+                    await manager.apply(nodes_of({"home": links["vless"], "other": links[kind]}))
+                    stream = await manager.dialer("home").connect([LOCAL], port)
+                    held.append(flows.enter_context(stream.socket))
+                    assert await exchange(held[-1]) == b"hello"
+                assert [await exchange(sock) for sock in held] == [b"hello"] * len(held)
+
+                # After a change of address no child from before it may serve.
+                manager.reconnect({"home"})
+                assert await asyncio.get_running_loop().sock_recv(held[0], 9) == b""
+
+    uvloop.run(scenario())
+
+
 def test_the_number_of_draining_children_is_bounded(links, monkeypatch):
     monkeypatch.setattr(engine_supervisor, "MAX_DRAINING", 1)
 

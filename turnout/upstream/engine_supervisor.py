@@ -1,4 +1,8 @@
-"""Keeps one child of an engine running for the wanted nodes, and lets older ones drain."""
+"""Keeps one child of an engine running for the wanted nodes, and lets older ones drain.
+
+An unchanged node stays with an older child while that is busy, so that its flows do not hold one
+more child for each change to other nodes.
+"""
 
 import asyncio
 import logging
@@ -36,9 +40,10 @@ class EngineSupervisor:
     ) -> None:
         self._engine, self._mark, self._wanted, self._spare = engine, mark, wanted, spare
         self._current: EngineChild | None = None
-        self._unwanted: EngineChild | None = None
+        self._unwanted: list[EngineChild] = []
         self._started_at = 0.0
         self._draining: list[EngineChild] = []
+        self._serving: list[EngineChild] = []  # those draining that take new flows, oldest first
         self._retiring: set[asyncio.Task[None]] = set()
         self._rejected: dict[Target, str] = {}
         self._failure: str | None = None
@@ -50,8 +55,10 @@ class EngineSupervisor:
         self._stale = False
 
     def child_for(self, target: Target) -> EngineChild | None:
-        child = self._current
-        return child if child and target in child.users and not child.life.done() else None
+        for child in (*self._serving, self._current):
+            if child and target in child.users and not child.life.done():
+                return child
+        return None
 
     def problem(self, target: Target) -> str | None:
         return None if self.child_for(target) else self._rejected.get(target, self._failure)
@@ -64,7 +71,8 @@ class EngineSupervisor:
             self._work = asyncio.create_task(self._catch_up())
 
     def replace_child(self) -> None:
-        self._unwanted = self._current
+        self._unwanted = [child for child in (*self._serving, self._current) if child]
+        self._serving.clear()
         self.refresh()
 
     async def settled(self) -> None:
@@ -98,13 +106,18 @@ class EngineSupervisor:
         self._settled.set()
 
     async def _reconcile(self) -> None:
-        if (stranded := self._current) and (stranded is self._unwanted or stranded.is_stranded):
-            self._current = None  # its flows have lost their way out, so there is nothing to drain
-            await stranded.stop()
+        unwanted, self._unwanted = self._unwanted, []
+        unwanted += [c for c in (*self._serving, self._current) if c and c.is_stranded]
+        self._serving = [old for old in self._serving if old not in unwanted]
+        if self._current in unwanted:
+            self._current = None
+        for stranded in set(unwanted):
+            await stranded.stop()  # its flows have lost their way out, so there is nothing to drain
         wanted, spare = self._wanted(self._engine), self._spare(self._engine)
         self._rejected = {t: why for t, why in self._rejected.items() if t in wanted or t in spare}
         wanted -= self._rejected.keys()
         targets = (wanted | spare) - self._rejected.keys() if wanted else set()
+        self._serving = [old for old in self._serving if self._may_serve(old, targets)]
         served = set(self._current.users if self._current else ())
         # A node that went can stay in the child, unless it may hold a session open by itself.
         lingering = any(not wanted or uses_udp(gone.node) for gone in served - targets)
@@ -127,7 +140,19 @@ class EngineSupervisor:
             self._started_at = time.monotonic()
             child.life.add_done_callback(lambda _: self._exited(child))
         if previous:
+            if previous not in self._unwanted and self._may_serve(previous, targets):
+                self._serving.append(previous)
             await self._retire(previous)
+
+    def _may_serve(self, old: EngineChild, targets: set[Target]) -> bool:
+        """Whether an older child may take new flows.
+
+        One that may hold a session with a node that went is left to drain, unless many already are.
+        """
+        is_crowded = len(self._draining) >= MAX_DRAINING // 2
+        return not targets.isdisjoint(old.users) and (
+            is_crowded or not any(uses_udp(gone.node) for gone in old.users.keys() - targets)
+        )
 
     async def _start(self, targets: set[Target]) -> EngineChild:
         child = EngineChild(self._engine, targets, self._mark)
@@ -195,7 +220,12 @@ class EngineSupervisor:
                 log.warning(
                     "too many old %s children: ending the oldest's flows", self._engine.name
                 )
-            await (surplus or self._draining[0]).stop()
+            surplus = surplus or self._draining[0]
+            self._stop_serving(surplus)
+            await surplus.stop()
+
+    def _stop_serving(self, child: EngineChild) -> None:
+        self._serving = [old for old in self._serving if old is not child]
 
     async def _drain(self, child: EngineChild) -> None:
         # Two looks in a row, since a table that changes while it is read can hide a row.
@@ -206,5 +236,8 @@ class EngineSupervisor:
                 break
             busy = await asyncio.to_thread(has_clients, child.pid, child.port)
             quiet_looks = 0 if busy else quiet_looks + 1
+            if not busy:  # before the last look, which sees any flow that was on its way
+                self._stop_serving(child)
+        self._stop_serving(child)
         await child.stop()
         self._draining.remove(child)
