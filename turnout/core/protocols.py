@@ -130,6 +130,16 @@ class AnswerObserver(Protocol):
         """Awaited before a client gets an answer, a cached one too, unless it is `Steady`."""
 
 
+class Families(Protocol):
+    """Says when one family's addresses of a name are withheld, since a rule claims the other's."""
+
+    def may_withhold(self, name: str, asker: str, own: Sequence[str]) -> bool:
+        """Whether the other family is worth a look-up."""
+
+    def withholds(self, name: str, asker: str, own: Sequence[str], other: Sequence[str]) -> bool:
+        """Whether `own` are withheld, given the addresses of the `other` family."""
+
+
 class Steady(NamedTuple):
     """For this long, a repeated query takes the same route and teaches the router nothing."""
 

@@ -45,6 +45,7 @@ class Parts:
         self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
         self.router.judge.resolver = self.resolver
         self.router.judge.observed.on_stale = self.resolver.ready.clear
+        self.resolver.families = self.router.judge
         self.resolver.ready.steadiness = partial(steadiness, self.router.judge)
         self.proxy = ProxyServer(self.router)
         self.dns_port = DnsPort(self.resolver)

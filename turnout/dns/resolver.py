@@ -9,7 +9,7 @@ from typing import Final
 from turnout.config.model import DnsServer, DnsSettings
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import Transport
-from turnout.core.protocols import AnswerObserver, NameRoute, Refusal, Refused, Routes
+from turnout.core.protocols import AnswerObserver, Families, NameRoute, Refusal, Refused, Routes
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.dns import wire as messages
@@ -17,7 +17,7 @@ from turnout.dns.cache import Entry
 from turnout.dns.complaints import Complaints
 from turnout.dns.local import by_suffix
 from turnout.dns.lookups import Lookups
-from turnout.dns.ready import Ready
+from turnout.dns.ready import MAX_READY_SECONDS, Ready
 from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Target
 from turnout.dns.special import special_reply, special_zone
 from turnout.dns.system import SystemConfig, SystemPaths
@@ -29,6 +29,7 @@ MAX_REFERRALS: Final = 4  # follow-up queries when a server stops at a CNAME
 # How long the other family is waited for, once one has settled the look-up.
 WAIT_FOR_IPV6_SECONDS: Final = 0.05
 WAIT_FOR_IPV4_SECONDS: Final = 0.5
+WAIT_FOR_CLAIM_SECONDS: Final = 1.0  # how long an IPv4 answer waits to hear of IPv6 addresses
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class NameResolver:
         self.ready = Ready()
         self._lookups = Lookups(self._upstreams, settings.strip_ech, self.ready.clear)
         self._complaints = Complaints(_log)
+        self.families: Families | None = None
         # Where a query was going before port 53 was captured.
         self.intended_server: Callable[[Endpoint, Transport], str | None] | None = None
 
@@ -110,8 +112,8 @@ class NameResolver:
                 return await self._reply(query, await asyncio.shield(passed_on), asker, transport)
             generation = self.ready.replies.generation
             route = await self._routes.route_name(query.name, asker, transport)
-            reply, entry = await self._serve(query, route, asker, transport)
-            if transport == "udp" and generation == self.ready.replies.generation:
+            reply, entry, is_steady = await self._serve(query, route, asker, transport)
+            if is_steady and transport == "udp" and generation == self.ready.replies.generation:
                 self.ready.keep(query.name, asker[0], wire, reply, entry)
             return reply
         except Refused as refused:
@@ -202,17 +204,38 @@ class NameResolver:
 
     async def _serve(
         self, query: Query, route: NameRoute, asker: Endpoint, transport: Transport
-    ) -> tuple[bytes, Entry | None]:
-        """The reply, and the cache's entry that it was made from."""
+    ) -> tuple[bytes, Entry | None, bool]:
+        """The reply, the cache's entry that it was made from, and whether it may be kept ready."""
         if route.route == BLOCK:
-            return messages.empty_reply(query, NXDOMAIN), None
+            return messages.empty_reply(query, NXDOMAIN), None, True
         if zone := self._special_zone(query.name, route):
-            return special_reply(query, zone), None
+            return special_reply(query, zone), None, True
         self._refresh()
         for found in self._look_up([query], route, asker=asker[0]):
             entry = found if isinstance(found, Entry) else await asyncio.shield(found)
-            return await self._reply(query, entry, asker, transport), entry
-        return messages.empty_reply(query, NOERROR), None
+            is_withheld, is_steady = await self._weigh_families(entry, route, asker[0])
+            if is_withheld:
+                return messages.empty_reply(query, NOERROR), None, is_steady
+            return await self._reply(query, entry, asker, transport), entry, is_steady
+        return messages.empty_reply(query, NOERROR), None, True
+
+    async def _weigh_families(
+        self, entry: Entry, route: NameRoute, asker: str
+    ) -> tuple[bool, bool]:
+        """Whether an answer is withheld, and whether that holds while a reply is kept ready."""
+        name, is_steady = entry.answer.name, True
+        if self.families is None or route.portal:
+            return False, True
+        for kind in (A, AAAA):  # of the other family; an HTTPS record has hints of both
+            own = [each for each in entry.answer.addresses if (":" in each) == (kind == A)]
+            if not own or not self.families.may_withhold(name, asker, own):
+                continue
+            for found in self._look_up([messages.own_query(name, kind)], route, asker=asker):
+                other = found if isinstance(found, Entry) else await _other_family(found, kind)
+                is_steady &= other is not None and other.ttl_left() > MAX_READY_SECONDS
+                if other and self.families.withholds(name, asker, own, other.answer.addresses):
+                    return True, is_steady and entry.ttl_left() > MAX_READY_SECONDS
+        return False, is_steady
 
     def _pass_on(
         self, query: Query, asker: Endpoint, transport: Transport
@@ -293,6 +316,17 @@ async def _both_families(lookups: list[Entry | asyncio.Task[Entry]]) -> list[Ent
     if failure and not any(map(_settles, entries)):
         raise Refused(failure.refusal, str(failure))
     return entries
+
+
+async def _other_family(lookup: asyncio.Task[Entry], kind: int) -> Entry | None:
+    """Waits for a look-up. Only one for AAAA may fail, since some servers never answer those."""
+    if kind == A:
+        return await asyncio.shield(lookup)
+    done, _ = await asyncio.wait([lookup], timeout=WAIT_FOR_CLAIM_SECONDS)
+    try:
+        return lookup.result() if done else None
+    except Refused:
+        return None
 
 
 def _settles(entry: Entry) -> bool:

@@ -33,6 +33,12 @@ async def explain(
     await judge.settle(flow)
     if flow.lookup_failure is not None:
         notes.append(f"The name did not resolve: {flow.lookup_failure}")
+    if len(claimed := judge.claimed_family(flow)) < len(flow.addresses):
+        kept, other = ("IPv6", "IPv4") if ":" in claimed[0] else ("IPv4", "IPv6")
+        notes.append(
+            f"A rule claims its {kept} addresses and none its {other} ones, "
+            f"so the resolver answers with {kept} alone."
+        )
     if unloaded := [name for name, each in judge.snapshot.classifier.sets.items() if each is None]:
         notes += [f"{name} has not been fetched; see `turnout list show`." for name in unloaded]
     if flow.unsettled:

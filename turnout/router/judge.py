@@ -12,6 +12,7 @@ from turnout.core.pacing import paced
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
 from turnout.dns.complaints import Complaints
+from turnout.router.families import by_family, may_yield, yields
 from turnout.router.flow import Flow
 from turnout.router.local import is_ours, is_ours_if_known
 from turnout.router.neighbours import Neighbours
@@ -206,6 +207,31 @@ class Judge:
         routes = [self.name_route(facts) for facts in each_name]
         return max(routes, key=lambda route: protection(route.route))
 
+    def may_withhold(self, name: str, asker: str, own: Sequence[str]) -> bool:
+        if Fact.ADDRESS not in self.snapshot.classifier.uses:
+            return False
+        return any(may_yield(self.snapshot, facts, own) for facts in self._flows_after(name, asker))
+
+    def withholds(self, name: str, asker: str, own: Sequence[str], other: Sequence[str]) -> bool:
+        return any(
+            yields(self.snapshot, facts, own, other, self._reachable)
+            for facts in self._flows_after(name, asker)
+        )
+
+    def _flows_after(self, name: str, asker: str) -> list[Facts]:
+        """What is known of the flows that follow an answer. They come by address."""
+        return [replace(facts_of_name(n, asker), by_name=False) for n in self.stands_for(name)]
+
+    def claimed_family(self, flow: Flow) -> Sequence[str]:
+        """The addresses of a resolved flow, less a family that gives way to the other."""
+        ipv4, ipv6 = by_family(flow.addresses)
+        if ipv4 and ipv6:
+            facts = _asked_for(flow.facts, UNKNOWN)
+            for own, other in ((ipv4, ipv6), (ipv6, ipv4)):
+                if yields(self.snapshot, facts, own, other, self._reachable):
+                    return other
+        return flow.addresses
+
     def learn(self, answer: Answer) -> list[str]:
         """Files an answer under the name asked, and returns the addresses that it touched.
 
@@ -308,14 +334,15 @@ class Judge:
             if failure.refusal is Refusal.NO_SUCH_NAME:
                 flow.facts.address = None
             return
+        addresses = self.claimed_family(flow)
         usable = (
             address
-            for address in flow.addresses
-            if len(flow.addresses) == 1
+            for address in addresses
+            if len(addresses) == 1
             or self._route_at(flow.facts, address) != DIRECT
             or self._reachable(address)
         )
-        flow.facts.address = next(usable, flow.addresses[0])
+        flow.facts.address = next(usable, addresses[0])
 
     def _route_at(self, facts: Facts, address: str) -> str:
         there = _asked_for(facts, address)
