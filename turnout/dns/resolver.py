@@ -213,14 +213,14 @@ class NameResolver:
         self._refresh()
         for found in self._look_up([query], route, asker=asker[0]):
             entry = found if isinstance(found, Entry) else await asyncio.shield(found)
-            is_withheld, is_steady = await self._weigh_families(entry, route, asker[0])
+            is_withheld, is_steady = await self._weigh_families(query, entry, route, asker[0])
             if is_withheld:
                 return messages.empty_reply(query, NOERROR), None, is_steady
             return await self._reply(query, entry, asker, transport), entry, is_steady
         return messages.empty_reply(query, NOERROR), None, True
 
     async def _weigh_families(
-        self, entry: Entry, route: NameRoute, asker: str
+        self, query: Query, entry: Entry, route: NameRoute, asker: str
     ) -> tuple[bool, bool]:
         """Whether an answer is withheld, and whether that holds while a reply is kept ready."""
         name, is_steady = entry.answer.name, True
@@ -230,7 +230,7 @@ class NameResolver:
             own = [each for each in entry.answer.addresses if (":" in each) == (kind == A)]
             if not own or not self.families.may_withhold(name, asker, own):
                 continue
-            for found in self._look_up([messages.own_query(name, kind)], route, asker=asker):
+            for found in self._look_up([messages.sibling_query(query, kind)], route, asker=asker):
                 other = found if isinstance(found, Entry) else await _other_family(found, kind)
                 is_steady &= other is not None and other.ttl_left() > MAX_READY_SECONDS
                 if other and self.families.withholds(name, asker, own, other.answer.addresses):

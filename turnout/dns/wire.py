@@ -155,6 +155,12 @@ def own_query(name: str, kind: int) -> Query:
     return Query(0, RD, encoded + b"\0" + _TYPE_AND_CLASS.pack(kind, _IN), name, kind)
 
 
+def sibling_query(query: Query, kind: int) -> Query:
+    """A query of the daemon's own for the same name, byte for byte, and another type."""
+    name = query.question[: -_TYPE_AND_CLASS.size]
+    return Query(0, RD | query.flags & CD, name + _TYPE_AND_CLASS.pack(kind, _IN), query.name, kind)
+
+
 def _opt(dnssec_ok: bool, rcode: int = NOERROR) -> bytes:
     return b"\0" + _RECORD.pack(OPT, ADVERTISED_SIZE, rcode >> 4 << 24 | dnssec_ok * _DO, 0)
 
