@@ -11,6 +11,7 @@ from turnout.apps.owners import Owners
 from turnout.config.host_support import require_host_support
 from turnout.daemon.dns_port import DnsPort
 from turnout.daemon.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
+from turnout.daemon.hosts_file import HostsFile
 from turnout.daemon.memory import recall
 from turnout.dns.resolver import NameResolver
 from turnout.proxy.server import ProxyServer
@@ -50,6 +51,7 @@ class Parts:
         self.proxy = ProxyServer(self.router)
         self.dns_port = DnsPort(self.resolver)
         self.host: Host | None = None
+        self._hosts_file = HostsFile(self.router.judge, self._enforce)
         self.on_repaired: Callable[[str], None] = lambda what: None
         self._changed_nodes: set[str] = set()
         self.is_unsettled = False  # a switch was neither completed nor undone
@@ -151,7 +153,13 @@ class Parts:
         self._changed_nodes = set()
         return ended
 
+    async def _enforce(self, addresses: list[str]) -> None:
+        if self.router.on_learned is not None:
+            await self.router.on_learned(addresses)
+
     async def _start_host(self) -> None:
+        await self._hosts_file.teach()  # before the first flow is captured
+        self._hosts_file.follow()
         self.host = make_host(
             HostParts(
                 self._state,
@@ -166,6 +174,7 @@ class Parts:
         self._name_own_resolvers()
 
     async def _stop_host(self, keep_guard: bool | None) -> None:
+        self._hosts_file.close()
         host, self.host = self.host, None
         if host is not None:
             await host.close(keep_guard)

@@ -76,10 +76,14 @@ class SystemConfig:
         return self.view != before
 
     def host_addresses(self, name: str) -> list[str]:
+        return self.hosts().get(name, [])
+
+    def hosts(self) -> dict[str, list[str]]:
+        """The hosts file's addresses by name. The same object until the file changes."""
         if (stamp := _stamp(self.paths.hosts)) != self._hosts_stamp:
             with contextlib.suppress(OSError):  # a shortage: it is read at the next look-up
                 self._hosts, self._hosts_stamp = parse_hosts(_read(self.paths.hosts)), stamp
-        return self._hosts.get(name, [])
+        return self._hosts
 
     def _read_view(self, link_files: list[Path]) -> SystemView:
         servers, search = parse_resolv_conf(_read(self.paths.resolv_conf))
