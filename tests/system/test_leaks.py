@@ -85,7 +85,7 @@ def test_a_continuous_probe_never_gets_out(turnout, lab, mode):
 
 def test_the_probe_sees_every_kind_of_leak_with_the_switch_off(turnout, lab):
     site = lab.site()
-    turnout.serve("gateway", nodes=["socks"], gateway=GATEWAY)
+    turnout.serve("gateway", nodes=["socks"], gateway=GATEWAY, kill_switch="off")
     with Probe(lab.host, site.addresses, "probe.secret.example") as probe:
         probe.sweep()
         assert not lab.wire.to(*site.addresses)
