@@ -156,7 +156,6 @@ class Conditions:
         source = f"{tag} {text(entry.get('url') or entry.get('path')).rpartition('/')[2]}".lower()
         if "geoip" in source:
             return self._address(partial(Holds, test))
-        # `no-resolve` would make a flow with only a name skip the set's names as well.
         if self.resolved != ALWAYS and "geosite" not in source:
             self._found.note(place, "if it holds networks, names are looked up to test them")
         return Holds(test)
