@@ -146,10 +146,12 @@ def test_settling_at_once_agrees_with_settling_across_a_reload(rules, names):
         for host, port in ((A, 443), (A, 22), (B, 443)):
             (slow, sniffed), quick = settle(judge, host, port), flow_to(host, port)
             judge.begin(quick)
-            if sniffed:
+            # With one name at the address it is handed off, and its hello is checked later.
+            if sniffed and not (host == A and len(names) == 1):
                 assert judge.settle_at_once(quick) is Progress.NEEDS_SNIFFING
             else:
                 assert judge.settle_at_once(quick) is Progress.SETTLED
+                assert judge.needs_hello(quick) == sniffed or port != 443
                 assert (quick.verdict, quick.route) == (slow.verdict, slow.route)
 
 

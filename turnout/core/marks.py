@@ -10,7 +10,11 @@ REPLY = 0x16000000  # made by the daemon for a client; says nothing about the fl
 INBOUND = 0x17000000  # on connections only, as is DNS
 DNS = 0x18000000
 SNIFF = 0x19000000  # on a SYN only: redirected to the sniffing listener, as a RELAY connection
+UNCHECKED = 0x1B000000  # direct, but its hello has yet to be read
+CHECKING = 0x93000000  # on connections only: the same, once a part of the hello has been queued
+DIRECT_MASK = 0x77000000  # the bits that those two share with DIRECT
+PASSED = 0x1C000000  # on packets only: the hello was read, and goes direct
 EXITS = tuple(number << 24 for number in range(0x20, 0x40))  # one for each WireGuard link
 EXITS_MASK = 0xE0000000  # the bits that they all share
 
-ALL = frozenset({ASK, DIRECT, RELAY, SNIFF, SELF, REPLY, INBOUND, DNS, *EXITS})
+ALL = frozenset({ASK, DIRECT, UNCHECKED, PASSED, RELAY, SNIFF, SELF, REPLY, INBOUND, DNS, *EXITS})

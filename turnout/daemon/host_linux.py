@@ -129,6 +129,7 @@ class LinuxHost:
         await self._open_device(self._survey)
         self._owns_network = True
         self._journal.begin()
+        await self._enforcer.in_turn(self._firewall.prepare_steering)
         self._memory = Memory(self._parts.state, self._router.judge.observed)
         self._upkeep.callback(self._memory.close)
         self._began = time.monotonic()

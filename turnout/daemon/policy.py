@@ -37,4 +37,5 @@ class Planner:
             exits=tuple(exits),
             direct=self._direct[1],
             private=self._private[1],
+            sniffed_ports=None if config.gateway.sniff == "all" else config.gateway.sniff,
         )

@@ -56,7 +56,7 @@ class Ends(NamedTuple):
 
 class Tracked(NamedTuple):
     ends: Ends
-    mark: int  # Turnout's bits alone
+    mark: int  # Turnout's bits alone; DIRECT whether or not its hello has been read
     translated: bool
     closed: bool
     sent: int
@@ -162,9 +162,10 @@ def _keep_only_carried(listener: socket.socket) -> None:
         (0x00, 0, 0, 20),  # A = where the attributes begin
         (0x01, 0, 0, _MARK),  # X = the one to find
         (0x20, 0, 0, 0xFFFFF00C),  # A = its offset, by SKF_AD_NLATTR
-        (0x15, 6, 0, 0),  # none: drop
+        (0x15, 7, 0, 0),  # none: drop
         (0x07, 0, 0, 0),  # X = A
         (0x50, 0, 0, 4),  # A = the first byte of its value
+        (0x54, 0, 0, marks.DIRECT_MASK >> 24),
         (0x15, 2, 0, marks.DIRECT >> 24),  # direct: keep
         (0x54, 0, 0, marks.EXITS_MASK >> 24),
         (0x15, 0, 1, marks.EXITS[0] >> 24),  # an exit: keep
@@ -202,6 +203,7 @@ def _tracked(fields: dict[int, bytes]) -> Tracked:
     state = b""
     if protocol == socket.IPPROTO_TCP and _PROTOCOL_INFO in fields:
         state = attributes(attributes(fields[_PROTOCOL_INFO]).get(1, b"")).get(1, b"")
+    mark = int.from_bytes(fields.get(_MARK, b"")) & marks.MASK
     return Tracked(
         Ends(
             protocol,
@@ -210,7 +212,7 @@ def _tracked(fields: dict[int, bytes]) -> Tracked:
             destination,
             int.from_bytes(transport.get(3, b"")),
         ),
-        mark=int.from_bytes(fields.get(_MARK, b"")) & marks.MASK,
+        mark=marks.DIRECT if mark in (marks.UNCHECKED, marks.CHECKING) else mark,
         translated=bool(int.from_bytes(fields.get(_STATUS, b"")) & _TRANSLATED),
         closed=int.from_bytes(state) in _TCP_CLOSING,
         sent=int.from_bytes(attributes(fields.get(_SENT, b"")).get(2, b"")),

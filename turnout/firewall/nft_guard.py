@@ -29,6 +29,16 @@ DISCOVERY = (
     "ip6 daddr { fe80::/10, ff02::1:2, ff05::1:3 } udp sport { 546, 547 } udp dport { 546, 547 }",
 )
 PORT_53 = "meta l4proto { tcp, udp } th dport 53"
+# A long header of version 1 or 2.
+QUIC_START = "meta l4proto udp @th,64,8 & 0xc0 == 0xc0 @th,72,32 { 0x1, 0x6b3343cf }"
+# For each length of a TCP header, the usual first: its match, and the payload's first bit.
+TCP_PAYLOADS = [(f"tcp doff {words}", words * 32) for words in (8, 5, 6, 7, *range(9, 16))]
+
+
+def to_sniffed_port(policy: Policy, verdict: str) -> str:
+    if (ports := policy.sniffed_ports) is None:
+        return f"meta l4proto tcp {verdict}"
+    return f"tcp dport {listed(sorted(ports))} {verdict}" if ports else ""
 
 
 def persistent_table(policy: Policy) -> Table:
@@ -98,6 +108,7 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
     if policy.steering:
         tunnels.append(policy.steering.tun)
     answered = marks.RELAY, marks.DNS, *(each.mark for each in policy.exits)
+    carried = marks.DIRECT, marks.UNCHECKED, marks.CHECKING
     is_answer = f"{FLOW_MARK} {any_mark(*answered)} ct direction reply"
     rules = [
         f"{PACKET_MARK} == {marks.DIRECT:#x} accept",  # first, since it is the busiest
@@ -110,7 +121,7 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
         f"{PACKET_MARK} == {marks.SELF:#x} accept",
         f"{PACKET_MARK} == {marks.REPLY:#x} goto answer",
         f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
-        f"{FLOW_MARK} {any_mark(marks.DIRECT, marks.SELF)} ct direction reply accept",
+        f"{FLOW_MARK} {any_mark(*carried, marks.SELF)} ct direction reply accept",
         f"{FLOW_MARK} {any_mark(*answered, marks.ASK)} ct direction reply goto answer",
         *([f"iifname {link(policy.steering.tun)} goto answer"] if policy.steering else []),
         f"{FLOW_MARK} {any_mark(marks.RELAY, marks.DNS)} drop",
@@ -143,8 +154,21 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
         *each_family("IP daddr @withheld# counter drop"),
         *each_family("IP daddr @private# accept"),
         *each_family("IP daddr @direct# accept"),
-        *each_family("IP daddr @bypass# accept"),
+        *each_family("IP daddr @bypass# goto bypassed"),
         "counter drop",
+    )
+    # The address may serve a tunnelled name too, so a hello waits for a daemon to read it.
+    table.chain(
+        "bypassed",
+        f"{FLOW_MARK} == {marks.DIRECT:#x} accept",
+        f"{FLOW_MARK} == {marks.CHECKING:#x} counter drop",
+        to_sniffed_port(policy, "counter drop"),
+        f"{QUIC_START} counter drop",
+        *(
+            f"{length} @th,{at},16 0x1603 @th,{at + 40},8 0x1 {set_flow_mark(marks.CHECKING)} drop"
+            for length, at in TCP_PAYLOADS
+        ),
+        "accept",
     )
 
 

@@ -2,6 +2,7 @@
 
 A packet that nothing settles is marked ASK and routed into the TUN. The daemon sends it on with
 its verdict as the mark, the verdict is copied to the connection, and later packets follow that.
+If another name at its address would not go direct, a direct flow's hello is queued for the daemon.
 """
 
 from turnout.core import marks
@@ -10,11 +11,15 @@ from turnout.firewall.nft_guard import (
     DHCP,
     DISCOVERY,
     PORT_53,
+    QUIC_START,
+    TCP_PAYLOADS,
     add_guard,
     add_sets,
     for_guests,
     inbound_rules,
+    to_sniffed_port,
 )
+from turnout.firewall.nft_queue import CHAIN as QUEUE
 from turnout.firewall.nft_text import (
     BARE_SYN,
     FAMILIES,
@@ -54,6 +59,7 @@ def live_table(policy: Policy, steering: Steering) -> Table:
     add_sets(table, policy)
     _add_visits(table)
     _add_first_syn(table, policy, steering)
+    _add_hello_check(table, policy, steering)
     _add_output(table, policy, steering)
     _add_arrival(table, policy, steering)
     _add_steer(table, policy, steering)
@@ -72,11 +78,11 @@ def _left_alone() -> list[str]:
     ]
 
 
-def _bypassing(verdict: str) -> list[str]:
+def _bypassing(verdict: str, if_learned: str) -> list[str]:
     """A socket has the TUN's address only if its family has no route, so it cannot go direct."""
     return [
-        *each_family(f"IP daddr @bypass# IP saddr != @tun# {verdict}"),
         *each_family(f"IP daddr @direct# IP saddr != @tun# {verdict}"),
+        *each_family(f"IP daddr @bypass# IP saddr != @tun# {if_learned}"),
     ]
 
 
@@ -128,25 +134,64 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
         *(for_guests(policy, f"{BARE_SYN} goto early_guest") if active else ()),
         hook="type filter hook prerouting priority -290;",
     )
-    table.chain("first_syn", *_bypassing("accept"), *_left_alone(), f"notrack {_ASK}")
+    table.chain("first_syn", *_bypassing("accept", "accept"), *_left_alone(), f"notrack {_ASK}")
+
+
+def _add_hello_check(table: Table, policy: Policy, steering: Steering) -> None:
+    """On a port that is not sniffed, only what begins like TLS or QUIC visits the daemon."""
+    table.chain(
+        "learned", "meta l4proto tcp goto unchecked", f"{QUIC_START} goto {QUEUE}", "goto direct"
+    )
+    table.chain(
+        "unchecked",
+        *(
+            f"{length} @th,{at},8 {test} 0x16 goto {chain}"
+            for length, at in TCP_PAYLOADS
+            for test, chain in (("==", "check"), ("!=", "other_payload"))
+        ),
+        f"{FLOW_MARK} != {marks.CHECKING:#x} {set_flow_mark(marks.UNCHECKED)}",
+        *_sending_direct(steering),
+    )
+    table.chain(
+        "other_payload",
+        f"{FLOW_MARK} == {marks.CHECKING:#x} goto {QUEUE}",
+        to_sniffed_port(policy, "goto check"),
+        "goto direct",
+    )
+    table.chain("check", f"{set_flow_mark(marks.CHECKING)} goto {QUEUE}")
+    # Without our mark again, the packet is routed as the sender's others are.
+    table.chain("passed", f"{set_packet_mark(0)} goto direct")
+    table.chain("handed_off", f"{set_packet_mark(0)} goto unchecked")
+
+
+def _sending_direct(steering: Steering) -> list[str]:
+    """The direct mark waits until after routing where it can.
+
+    Another VPN's rules may compare the whole mark, and a changed mark makes the kernel route the
+    packet a second time.
+    """
+    return [
+        f"{_OTHERS_MARK} accept",
+        f"meta iif 0 oifname != {link(steering.tun)} accept",
+        f"{set_packet_mark(marks.DIRECT)} accept",
+    ]
 
 
 def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
-    verdicts = {marks.DIRECT: "direct", marks.SELF: "own", marks.RELAY: "relay"}
+    verdicts = {marks.SELF: "own", marks.RELAY: "relay"}
     verdicts |= {each.mark: f"exit_{each.mark >> 24:x}" for each in policy.exits}
-    # The direct mark waits until after routing where it can. Another VPN's rules may compare the
-    # whole mark, and a changed mark makes the kernel route the packet a second time.
     well_routed = f"oifname != {link(steering.tun)}"
-    deferred = f"{_OTHERS_MARK} accept", f"meta iif 0 {well_routed} accept"
+    table.chain("direct", set_flow_mark(marks.DIRECT), *_sending_direct(steering))
     for mark, chain in verdicts.items():
-        waits = deferred if mark == marks.DIRECT else ()
-        table.chain(chain, set_flow_mark(mark), *waits, f"{set_packet_mark(mark)} accept")
+        table.chain(chain, set_flow_mark(mark), f"{set_packet_mark(mark)} accept")
     table.chain("sniff", f"{set_flow_mark(marks.RELAY)} accept")
-    verdicts[marks.SNIFF] = "sniff"
+    verdicts |= {marks.SNIFF: "sniff", marks.DIRECT: "direct"}
+    verdicts |= {marks.UNCHECKED: "handed_off", marks.PASSED: "passed"}
+    unmarked = f"ct mark & {marks.DIRECT_MASK:#x} == {marks.DIRECT:#x} {PACKET_MARK} == 0"
     table.chain(
         "routed",
-        f"{_UNMARKED_DIRECT} meta l4proto tcp {set_packet_mark(marks.DIRECT)} accept",
-        f"{_UNMARKED_DIRECT} {set_packet_mark(marks.DIRECT)}",
+        f"{unmarked} meta l4proto tcp {set_packet_mark(marks.DIRECT)} accept",
+        f"{unmarked} {set_packet_mark(marks.DIRECT)}",
         *_clamps(policy, "oifname"),
         # Not redirected, since the daemon is ahead of this table: it would go round for ever.
         f"{PACKET_MARK} {any_mark(marks.RELAY, marks.SNIFF)} fib daddr type != local drop",
@@ -200,6 +245,7 @@ def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
     table.chain(
         "guest",
         f"{PACKET_MARK} == {marks.ASK:#x} accept",
+        f"{PACKET_MARK} == {marks.PASSED:#x} goto passed",
         "fib daddr type local return",
         *each_family("IP daddr @guests# accept"),
         *(visits if _is_one_armed(policy) else ()),
@@ -223,6 +269,7 @@ def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
 def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
     followed = {marks.INBOUND: "accept", marks.RELAY: "accept", marks.DNS: "accept"}
     followed |= {marks.DIRECT: "goto direct", marks.SELF: "goto own"}
+    followed |= dict.fromkeys((marks.UNCHECKED, marks.CHECKING), "goto unchecked")
     exits = {each.mark: f"goto exit_{each.mark >> 24:x}" for each in policy.exits}
     proxied = f"{FLOW_MARK} == {marks.ASK:#x} {_ASK}"
     table.chain(
@@ -237,7 +284,11 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
         *_left_alone(),
         proxied if steering.gateway else "",
         "meta iif 0 goto direct" if steering.paused else "",
-        *(_bypassing("goto direct") if steering.offload or not steering.gateway else ()),
+        *(
+            _bypassing("goto direct", "goto learned")
+            if steering.offload or not steering.gateway
+            else ()
+        ),
         _ASK if steering.gateway else "accept",
     )
 

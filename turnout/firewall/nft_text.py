@@ -44,7 +44,11 @@ class Table:
         lines = [f"table inet {self.name} {{", self.flags]
         lines += [f"set {name} {{ {text} }}" for name, (text, _) in self.sets.items()]
         lines += [f"chain {name} {{ {hook} }}" for name, (hook, _) in self.chains.items()]
-        lines += ["}", f"flush table inet {self.name}"]
+        lines.append("}")
+        if self.flags == OWNED:  # nobody else can add a chain, and the queue's must stay
+            lines += [f"flush chain inet {self.name} {name}" for name in self.chains]
+        else:
+            lines.append(f"flush table inet {self.name}")
         for name, (text, elements) in self.sets.items():
             if previous is not None and previous.sets.get(name) == (text, elements):
                 continue

@@ -11,6 +11,7 @@ from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE, Changes
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.nft_elements import set_of
 from turnout.firewall.nft_guard import persistent_table
+from turnout.firewall.nft_queue import add_queue_chain
 from turnout.firewall.nft_steering import live_table
 from turnout.firewall.nft_text import Table, address, listed
 from turnout.firewall.policy import Learned, Policy
@@ -22,6 +23,10 @@ class Nftables:
         self.port_id = self._nft.port_id
         self._tables: dict[str, Table] = {}
         self.learned: dict[str, Learned] = {}
+
+    def prepare_steering(self) -> None:
+        """Once, before a policy that has steering."""
+        add_queue_chain(self._nft)
 
     def apply(self, policy: Policy, changes: Changes, repair: bool = False) -> None:
         """`repair` writes everything, since the kernel may not hold what was last written."""

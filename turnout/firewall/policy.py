@@ -63,6 +63,7 @@ class Policy:
     exits: tuple[Exit, ...] = ()
     direct: tuple[Range, ...] = ()  # what goes direct whatever the name, app or port
     private: tuple[Range, ...] = ()  # the private networks that no rule takes
+    sniffed_ports: frozenset[int] | None = frozenset({80, 443})  # None: every port
 
     @property
     def persists(self) -> bool:

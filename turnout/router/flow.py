@@ -50,6 +50,7 @@ class Flow:
     member: str | None = None  # of a group: the node that it was given, and keeps
     carrier: Carrier | None = None
     in_kernel: bool = False
+    is_checked_later: bool = False  # if it goes direct, the kernel holds its hello for the daemon
 
     # For reports only.
     way: str = ""  # what took it once it was decided: direct, a node, or block if it was refused

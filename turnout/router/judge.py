@@ -96,6 +96,19 @@ class Judge:
                 self.take_name(flow, await sniff())
             else:
                 await self._resolve(flow)
+        if sniff is not None and not flow.is_checked_later and self.needs_hello(flow):
+            sniffs = flow.transport == "udp" or self.snapshot.config.gateway.sniffs(flow.port)
+            if sniffs:
+                self.take_name(flow, await sniff())
+                await self.settle(flow)
+
+    def needs_hello(self, flow: Flow) -> bool:
+        """Whether the flow goes direct on what its address suggests, and its own name may not."""
+        facts = flow.facts
+        if flow.route != DIRECT or flow.tried & _NAME or facts.by_name or flow.protocol:
+            return False
+        needs = self.snapshot.decide(replace(facts, name=UNKNOWN)).needs
+        return bool(int(needs) & _NAME) and not self.snapshot.pauses(facts)
 
     async def find_owners(self, flows: Sequence[Flow]) -> None:
         """Ahead of settling many flows: one scan of the processes in place of one for each."""
@@ -317,7 +330,7 @@ class Judge:
 
     def take_name(self, flow: Flow, name: str | None) -> None:
         flow.tried |= _NAME
-        if name is None or (flow.possible_names and self.observed.is_cover_name(name)):
+        if name is None or (flow.name and self.observed.is_cover_name(name)):
             return
         flow.facts.name, flow.possible_names = name, ()
 

@@ -41,7 +41,7 @@ async def digest_carried(digest: Callable[[Iterator[Tracked]], Digest]) -> Diges
 
 def _direct() -> Iterator[Tracked]:
     with contextlib.closing(Conntrack()) as conntrack:
-        yield from conntrack.stream(marks.DIRECT, marks.MASK)
+        yield from conntrack.stream(marks.DIRECT, marks.DIRECT_MASK)
 
 
 def _tunnelled() -> Iterator[Tracked]:

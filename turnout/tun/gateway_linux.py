@@ -18,6 +18,7 @@ from turnout.router.router import Router
 from turnout.tun import routes_linux
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
 from turnout.tun.device_linux import is_attached, open_device
+from turnout.tun.hello_check_linux import HelloCheck
 from turnout.tun.intakes import ACCEPT_PAUSE, Intakes, Take, accept_some, listen
 from turnout.tun.path_linux import LinuxPath
 from turnout.tun.pump_linux import Pump
@@ -70,6 +71,8 @@ class Gateway:
         except OSError as error:
             raise Failure(f"cannot open a raw or conntrack socket: {error.strerror}") from None
         self._resources.callback(self.path.close)
+        hellos = HelloCheck(self._router, self.path.reply)
+        self._resources.push_async_callback(hellos.close)
         self._intakes = Intakes(self._router, self.path, self.addresses)
         self._resources.push_async_callback(self._intakes.close)
         self._tcp = self._intakes.tcp

@@ -62,6 +62,8 @@ class LinuxPath:
             tracked = self._conntrack.get(ends := _ends_of(first))
             if tracked is not None and tracked.mark != mark:
                 self._conntrack.delete(ends)
+        if first.protocol == socket.IPPROTO_TCP and self._router.judge.needs_hello(flow):
+            mark = marks.UNCHECKED
         for packet in packets:
             if not self._wire.send(packet.data, packet.destination, mark):
                 raise Refused(Refusal.NETWORK_UNREACHABLE, "there is no route to it")

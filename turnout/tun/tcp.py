@@ -155,9 +155,11 @@ class TcpIntake:
         def divert(flow: Flow) -> bool:
             return self._path.offloads_tcp(flow) and self._path.hand_off(flow, [syn])
 
+        flow = _flow_of(syn.ends)
+        flow.is_checked_later = self._path.offload
         with contextlib.suppress(TimeoutError):  # the client has gone
             try:
-                await self._router.connect(_flow_of(syn.ends), accept, divert)
+                await self._router.connect(flow, accept, divert)
             except Refused:
                 self._reset(syn)
 

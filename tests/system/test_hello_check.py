@@ -1,0 +1,113 @@
+"""A name that was resolved out of sight does not ride on the address of a direct name."""
+
+import itertools
+import socket
+
+import pytest
+
+from tests.hellos import client_hello, quic_initials
+from tests.lab.clients import Client, SocksClient, http_get, trusting_tls
+from tests.lab.machine import eventually
+from tests.lab.plan import Port
+from tests.system.test_sniffing import fetch_in_pieces
+
+NUMBERS = itertools.count()
+HIDDEN = "news.example"
+GATEWAY = {"offload": True, "lan": ["lan0"]}
+# A port rule that comes first keeps every address out of the bypass tables.
+CARRIERS = {"bypass table": (), "hand-off": ("port:7 -> block",)}
+
+
+def learned(lab, client):
+    name = f"www{next(NUMBERS)}.bank.example"
+    site = lab.site(name)
+    assert (client.resolve(name), client.resolve(name, "AAAA")) == ([site.v4], [site.v6])
+    return site
+
+
+def halves(hello):
+    middle = hello.index(b".example")
+    return hello[:middle], hello[middle:]
+
+
+def seen_directly(lab, site, data):
+    return any(data in p.data for p in lab.wire.packets() if p.destination in site.addresses)
+
+
+@pytest.mark.parametrize("carrier", CARRIERS)
+def test_a_tunnelled_names_hello_is_not_sent_and_the_next_try_is_tunnelled(turnout, lab, carrier):
+    turnout.serve("gateway", *CARRIERS[carrier], "bank.example", gateway=GATEWAY)
+    for client in (Client(lab.host), Client(lab.lan)):
+        for port, fetch in (
+            (Port.TLS, lambda connection, name: fetch_in_pieces(connection, name, halves)),
+            (Port.HTTP, http_get),
+        ):
+            site = learned(lab, client)
+            for address in site.addresses:
+                assert fetch(client.dial(address, port), site.name).route == "direct"
+                with pytest.raises(ConnectionError):
+                    fetch(client.dial(address, port), HIDDEN)
+                assert fetch(client.dial(address, port), HIDDEN).route == "xray"
+                assert fetch(client.dial(address, port), site.name).route == "direct"
+            assert seen_directly(lab, site, b"bank") and not seen_directly(lab, site, b"news")
+
+
+@pytest.mark.parametrize("carrier", CARRIERS)
+def test_quic_is_checked_too(turnout, lab, carrier):
+    turnout.serve("gateway", *CARRIERS[carrier], "bank.example", gateway=GATEWAY)
+    for client in (Client(lab.host), Client(lab.lan)):
+        site = learned(lab, client)
+        datagrams, initials = client.datagrams(), quic_initials(site.name)
+        for packet in initials:
+            datagrams.send(site.v4, packet, Port.TLS)
+        assert {datagrams.echo().seen.route for _ in initials} == {"direct"}
+
+        datagrams, initials = client.datagrams(), quic_initials(HIDDEN)
+        datagrams.socket.settimeout(0.3)
+
+        def route(datagrams=datagrams, initials=initials, site=site):
+            for packet in initials:
+                datagrams.send(site.v4, packet, Port.TLS)
+            try:
+                return datagrams.echo().seen.route
+            except TimeoutError:
+                return None
+
+        assert eventually(route, "the hello is answered") == "xray"
+        assert not any(seen_directly(lab, site, packet[:100]) for packet in initials)
+
+
+def test_tls_on_another_port_is_checked_and_other_protocols_need_no_daemon(turnout, lab):
+    client = turnout.serve("gateway", "bank.example", gateway=GATEWAY)
+    site = learned(lab, client)
+    checked = trusting_tls().wrap_socket(client.dial(site.v4, Port.TLS), server_hostname=site.name)
+    with checked, turnout.frozen():
+        assert http_get(checked, site.name).route == client.route(site.v4) == "direct"
+    connection = client.dial(site.v4, Port.ECHO)
+    connection.sendall(client_hello(HIDDEN))
+    with pytest.raises(ConnectionResetError):
+        connection.recv(1)
+    assert not seen_directly(lab, site, b"news")
+
+
+def test_a_relayed_flow_is_checked_at_once(turnout, lab):
+    client = turnout.serve("gateway", "bank.example", gateway={"offload": False})
+    for each in (client, SocksClient(lab.host)):
+        site = learned(lab, client)
+        assert each.https(site.v4, HIDDEN).route == "xray"
+        assert each.https(site.v4, site.name).route == "direct"
+
+
+def test_after_a_crash_a_hello_waits_and_other_bypassed_traffic_passes(turnout, lab):
+    client = turnout.serve("gateway", "bank.example", gateway=GATEWAY)
+    site = learned(lab, client)
+    turnout.kill()
+    lab.wire.forget()
+    waiting = lab.host.socket(socket.AF_INET)
+    waiting.setblocking(False)
+    waiting.connect_ex((site.v4, Port.TLS))
+    client.dial(site.v4, Port.ECHO).sendall(client_hello(HIDDEN))
+    client.datagrams().send(site.v4, quic_initials(HIDDEN)[0], Port.TLS)
+    assert client.route(site.v4) == "direct"
+    assert set(lab.wire.to(site.v4)) == {(site.v4, Port.ECHO)}
+    assert not seen_directly(lab, site, b"news")

@@ -1,0 +1,179 @@
+"""Reads the hello of a flow that the kernel carries directly, before the hello leaves.
+
+The flow's address was seen only with names that go direct, but a browser with its own DoH may have
+another name in mind. If that name does not go direct, no byte of the hello is sent. The address is
+then known to be shared, so the client's next try is sniffed and relayed.
+"""
+
+import asyncio
+import contextlib
+import socket
+import time
+from collections.abc import Callable
+
+from turnout.core.facts import Transport
+from turnout.core.protocols import Answer, Refusal, Refused
+from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, QuicSniffer, sniff_stream
+from turnout.core.verdict import DIRECT
+from turnout.ext.packets import Packet
+from turnout.router.fair_cache import FairCache
+from turnout.router.flow import Flow
+from turnout.router.router import Router
+from turnout.router.shares import Shares
+from turnout.router.streams import CLIENT_SPEAKS_FIRST, HELLO_PATIENCE, ODD_PORT_PATIENCE
+from turnout.tun.crafting import SYN, reset_for
+from turnout.tun.queue_linux import MAX_QUEUED, Queue, Queued
+
+MAX_REMEMBERED = 4096
+VERDICT_SECONDS = 1.0  # for the packets that were already on their way to the queue
+
+_Key = tuple[int, tuple[str, int, str, int]]
+
+
+class _Hello:
+    """The first packets of one flow."""
+
+    def __init__(self, first: Packet) -> None:
+        self.first, self.held = first, list[Queued]()
+        self.name: str | Incomplete | None = INCOMPLETE
+        self.grown = asyncio.Event()
+        self._segments: dict[int, bytes] = {}  # by their distance from the first
+        self._quic = QuicSniffer() if first.protocol == socket.IPPROTO_UDP else None
+
+    def read(self, packet: Packet) -> None:
+        if self.name is not INCOMPLETE:
+            return
+        if self._quic:
+            self.name = self._quic.feed(packet.payload)
+        elif (distance := _distance(self.first, packet)) < MAX_HELLO:
+            self._segments[distance] = max(
+                packet.payload, self._segments.get(distance, b""), key=len
+            )
+            data = b""
+            for at, segment in sorted(self._segments.items()):
+                if at <= len(data):
+                    data += segment[len(data) - at :]
+            self.name = sniff_stream(data)
+        self.grown.set()
+
+
+class HelloCheck:
+    def __init__(self, router: Router, reply: Callable[[bytes, str], None]) -> None:
+        self._router, self._reply = router, reply
+        self._waiting: dict[_Key, tuple[_Hello, asyncio.Task[None]]] = {}
+        self._verdicts: FairCache[_Key, tuple[Packet, float, bool]] = FairCache(MAX_REMEMBERED)
+        self._shares = Shares("packets of waiting hellos", MAX_QUEUED // 2, router.table.shortages)
+        self._queue = Queue(self._receive)
+
+    async def close(self) -> None:
+        tasks = [task for _, task in self._waiting.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self._queue.close()
+
+    def _receive(self, queued: Queued) -> None:
+        packet = queued.packet
+        key = packet.protocol, packet.ends
+        if waiting := self._waiting.get(key):
+            self._hold(waiting[0], queued)
+        elif (passes := self._recent_verdict(key, packet)) is not None:
+            (self._queue.release if passes else self._queue.drop)(queued)
+        else:
+            hello = _Hello(packet)
+            hello.read(packet)
+            if hello.name is not INCOMPLETE and self._is_plainly_direct(packet, hello.name):
+                self._queue.release(queued)
+                if packet.protocol == socket.IPPROTO_UDP:
+                    self._remember(key, packet, passes=True)
+            elif self._hold(hello, queued):
+                self._waiting[key] = hello, asyncio.create_task(self._check(key, hello))
+
+    def _hold(self, hello: _Hello, queued: Queued) -> bool:
+        if not self._shares.admits(queued.packet.source):
+            self._queue.drop(queued)  # the client sends it again
+            return False
+        self._shares.take(queued.packet.source)
+        hello.held.append(queued)
+        if queued.packet is not hello.first:
+            hello.read(queued.packet)
+        return True
+
+    def _is_plainly_direct(self, packet: Packet, name: str | None) -> bool:
+        flow = self._flow_named(packet, name)
+        return flow is None or (not self._router.judge.weigh(flow) and flow.route == DIRECT)
+
+    def _flow_named(self, packet: Packet, name: str | None) -> Flow | None:
+        """None if the hello adds nothing to what the flow was sent direct by."""
+        if name is None or self._router.judge.observed.is_cover_name(name):
+            return None
+        transport: Transport = "tcp" if packet.protocol == socket.IPPROTO_TCP else "udp"
+        flow = Flow("tun", transport, packet.ends[:2], *packet.ends[2:])
+        self._router.judge.begin(flow)
+        self._router.judge.take_name(flow, name)
+        return flow
+
+    async def _check(self, key: _Key, hello: _Hello) -> None:
+        first, passes = hello.first, False
+        try:
+            if flow := self._flow_named(first, await _name_of(hello)):
+                await self._router.judge.settle(flow)
+            passes = flow is None or flow.route == DIRECT
+            if flow and not passes:
+                await self._contest(flow)
+        except TimeoutError:
+            pass  # the rest of the hello could name any site
+        finally:
+            del self._waiting[key]
+            self._remember(key, first, passes)
+            self._shares.give_back(first.source, len(hello.held))
+            for queued in hello.held:
+                (self._queue.release if passes else self._queue.drop)(queued)
+        if not passes and first.protocol == socket.IPPROTO_TCP:
+            self._reply(reset_for(first), first.source)
+
+    async def _contest(self, flow: Flow) -> None:
+        """Returns once the kernel no longer bypasses the address."""
+        assert flow.name is not None
+        why = "its connection was already direct, so its hello was not sent; the next is sniffed"
+        self._router.table.count(flow, time.time())
+        self._router.table.refuse(flow, Refused(Refusal.BLOCKED, why))
+        with contextlib.suppress(Refused):  # with no room for the name, each try is refused
+            await self._router.observe(Answer(flow.name, (), (flow.host,), 0, (), flow.client[0]))
+
+    def _remember(self, key: _Key, first: Packet, passes: bool) -> None:
+        self._verdicts.put(first.source, key, (first, time.monotonic() + VERDICT_SECONDS, passes))
+
+    def _recent_verdict(self, key: _Key, packet: Packet) -> bool | None:
+        if (known := self._verdicts.get(packet.source, key)) is None:
+            return None
+        first, until, passes = known
+        if packet.protocol == socket.IPPROTO_TCP:  # a later connection has other numbers
+            return passes if _distance(first, packet) < 4 * MAX_HELLO else None
+        return passes if time.monotonic() < until else None
+
+
+async def _name_of(hello: _Hello) -> str | None:
+    """Raises TimeoutError if what has begun as a hello on a web port does not end."""
+    first = hello.first
+    is_web = first.protocol == socket.IPPROTO_TCP and first.destination_port in CLIENT_SPEAKS_FIRST
+    try:
+        async with asyncio.timeout(HELLO_PATIENCE if is_web else ODD_PORT_PATIENCE):
+            while isinstance(name := hello.name, Incomplete):
+                hello.grown.clear()
+                await hello.grown.wait()
+            return name
+    except TimeoutError:
+        if is_web:
+            raise
+        return None
+
+
+def _distance(first: Packet, later: Packet) -> int:
+    """How far the later segment's data lies from the first's, in TCP's own arithmetic."""
+
+    def start(packet: Packet) -> int:
+        at = packet.header_size + 4
+        return int.from_bytes(packet.data[at : at + 4]) + bool(packet.flags & SYN)
+
+    return (start(later) - start(first)) % (1 << 32)
