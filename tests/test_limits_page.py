@@ -13,6 +13,7 @@ descriptors: router.shares.SPARE_DESCRIPTORS
 new flows: router.turnstile.EACH_TURN
 captured connections: tun.tcp.MAX_PENDING
 a captured client: tun.tcp.HANDSHAKE_PATIENCE
+packets of direct: tun.hello_check_linux.MAX_HELD
 TCP sessions: tun.sessions.MAX_SESSIONS
 conntrack: tun.crowding_linux.COUNT_SECONDS
 handed-off: tun.kernel_flows.MAX_REMEMBERED

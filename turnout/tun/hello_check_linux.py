@@ -22,8 +22,9 @@ from turnout.router.router import Router
 from turnout.router.shares import Shares
 from turnout.router.streams import CLIENT_SPEAKS_FIRST, HELLO_PATIENCE, ODD_PORT_PATIENCE
 from turnout.tun.crafting import SYN, reset_for
-from turnout.tun.queue_linux import MAX_QUEUED, Queue, Queued
+from turnout.tun.queue_linux import Queue, Queued
 
+MAX_HELD = 4096  # half of the queue, so that there is room for those that need not wait
 MAX_REMEMBERED = 4096
 VERDICT_SECONDS = 1.0  # for the packets that were already on their way to the queue
 
@@ -62,7 +63,7 @@ class HelloCheck:
         self._router, self._reply = router, reply
         self._waiting: dict[_Key, tuple[_Hello, asyncio.Task[None]]] = {}
         self._verdicts: FairCache[_Key, tuple[Packet, float, bool]] = FairCache(MAX_REMEMBERED)
-        self._shares = Shares("packets of waiting hellos", MAX_QUEUED // 2, router.table.shortages)
+        self._shares = Shares("packets of waiting hellos", MAX_HELD, router.table.shortages)
         self._queue = Queue(self._receive)
 
     async def close(self) -> None:
