@@ -34,9 +34,7 @@ def backend(request, tmp_path):
         except PermissionError:
             return False
 
-    with lab.host.entered():
-        firewall = Nftables()
-    with closing(firewall):
+    with lab.host.entered(), closing(Nftables()) as firewall:
         yield firewall, leaves
 
 

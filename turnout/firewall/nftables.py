@@ -1,16 +1,15 @@
 """Applies a policy to nftables, whole and atomically. Calls block; make them from one thread."""
 
-import json
 import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from turnout.firewall import nft_elements
+from turnout.firewall import nft_counts, nft_elements
 from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE, Changes
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.nft_elements import set_of
-from turnout.firewall.nft_guard import persistent_table
+from turnout.firewall.nft_guard import LEARNED_SETS, persistent_table
 from turnout.firewall.nft_queue import add_queue_chain
 from turnout.firewall.nft_steering import live_table
 from turnout.firewall.nft_text import Table, address, listed
@@ -47,12 +46,15 @@ class Nftables:
         if not repair and self._change_elements(tables, changes):
             self._tables, self.learned = {table.name: table for table in tables}, learned
             return
+        removed = len(changes.keys() & self.learned.keys())
         for table in tables:
             previous = None if repair else self._tables.get(table.name)
             if table != previous:
                 script += table.script(previous)
             if previous is None:
                 script += _element_script(table.name, learned, {})
+            elif 2 * removed > len(learned):  # a removal takes two commands, and a refill one
+                script += _emptying(table.name) + _element_script(table.name, learned, {})
             else:
                 script += _element_script(table.name, changes, self.learned)
         for name in {LIVE_TABLE, PERSISTENT_TABLE} - {table.name for table in tables}:
@@ -90,19 +92,22 @@ class Nftables:
         self._tables.pop(PERSISTENT_TABLE, None)
 
     def tables(self) -> set[str]:
-        listing = self._nft.run("list tables inet").split()
-        return {LIVE_TABLE, PERSISTENT_TABLE}.intersection(listing)
+        return set(filter(nft_counts.has_table, (LIVE_TABLE, PERSISTENT_TABLE)))
 
     def held(self, table: str) -> dict[str, int]:
-        counts = dict.fromkeys(("bypass", "direct", "withheld"), 0)
-        for name in counts:
-            for version in "46":
-                try:
-                    listing = self._nft.run(f"list set inet {table} {name}{version}", json=True)
-                except NftError:
-                    continue
-                counts[name] += len(json.loads(listing)["nftables"][-1]["set"].get("elem", ()))
-        return counts
+        return {
+            name: self._size(table, name + "4") + self._size(table, name + "6")
+            for name in ("direct", *LEARNED_SETS)
+        }
+
+    def _size(self, table: str, name: str) -> int:
+        """Where the kernel cannot count a large set quickly, it is what was written there."""
+        if (size := nft_counts.set_size(table, name)) is not None:
+            return size
+        if name.startswith(LEARNED_SETS):
+            now = time.time()
+            return sum(set_of(a, e) == name for a, e in self.learned.items() if e.expires > now)
+        return len(self._tables[table].sets[name][1]) if table in self._tables else 0
 
     def close(self) -> None:
         """The live table goes, and the persistent one stays."""
@@ -111,6 +116,10 @@ class Nftables:
 
 def _removal(table: str) -> str:
     return f"table inet {table}\ndelete table inet {table}\n"
+
+
+def _emptying(table: str) -> str:
+    return "".join(f"flush set inet {table} {name}{v}\n" for name in LEARNED_SETS for v in "46")
 
 
 def _element_script(table: str, changes: Changes, held: Mapping[str, Learned]) -> str:
