@@ -1,6 +1,7 @@
 """The enforcer against real nftables, in a namespace of its own."""
 
 import asyncio
+import contextlib
 import time
 from pathlib import Path
 
@@ -14,10 +15,11 @@ from turnout.config.loader import parse_config
 from turnout.core.protocols import Answer
 from turnout.daemon.enforcer import Enforcer
 from turnout.daemon.memory import Memory
-from turnout.firewall import nft_guard
-from turnout.firewall.libnftables import NftError
+from turnout.firewall import nft_counts, nft_guard
+from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
+from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.nftables import Nftables
-from turnout.firewall.policy import Policy
+from turnout.firewall.policy import Learned, Policy
 from turnout.router import observed
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot
@@ -79,7 +81,7 @@ def test_an_answer_waits_until_its_address_has_left_even_during_other_writes(run
 
 
 def test_the_oldest_addresses_make_room(run, lab, monkeypatch):
-    assert observed.MAX_SIGHTINGS < nft_guard.MAX_LEARNED
+    assert observed.MAX_SIGHTINGS + observed.MAX_GUARDED_SIGHTINGS < nft_guard.MAX_LEARNED
     monkeypatch.setattr(observed, "MAX_SIGHTINGS", 8)
     monkeypatch.setattr(nft_guard, "MAX_LEARNED", 10)
 
@@ -153,6 +155,27 @@ def test_a_cached_answer_renews_an_entry_that_is_near_its_end(run, lab, monkeypa
         assert held(lab.host)[ADDRESSES[0]] > 30 + observed.GRACE
 
     run(scenario)
+
+
+@pytest.mark.parametrize("kernel_counts", [True, False], ids=["new kernel", "old kernel"])
+@pytest.mark.parametrize("size", [3, 3 * nft_counts.MAX_LISTED])
+def test_sets_are_counted_without_being_listed_whole(lab, monkeypatch, size, kernel_counts):
+    if not kernel_counts:
+        monkeypatch.setattr(nft_counts, "_COUNT", -1)
+    addresses = [f"2001:db8::{2 * number + 1:x}" for number in range(size)]
+    changes = dict.fromkeys((*addresses, ADDRESSES[0]), Learned(True, time.time() + 60))
+    changes["10.0.0.1"] = Learned(False, time.time() + 60)
+    policy = Policy(kill_switch=True, direct=tuple((each, each) for each in addresses))
+    with lab.host.entered(), contextlib.closing(Nftables()) as firewall:
+        firewall.apply(policy, changes)
+        monkeypatch.delattr(Nft, "run")
+        assert firewall.tables() == {PERSISTENT_TABLE}
+        assert firewall.held(PERSISTENT_TABLE) == {
+            "bypass": size + 1,
+            "direct": size,
+            "withheld": 1,
+        }
+        assert not any(firewall.held(LIVE_TABLE).values())
 
 
 def test_a_damaged_memory_file_cannot_keep_the_tables_from_loading(run, lab, tmp_path):

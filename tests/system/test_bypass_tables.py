@@ -2,14 +2,18 @@
 
 import base64
 import socket
+import time
 
 import dns.rcode
 import pytest
 
 from tests.hellos import quic_initials
 from tests.lab.clients import REFUSED, family_of, read_seen, route_of
+from tests.lab.machine import eventually
 from tests.lab.plan import Port
 from tests.lab.probe import held
+from turnout.config.learned import LearnedStore
+from turnout.daemon.enforcer import MAX_ADDITIONS_AT_ONCE
 from turnout.router.observed import GRACE
 
 ON = {"nodes": ["socks"], "kill_switch": "on", "gateway": {"offload": True}}
@@ -91,6 +95,31 @@ def test_entries_outlast_their_answers_and_a_crash_and_leave_with_their_rule(tur
     lab.wire.forget()
     assert (route_of(doomed), route_of(kept)) == (REFUSED, "direct")
     assert client.route(long.v4) == "socks" and not lab.wire.to(long.v4)
+
+
+def test_an_edit_of_many_addresses_removes_them_before_it_returns(turnout, lab):
+    many = {f"2001:db8:c::2:{number + 1:x}" for number in range(5 * MAX_ADDITIONS_AT_ONCE)}
+    shop, store = lab.site("shop.example"), LearnedStore(turnout.state)
+    client = turnout.serve("gateway", "bank.example", shop.name, **ON)
+    turnout.kill()
+    store.rewrite(("address", each, "bank.example", time.time() + GRACE) for each in many)
+    store.close()
+    turnout.start()
+    learn(client, shop.name)
+
+    def check(expected):
+        for table in ("turnout", "turnout_guard"):
+            assert set(held(lab.host, table=table)) == {*expected, *shop.addresses}
+
+    check(many)
+    turnout("st", "remove", "bank.example")
+    check(())
+    turnout("st", "add", "bank.example")
+    turnout("st", "remove", "bank.example")
+    check(())
+    turnout("st", "add", "bank.example")
+    eventually(lambda: turnout.status()["kernel"]["bypass_addresses"] > len(many) + 1, "the refill")
+    check(many)
 
 
 def test_names_that_share_an_address_each_take_their_own_route(turnout, lab):

@@ -26,9 +26,16 @@ _RANGES = [
     (network.network_address.packed, network.broadcast_address.packed)
     for network in map(ip_network, PRIVATE_NETWORKS)
 ]
+# How the text of a private address can begin. Those with "0" or ":" may be IPv4-mapped.
+_BEGINNINGS = (
+    *{f"{n}." for low, high in _RANGES if len(low) == 4 for n in range(low[0], high[0] + 1)},
+    *"0:fF[",
+)
 
 
 def is_private_address(address: str) -> bool:
+    if not address.startswith(_BEGINNINGS):
+        return False
     canonical = as_address(address)
     if canonical is None:
         return False

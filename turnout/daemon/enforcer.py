@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from turnout.core.tasks import persevere
 from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE, Changes, Firewall, FirewallError
 from turnout.firewall.policy import Learned, Policy
 from turnout.router.bypass import learned_changes
@@ -15,7 +16,9 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_ADDRESSES_BETWEEN_YIELDS = 500
+MAX_ADDITIONS_AT_ONCE = 2000
+_ADDITIONS_IN_BATCH = 200
+_ADDRESSES_BETWEEN_YIELDS = 1000
 
 
 class Enforcer:
@@ -25,16 +28,28 @@ class Enforcer:
         self._thread = ThreadPoolExecutor(1, "firewall")
         self._turn = asyncio.Lock()
         self._waiting: set[str] = set()
+        self._backlog: list[str] = []  # addresses that may enter the bypass tables
+        self._filling: asyncio.Task[None] | None = None
         self.policy: Policy | None = None
 
     async def apply(self, policy: Policy, repair: bool = False) -> None:
-        """One transaction takes in the policy and every learned address that it changes."""
+        """One transaction takes in the policy and every learned address that it changes.
+
+        Only a great many new bypass entries follow later, since the gateway sends their flows
+        direct meanwhile.
+        """
         async with self._turn:
             if repair or self.policy is None:
                 self._judge.observed.on_stale()
             changes = await self._all_changes()
+            later = []
+            if self.policy and policy.steering and policy.steering.gateway and not repair:
+                later = self._take_additions(changes)
             if changes or repair or policy != self.policy:
                 await self._write(policy, changes, repair)
+            self._backlog = later
+            if later and (self._filling is None or self._filling.done()):
+                self._filling = persevere("fill the bypass tables", self._fill)
 
     async def learn(self, addresses: Sequence[str]) -> None:
         """Returns once the kernel holds what these addresses call for."""
@@ -57,9 +72,31 @@ class Enforcer:
 
     async def close(self) -> None:
         async with self._turn:
+            if self._filling is not None:
+                self._filling.cancel()  # between writes, since each holds the lock
             self.policy = None
             await self._run(self._firewall.close)
         self._thread.shutdown()
+
+    def _take_additions(self, changes: dict[str, Learned | None]) -> list[str]:
+        """Takes the new bypass entries out of `changes`, if there are too many to wait for."""
+        held = self._firewall.learned
+        new = [
+            each for each, entry in changes.items() if entry and entry.bypass and each not in held
+        ]
+        if len(new) <= MAX_ADDITIONS_AT_ONCE:
+            return []
+        for each in new:
+            del changes[each]
+        return new
+
+    async def _fill(self) -> None:
+        """Each address is judged when it is written, so a later edit or answer is respected."""
+        while self._backlog:
+            addresses = self._backlog[-_ADDITIONS_IN_BATCH:]
+            del self._backlog[-_ADDITIONS_IN_BATCH:]
+            await self._flush(addresses)
+            await asyncio.sleep(0)
 
     async def _flush(self, addresses: Sequence[str]) -> None:
         """Answers that arrive during one write share the next."""
@@ -82,9 +119,11 @@ class Enforcer:
         await self._run(lambda: self._firewall.apply(policy, changes, repair))
         self.policy = policy
 
-    async def _all_changes(self) -> Changes:
+    async def _all_changes(self) -> dict[str, Learned | None]:
         """Traffic goes on meanwhile. An answer that comes now waits for its own turn."""
-        addresses = list({*self._judge.observed.addresses(), *self._firewall.learned})
+        observed = self._judge.observed
+        addresses = observed.addresses()
+        addresses += observed.unnamed(self._firewall.learned)
         changes: dict[str, Learned | None] = {}
         for start in range(0, len(addresses), _ADDRESSES_BETWEEN_YIELDS):
             changes |= self._changes(addresses[start : start + _ADDRESSES_BETWEEN_YIELDS])

@@ -16,7 +16,7 @@ from turnout.firewall.nft_text import (
 )
 from turnout.firewall.policy import Policy
 
-MAX_LEARNED = 131_072
+MAX_LEARNED = 524_288
 LEARNED_SETS = ("bypass", "withheld")
 FIRST_PACKET = "ct status & confirmed == 0"
 DHCP = ("udp sport 68 udp dport 67", "udp sport 67 udp dport 68")

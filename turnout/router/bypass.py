@@ -1,7 +1,8 @@
 """What the kernel may settle by address alone, as the classifier sees it."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from socket import AF_INET, AF_INET6, inet_ntop
 
 from turnout.core.address_map import spans_where
@@ -21,17 +22,26 @@ _ALWAYS_ON_LINK = ("169.254.0.0/16", "224.0.0.0/4", "255.255.255.255/32", "fe80:
 def learned_changes(
     judge: Judge, addresses: Iterable[str], held: Mapping[str, Learned]
 ) -> dict[str, Learned | None]:
-    """What must change in the kernel's tables for these addresses."""
+    """What must change in the kernel's tables for these addresses.
+
+    An edit passes every learned address through this loop, so it builds as little as it can.
+    """
+    snapshot, names_at, now = judge.snapshot, judge.observed.deciding_names, judge.observed.now()
+    is_direct, facts = _direct_test(snapshot), facts_of_address("")
+    may_bypass = not snapshot.config.gateway.strict
     changes: dict[str, Learned | None] = {}
     for address in addresses:
-        bypass, old = _learned_verdict(judge, address), held.get(address)
-        if bypass is None:
-            if old is not None:
-                changes[address] = None
-            continue
-        expires = judge.observed.expires(address)
-        if old is None or old.bypass != bypass or old.expires < expires:
-            changes[address] = Learned(bypass, expires + RENEWAL_MARGIN)
+        facts.address, expires, all_direct = address, 0.0, True
+        for facts.name, until in names_at(address, now):
+            all_direct = all_direct and is_direct(facts)
+            if until > expires:
+                expires = until
+        old = held.get(address)
+        if expires and (may_bypass if all_direct else _is_withheld(judge, address)):
+            if old is None or old.bypass != all_direct or old.expires < expires:
+                changes[address] = Learned(all_direct, expires + RENEWAL_MARGIN)
+        elif old is not None:
+            changes[address] = None
     return changes
 
 
@@ -69,17 +79,27 @@ def private_ranges(snapshot: Snapshot, on_link: Collection[str]) -> tuple[Range,
     return _ranges_where(stays_open, snapshot.classifier, (*on_link, *_ALWAYS_ON_LINK))
 
 
-def _learned_verdict(judge: Judge, address: str) -> bool | None:
-    """True to bypass; False to withhold a private address that a name rule takes."""
-    snapshot, names = judge.snapshot, judge.observed.names_at(address)
-    each_name = [facts_of_address(address, name) for name in names]
-    if not names:
-        return None
-    if all(_is_direct(snapshot, facts) for facts in each_name):
-        return None if snapshot.config.gateway.strict else True
-    if is_private_address(address) and any(_name_takes(snapshot, facts) for facts in each_name):
-        return False
-    return None
+def _direct_test(snapshot: Snapshot) -> Callable[[Facts], bool]:
+    """`_is_direct`, remembered for each outcome of the classifier where nothing else counts."""
+    if snapshot.pins or snapshot.config.kill_switch == "lockdown":
+        return partial(_is_direct, snapshot)
+    outcome_of = snapshot.classifier.native.judge
+    known: dict[Hashable, bool] = {}
+
+    def is_direct(facts: Facts) -> bool:
+        if (answer := known.get(outcome := outcome_of(facts))) is None:
+            answer = known[outcome] = _is_direct(snapshot, facts)
+        return answer
+
+    return is_direct
+
+
+def _is_withheld(judge: Judge, address: str) -> bool:
+    """Whether it is a private address that a name rule takes."""
+    return is_private_address(address) and any(
+        _name_takes(judge.snapshot, facts_of_address(address, name))
+        for name in judge.observed.names_at(address)
+    )
 
 
 def _name_takes(snapshot: Snapshot, facts: Facts) -> bool:

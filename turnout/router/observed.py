@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from turnout.config.learned import Sighting
 from turnout.core.protocols import Answer
-from turnout.router.shares import Shares, Shortages
-from turnout.router.sightings import Sightings, Treatment
+from turnout.router.quota import Quota
+from turnout.router.shares import Shortages
+from turnout.router.sightings import Sightings
 from turnout.router.snapshot import Snapshot, facts_of_address, facts_of_name
 
 GRACE = 3600  # programs keep an address long after its TTL
@@ -15,12 +16,12 @@ RENEWAL_STEP = 300
 ALIAS_GRACE = 60
 COVER_GRACE = 86_400  # a forgotten cover name would be taken for the real one
 MAX_TTL = 86_400
-MAX_SIGHTINGS = 100_000
+# Each table has a limit for what may be forgotten, and one for what must stay until it expires.
+MAX_SIGHTINGS, MAX_GUARDED_SIGHTINGS = 100_000, 400_000
+MAX_ALIASES, MAX_GUARDED_ALIASES = 40_000, 200_000
+MAX_SPARE_COVER_NAMES, MAX_COVER_NAMES = 1000, 10_000
 MAX_NAMES_AT_ADDRESS = 2048
-MAX_ALIASES = 40_000
 MAX_NAMES_AT_ALIAS = 16
-MAX_COVER_NAMES = 4000
-_GUARDED_PART = 0.8  # of each table; the rest is for the answer that crosses the line
 _RECENT_NAMES = 8
 
 
@@ -33,13 +34,24 @@ class ObservedNames:
         self.now: Callable[[], float] = wall_clock  # a replay puts its capture's clock here
         self._classifier = snapshot.classifier
         self.shortages = Shortages()
-        self._addresses = self._table(
-            "learned addresses", self._at_address, MAX_SIGHTINGS, MAX_NAMES_AT_ADDRESS
+        self._addresses = Sightings(
+            self._at_address,
+            MAX_SIGHTINGS,
+            MAX_NAMES_AT_ADDRESS,
+            self._quota("learned addresses", MAX_GUARDED_SIGHTINGS, GRACE),
         )
-        self._aliases = self._table(
-            "learned aliases", self._at_alias, MAX_ALIASES, MAX_NAMES_AT_ALIAS
+        self._aliases = Sightings(
+            self._at_alias,
+            MAX_ALIASES,
+            MAX_NAMES_AT_ALIAS,
+            self._quota("learned aliases", MAX_GUARDED_ALIASES, ALIAS_GRACE),
         )
-        self._covers = self._table("learned ECH cover names", lambda *_: None, MAX_COVER_NAMES, 1)
+        self._covers = Sightings(
+            lambda *_: None,
+            MAX_SPARE_COVER_NAMES,
+            1,
+            self._quota("learned ECH cover names", MAX_COVER_NAMES, COVER_GRACE),
+        )
         self.recalled = False  # what earlier daemons learned has been added
         self.on_sighting: Callable[[Sighting], None] | None = None
         # Called when an address gains its first name, or loses its last.
@@ -104,12 +116,16 @@ class ObservedNames:
         latest = next(reversed(seen.expiry))
         return (*(name for name in seen.speakers.values() if name != latest), latest)
 
-    def expires(self, address: str) -> float:
-        seen = self._addresses.live(address, self.now())
-        return max(seen.expiry[name] for name in seen.speakers.values()) if seen else 0.0
+    def deciding_names(self, address: str, now: float) -> Iterable[tuple[str, float]]:
+        """Enough of the live names to stand for all of them, with when each expires."""
+        return self._addresses.deciding(address, now)
 
     def addresses(self) -> list[str]:
         return list(self._addresses)
+
+    def unnamed(self, addresses: Iterable[str]) -> Iterator[str]:
+        """Those of the addresses at which no name is known."""
+        return self._addresses.missing(addresses)
 
     def sightings(self) -> Iterator[Sighting]:
         for address, name, expires in self._addresses.entries():
@@ -147,9 +163,9 @@ class ObservedNames:
     def is_cover_name(self, name: str) -> bool:
         return name in self._covers
 
-    def _table(self, what: str, treatment: Treatment, limit: int, at_key: int) -> Sightings:
-        guarded = Shares(what, math.ceil(limit * _GUARDED_PART), self.shortages)
-        return Sightings(treatment, limit, at_key, guarded)
+    def _quota(self, what: str, limit: int, grace: float) -> Quota:
+        # An entry lasts for its TTL, which is short in a flood of names, rounded up, and the grace.
+        return Quota(what, limit, self.shortages, 2 * RENEWAL_STEP + grace)
 
     def _make_room(self, table: Sightings) -> list[str]:
         if forgotten := table.make_room():

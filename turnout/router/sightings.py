@@ -2,20 +2,27 @@
 
 Making room never sends a flow direct. At a key, the longest-lived name of each treatment speaks
 for the rest, and a key with a name that may not go direct is *guarded*: it stays until it expires.
-Guarded keys are charged to the hosts that asked, and a host that has used its share is refused.
+Guarded keys are charged to the hosts that asked, within a `Quota`, and have a limit of their own.
 """
 
 import math
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import filterfalse
 
 from turnout.core.verdict import DIRECT
-from turnout.router.shares import Shares
+from turnout.router.quota import Quota
 
 SWEEP_SECONDS = 10.0
+KEYS_IN_SWEEP_STEP = 200
+_FEW_NAMES = 4
 
 # For a key and a name, a value shared by the names that the rules treat alike. DIRECT is harmless.
 Treatment = Callable[[str, str], Hashable]
+# A key's only name, in a fifth of the memory of `Names`: the name, its expiry, its treatment,
+# the generation of the rules that gave that, and the host that is charged.
+_Single = tuple[str, float, Hashable, int, str | None]
 
 
 class Names:
@@ -41,12 +48,14 @@ class Names:
 
 
 class Sightings:
-    def __init__(
-        self, treatment: Treatment, limit: int, limit_at_key: int, guarded: Shares
-    ) -> None:
+    """`limit` is for the sightings that may be forgotten. The quota has that of the others."""
+
+    def __init__(self, treatment: Treatment, limit: int, limit_at_key: int, quota: Quota) -> None:
         self._treatment, self._limit, self._limit_at_key = treatment, limit, limit_at_key
-        self._guarded = guarded
-        self._keys: dict[str, Names] = {}
+        self._quota = quota
+        self._keys: dict[str, Names | _Single] = {}
+        self._treatments: dict[Hashable, Hashable] = {}  # so that equal ones are one object
+        self._unswept: list[str] = []
         self._yielding: OrderedDict[str, None] = OrderedDict()  # keys that may give up names
         self._count = self._generation = 0
         self._swept_at = -math.inf
@@ -58,28 +67,33 @@ class Sightings:
     def __iter__(self) -> Iterator[str]:
         return iter(self._keys)
 
+    def missing(self, keys: Iterable[str]) -> Iterator[str]:
+        return filterfalse(self._keys.__contains__, keys)
+
     def entries(self) -> Iterator[tuple[str, str, float]]:
         for key, names in self._keys.items():
-            for name, expires in names.expiry.items():
-                yield key, name, expires
+            if isinstance(names, tuple):
+                yield key, names[0], names[1]
+            else:
+                for name, expires in names.expiry.items():
+                    yield key, name, expires
 
     def rules_changed(self) -> None:
         self._generation += 1
         self._swept_at = -math.inf
+        self._treatments = {}
 
     def check_room(self, keys: Iterable[str], name: str, asker: str, now: float) -> None:
-        """Raises `Refused` if `name` would guard more than is left for `asker`."""
-        if self._guarded.has_room(asker) or not any(self._guards(key, name, now) for key in keys):
+        """Raises `Refused` if `name` would guard more than `asker` may have now."""
+        if self._quota.is_ample(asker):
             return
-        if abs(now - self._swept_at) >= SWEEP_SECONDS:
-            self._swept_at = now
-            for key in list(self._keys):
-                self.live(key, now)
-        self._guarded.check(asker)
+        if wanted := sum(self._guards(key, name, now) for key in keys):
+            self._sweep(now)
+            self._quota.admit(asker, wanted, now)
 
     def add(self, key: str, name: str, expires: float, asker: str = "") -> float:
         """Returns when the sighting was to expire until now, or 0 if it is new."""
-        names = self._keys.get(key)
+        names = self._names(key)
         if names is None:
             names = self._keys[key] = Names(self._generation)
             self.on_named(key, True)
@@ -100,21 +114,24 @@ class Sightings:
 
     def touch(self, key: str, name: str) -> None:
         """Makes a known sighting the latest."""
-        if (names := self._keys.get(key)) and name in names.expiry:
+        names = self._keys.get(key)
+        if isinstance(names, Names) and name in names.expiry:
             names.expiry[name] = names.expiry.pop(name)
-            if key in self._yielding:
-                self._yielding.move_to_end(key)
+        if key in self._yielding:
+            self._yielding.move_to_end(key)
 
     def make_room(self) -> list[str]:
         """Returns the keys that were forgotten."""
-        if self._count <= self._limit:
+        if self._excess() <= 0:
             return []
+        forgotten = []
         # A hundredth at a time, since forgetting a key empties the resolver's ready replies.
-        forgotten, enough = [], self._limit - self._limit // 100
-        while self._count > (enough if self._yielding else self._limit):
-            # None yields only if sightings came unchecked, as in a replay, or new rules guard all.
+        while self._excess() > (-(self._limit // 100) if self._yielding else 0):
+            # A guarded key goes only when all are guarded, which a replay's unchecked sightings
+            # or new rules can cause.
             key = next(iter(self._yielding or self._keys))
-            names, may_stay = self._keys[key], bool(self._yielding)
+            names, may_stay = self._names(key), bool(self._yielding)
+            assert names is not None
             if names.judged_by != self._generation:
                 self._judge(key, names)
             if names.is_guarded and may_stay:
@@ -125,8 +142,22 @@ class Sightings:
                 forgotten.append(key)
         return forgotten
 
-    def live(self, key: str, now: float) -> Names | None:
+    def deciding(self, key: str, now: float) -> Iterable[tuple[str, float]]:
+        """Live names with their expiry, among them the longest-lived of each treatment.
+
+        Quick for a key with few names, since it does not judge them under new rules.
+        """
         names = self._keys.get(key)
+        if isinstance(names, tuple):
+            if names[1] > now:
+                return (names[:2],)
+        elif names and names.next_expiry > now and len(names.expiry) <= _FEW_NAMES:
+            return names.expiry.items()
+        names = self.live(key, now)
+        return [(name, names.expiry[name]) for name in names.speakers.values()] if names else ()
+
+    def live(self, key: str, now: float) -> Names | None:
+        names = self._names(key)
         if names is None:
             return None
         if names.next_expiry <= now:
@@ -142,6 +173,37 @@ class Sightings:
             self._judge(key, names)
         return names
 
+    def _names(self, key: str) -> Names | None:
+        """A change to the result lasts only once `_account` has stored it."""
+        stored = self._keys.get(key)
+        if not isinstance(stored, tuple):
+            return stored
+        name, expires, treatment, generation, charged = stored
+        names = Names(generation)
+        names.expiry[name] = names.next_expiry = expires
+        names.speakers[treatment] = name
+        names.charged = () if charged is None else (charged,)
+        return names
+
+    def _store(self, key: str, names: Names) -> None:
+        if len(names.expiry) > 1:
+            self._keys[key] = names
+            return
+        ((treatment, name),) = names.speakers.items()
+        treatment = self._treatments.setdefault(treatment, treatment)
+        charged = names.charged[0] if names.charged else None
+        self._keys[key] = name, names.expiry[name], treatment, names.judged_by, charged
+
+    def _excess(self) -> int:
+        return self._count - min(self._quota.total, self._quota.limit) - self._limit
+
+    def _sweep(self, now: float) -> None:
+        """Releases what has expired or is no longer guarded among some keys, the oldest first."""
+        if not self._unswept and abs(now - self._swept_at) >= SWEEP_SECONDS:
+            self._swept_at, self._unswept = now, list(reversed(self._keys))
+        for _ in range(min(KEYS_IN_SWEEP_STEP, len(self._unswept))):
+            self.live(self._unswept.pop(), now)
+
     def _guards(self, key: str, name: str, now: float) -> bool:
         names, treatment = self.live(key, now), self._treatment(key, name)
         if names is None:
@@ -156,7 +218,8 @@ class Sightings:
 
     def _account(self, key: str, names: Names, asker: str = "") -> None:
         due = len(names.speakers) if names.is_guarded else 0
-        self._charge(names, due, asker)
+        self._charge(names, due, sys.intern(asker))
+        self._store(key, names)
         if len(names.expiry) > due:
             self._yielding.setdefault(key)
         else:
@@ -165,11 +228,11 @@ class Sightings:
     def _charge(self, names: Names, due: int, asker: str = "") -> None:
         more = due - len(names.charged)
         if more > 0:
-            self._guarded.take(asker, more)
+            self._quota.take(asker, more)
             names.charged += (asker,) * more
         elif more < 0:
             for host in names.charged[due:]:
-                self._guarded.give_back(host)
+                self._quota.give_back(host)
             names.charged = names.charged[:due]
 
     def _thin(self, names: Names, latest: int) -> None:
@@ -180,7 +243,9 @@ class Sightings:
         self._count -= len(before) - len(kept)
 
     def _forget(self, key: str) -> None:
-        names = self._keys.pop(key)
+        names = self._names(key)
+        assert names is not None
+        del self._keys[key]
         self._count -= len(names.expiry)
         self._charge(names, 0)
         self._yielding.pop(key, None)
