@@ -25,6 +25,7 @@ run: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	-@.ci/system-packages test
+	-@.ci/unpack-resolved
 	$(BIN)/pytest -n 2
 
 # For example: make bench ARGS=--quick
@@ -42,12 +43,14 @@ fuzz: $(VENV)/.installed
 # The fault campaign, as root. For example: make soak ARGS='--seed 7 --flows 0'
 soak: $(VENV)/.installed-dev
 	-@.ci/system-packages test
+	-@.ci/unpack-resolved
 	$(BIN)/python -m soak $(ARGS)
 
 # The package and the service on a booted Debian, as root.
 # For example: make booted SUITE=trixie ARCH=arm64 ARGS='-k laptop'
 booted: $(VENV)/.installed-dev deb
 	-@.ci/system-packages test
+	-@.ci/unpack-resolved
 	-@ARCH=$(ARCH) .ci/system-packages booted
 	$(INSTALL) --quiet uv
 	SUITE=$(SUITE) ARCH=$(ARCH) $(BIN)/pytest booted -n 2 --dist loadfile $(ARGS)

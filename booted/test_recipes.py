@@ -1,4 +1,4 @@
-"""The three recipes of the manual, on a machine whose programs ask resolved's stub over DNS."""
+"""The three recipes of the manual, with programs that ask resolved's stub or use nss-resolve."""
 
 import contextlib
 from pathlib import Path
@@ -13,8 +13,30 @@ OFFICE = "10.77.0.5"
 
 @pytest.fixture(scope="module", autouse=True)
 def installed(guest, package):
-    guest("sudo sed -i 's/^hosts:.*/hosts: files dns/' /etc/nsswitch.conf")
+    look_up_with(guest, "dns")
     guest.install(package)
+
+
+def look_up_with(guest, source):
+    guest(f"sudo sed -i 's/^hosts:.*/hosts: files {source}/' /etc/nsswitch.conf")
+
+
+def assert_each_app_has_its_resolver_with_nss_resolve(lab, guest):
+    for name in ("team", "private", "bus", "both"):
+        lab.site(f"{name}.example")
+    look_up_with(guest, "resolve")
+    try:
+        assert guest.route("private.example") == "direct"
+        assert guest.route("team.example", "chat") == "wireguard"
+        assert guest.route("both.example") == "direct"
+        assert guest.route("both.example", "chat") == "wireguard"
+        guest("resolvectl query bus.example")
+    finally:
+        look_up_with(guest, "dns")
+    assert lab.dns.routes("private.example") == {"direct"}
+    assert lab.dns.routes("team.example") == lab.dns.routes("bus.example") == {"wireguard"}
+    assert lab.dns.routes("both.example") == {"direct", "wireguard"}  # not from resolved's cache
+    assert "cannot tell which program" not in guest("sudo journalctl -u turnout -o cat")
 
 
 @contextlib.contextmanager
@@ -92,6 +114,7 @@ def test_a_work_wireguard_for_two_apps(lab, guest):
         assert guest.route("wiki.corp.internal") == "wireguard"
         assert lab.dns.routes("chat.example") == {"wireguard"}
         assert lab.dns.routes("shop.example") == {"direct"}
+        assert_each_app_has_its_resolver_with_nss_resolve(lab, guest)
         devices = guest("nmcli --terse --fields DEVICE,STATE device").split()
         assert [row.split(":")[1] for row in devices if "turnout" in row] == ["unmanaged"] * 2
 

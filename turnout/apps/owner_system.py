@@ -2,7 +2,7 @@
 
 import sys
 
-from turnout.apps.process_model import System
+from turnout.apps.process_model import ResolverClients, System
 
 
 def open_system() -> System | None:
@@ -19,3 +19,12 @@ def open_system() -> System | None:
     from turnout.apps.owner_system_portable import PortableSystem
 
     return PortableSystem()
+
+
+def open_resolver_clients() -> ResolverClients | None:
+    """None where they cannot be found."""
+    if sys.platform == "linux":
+        from turnout.apps.resolved_linux import ResolvedClients
+
+        return ResolvedClients()
+    return None

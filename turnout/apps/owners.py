@@ -11,7 +11,7 @@ from turnout.apps.lineage import Image, Lineage
 from turnout.apps.model import App
 from turnout.apps.owner_matching import Matcher
 from turnout.apps.owner_names import RESOLVER_USERS, RESOLVERS
-from turnout.apps.owner_system import open_system
+from turnout.apps.owner_system import open_resolver_clients, open_system
 from turnout.apps.process_model import UNSEEN, Program, Socket, System
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
@@ -46,6 +46,7 @@ class Owners:
         self._list_apps = apps
         self._system = open_system()
         self._lineage = Lineage(self._system) if self._system else None
+        self._resolver_clients = open_resolver_clients()
         self._keys: frozenset[str] = frozenset()
         self._program_keys: frozenset[str] = frozenset()
         self._user_keys: dict[int, frozenset[str]] = {}
@@ -76,6 +77,8 @@ class Owners:
     async def configure(self, keys: Collection[str], *, track: bool = True) -> None:
         """`of_program` alone needs no tracking of processes."""
         async with self._loading:
+            if track and keys and self._resolver_clients:
+                self._resolver_clients.start()
             if track and any(key.startswith("app:") for key in keys) and self._lineage:
                 self._lineage.start()
                 await self._lineage.snapshot()
@@ -115,6 +118,36 @@ class Owners:
             return None
         finally:
             self._searches -= 1
+
+    async def clients_of(self, transport: Transport, local: Endpoint) -> dict[Socket, Owner] | None:
+        """Those for whom a resolver may have sent a query from `local`. Empty if they are unknown.
+
+        None if it is not a resolver whose clients can be told.
+        """
+        system, finder = self._system, self._resolver_clients
+        if not system or not finder:
+            return None
+        try:
+            if not (pid := await self._holder_at(system, transport, local)):
+                return None
+            if (sockets := await finder.of(pid)) is None:
+                return None
+            found = {socket: self._quickly(system, socket) for socket in sockets}
+            missed = [socket for socket in sockets if not found[socket] and finder.is_open(socket)]
+            owners = await asyncio.gather(*(self._of_socket(system, s, True) for s in missed))
+            found.update(zip(missed, owners, strict=True))
+            # One that has closed meanwhile was waiting for another answer.
+            return {
+                socket: owner
+                for socket, owner in found.items()
+                if owner and (owner.pid or not self.seeks_processes or finder.is_open(socket))
+            }
+        except OSError as error:
+            self._warn(
+                f"cannot tell which program asked the system's resolver ({error.strerror}): "
+                "look-ups take the first tunnel that an app rule could give them"
+            )
+            return {}
 
     async def search_ping(self, source: str, identifier: int) -> Owner | None:
         if not (system := self._system):
@@ -175,6 +208,8 @@ class Owners:
         if not (status := self._system.status(pid)):
             raise Failure(f"process {pid} is not running")
         self._lineage.start()
+        if self._resolver_clients:
+            self._resolver_clients.start()
         self._pins.add(key)
         self._owners.clear()
         self._lineage.pin(pid, key)
@@ -210,6 +245,8 @@ class Owners:
     def close(self) -> None:
         if self._reload:
             self._reload.cancel()
+        if self._resolver_clients:
+            self._resolver_clients.stop()
         if self._system and self._lineage:
             self._lineage.stop()
             self._system.close()
@@ -218,6 +255,8 @@ class Owners:
     def _track_if_needed(self) -> None:
         if self._lineage and not self._pins and not any(k.startswith("app:") for k in self._keys):
             self._lineage.stop()
+        if self._resolver_clients and not (self._pins or self._keys):
+            self._resolver_clients.stop()
 
     def _warn(self, message: str) -> None:
         if message not in self._warned and len(self._warned) < MAX_REMEMBERED:
@@ -297,6 +336,19 @@ class Owners:
         wanted, task = self._next_scan
         wanted.add(inode)
         return (await asyncio.shield(task)).get(inode)
+
+    async def _holder_at(self, system: System, transport: Transport, local: Endpoint) -> int | None:
+        if not (socket := system.socket(transport, local, None)):
+            async with self._dumping:
+                socket = await asyncio.to_thread(system.socket_at, transport, local)
+        if not socket:
+            return None
+        if pid := system.likely_holder(socket.inode):
+            return pid
+        if not (holder := await self._scan(system, socket.inode)):
+            return None
+        system.remember_holder(*holder)
+        return holder[0]
 
     async def _of_socket(self, system: System, socket: Socket, may_scan: bool) -> Owner:
         is_crowded = self._next_scan is not None and len(self._next_scan[0]) >= MAX_QUICK_MISSES

@@ -101,6 +101,19 @@ class Events(Protocol):
     def close(self) -> None: ...
 
 
+class ResolverClients(Protocol):
+    """The programs that wait for the system's resolver."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    async def of(self, pid: int) -> set[Socket] | None:
+        """Their sockets. None for another process; empty if some cannot be seen."""
+
+    def is_open(self, client: Socket) -> bool: ...
+
+
 class System(Protocol):
     def socket(
         self, transport: Transport, local: Endpoint, remote: Endpoint | None

@@ -103,6 +103,8 @@ class NameRoute:
     route: str  # `direct`, `block`, a node's name, or `tunnel` when no node is selected
     claimed: bool  # a user's rule chose the route, so the name is not left to the local resolver
     portal: bool = False  # asked of the network's own servers, whose answers are kept apart
+    relayed: bool = False  # a resolver asks for one program, and must not cache it for the others
+    on_reply: Callable[[], None] | None = None  # to be called once, before the asker gets a reply
 
 
 class Routes(Protocol):

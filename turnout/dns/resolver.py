@@ -112,7 +112,11 @@ class NameResolver:
                 return await self._reply(query, await asyncio.shield(passed_on), asker, transport)
             generation = self.ready.replies.generation
             route = await self._routes.route_name(query.name, asker, transport)
-            reply, entry, is_steady = await self._serve(query, route, asker, transport)
+            try:
+                reply, entry, is_steady = await self._serve(query, route, asker, transport)
+            finally:
+                if route.on_reply:
+                    route.on_reply()
             if is_steady and transport == "udp" and generation == self.ready.replies.generation:
                 self.ready.keep(query.name, asker[0], wire, reply, entry)
             return reply
@@ -216,7 +220,8 @@ class NameResolver:
             is_withheld, is_steady = await self._weigh_families(query, entry, route, asker[0])
             if is_withheld:
                 return messages.empty_reply(query, NOERROR), None, is_steady
-            return await self._reply(query, entry, asker, transport), entry, is_steady
+            reply = await self._reply(query, entry, asker, transport, may_cache=not route.relayed)
+            return reply, entry, is_steady
         return messages.empty_reply(query, NOERROR), None, True
 
     async def _weigh_families(
@@ -249,13 +254,18 @@ class NameResolver:
         return self._lookups.fetch(query, Plan("a forwarder", (target,), "a forwarder"), True)
 
     async def _reply(
-        self, query: Query, entry: Entry, asker: Endpoint, transport: Transport
+        self,
+        query: Query,
+        entry: Entry,
+        asker: Endpoint,
+        transport: Transport,
+        may_cache: bool = True,
     ) -> bytes:
         answer = entry.answer_now(asker[0])
         if answer.addresses or answer.aliases or answer.cover_names:
             await self._observer.observe(answer)
-        limit = query.size_limit(transport)
-        return messages.stored_reply(query, entry.wire, entry.ttl_offsets, answer.ttl, limit)
+        ttl, limit = answer.ttl if may_cache else 0, query.size_limit(transport)
+        return messages.stored_reply(query, entry.wire, entry.ttl_offsets, ttl, limit)
 
     def _known_addresses(self, name: str) -> list[str]:
         if address := as_address(name):

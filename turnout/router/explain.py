@@ -94,7 +94,7 @@ def _report(
         if flow.facts.owner is not None and judge.snapshot.rule_keys:
             relayed = judge.name_route(replace(flow.facts, name=flow.name, owner=UNKNOWN))
             if (other := judge.resolver.describe(flow.name, relayed)) != report.resolver:
-                notes.append(f"If the asker is unknown, as behind systemd-resolved: {other}.")
+                notes.append(f"If the asker is unknown, as behind dnsmasq or nscd: {other}.")
     if flow.route == TUNNEL:
         report.refused = "no node is selected"
     elif dialers is not None and flow.route != BLOCK:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from turnout.apps.owners import Owner, Owners
+from turnout.apps.resolver_clients import WaitingClients
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import UNKNOWN, Fact, Facts, Transport, Unknown
 from turnout.core.pacing import paced
@@ -48,6 +49,7 @@ class Judge:
         self._rule_keys = snapshot.rule_keys
         self.observed = ObservedNames(snapshot)
         self._neighbours = Neighbours()
+        self._waiting = WaitingClients()
         self._reachable = reachable
         self._contested: dict[str, None] = {}
         self._complaints = Complaints(log)
@@ -215,10 +217,35 @@ class Judge:
             mac = await self._neighbours.mac_of(asker[0])
         each_name = [facts_of_name(each, source, mac) for each in self.stands_for(name)]
         if asker and any(Fact.OWNER in self.snapshot.decide(facts).needs for facts in each_name):
-            owner = await self._asker(asker, transport)
+            return await self._route_by_asker(name, each_name, asker, transport)
+        return self._route_for(each_name, UNKNOWN)
+
+    async def _route_by_asker(
+        self, name: str, each_name: Sequence[Facts], asker: Endpoint, transport: Transport
+    ) -> NameRoute:
+        """The route for the program that sent a query, or on whose behalf a resolver sent it."""
+        if _is_guest(asker[0]):
+            return self._route_for(each_name, None)
+        owner = await self.owners.search(transport, asker, None)
+        is_relayed = owner is not None and owner.is_resolver
+        if not is_relayed or (clients := await self.owners.clients_of(transport, asker)) is None:
+            return self._route_for(each_name, self._asker_keys(owner))
+        askers = self._waiting.possible_askers(name, clients)
+        routes = [self._route_for(each_name, self._asker_keys(clients[each])) for each in askers]
+        if not routes or len({route.route for route in routes}) > 1:
+            # As for any unknown asker, one app's block does not deny the others their answers.
+            unknown = self._route_for(each_name, UNKNOWN)
+            routes = [unknown if route.route == BLOCK else route for route in routes] or [unknown]
+        route = max(routes, key=lambda r: (protection(r.route), not r.portal, r.claimed, r.route))
+        on_reply = self._waiting.add(askers[0], name) if len(askers) == 1 else None
+        return replace(route, relayed=True, on_reply=on_reply)
+
+    def _route_for(
+        self, each_name: Sequence[Facts], owner: frozenset[str] | Unknown | None
+    ) -> NameRoute:
+        if owner is not UNKNOWN:
             each_name = [replace(facts, owner=owner) for facts in each_name]
-        routes = [self.name_route(facts) for facts in each_name]
-        return max(routes, key=lambda route: protection(route.route))
+        return max(map(self.name_route, each_name), key=lambda route: protection(route.route))
 
     def may_withhold(self, name: str, asker: str, own: Sequence[str]) -> bool:
         if Fact.ADDRESS not in self.snapshot.classifier.uses:
@@ -294,12 +321,7 @@ class Judge:
             return originals
         return (name,)
 
-    async def _asker(
-        self, asker: Endpoint, transport: Transport
-    ) -> frozenset[str] | Unknown | None:
-        if _is_guest(asker[0]):
-            return None
-        owner = await self.owners.search(transport, asker, None)
+    def _asker_keys(self, owner: Owner | None) -> frozenset[str] | Unknown:
         return UNKNOWN if owner is None or owner.is_resolver else self._keys_of(owner)
 
     async def _find_owner(self, flow: Flow) -> None:
