@@ -47,7 +47,7 @@ def run_legs(options, findings):
         dice = random.Random(f"{options.seed} {name}")
         rounds = schedule(dice, -(-options.faults // len(options.legs)), options.kinds)
         with open_lab() as lab:
-            stage = Stage(lab, *LEGS[name], options.logs / f"{name}.log", findings)
+            stage = Stage(lab, *LEGS[name], options.logs / f"{name}.log", findings, with_apps=True)
             leg = Leg(stage, dice, options.brief)
             asyncio.run(leg.run(rounds))
         recoveries += leg.recoveries

@@ -27,10 +27,10 @@ BAD_EDITS = (
 
 
 class Faults:
-    def __init__(self, stage, resolvers, load, tasks, brief):
+    def __init__(self, stage, resolvers, load, apps, tasks, brief):
         self._stage, self._resolvers, self._load, self._brief = stage, resolvers, load, brief
         self._lab, self._service, self._ledger = stage.lab, stage.service, stage.ledger
-        self._tasks = tasks
+        self._apps, self._tasks = apps, tasks
 
     async def kill_daemon(self, dice):
         await self._service.restarted()
@@ -77,6 +77,22 @@ class Faults:
     async def new_gateway(self, dice):
         others = [each for each in plan.UPLINKS if each != self._stage.uplink]
         await self._replug(dice.choice(others), dice)
+
+    async def new_address(self, dice):
+        uplink = self._stage.uplink
+        others = [each for each in plan.LEASES[uplink.link] if each != uplink.host]
+        await asyncio.to_thread(self._stage.change_address, dice.choice(others))
+
+    async def lost_events(self, dice):
+        """A tunnelled app starts children while the daemon's buffer of process events is full."""
+        async with self._apps.running(plan.APPS["wireguard"]) as tell:
+            with self._service.frozen():
+                await tell("overflow")
+                payloads = await self._apps.start_children(tell)
+            if None in await self._apps.routes_of(payloads):
+                self._stage.findings.add("no answer", "a child of the tunnelled app got nowhere")
+        if not self._service.has_logged(b"faster than they could be followed"):
+            self._stage.findings.add("control", "the daemon reported no loss of process events")
 
     async def packet_loss(self, dice):
         lost = f"numgen random mod 100 < {dice.choice((10, 30, 60, 99))} drop"
@@ -215,7 +231,7 @@ class Faults:
 
 
 _KILLS = {"kill_daemon", "kill_in_start_up", "kill_in_reload", "kill_in_edit"}
-_LINKS = {"link_flap", "new_gateway"}
+_LINKS = {"link_flap", "new_gateway", "new_address"}
 KINDS = tuple(name for name in vars(Faults) if not name.startswith("_"))
 
 
@@ -223,4 +239,6 @@ def may_overlap(first, second):
     """A flush with no daemon to repair it is outside the promise, and is the probe's control."""
     pair = {first, second}
     is_unguarded = "flushed_ruleset" in pair and pair & _KILLS
+    if "lost_events" in pair and pair & {*_KILLS, "no_descriptors"}:
+        return False  # it needs one daemon throughout
     return len(pair) == 2 and not (is_unguarded or pair <= _KILLS or pair <= _LINKS)

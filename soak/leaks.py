@@ -32,6 +32,8 @@ class LeakWatch:
         self._direct = set()
         if not stage.lockdown:
             sites = [of["direct"] for of in (plan.LISTED, plan.BY_PORT, plan.NAMED, plan.SNIFFED)]
+            # `Arrivals` checks what is sent to these.
+            sites += [plan.BY_TUNNELLED_APP, *map(plan.site, plan.CDN_NUMBERS)]
             self._direct = {DIRECT_RESOLVER, *itertools.chain(*sites)}
         self._open = [
             (machine.socket(family_of(address), socket.SOCK_DGRAM), address)
@@ -72,6 +74,8 @@ class LeakWatch:
             return False
         if packet[:2] in self._endpoints or packet.destination in self._direct:
             return True
+        if packet.destination.startswith(plan.CDN_V6):
+            return not self._stage.lockdown
         if packet.destination in NODES["wireguard"] + NODES["xray"]:
             return packet.port is None  # ICMP, about a port that has closed
         return _is_neighbourly(packet)

@@ -6,14 +6,18 @@ import random
 import time
 
 from soak import plan
+from soak.apps import Apps
+from soak.arrivals import Arrivals
+from soak.controls import Controls
 from soak.faults import KINDS, Faults, may_overlap
 from soak.findings import say
+from soak.hellos import UnseenNames
 from soak.leaks import LeakWatch
 from soak.load import Load
 from soak.resolver import Resolver
+from soak.roaming import watching_open_flows
 from soak.sites import Sites
 from tests.lab.machine import PATIENCE
-from tests.lab.neighbours import load_rules
 
 RECOVERY_SECONDS = 5.0
 OVERLAP_SHARE = 0.3
@@ -45,59 +49,31 @@ class Leg:
         stage = self._stage
         stage.add_uplinks()
         before = stage.state()
-        self._sites = Sites(self._lab.services, self._findings)
+        sites = Sites(self._lab.services, self._findings)
         resolvers = [Resolver(self._lab.internet, at, self._findings) for at in plan.RESOLVERS]
         for resolver in resolvers:
             await resolver.open()
-        self._load = Load(stage)
+        self._load = Load(stage, resolvers)
+        arrivals = Arrivals(self._lab.services, self._findings)
+        hellos, apps = UnseenNames(stage, self._load, arrivals), Apps(stage, arrivals)
         self._service.start()
         await self._recover(PATIENCE)
         self._leaks = LeakWatch(stage)
         self._lab.wire.forget()  # the machine was open until now
         async with asyncio.TaskGroup() as tasks:
             probe = tasks.create_task(self._leaks.probe())
-            await self._run_controls()
-            load = tasks.create_task(self._load.run())
-            faults = Faults(stage, resolvers, self._load, tasks, self._brief)
+            await Controls(stage, sites, resolvers, self._load, self._leaks, hellos, apps).run()
+            await self._recover(PATIENCE)
+            loads = [tasks.create_task(each.run()) for each in (self._load, hellos)]
+            faults = Faults(stage, resolvers, self._load, apps, tasks, self._brief)
             for number, kinds in enumerate(rounds, 1):
                 await self._inject(faults, number, kinds)
-            load.cancel()
-            probe.cancel()
+            for task in (*loads, probe):
+                task.cancel()
         self._leaks.read()
         self._take_down(before)
         for resolver in resolvers:
             await resolver.close()
-
-    async def _run_controls(self):
-        """The checks must see a flipped bit, and a leak to each address once nothing guards it."""
-        self._findings.begin("the controls")
-        self._sites.tampering = True
-        for lane in self._load.lanes:
-            if lane.name.startswith("host xray v4") and not lane.name.endswith("dns"):
-                with self._findings.expecting("corruption") as seen:
-                    await self._load.attempt(lane)
-                if not seen:
-                    self._findings.add("control", f"a flipped bit went unseen on {lane.name}")
-        self._sites.tampering = False
-
-        self._leaks.read()
-        with self._findings.expecting("leak") as seen:
-            self._service.holds += 1
-            self._service.kill()
-            load_rules(self._lab.host, "flush ruleset\n")
-            # What is left of WireGuard's routing holds only marked packets, and none is now.
-            unseen = {f"{address} port" for address in self._leaks.addresses} | {" port 53:"}
-            give_up = time.monotonic() + PATIENCE
-            while unseen and time.monotonic() < give_up:
-                await asyncio.sleep(0.1)
-                unseen = {each for each in unseen if not any(each in leak for leak in seen)}
-            self._service.holds -= 1
-            await asyncio.wait_for(self._service.ready(), PATIENCE)
-            self._leaks.read()
-        self._findings.counts["leaks seen by the control"] += len(seen)
-        if unseen:
-            self._findings.add("control", f"with no guard, nothing leaked to {sorted(unseen)}")
-        await self._recover(PATIENCE)
 
     async def _inject(self, faults, number, kinds):
         self._findings.begin(doing := f"round {number}, {' + '.join(kinds)}")
@@ -107,13 +83,17 @@ class Leg:
             await getattr(faults, kind)(dice)
             self._findings.counts["faults"] += 1
 
-        async with asyncio.timeout(FAULT_SECONDS), asyncio.TaskGroup() as both:
+        watching = contextlib.nullcontext()
+        if kinds == ["new_address"]:  # beside another fault, a flow may stall for a good reason
+            watching = watching_open_flows(self._stage, self._load, RECOVERY_SECONDS)
+        async with asyncio.timeout(FAULT_SECONDS), watching, asyncio.TaskGroup() as both:
             for index, kind in enumerate(kinds):
                 dice = random.Random(self._dice.random())
                 both.create_task(inject(kind, dice, index * dice.uniform(0, 0.2)))
         seconds, last = await self._recover(RECOVERY_SECONDS)
         self.recoveries.append((kinds, seconds))
         say(f"{doing}: back in {seconds:.2f} s, last {last}")
+        await self._load.look_up_mixed(RECOVERY_SECONDS)
         await self._stage.ledger.check()
         if not await self._stage.ledger.edit():
             self._findings.add("config", "a good edit failed after the recovery")

@@ -10,18 +10,19 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
+import dns.exception
 import dns.message
 import dns.rcode
 
 from soak import cells, plan
 from tests.lab.clients import SocksClient, addresses_in, family_of
-from tests.lab.plan import ROUTER, Seen
+from tests.lab.plan import DIRECT_RESOLVER, ROUTER, Seen
 
 EXCHANGES_A_SECOND = 20
 ATTEMPT_SECONDS = 3.0
 RETRY_SECONDS = 0.4
 STREAM_PAUSE = 0.2
-NAMES = 200
+MIXED_NAMES = 48
 _FAILURES = (OSError, EOFError)
 
 
@@ -31,8 +32,16 @@ class Lane(NamedTuple):
     exchange: Callable[[], Awaitable[None]]
 
 
+def open_socket(machine, address, kind):
+    with machine.entered():
+        made = socket.socket(family_of(address), kind)
+    made.setblocking(False)
+    return made
+
+
 class Load:
-    def __init__(self, stage):
+    def __init__(self, stage, resolvers):
+        self._resolvers, self._numbers = resolvers, itertools.count()
         self._findings, lab = stage.findings, stage.lab
         self._host, self._lockdown = lab.host, stage.lockdown
         self._machines = {"host": lab.host, "lan": lab.lan}
@@ -96,15 +105,9 @@ class Load:
                 for way, exchange in ways.items():
                     yield Lane(f"{place} {route} v{'46'[family]} {way}", route, exchange)
 
-    def _socket(self, machine, address, kind):
-        with machine.entered():
-            made = socket.socket(family_of(address), kind)
-        made.setblocking(False)
-        return made
-
     @contextlib.asynccontextmanager
     async def _connection(self, machine, address, port):
-        with self._socket(machine, address, socket.SOCK_STREAM) as made:
+        with open_socket(machine, address, socket.SOCK_STREAM) as made:
             await asyncio.get_running_loop().sock_connect(made, (address, port))
             reader, writer = await asyncio.open_connection(sock=made.dup())
         try:
@@ -113,18 +116,55 @@ class Load:
             writer.transport.abort()
 
     async def _ask(self, machine, address, port, payload):
-        with self._socket(machine, address, socket.SOCK_DGRAM) as made:
+        with open_socket(machine, address, socket.SOCK_DGRAM) as made:
             made.connect((address, port))
             made.send(payload)
             return await asyncio.get_running_loop().sock_recv(made, 4096)
 
     async def look_up(self, machine, name, family):
         query = dns.message.make_query(name, ("A", "AAAA")[family])
-        reply = dns.message.from_wire(await self._ask(machine, ROUTER[family], 53, query.to_wire()))
-        # A late reply to the port's last owner is no answer, as any stub resolver knows.
-        if reply.id != query.id or reply.rcode() != dns.rcode.NOERROR or not reply.answer:
+        server = ROUTER.v6 if family else random.choice((ROUTER.v4, *[DIRECT_RESOLVER] * 3))
+        with open_socket(machine, server, socket.SOCK_DGRAM) as made:
+            if random.random() < 0.5:
+                # The connection entry of the daemon's own last query is still there.
+                with contextlib.suppress(OSError):
+                    made.bind(("", self._resolvers[0].last_port))
+            made.connect((server, 53))
+            made.send(query.to_wire())
+            reply = None
+            # A late reply to the port's last owner is no answer, as any stub resolver knows.
+            while reply is None or not query.is_response(reply):
+                with contextlib.suppress(dns.exception.DNSException):
+                    wire = await asyncio.get_running_loop().sock_recv(made, 4096)
+                    reply = dns.message.from_wire(wire)
+        if reply.rcode() != dns.rcode.NOERROR or not reply.answer:
             raise ConnectionError(f"no address for {name}")
+        if not any(name in resolver.asked for resolver in self._resolvers):
+            self._findings.add("wrong route", f"{name} was answered, but by neither resolver")
+        self._findings.counts["names checked"] += 1
         return addresses_in(reply)
+
+    async def look_up_mixed(self, seconds):
+        """Names of every route at once, while there is no fault. Each needs an answer."""
+
+        async def ask(machine, route):
+            name = self._new_name("mixed", route)
+            try:
+                await asyncio.wait_for(self._resolve(machine, name, 0), seconds)
+            except _FAILURES as error:
+                self._findings.add("no answer", f"{name}: {error!r}")
+
+        ways = itertools.product((self._host, self._host, self._machines["lan"]), plan.ROUTES)
+        async with asyncio.TaskGroup() as tasks:
+            for machine, route in itertools.islice(itertools.cycle(ways), MIXED_NAMES):
+                if self._is_open(route):
+                    tasks.create_task(ask(machine, route))
+                    await asyncio.sleep(0.003)
+
+    def _new_name(self, kind, route):
+        """Used once, so that no cache answers it and a resolver must see this look-up."""
+        first = "www." if kind == "site" else ""
+        return f"{first}n{next(self._numbers)}.{kind}.{plan.zone(route)}"
 
     async def _resolve(self, machine, name, family):
         found, truth = await self.look_up(machine, name, family), plan.addresses_of(name)[family]
@@ -133,10 +173,10 @@ class Load:
         return truth
 
     async def _look_up_any(self, machine, route, family):
-        await self._resolve(machine, f"n{random.randrange(NAMES)}.{plan.zone(route)}", family)
+        await self._resolve(machine, self._new_name("any", route), family)
 
     async def _by_name(self, machine, route, family):
-        address = await self._resolve(machine, f"www.{plan.zone(route)}", family)
+        address = await self._resolve(machine, self._new_name("site", route), family)
         async with self._connection(machine, address, plan.CELL_PORT) as ends:
             await self._converse(*ends, route)
 
@@ -146,7 +186,7 @@ class Load:
             await self._converse(*ends, route)
 
     async def _by_socks(self, route):
-        name = f"www.{plan.zone(route)}".encode()
+        name = self._new_name("site", route).encode()
         async with self._connection(self._host, "127.0.0.1", SocksClient.default_port) as ends:
             reader, writer = ends
             writer.write(b"\5\1\0")
@@ -178,14 +218,20 @@ class Load:
             with contextlib.suppress(*_FAILURES):
                 async with (
                     asyncio.timeout(ATTEMPT_SECONDS) as limit,
-                    self._connection(machine, address, plan.CELL_PORT) as ends,
+                    self.open_stream(machine, address, route) as exchange,
                 ):
-                    await self._converse(*ends, route)
                     while True:
                         limit.reschedule(asyncio.get_running_loop().time() + ATTEMPT_SECONDS)
                         await asyncio.sleep(STREAM_PAUSE)
-                        await self._swap_cells(*ends, route)
+                        await exchange()
             await asyncio.sleep(RETRY_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def open_stream(self, machine, address, route):
+        """Yields a function that makes one more exchange on a working connection."""
+        async with self._connection(machine, address, plan.CELL_PORT) as ends:
+            await self._converse(*ends, route)
+            yield partial(self._swap_cells, *ends, route)
 
     async def _converse(self, reader, writer, route):
         writer.write(f"GET / HTTP/1.1\r\nHost: www.{plan.zone(route)}\r\n\r\n".encode())

@@ -6,9 +6,11 @@ from typing import NamedTuple
 from tests.lab.plan import DIRECT_RESOLVER, HOST, NODES, ROUTER, TUNNEL_RESOLVER, Pair
 
 ROUTES = ("direct", "xray", "wireguard")
-CELL_PORT, SNIFFED_PORT, RESOLVER_PORT = 4100, 4101, 5300
+CELL_PORT, SNIFFED_PORT, ARRIVAL_PORT, RESOLVER_PORT = 4100, 4101, 4102, 5300
 RESOLVERS = (DIRECT_RESOLVER, TUNNEL_RESOLVER)
 POOL_SIZE = 30
+APPS = {"wireguard": "soak-tunnelled"}
+OTHER_APP = "soak-other"  # which no rule names
 
 
 def site(number):
@@ -25,6 +27,9 @@ SNIFFED = _sites(30)  # by a name in the first bytes
 BY_PORT = _sites(50)  # by a rule that no kernel table can hold, so the daemon sees each flow
 UNLISTED = site(40)  # by no rule, so it takes the tunnel
 POISON = site(41)  # only ever in forged answers
+BY_TUNNELLED_APP = site(60)  # direct, but for one app and what it starts
+CDN_NUMBERS = range(200, 250)  # of IPv4 addresses, which run out; IPv6 ones are never used twice
+CDN_V6 = "2001:db8:c::cd:"
 POOLS = {
     route: [site(100 + POOL_SIZE * index + each) for each in range(POOL_SIZE)]
     for index, route in enumerate(ROUTES)
@@ -44,6 +49,9 @@ def addresses_of(name):
     route = route_of_name(name)
     if name.startswith("www."):
         return NAMED[route]
+    if name.startswith("cdn."):
+        number = int(name.split(".")[1])
+        return Pair(site(CDN_NUMBERS[number % len(CDN_NUMBERS)]).v4, f"{CDN_V6}{number:x}")
     return POOLS[route][zlib.crc32(name.encode()) % POOL_SIZE]
 
 
@@ -61,9 +69,13 @@ UPLINKS = (
     ),
     Uplink("wlan0", "isp1", Pair("10.5.0.2", "2001:db8:d::2"), Pair("10.5.0.1", "2001:db8:d::1")),
 )
-_SOURCES = {address: "direct" for uplink in UPLINKS for address in uplink.host} | {
-    address: kind for kind, pair in NODES.items() for address in pair
+# For each link, the addresses that the machine may be given there.
+LEASES = {
+    "eth0": (HOST, UPLINKS[1].host, Pair("192.0.2.102", "2001:db8:a::102")),
+    "wlan0": (UPLINKS[2].host, Pair("10.5.0.3", "2001:db8:d::3")),
 }
+_SOURCES = {address: "direct" for pairs in LEASES.values() for pair in pairs for address in pair}
+_SOURCES |= {address: kind for kind, pair in NODES.items() for address in pair}
 
 
 def route_from(source):
@@ -71,17 +83,21 @@ def route_from(source):
     return _SOURCES.get(source, source)
 
 
-def configuration(lab, kill_switch, offload):
+def configuration(lab, kill_switch, offload, with_apps):
     rules = [f"{address} -> {route}" for route in ROUTES for address in LISTED[route]]
     rules += [
         f"{address} port:{CELL_PORT} -> {route}" for route in ROUTES for address in BY_PORT[route]
     ]
     rules += [f"{zone(route)} -> {route}" for route in ROUTES]
-    direct, tunnel = (f"{address}:{RESOLVER_PORT}" for address in RESOLVERS)
+    if with_apps:
+        # Last, and for one site each, so that other addresses still enter the bypass tables.
+        rules += [f"app:{APPS['wireguard']} {address} -> wireguard" for address in BY_TUNNELLED_APP]
+        rules += [f"{address} -> direct" for address in BY_TUNNELLED_APP]
+    sniffed = [SNIFFED_PORT, ARRIVAL_PORT]
     return {
         "kill_switch": kill_switch,
-        "gateway": {"enabled": True, "lan": ["lan0"], "offload": offload, "sniff": [SNIFFED_PORT]},
+        "gateway": {"enabled": True, "lan": ["lan0"], "offload": offload, "sniff": sniffed},
         "nodes": {"xray": lab.xray.link, "wireguard": lab.wireguard.link},
-        "dns": {"direct": [direct], "tunnel": [tunnel]},
+        "dns": {"direct": [DIRECT_RESOLVER], "tunnel": [f"{TUNNEL_RESOLVER}:{RESOLVER_PORT}"]},
         "split_tunnel": {"mode": "exclusive", "rules": rules},
     }

@@ -9,6 +9,7 @@ import dns.rdatatype
 import dns.rrset
 
 from soak import plan
+from tests.lab.plan import DIRECT_RESOLVER
 
 LIED_ABOUT = {
     f"lie-{kind}-{route}.{plan.zone('direct')}": sites[route]
@@ -34,6 +35,8 @@ class Resolver(asyncio.DatagramProtocol):
         self._machine, self._address, self._findings = machine, address, findings
         self._transport = None
         self.ttl = 0  # so that each look-up must reach the server
+        self.asked = set()
+        self.last_port = 0  # of the latest query that came directly
         self.silent = False
         self.delay = 0.0
         self.lies = None  # a source of random choices, while it lies
@@ -52,14 +55,27 @@ class Resolver(asyncio.DatagramProtocol):
     def datagram_received(self, data, asker):
         query = dns.message.from_wire(data)
         name = query.question[0].name.to_text(omit_final_dot=True).lower()
-        route = plan.route_from(asker[0])
-        if route != plan.route_of_name(name) and not name.endswith(".invalid"):  # a health check
-            self._findings.add("wrong route", f"{name} was asked by way of {route}")
+        self._check(name, asker)
         if self.silent:
             return
         reply = _reply(query, name, LIED_ABOUT.get(name) or plan.addresses_of(name), self.ttl)
         replies = self._forge(query, name, reply) if self.lies else [reply.to_wire()]
         asyncio.get_running_loop().call_later(self.delay, self._send, replies, asker)
+
+    def _check(self, name, asker):
+        """Each name must come by its own route, and to that route's resolver."""
+        taken, route = plan.route_from(asker[0]), plan.route_of_name(name)
+        is_direct = self._address == DIRECT_RESOLVER
+        self.asked.add(name)
+        if taken == "direct":
+            self.last_port = asker[1]
+        if name.endswith(".invalid"):  # a health check
+            return
+        if taken != route or is_direct != (route == "direct"):
+            kind = (
+                "leak" if route != "direct" and (is_direct or taken == "direct") else "wrong route"
+            )
+            self._findings.add(kind, f"{name} was asked of {self._address} by way of {taken}")
 
     def _send(self, replies, asker):
         for reply in replies if not self._transport.is_closing() else ():

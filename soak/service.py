@@ -49,6 +49,18 @@ class Service:
         self.process.kill()
         self.process.wait()
 
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def has_logged(self, words):
+        """Since it last started."""
+        return words in self._text_from(self._start_of_life)
+
     async def restarted(self):
         """Waits for a process, which may be far from ready."""
         while self.process.poll() is not None:
@@ -78,7 +90,7 @@ class Service:
             self._findings.add("traceback", text[max(0, found.start() - 200) :][:3000])
 
     def _got_ready(self):
-        return b"is ready" in self._text_from(self._start_of_life)
+        return self.has_logged(b"is ready")
 
     def _text_from(self, offset):
         with self._log.open("rb") as file:

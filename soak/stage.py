@@ -9,14 +9,25 @@ from pathlib import Path
 from soak import plan
 from soak.ledger import Ledger
 from soak.service import Service
-from tests.lab.neighbours import wait_for_link
-from tests.lab.plan import LAN_GATEWAY, LAN_HOST
+from tests.lab.neighbours import load_rules, wait_for_link
+from tests.lab.plan import DIRECT_RESOLVER, LAN_GATEWAY, LAN_HOST
 from tests.lab.program import PROGRAM
 from turnout.control.client import ControlClient
 
 CLONE_NEWNS = 0x20000
 DISK_SIZE = "16m"
 TREE = Path(__file__).parent.parent
+# The daemon and the programs must ask the same address and port for their connection entries to
+# collide, and the lab's own server holds port 53.
+RESOLVER_ON_PORT_53 = f"""table ip resolver {{
+    chain in {{ type filter hook prerouting priority raw; ip daddr != {DIRECT_RESOLVER} notrack; }}
+    chain out {{ type filter hook output priority raw; ip saddr != {DIRECT_RESOLVER} notrack; }}
+    chain port {{
+        type nat hook prerouting priority dstnat
+        meta l4proto {{ tcp, udp }} th dport 53 dnat to {DIRECT_RESOLVER}:{plan.RESOLVER_PORT}
+    }}
+}}
+"""
 
 
 def keep_mounts_private():
@@ -27,7 +38,7 @@ def keep_mounts_private():
 
 
 class Stage:
-    def __init__(self, lab, kill_switch, offload, log, findings):
+    def __init__(self, lab, kill_switch, offload, log, findings, with_apps=False):
         self.lab, self.findings = lab, findings
         self.lockdown = kill_switch == "lockdown"
         self.disk = lab.folder / "disk"
@@ -42,10 +53,11 @@ class Stage:
             "PYTHONPATH": str(TREE),
         }
         self.control = ControlClient(state / "control.sock")
-        document = plan.configuration(lab, kill_switch, offload)
+        document = plan.configuration(lab, kill_switch, offload, with_apps)
         self.ledger = Ledger(config, document, self.control, findings)
         self.service = Service(lab.host, self._env, log, findings)
         self.uplink = plan.UPLINKS[0]
+        load_rules(lab.internet, RESOLVER_ON_PORT_53)
 
     def add_uplinks(self):
         lab, (home, beside, away) = self.lab, plan.UPLINKS
@@ -72,6 +84,14 @@ class Stage:
         )
         wait_for_link(self.lab.host, uplink.link)
         wait_for_link(self.lab.internet, uplink.far_link)
+
+    def change_address(self, pair):
+        """Takes a new lease from the same router, while the link stays up."""
+        link, old = self.uplink.link, self.uplink.host
+        self.lab.host.ip(
+            f"address delete {old.v4}/24 dev {link}", f"address delete {old.v6}/64 dev {link}"
+        )
+        self.plug(self.uplink._replace(host=pair))
 
     def unplug_lan(self):
         self.lab.lan.ip("link set eth0 down")
