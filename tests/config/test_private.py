@@ -49,7 +49,7 @@ def test_state_follows_the_configuration(config, tmp_path):
     private.write_private(path, b"firefox")
     assert b"firefox" not in path.read_bytes() and path.stat().st_mode & 0o777 == 0o600
     assert private.read_private(path) == b"firefox"
-    write_source(config, Source())
+    write_source(config, Source(), overwrite=True)
     private.write_private(path, b"steam")
     assert path.read_bytes() == b"steam"
     assert private.private_files(path.parent) == [path]

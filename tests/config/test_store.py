@@ -5,9 +5,11 @@ import sys
 import msgspec
 import pytest
 
-from turnout.config import edits
+from turnout.config import edits, encryption, files
 from turnout.config.edits import AddNode, AddRule, EditRequest, MoveRule, RemoveNode, RemoveRule
 from turnout.config.errors import ConfigError
+from turnout.config.sealing import Key, Kind
+from turnout.config.source import read_content
 from turnout.config.starter import STARTER
 from turnout.config.store import ConfigStore, StaleRevision
 
@@ -187,3 +189,75 @@ def test_requests_travel_as_json_and_refuse_unknown_fields():
     assert msgspec.json.decode(msgspec.json.encode(request), type=EditRequest) == request
     with pytest.raises(msgspec.ValidationError):
         msgspec.json.decode(b'{"edits": [{"op": "ClearRules", "path": "x"}]}', type=EditRequest)
+
+
+BY_HAND = TEXT + "    - hand.example\n"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs an atomic exchange")
+
+
+def save_by_hand(path, how, text=BY_HAND):
+    if how == "in place":
+        path.write_text(text)
+    else:
+        (new := path.with_name("new")).write_text(text)
+        new.replace(path)
+
+
+def before_calls(monkeypatch, owner, name, *actions):
+    real, left = getattr(owner, name), list(actions)
+
+    def interrupted(*arguments):
+        if left:
+            left.pop(0)()
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+WRITERS = {
+    "edit": lambda store: edit(store, AddRule("c.example", "block")),
+    "replace": lambda store: store.replace(read_content(store.path), b"{}\n"),
+    "encrypt": lambda store: encryption.encrypt(
+        store.path, store.path.parent / "state", Key.new(Kind.PASSPHRASE, b"correct horse")
+    ),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("how", ["in place", "by renaming"])
+@pytest.mark.parametrize("step", ["fsync", pytest.param("_swap", marks=on_linux)])
+def test_a_hand_edit_at_the_last_moment_stays(store, monkeypatch, writer, how, step):
+    owner = os if step == "fsync" else files
+    before_calls(monkeypatch, owner, step, lambda: save_by_hand(store.path, how))
+    with pytest.raises(StaleRevision, match="changed meanwhile"):
+        WRITERS[writer](store)
+    assert store.path.read_text() == BY_HAND
+    assert os.listdir(store.path.parent) == ["config.yaml"]
+
+
+@on_linux
+def test_an_editor_that_has_opened_the_file_does_not_write_to_a_deleted_one(store):
+    with store.path.open("a") as file:
+        with pytest.raises(StaleRevision, match="being written"):
+            edit(store, AddRule("c.example", "block"))
+        file.write("    - hand.example\n")
+    assert store.path.read_text() == BY_HAND
+
+
+@on_linux
+def test_two_hand_edits_around_the_exchange_are_both_kept(store, monkeypatch):
+    from turnout.config import exchange_linux
+
+    texts = BY_HAND, BY_HAND + "# later\n"
+    saves = (lambda text=text: save_by_hand(store.path, "by renaming", text) for text in texts)
+    before_calls(monkeypatch, exchange_linux, "exchange", *saves)
+    with pytest.raises(StaleRevision, match=r"config\.yaml\.unsaved"):
+        edit(store, AddRule("c.example", "block"))
+    assert {path.read_text() for path in store.path.parent.iterdir()} == set(texts)
+
+
+def test_the_starter_does_not_replace_a_file_that_has_just_appeared(tmp_path, monkeypatch):
+    path = tmp_path / "config.yaml"
+    before_calls(monkeypatch, os, "link", lambda: path.write_text(BY_HAND))
+    assert not ConfigStore(path).ensure()
+    assert path.read_text() == BY_HAND

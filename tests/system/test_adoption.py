@@ -15,7 +15,7 @@ from turnout.system.layout import Layout
 def test_the_service_gets_the_key_and_not_the_passphrase(tmp_path):
     layout, user = Layout(tmp_path), adoption.User("root", 0, tmp_path / "home")
     key = keychain.hold(Key.new(Kind.PASSPHRASE, b"correct horse"))
-    write_source(user.config, Source("nodes: {office: office.conf}\n", key=key))
+    write_source(user.config, Source("nodes: {office: office.conf}\n", key=key), overwrite=True)
     user.config.with_name("office.conf").write_text(FILE)
 
     adoption.write(adoption.prepare(user.config, layout.config, user), layout.config, layout.state)

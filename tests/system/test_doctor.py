@@ -177,7 +177,8 @@ def test_a_running_daemon_is_no_obstacle_and_a_dead_one_is(turnout):
 
 
 def test_a_missing_key_is_no_mistake_in_the_file(turnout):
-    write_source(turnout.config, Source("{}\n", key=Key.new(Kind.PASSPHRASE, b"correct horse")))
+    key = Key.new(Kind.PASSPHRASE, b"correct horse")
+    write_source(turnout.config, Source("{}\n", key=key), overwrite=True)
     (found,) = findings(turnout, "config")
     assert "--passphrase-file" in found["fix"] and "correct the file" not in found["fix"]
 

@@ -7,14 +7,43 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 _DRAFT = ".draft"
 _OLD_DRAFT_SECONDS = 60
 
 
+class FileChanged(Exception):
+    """Another program has written the file, or is writing it. The text says which."""
+
+
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Replaces what `path` points to. Root leaves it to its owner, or to its folder's if new."""
+    with _drafted(path, data, mode) as (draft, target):
+        os.replace(draft, target)
+
+
+def write_unless_changed(path: Path, data: bytes, expected: bytes | None) -> None:
+    """Like `write_atomically`, but raises `FileChanged` unless the file holds `expected`.
+
+    None stands for no file. Text editors take no lock, so the check comes after the slow steps,
+    and on Linux it is repeated on the file that was displaced.
+    """
+    with _drafted(path, data, 0o600) as (draft, target):
+        if not _holds(target, expected):
+            raise FileChanged("was changed meanwhile")
+        try:
+            is_done = _create(draft, target) if expected is None else _swap(draft, target, expected)
+        except (FileExistsError, FileNotFoundError):
+            raise FileChanged("was changed meanwhile") from None
+        if not is_done:
+            os.replace(draft, target)
+
+
+@contextlib.contextmanager
+def _drafted(path: Path, data: bytes, mode: int) -> Iterator[tuple[Path, Path]]:
+    """Yields a synced copy of `data` and the file that it is to replace, and cleans up."""
     target = Path(os.path.realpath(path))
     make_folder(target.parent)
     descriptor, draft = tempfile.mkstemp(_DRAFT, f".{target.name}.", target.parent)
@@ -27,12 +56,57 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
                 os.fchmod(descriptor, mode)
             _copy_owner(target if target.exists() else target.parent, descriptor)
             os.fsync(descriptor)
-        os.replace(draft, target)
-    except BaseException:
+        yield Path(draft), target
+    finally:
         with contextlib.suppress(OSError):
             os.unlink(draft)
-        raise
     _sync_folder(target.parent)
+
+
+def _holds(path: Path, expected: bytes | None) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(expected or b"") + 1) == expected
+    except FileNotFoundError:
+        return expected is None
+
+
+def _create(draft: Path, target: Path) -> bool:
+    """Gives the draft a name that must be free. False where there are no hard links."""
+    try:
+        os.link(draft, target)
+    except FileExistsError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
+def _swap(draft: Path, target: Path, expected: bytes) -> bool:
+    """Exchanges the files, and undoes that if the old one has changed. False if unsupported."""
+    if sys.platform != "linux":
+        return False
+    from turnout.config import exchange_linux
+
+    ours = draft.read_bytes()
+    if not exchange_linux.exchange(draft, target):
+        return False
+    try:
+        # In this order: once it has no writer and no name, nothing can change it.
+        if exchange_linux.has_writer(draft):
+            raise FileChanged("is being written by another program")
+        if not _holds(draft, expected):
+            raise FileChanged("was changed meanwhile")
+    except BaseException:
+        kept = unused_name(target.parent, f"{target.name}.unsaved")
+        draft.rename(kept)  # drafts get deleted
+        with contextlib.suppress(FileNotFoundError):
+            exchange_linux.exchange(kept, target)
+        if exchange_linux.has_writer(kept) or not _holds(kept, ours):
+            raise FileChanged(f"was saved twice meanwhile, and one version is in {kept}") from None
+        kept.unlink()
+        raise
+    return True
 
 
 def remove_drafts(path: Path) -> None:

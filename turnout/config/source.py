@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from turnout.config.errors import ConfigError
-from turnout.config.files import write_atomically
+from turnout.config.errors import ConfigError, StaleRevision
+from turnout.config.files import FileChanged, write_atomically, write_unless_changed
 from turnout.config.keys import keychain
 from turnout.config.private import witness_of
 from turnout.config.sealing import OVERHEAD, Key, SealError, header_of, is_sealed
@@ -28,6 +28,7 @@ _TOO_LARGE = f"a configuration may have at most {MAX_FILE_BYTES // 2**20} MiB"
 class Content:
     data: bytes = field(repr=False)  # decrypted
     key: Key | None = None
+    stored: bytes | None = field(default=None, repr=False, compare=False)  # the file, as read
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,7 @@ class Source:
     encoding: str = "utf-8"
     mark: bytes = b""
     key: Key | None = None
+    stored: bytes | None = field(default=None, repr=False, compare=False)  # the file, as read
 
     def encode(self, path: Path) -> bytes:
         data = self.mark + self.text.encode(self.encoding)
@@ -46,13 +48,14 @@ class Source:
 
 def read_source(path: Path) -> Source:
     content = read_content(path)
-    return replace(decode_source(content.data, path), key=content.key)
+    return replace(decode_source(content.data, path), key=content.key, stored=content.stored)
 
 
 def read_leniently(path: Path) -> Source:
     """For repairing a file: bytes that are not text read as U+FFFD."""
     content = read_content(path)
-    return replace(decode_source(content.data, path, errors="replace"), key=content.key)
+    source = decode_source(content.data, path, errors="replace")
+    return replace(source, key=content.key, stored=content.stored)
 
 
 def read_content(path: Path) -> Content:
@@ -68,13 +71,13 @@ def read_content(path: Path) -> Content:
     if is_sealed(data):
         try:
             key = keychain.unlock(header_of(data), path)
-            return Content(key.open(data), key)
+            return Content(key.open(data), key, data)
         except SealError as error:
             raise ConfigError.at(path, None, str(error)) from None
     _refuse_if_it_was_encrypted(path, "is damaged or was replaced")
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError.at(path, None, _TOO_LARGE)
-    return Content(data)
+    return Content(data, stored=data)
 
 
 def decode_source(data: bytes, path: Path, errors: str = "strict") -> Source:
@@ -88,20 +91,33 @@ def decode_source(data: bytes, path: Path, errors: str = "strict") -> Source:
         raise ConfigError.at(path, line, cause) from None
 
 
-def write_source(path: Path, source: Source) -> None:
-    write_content(path, Content(source.encode(path), source.key))
+def write_source(path: Path, source: Source, *, overwrite: bool = False) -> None:
+    content = Content(source.encode(path), source.key, source.stored)
+    write_content(path, content, overwrite=overwrite)
 
 
-def write_content(path: Path, content: Content) -> None:
-    """In an order that never leaves the witness beside a plain file."""
+def write_content(path: Path, content: Content, *, overwrite: bool = False) -> None:
+    """Replaces the file. Without `overwrite`, raises `StaleRevision` unless it is as it was read.
+
+    The order never leaves the witness beside a plain file.
+    """
     if len(content.data) > MAX_FILE_BYTES:
         raise ConfigError.at(path, None, _TOO_LARGE)
-    if content.key is None:
+    key, stored = content.key, content.stored
+    data = key.seal(content.data) if key else content.data
+    if key is None:
         witness_of(path).unlink(missing_ok=True)
-        write_atomically(path, content.data)
-    else:
-        write_atomically(path, content.key.seal(content.data))
-        write_atomically(witness_of(path), content.key.header.encode())
+    try:
+        if overwrite:
+            write_atomically(path, data)
+        else:
+            write_unless_changed(path, data, stored)
+    except FileChanged as change:
+        if key is None and stored and is_sealed(stored):
+            write_atomically(witness_of(path), header_of(stored).encode())
+        raise StaleRevision(f"{path} {change}; the edit was not saved") from None
+    if key is not None:
+        write_atomically(witness_of(path), key.header.encode())
 
 
 def _refuse_if_it_was_encrypted(path: Path, what: str) -> None:

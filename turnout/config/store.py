@@ -60,7 +60,10 @@ class ConfigStore:
         with self.locked(), self._writing():
             if os.path.exists(self.path):
                 return False
-            write_source(self.path, read_source(self.path))
+            try:
+                write_source(self.path, replace(read_source(self.path), stored=None))
+            except StaleRevision:
+                return False
             return True
 
     @contextmanager
@@ -90,8 +93,6 @@ class ConfigStore:
                         write_atomically(path, contents)
                         undo.callback(path.unlink)
             yield edited
-            if read_source(self.path) != source:  # text editors do not take the lock
-                raise StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
             with self._writing():
                 for path, text in editor.new_files.items():
                     data = text.encode(errors="replace")
@@ -110,26 +111,23 @@ class ConfigStore:
         """Like `edit`, for the whole text as `delegated` accepts it. The file may be broken."""
         from turnout.config.delegated import accept_edit
 
-        stale = StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
         with self.locked():
             source = read_leniently(self.path)
             if revision != revision_of(source.text):
-                raise stale
+                raise StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
             text, config = accept_edit(text, source.text, running)
             result = replace(source, text=text)
             result.encode(self.path)
             yield Edited(config, [])
-            if read_leniently(self.path) != source:
-                raise stale
             with self._writing():
                 write_source(self.path, result)
 
     def replace(self, before: Content, data: bytes) -> None:
         """Writes the whole file, unless it no longer holds `before`."""
         with self.locked(), self._writing():
-            if read_content(self.path) != before:
+            if (now := read_content(self.path)) != before:
                 raise StaleRevision(f"{self.path} was changed meanwhile; the edit was not saved")
-            write_content(self.path, Content(data, before.key))
+            write_content(self.path, replace(now, data=data))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -103,7 +103,7 @@ def write(adopted: Adopted, target: Path, state: Path) -> list[str]:
             notes.append(f"Kept the service's earlier key as {set_aside(key_file)}.")
         give_service_its_key(target, key)
         notes.append(f"The configuration stays encrypted; the service's key is {key_file}.")
-    write_source(target, adopted.source)
+    write_source(target, adopted.source, overwrite=adopted.config.path != target)
     if key:
         plain = [*kept_copies(target), *state_files(state)]
         notes += seal_all([path for path in plain if not is_sealed(path.read_bytes())], key)
