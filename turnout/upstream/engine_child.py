@@ -13,17 +13,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
+from turnout.core.tasks import persevere
 from turnout.core.text import printable
 from turnout.engines.common import LOOPBACK, ChildUser, Json
 from turnout.nodes.model import ChildNode, Node
 from turnout.upstream.child_pipes import make_pipes
+from turnout.upstream.handshake import Conversation
 from turnout.upstream.programs import START_TIMEOUT, environment_for, kill, reap
+from turnout.upstream.sockets import connect_tcp
 from turnout.upstream.uplinks import uplinks
+from turnout.upstream.watchdog import until_frozen
 
 MAX_LINE_BYTES: Final = 16384
 MAX_SHOWN_CHARACTERS: Final = 300
 MAX_LINES_LOGGED: Final = 20  # for each child; the rest go to the debug level
 
+_SOCKS_GREETING = b"\x05\x01\x02"
+_PING_CONNECT_TIMEOUT = 3600.0  # the watchdog decides when to give up
 _SECRET_KEYS = frozenset(
     {"user", "pass", "id", "password", "encryption", "publicKey", "shortId", "mldsa65Verify"}
     | {"path", "serviceName", "spiderX", "extra", "secretKey", "preSharedKey", "auth", "value"}
@@ -71,7 +77,9 @@ class EngineChild:
         self.port = _free_port()
         config = engine.child_config(list(self.users.values()), self.port, mark)
         self._secrets = sorted(set(_secrets_in(config)), key=len, reverse=True)
+        self._mark = mark
         self._complaint = ""
+        self._was_frozen = False
         self._lines_logged = 0
         self._pipes = make_pipes()
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -102,6 +110,8 @@ class EngineChild:
 
     @property
     def last_words(self) -> str:
+        if self._was_frozen:
+            return "it was frozen"
         status = self._process.returncode or 0
         cause = f"signal {-status}" if status < 0 else f"status {status}"
         return f"{cause}: {self._complaint}" if self._complaint else cause
@@ -121,17 +131,33 @@ class EngineChild:
     async def _attend(self, config: bytes) -> None:
         stdin, stdout = self._process.stdin, self._process.stdout
         assert stdin is not None and stdout is not None
+        watchdog = persevere(f"watch {self._engine.name}", self._end_if_frozen)
         try:
             with suppress(BrokenPipeError):
                 await self._pipes.write(stdin.fileno(), config)
             stdin.close()
             await self._read_output(stdout.fileno())
         finally:
+            watchdog.cancel()
             kill(self._process)  # first, since it ends a read or write that blocks
             self._pipes.close()
             stdin.close()
             stdout.close()
             await reap(self._process)
+
+    async def _end_if_frozen(self) -> None:
+        await asyncio.wait([self._ready])
+        symptom = await until_frozen(self.pid, self._ping)
+        log.warning("%s (pid %d) is frozen: %s; ending it", self._engine.name, self.pid, symptom)
+        self._was_frozen = True
+        kill(self._process)
+
+    async def _ping(self) -> None:
+        sock, _ = await connect_tcp([LOOPBACK], self.port, self._mark, _PING_CONNECT_TIMEOUT)
+        with sock:
+            talk = Conversation(sock)
+            await talk.send(_SOCKS_GREETING)
+            await talk.take(2)
 
     async def _read_output(self, descriptor: int) -> None:
         pending = b""

@@ -16,6 +16,10 @@ def can_mark(pid: int) -> bool:
     return False
 
 
+def cpu_use(group: int) -> tuple[float, bool] | None:
+    return None
+
+
 def has_clients(pid: int, port: int) -> bool:
     """Cannot tell, so an old child stays until newer ones push it out."""
     return True

@@ -25,6 +25,7 @@ from turnout.upstream.programs import (
     launcher_command,
     reap,
 )
+from turnout.upstream.watchdog import until_frozen
 from turnout.upstream.wireguard_device import Traffic
 
 REQUEST_TIMEOUT: Final = 30.0
@@ -106,7 +107,15 @@ class GoDevice:
 
     async def ended(self) -> str:
         assert self._running is not None
-        return await asyncio.shield(self._running[1])
+        process, life = self._running
+        frozen = asyncio.create_task(
+            until_frozen(process.pid, lambda: self._ask("get=1", seconds=None))
+        )
+        try:
+            await asyncio.wait([life, frozen], return_when=asyncio.FIRST_COMPLETED)
+            return life.result() if life.done() else f"wireguard-go is frozen: {frozen.result()}"
+        finally:
+            frozen.cancel()
 
     async def stop(self) -> None:
         if self._running is not None:
@@ -114,7 +123,9 @@ class GoDevice:
             kill(process)
             await asyncio.wait([life])
 
-    async def _ask(self, *lines: str, seconds: float = REQUEST_TIMEOUT) -> list[tuple[str, str]]:
+    async def _ask(
+        self, *lines: str, seconds: float | None = REQUEST_TIMEOUT
+    ) -> list[tuple[str, str]]:
         try:
             async with asyncio.timeout(seconds):
                 reader, writer = await asyncio.open_unix_connection(
