@@ -72,7 +72,7 @@ def test_a_refused_edit_is_undone_though_undoing_fails_at_first(path, monkeypatc
             if step == "saving":
                 monkeypatch.setattr(store, "write_source", full)
             else:
-                fail(monkeypatch, daemon.parts, "_stop_host", no_descriptors())
+                fail(monkeypatch, daemon.parts.groups, "settled", no_descriptors())
             with pytest.raises(Failure):
                 await daemon.edit(EDIT)
             await until(lambda: not left and not daemon.parts.is_unsettled)
@@ -80,6 +80,19 @@ def test_a_refused_edit_is_undone_though_undoing_fails_at_first(path, monkeypatc
 
     asyncio.run(main())
     assert path.read_text() == TEXT
+
+
+def test_a_saved_edit_is_completed_though_that_fails_at_first(path, monkeypatch):
+    async def main():
+        async with running(path) as daemon:
+            left = fail(monkeypatch, daemon.parts.router, "judge_again", *[no_descriptors()] * 2)
+            with pytest.raises(Failure, match="made but incomplete"):
+                await daemon.edit(EDIT)
+            await until(lambda: not left and not daemon.parts.is_unsettled)
+            assert await action(daemon, "b.example") == "block"
+
+    asyncio.run(main())
+    assert "b.example" in path.read_text()
 
 
 def test_a_failing_chore_does_not_hold_off_a_repair():

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -187,19 +187,16 @@ class Daemon:
         begin: Callable[[], contextlib.AbstractContextManager[Edited]],
         edits: Sequence[Edit] = (),
     ) -> Applied:
-        """The change is put into effect first, and saved only if that works."""
+        """The change is put into effect, then saved, and only then does it end any flow."""
         async with self._turn:
-            before = self._compiled, self._overrides
             with contextlib.ExitStack() as editing:
                 edited = await asyncio.to_thread(editing.enter_context, begin())
                 compiled = await asyncio.to_thread(Compiled.of, edited.config, self._compiled)
-                ended = await self._switch(compiled, self._overrides.without(edits))
-                saving = editing.pop_all()
-            try:
-                await asyncio.to_thread(saving.close)
-            except Exception:
-                await self._go_back(*before)
-                raise
+                ended = await self._switch(
+                    compiled,
+                    self._overrides.without(edits),
+                    save=lambda: asyncio.to_thread(editing.pop_all().close),
+                )
         await self.refresher.follow()
         return self._applied(ended, edited.summary)
 
@@ -282,14 +279,29 @@ class Daemon:
             ended = await self._switch(Compiled(snapshot, warnings), self._overrides)
         log.info("a temporary rule's time is up; flows ended: %d", ended)
 
-    async def _switch(self, compiled: Compiled, overrides: Overrides) -> int:
+    async def _switch(
+        self,
+        compiled: Compiled,
+        overrides: Overrides,
+        save: Callable[[], Awaitable[None]] | None = None,
+    ) -> int:
         try:
-            ended = await self.parts.switch(overrides.over(compiled.snapshot))
+            await self.parts.switch(overrides.over(compiled.snapshot), save)
+            try:
+                return await self.parts.finish()
+            except (OSError, Failure) as error:
+                raise Failure(
+                    f"the change is made but incomplete: {error}; trying again"
+                ) from error
+            finally:
+                self._follow(compiled, overrides)
         except OSError as error:
             raise Failure(f"cannot apply the change: {error.strerror or error}") from error
         finally:
             if self.parts.is_unsettled:
                 self._settle_soon()
+
+    def _follow(self, compiled: Compiled, overrides: Overrides) -> None:
         self._compiled = compiled
         self.history.record(self.config.history)
         self._rule_timer.watch()
@@ -299,15 +311,6 @@ class Daemon:
         if self.on_config is not None:
             self.on_config(self.config)
         heap.trim_soon()
-        return ended
-
-    async def _go_back(self, compiled: Compiled, overrides: Overrides) -> None:
-        """An edit that was not saved must not stay in force, even if undoing it fails at first."""
-        try:
-            await self._switch(compiled, overrides)
-        except Exception:
-            self._compiled, self._overrides, self.parts.is_unsettled = compiled, overrides, True
-            self._settle_soon()
 
     def _settle_soon(self) -> None:
         async def settle() -> None:
@@ -316,7 +319,7 @@ class Daemon:
                     await self._switch(self._compiled, self._overrides)
 
         if self._settling is None or self._settling.done():
-            self._settling = persevere("undo a change that failed", settle)
+            self._settling = persevere("complete or undo a change", settle)
 
     def _hold(self, overrides: Overrides) -> None:
         self._pins.keep(self._overrides.pinned, overrides.pinned)

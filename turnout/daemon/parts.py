@@ -1,7 +1,8 @@
 """The daemon's parts, and the one way that a snapshot is applied to them."""
 
 import logging
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from turnout.daemon.host import Host, HostParts, has_leftovers, make_host, needs
 from turnout.daemon.hosts_file import HostsFile
 from turnout.daemon.memory import recall
 from turnout.dns.resolver import NameResolver
+from turnout.nodes.model import Node
 from turnout.proxy.server import ProxyServer
 from turnout.relay import make_relay
 from turnout.router.local import is_ours
@@ -53,7 +55,8 @@ class Parts:
         self.host: Host | None = None
         self._hosts_file = HostsFile(self.router.judge, self._enforce)
         self.on_repaired: Callable[[str], None] = lambda what: None
-        self._changed_nodes: set[str] = set()
+        self._nodes = snapshot.config.nodes  # as open flows know them
+        self._has_leftovers = False  # the network may hold changes that no host owns
         self.is_unsettled = False  # a switch was neither completed nor undone
 
     async def start(self, snapshot: Snapshot) -> None:
@@ -63,29 +66,47 @@ class Parts:
             # Before any port opens, or a flow to a tunnelled name's address would have no name.
             recall(self._state, self.router.judge.observed)
         await self._listen(snapshot)
-        if has_leftovers(self._state) and not needs_host(snapshot.config):
-            await self._start_host()  # so that closing it undoes what a crash left
+        self._has_leftovers = has_leftovers(self._state)
         await self._adopt(snapshot)
-        await self._judge_again()
+        await self.finish()
 
-    async def switch(self, snapshot: Snapshot) -> int:
-        """All of it or none. Flows are ended last, and their number is returned."""
+    async def switch(
+        self, snapshot: Snapshot, save: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """Applies a snapshot to new flows and calls `save`, or undoes it all. `finish` follows.
+
+        Nothing here may end a flow that is open: the change can still fail.
+        """
         require_host_support(snapshot.config)
-        before, had_host = self.router.snapshot, self.host is not None
-        was_unsettled, self.is_unsettled = self.is_unsettled, True
+        before, began = self.router.snapshot, time.time()
+        self.is_unsettled = True
         try:
             await self._listen(snapshot)
             await self._adopt(snapshot)
+            if save is not None:
+                await save()
         except Exception:
-            if not had_host:
-                await self._stop_host(keep_guard=None)
             await self._listen(before)
             await self._adopt(before)
-            await self._judge_again()
-            self.is_unsettled = was_unsettled
+            rejected = _differing(snapshot.config.nodes, before.config.nodes)
+            self.router.end_flows_since(began, rejected)
+            await self.finish(keep_guard=None)
             raise
-        ended = await self._judge_again()
-        self.is_unsettled = False
+
+    async def finish(self, keep_guard: bool | None = False) -> int:
+        """Ends what the snapshot in use has no place for, and returns the number of such flows."""
+        config = self.router.snapshot.config
+        if not config.gateway.enabled:
+            self.router.end_flows_from("tun")  # while the link can still carry their resets
+        had_old_links = await self.upstreams.release_old_links()
+        if not needs_host(config):
+            await self._restore_network(keep_guard)
+        elif had_old_links and self.host is not None:
+            await self.host.apply()
+        changed = _differing(self._nodes, config.nodes)
+        in_kernel = await self.host.judge_again(changed) if self.host else 0
+        ended = in_kernel + await self.router.judge_again(changed)
+        self._nodes, self.is_unsettled = config.nodes, False
         return ended
 
     async def stop(self, keep_guard: bool | None) -> None:
@@ -128,30 +149,27 @@ class Parts:
             await self._start_host()
         in_use = {config.selected, *(rule.action for rule in config.active.rules)}
         changed = await self.upstreams.apply(config.nodes, config.nodes.keys() & in_use)
-        self._changed_nodes |= changed
         self.resolver.configure(config.dns, changed)
         for name in changed:
             self.prober.latencies_ms.pop(name, None)
         self.groups.configure(config, changed)
         await self.groups.settled()
         await self._use(snapshot)
-        if not config.gateway.enabled:
-            self.router.end_flows_from("tun")
         if self.host is not None and needs_host(config):
             await self.host.apply()
-        else:
-            await self._stop_host(keep_guard=False)
         self._name_own_resolvers()
 
     async def _use(self, snapshot: Snapshot) -> None:
         await self.owners.configure(snapshot.rule_keys)
         self.router.judge.use(snapshot)
 
-    async def _judge_again(self) -> int:
-        in_kernel = await self.host.judge_again(self._changed_nodes) if self.host else 0
-        ended = in_kernel + await self.router.judge_again(self._changed_nodes)
-        self._changed_nodes = set()
-        return ended
+    async def _restore_network(self, keep_guard: bool | None) -> None:
+        if self.host is None and self._has_leftovers:
+            await self._start_host()  # so that closing it undoes what was left
+        self._has_leftovers = self.host is not None
+        await self._stop_host(keep_guard)
+        self._has_leftovers = False
+        self._name_own_resolvers()
 
     async def _enforce(self, addresses: list[str]) -> None:
         if self.router.on_learned is not None:
@@ -178,3 +196,7 @@ class Parts:
         host, self.host = self.host, None
         if host is not None:
             await host.close(keep_guard)
+
+
+def _differing(nodes: Mapping[str, Node], others: Mapping[str, Node]) -> set[str]:
+    return {name for name, node in nodes.items() if others.get(name) != node}

@@ -198,6 +198,11 @@ class Router:
             if flow.node in nodes and flow.carrier:
                 flow.carrier.close()
 
+    def end_flows_since(self, moment: float, nodes: Collection[str]) -> None:
+        for flow in self.table:
+            if flow.node in nodes and flow.started >= moment and flow.carrier:
+                flow.carrier.close()
+
     def close(self) -> None:
         self._associations.close()
         for flow in self.table:

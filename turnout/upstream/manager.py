@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Final
 
+from turnout.core import marks
 from turnout.core.errors import Failure
 from turnout.core.protocols import Dialer, Exit, Refusal, Refused
 from turnout.core.tasks import persevere
@@ -49,6 +50,7 @@ class Upstreams:
         self._reserve = self._pool.reserve
         self._unusable: dict[str, str] = {}
         self._links: Links | None = None
+        self._old_links: dict[tuple[str, Node], Link] = {}  # suspended
         if mark is not None and sys.platform == "linux":
             from turnout.upstream import wireguard_link_linux
 
@@ -57,7 +59,8 @@ class Upstreams:
     async def apply(self, nodes: Mapping[str, Node], in_use: Collection[str] = ()) -> set[str]:
         """Switches to `nodes`, and returns the names whose node changed or went.
 
-        `in_use` names those that are selected or that a rule names.
+        `in_use` names those that are selected or that a rule names. The WireGuard links of
+        the old nodes stay until `release_old_links`, so that switching back loses no flow.
         """
         if self._follower is None:
             self._follower = persevere("follow the installed engines", self._follow_engines)
@@ -76,8 +79,10 @@ class Upstreams:
         # An engine may have been installed since.
         retried = {name for name, old in self._dialers.items() if self._may_recover(old)}
         self._reserve.hold({n: v for n, v in self._reserve.nodes.items() if nodes.get(n) == v})
-        # The old link goes first: two with one key would take the session from each other.
+        # The old device stops first: two with one key would take the session from each other.
         stopped = await self._drop(outdated | retried)
+        if len(linked) + len(self._old_links) > len(marks.EXITS):
+            await self.release_old_links()
         added = []
         for name, node in nodes.items():
             if name in eager and name not in self._dialers:
@@ -99,6 +104,13 @@ class Upstreams:
         await self._pool.settled()
         await asyncio.gather(*stopped, return_exceptions=True)
         return outdated
+
+    async def release_old_links(self) -> bool:
+        """Removes the links of nodes that changed or went, and says whether there were any."""
+        had_any = bool(self._old_links)
+        while self._old_links:
+            await self._old_links.popitem()[1].close()
+        return had_any
 
     def dialer(self, route: str) -> Dialer:
         if route == DIRECT:
@@ -123,8 +135,12 @@ class Upstreams:
         return name in self._reserve.nodes and name not in self._unusable
 
     def exits(self) -> dict[str, Exit]:
-        """The nodes whose traffic the kernel can carry, by name."""
-        return {name: link.exit for name, link in self._open_links().items()}
+        """The nodes whose traffic the kernel can carry, by name.
+
+        An old link is listed under a name that no route has, so the firewall keeps its flows.
+        """
+        old = {f"{name} ({link.exit.link})": link for (name, _), link in self._old_links.items()}
+        return {name: link.exit for name, link in (self._open_links() | old).items()}
 
     async def mend(self) -> list[str]:
         """Puts back what is missing of the WireGuard links, and names it."""
@@ -156,6 +172,7 @@ class Upstreams:
             await asyncio.wait([self._follower])
         self._reserve.hold({})
         stopped = await self._drop(set(self._dialers))
+        await self.release_old_links()
         await self._pool.close()
         await asyncio.gather(*stopped, return_exceptions=True)
 
@@ -206,10 +223,11 @@ class Upstreams:
         return {name: d.link for name, d in self._dialers.items() if isinstance(d, LinkDialer)}
 
     async def _drop(self, names: set[str]) -> list[asyncio.Task[None]]:
-        links = [link for name, link in self._open_links().items() if name in names]
+        links = {name: link for name, link in self._open_links().items() if name in names}
         stopped = [task for name in names for task in self._dialers[name].health.stop()]
-        for link in links:
-            await link.close()
+        for name, link in links.items():
+            await link.suspend()
+            self._old_links[name, self._dialers[name].node] = link
         for name in names:
             del self._dialers[name]
         return stopped
@@ -224,7 +242,10 @@ class Upstreams:
             kind = SocksDialer if isinstance(node, SocksProxy) else HttpDialer
             return kind(name, node, ServerHealth(name, node, mark, bootstrap, lambda: None), mark)
         if isinstance(node, WireGuard) and linked and self._links:
-            link = self._links.open(name, node)
+            if link := self._old_links.pop((name, node), None):
+                link.resume()
+            else:
+                link = self._links.open(name, node)
             return LinkDialer(name, node, HandshakeHealth(name, node, bootstrap, link), link)
         try:
             engine = engine_for(node, wait=0)

@@ -27,6 +27,7 @@ class Device(Protocol):
         """By public key."""
 
     async def ended(self) -> str:
-        """Waits until it stops by itself, and says why."""
+        """Waits until it stops by itself or freezes, and says why."""
 
-    async def stop(self) -> None: ...
+    async def stop(self) -> None:
+        """Ends its sessions and frees its port. It can be started again."""

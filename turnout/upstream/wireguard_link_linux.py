@@ -104,11 +104,19 @@ class Link:
                 if self._slot.index() != self.index:
                     self._remade.set()
 
-    async def close(self) -> None:
+    async def suspend(self) -> None:
+        """Stops the device. The link stays and drops packets, so its flows can go on later."""
         self._keeper.cancel()
         await asyncio.wait([self._keeper])
         self.running.clear()
         await self.device.stop()
+
+    def resume(self) -> None:
+        self.tried.clear()
+        self._keeper = persevere(f"keep the link of node {self._name}", self._keep)
+
+    async def close(self) -> None:
+        await self.suspend()
         try:
             await asyncio.to_thread(self._slot.release)
         except Failure as error:

@@ -31,8 +31,10 @@ def has_module() -> bool:
 class KernelDevice:
     def __init__(self, link: str) -> None:
         self._link = link
+        self._peers: tuple[Peer, ...] = ()
 
     async def start(self, node: WireGuard, mark: int) -> None:
+        self._peers = node.peers
         settings = {"private_key": node.private_key, "listen_port": node.listen_port}
         await asyncio.to_thread(self._set, settings | {"fwmark": mark})
 
@@ -59,7 +61,11 @@ class KernelDevice:
         return await never
 
     async def stop(self) -> None:
-        """It ends with its link."""
+        peers, self._peers = self._peers, ()
+        if peers:
+            removals = ({"peer": {"public_key": p.public_key, "remove": True}} for p in peers)
+            with contextlib.suppress(Failure):  # the link may be gone
+                await asyncio.to_thread(self._set, *removals, {"listen_port": 0})
 
     async def _set_peer(self, peer: Peer, *steps: dict[str, Any]) -> None:
         changes = ({"peer": {"public_key": peer.public_key, **step}} for step in steps)
