@@ -33,7 +33,7 @@ class Express:
         self._classifier = judge.snapshot.classifier  # that which judged the flows yet to arrive
         self._own_ports: Collection[int] = ()
         self._takers: dict[int, Take] = {}
-        self._stands_aside = False
+        self._aside_for: set[str] = set()
         reception.on_arrivals, reception.on_handover = self._enter, self._hand_over
         table.catch_up = reception.catch_up
         judge.on_use = self._follow_snapshot
@@ -61,10 +61,10 @@ class Express:
         self._own_ports = own_ports
         self._follow_snapshot()
 
-    def stand_aside(self, aside: bool) -> None:
-        """Meanwhile the loop sees each flow before it is dialled."""
-        if aside != self._stands_aside:
-            self._stands_aside = aside
+    def stand_aside(self, aside: bool, reason: str = "") -> None:
+        """While any reason holds, the loop sees each flow before it is dialled."""
+        if aside != (reason in self._aside_for):
+            self._aside_for ^= {reason}
             self._follow_snapshot()
 
     def _follow_snapshot(self) -> None:
@@ -73,7 +73,7 @@ class Express:
         self._classifier = classifier = snapshot.classifier
         if snapshot.paused or snapshot.pins or snapshot.config.kill_switch == "lockdown":
             return
-        if self._stands_aside:
+        if self._aside_for:
             return
         gateway = snapshot.config.gateway
         self._reception.resume(

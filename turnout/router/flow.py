@@ -44,6 +44,7 @@ class Flow:
     tried: int = 0  # the bits of the facts that were looked for, found or not
     unsettled: Fact = NO_FACTS  # facts whose lack made the most protective candidate win
     addresses: tuple[str, ...] = ()  # what the name resolved to, if a rule needed that
+    is_unlocated: bool = False  # its name decided its route, and its address could not be learned
     lookup_failure: Refused | None = None
     verdict: Verdict = NOT_JUDGED
     route: str = BLOCK  # direct, block, a node or a group, or tunnel when none is selected

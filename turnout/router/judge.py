@@ -10,6 +10,7 @@ from turnout.apps.resolver_clients import WaitingClients
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import UNKNOWN, Fact, Facts, Transport, Unknown
 from turnout.core.pacing import paced
+from turnout.core.private import is_private_address
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
 from turnout.dns.complaints import Complaints
@@ -111,6 +112,23 @@ class Judge:
             return False
         needs = self.snapshot.decide(replace(facts, name=UNKNOWN)).needs
         return bool(int(needs) & _NAME) and not self.snapshot.pauses(facts)
+
+    def may_be_claimed(self, flow: Flow, before: Snapshot) -> bool:
+        """Whether the flow's name is in doubt, and may go direct under `before` but not now."""
+        facts, now = flow.facts, self.snapshot
+        was_read = bool(flow.tried & _NAME)
+        is_certain = facts.by_name or (was_read and facts.name is not UNKNOWN)
+        if is_certain or now.classifier is before.classifier or now.pauses(facts):
+            return False
+        names: tuple[str | Unknown | None, ...] = ()
+        if flow.name:  # its names stood for all at the address only under the old rules
+            names = (*flow.possible_names, *self.observed.names_at(flow.host))
+        elif not (was_read or flow.protocol) and now.config.gateway.sniffs(flow.port):
+            names = () if is_private_address(flow.host) else (UNKNOWN,)
+        return any(
+            before.decide(named).safest.action == DIRECT != now.decide(named).safest.action
+            for named in (replace(facts, name=name) for name in names)
+        )
 
     async def find_owners(self, flows: Sequence[Flow]) -> None:
         """Ahead of settling many flows: one scan of the processes in place of one for each."""

@@ -24,6 +24,7 @@ from turnout.router.datagrams import Association, Associations
 from turnout.router.express import Express
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge, Sniff
+from turnout.router.server_names import ServerNames
 from turnout.router.snapshot import Snapshot
 from turnout.router.streams import Accept, Connection, Divert
 from turnout.router.table import FlowTable
@@ -47,6 +48,8 @@ class Router:
         self.relay = relay
         reception = relay.reception
         self.express = Express(reception, self.judge, self.table, mark) if reception else None
+        self._server_names = ServerNames(self.judge, self.observe, self.express)
+        self._last_enforced = snapshot  # the rules that open flows were last checked against
         self._own_listeners: Collection[Endpoint] = ()
         self._control_ports: set[int] = set()
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
@@ -116,6 +119,7 @@ class Router:
         if turn := self._turnstile.wait(flow.client[0]):
             await turn
         self.judge.begin(flow)
+        self._server_names.suggest(flow)
         self.table.number(flow)
         await self.judge.settle(flow, sniff)
         self.table.nameless += self.judge.went_nameless(flow)
@@ -149,7 +153,10 @@ class Router:
             if route == DIRECT and flow.facts.by_name:
                 with contextlib.suppress(OSError):
                     flow.facts.address = upstream.socket.getpeername()[0]
+                    hosts = (flow.facts.address,)
             try:
+                if flow.facts.by_name:
+                    await self._server_names.learn(flow, hosts)
                 while snapshot is not self.snapshot:
                     snapshot = self.snapshot
                     await self.judge.settle(flow)
@@ -163,8 +170,10 @@ class Router:
     def track(self, flow: Flow, carrier: Carrier) -> None:
         flow.carrier = carrier
         self.table.add(flow)
+        self._server_names.opened(flow)
 
     def finish(self, flow: Flow) -> None:
+        self._server_names.closed(flow)
         unanswered = self.table.remove(flow) and flow.carrier and not flow.carrier.received
         if unanswered and flow.route != DIRECT:
             with contextlib.suppress(Refused):
@@ -185,7 +194,15 @@ class Router:
                 async with asyncio.timeout(REJUDGE_PATIENCE):
                     await asyncio.gather(*(self.judge.settle(flow) for flow in waiting))
             ended += self._end_changed(before, unsure, changed_nodes)
+        self._last_enforced = self.snapshot
         return ended
+
+    def is_newly_claimed(self, flow: Flow) -> bool:
+        """Whether a rule added since the last `judge_again` may cover a direct flow's name.
+
+        While no rule needs a flow's name, its hello is not read, and it cannot be read later.
+        """
+        return self.judge.may_be_claimed(flow, self._last_enforced)
 
     def end_flows_from(self, ingress: str) -> None:
         for flow in self.table:
@@ -246,7 +263,8 @@ class Router:
         ended = 0
         for flow in flows:
             node = before[flow]
-            if self.snapshot.allows(flow.route, node) and node not in changed_nodes:
+            may_stay = self.snapshot.allows(flow.route, node) and node not in changed_nodes
+            if may_stay and not (node == DIRECT and self.is_newly_claimed(flow)):
                 flow.member = None if node == flow.route else node
                 continue
             flow.member = None

@@ -1,0 +1,81 @@
+"""Gives a proxy flow by address the name under which its server was just reached.
+
+In passive FTP and the like, a server tells the client an address to connect to. A client that gave
+the proxy a name made no DNS query, so that address would otherwise match no name rule.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Final
+
+from turnout.core.addresses import as_address
+from turnout.core.facts import UNKNOWN
+from turnout.core.protocols import Answer, Refused
+from turnout.router.express import Express
+from turnout.router.flow import Flow
+from turnout.router.judge import Judge
+from turnout.router.local import is_loopback
+from turnout.router.observed import RENEWAL_STEP
+
+WEB_PORTS: Final = (80, 443)  # the next connection gives its name too
+FTP_PORTS: Final = (21, 990)
+FIRST_DATA_PORT: Final = 1024
+LOOKUP_TIMEOUT: Final = 2.0
+
+
+class ServerNames:
+    def __init__(
+        self, judge: Judge, observe: Callable[[Answer], Awaitable[None]], express: Express | None
+    ) -> None:
+        self._judge, self._observe, self._express = judge, observe, express
+        self._unlocated: set[Flow] = set()  # open FTP connections whose address only a node knows
+
+    async def learn(self, flow: Flow, hosts: Sequence[str]) -> None:
+        """Files the `hosts` that a flow by name has reached as a DNS answer would be."""
+        if flow.port in WEB_PORTS or not self._name_decides(flow):
+            return
+        source, observed = flow.client[0], self._judge.observed
+        if as_address(hosts[0]) is None:
+            # The node was given the name. Asked through that node, it stays in the tunnel.
+            route = replace(self._judge.name_route(flow.facts), route=flow.node)
+            try:
+                async with asyncio.timeout(LOOKUP_TIMEOUT):
+                    hosts = await self._judge.resolver.addresses(flow.host, route, source)
+            except (Refused, TimeoutError):
+                flow.is_unlocated = True
+                return
+        hosts = tuple(host for host in hosts if not is_loopback(host))
+        until = observed.now() + RENEWAL_STEP
+        if not all(observed.holds(host, flow.host, until) for host in hosts):
+            try:
+                await self._observe(Answer(flow.host, (), hosts, 0, (), source))
+            except Refused:  # the table of names reports that it is full
+                flow.is_unlocated = True
+
+    def opened(self, flow: Flow) -> None:
+        if flow.is_unlocated and flow.port in FTP_PORTS:
+            self._unlocated.add(flow)
+            self._update_express()
+
+    def closed(self, flow: Flow) -> None:
+        if flow in self._unlocated:
+            self._unlocated.remove(flow)
+            self._update_express()
+
+    def suggest(self, flow: Flow) -> None:
+        """Lets a nameless flow that may be such a server's data connection have its name."""
+        if not self._unlocated or flow.listener is None or flow.transport != "tcp":
+            return
+        if flow.name or flow.port < FIRST_DATA_PORT or is_loopback(flow.host):
+            return
+        if names := {each.host for each in self._unlocated if each.client[0] == flow.client[0]}:
+            flow.facts.name, flow.possible_names = UNKNOWN, (*sorted(names), None)
+
+    def _name_decides(self, flow: Flow) -> bool:
+        nameless = replace(flow.facts, name=None, address=flow.address, by_name=False)
+        return self._judge.snapshot.decide(nameless).safest != flow.verdict
+
+    def _update_express(self) -> None:
+        if self._express:
+            self._express.stand_aside(bool(self._unlocated), "FTP")
