@@ -1,11 +1,12 @@
 """A name that was resolved out of sight does not ride on the address of a direct name."""
 
+import contextlib
 import itertools
 import socket
 
 import pytest
 
-from tests.hellos import client_hello, quic_initials
+from tests.hellos import client_hello, crypto_frame, handshake, quic_initial, quic_initials
 from tests.lab.clients import Client, SocksClient, http_get, trusting_tls
 from tests.lab.machine import eventually
 from tests.lab.plan import Port
@@ -111,3 +112,43 @@ def test_after_a_crash_a_hello_waits_and_other_bypassed_traffic_passes(turnout, 
     assert client.route(site.v4) == "direct"
     assert set(lab.wire.to(site.v4)) == {(site.v4, Port.ECHO)}
     assert not seen_directly(lab, site, b"news")
+
+
+def test_a_second_quic_connection_from_one_socket_is_checked_too(turnout, lab):
+    turnout.serve("gateway", "bank.example", gateway=GATEWAY)
+    for client in (Client(lab.host), Client(lab.lan)):
+        site, datagrams = learned(lab, client), client.datagrams()
+        datagrams.send(site.v4, quic_initials(site.name, parts=1)[0], Port.TLS)
+        assert datagrams.echo().seen.route == "direct"
+        hello = quic_initial(crypto_frame(0, handshake(HIDDEN.encode())), b"another!")
+        datagrams.socket.settimeout(0.3)
+
+        def route(datagrams=datagrams, site=site, hello=hello):
+            datagrams.send(site.v4, hello, Port.TLS)
+            with contextlib.suppress(TimeoutError):
+                return datagrams.echo().seen.route
+
+        assert eventually(route, "the hello is answered") == "xray"
+        assert not seen_directly(lab, site, hello[:100])
+
+
+def test_a_lan_hosts_hello_is_checked_when_its_first_segment_is_lost(turnout, lab):
+    turnout.serve("gateway", "bank.example", gateway=GATEWAY)
+    client = Client(lab.lan)
+    site = learned(lab, client)
+    for name in (site.name, HIDDEN):
+        connection = client.dial(site.v4, Port.HTTP)
+        lab.host.run(
+            "nft",
+            "table inet lossy { chain in { type filter hook prerouting priority -500; "
+            "tcp dport 80 @th,256,24 0x474554 drop; }; }",  # GET
+        )
+        connection.sendall(b"GET / HTTP/1.1\r\n")
+        connection.sendall(f"Host: {name}\r\n\r\n".encode())
+        lab.host.run("nft", "delete table inet lossy")
+        if name == HIDDEN:
+            with pytest.raises(ConnectionResetError):
+                connection.recv(1)
+        else:
+            assert connection.recv(12) == b"HTTP/1.1 200"
+    assert seen_directly(lab, site, b"bank") and not seen_directly(lab, site, b"news")

@@ -1,13 +1,16 @@
 """What holds with no setting beyond the gateway."""
 
+import os
+import shutil
 import socket
+import sys
 
 import dns.message
 import pytest
 
-from tests.lab.clients import Client, addresses_in
-from tests.lab.machine import eventually
-from tests.lab.plan import DIRECT_RESOLVER, HOST
+from tests.lab.clients import Client, addresses_in, read_exactly
+from tests.lab.machine import eventually, need
+from tests.lab.plan import DIRECT_RESOLVER, HOST, Port, Seen
 from tests.lab.probe import knock
 
 OFFLOAD = {"offload": True}
@@ -82,3 +85,57 @@ def test_a_datagram_on_port_53_that_is_not_dns_follows_the_rules(turnout, lab):
 
         expected = {*direct.addresses, lab.socks.address}
         eventually(lambda expected=expected: sent_to() == expected, "each has taken its route")
+
+
+def test_a_stream_on_port_53_that_is_not_dns_follows_the_rules(turnout, lab):
+    lab.internet.ip("route add local 203.0.114.0/24 dev lo")
+    gateway = OFFLOAD | {"lan": ["lan0"]}
+    turnout.serve("gateway", "203.0.114.1", "203.0.114.2 -> block", nodes=[], gateway=gateway)
+    lab.internet.run(
+        need("nft"),
+        "add table ip t { chain c { type nat hook prerouting priority 0; "
+        "ip daddr 203.0.114.0/24 tcp dport 53 dnat to :9000; }; }",
+    )
+    server = lab.internet.socket(socket.AF_INET)
+    server.bind(("0.0.0.0", 9000))
+    server.listen()
+    for client in (Client(lab.host), Client(lab.lan)):
+        for greeting in (b"SSH-2.0-x\r\n", b"\0\x0e\x38 openvpn hello", bytes(range(1, 256)) * 20):
+            connection = client.dial("203.0.114.1", 53)
+            connection.sendall(greeting)
+            with server.accept()[0] as accepted:
+                assert read_exactly(accepted, len(greeting)) == greeting
+                accepted.sendall(b"!")
+            assert connection.recv(1) == b"!"
+        connection = client.dial("203.0.114.2", 53)
+        connection.sendall(b"SSH-2.0-x\r\n")
+        with pytest.raises(ConnectionResetError):
+            connection.recv(1)
+        client.resolver = "203.0.114.1", 53
+        assert client.query("bank.example", tcp=True).question
+
+
+SEND_FROM_PORT = """
+import socket, sys
+with socket.socket(type=socket.SOCK_DGRAM) as sender:
+    sender.settimeout(10)
+    sender.bind(("", 45000))
+    for _ in range(3):
+        sender.sendto(b"?", (sys.argv[1], int(sys.argv[2])))
+        print(sender.recv(999).decode().split("\\n")[0])
+"""
+
+
+def test_a_program_does_not_inherit_the_verdict_of_the_last_one_on_its_port(turnout, lab):
+    site, python = lab.site(), os.path.realpath(sys.executable)
+    programs = {
+        route: shutil.copy(python, lab.folder / f"{route}-app")
+        for route in ("direct", "socks", "wireguard", "xray")
+    }
+    rules = [f"process:{route}-app -> {route}" for route in programs]
+    turnout.serve("gateway", *rules, nodes=["xray", "socks", "wireguard"], gateway=OFFLOAD)
+    order = "direct", "socks", "direct", "wireguard", "socks", "xray", "wireguard", "direct"
+    for route in order:
+        home = {"PYTHONHOME": sys.base_prefix}
+        seen = lab.host.run(programs[route], "-c", SEND_FROM_PORT, site.v4, +Port.ECHO, env=home)
+        assert {Seen.parse(line.encode()).route for line in seen.splitlines()} == {route}

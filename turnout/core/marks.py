@@ -2,7 +2,7 @@
 
 MASK = 0xFF000000
 
-ASK = 0x12000000  # not judged yet: routed into the TUN
+ASK = 0x12000000  # routed into the TUN
 DIRECT = 0x13000000
 RELAY = 0x14000000  # redirected to the daemon's listener
 SELF = 0x15000000  # the daemon's, its engines' and WireGuard's own sockets
@@ -13,7 +13,9 @@ SNIFF = 0x19000000  # on a SYN only: redirected to the sniffing listener, as a R
 UNCHECKED = 0x1B000000  # direct, but its hello has yet to be read
 CHECKING = 0x93000000  # on connections only: the same, once a part of the hello has been queued
 DIRECT_MASK = 0x77000000  # the bits that those two share with DIRECT
-PASSED = 0x1C000000  # on packets only: the hello was read, and goes direct
+PASSED = 0x1C000000  # on packets only: released from a queue to go direct
+TRIAL = 0x1D000000  # a guest's SYN that is forwarded only to see where it would leave
+REVOKED = 0x1E000000  # on connections only: its socket has closed, so it is judged again
 EXITS = tuple(number << 24 for number in range(0x20, 0x40))  # one for each WireGuard link
 EXITS_MASK = 0xE0000000  # the bits that they all share
 

@@ -42,6 +42,11 @@ class QuicSniffer:
         self._attempts: dict[quic.InitialKeys, list[quic.Fragment]] = {}
         self._unopened: list[quic.Packet] = []
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether a part of a hello has been read, and the rest is awaited."""
+        return bool(self._attempts)
+
     def feed(self, datagram: bytes) -> str | Incomplete | None:
         if self._answer is INCOMPLETE:
             self._datagrams += 1

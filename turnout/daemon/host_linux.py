@@ -146,7 +146,7 @@ class LinuxHost:
     async def _open_device(self, survey: survey_linux.Survey) -> None:
         self._gateway = None
         await self._device.aclose()
-        gateway = Gateway(self._router, lambda: self._notice(False))
+        gateway = Gateway(self._router, self._census, lambda: self._notice(False))
         self._device.push_async_callback(gateway.close)
         await gateway.open(survey.routes)
         await asyncio.to_thread(gateway.path.flows.take_stock)
@@ -157,6 +157,7 @@ class LinuxHost:
             # Link-local queries are redirected to the link's own address. The firewall shields it.
             place = "::" if ":" in address.own else address.own
             listener = await self._parts.dns_port.serve(place, 0)
+            listener.take_other = gateway.take_from_port_53
             self._device.push_async_callback(listener.close)
             captures.append(
                 Capture(str(address.network), address.own, relay_port, sniff_port, listener.port)
@@ -194,7 +195,9 @@ class LinuxHost:
         # Marks need their routes first, and forwarding needs the guard first.
         missing = []
         if settings.enabled:
-            missing = await asyncio.to_thread(routes_linux.ensure, gateway.addresses, steer=True)
+            missing = await asyncio.to_thread(
+                routes_linux.ensure, gateway.addresses, True, self._survey.routes_by_source
+            )
         is_bulk = self._enforcer.policy is None and len(policy.direct) > MANY_RANGES
         with self._watcher.deaf_for_one_transaction() if is_bulk else contextlib.nullcontext():
             await self._enforcer.apply(policy, repair)

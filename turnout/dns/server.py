@@ -25,7 +25,11 @@ RECEIVE_BUFFER: Final = 1 << 20
 MAX_QUERY_SIZE: Final = wire.MAX_UDP_SIZE
 MAX_UNSENT: Final = 128 << 10  # for each connection, here and again in the kernel
 
+# Takes over a connection that is not DNS, with its peer and the bytes read off it.
+TakeOther = Callable[[socket.socket, Endpoint, bytes], None]
+
 _PORT_ATTEMPTS = 20
+_HEADER_SIZE = 12
 # Python names this option only from 3.12 on.
 _IP_PKTINFO: Final[int] = getattr(socket, "IP_PKTINFO", 26 if sys.platform == "darwin" else 8)
 
@@ -43,6 +47,7 @@ class DnsListener:
         self._udp = udp
         self._reader = make_reader(udp, resolver)
         self._allowed = allowed
+        self.take_other: TakeOther | None = None
         self._queries: set[asyncio.Task[None]] = set()
         self._connections: dict[asyncio.Task[None], str] = {}  # with each one's source
         self._query_quota, self._connection_quota = Quota(MAX_UDP_QUERIES), Quota(MAX_CONNECTIONS)
@@ -116,7 +121,8 @@ class DnsListener:
             self._complaints.report("connections", f"too many DNS connections from {asker[0]}")
             writer.transport.abort()
         else:
-            task = asyncio.create_task(serve_stream(self._resolver, reader, writer, asker))
+            serving = serve_stream(self._resolver, reader, writer, asker, self.take_other)
+            task = asyncio.create_task(serving)
             self._connections[task] = asker[0]
             task.add_done_callback(self._connections.pop)
             self._connection_quota.hold(asker[0], task)
@@ -127,6 +133,7 @@ async def serve_stream(
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
     asker: Endpoint,
+    take_other: TakeOther | None = None,
 ) -> None:
     """Answers one TCP client's queries, in the order they finish, and closes its connection."""
     answers: set[asyncio.Task[None]] = set()
@@ -147,10 +154,20 @@ async def serve_stream(
                     await asyncio.wait(answers, return_when=asyncio.FIRST_COMPLETED)
                 async with asyncio.timeout(IDLE_SECONDS):
                     await writer.drain()
-                    length = int.from_bytes(await reader.readexactly(2))
+                    head = await reader.readexactly(2)
+                    length = int.from_bytes(head)
+                    if length <= MAX_QUERY_SIZE:
+                        head += await reader.readexactly(min(length, _HEADER_SIZE))
+                    if take_other and not _is_query_header(head[2:]):
+                        writer.transport.pause_reading()  # type: ignore[attr-defined]
+                        reader.feed_eof()
+                        take_other(_socket_of(writer), asker, head + await reader.read())
+                        return
                     if length > MAX_QUERY_SIZE:
                         break
-                    _spawn(answers, answer(await reader.readexactly(length)))
+                    take_other = None  # only the first bytes tell
+                    rest = await reader.readexactly(length + 2 - len(head))
+                    _spawn(answers, answer(head[2:] + rest))
         async with asyncio.timeout(IDLE_SECONDS):
             await asyncio.gather(*answers)
             writer.close()
@@ -161,6 +178,16 @@ async def serve_stream(
         for task in answers:
             task.cancel()
         writer.transport.abort()
+
+
+def _is_query_header(header: bytes) -> bool:
+    """Whether it counts one question at most, and few records, as the firewall asks of UDP."""
+    return len(header) == _HEADER_SIZE and header[5] <= 1 and not any(header[4::2])
+
+
+def _socket_of(writer: asyncio.StreamWriter) -> socket.socket:
+    """A copy that outlasts the stream."""
+    return socket.socket(fileno=socket.dup(writer.get_extra_info("socket").fileno()))
 
 
 async def serve_dns(

@@ -77,6 +77,13 @@ class Conntrack:
     def delete(self, ends: Ends) -> None:
         list(self._ask(_DELETE, _ACKNOWLEDGE, family_of(ends.source), _tuple(ends)))
 
+    def revoke(self, tracked: Tracked) -> None:
+        """Takes its verdict from a connection, whose next packet is then judged again."""
+        if tracked.translated:
+            self.delete(tracked.ends)
+        else:  # deleted, it could come back as an inbound flow if the far end spoke next
+            self.set_mark(tracked.ends, marks.REVOKED)
+
     def clear_mark(self, ends: Ends) -> None:
         self.set_mark(ends, 0)
 

@@ -1,6 +1,7 @@
-"""The live table's chain that queues a packet for the daemon. No refill of the table changes it."""
+"""The live table's chains that queue a packet for the daemon. No refill changes them."""
 
 import struct
+from typing import NamedTuple
 
 from turnout.core.errors import Failure
 from turnout.firewall import nft_elements
@@ -9,24 +10,31 @@ from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.netlink import CREATE, NESTED, REQUEST, attribute
 from turnout.firewall.nft_text import OWNED
 
-NUMBER = 7420
-CHAIN = "to_daemon"
 
+class QueueChain(NamedTuple):
+    chain: str
+    number: int
+
+
+HELLOS = QueueChain("queue_hello", 7420)
+FIRST_PACKETS = QueueChain("queue_first_packet", 7421)
+
+_QUEUES = HELLOS, FIRST_PACKETS
 _NEW_RULE, _INET = 10 << 8 | 6, 1
 _TABLE, _CHAIN, _EXPRESSIONS = 1, 2, 4
 _ELEMENT, _NAME, _DATA = 1, 1, 2
 _TARGET_NAME, _TARGET_REVISION, _TARGET_INFO = 1, 2, 3
 
 
-def add_queue_chain(nft: Nft) -> None:
-    """A kernel without nftables' own `queue` may still have the target that iptables uses."""
+def add_queue_chains(nft: Nft) -> None:
+    """Uses nftables' own `queue`, or else the target that iptables uses."""
     try:
-        nft.run(_table(f"queue num {NUMBER};"))
+        nft.run(_table("queue num {};"))
     except NftError:
         nft.require_owned_tables()
         nft.run(_table(""))
         try:
-            nft.send(nft_elements.batch(_rule_with_iptables_target()))
+            nft.send(nft_elements.batch(b"".join(map(_rule_with_iptables_target, _QUEUES))))
         except NftError:
             raise Failure(
                 "this kernel cannot queue packets: it needs nft_queue, or nft_compat and xt_NFQUEUE"
@@ -34,21 +42,22 @@ def add_queue_chain(nft: Nft) -> None:
 
 
 def _table(rule: str) -> str:
-    return f"table inet {LIVE_TABLE} {{\n{OWNED}\nchain {CHAIN} {{ {rule} }}\n}}\n"
+    chains = "".join(f"chain {each.chain} {{ {rule.format(each.number)} }}\n" for each in _QUEUES)
+    return f"table inet {LIVE_TABLE} {{\n{OWNED}\n{chains}}}\n"
 
 
-def _rule_with_iptables_target() -> bytes:
-    """libnftables has no words for it."""
+def _rule_with_iptables_target(queue: QueueChain) -> bytes:
+    """A netlink message, since libnftables has no words for that target."""
     target = (
         attribute(_TARGET_NAME, b"NFQUEUE\0")
         + attribute(_TARGET_REVISION, bytes(4))
-        + attribute(_TARGET_INFO, struct.pack("=H6x", NUMBER))
+        + attribute(_TARGET_INFO, struct.pack("=H6x", queue.number))
     )
     expression = attribute(_NAME, b"target\0") + attribute(_DATA | NESTED, target)
     body = (
         bytes([_INET, 0, 0, 0])
         + attribute(_TABLE, LIVE_TABLE.encode() + b"\0")
-        + attribute(_CHAIN, CHAIN.encode() + b"\0")
+        + attribute(_CHAIN, queue.chain.encode() + b"\0")
         + attribute(_EXPRESSIONS | NESTED, attribute(_ELEMENT | NESTED, expression))
     )
     return struct.pack("=IHHII", 16 + len(body), _NEW_RULE, REQUEST | CREATE, 0, 0) + body

@@ -1,8 +1,9 @@
 """The live table, which steers each flow and dies with the daemon.
 
-A packet that nothing settles is marked ASK and routed into the TUN. The daemon sends it on with
-its verdict as the mark, the verdict is copied to the connection, and later packets follow that.
-If another name at its address would not go direct, a direct flow's hello is queued for the daemon.
+A packet that nothing settles is queued for the daemon, and meets its hook again with the verdict
+as its mark: direct, or ASK, which routes it into the TUN. The verdict is copied to the connection,
+and later packets follow that. If another name at its address would not go direct, a direct flow's
+hello is queued too.
 """
 
 from turnout.core import marks
@@ -19,7 +20,7 @@ from turnout.firewall.nft_guard import (
     inbound_rules,
     to_sniffed_port,
 )
-from turnout.firewall.nft_queue import CHAIN as QUEUE
+from turnout.firewall.nft_queue import FIRST_PACKETS, HELLOS
 from turnout.firewall.nft_text import (
     BARE_SYN,
     FAMILIES,
@@ -40,9 +41,13 @@ from turnout.firewall.policy import Capture, Policy, Steering
 
 OWN_ZONE = 7420  # of conntrack
 MAX_VISITORS = 262_144  # connections that reach a guest past this machine
+MAX_AWAITED = 65_536  # guests' connections whose hello has yet to begin
 
 _NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
 _ASK = f"{set_packet_mark(marks.ASK)} accept"
+_JUDGE, _READ_HELLO = f"goto {FIRST_PACKETS.chain}", f"goto {HELLOS.chain}"
+_ASKED = f"{PACKET_MARK} == {marks.ASK:#x}"
+_ON_TRIAL = f"{FLOW_MARK} == {marks.TRIAL:#x}"
 _MID_STREAM = "tcp flags & (syn | rst) == 0 accept"
 _UNMARKED_DIRECT = f"{FLOW_MARK} == {marks.DIRECT:#x} {PACKET_MARK} == 0"
 _OURS = f"{PACKET_MARK} {any_mark(*sorted(marks.ALL))}"
@@ -107,9 +112,10 @@ def _add_visits(table: Table) -> None:
 
 
 def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
-    """A SYN visits the daemon untracked, so that its verdict can still choose the flow's NAT."""
+    """A SYN is judged before it is tracked, so that its verdict can still choose its NAT."""
     active = steering.gateway and steering.offload
-    local = [f"{_OURS} accept", f"{BARE_SYN} goto first_syn"]
+    asked = f"{_ASKED} {BARE_SYN} notrack accept"
+    local = [asked, f"{_OURS} accept", f"{BARE_SYN} goto first_syn"]
     table.chain(
         "early_output",
         _MID_STREAM,
@@ -122,7 +128,13 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
         *(local if active and not steering.paused else ()),
         hook="type route hook output priority -290;",
     )
-    table.chain("early_guest", *each_family("IP daddr @guests# accept"), "goto first_syn")
+    table.chain(
+        "early_guest",
+        asked,
+        f"{PACKET_MARK} {any_mark(marks.PASSED, marks.UNCHECKED, marks.TRIAL)} accept",
+        *each_family("IP daddr @guests# accept"),
+        "goto first_syn",
+    )
     table.chain(
         "early_arrival",
         *(
@@ -134,16 +146,22 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
         *(for_guests(policy, f"{BARE_SYN} goto early_guest") if active else ()),
         hook="type filter hook prerouting priority -290;",
     )
-    table.chain("first_syn", *_bypassing("accept", "accept"), *_left_alone(), f"notrack {_ASK}")
+    table.chain("first_syn", *_bypassing("accept", "accept"), *_left_alone(), _JUDGE)
 
 
 def _add_hello_check(table: Table, policy: Policy, steering: Steering) -> None:
     """On a port that is not sniffed, only what begins like TLS or QUIC visits the daemon."""
+    table.chain("learned", "meta l4proto { tcp, udp } goto unchecked", "goto direct")
+    # It stays unchecked, since one socket may begin many QUIC connections.
     table.chain(
-        "learned", "meta l4proto tcp goto unchecked", f"{QUIC_START} goto {QUEUE}", "goto direct"
+        "unchecked_datagram",
+        set_flow_mark(marks.UNCHECKED),
+        f"{QUIC_START} {_READ_HELLO}",
+        *_sending_direct(steering),
     )
     table.chain(
         "unchecked",
+        "meta l4proto udp goto unchecked_datagram",
         *(
             f"{length} @th,{at},8 {test} 0x16 goto {chain}"
             for length, at in TCP_PAYLOADS
@@ -154,13 +172,32 @@ def _add_hello_check(table: Table, policy: Policy, steering: Steering) -> None:
     )
     table.chain(
         "other_payload",
-        f"{FLOW_MARK} == {marks.CHECKING:#x} goto {QUEUE}",
+        f"{FLOW_MARK} == {marks.CHECKING:#x} {_READ_HELLO}",
+        "meta iif != 0 jump in_order",
         to_sniffed_port(policy, "goto check"),
         "goto direct",
     )
-    table.chain("check", f"{set_flow_mark(marks.CHECKING)} goto {QUEUE}")
+    table.chain(
+        "check",
+        f"meta iif != 0 {FLOW_MARK} != {marks.CHECKING:#x} jump in_order",
+        f"{set_flow_mark(marks.CHECKING)} {_READ_HELLO}",
+    )
+    # A guest's first segment may be lost on its way here, and the rest says nothing without it.
+    for name, key in (("awaited", "ct id"), ("first_bytes", "tcp sequence")):
+        table.sets[name] = f"typeof {key}; flags dynamic, timeout; size {MAX_AWAITED};", []
+    table.chain(
+        "in_order",
+        "ct id @awaited tcp sequence != @first_bytes drop",
+        "delete @awaited { ct id } delete @first_bytes { tcp sequence }",
+    )
     # Without our mark again, the packet is routed as the sender's others are.
-    table.chain("passed", f"{set_packet_mark(0)} goto direct")
+    table.chain(
+        "passed",
+        set_packet_mark(0),
+        f"meta l4proto udp {FLOW_MARK} == {marks.UNCHECKED:#x} goto send_direct",
+        "goto direct",
+    )
+    table.chain("send_direct", *_sending_direct(steering))
     table.chain("handed_off", f"{set_packet_mark(0)} goto unchecked")
 
 
@@ -184,6 +221,7 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     table.chain("direct", set_flow_mark(marks.DIRECT), *_sending_direct(steering))
     for mark, chain in verdicts.items():
         table.chain(chain, set_flow_mark(mark), f"{set_packet_mark(mark)} accept")
+    table.chain("asked", f"meta l4proto udp {set_flow_mark(marks.ASK)}", "accept")
     table.chain("sniff", f"{set_flow_mark(marks.RELAY)} accept")
     verdicts |= {marks.SNIFF: "sniff", marks.DIRECT: "direct"}
     verdicts |= {marks.UNCHECKED: "handed_off", marks.PASSED: "passed"}
@@ -192,6 +230,8 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         "routed",
         f"{unmarked} meta l4proto tcp {set_packet_mark(marks.DIRECT)} accept",
         f"{unmarked} {set_packet_mark(marks.DIRECT)}",
+        f"{_ON_TRIAL} {_JUDGE}",
+        f"{_ASKED} {well_routed} {BARE_SYN} {_JUDGE}" if steering.offload else "",
         *_clamps(policy, "oifname"),
         # Not redirected, since the daemon is ahead of this table: it would go round for ever.
         f"{PACKET_MARK} {any_mark(marks.RELAY, marks.SNIFF)} fib daddr type != local drop",
@@ -205,12 +245,16 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         # Short cuts for flows that are settled. The rules after them would come to the same.
         f"{_UNMARKED_DIRECT} {well_routed} accept",
         f"{FLOW_MARK} == {marks.SELF:#x} {PACKET_MARK} == {marks.SELF:#x} accept",
+        f"{FLOW_MARK} == {marks.UNCHECKED:#x} {PACKET_MARK} == 0 {well_routed} "
+        "meta l4proto udp @th,64,8 & 0x80 == 0 accept",
         f"{PACKET_MARK} == 0 {FLOW_MARK} {any_mark(marks.RELAY, marks.INBOUND, marks.DNS)} accept",
         f"{FLOW_MARK} == {marks.ASK:#x} {PACKET_MARK} == 0 ct direction original "
         f"meta l4proto {{ tcp, udp }} {_ASK}"
         if steering.gateway
         else "",
-        f"{PACKET_MARK} == {marks.ASK:#x} accept",
+        f"{_ASKED} goto asked",
+        # The guest must not hear that its trial was refused: a tunnel may yet take the flow.
+        f"{_ON_TRIAL} drop",
         # A flow that the daemon answered: a later daemon must not take it for a direct one.
         f"{PACKET_MARK} == {marks.REPLY:#x} meta l4proto udp {FLOW_MARK} == 0 "
         f"{set_flow_mark(marks.ASK)}",
@@ -242,19 +286,31 @@ def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
             f"update @visits# {{ {_VISIT} }} {set_packet_mark(marks.DIRECT)} accept"
         ),
     ]
+    table.chain("trial", f"{set_packet_mark(0)} {set_flow_mark(marks.TRIAL)} accept")
+    released = {marks.ASK: "goto asked", marks.TRIAL: "goto trial"}
+    released |= {marks.PASSED: "goto passed", marks.UNCHECKED: "goto handed_off"}
     table.chain(
         "guest",
-        f"{PACKET_MARK} == {marks.ASK:#x} accept",
-        f"{PACKET_MARK} == {marks.PASSED:#x} goto passed",
+        f"{PACKET_MARK} {mark_map(released)}",
         "fib daddr type local return",
         *each_family("IP daddr @guests# accept"),
         *(visits if _is_one_armed(policy) else ()),
         "goto steer",
     )
     table.chain(
+        "await_hello",
+        *each_family("ct original IP saddr @guests# goto await_guest"),
+    )
+    table.chain(
+        "await_guest",
+        "add @first_bytes { tcp ackseq timeout 6m } add @awaited { ct id timeout 5m }",
+    )
+    table.chain(
         "arrive",
         f"{FLOW_MARK} == {marks.DIRECT:#x} ct direction reply accept",
         'iif "lo" accept',
+        f"{FLOW_MARK} == {marks.UNCHECKED:#x} tcp flags & (syn | ack) == syn | ack "
+        "ct direction reply jump await_hello",
         *_clamps(policy, "iifname"),
         f"iifname {link(steering.tun)} meta l4proto udp {FLOW_MARK} == 0 "
         f"{set_flow_mark(marks.ASK)} accept",
@@ -289,7 +345,7 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
             if steering.offload or not steering.gateway
             else ()
         ),
-        _ASK if steering.gateway else "accept",
+        (_JUDGE if steering.offload else _ASK) if steering.gateway else "accept",
     )
 
 
@@ -329,6 +385,7 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
     # So that listener is on every address, IPv4 too, and only captured queries may reach it.
     table.chain(
         "shield_dns",
+        f"{_ON_TRIAL} drop",
         *(
             f"meta l4proto {{ tcp, udp }} th dport {port} {FLOW_MARK} != {marks.DNS:#x} drop"
             for port in ipv6_dns_ports

@@ -10,7 +10,7 @@ from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE, Changes
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.nft_elements import set_of
 from turnout.firewall.nft_guard import LEARNED_SETS, persistent_table
-from turnout.firewall.nft_queue import add_queue_chain
+from turnout.firewall.nft_queue import add_queue_chains
 from turnout.firewall.nft_steering import live_table
 from turnout.firewall.nft_text import Table, address, listed
 from turnout.firewall.policy import Learned, Policy
@@ -25,7 +25,7 @@ class Nftables:
 
     def prepare_steering(self) -> None:
         """Once, before a policy that has steering."""
-        add_queue_chain(self._nft)
+        add_queue_chains(self._nft)
 
     def apply(self, policy: Policy, changes: Changes, repair: bool = False) -> None:
         """`repair` writes everything, since the kernel may not hold what was last written."""

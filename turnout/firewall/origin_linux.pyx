@@ -33,7 +33,7 @@ cdef class Origins:
         accepted.source_port, accepted.destination_port = peer[1], listener[1]
         if not find_origin(self.netlink.fileno(), &accepted, &origin, &mark):
             return None
-        if mark & marks.MASK != marks.RELAY:
+        if mark & marks.MASK not in (marks.RELAY, marks.DNS):
             return None
         return (
             unpack(origin.source[:size]),

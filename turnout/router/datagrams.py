@@ -151,14 +151,22 @@ class Association:
         self.on_empty: Callable[[], None] | None = None
         registry.add(self)
 
-    def send(self, payload: bytes, host: str, port: int) -> bool:
-        """Returns whether the datagram is being held for its verdict."""
+    def send(self, payload: bytes, host: str, port: int, judged: Flow | None = None) -> bool:
+        """Returns whether the datagram is being held for its verdict.
+
+        A flow that has been `judged` already replaces one with another route, whose socket is gone.
+        """
         destination = self._destinations.get((host, port))
-        if destination is None or (destination.link is not None and destination.link.closed):
+        if (
+            destination is None
+            or (destination.link is not None and destination.link.closed)
+            or (judged is not None and judged.route != destination.flow.route)
+        ):
             if not self._registry.opening.admits(self._client[0]):
                 self._turn_away(payload, host, port)
                 return False
-            destination = self._begin(host, port, replacing=destination)
+            flow = judged or Flow(self._ingress, "udp", self._client, host, port, self._listener)
+            destination = self._begin(flow, replacing=destination)
         else:  # the least recently used comes first
             self._destinations[host, port] = self._destinations.pop((host, port))
         if destination.link is not None:
@@ -230,13 +238,12 @@ class Association:
                 self.on_released(destination.flow)
         return held
 
-    def _begin(self, host: str, port: int, replacing: _Destination | None) -> _Destination:
+    def _begin(self, flow: Flow, replacing: _Destination | None) -> _Destination:
         if replacing is not None:
             self._forget(replacing)
         elif len(self._destinations) >= MAX_DESTINATIONS:
             self._forget(next(iter(self._destinations.values())))
-        flow = Flow(self._ingress, "udp", self._client, host, port, self._listener)
-        destination = self._destinations[host, port] = _Destination(self, flow)
+        destination = self._destinations[flow.host, flow.port] = _Destination(self, flow)
         destination.opening = asyncio.create_task(self._open(destination))
         opening, source = self._registry.opening, self._client[0]
         opening.take(source)

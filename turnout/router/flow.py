@@ -11,6 +11,17 @@ from turnout.core.verdict import BLOCK, Verdict
 
 NO_FACTS = Fact(0)
 NOT_JUDGED = Verdict(BLOCK, None, "default")
+_NAME, _OWNER = int(Fact.NAME), int(Fact.OWNER)
+
+
+class DirectWay(NamedTuple):
+    """How the kernel would have sent a captured flow, where the daemon's sockets go another way."""
+
+    link: str | None  # None: the machine's routes or firewall would not let it out
+    source: str = ""
+
+
+USUAL_WAY, NO_WAY = DirectWay(""), DirectWay(None)
 
 
 class _Ended(NamedTuple):
@@ -52,6 +63,7 @@ class Flow:
     carrier: Carrier | None = None
     in_kernel: bool = False
     is_checked_later: bool = False  # if it goes direct, the kernel holds its hello for the daemon
+    direct_way: DirectWay = USUAL_WAY
 
     # For reports only.
     way: str = ""  # what took it once it was decided: direct, a node, or block if it was refused
@@ -63,6 +75,15 @@ class Flow:
         """Once it has ended. The log keeps the flow, and must not keep all that carried it."""
         if self.carrier is not None:
             self.carrier = _Ended(self.carrier.sent, self.carrier.received)
+
+    @property
+    def was_sniffed(self) -> bool:
+        return bool(self.tried & _NAME)
+
+    @property
+    def depends_on_socket(self) -> bool:
+        """Whether another socket with the same addresses and ports could get another verdict."""
+        return bool(self.tried & (_NAME | _OWNER))
 
     @property
     def program(self) -> Owner | None:

@@ -65,7 +65,9 @@ class Judge:
         self.on_use()
 
     def begin(self, flow: Flow) -> None:
-        """Fills in the facts that cost nothing."""
+        """Fills in the facts that cost nothing, unless others have been fetched already."""
+        if flow.tried:
+            return
         facts = flow.facts
         facts.source, facts.mac, facts.owner = flow.client[0], UNKNOWN, UNKNOWN
         if flow.protocol is None:

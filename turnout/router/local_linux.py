@@ -1,24 +1,46 @@
 """Asks the routing table where a packet would go."""
 
+import functools
 import socket
 import struct
+import sys
+import time
 
-from turnout.core.addresses import family_of, pack
+from turnout.core.addresses import family_of, pack, unpack
+from turnout.firewall.netlink import attribute, attributes
 
-_NEW_ROUTE, _GET_ROUTE, _REQUEST, _DESTINATION, _LINK = 24, 26, 1, 1, 4
-_TYPE_OFFSET = 16 + 7
+_NEW_ROUTE, _GET_ROUTE, _REQUEST = 24, 26, 1
+_DESTINATION, _LINK, _SOURCE, _MARK = 1, 4, 7, 16
+_TYPE_OFFSET, _FIELDS_OFFSET = 16 + 7, 16 + 12
 _HEARD_HERE = (2, 3, 4, 5)  # local, broadcast, anycast, multicast
 
 
 def is_routed_here(address: str, link: int = 0) -> bool:
+    route = _route_to(address, attribute(_LINK, struct.pack("=I", link)) if link else b"")
+    return route is not None and route[_TYPE_OFFSET] in _HEARD_HERE
+
+
+def way_towards(address: str, mark: int) -> tuple[int, str]:
+    """The link's index and the source address that a socket would get; 0 and "" if none."""
+    try:
+        return _way_towards(address, mark, int(time.monotonic()))
+    except OSError:
+        return 0, ""
+
+
+@functools.lru_cache(maxsize=256)
+def _way_towards(address: str, mark: int, _second: int) -> tuple[int, str]:
+    route = _route_to(address, attribute(_MARK, struct.pack("=I", mark))) or b""
+    fields = attributes(route[_FIELDS_OFFSET:])
+    source = unpack(fields[_SOURCE]) if _SOURCE in fields else ""
+    return int.from_bytes(fields.get(_LINK, b""), sys.byteorder), source
+
+
+def _route_to(address: str, fields: bytes) -> bytes | None:
     packed = pack(address)
-    route = struct.pack("=BB10x", family_of(address), 8 * len(packed))
-    body = route + struct.pack("=HH", 4 + len(packed), _DESTINATION) + packed
-    if link:
-        body += struct.pack("=HHI", 8, _LINK, link)
+    body = struct.pack("=BB10x", family_of(address), 8 * len(packed))
+    body += attribute(_DESTINATION, packed) + fields
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
         kernel.send(struct.pack("=IHH8x", 16 + len(body), _GET_ROUTE, _REQUEST) + body)
         reply = kernel.recv(4096, socket.MSG_DONTWAIT)  # it answers within the send
-    return struct.unpack_from("=H", reply, 4)[0] == _NEW_ROUTE and (
-        reply[_TYPE_OFFSET] in _HEARD_HERE
-    )
+    return reply if struct.unpack_from("=H", reply, 4)[0] == _NEW_ROUTE else None

@@ -22,13 +22,14 @@ from turnout.relay import Relay
 from turnout.router import inward, local
 from turnout.router.datagrams import Association, Associations
 from turnout.router.express import Express
-from turnout.router.flow import Flow
+from turnout.router.flow import USUAL_WAY, Flow
 from turnout.router.judge import Judge, Sniff
 from turnout.router.server_names import ServerNames
 from turnout.router.snapshot import Snapshot
 from turnout.router.streams import Accept, Connection, Divert
 from turnout.router.table import FlowTable
 from turnout.router.turnstile import Turnstile
+from turnout.upstream.direct import DirectDialer
 from turnout.upstream.groups import Groups
 
 REJUDGE_PATIENCE = 2.0  # for the look-ups that new rules need on open flows
@@ -54,9 +55,9 @@ class Router:
         self._control_ports: set[int] = set()
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
         self.groups: Groups | None = None
-        self._dialers = dialers
+        self._dialers, self._mark = dialers, mark
         self._turnstile = Turnstile()
-        self._associations = Associations(self.table.shortages)
+        self.associations = Associations(self.table.shortages)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -113,11 +114,15 @@ class Router:
     def associate(
         self, ingress: str, client: Endpoint, reply: DatagramHandler, listener: Endpoint | None
     ) -> Association:
-        return Association(self, self._associations, ingress, client, reply, listener)
+        return Association(self, self.associations, ingress, client, reply, listener)
+
+    async def take_turn(self, source: str) -> None:
+        """Lets other sources' new flows pass, if this one has just had many."""
+        if turn := self._turnstile.wait(source):
+            await turn
 
     async def admit(self, flow: Flow, sniff: Sniff | None = None) -> None:
-        if turn := self._turnstile.wait(flow.client[0]):
-            await turn
+        await self.take_turn(flow.client[0])
         self.judge.begin(flow)
         self._server_names.suggest(flow)
         self.table.number(flow)
@@ -129,6 +134,12 @@ class Router:
         if flow.route == BLOCK:
             raise Refused(Refusal.BLOCKED, _why_blocked(flow))
         dialer = self.dialer(self.judge.choose_member(flow))
+        if flow.direct_way is not USUAL_WAY and dialer.name == DIRECT:
+            link, source = flow.direct_way
+            if link is None:
+                why = "this machine's routes or firewall do not let it out directly"
+                raise Refused(Refusal.NETWORK_UNREACHABLE, why)
+            dialer = DirectDialer(self._mark, link, source)
         by_name = await inward.may_pass_name(flow, dialer, self._control_ports)
         hosts = await self.judge.hosts(flow, by_name)
         inward.check(flow, hosts, self._own_listeners, self._control_ports)
@@ -183,7 +194,7 @@ class Router:
 
     async def judge_again(self, changed_nodes: Collection[str] = ()) -> int:
         """After a new snapshot: ends the flows whose route has changed, and returns how many."""
-        self._associations.forget_refusals()
+        self.associations.forget_refusals()
         before = {flow: flow.node for flow in self.table}
         unsure = [flow for flow in before if self.judge.weigh(flow)]
         ended = self._end_changed(before, before.keys() - set(unsure), changed_nodes)
@@ -210,7 +221,7 @@ class Router:
                 flow.carrier.close()
 
     def end_flows_by(self, nodes: Collection[str]) -> None:
-        self._associations.close_links_of(nodes)
+        self.associations.close_links_of(nodes)
         for flow in self.table:
             if flow.node in nodes and flow.carrier:
                 flow.carrier.close()
@@ -221,7 +232,7 @@ class Router:
                 flow.carrier.close()
 
     def close(self) -> None:
-        self._associations.close()
+        self.associations.close()
         for flow in self.table:
             if flow.carrier:
                 flow.carrier.close()

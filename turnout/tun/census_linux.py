@@ -94,6 +94,10 @@ class Census:
         for tracked in doomed:
             self._take(tracked, routes, known)
 
+    def finish(self, tracked: Tracked, known: KernelFlows) -> None:
+        """Takes the last counts of a flow that has ended before its conntrack entry."""
+        self._finish(tracked, routes_of(self._exits()), known)
+
     async def cut(self, ids: Collection[int], known: KernelFlows) -> list[Flow]:
         flows = [flow for flow in await self.poll(known) if flow.id in ids]
         entries = [flow.carrier for flow in flows if isinstance(flow.carrier, _Entry)]
@@ -109,10 +113,13 @@ class Census:
         routes = routes_of(self._exits())
         async for tracked in paced(map(ending, ended)):
             if tracked.translated or tracked.mark == marks.DIRECT:
-                self._take(tracked, routes, known)
-                if entry := self._entries.pop(tracked.id, None):
-                    entry.flow.release_carrier()
-                    known.forget(entry.flow)
+                self._finish(tracked, routes, known)
+
+    def _finish(self, tracked: Tracked, routes: Mapping[int, str], known: KernelFlows) -> None:
+        self._take(tracked, routes, known)
+        if entry := self._entries.pop(tracked.id, None):
+            entry.flow.release_carrier()
+            known.forget(entry.flow)
 
     def _take(
         self, tracked: Tracked, routes: Mapping[int, str], known: KernelFlows

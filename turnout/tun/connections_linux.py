@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from turnout.core import marks
@@ -22,7 +22,7 @@ def forget_all() -> None:
         for tracked in conntrack.dump():
             if tracked.mark == marks.DNS or tracked.mark in marks.EXITS:
                 conntrack.delete(tracked.ends)
-            elif tracked.mark == marks.DIRECT:
+            elif tracked.mark in (marks.DIRECT, marks.REVOKED):
                 conntrack.clear_mark(tracked.ends)
 
 
@@ -68,14 +68,21 @@ def end(doomed: list[Tracked]) -> None:
     """The next packet of each comes to the daemon: TCP is reset, and UDP takes its new route."""
     with contextlib.closing(Conntrack()) as conntrack:
         for tracked in doomed:
-            if tracked.translated:
-                conntrack.delete(tracked.ends)
-            else:
-                # Deleted, it could come back as an inbound flow if the far end spoke next.
-                conntrack.clear_mark(tracked.ends)
+            conntrack.revoke(tracked)
 
 
-def prolong(connections: list[Ends]) -> None:
+def forget_unrelayed(relayed: Collection[Ends]) -> None:
+    """Lets the UDP flows that are routed into the TUN, but for these, be judged in the queue."""
+    with contextlib.closing(Conntrack()) as conntrack:
+        for tracked in conntrack.dump(marks.ASK):
+            ends = tracked.ends
+            if ends.protocol == socket.IPPROTO_UDP and not (
+                ends in relayed or ends.reversed() in relayed
+            ):
+                conntrack.delete(ends)
+
+
+def prolong(connections: Collection[Ends]) -> None:
     with contextlib.closing(Conntrack()) as conntrack:
         for ends in connections:
             conntrack.prolong(ends, _RELAYED_LEASE)

@@ -4,7 +4,7 @@ import struct
 from socket import IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_TCP, IPPROTO_UDP
 
 from turnout.core.addresses import Endpoint, pack
-from turnout.ext.packets import Packet, checksum
+from turnout.ext.packets import Packet, checksum, parse
 
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 MAX_UDP_PAYLOAD = 65_507
@@ -36,6 +36,13 @@ def port_unreachable(client: Endpoint, destination: Endpoint, payload: bytes) ->
     return _packet(destination[0], client[0], protocol, kind + bytes(6) + quoted)
 
 
+def with_checksum(segment: Packet) -> Packet:
+    """Finishes the checksum of a TCP segment, which the kernel may have left to the hardware."""
+    header, body = segment.data[: segment.header_size], segment.data[segment.header_size :]
+    addresses = pack(segment.source) + pack(segment.destination)
+    return parse(header + _checksummed(addresses, IPPROTO_TCP, body)) or segment
+
+
 def with_ipv4_checksum(header: bytes) -> bytes:
     blank = header[:10] + b"\0\0" + header[12:]
     return header[:10] + checksum(blank).to_bytes(2) + header[12:]
@@ -43,12 +50,16 @@ def with_ipv4_checksum(header: bytes) -> bytes:
 
 def _packet(source: str, destination: str, protocol: int, body: bytes) -> bytes:
     addresses = pack(source) + pack(destination)
-    pseudo = (
-        b"" if protocol == IPPROTO_ICMP else addresses + struct.pack("!HH", protocol, len(body))
-    )
-    at = _CHECKSUM_AT[protocol]
-    body = body[:at] + (checksum(pseudo + body) or 0xFFFF).to_bytes(2) + body[at + 2 :]
+    body = _checksummed(addresses, protocol, body)
     if len(addresses) == 32:
         return struct.pack("!IHBB", 6 << 28, len(body), protocol, _HOP_LIMIT) + addresses + body
     header = struct.pack("!BBHIBBH", 0x45, 0, 20 + len(body), 0, _HOP_LIMIT, protocol, 0)
     return with_ipv4_checksum(header + addresses) + body
+
+
+def _checksummed(addresses: bytes, protocol: int, body: bytes) -> bytes:
+    pseudo = (
+        b"" if protocol == IPPROTO_ICMP else addresses + struct.pack("!HH", protocol, len(body))
+    )
+    before, after = body[: _CHECKSUM_AT[protocol]], body[_CHECKSUM_AT[protocol] + 2 :]
+    return before + (checksum(pseudo + before + bytes(2) + after) or 0xFFFF).to_bytes(2) + after

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Callable, Collection
 from functools import partial
 
-from turnout.core.addresses import pack
+from turnout.core.addresses import Endpoint, pack
 from turnout.core.errors import Failure
 from turnout.core.tasks import persevere
 from turnout.ext.translation import Translation
@@ -17,7 +17,10 @@ from turnout.router.express import Express
 from turnout.router.router import Router
 from turnout.tun import routes_linux
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
+from turnout.tun.census_linux import Census
+from turnout.tun.closed_sockets_linux import ClosedSockets
 from turnout.tun.device_linux import is_attached, open_device
+from turnout.tun.hand_off_linux import HandOff
 from turnout.tun.hello_check_linux import HelloCheck
 from turnout.tun.intakes import ACCEPT_PAUSE, Intakes, Take, accept_some, listen
 from turnout.tun.path_linux import LinuxPath
@@ -31,8 +34,8 @@ class Gateway:
     addresses: tuple[TunAddress, ...]
     path: LinuxPath
 
-    def __init__(self, router: Router, on_lost: Callable[[], None]) -> None:
-        self._router, self._on_lost = router, on_lost
+    def __init__(self, router: Router, census: Census, on_lost: Callable[[], None]) -> None:
+        self._router, self._census, self._on_lost = router, census, on_lost
         self._loop = asyncio.get_running_loop()
         self._resources = contextlib.AsyncExitStack()
         self.relay_ports: list[int] = []
@@ -68,13 +71,17 @@ class Gateway:
         self._resources.callback(self._pump.close)
         try:
             self.path = LinuxPath(self._router, self._translation, own)
+            self._resources.callback(self.path.close)
+            closed = ClosedSockets(partial(self._census.finish, known=self.path.flows))
+            self._resources.callback(closed.close)
         except OSError as error:
             raise Failure(f"cannot open a raw or conntrack socket: {error.strerror}") from None
-        self._resources.callback(self.path.close)
-        hellos = HelloCheck(self._router, self.path.reply)
+        hellos = HelloCheck(self._router, self.path)
         self._resources.push_async_callback(hellos.close)
         self._intakes = Intakes(self._router, self.path, self.addresses)
         self._resources.push_async_callback(self._intakes.close)
+        hand_off = HandOff(self._router, self.path, self._intakes, closed)
+        self._resources.push_async_callback(hand_off.close)
         self._tcp = self._intakes.tcp
         for listener in listeners:
             self._serve(listener, self._tcp.accept)
@@ -106,6 +113,10 @@ class Gateway:
             self._loop.add_reader(self._pump.descriptor, self._read)
             self.path.lanes = self._pump.lanes
         self.path.offload = offload
+
+    def take_from_port_53(self, connection: socket.socket, peer: Endpoint, unread: bytes) -> None:
+        """Carries a captured connection that has turned out not to be DNS."""
+        self._tcp.accept_for_sniffing(connection, peer, unread)
 
     async def close(self) -> None:
         await self._resources.aclose()

@@ -9,26 +9,27 @@ import asyncio
 import contextlib
 import socket
 import time
-from collections.abc import Callable
 
+from turnout.core import marks
 from turnout.core.facts import Transport
 from turnout.core.protocols import Answer, Refusal, Refused
 from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, QuicSniffer, sniff_stream
 from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet
+from turnout.firewall.nft_queue import HELLOS
 from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.router.shares import Shares
 from turnout.router.streams import CLIENT_SPEAKS_FIRST, HELLO_PATIENCE, ODD_PORT_PATIENCE
 from turnout.tun.crafting import SYN, reset_for
+from turnout.tun.path_linux import LinuxPath
 from turnout.tun.queue_linux import Queue, Queued
 
 MAX_HELD = 4096  # half of the queue, so that there is room for those that need not wait
 MAX_REMEMBERED = 4096
-VERDICT_SECONDS = 1.0  # for the packets that were already on their way to the queue
 
-_Key = tuple[int, tuple[str, int, str, int]]
+_Key = tuple[bytes, tuple[str, int, str, int]]  # with a QUIC connection's id, or nothing for TCP
 
 
 class _Hello:
@@ -41,12 +42,17 @@ class _Hello:
         self._segments: dict[int, bytes] = {}  # by their distance from the first
         self._quic = QuicSniffer() if first.protocol == socket.IPPROTO_UDP else None
 
+    @property
+    def is_absent(self) -> bool:
+        """Whether a QUIC packet is of a connection's later stages, whose keys are not public."""
+        return self.name is INCOMPLETE and self._quic is not None and not self._quic.has_begun
+
     def read(self, packet: Packet) -> None:
         if self.name is not INCOMPLETE:
             return
         if self._quic:
             self.name = self._quic.feed(packet.payload)
-        elif (distance := _distance(self.first, packet)) < MAX_HELLO:
+        elif (distance := (_start(packet) - _start(self.first)) % (1 << 32)) < MAX_HELLO:
             self._segments[distance] = max(
                 packet.payload, self._segments.get(distance, b""), key=len
             )
@@ -59,12 +65,12 @@ class _Hello:
 
 
 class HelloCheck:
-    def __init__(self, router: Router, reply: Callable[[bytes, str], None]) -> None:
-        self._router, self._reply = router, reply
+    def __init__(self, router: Router, path: LinuxPath) -> None:
+        self._router, self._path = router, path
         self._waiting: dict[_Key, tuple[_Hello, asyncio.Task[None]]] = {}
-        self._verdicts: FairCache[_Key, tuple[Packet, float, bool]] = FairCache(MAX_REMEMBERED)
+        self._verdicts: FairCache[_Key, tuple[int, bool]] = FairCache(MAX_REMEMBERED)
         self._shares = Shares("packets of waiting hellos", MAX_HELD, router.table.shortages)
-        self._queue = Queue(self._receive)
+        self._queue = Queue(HELLOS.number, self._receive)
 
     async def close(self) -> None:
         tasks = [task for _, task in self._waiting.values()]
@@ -75,20 +81,28 @@ class HelloCheck:
 
     def _receive(self, queued: Queued) -> None:
         packet = queued.packet
-        key = packet.protocol, packet.ends
+        key = _connection_id(packet), packet.ends
         if waiting := self._waiting.get(key):
             self._hold(waiting[0], queued)
         elif (passes := self._recent_verdict(key, packet)) is not None:
-            (self._queue.release if passes else self._queue.drop)(queued)
+            self._send(queued, passes)
         else:
             hello = _Hello(packet)
             hello.read(packet)
-            if hello.name is not INCOMPLETE and self._is_plainly_direct(packet, hello.name):
-                self._queue.release(queued)
+            if hello.is_absent:
+                self._send(queued, passes=True)
+            elif hello.name is not INCOMPLETE and self._is_plainly_direct(packet, hello.name):
+                self._send(queued, passes=True)
                 if packet.protocol == socket.IPPROTO_UDP:
                     self._remember(key, packet, passes=True)
             elif self._hold(hello, queued):
                 self._waiting[key] = hello, asyncio.create_task(self._check(key, hello))
+
+    def _send(self, queued: Queued, passes: bool) -> None:
+        if passes:
+            self._queue.repeat(queued, marks.PASSED)
+        else:
+            self._queue.drop(queued)
 
     def _hold(self, hello: _Hello, queued: Queued) -> bool:
         if not self._shares.admits(queued.packet.source):
@@ -122,16 +136,21 @@ class HelloCheck:
             passes = flow is None or flow.route == DIRECT
             if flow and not passes:
                 await self._contest(flow)
-        except TimeoutError:
-            pass  # the rest of the hello could name any site
+            self._remember(key, first, passes)
+        except TimeoutError:  # the rest of the hello could name any site
+            if first.protocol == socket.IPPROTO_TCP:
+                self._remember(key, first, passes)
         finally:
             del self._waiting[key]
-            self._remember(key, first, passes)
             self._shares.give_back(first.source, len(hello.held))
             for queued in hello.held:
-                (self._queue.release if passes else self._queue.drop)(queued)
-        if not passes and first.protocol == socket.IPPROTO_TCP:
-            self._reply(reset_for(first), first.source)
+                self._send(queued, passes)
+        if passes:
+            return
+        if first.protocol == socket.IPPROTO_TCP:
+            self._path.reply(reset_for(first), first.source)
+        else:
+            self._path.revoke(first)
 
     async def _contest(self, flow: Flow) -> None:
         """Returns once the kernel no longer bypasses the address."""
@@ -143,21 +162,19 @@ class HelloCheck:
             await self._router.observe(Answer(flow.name, (), (flow.host,), 0, (), flow.client[0]))
 
     def _remember(self, key: _Key, first: Packet, passes: bool) -> None:
-        self._verdicts.put(first.source, key, (first, time.monotonic() + VERDICT_SECONDS, passes))
+        self._verdicts.put(first.source, key, (_start(first), passes))
 
     def _recent_verdict(self, key: _Key, packet: Packet) -> bool | None:
         if (known := self._verdicts.get(packet.source, key)) is None:
             return None
-        first, until, passes = known
-        if packet.protocol == socket.IPPROTO_TCP:  # a later connection has other numbers
-            return passes if _distance(first, packet) < 4 * MAX_HELLO else None
-        return passes if time.monotonic() < until else None
+        start, passes = known  # a later connection between the same ports has other numbers
+        return passes if (_start(packet) - start) % (1 << 32) < 4 * MAX_HELLO else None
 
 
 async def _name_of(hello: _Hello) -> str | None:
-    """Raises TimeoutError if what has begun as a hello on a web port does not end."""
-    first = hello.first
-    is_web = first.protocol == socket.IPPROTO_TCP and first.destination_port in CLIENT_SPEAKS_FIRST
+    """Raises TimeoutError if a QUIC hello, or one on a web port, does not end."""
+    is_quic = hello.first.protocol == socket.IPPROTO_UDP
+    is_web = not is_quic and hello.first.destination_port in CLIENT_SPEAKS_FIRST
     try:
         async with asyncio.timeout(HELLO_PATIENCE if is_web else ODD_PORT_PATIENCE):
             while isinstance(name := hello.name, Incomplete):
@@ -165,16 +182,22 @@ async def _name_of(hello: _Hello) -> str | None:
                 await hello.grown.wait()
             return name
     except TimeoutError:
-        if is_web:
+        if is_web or is_quic:
             raise
         return None
 
 
-def _distance(first: Packet, later: Packet) -> int:
-    """How far the later segment's data lies from the first's, in TCP's own arithmetic."""
+def _start(packet: Packet) -> int:
+    """The sequence number of a TCP segment's first byte of data."""
+    if packet.protocol != socket.IPPROTO_TCP:
+        return 0
+    at = packet.header_size + 4
+    return int.from_bytes(packet.data[at : at + 4]) + bool(packet.flags & SYN)
 
-    def start(packet: Packet) -> int:
-        at = packet.header_size + 4
-        return int.from_bytes(packet.data[at : at + 4]) + bool(packet.flags & SYN)
 
-    return (start(later) - start(first)) % (1 << 32)
+def _connection_id(packet: Packet) -> bytes:
+    """The destination id in a QUIC long header, after its length."""
+    if packet.protocol == socket.IPPROTO_TCP:
+        return b""
+    field = packet.payload[5:26] or b"\0"
+    return field[: 1 + field[0]]

@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterable
 from turnout.core.addresses import Endpoint, family_of
 from turnout.core.errors import Failure
 from turnout.ext.packets import Packet
+from turnout.router.fair_cache import FairCache
+from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.tun.addressing import TunAddress
 from turnout.tun.fragments import Reassembler
-from turnout.tun.path import KernelPath
+from turnout.tun.path import Ends, KernelPath
 from turnout.tun.portless import PortlessIntake
 from turnout.tun.tcp import TcpIntake
 from turnout.tun.udp import UdpIntake
 
 BACKLOG = 4096
+MAX_EXPECTED = 4096
 ACCEPT_PAUSE = 0.1
 _ACCEPTS_PER_TURN = 64
 _NOT_UNICAST = ("ff", "fe80:", "255.255.255.255", *(f"{first}." for first in range(224, 240)))
@@ -28,7 +31,16 @@ class Intakes:
         self._udp = UdpIntake(router, path)
         self._portless = PortlessIntake(router, path)
         self._fragments = Reassembler()
+        self._expected: FairCache[tuple[int, Ends], Flow] = FairCache(MAX_EXPECTED)
         self._own = frozenset(str(each) for address in addresses for each in address.network)
+
+    def expect(self, packet: Packet, flow: Flow) -> None:
+        """Keeps what is known of a flow whose packet is on its way to the TUN."""
+        if flow.protocol is None:
+            self._expected.put(packet.source, (packet.protocol, packet.ends), flow)
+
+    def expected(self, packet: Packet) -> Flow | None:
+        return self._expected.pop(packet.source, (packet.protocol, packet.ends))
 
     def sort(self, packet: Packet, take_dns: Callable[[Packet], None] | None = None) -> None:
         if take_dns and packet.destination_port == 53:
@@ -39,9 +51,9 @@ class Intakes:
             if whole := self._fragments.add(packet):
                 self.sort(whole, take_dns)
         elif packet.protocol == socket.IPPROTO_TCP:
-            self.tcp.receive(packet)
+            self.tcp.receive(packet, self.expected(packet))
         elif packet.protocol == socket.IPPROTO_UDP:
-            self._udp.receive(packet)
+            self._udp.receive(packet, self.expected(packet))
         else:
             self._portless.receive(packet)
 

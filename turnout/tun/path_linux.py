@@ -52,23 +52,33 @@ class LinuxPath:
             return False
         if not packets:
             return True
-        if self.flows.was_proxied(flow):
-            raise Refused(Refusal.BLOCKED, "it was proxied before a restart, and has no name now")
+        self.check(flow)
         first = packets[0]
-        self.crowding.check(flow.client[0])
         was_tracked = first.protocol != socket.IPPROTO_TCP or not self.offload
         if was_tracked and (mark != marks.DIRECT or self.is_guest(first.source)):
             # NAT is chosen when a connection is first tracked, which was on its way to the TUN.
             tracked = self._conntrack.get(ends := _ends_of(first))
             if tracked is not None and tracked.mark != mark:
                 self._conntrack.delete(ends)
-        if first.protocol == socket.IPPROTO_TCP and self._router.judge.needs_hello(flow):
+        if mark == marks.DIRECT and self.offload and self.is_guest(first.source):
+            # The rules have just changed. Sent from here, it would skip the forward chain, so the
+            # client's next packet is left to the queue.
+            return True
+        if self._router.judge.needs_hello(flow):
             mark = marks.UNCHECKED
         for packet in packets:
             if not self._wire.send(packet.data, packet.destination, mark):
                 raise Refused(Refusal.NETWORK_UNREACHABLE, "there is no route to it")
         self.flows.note(flow)
         return True
+
+    def check(self, flow: Flow) -> None:
+        """Refuses a judged flow that the kernel must not carry."""
+        if flow.route == DIRECT and flow.client[0] in self._own:
+            raise Refused(Refusal.NETWORK_UNREACHABLE, "this machine has no route to it")
+        if self.flows.was_proxied(flow):
+            raise Refused(Refusal.BLOCKED, "it was proxied before a restart, and has no name now")
+        self.crowding.check(flow.client[0])
 
     def shorten(self, flow: Flow, link: DatagramLink) -> Lane | None:
         lanes = self.lanes
@@ -89,15 +99,26 @@ class LinuxPath:
         return None if outlet is None else lanes.open(outlet, (flow.host, flow.port))
 
     def adopt(self, flow: Flow, packet: Packet) -> bool:
+        if not self.may_adopt(flow, packet):
+            return False
+        return self.offload or self._wire.send(packet.data, packet.destination, marks.DIRECT)
+
+    def may_adopt(self, flow: Flow, packet: Packet) -> bool:
         if flow.route != DIRECT or packet.source in self._own:
             return False
         tracked = self._conntrack.get(_ends_of(packet))
         if tracked is not None and tracked.mark == marks.ASK:
             return False
         # With no name to go by, it may be the remains of a flow whose sniffed name was tunnelled.
-        if self.flows.needed_sniffing(flow) and not self.flows.is_inherited(flow):
-            return False
-        return self._wire.send(packet.data, packet.destination, marks.DIRECT)
+        return not self.flows.needed_sniffing(flow) or self.flows.is_inherited(flow)
+
+    def send_by_link(self, packet: Packet, mark: int, link: int) -> None:
+        self._wire.send(packet.data, packet.destination, mark, link)
+
+    def revoke(self, packet: Packet) -> None:
+        """Makes the next packet of the same flow a first packet again."""
+        if tracked := self._conntrack.get(_ends_of(packet)):
+            self._conntrack.revoke(tracked)
 
     def expect(self, syn: Packet) -> object:
         if self.offload:
@@ -138,8 +159,6 @@ class LinuxPath:
     def _mark_for(self, flow: Flow) -> int | None:
         node = self._router.judge.choose_member(flow)
         if node == DIRECT:
-            if flow.client[0] in self._own:
-                raise Refused(Refusal.NETWORK_UNREACHABLE, "this machine has no route to it")
             return marks.DIRECT
         if node not in self.exits:
             return None

@@ -23,6 +23,14 @@ def portless_flow(protocol: int, client: Endpoint, destination: str) -> Flow:
     return Flow("tun", "udp", client, destination, 0, protocol=name)
 
 
+def flow_of_portless(packet: Packet) -> Flow | None:
+    """None for ICMP other than a ping."""
+    if not packet.payload.startswith(_ECHO_REQUEST.get(packet.protocol, b"")):
+        return None
+    identifier = int.from_bytes(packet.payload[4:6]) if packet.protocol in _ECHO_REQUEST else 0
+    return portless_flow(packet.protocol, (packet.source, identifier), packet.destination)
+
+
 class PortlessIntake:
     def __init__(self, router: Router, path: KernelPath) -> None:
         self._router, self._path = router, path
@@ -30,10 +38,9 @@ class PortlessIntake:
         self._shares = Shares("waiting pings", MAX_PENDING, router.table.shortages)
 
     def receive(self, packet: Packet) -> None:
-        wanted = packet.payload.startswith(_ECHO_REQUEST.get(packet.protocol, b""))
-        if wanted and self._shares.admits(source := packet.source):
+        if (flow := flow_of_portless(packet)) and self._shares.admits(source := packet.source):
             self._shares.take(source)
-            task = asyncio.create_task(self._send_on(packet))
+            task = asyncio.create_task(self._send_on(flow, packet))
             self._pending.add(task)
             task.add_done_callback(self._pending.discard)
             task.add_done_callback(lambda _: self._shares.give_back(source))
@@ -42,9 +49,7 @@ class PortlessIntake:
         for task in self._pending:
             task.cancel()
 
-    async def _send_on(self, packet: Packet) -> None:
-        identifier = int.from_bytes(packet.payload[4:6]) if packet.protocol in _ECHO_REQUEST else 0
-        flow = portless_flow(packet.protocol, (packet.source, identifier), packet.destination)
+    async def _send_on(self, flow: Flow, packet: Packet) -> None:
         try:
             await self._router.admit(flow)
             if flow.route == BLOCK:

@@ -15,12 +15,12 @@ from turnout.core import marks
 from turnout.core.errors import Failure
 from turnout.ext.packets import Packet, parse
 from turnout.firewall.netlink import REQUEST, attribute, attributes, netfilter_socket
-from turnout.firewall.nft_queue import NUMBER
 
 MAX_QUEUED = 8192
 
 _PACKET, _VERDICT, _CONFIGURE = 0x300, 0x301, 0x302
-_PACKET_HEADER, _VERDICT_HEADER, _MARK, _PAYLOAD = 1, 2, 3, 10
+_PACKET_HEADER, _VERDICT_HEADER, _MARK, _OUT_LINK, _PAYLOAD = 1, 2, 3, 6, 10
+_POSTROUTING = 4
 _COMMAND, _PARAMETERS, _MAX_LENGTH, _MASK, _FLAGS = 1, 2, 3, 4, 5
 _BIND, _COPY_PACKET, _KEEP_SEGMENTS_JOINED = 1, 2, 4
 _DROP, _REPEAT = 0, 4
@@ -34,11 +34,13 @@ class Queued(NamedTuple):
     packet: Packet
     id: bytes
     mark: int
+    link: int  # the index of the link that it is routed to, or 0 before routing
+    is_leaving: bool  # it has passed the forward or output chains
 
 
 class Queue:
-    def __init__(self, on_packet: Callable[[Queued], None]) -> None:
-        self._on_packet = on_packet
+    def __init__(self, number: int, on_packet: Callable[[Queued], None]) -> None:
+        self._number, self._on_packet = number, on_packet
         self._socket = netfilter_socket()
         flags = _KEEP_SEGMENTS_JOINED.to_bytes(4)
         settings = (
@@ -58,15 +60,15 @@ class Queue:
         except OSError as error:
             self._socket.close()
             raise Failure(
-                f"cannot open netfilter queue {NUMBER} ({error.strerror}). It needs the kernel's "
+                f"cannot open netfilter queue {number} ({error.strerror}). It needs the kernel's "
                 "nfnetlink_queue, and no other program may use that number"
             ) from None
         self._socket.setblocking(False)
         asyncio.get_running_loop().add_reader(self._socket.fileno(), self._read)
 
-    def release(self, queued: Queued) -> None:
-        """The packet meets its hook again, marked as checked."""
-        mark = queued.mark & ~marks.MASK | marks.PASSED
+    def repeat(self, queued: Queued, mark: int) -> None:
+        """Lets the packet meet its hook again, with that mark."""
+        mark |= queued.mark & ~marks.MASK
         self._judge(queued.id, _REPEAT, attribute(_MARK, mark.to_bytes(4)))
 
     def drop(self, queued: Queued) -> None:
@@ -88,9 +90,11 @@ class Queue:
             if struct.unpack_from("=H", message, 4)[0] != _PACKET:
                 continue  # a verdict came too late: the packet went with its link
             fields = attributes(message[20:])
-            number = fields[_PACKET_HEADER][:4]
+            number, hook = fields[_PACKET_HEADER][:4], fields[_PACKET_HEADER][6]
             if packet := _parse_copy(fields.get(_PAYLOAD, b"")):
-                self._on_packet(Queued(packet, number, int.from_bytes(fields.get(_MARK, b""))))
+                mark = int.from_bytes(fields.get(_MARK, b""))
+                link = int.from_bytes(fields.get(_OUT_LINK, b""))
+                self._on_packet(Queued(packet, number, mark, link, hook == _POSTROUTING))
             else:
                 self._judge(number, _DROP)
 
@@ -99,7 +103,7 @@ class Queue:
 
     def _send(self, kind: int, fields: bytes, flags: int = 0) -> None:
         header = struct.pack("=IHHII2x", 20 + len(fields), kind, REQUEST | flags, 0, 0)
-        self._socket.send(header + NUMBER.to_bytes(2) + fields)
+        self._socket.send(header + self._number.to_bytes(2) + fields)
 
 
 def _parse_copy(data: bytes) -> Packet | None:

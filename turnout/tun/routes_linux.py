@@ -28,7 +28,8 @@ MTU = 65_535
 _MAIN = 254
 STEERING_PRIORITY = 4200  # ahead of Tailscale, sing-box and a wg-quick started earlier
 _LAST_RESORT_PRIORITY = 32_900  # after main and default
-_PRIORITIES = (STEERING_PRIORITY - 1, STEERING_PRIORITY, _LAST_RESORT_PRIORITY)
+_NO_ROUTE_PRIORITY = 32_901  # its own, since a mark of 0 matches any rule when one is deleted
+_PRIORITIES = (STEERING_PRIORITY - 1, STEERING_PRIORITY, _LAST_RESORT_PRIORITY, _NO_ROUTE_PRIORITY)
 _NO_DNS_PRIORITY, _PRIVATE_PRIORITY, _BLOCK_PRIORITY = 4196, 4197, 4198
 _IFA_F_NODAD = 2
 _IFF_UP = 1
@@ -40,8 +41,11 @@ def ipv6_available() -> bool:
 
 
 @rereading
-def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
-    """Makes the kernel match, and returns what was missing. Without `steer`, only the link."""
+def ensure(addresses: Sequence[TunAddress], steer: bool, by_source: bool = False) -> list[str]:
+    """Makes the kernel match, and returns what was missing. Without `steer`, only the link.
+
+    `by_source` says that an IPv6 default route names its source.
+    """
     with _netlink() as netlink:
         link = next(iter(netlink.get_links(ifname=NAME)), None)
         if link is None:
@@ -88,6 +92,19 @@ def ensure(addresses: Sequence[TunAddress], steer: bool) -> list[str]:
                 if (rule["priority"], rule["table"], rule["fwmark"]) not in present:
                     missing.append("a policy rule")
                     netlink.rule("add", family=family, action="to_tbl", fwmask=marks.MASK, **rule)
+            # In a family with no default route, `connect` would fail before any hook saw the flow.
+            # But the kernel picks a source for a route that names one only after such a failure.
+            is_wanted = not (by_source and family == AF_INET6)
+            if is_wanted != ((_NO_ROUTE_PRIORITY, TABLE, 0) in present):
+                netlink.rule(
+                    "add" if is_wanted else "del",
+                    family=family,
+                    action="to_tbl",
+                    priority=_NO_ROUTE_PRIORITY,
+                    table=TABLE,
+                    fwmark=0,
+                    fwmask=marks.MASK,
+                )
         return list(dict.fromkeys(missing))
 
 
@@ -124,8 +141,6 @@ def _rules() -> list[dict[str, Any]]:
         # With src_valid_mark on, as other VPNs set it, a guest's source is checked by its mark.
         {"priority": STEERING_PRIORITY - 1, "table": _MAIN, "fwmark": marks.ASK, "iifname": NAME},
         {"priority": STEERING_PRIORITY, "table": TABLE, "fwmark": marks.ASK},
-        # In a family with no default route, `connect` would fail before any hook saw the flow.
-        {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": 0},
         {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": marks.RELAY},
         {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": marks.SNIFF},
     ]

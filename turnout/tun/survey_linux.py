@@ -35,6 +35,7 @@ class Survey:
     uplinks: tuple[str, ...]  # the links that have a default route
     way_out: frozenset[tuple[str, ...]]  # changes when the machine joins another network
     routes: frozenset[Network] = field(compare=False)
+    routes_by_source: bool = False  # an IPv6 default route holds for some sources alone
 
 
 class OpenSocket(NamedTuple):
@@ -81,6 +82,7 @@ def survey() -> Survey:
             for route in routes
             if route["dst_len"] and route.get("oif") in links
         ),
+        routes_by_source=any(route["src_len"] and not route["dst_len"] for route in routes),
     )
 
 

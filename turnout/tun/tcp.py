@@ -14,7 +14,7 @@ from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Refused, Stream
 from turnout.ext.packets import Packet
 from turnout.relay.sockets import reset
-from turnout.router.flow import Flow
+from turnout.router.flow import USUAL_WAY, Flow
 from turnout.router.judge import Progress
 from turnout.router.router import Router
 from turnout.router.shares import Shares
@@ -38,8 +38,12 @@ class TcpIntake:
         self._expected: dict[object, asyncio.Future[socket.socket]] = {}
         self._probes: dict[Ends, Callable[[Packet], None]] = {}
 
-    def receive(self, packet: Packet) -> None:
+    def is_pending(self, ends: Ends) -> bool:
+        return ends in self._pending
+
+    def receive(self, packet: Packet, judged: Flow | None = None) -> None:
         ends = packet.ends
+        flow = judged or _flow_of(ends)
         if ends in self._probes:
             self._probes[ends](packet)
         elif ends in self._pending:
@@ -49,11 +53,11 @@ class TcpIntake:
             return
         elif packet.flags & (SYN | ACK) != SYN:
             if self._shares.admits(packet.source):  # else it is sent again; a reset would end it
-                self._start(ends, self._adopt(packet))
+                self._start(ends, self._adopt(packet, flow))
         elif self._is_full_for(packet.source):
             self._reset(packet)
-        elif not (self._path.offload and self._send_on_at_once(packet)):
-            self._start(ends, self._open(packet))
+        elif not (self._path.offload and self._send_on_at_once(packet, flow)):
+            self._start(ends, self._open(packet, flow))
 
     def accept(self, connection: socket.socket, peer: Endpoint) -> None:
         waiter = self._expected.get(self._path.identify(connection, peer))
@@ -104,12 +108,12 @@ class TcpIntake:
     def _is_full_for(self, source: str) -> bool:
         return not (self._shares.admits(source) and self._descriptors.admits(source))
 
-    def _send_on_at_once(self, syn: Packet) -> bool:
+    def _send_on_at_once(self, syn: Packet, flow: Flow) -> bool:
         """False, with nothing counted or sent, if the flow has to wait for anything."""
-        judge, table, flow = self._router.judge, self._router.table, _flow_of(syn.ends)
+        judge, table = self._router.judge, self._router.table
         judge.begin(flow)
         progress = judge.settle_at_once(flow)
-        if progress is Progress.NEEDS_SNIFFING:
+        if progress is Progress.NEEDS_SNIFFING and flow.direct_way is USUAL_WAY:
             self._path.release_for_sniffing(syn)
             return True
         if progress is not Progress.SETTLED or not self._path.can_carry(flow):
@@ -137,7 +141,7 @@ class TcpIntake:
         self._descriptors.take(ends[0], DESCRIPTORS_EACH)
         task.add_done_callback(finish)
 
-    async def _open(self, syn: Packet) -> None:
+    async def _open(self, syn: Packet, flow: Flow) -> None:
         async def accept(_upstream: Stream | None) -> Stream:
             identity = self._path.expect(syn)
             waiter = self._expected[identity] = asyncio.get_running_loop().create_future()
@@ -155,7 +159,6 @@ class TcpIntake:
         def divert(flow: Flow) -> bool:
             return self._path.offloads_tcp(flow) and self._path.hand_off(flow, [syn])
 
-        flow = _flow_of(syn.ends)
         flow.is_checked_later = self._path.offload
         with contextlib.suppress(TimeoutError):  # the client has gone
             try:
@@ -174,9 +177,8 @@ class TcpIntake:
             if not isinstance(error, Refused):
                 raise
 
-    async def _adopt(self, packet: Packet) -> None:
+    async def _adopt(self, packet: Packet, flow: Flow) -> None:
         """A connection that is older than the daemon or its rules: direct goes on, others end."""
-        flow = _flow_of(packet.ends)
         self._router.judge.begin(flow)
         await self._router.judge.settle(flow)
         if not self._path.adopt(flow, packet):

@@ -18,7 +18,7 @@ class UdpIntake:
         self._sockets: dict[Endpoint, _ClientSocket] = {}
         self._shares = Shares("UDP mappings", MAX_SOCKETS, router.table.shortages)
 
-    def receive(self, packet: Packet) -> None:
+    def receive(self, packet: Packet, judged: Flow | None = None) -> None:
         client = packet.source, packet.source_port
         known = self._sockets.get(client)
         if known is None:
@@ -29,7 +29,7 @@ class UdpIntake:
             known = self._sockets[client] = _ClientSocket(self._router, self._path, client)
             known.association.on_empty = lambda: self._forget(client)
             self._shares.take(packet.source)
-        known.send(packet)
+        known.send(packet, judged)
 
     def close(self) -> None:
         for client in list(self._sockets):
@@ -52,9 +52,9 @@ class _ClientSocket:
         # The packets behind held payloads. Handed on whole, they keep their TTL and ECN bits.
         self._originals: dict[Endpoint, dict[bytes, Packet]] = {}
 
-    def send(self, packet: Packet) -> None:
+    def send(self, packet: Packet, judged: Flow | None) -> None:
         host, port, payload = packet.destination, packet.destination_port, packet.payload
-        if self.association.send(payload, host, port) and self._path.offload:
+        if self.association.send(payload, host, port, judged) and self._path.offload:
             self._originals.setdefault((host, port), {})[payload] = packet
 
     def _forget_originals(self, flow: Flow) -> None:

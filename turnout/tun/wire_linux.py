@@ -8,16 +8,23 @@ from turnout.core import marks
 from turnout.core.addresses import family_of
 from turnout.tun import fragments
 
+_SO_BINDTOIFINDEX = 62
+
 
 class Wire:
     def __init__(self) -> None:
-        self._sockets: dict[tuple[socket.AddressFamily, int], socket.socket] = {}
+        self._sockets: dict[tuple[socket.AddressFamily, int, bool], socket.socket] = {}
         self._socket(socket.AF_INET, marks.REPLY)  # fails now, not later, without CAP_NET_RAW
 
-    def send(self, packet: bytes, destination: str, mark: int) -> bool:
-        """False if there is no route. Any other loss is left to the sender, as on any link."""
+    def send(self, packet: bytes, destination: str, mark: int, link: int = 0) -> bool:
+        """False if there is no route. Any other loss is left to the sender, as on any link.
+
+        With the index of a `link`, the packet leaves by that one.
+        """
         try:
-            raw = self._socket(family_of(destination), mark)
+            raw = self._socket(family_of(destination), mark, is_bound=bool(link))
+            if link:
+                raw.setsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX, link)
             try:
                 raw.sendto(packet, (destination, 0))
             except OSError as error:
@@ -36,8 +43,10 @@ class Wire:
         for raw in self._sockets.values():
             raw.close()
 
-    def _socket(self, family: socket.AddressFamily, mark: int) -> socket.socket:
-        raw = self._sockets.get((family, mark))
+    def _socket(
+        self, family: socket.AddressFamily, mark: int, is_bound: bool = False
+    ) -> socket.socket:
+        raw = self._sockets.get((family, mark, is_bound))
         if raw is None:
             with contextlib.ExitStack() as on_failure:
                 raw = socket.socket(family, socket.SOCK_RAW, socket.IPPROTO_RAW)
@@ -45,5 +54,5 @@ class Wire:
                 raw.setblocking(False)
                 raw.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
                 on_failure.pop_all()
-            self._sockets[family, mark] = raw
+            self._sockets[family, mark, is_bound] = raw
         return raw

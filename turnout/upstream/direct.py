@@ -20,8 +20,9 @@ class DirectDialer:
     ipv6 = True
     dns_servers: Sequence[str] = ()
 
-    def __init__(self, mark: int | None) -> None:
-        self._mark = mark
+    def __init__(self, mark: int | None, link: str = "", source: str = "") -> None:
+        """Its connections are bound to `link` and `source`, if those are given."""
+        self._mark, self._link, self._source = mark, link, source
 
     def describe(self) -> str:
         return describe_route(DIRECT, None)
@@ -33,7 +34,7 @@ class DirectDialer:
         """There is no node whose health could be in doubt."""
 
     async def connect(self, hosts: Sequence[str], port: int) -> Stream:
-        sock, _ = await connect_tcp(hosts, port, self._mark)
+        sock, _ = await connect_tcp(hosts, port, self._mark, device=self._link, source=self._source)
         return Stream(sock)
 
     async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink:

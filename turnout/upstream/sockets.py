@@ -90,6 +90,7 @@ async def connect_tcp(
     mark: int | None,
     timeout: float = CONNECT_TIMEOUT,
     device: str = "",
+    source: str = "",
 ) -> tuple[socket.socket, str]:
     """Races the addresses, without tasks, and returns the first connection and its host."""
     clock = asyncio.get_running_loop().time
@@ -102,7 +103,7 @@ async def connect_tcp(
             if untried:
                 host = untried.pop(0)
                 try:
-                    attempts[_begin_connect(host, port, mark, device)] = host
+                    attempts[_begin_connect(host, port, mark, device, source)] = host
                 except Refused as refused:
                     failure = _more_telling(failure, refused)
                     continue
@@ -148,11 +149,18 @@ def start_connect(sock: socket.socket, address: SocketAddress) -> int:
     return sock.connect_ex(address)
 
 
-def _begin_connect(host: str, port: int, mark: int | None, device: str) -> socket.socket:
+def _begin_connect(
+    host: str, port: int, mark: int | None, device: str, source: str
+) -> socket.socket:
     address = socket_address(host, port)
     sock = open_socket(family_of(host), socket.SOCK_STREAM, mark, device)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    code = start_connect(sock, address)
+    try:
+        if source:
+            sock.bind((source, 0))
+        code = start_connect(sock, address)
+    except OSError as error:
+        code = error.errno or errno.EADDRNOTAVAIL
     if code not in (0, errno.EINPROGRESS, errno.EWOULDBLOCK):
         sock.close()
         raise refusal_for(code, show_endpoint(host, port))

@@ -1,0 +1,125 @@
+"""Takes its verdict from a UDP flow when the socket that it was judged for closes.
+
+Conntrack knows a flow by its ports alone, and outlives the socket. The next program to use that
+port would inherit the verdict. The kernel reports each closed socket, and a thread acts on that,
+so that a busy event loop cannot delay it.
+"""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+import select
+import socket
+import struct
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+
+from turnout.core import marks
+from turnout.ext.packets import Packet
+from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
+from turnout.router.flow import Flow
+from turnout.router.local import is_ours
+
+log = logging.getLogger(__name__)
+
+MAX_WATCHED = 65_536  # flows; beyond that, the oldest lose their verdict and are judged again
+
+_SOCK_DIAG = 4
+_UDP_DESTROYED = 1 << 1 | 1 << 3  # the groups for IPv4 and IPv6
+_PORT = struct.Struct("!20xH")
+_SO_RCVBUFFORCE = 33
+_BUFFER_BYTES = 1 << 20
+
+
+class ClosedSockets:
+    def __init__(self, on_ended: Callable[[Tracked], None]) -> None:
+        self._on_ended = on_ended
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()  # for the flows and for conntrack's socket
+        self._flows: dict[int, OrderedDict[Ends, None]] = {}  # by the socket's port
+        self._count = 0
+        self._resources = contextlib.ExitStack()
+        self._conntrack = self._resources.enter_context(contextlib.closing(Conntrack()))
+        self._reports = self._resources.enter_context(
+            socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
+        )
+        self._stopper = os.eventfd(0, os.EFD_CLOEXEC)
+        self._resources.callback(os.close, self._stopper)
+        self._is_listening = False
+
+    def watch(self, flow: Flow) -> bool:
+        """Watches the flow's socket, or returns False if any socket would get the same verdict.
+
+        Call it while a packet of the flow is held, since that keeps the socket from closing.
+        """
+        if flow.protocol or not flow.depends_on_socket or not is_ours(flow.client[0]):
+            return False
+        if not self._is_listening:
+            self._listen()
+        ends = Ends(socket.IPPROTO_UDP, *flow.client, flow.host, flow.port)
+        with self._lock:
+            flows = self._flows.setdefault(ends.source_port, OrderedDict())
+            self._count += ends not in flows
+            flows[ends] = None
+            if self._count > MAX_WATCHED:
+                self._forget_oldest()
+        return True
+
+    def is_watched(self, packet: Packet) -> bool:
+        """False once the socket of the packet's flow has closed."""
+        return Ends(packet.protocol, *packet.ends) in self._flows.get(packet.source_port, ())
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _listen(self) -> None:
+        """Only once it is needed, since it slows the closing of every UDP socket a little."""
+        with contextlib.suppress(PermissionError):  # in a user namespace
+            self._reports.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_BYTES)
+        if not self._reports.getsockname()[1]:
+            self._reports.bind((0, _UDP_DESTROYED))
+        thread = threading.Thread(target=self._read, name="closed sockets", daemon=True)
+        thread.start()
+        self._is_listening = True
+        self._resources.callback(thread.join)
+        self._resources.callback(os.eventfd_write, self._stopper, 1)
+
+    def _read(self) -> None:
+        poller = select.poll()
+        poller.register(self._reports, select.POLLIN)
+        poller.register(self._stopper, select.POLLIN)
+        while self._stopper not in dict(poller.poll()):
+            try:
+                ports = list(_PORT.unpack_from(self._reports.recv(4096)))
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:
+                    log.warning("cannot tell which UDP sockets have closed: %s", error.strerror)
+                ports = list(self._flows)  # reports were lost, so any may have closed
+            for port in ports:
+                with self._lock:
+                    flows = self._flows.pop(port, ())
+                    self._count -= len(flows)
+                    for ends in flows:
+                        self._revoke(ends)
+
+    def _forget_oldest(self) -> None:
+        port, flows = next(iter(self._flows.items()))
+        self._revoke(flows.popitem(last=False)[0])
+        self._count -= 1
+        if not flows:
+            del self._flows[port]
+
+    def _revoke(self, ends: Ends) -> None:
+        try:
+            tracked = self._conntrack.get(ends)
+            if tracked is None or tracked.mark not in (marks.DIRECT, marks.ASK, *marks.EXITS):
+                return
+            self._conntrack.revoke(tracked)
+        except OSError as error:
+            log.warning("cannot end the flow of a closed UDP socket: %s", error.strerror)
+            return
+        if tracked.mark == marks.DIRECT and not tracked.translated:  # it will have no ending
+            self._loop.call_soon_threadsafe(self._on_ended, tracked)

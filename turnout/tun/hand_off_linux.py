@@ -1,0 +1,314 @@
+"""Judges a flow while its first packets wait in the kernel, and lets a direct one go on from there.
+
+A direct flow therefore meets the machine's routing rules, forward chain and MSS clamp as it would
+without Turnout. Any other flow is sent on into the TUN, whose intakes are given what was found.
+
+A connection whose name must be sniffed is relayed even if it turns out to be direct. So the way
+that the kernel would have sent it is noted first. For a guest that takes a trial: its SYN is
+forwarded as usual, and taken back just before it would leave.
+"""
+
+import asyncio
+import contextlib
+import math
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+from turnout.core import marks
+from turnout.core.protocols import Refusal, Refused
+from turnout.core.sniffing import INCOMPLETE, QuicSniffer
+from turnout.core.verdict import BLOCK, DIRECT
+from turnout.ext.packets import Packet
+from turnout.firewall.nft_queue import FIRST_PACKETS
+from turnout.router.datagrams import HELLO_PATIENCE
+from turnout.router.fair_cache import FairCache
+from turnout.router.flow import NO_WAY, USUAL_WAY, DirectWay, Flow
+from turnout.router.judge import Progress
+from turnout.router.local_linux import way_towards
+from turnout.router.router import Router
+from turnout.router.shares import Shares
+from turnout.tun.closed_sockets_linux import ClosedSockets
+from turnout.tun.crafting import ACK, RST, SYN, port_unreachable, reset_for, with_checksum
+from turnout.tun.device_linux import NAME
+from turnout.tun.intakes import Intakes
+from turnout.tun.path_linux import LinuxPath
+from turnout.tun.portless import flow_of_portless
+from turnout.tun.queue_linux import MAX_QUEUED, Queue, Queued
+
+MAX_HELD = MAX_QUEUED // 2  # so that there is room for those that need not wait
+MAX_REMEMBERED = 16_384  # a hundred dead peers a second, for the two minutes that a SYN is resent
+VERDICT_SECONDS = 1.0  # for the packets that were already on their way to the queue
+
+_DROP = 0  # in place of a mark
+
+
+class _Verdict(NamedTuple):
+    mark: int
+    until: float = math.inf
+    is_for_socket: bool = False
+
+
+_FOR_RESENT_SYNS = {mark: _Verdict(mark) for mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL)}
+
+
+class _NeedsName(Exception):
+    """Only the relay can read the name of this connection."""
+
+
+class _Waiting:
+    def __init__(self, first: Queued, flow: Flow) -> None:
+        self.first, self.flow, self.held = first, flow, [first]
+        self.grown = asyncio.Event()
+
+
+class HandOff:
+    def __init__(
+        self, router: Router, path: LinuxPath, intakes: Intakes, closed: ClosedSockets
+    ) -> None:
+        self._router, self._path, self._intakes, self._closed = router, path, intakes, closed
+        self._waiting: dict[bytes, _Waiting] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._shares = Shares("packets that wait for a verdict", MAX_HELD, router.table.shortages)
+        self._verdicts: FairCache[bytes, _Verdict] = FairCache(MAX_REMEMBERED)
+        self._judged_by = router.snapshot
+        self._queue = Queue(FIRST_PACKETS.number, self._receive)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._queue.close()
+
+    def _receive(self, queued: Queued) -> None:
+        packet = queued.packet
+        key = _key(packet)
+        if queued.is_leaving:
+            self._take_back(queued, key)
+        elif waiting := self._waiting.get(key):
+            self._hold(waiting, queued)
+        elif (mark := self._earlier_verdict(packet, key)) is not None:
+            self._send(queued, mark)
+        elif (flow := self._new_flow(packet)) is None:
+            self._send(queued, marks.ASK)
+        elif packet.protocol == socket.IPPROTO_TCP and not _is_syn(packet):
+            self._wait(_Waiting(queued, flow), key, self._adopt)
+        elif flow.protocol or (progress := self._settle(flow)) is Progress.MUST_WAIT:
+            self._wait(_Waiting(queued, flow), key, self._judge)
+        else:
+            self._send(queued, self._verdict(queued, key, flow, progress is Progress.SETTLED))
+
+    def _earlier_verdict(self, packet: Packet, key: bytes) -> int | None:
+        if self._judged_by is not self._router.snapshot:
+            self._judged_by, self._verdicts = self._router.snapshot, FairCache(MAX_REMEMBERED)
+        known = self._verdicts.get(packet.source, key)
+        if known is None or known.until < time.monotonic():
+            return None
+        if known.is_for_socket and not self._closed.is_watched(packet):
+            return None
+        if known.mark != marks.TRIAL:
+            return known.mark
+        # The trial never came back, so this machine does not forward it. A tunnel may yet take it.
+        flow = _flow_of(packet)
+        flow.direct_way = NO_WAY
+        self._intakes.expect(packet, flow)
+        return marks.ASK
+
+    def _new_flow(self, packet: Packet) -> Flow | None:
+        """None if the packet is for the TUN's intakes to deal with."""
+        if packet.protocol == socket.IPPROTO_TCP:
+            is_known = packet.flags & RST or self._intakes.tcp.is_pending(packet.ends)
+            flow = None if is_known else _flow_of(packet)
+        elif packet.protocol == socket.IPPROTO_UDP:
+            flow = _flow_of(packet)
+        else:
+            flow = flow_of_portless(packet)
+        if flow is not None:
+            flow.is_checked_later = True
+            self._router.judge.begin(flow)
+        return flow
+
+    def _settle(self, flow: Flow) -> Progress:
+        progress = self._router.judge.settle_at_once(flow)
+        is_quic = progress is Progress.NEEDS_SNIFFING and flow.transport == "udp"
+        return Progress.MUST_WAIT if is_quic else progress
+
+    def _verdict(self, first: Queued, key: bytes, flow: Flow, is_settled: bool) -> int:
+        """The mark for a judged flow's packets. Counts the flow if the kernel is to carry it."""
+        packet = first.packet
+        if not is_settled:
+            mark = self._mark_for_sniffing(first, flow)
+        elif flow.route == DIRECT:
+            mark = self._mark_for_direct(packet, flow)
+        else:
+            mark = marks.ASK
+        if mark == marks.ASK:
+            self._intakes.expect(packet, flow)
+        if packet.protocol != socket.IPPROTO_TCP:
+            until = time.monotonic() + VERDICT_SECONDS
+            self._verdicts.put(packet.source, key, _Verdict(mark, until, self._closed.watch(flow)))
+        elif mark in _FOR_RESENT_SYNS:
+            self._verdicts.put(packet.source, key, _FOR_RESENT_SYNS[mark])
+        return mark
+
+    def _mark_for_sniffing(self, syn: Queued, flow: Flow) -> int:
+        if not syn.link:  # a guest's packet is not routed yet
+            return marks.TRIAL
+        flow.direct_way = self._way_of(syn)
+        return marks.ASK
+
+    def _mark_for_direct(self, packet: Packet, flow: Flow) -> int:
+        judge, table = self._router.judge, self._router.table
+        try:
+            table.number(flow)
+            table.nameless += judge.went_nameless(flow)
+            self._path.check(flow)
+        except Refused as refused:
+            self._refuse(packet, flow, refused)
+            return _DROP
+        self._path.flows.note(flow)
+        # A socket may begin another QUIC connection, with another name.
+        return marks.UNCHECKED if flow.was_sniffed or judge.needs_hello(flow) else marks.PASSED
+
+    def _refuse(self, packet: Packet, flow: Flow, refused: Refused) -> None:
+        self._router.table.refuse(flow, refused)
+        if packet.protocol == socket.IPPROTO_TCP:
+            self._path.reply(reset_for(packet), packet.source)
+        elif packet.protocol == socket.IPPROTO_UDP:
+            error = port_unreachable(flow.client, (flow.host, flow.port), packet.payload)
+            self._path.reply(error, packet.source)
+
+    def _take_back(self, syn: Queued, key: bytes) -> None:
+        """For a trial, and for a SYN that missed the TUN because its socket is bound to a link."""
+        packet = syn.packet
+        self._queue.drop(syn)
+        self._verdicts.pop(packet.source, key)
+        flow = self._intakes.expected(packet) or _flow_of(packet)
+        if self._path.is_guest(packet.source):
+            flow.direct_way = self._way_of(syn)
+            self._intakes.tcp.receive(with_checksum(packet), flow)
+            return
+        # Such a socket cannot reach the relay, so its name is left to the hello check.
+        self._router.judge.begin(flow)
+        self._router.judge.weigh(flow)
+        if flow.route != DIRECT:
+            self._router.table.count(flow, time.time())
+            why = "its socket is bound to a link" if flow.route != BLOCK else "blocked by the rules"
+            self._refuse(packet, flow, Refused(Refusal.BLOCKED, why))
+        elif (mark := self._verdict(syn, key, flow, is_settled=True)) != _DROP:
+            self._path.send_by_link(with_checksum(packet), mark, syn.link)
+
+    def _way_of(self, routed: Queued) -> DirectWay:
+        source = routed.packet.source
+        usual_link, usual_source = way_towards(routed.packet.destination, marks.SELF)
+        if self._path.is_guest(source):
+            source = ""
+        if routed.link == usual_link and source in ("", usual_source):
+            return USUAL_WAY
+        with contextlib.suppress(OSError):  # the link has just gone
+            if (link := socket.if_indextoname(routed.link)) != NAME:
+                return DirectWay(link, source)
+        return NO_WAY
+
+    def _send(self, queued: Queued, mark: int) -> None:
+        if mark == _DROP:
+            self._queue.drop(queued)
+        else:
+            self._queue.repeat(queued, mark)
+
+    def _wait(
+        self,
+        waiting: _Waiting,
+        key: bytes,
+        judge: Callable[[_Waiting, bytes], Coroutine[Any, Any, int]],
+    ) -> None:
+        source = waiting.flow.client[0]
+
+        async def send_when_judged() -> None:
+            mark = _DROP
+            try:
+                await self._router.take_turn(source)
+                mark = await judge(waiting, key)
+            finally:
+                del self._waiting[key]
+                self._shares.give_back(source, len(waiting.held))
+                for queued in waiting.held:
+                    self._send(queued, mark)
+
+        if not self._shares.admits(source):
+            self._queue.drop(waiting.first)  # as a busy link would
+            return
+        self._shares.take(source)
+        self._waiting[key] = waiting
+        self._tasks.add(task := asyncio.create_task(send_when_judged()))
+        task.add_done_callback(self._tasks.discard)
+
+    def _hold(self, waiting: _Waiting, queued: Queued) -> None:
+        if _is_syn(queued.packet) or not self._shares.admits(queued.packet.source):
+            self._queue.drop(queued)
+            return
+        self._shares.take(queued.packet.source)
+        waiting.held.append(queued)
+        waiting.grown.set()
+
+    async def _judge(self, waiting: _Waiting, key: bytes) -> int:
+        flow = waiting.flow
+
+        async def sniff() -> str | None:
+            if flow.transport == "tcp":
+                raise _NeedsName
+            return self._router.associations.name_of(flow, await _quic_name(waiting))
+
+        try:
+            await self._router.judge.settle(flow, None if flow.protocol else sniff)
+        except _NeedsName:
+            return self._verdict(waiting.first, key, flow, is_settled=False)
+        return self._verdict(waiting.first, key, flow, is_settled=True)
+
+    async def _adopt(self, waiting: _Waiting, _key: bytes) -> int:
+        """For a connection that is older than the daemon or its rules. The TUN's intake ends it."""
+        packet, flow = waiting.first.packet, waiting.flow
+        await self._router.judge.settle(flow)
+        if self._path.may_adopt(flow, packet):
+            return marks.PASSED
+        self._intakes.expect(packet, flow)
+        return marks.ASK
+
+
+async def _quic_name(waiting: _Waiting) -> str | None:
+    sniffer, fed = QuicSniffer(), 0
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(HELLO_PATIENCE):
+            while True:
+                for queued in waiting.held[fed:]:
+                    if (name := sniffer.feed(queued.packet.payload)) is not INCOMPLETE:
+                        return name
+                fed = len(waiting.held)
+                waiting.grown.clear()
+                await waiting.grown.wait()
+    return None
+
+
+def _flow_of(packet: Packet) -> Flow:
+    source, source_port, destination, destination_port = packet.ends
+    if packet.protocol == socket.IPPROTO_TCP:
+        return Flow("tun", "tcp", (source, source_port), destination, destination_port)
+    return Flow("tun", "udp", (source, source_port), destination, destination_port)
+
+
+def _is_syn(packet: Packet) -> bool:
+    return packet.protocol == socket.IPPROTO_TCP and packet.flags & (SYN | ACK) == SYN
+
+
+def _key(packet: Packet) -> bytes:
+    """Tells flows apart. A SYN's sequence number tells a new connection from a resent SYN."""
+    data, at = packet.data, packet.header_size
+    addresses = data[8:40] if data[0] >> 4 == 6 else data[12:20]
+    if packet.protocol in (socket.IPPROTO_TCP, socket.IPPROTO_UDP):
+        rest = data[at : at + (8 if _is_syn(packet) else 4)]
+    elif packet.protocol in (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6):
+        rest = data[at : at + 1] + data[at + 4 : at + 6]  # the type, and a ping's id
+    else:
+        rest = b""
+    return b"%c%b%b" % (packet.protocol, addresses, rest)
