@@ -25,8 +25,8 @@ SCENARIOS = {
     scenario.__name__.replace("_", "-"): scenario
     for scenario in (
         *(traffic.socks_rate, traffic.socks_rules, traffic.socks_bulk),
-        *(traffic.gateway_bypass, traffic.gateway_app, traffic.gateway_sniff, traffic.portable),
-        *(traffic.vless, traffic.dns),
+        *(traffic.gateway_bypass, traffic.gateway_hello, traffic.gateway_app),
+        *(traffic.gateway_sniff, traffic.portable, traffic.vless, traffic.dns),
         *(footprint.decision, footprint.start, footprint.memory, footprint.latency),
     )
 }

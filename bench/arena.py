@@ -50,6 +50,12 @@ class Options:
     profile: Path | None = None
 
 
+_LOOK_UP = (
+    "import sys, dns.message, dns.query; name, port = sys.argv[1:]; "
+    "dns.query.udp(dns.message.make_query(name, 'A'), '127.0.0.1', 5, int(port))"
+)
+
+
 @dataclass(frozen=True)
 class Load:
     title: str
@@ -145,6 +151,8 @@ class Arena:
                     running.wait()
                     if control and running.process:
                         self.check_control(running, setup, control)
+                    if setup.looked_up and running.contender.program == "turnout":
+                        running.host.run(sys.executable, "-c", _LOOK_UP, setup.looked_up, DNS_PORT)
                     fit.append(running)
                 except BenchError as error:
                     excuse(running.contender, "did not run")

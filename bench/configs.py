@@ -33,6 +33,7 @@ class Setup:
     resolve: bool = False
     dns: bool = False
     vless: bool = False  # the node is VLESS, not SOCKS5
+    looked_up: str = ""  # a name that Turnout has answered for before the load begins
     # For scenarios that only Turnout runs: rules in its grammar, and the files that they name.
     first_rules: Sequence[str] = ()
     files: dict = field(default_factory=dict)

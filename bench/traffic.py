@@ -33,6 +33,7 @@ GATEWAYS = (
 CONTROL_RULE = Rule("tunnel", networks=[f"{FAR_SITE}/32"])
 SITE_RULE = Rule("direct", networks=[f"{SITE}/32"])
 PLAIN = Setup([CONTROL_RULE])
+BY_NAME = Setup([Rule("direct", names=[("suffix", SITE_NAME)])], "tunnel", gateway=True, sniff=True)
 CONNECTIONS = Load("connections", "rate")
 STREAM = Load("1 stream", "bulk", ("--parallel", 1))
 IN_KERNEL = [replace(load, route="kernel") for load in (CONNECTIONS, STREAM)]
@@ -110,17 +111,24 @@ def _no_cpu_per_byte(result: Result) -> Target:
     return Target("daemon CPU per GB", result.figure("1 stream", CPU_PER_GB), "≤", 0.01, " s")
 
 
+def _with_hello(load: Load, name: str) -> Load:
+    options = (*load.options, "--first", "tls", "--name", name)
+    return replace(load, options=options, site=SITE, port=TLS_PORT)
+
+
+def gateway_hello(arena: Arena, result: Result) -> list[Target]:
+    """Gateway, direct with the hello checked"""
+    setup = replace(BY_NAME, looked_up=SITE_NAME)
+    loads = [_with_hello(load, SITE_NAME) for load in IN_KERNEL]
+    arena.race(result, setup, GATEWAYS, loads, _with_hello(FAR, "far.site.example"))
+    rate = result.ratio("connections", RATE, "sing-box (redirect)")
+    return [Target("rate, to sing-box's redirect", rate, "≥", 1.8), _no_cpu_per_byte(result)]
+
+
 def gateway_sniff(arena: Arena, result: Result) -> list[Target]:
     """Gateway, relayed after sniffing"""
-
-    def hello(load: Load, name: str) -> Load:
-        options = (*load.options, "--first", "tls", "--name", name)
-        return replace(load, options=options, site=SITE, port=TLS_PORT)
-
-    rules = [Rule("direct", names=[("suffix", SITE_NAME)])]
-    setup = Setup(rules, "tunnel", gateway=True, sniff=True)
-    loads = [hello(CONNECTIONS, SITE_NAME), hello(STREAM, SITE_NAME)]
-    arena.race(result, setup, GATEWAYS, loads, hello(FAR, "far.site.example"))
+    loads = [_with_hello(load, SITE_NAME) for load in (CONNECTIONS, STREAM)]
+    arena.race(result, BY_NAME, GATEWAYS, loads, _with_hello(FAR, "far.site.example"))
     return [
         Target("rate, to sing-box's", result.ratio("connections", RATE, "sing-box"), "≥", 1.2),
         Target("throughput, to sing-box's", result.ratio("1 stream", GBIT, "sing-box"), "≥", 1),

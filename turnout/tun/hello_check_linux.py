@@ -11,7 +11,7 @@ import socket
 import time
 
 from turnout.core import marks
-from turnout.core.facts import Transport
+from turnout.core.facts import Fact, Transport
 from turnout.core.protocols import Answer, Refusal, Refused
 from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, QuicSniffer, sniff_stream
 from turnout.core.verdict import DIRECT
@@ -19,6 +19,7 @@ from turnout.ext.packets import Packet
 from turnout.firewall.nft_queue import HELLOS
 from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
+from turnout.router.judge import Progress
 from turnout.router.router import Router
 from turnout.router.shares import Shares
 from turnout.router.streams import CLIENT_SPEAKS_FIRST, HELLO_PATIENCE, ODD_PORT_PATIENCE
@@ -69,6 +70,8 @@ class HelloCheck:
         self._router, self._path = router, path
         self._waiting: dict[_Key, tuple[_Hello, asyncio.Task[None]]] = {}
         self._verdicts: FairCache[_Key, tuple[int, bool]] = FairCache(MAX_REMEMBERED)
+        self._direct: set[object] = set()
+        self._judged_by = router.snapshot
         self._shares = Shares("packets of waiting hellos", MAX_HELD, router.table.shortages)
         self._queue = Queue(HELLOS.number, self._receive)
 
@@ -86,15 +89,16 @@ class HelloCheck:
             self._hold(waiting[0], queued)
         elif (passes := self._recent_verdict(key, packet)) is not None:
             self._send(queued, passes)
+        elif not key[0] and self._is_plainly_direct(packet, sniff_stream(packet.payload)):
+            self._queue.repeat(queued, marks.PASSED)
         else:
             hello = _Hello(packet)
             hello.read(packet)
             if hello.is_absent:
                 self._send(queued, passes=True)
-            elif hello.name is not INCOMPLETE and self._is_plainly_direct(packet, hello.name):
+            elif key[0] and self._is_plainly_direct(packet, hello.name):
                 self._send(queued, passes=True)
-                if packet.protocol == socket.IPPROTO_UDP:
-                    self._remember(key, packet, passes=True)
+                self._remember(key, packet, passes=True)
             elif self._hold(hello, queued):
                 self._waiting[key] = hello, asyncio.create_task(self._check(key, hello))
 
@@ -114,9 +118,21 @@ class HelloCheck:
             hello.read(queued.packet)
         return True
 
-    def _is_plainly_direct(self, packet: Packet, name: str | None) -> bool:
-        flow = self._flow_named(packet, name)
-        return flow is None or (not self._router.judge.weigh(flow) and flow.route == DIRECT)
+    def _is_plainly_direct(self, packet: Packet, name: str | Incomplete | None) -> bool:
+        """False also if the rest of the hello, or a fact, must be waited for."""
+        if name is INCOMPLETE:
+            return False
+        judge = self._router.judge
+        if self._judged_by is not judge.snapshot or len(self._direct) >= MAX_REMEMBERED:
+            self._judged_by, self._direct = judge.snapshot, set()
+        facts = name, packet.source, packet.destination, packet.destination_port, packet.protocol
+        if facts in self._direct or (flow := self._flow_named(packet, name)) is None:
+            return True
+        if judge.settle_at_once(flow) is not Progress.SETTLED or flow.route != DIRECT:
+            return False
+        if flow.tried == Fact.NAME:  # so it holds for any program, and any device with that address
+            self._direct.add(facts)
+        return True
 
     def _flow_named(self, packet: Packet, name: str | None) -> Flow | None:
         """None if the hello adds nothing to what the flow was sent direct by."""

@@ -31,6 +31,7 @@ cdef extern from "<netinet/in.h>" nogil:
         uint16_t sin6_port
         in6_addr sin6_addr
 
+    uint32_t htonl(uint32_t value)
     uint16_t htons(uint16_t value)
     uint16_t ntohs(uint16_t value)
 
