@@ -28,6 +28,7 @@ SCENARIOS = {
         *(traffic.gateway_bypass, traffic.gateway_hello, traffic.gateway_app),
         *(traffic.gateway_sniff, traffic.portable, traffic.vless, traffic.dns),
         *(footprint.decision, footprint.start, footprint.memory, footprint.latency),
+        footprint.torrent,
     )
 }
 TOOLS = ("cc", "ip", "nft", "mount", "nsenter", "setpriv", "unshare")

@@ -195,7 +195,9 @@ class Arena:
             expected = host.client
         else:
             expected = setup.node if load.route == "node" else host.own
-        if bare or setup.gateway:
+        if setup.sniff and load.route != "kernel" and running.contender.program == "turnout":
+            way = []  # its relay would keep the client's address, and look like the kernel
+        elif bare or setup.gateway:
             way = ["--source", host.client]
         elif load.command == "dns":
             target, way = f"127.0.0.1:{DNS_PORT}", []

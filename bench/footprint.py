@@ -15,15 +15,16 @@ from threading import Event
 from bench import contenders, usage
 from bench.arena import WARM_UP_SECONDS, Arena, Load
 from bench.configs import Setup
-from bench.contenders import Running
+from bench.contenders import Contender, Running
 from bench.network import BenchError
-from bench.results import MEMORY, P50, P99, Result, Series, Target
+from bench.results import CPU_SHARE, MEMORY, P50, P99, Result, Series, Target
 from bench.rules import some_names, some_networks, some_rules, write_geoip, write_geosite
 from bench.traffic import BARE, CONNECTIONS, CONTROL_RULE, SING_BOX, STREAM, TURNOUT, XRAY
 from turnout.config.edits import AddRule, EditRequest, RemoveRule
 
 IDLE_CONNECTIONS = 5000
 MILLISECONDS = "ms"
+_DEAD_PEER, _NOBODY = "192.0.2.77", "198.18.255.254"
 
 
 def decision(arena: Arena, result: Result) -> list[Target]:
@@ -181,3 +182,33 @@ def _busy(
         yield
     bulk.finish()
     series.count(json.loads(bulk.output))
+
+
+def torrent(arena: Arena, result: Result) -> list[Target]:
+    """A client that dials 100 dead peers a second"""
+    seconds = 50 * arena.options.seconds
+    program = Path(sys.executable).resolve().name
+    setups = {
+        rule: Setup([], "tunnel", gateway=True, first_rules=[f"{app} port:10000-60000 -> direct"])
+        for rule, app in (("port rule", ""), ("app rule", f"app:{program}"))
+    }
+    targets = []
+    for title, spread in (("one time-out", 0), ("mixed time-outs", seconds / 4)):
+        for rule, setup in setups.items():
+            contender = Contender("turnout", rule)
+            with arena.lineup(result, setup, [contender], [title]) as lineup:
+                for running in lineup:
+                    pid, script = running.process.pid, Path(__file__).with_name("torrent.py")
+                    before = usage.cpu_seconds(pid)
+                    # No host has this MAC, so the SYNs go unanswered.
+                    running.host.ip(f"neighbour add {_NOBODY} lladdr 02:00:00:00:00:01 dev eth0")
+                    running.host.ip(f"route add {_DEAD_PEER} via {_NOBODY} dev eth0 onlink")
+                    running.host.run(
+                        sys.executable, script, _DEAD_PEER, 100, seconds, seconds / 3, spread
+                    )
+                    share = 100 * (usage.cpu_seconds(pid) - before) / seconds
+                    result.series(title, contender).samples.append({CPU_SHARE: share})
+        costs = [result.series(title, Contender("turnout", rule)).samples for rule in setups]
+        ratio = costs[1][0][CPU_SHARE] / costs[0][0][CPU_SHARE] if all(costs) else None
+        targets.append(Target(f"{title}: CPU by an app rule, to a port rule's", ratio, "≤", 3))
+    return targets

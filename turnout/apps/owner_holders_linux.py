@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from time import monotonic
 
 from turnout.apps.process_linux import pids, read_text, status
@@ -14,6 +14,8 @@ MAX_NEWEST = 12
 MAX_QUICK_EACH = 128  # descriptors tried in one process by a quick look
 MAX_QUICK_LINKS = 512
 MAX_SHARERS = 8
+MAX_HISTORY = 4096  # descriptors remembered for one process
+MAX_GUESSES = 192  # of each kind, in one process
 SCAN_SECONDS = 2
 SCAN_SECONDS_EACH = 0.001  # more for each socket sought
 
@@ -51,15 +53,55 @@ def _eldest(pid: int, descriptor: int, link: str, parent_of: Callable[[int], int
     return pid
 
 
+class _History:
+    """The descriptors at which one process's sockets were found.
+
+    A new socket gets the lowest free descriptor. In a program that holds thousands, that is one
+    whose connection has just timed out or failed, or the next free one after the last.
+    """
+
+    def __init__(self) -> None:
+        self.last = self._highest = 0
+        self._by_age: dict[int, None] = {}
+        self._passed_over: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._by_age)
+
+    def add(self, descriptor: int) -> None:
+        if descriptor in self._passed_over:  # the older ones are lasting connections
+            older = self._passed_over[: self._passed_over.index(descriptor)]
+            for each in older[: len(older) // 4]:
+                self._by_age[each] = self._by_age.pop(each, None)
+        self._passed_over.clear()
+        self._by_age.pop(descriptor, None)
+        self._by_age[descriptor] = None
+        self.last, self._highest = descriptor, max(self._highest, descriptor)
+        if len(self._by_age) > MAX_HISTORY:
+            del self._by_age[next(iter(self._by_age))]
+
+    def guesses(self) -> Iterator[int]:
+        self._passed_over = oldest = list(islice(self._by_age, MAX_GUESSES))
+        end = self._highest + 2
+        above = islice(chain(range(self.last + 2, end), range(self.last)), MAX_GUESSES)
+        first = [end - 1, *islice(reversed(self._by_age), 1, 5)]
+        in_turn = chain.from_iterable(zip_longest(oldest, above, fillvalue=end))
+        return chain(first, in_turn)
+
+
 class RecentHolders:
     def __init__(self) -> None:
-        self._last: dict[int, int] = {}  # each process's last descriptor; the latest comes last
+        self._histories: dict[int, _History] = {}  # by pid; the latest comes last
 
     def remember(self, pid: int, descriptor: int) -> None:
-        self._last.pop(pid, None)
-        self._last[pid] = descriptor
-        if len(self._last) > MAX_RECENT:
-            del self._last[next(iter(self._last))]
+        history = self._histories[pid] = self._histories.pop(pid, None) or _History()
+        history.add(descriptor)
+        if len(self._histories) > MAX_RECENT:
+            del self._histories[next(iter(self._histories))]
+
+    def scan(self, inodes: Collection[int]) -> dict[int, tuple[int, int]]:
+        """For a thread. The processes that held a socket lately are searched first."""
+        return scan(inodes, list(self._histories)[::-1])
 
     def find(self, inode: int) -> int | None:
         link = f"socket:[{inode}]"
@@ -78,12 +120,15 @@ class RecentHolders:
         return None
 
     def _usual(self) -> Iterator[tuple[int, int]]:
-        for pid, last in reversed(self._last.items()):
-            yield pid, last
-            yield pid, last + 1
+        recent = list(reversed(self._histories.items()))
+        for pid, history in recent:
+            yield pid, history.last
+            yield pid, history.last + 1
+        for pid, history in [each for each in recent if len(each[1]) > len(_NEAR)][:2]:
+            yield from ((pid, descriptor) for descriptor in history.guesses())
 
     def _plausible(self) -> Iterator[tuple[int, int]]:
-        recent = list(reversed(self._last.items()))
+        recent = [(pid, history.last) for pid, history in reversed(self._histories.items())]
         for pid, last in recent[:3]:
             yield from ((pid, last + step) for step in _NEAR)
         newest = int(read_text("/proc/loadavg").rpartition(" ")[2] or 0)
@@ -92,17 +137,18 @@ class RecentHolders:
         for pid in dict.fromkeys([*known[:1], *new, *known]):
             descriptors = _descriptors(pid, MAX_QUICK_EACH)
             if not descriptors:
-                self._last.pop(pid, None)
+                self._histories.pop(pid, None)
             yield from ((pid, descriptor) for descriptor in descriptors)
 
 
-def scan(inodes: Collection[int]) -> dict[int, tuple[int, int]]:
+def scan(inodes: Collection[int], likely: Collection[int] = ()) -> dict[int, tuple[int, int]]:
     wanted = {f"socket:[{inode}]": inode for inode in inodes}
     found = {}
     deadline = monotonic() + SCAN_SECONDS + SCAN_SECONDS_EACH * len(wanted)
     parent_of, own = functools.cache(_parent), os.getpid()
     # This process comes last: it has two descriptors for each flow, and is hardly ever the client.
-    for pid in [*(each for each in reversed(pids()) if each != own), own]:
+    others = (each for each in dict.fromkeys([*likely, *reversed(pids())]) if each != own)
+    for pid in [*others, own]:
         for descriptor in _descriptors(pid):
             if (link := _link(pid, descriptor)) in wanted:
                 found[wanted.pop(link)] = _eldest(pid, descriptor, link, parent_of), descriptor

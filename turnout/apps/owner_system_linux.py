@@ -2,6 +2,7 @@
 
 import os
 import pwd
+from collections.abc import Collection
 from contextlib import suppress
 
 from turnout.apps import owner_holders_linux, owner_sockets_linux, process_linux
@@ -15,7 +16,6 @@ from turnout.core.facts import Transport
 class LinuxSystem:
     socket_at = staticmethod(owner_sockets_linux.socket_at)
     ping_socket = staticmethod(ping_socket)
-    holders = staticmethod(owner_holders_linux.scan)
     pids = staticmethod(process_linux.pids)
     status = staticmethod(process_linux.status)
     program = staticmethod(process_linux.program)
@@ -33,6 +33,9 @@ class LinuxSystem:
 
     def likely_holder(self, inode: int) -> int | None:
         return self._recent.find(inode)
+
+    def holders(self, inodes: Collection[int]) -> dict[int, tuple[int, int]]:
+        return self._recent.scan(inodes)
 
     def remember_holder(self, pid: int, descriptor: int) -> None:
         self._recent.remember(pid, descriptor)
