@@ -5,7 +5,7 @@ import pytest
 from tests.lab.clients import REFUSED, http_get, route_of
 from tests.lab.plan import Port
 
-CARRIERS = ["socks", "relay"]
+CARRIERS = ["socks", "relay", "kernel"]
 
 
 def serve(turnout, carrier):

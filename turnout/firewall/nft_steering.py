@@ -338,7 +338,8 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
         # Replies from a published port, on a connection older than the daemon.
         f"{FLOW_MARK} == 0 ct status dnat ct direction reply {set_flow_mark(marks.INBOUND)} accept",
         *_left_alone(),
-        proxied if steering.gateway else "",
+        # With the gateway just turned off, the guard drops what the TUN was carrying.
+        proxied if steering.gateway else f"{FLOW_MARK} == {marks.ASK:#x} meta l4proto tcp accept",
         "meta iif 0 goto direct" if steering.paused else "",
         *(
             _bypassing("goto direct", "goto learned")

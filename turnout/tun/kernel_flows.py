@@ -181,6 +181,8 @@ class KernelFlows:
     def _may_take(self, flow: Flow, route: str) -> bool:
         """A name that has come to share the address since is no reason to end a flow."""
         snapshot = self._router.snapshot
+        if route == DIRECT and self._router.is_newly_claimed(flow):
+            return False
         if snapshot.allows(flow.route, route):
             return True
         if Fact.NAME not in flow.unsettled:
