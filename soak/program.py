@@ -26,10 +26,14 @@ def send(address, port, source_port, payload, seconds):
             sender.settimeout(RESEND_SECONDS)
             give_up = time.monotonic() + float(seconds)
             while time.monotonic() < give_up:
-                sender.send(payload.encode())
-                with contextlib.suppress(TimeoutError):
+                try:
+                    sender.send(payload.encode())
                     if sender.recv(4096) == payload.encode():
                         break
+                except TimeoutError:
+                    pass
+                except OSError:  # refused while a node or a link is down
+                    time.sleep(RESEND_SECONDS)
         return sender.getsockname()[1]
 
 
