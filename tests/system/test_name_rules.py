@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.lab.clients import INGRESSES
+from tests.lab.clients import INGRESSES, REFUSED
 
 
 @pytest.mark.parametrize("ingress", INGRESSES)
@@ -52,3 +52,12 @@ def test_a_record_outside_the_chain_teaches_nothing(turnout, lab):
     client = turnout.serve("gateway", "bank.example", nodes=["socks"])
     assert bank.v4 in client.resolve(bank.name)
     assert [client.route(bank.v4), client.route(stray.v4)] == ["direct", "socks"]
+
+
+def test_a_name_that_its_own_node_cannot_resolve_is_not_given_to_another(turnout, lab):
+    site, other = lab.site("wiki.corp.example"), lab.site()
+    rules = f"{other.v4} -> xray", "corp.example -> socks"
+    client = turnout.serve("socks", *rules, nodes=["xray", "socks"])
+    lab.socks.kill()
+    assert client.route(site.name) == REFUSED
+    assert not lab.dns.routes(site.name)
