@@ -11,9 +11,11 @@ from tests.lab.clients import Client, SocksClient, http_get, trusting_tls
 from tests.lab.machine import eventually
 from tests.lab.plan import Port
 from tests.system.test_sniffing import fetch_in_pieces
+from turnout.tun.queue_linux import MAX_QUEUED
 
 NUMBERS = itertools.count()
 HIDDEN = "news.example"
+SO_SNDBUFFORCE = 32
 GATEWAY = {"offload": True, "lan": ["lan0"]}
 # A port rule that comes first keeps every address out of the bypass tables.
 CARRIERS = {"bypass table": (), "hand-off": ("port:7 -> block",)}
@@ -151,4 +153,51 @@ def test_a_lan_hosts_hello_is_checked_when_its_first_segment_is_lost(turnout, la
                 connection.recv(1)
         else:
             assert connection.recv(12) == b"HTTP/1.1 200"
+    assert seen_directly(lab, site, b"bank") and not seen_directly(lab, site, b"news")
+
+
+def test_the_rest_of_a_hello_does_not_pass_when_the_queue_had_no_room_for_its_start(turnout, lab):
+    client = turnout.serve("gateway", "bank.example", gateway=GATEWAY)
+    site, crowded = learned(lab, client), learned(lab, client)
+    connection, datagrams = Client(lab.lan).dial(site.v4, Port.HTTP), client.datagrams()
+    datagrams.socket.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 64 << 20)
+    start, rest = halves(client_hello(HIDDEN))
+    with turnout.frozen():
+        for _ in range(MAX_QUEUED):
+            datagrams.send(crowded.v4, b"\xe0\0\0\0\1", Port.COVER)
+        connection.sendall(start)
+        lab.host.run(
+            "nft",
+            "table inet lossy { chain in { type filter hook prerouting priority -500; "
+            "tcp dport 80 @th,256,16 0x1603 drop; }; }",  # so that the rest overtakes a resent start
+        )
+    assert http_get(client.dial(site.v4, Port.HTTP), site.name).route == "direct"
+    connection.sendall(rest)
+    lab.host.run("nft", "delete table inet lossy")
+    with pytest.raises(ConnectionResetError):
+        connection.recv(1)
+    assert seen_directly(lab, site, b"bank") and not seen_directly(lab, site, b"news")
+    assert not seen_directly(lab, site, rest)
+
+
+def test_a_connection_does_not_get_the_verdict_of_the_last_one_from_its_port(turnout, lab):
+    """Linux numbers such a connection's bytes from 64 KiB after the end of the last one's."""
+    client = turnout.serve("gateway", "bank.example", gateway=GATEWAY)
+    site = learned(lab, client)
+
+    def request(name):
+        with lab.host.socket(socket.AF_INET) as connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.bind(("", 20_000))
+            connection.connect((site.v4, Port.ECHO))
+            for part in halves(client_hello(name)):
+                connection.sendall(part)
+            connection.shutdown(socket.SHUT_WR)
+            while connection.recv(4096):
+                pass
+
+    request(site.name)
+    with pytest.raises(OSError, match=r"reset|Broken pipe|not connected"):
+        request(HIDDEN)
     assert seen_directly(lab, site, b"bank") and not seen_directly(lab, site, b"news")

@@ -170,16 +170,21 @@ def _add_hello_check(table: Table, policy: Policy, steering: Steering) -> None:
         f"{FLOW_MARK} != {marks.CHECKING:#x} {set_flow_mark(marks.UNCHECKED)}",
         *_sending_direct(steering),
     )
+    # A full queue may have dropped the first segment, so the daemon is told which ones are not it.
+    later_segment = (
+        f"{FLOW_MARK} == {marks.CHECKING:#x} {set_packet_mark(marks.CHECKING)} {_READ_HELLO}"
+    )
     table.chain(
         "other_payload",
-        f"{FLOW_MARK} == {marks.CHECKING:#x} {_READ_HELLO}",
+        later_segment,
         "meta iif != 0 jump in_order",
         to_sniffed_port(policy, "goto check"),
         "goto direct",
     )
     table.chain(
         "check",
-        f"meta iif != 0 {FLOW_MARK} != {marks.CHECKING:#x} jump in_order",
+        later_segment,
+        "meta iif != 0 jump in_order",
         f"{set_flow_mark(marks.CHECKING)} {_READ_HELLO}",
     )
     # A guest's first segment may be lost on its way here, and the rest says nothing without it.

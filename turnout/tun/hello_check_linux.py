@@ -36,8 +36,8 @@ _Key = tuple[bytes, tuple[str, int, str, int]]  # with a QUIC connection's id, o
 class _Hello:
     """The first packets of one flow."""
 
-    def __init__(self, first: Packet) -> None:
-        self.first, self.held = first, list[Queued]()
+    def __init__(self, first: Packet, may_lack_start: bool) -> None:
+        self.first, self.may_lack_start, self.held = first, may_lack_start, list[Queued]()
         self.name: str | Incomplete | None = INCOMPLETE
         self.grown = asyncio.Event()
         self._segments: dict[int, bytes] = {}  # by their distance from the first
@@ -85,14 +85,17 @@ class HelloCheck:
     def _receive(self, queued: Queued) -> None:
         packet = queued.packet
         key = _connection_id(packet), packet.ends
+        is_later_segment = queued.mark & marks.MASK == marks.CHECKING
+        is_first_segment = not (key[0] or is_later_segment)
         if waiting := self._waiting.get(key):
             self._hold(waiting[0], queued)
-        elif (passes := self._recent_verdict(key, packet)) is not None:
+        elif not is_first_segment and (passes := self._recent_verdict(key, packet)) is not None:
             self._send(queued, passes)
-        elif not key[0] and self._is_plainly_direct(packet, sniff_stream(packet.payload)):
+        elif is_first_segment and self._is_plainly_direct(packet, sniff_stream(packet.payload)):
             self._queue.repeat(queued, marks.PASSED)
+            self._remember(key, packet, passes=True)
         else:
-            hello = _Hello(packet)
+            hello = _Hello(packet, may_lack_start=is_later_segment)
             hello.read(packet)
             if hello.is_absent:
                 self._send(queued, passes=True)
@@ -147,9 +150,13 @@ class HelloCheck:
     async def _check(self, key: _Key, hello: _Hello) -> None:
         first, passes = hello.first, False
         try:
-            if flow := self._flow_named(first, await _name_of(hello)):
+            name = await _name_of(hello)
+            if flow := self._flow_named(first, name):
                 await self._router.judge.settle(flow)
-            passes = flow is None or flow.route == DIRECT
+            if name is None and hello.may_lack_start:
+                self._refuse_unread(first)
+            else:
+                passes = flow is None or flow.route == DIRECT
             if flow and not passes:
                 await self._contest(flow)
             self._remember(key, first, passes)
@@ -167,6 +174,14 @@ class HelloCheck:
             self._path.reply(reset_for(first), first.source)
         else:
             self._path.revoke(first)
+
+    def _refuse_unread(self, segment: Packet) -> None:
+        flow = Flow("tun", "tcp", segment.ends[:2], *segment.ends[2:])
+        self._router.judge.begin(flow)
+        self._router.judge.weigh(flow)
+        self._router.table.count(flow, time.time())
+        why = "the start of its hello was dropped before it could be checked"
+        self._router.table.refuse(flow, Refused(Refusal.OVERLOADED, why))
 
     async def _contest(self, flow: Flow) -> None:
         """Returns once the kernel no longer bypasses the address."""

@@ -8,6 +8,8 @@ class Queued:
     @property
     def packet(self) -> Packet: ...
     @property
+    def mark(self) -> int: ...
+    @property
     def link(self) -> int:
         """The index of the link that it is routed to, or 0 before routing."""
     @property

@@ -79,7 +79,8 @@ cdef class Queued:
     cdef readonly Packet packet
     cdef readonly uint32_t link
     cdef readonly bint is_leaving
-    cdef uint32_t number, mark
+    cdef readonly uint32_t mark
+    cdef uint32_t number
 
 
 cdef class Queue:
