@@ -80,6 +80,17 @@ def test_quic_is_checked_too(turnout, lab, carrier):
         assert not any(seen_directly(lab, site, packet[:100]) for packet in initials)
 
 
+def test_a_hello_for_a_direct_names_cname_target_takes_its_own_route(turnout, lab):
+    client = turnout.serve("gateway", "bank.example", gateway=GATEWAY)
+    site = lab.site(HIDDEN)
+    lab.dns.alias("cdn.bank.example", HIDDEN)
+    assert client.resolve("cdn.bank.example") == client.resolve(HIDDEN) == [site.v4]
+    assert client.https(site.v4, "cdn.bank.example").route == "direct"
+    with pytest.raises(ConnectionError):
+        client.https(site.v4, HIDDEN)
+    assert client.https(site.v4, HIDDEN).route == "xray"
+
+
 def test_tls_on_another_port_is_checked_and_other_protocols_need_no_daemon(turnout, lab):
     client = turnout.serve("gateway", "bank.example", gateway=GATEWAY)
     site = learned(lab, client)
@@ -169,7 +180,7 @@ def test_the_rest_of_a_hello_does_not_pass_when_the_queue_had_no_room_for_its_st
         lab.host.run(
             "nft",
             "table inet lossy { chain in { type filter hook prerouting priority -500; "
-            "tcp dport 80 @th,256,16 0x1603 drop; }; }",  # so that the rest overtakes a resent start
+            "tcp dport 80 @th,256,16 0x1603 drop; }; }",  # the rest overtakes a resent start
         )
     assert http_get(client.dial(site.v4, Port.HTTP), site.name).route == "direct"
     connection.sendall(rest)

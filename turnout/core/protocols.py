@@ -125,6 +125,7 @@ class Answer:
     ttl: int  # as served
     cover_names: tuple[str, ...] = ()  # public names from its ECH configs
     asker: str = field(default="", compare=False)  # the address that what is learned is charged to
+    is_from_dns: bool = True  # only a query may have been made to follow another name's CNAME
 
 
 class AnswerObserver(Protocol):

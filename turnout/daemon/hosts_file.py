@@ -66,7 +66,9 @@ def _answers(hosts: dict[str, list[str]]) -> list[Answer]:
     for name, addresses in hosts.items():
         if kept := tuple(address for address in addresses if address in routed):
             try:
-                answers.append(Answer(normalise_name(name), (), kept, RENEWAL_STEP))
+                answers.append(
+                    Answer(normalise_name(name), (), kept, RENEWAL_STEP, is_from_dns=False)
+                )
             except ValueError:
                 continue  # no rule can name it
     return answers

@@ -307,7 +307,8 @@ class Judge:
         """
         expires = self.observed.now() + min(answer.ttl, MAX_TTL)
         touched = list(answer.addresses)
-        names, asker = self.stands_for(answer.name), answer.asker
+        names = self.stands_for(answer.name) if answer.is_from_dns else (answer.name,)
+        asker = answer.asker
         for name in names:
             self.observed.check_room(answer, name)
         for name in names:

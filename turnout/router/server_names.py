@@ -49,7 +49,7 @@ class ServerNames:
         until = observed.now() + RENEWAL_STEP
         if not all(observed.holds(host, flow.host, until) for host in hosts):
             try:
-                await self._observe(Answer(flow.host, (), hosts, 0, (), source))
+                await self._observe(Answer(flow.host, (), hosts, 0, (), source, is_from_dns=False))
             except Refused:  # the table of names reports that it is full
                 flow.is_unlocated = True
 

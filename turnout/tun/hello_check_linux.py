@@ -189,8 +189,9 @@ class HelloCheck:
         why = "its connection was already direct, so its hello was not sent; the next is sniffed"
         self._router.table.count(flow, time.time())
         self._router.table.refuse(flow, Refused(Refusal.BLOCKED, why))
+        seen = Answer(flow.name, (), (flow.host,), 0, (), flow.client[0], is_from_dns=False)
         with contextlib.suppress(Refused):  # with no room for the name, each try is refused
-            await self._router.observe(Answer(flow.name, (), (flow.host,), 0, (), flow.client[0]))
+            await self._router.observe(seen)
 
     def _remember(self, key: _Key, first: Packet, passes: bool) -> None:
         self._verdicts.put(first.source, key, (_start(first), passes))
