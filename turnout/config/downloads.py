@@ -111,6 +111,7 @@ class Feed:
     vet: Callable[[Path], None]  # blocks; raises a ValueError unless that file is fit for use
     # For secrets: stores a download elsewhere, and returns a receipt to shelve in its place.
     absorb: Callable[[bytes], bytes] | None = None
+    if_unreachable: str = ""  # advice, added to the error
 
 
 def digest_of(data: bytes) -> str:

@@ -13,6 +13,7 @@ from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.subscription import MAX_BYTES
 
 PREFIX = "subscription:"
+_IF_NODES_ARE_DEAD = "; if its own nodes no longer work, give it `via: direct`"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,7 @@ def subscription_feeds(config: Config) -> list[Feed]:
             limit=MAX_BYTES,
             vet=lambda _receipt: None,
             absorb=partial(_absorb, name, each.url),
+            if_unreachable=_IF_NODES_ARE_DEAD if each.members and each.via is None else "",
         )
         for name, each in config.subscriptions.items()
     ]
@@ -50,7 +52,7 @@ def _absorb(name: str, url: str, download: bytes) -> bytes:
 
 
 def _via(config: Config, name: str) -> str | None:
-    """Avoids the subscription's own nodes, which may be missing or in need of this very update."""
+    """The download's route, or None for the rules' own. A first one has no own nodes to use."""
     subscription = config.subscriptions[name]
 
     def is_own(route: str | None) -> bool:
@@ -63,6 +65,8 @@ def _via(config: Config, name: str) -> str | None:
         return DIRECT if is_own(subscription.via) and not subscription.members else subscription.via
     if is_private_host(parse_url(subscription.url).host):
         return None
+    if subscription.members:
+        return TUNNEL if config.kill_switch == "lockdown" and is_own(TUNNEL) else None
     if is_own(TUNNEL):
-        return TUNNEL if config.kill_switch == "lockdown" and subscription.members else DIRECT
-    return TUNNEL if not subscription.members and any(map(is_own, routes_named(config))) else None
+        return DIRECT
+    return TUNNEL if any(map(is_own, routes_named(config))) else None

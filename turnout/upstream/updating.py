@@ -45,7 +45,9 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
             if (digest := await asyncio.to_thread(_shelve, feed, body, old)) != old.digest:
                 new = replace(new, digest=digest, changed=now)
         await asyncio.to_thread(shelf.save, new)
-    except (DownloadError, ValueError) as error:
+    except DownloadError as error:
+        cause = str(error) + ("" if error.status else feed.if_unreachable)
+    except ValueError as error:
         cause = str(error)
     except OSError as error:
         cause = f"cannot be stored: {error.strerror}"
