@@ -1,5 +1,6 @@
 """Containers, another VPN and another firewall work beside the gateway."""
 
+import re
 import socket
 
 import pytest
@@ -8,7 +9,7 @@ from tests.lab import neighbours
 from tests.lab.clients import REFUSED, Client, route_of
 from tests.lab.machine import eventually
 from tests.lab.neighbours import CONTAINER, MESH_PEER, MESH_SELF, bound, call, converse
-from tests.lab.plan import HOST, Port
+from tests.lab.plan import HOST, ROUTER, Port
 
 
 @pytest.mark.parametrize(("turnout_first", "offload"), [(True, True), (False, True), (True, False)])
@@ -105,3 +106,27 @@ def test_a_filter_that_stops_the_portable_path_is_named_with_the_fix(turnout, la
     assert any("reverse-path" in warning for warning in turnout.status()["warnings"])
     lab.host.run("nft", 'insert rule inet desktop spoofing iifname "turnout0" accept')
     eventually(lambda: not turnout.status()["warnings"], "the warning has gone")
+
+
+@pytest.mark.parametrize("node", ["socks", "wireguard"])
+def test_the_steering_moves_ahead_of_a_vpn_that_starts_later(turnout, lab, node):
+    """Like wg-quick's, the rules have no priority, so the kernel puts them first."""
+    bank, news = lab.site(), lab.site()
+    before = lab.host.run("ip", "rule")
+    turnout.serve("gateway", bank.v4, nodes=[node], gateway={"offload": True, "lan": ["lan0"]})
+    rules = "not fwmark 51820 table 51820", "table main suppress_prefixlength 0"
+    lab.host.ip(f"route add default via {ROUTER.v4} table 51820", *(f"rule add {r}" for r in rules))
+
+    def is_ahead():
+        listed = lab.host.run("ip", "rule")
+        return not re.search(r"fwmark 0x(12|20)000000", listed.partition("suppress_")[2])
+
+    eventually(is_ahead, "the steering is first")
+    for client in (Client(lab.host), Client(lab.lan)):
+        assert client.route(news.v4) == client.datagrams().route(news.v4) == node
+        assert client.route(bank.v4) == "direct"
+    assert lab.wire.to(bank.v4) and not lab.wire.to(news.v4)
+    turnout.kill()
+    turnout("down")
+    lab.host.ip(*(f"rule delete {rule}" for rule in rules))
+    assert lab.host.run("ip", "rule") == before

@@ -17,7 +17,7 @@ from turnout.config.loader import parse_config
 from turnout.config.sealing import Key, Kind
 from turnout.config.source import Source, write_source
 from turnout.core.errors import Failure
-from turnout.firewall import libnftables
+from turnout.firewall import libnftables, nft_queue
 from turnout.system import doctor_linux
 from turnout.system.ruleset import Ruleset
 from turnout.upstream import installed
@@ -69,7 +69,7 @@ def test_each_firewall_obstacle_is_named_and_its_fix_clears_it(lab, turnout):
     turnout.configure(nodes=NODES, gateway=GATEWAY | {"offload": False, "lan": ["lan0"]})
     lab.host.run("nft", "-f", "-", stdin=FIREWALL)
     found = findings(turnout, "firewall")
-    assert levels(found) == ["problem"] * 5
+    assert levels(found) == ["problem"] * 4
     causes = " ".join(each["cause"] for each in found)
     for words in ("offload: false", "hosts' DNS", "forwarding from lan0", "output", "fib"):
         assert words in causes
@@ -81,26 +81,26 @@ def test_each_firewall_obstacle_is_named_and_its_fix_clears_it(lab, turnout):
 def test_a_firewall_that_breaks_nothing_in_use_is_only_a_warning(lab, turnout):
     turnout.configure(nodes=NODES, gateway=GATEWAY)
     lab.host.run("nft", "-f", "-", stdin=FIREWALL + "delete chain inet other out\n")
-    assert levels(findings(turnout, "firewall")) == ["warning"] * 2
+    assert levels(findings(turnout, "firewall")) == ["warning"]
 
 
 def test_rules_that_outrank_ours_and_marks_in_our_byte(lab, turnout):
     turnout.configure(nodes=NODES, gateway=GATEWAY)
     lab.host.ip(
         "route add default dev eth0 table 9",
-        "rule add priority 100 not fwmark 51820 table 9",
-        "rule add priority 101 to 10.9.0.0/16 table 9",
-        "rule add priority 102 fwmark 0x80000/0xff0000 table 9",
-        "rule add priority 103 table 10",
-        "rule add priority 5270 table 9",
+        "rule add priority 1 not fwmark 51820 table 9",
+        "rule add priority 2 to 10.9.0.0/16 table 9",
+        "rule add priority 2 fwmark 0x80000/0xff0000 table 9",
+        "rule add priority 2 table 10",
+        "rule add priority 3 table 9",
         "rule add priority 6000 fwmark 0x6d6f6c65 table 9",
     )
     rules = "table ip vpn { chain c { ct mark set ct mark or 0x2000000; meta mark set 7; }; }"
     lab.host.run("nft", rules)
     routing = findings(turnout, "routing")
     assert [(each["level"], each["cause"].split()[2]) for each in routing] == [
-        ("problem", "100"),
-        ("warning", "101"),
+        ("problem", "1"),
+        ("warning", "2"),
     ]
     marks = [re.search(r"0x\w+", each["cause"])[0] for each in findings(turnout, "marks")]
     assert marks == ["0x6d6f6c65", "0x2000000"]
@@ -212,3 +212,18 @@ def test_an_nftables_that_cannot_parse_owned_tables_is_called_old(lab, monkeypat
         monkeypatch.setattr(libnftables, "OWNED", "flags unheardof;")
         with pytest.raises(Failure, match=r"0\.9\.9 or later"):
             nft.require_owned_tables()
+
+
+def test_a_kernel_that_cannot_queue_packets_is_named(lab, monkeypatch):
+    def refuse(_body):
+        raise libnftables.NftError("nftables: No such file or directory")
+
+    with lab.host.entered(), closing(libnftables.Nft()) as nft:
+        assert nft_queue.missing_modules(nft) is None
+        assert nft.run("list tables") == ""
+        monkeypatch.setattr(nft, "check_table", refuse)
+        unknown = nft_queue._NFQUEUE_TARGET.replace(b"NFQUEUE", b"NOQUEUE")
+        monkeypatch.setattr(nft_queue, "_NFQUEUE_TARGET", unknown)
+        assert "xt_NFQUEUE" in nft_queue.missing_modules(nft)
+        monkeypatch.setattr(nft_queue, "_CONFIGURE_QUEUE", 0x7F00)  # no such subsystem
+        assert nft_queue.missing_modules(nft) == "nfnetlink_queue"

@@ -63,14 +63,19 @@ class Nft:
 
     def require_owned_tables(self) -> None:
         """Changes nothing. The library has no call that tells its version."""
-        self._library.nft_ctx_set_dry_run(self._context, True)
         try:
-            self.run(f"table inet turnout_probe {{ {OWNED} }}")
+            self.check_table(OWNED)
         except NftError as error:
             if "unknown table option" in str(error):
                 raise Failure(
                     "this nftables is too old: the gateway and the kill switch need 0.9.9 or later"
                 ) from None
+
+    def check_table(self, body: str) -> None:
+        """Raises NftError if such a table would be refused. Changes nothing."""
+        self._library.nft_ctx_set_dry_run(self._context, True)
+        try:
+            self.run(f"table inet turnout_probe {{ {body} }}")
         finally:
             self._library.nft_ctx_set_dry_run(self._context, False)
 

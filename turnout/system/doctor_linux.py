@@ -13,6 +13,7 @@ from pyroute2.netlink.exceptions import NetlinkError
 from turnout.core import marks
 from turnout.core.errors import Failure
 from turnout.firewall.libnftables import Nft
+from turnout.firewall.nft_queue import missing_modules
 from turnout.firewall.privileges_linux import missing_capabilities
 from turnout.nodes.wireguard import WireGuard
 from turnout.system.findings import Finding, Patient, problem_if
@@ -21,11 +22,12 @@ from turnout.system.resolvers_linux import resolvers
 from turnout.tun import routes_linux
 from turnout.tun.survey_linux import survey
 from turnout.upstream.installed import engine_for
+from turnout.upstream.rule_order_linux import FIRST_PRIORITY, is_rival
 from turnout.upstream.wireguard_go import find_wireguard_go
 from turnout.upstream.wireguard_module_linux import has_module
 
 OLDEST_KERNEL = (5, 13)  # for tables that die with their owner
-_LOOK_UP, _INVERTED = 1, 2
+_LOOK_UP = 1
 _SELECTORS = ("src", "dst", "iifname", "oifname", "uid_range", "ip_proto", "dport_range")
 _WIREGUARD_OVERHEAD = {AF_INET: 60, AF_INET6: 80}
 
@@ -55,6 +57,9 @@ def _kernel(patient: Patient) -> Iterator[Finding]:
     try:
         with closing(Nft()) as nft:
             nft.require_owned_tables()
+            if not missing_capabilities() and (missing := missing_modules(nft)):
+                cause = f"the gateway must queue packets, and this kernel lacks {missing}"
+                yield Finding(level, "queue", cause, "install the kernel's netfilter modules")
     except Failure as error:
         fix = "install nftables 0.9.9 or later, on a kernel that has nf_tables"
         yield Finding(level, "nftables", str(error), fix)
@@ -123,8 +128,7 @@ def _policy_rule(patient: Patient, netlink: Any, rule: Any, ip: str) -> Iterator
         cause = f"{name} tests the mark {mark:#x}, whose top byte Turnout overwrites"
         fix = "move that program's mark below 0x1000000, or stop it"
         yield Finding(problem_if(patient.captures), "marks", cause, fix)
-    takes_ours = ((marks.ASK ^ mark) & mask == 0) != bool(rule["flags"] & _INVERTED)
-    if not takes_ours or not 0 < priority <= routes_linux.STEERING_PRIORITY:
+    if priority > FIRST_PRIORITY or not is_rival(rule, marks.ASK):
         return
     takes_all = not any(rule.get(selector) for selector in _SELECTORS)
     if rule["action"] == _LOOK_UP:
@@ -133,11 +137,8 @@ def _policy_rule(patient: Patient, netlink: Any, rule: Any, ip: str) -> Iterator
             return
         skips_default = rule.get("suppress_prefixlen") not in (None, 0xFFFFFFFF)
         takes_all &= not skips_default and any(route["dst_len"] <= 1 for route in routes)
-    cause = f"{name} outranks Turnout's, so what it routes never reaches the gateway"
-    fix = (
-        f"give it a priority above {routes_linux.STEERING_PRIORITY}; "
-        "if it is wg-quick's, bring that link up before Turnout starts"
-    )
+    cause = f"{name} leaves no room for Turnout's ahead of it, so what it routes is refused"
+    fix = f"give it a priority above {FIRST_PRIORITY}"
     yield Finding(problem_if(gateway and takes_all), "routing", cause, fix)
 
 

@@ -94,9 +94,6 @@ def _obstacles(patient: Patient, ruleset: Ruleset) -> Iterator[Finding]:
     for chain in ruleset.dropping("input", _new(iifname="lo", status="dnat")):
         breaks = "drops input on loopback, which breaks the proxy ports, the relay and DNS"
         yield _blocked(True, chain, breaks, 'iifname "lo" accept')
-    for chain in ruleset.dropping("input", _new(iifname=NAME)):
-        breaks = "denies input by default, which breaks TCP with `offload: false`"
-        yield _blocked(portable, chain, breaks, from_tun)
     for link in guests:
         for chain in ruleset.dropping("input", _new(iifname=link, status="dnat")):
             breaks = f"denies input from {link}, which breaks its hosts' DNS and tunnelled TCP"

@@ -1,4 +1,4 @@
-"""The doctor's checks for resolvers that go round us, so that name rules miss their names."""
+"""The doctor's checks for resolvers whose look-ups Turnout cannot see, and so cannot route."""
 
 import contextlib
 import json
@@ -21,6 +21,7 @@ _FIREFOX_POLICIES = (
 )
 _SCOPE = re.compile(r"^(?:Global|Link \d+ \((.+)\)):(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 _GLOBAL = "its global servers"
+_UNSEEN = "its look-ups take their server's route, and name rules apply only to sniffed flows"
 
 
 def resolvers(patient: Patient) -> Iterator[Finding]:
@@ -82,7 +83,7 @@ def _forwarders() -> Iterator[Finding]:
             with contextlib.suppress(PermissionError):
                 if os.readlink(process / "ns/net") != here:
                     continue
-            cause = f"{name} forwards DNS encrypted, so Turnout cannot see what is asked of it"
+            cause = f"{name} forwards DNS encrypted: {_UNSEEN}"
             fix = "stop it, and put its https:// or tls:// servers in dns.direct and dns.tunnel"
             yield Finding("warning", "dns", cause, fix)
 
@@ -91,6 +92,6 @@ def _firefox() -> Iterator[Finding]:
     for path in (each for pattern in _FIREFOX_POLICIES for each in Path("/").glob(pattern)):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             if json.loads(path.read_bytes())["policies"]["DNSOverHTTPS"]["Enabled"] is True:
-                cause = f"{path} turns on Firefox's own DNS over HTTPS, which goes round Turnout"
+                cause = f"{path} turns on Firefox's own DNS over HTTPS: {_UNSEEN}"
                 fix = "set DNSOverHTTPS.Enabled to false there"
                 yield Finding("problem", "dns", cause, fix)

@@ -6,7 +6,7 @@ Calls block, and need a thread with no uvloop.
 import contextlib
 import errno
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ipaddress import ip_address, summarize_address_range
 from pathlib import Path
 from socket import AF_INET, AF_INET6
@@ -22,14 +22,15 @@ from turnout.firewall.policy import Range
 from turnout.tun.addressing import TunAddress
 from turnout.tun.device_linux import NAME
 from turnout.upstream.netlink_linux import rereading, was_interrupted
+from turnout.upstream.rule_order_linux import priority_for
 
 TABLE = 7420
 MTU = 65_535
 _MAIN = 254
-STEERING_PRIORITY = 4200  # ahead of Tailscale, sing-box and a wg-quick started earlier
+STEERING_PRIORITY = 4200  # unless another rule has to be outranked
 _LAST_RESORT_PRIORITY = 32_900  # after main and default
 _NO_ROUTE_PRIORITY = 32_901  # its own, since a mark of 0 matches any rule when one is deleted
-_PRIORITIES = (STEERING_PRIORITY - 1, STEERING_PRIORITY, _LAST_RESORT_PRIORITY, _NO_ROUTE_PRIORITY)
+_PRIORITIES = (_LAST_RESORT_PRIORITY, _NO_ROUTE_PRIORITY)
 _NO_DNS_PRIORITY, _PRIVATE_PRIORITY, _BLOCK_PRIORITY = 4196, 4197, 4198
 _IFA_F_NODAD = 2
 _IFF_UP = 1
@@ -80,18 +81,17 @@ def ensure(addresses: Sequence[TunAddress], steer: bool, by_source: bool = False
                     flags=_IFA_F_NODAD,
                 )
         if not steer:
-            _remove_rules(netlink, _PRIORITIES)
+            _remove_rules(netlink, _is_gateway_rule)
             return missing
         for address in addresses:
             family = _family(address)
             if not list(netlink.route("dump", family=family, table=TABLE)):
                 missing.append("a route")
                 netlink.route("replace", family=family, dst_len=0, oif=index, table=TABLE)
-            present = {_identity(rule) for rule in netlink.get_rules(family=family)}
-            for rule in _rules():
-                if (rule["priority"], rule["table"], rule["fwmark"]) not in present:
-                    missing.append("a policy rule")
-                    netlink.rule("add", family=family, action="to_tbl", fwmask=marks.MASK, **rule)
+            found = list(netlink.get_rules(family=family))
+            if _ensure_rules(netlink, family, found):
+                missing.append("a policy rule")
+            present = set(map(_identity, found))
             # In a family with no default route, `connect` would fail before any hook saw the flow.
             # But the kernel picks a source for a route that names one only after such a failure.
             is_wanted = not (by_source and family == AF_INET6)
@@ -112,7 +112,7 @@ def ensure(addresses: Sequence[TunAddress], steer: bool, by_source: bool = False
 def remove() -> None:
     """The rest goes with the device."""
     with _netlink() as netlink:
-        _remove_rules(netlink, _PRIORITIES)
+        _remove_rules(netlink, _is_gateway_rule)
 
 
 def block(private: Sequence[Range]) -> None:
@@ -133,38 +133,67 @@ def block(private: Sequence[Range]) -> None:
 @rereading
 def unblock() -> None:
     with _netlink() as netlink:
-        _remove_rules(netlink, (_NO_DNS_PRIORITY, _PRIVATE_PRIORITY, _BLOCK_PRIORITY))
+        _remove_rules(netlink, _is_blocking_rule)
 
 
-def _rules() -> list[dict[str, Any]]:
+def _ensure_rules(netlink: Any, family: int, found: Sequence[Any]) -> bool:
+    """Keeps the steering ahead of other programs' rules. Returns whether a rule was missing."""
+    steering = priority_for(marks.ASK, STEERING_PRIORITY, found)
+    wanted = {_identity(rule): rule for rule in _rules(steering)}
+    held = {_identity(rule): rule for rule in found if _is_gateway_rule(rule)}
+    for identity, rule in wanted.items():
+        if identity not in held:
+            netlink.rule("add", family=family, action="to_tbl", fwmask=marks.MASK, **rule)
+    for identity, rule in held.items():
+        if identity not in wanted and rule.get("fwmark") == marks.ASK:
+            _remove_rule(netlink, family, rule)
+    return not {each[1:] for each in wanted} <= {each[1:] for each in held}
+
+
+def _rules(steering: int) -> list[dict[str, Any]]:
     return [
         # With src_valid_mark on, as other VPNs set it, a guest's source is checked by its mark.
-        {"priority": STEERING_PRIORITY - 1, "table": _MAIN, "fwmark": marks.ASK, "iifname": NAME},
-        {"priority": STEERING_PRIORITY, "table": TABLE, "fwmark": marks.ASK},
+        {"priority": steering - 1, "table": _MAIN, "fwmark": marks.ASK, "iifname": NAME},
+        {"priority": steering, "table": TABLE, "fwmark": marks.ASK},
         {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": marks.RELAY},
         {"priority": _LAST_RESORT_PRIORITY, "table": TABLE, "fwmark": marks.SNIFF},
     ]
 
 
 def _identity(rule: Any) -> tuple[int, int, int]:
-    return rule.get("priority"), rule.get("table"), rule.get("fwmark") or 0
+    return rule.get("priority") or 0, rule.get("table"), rule.get("fwmark") or 0
 
 
-def _remove_rules(netlink: Any, priorities: Sequence[int]) -> None:
+def _is_gateway_rule(rule: Any) -> bool:
+    priority, _, mark = _identity(rule)
+    return rule.get("fwmask") == marks.MASK and (mark == marks.ASK or priority in _PRIORITIES)
+
+
+def _is_blocking_rule(rule: Any) -> bool:
+    priority, _, mark = _identity(rule)
+    is_unmarked = rule.get("fwmask") == marks.MASK and not mark
+    return is_unmarked and priority in (_NO_DNS_PRIORITY, _PRIVATE_PRIORITY, _BLOCK_PRIORITY)
+
+
+def _remove_rule(netlink: Any, family: int, rule: Any) -> None:
+    priority, table, mark = _identity(rule)
+    netlink.rule(
+        "del",
+        family=family,
+        priority=priority,
+        action=rule["action"],
+        table=table,
+        fwmark=mark,
+        fwmask=marks.MASK,
+    )
+
+
+def _remove_rules(netlink: Any, is_chosen: Callable[[Any], bool]) -> None:
     for family in (AF_INET, AF_INET6):
         try:
             for rule in list(netlink.get_rules(family=family)):
-                priority, table, mark = _identity(rule)
-                if priority in priorities and rule.get("fwmask") == marks.MASK:
-                    netlink.rule(
-                        "del",
-                        family=family,
-                        priority=priority,
-                        action=rule["action"],
-                        table=table,
-                        fwmark=mark,
-                        fwmask=marks.MASK,
-                    )
+                if is_chosen(rule):
+                    _remove_rule(netlink, family, rule)
         except NetlinkError as error:  # or else it is a kernel without IPv6
             if was_interrupted(error):
                 raise

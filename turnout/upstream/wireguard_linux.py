@@ -10,7 +10,7 @@ import os
 import socket
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from socket import AF_INET, AF_INET6
 from typing import Any, Final
@@ -19,13 +19,14 @@ from turnout.core import marks
 from turnout.core.addresses import family_of
 from turnout.core.errors import Failure
 from turnout.upstream.netlink_linux import rereading
+from turnout.upstream.rule_order_linux import is_for, priority_for
 
 SOCKET_FOLDER: Final = Path("/var/run/wireguard")
 
 _TUN_DEVICE = "/dev/net/tun"
 _FIRST_TABLE = 7421
 _MAIN = 254
-_RETURN_PRIORITY, _EXIT_PRIORITY = 4201, 4202
+_EXIT_PRIORITY = 4202  # unless another rule has to be outranked
 _LINK_METRIC, _FLOOR_METRIC = 10, 4096
 _UNREACHABLE = 7
 _IFF_UP = 1
@@ -113,8 +114,8 @@ class Slot:
                 return
             with claim, _netlink() as netlink:
                 for family in families():
-                    for rule in self._rules():
-                        _delete(netlink.rule, family=family, **rule)
+                    for place in self._places(netlink.get_rules(family=family)):
+                        self._delete_rule(netlink, family, *place)
                     for metric in (_LINK_METRIC, _FLOOR_METRIC):
                         route = {"dst_len": 0, "table": self._table, "priority": metric}
                         _delete(netlink.route, family=family, **route)
@@ -147,18 +148,30 @@ class Slot:
         return ["route"] if wanted else []
 
     def _ensure_rules(self, netlink: Any, family: int) -> list[str]:
-        present = {(r.get("priority"), r.get("fwmark")) for r in netlink.get_rules(family=family)}
-        absent = [rule for rule in self._rules() if (rule["priority"], self.mark) not in present]
-        for rule in absent:
-            netlink.rule("add", family=family, action="to_tbl", **rule)
-        return ["policy rule"] if absent else []
+        found = list(netlink.get_rules(family=family))
+        rules = self._rules(priority_for(self.mark, _EXIT_PRIORITY, found))
+        wanted = {(rule["priority"], rule["table"]): rule for rule in rules}
+        held = self._places(found)
+        for place in wanted.keys() - held:
+            netlink.rule("add", family=family, action="to_tbl", **wanted[place])
+        for place in held - wanted.keys():
+            self._delete_rule(netlink, family, *place)
+        return [] if {table for _, table in held} >= {_MAIN, self._table} else ["policy rule"]
 
-    def _rules(self) -> list[dict[str, Any]]:
+    def _places(self, rules: Iterable[Any]) -> set[tuple[int, int]]:
+        """The priority and the table of each rule that is this slot's."""
+        return {(r.get("priority"), r.get("table")) for r in rules if is_for(r, self.mark)}
+
+    def _delete_rule(self, netlink: Any, family: int, priority: int, table: int) -> None:
+        marked = {"fwmark": self.mark, "fwmask": marks.MASK}
+        _delete(netlink.rule, family=family, priority=priority, table=table, **marked)
+
+    def _rules(self, priority: int) -> list[dict[str, Any]]:
         marked = {"fwmark": self.mark, "fwmask": marks.MASK}
         return [
             # With src_valid_mark on, as other VPNs set it, a guest's source is checked by its mark.
-            {"priority": _RETURN_PRIORITY, "table": _MAIN, "iifname": self.link, **marked},
-            {"priority": _EXIT_PRIORITY, "table": self._table, **marked},
+            {"priority": priority - 1, "table": _MAIN, "iifname": self.link, **marked},
+            {"priority": priority, "table": self._table, **marked},
         ]
 
 
@@ -168,8 +181,7 @@ def remove_leftovers() -> None:
     with _netlink() as netlink:
         rules = [rule for family in families() for rule in netlink.get_rules(family=family)]
         tables = {route.get("table") for route in netlink.route("dump")}
-    ours = (_RETURN_PRIORITY, _EXIT_PRIORITY)
-    ruled = {rule.get("fwmark") for rule in rules if rule.get("priority") in ours}
+    ruled = {rule.get("fwmark") for rule in rules if rule.get("fwmask") == marks.MASK}
     links = {name for _, name in socket.if_nameindex()}
     for table, mark in enumerate(marks.EXITS, _FIRST_TABLE):
         name = _link_name(mark)
