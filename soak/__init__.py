@@ -9,6 +9,7 @@
 | `stage`, `service` | the lab with a small disk and two uplinks; the service manager |
 | `load`, `sites`, `resolver`, `cells` | the traffic, its servers and its checksums |
 | `hellos`, `apps`, `program`, `arrivals` | unseen names, programs under app rules, their server |
+| `port_reuse` | two programs that take turns on a UDP port |
 | `roaming` | flows that are open when the address changes |
 | `controls` | proof that each check sees what it looks for |
 | `leaks` | the probe and the recorder |

@@ -14,10 +14,10 @@ STALL_SECONDS = 0.3
 
 
 class Controls:
-    def __init__(self, stage, sites, resolvers, load, leaks, hellos, apps):
+    def __init__(self, stage, sites, resolvers, load, leaks, hellos, apps, reuse):
         self._stage, self._findings, self._service = stage, stage.findings, stage.service
         self._sites, self._resolvers, self._load = sites, resolvers, load
-        self._leaks, self._hellos, self._apps = leaks, hellos, apps
+        self._leaks, self._hellos, self._apps, self._reuse = leaks, hellos, apps, reuse
 
     async def run(self):
         self._findings.begin("the controls")
@@ -69,10 +69,12 @@ class Controls:
             await self._hellos.send_each_kind("xray", ATTEMPT_SECONDS)
             async with self._apps.running(plan.APPS["wireguard"]) as tell:
                 await self._apps.routes_of(await self._apps.start_children(tell))
+            await self._reuse.check(ATTEMPT_SECONDS)
             # What is left of WireGuard's routing holds only marked packets, and none is now.
             unseen = {f"{address} port" for address in self._leaks.addresses} | {" port 53:"}
             unseen |= {f"a {kind} hello" for kind in KINDS} | {"app's child", "app's orphan"}
             unseen |= {f"mixed.{plan.zone(route)} was asked" for route in plan.ROUTES[1:]}
+            unseen.add("from a reused port")
             give_up = time.monotonic() + PATIENCE
             while unseen and time.monotonic() < give_up:
                 await asyncio.sleep(0.1)

@@ -34,6 +34,7 @@ class LeakWatch:
             sites = [of["direct"] for of in (plan.LISTED, plan.BY_PORT, plan.NAMED, plan.SNIFFED)]
             # `Arrivals` checks what is sent to these.
             sites += [plan.BY_TUNNELLED_APP, *map(plan.site, plan.CDN_NUMBERS)]
+            sites += plan.BY_DIRECT_APP.values()
             self._direct = {DIRECT_RESOLVER, *itertools.chain(*sites)}
         self._open = [
             (machine.socket(family_of(address), socket.SOCK_DGRAM), address)

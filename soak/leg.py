@@ -14,6 +14,7 @@ from soak.findings import say
 from soak.hellos import UnseenNames
 from soak.leaks import LeakWatch
 from soak.load import Load
+from soak.port_reuse import PortReuse
 from soak.resolver import Resolver
 from soak.roaming import watching_open_flows
 from soak.sites import Sites
@@ -56,15 +57,17 @@ class Leg:
         self._load = Load(stage, resolvers)
         arrivals = Arrivals(self._lab.services, self._findings)
         hellos, apps = UnseenNames(stage, self._load, arrivals), Apps(stage, arrivals)
+        self._reuse = PortReuse(stage, apps, arrivals)
         self._service.start()
         await self._recover(PATIENCE)
         self._leaks = LeakWatch(stage)
         self._lab.wire.forget()  # the machine was open until now
         async with asyncio.TaskGroup() as tasks:
             probe = tasks.create_task(self._leaks.probe())
-            await Controls(stage, sites, resolvers, self._load, self._leaks, hellos, apps).run()
+            checks = self._load, self._leaks, hellos, apps, self._reuse
+            await Controls(stage, sites, resolvers, *checks).run()
             await self._recover(PATIENCE)
-            loads = [tasks.create_task(each.run()) for each in (self._load, hellos)]
+            loads = [tasks.create_task(each.run()) for each in (self._load, hellos, self._reuse)]
             faults = Faults(stage, resolvers, self._load, apps, tasks, self._brief)
             for number, kinds in enumerate(rounds, 1):
                 await self._inject(faults, number, kinds)
@@ -94,6 +97,8 @@ class Leg:
         self.recoveries.append((kinds, seconds))
         say(f"{doing}: back in {seconds:.2f} s, last {last}")
         await self._load.look_up_mixed(RECOVERY_SECONDS)
+        if not self._stage.lockdown:
+            await self._reuse.check(RECOVERY_SECONDS)
         await self._stage.ledger.check()
         if not await self._stage.ledger.edit():
             self._findings.add("config", "a good edit failed after the recovery")

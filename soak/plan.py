@@ -9,7 +9,7 @@ ROUTES = ("direct", "xray", "wireguard")
 CELL_PORT, SNIFFED_PORT, ARRIVAL_PORT, RESOLVER_PORT = 4100, 4101, 4102, 5300
 RESOLVERS = (DIRECT_RESOLVER, TUNNEL_RESOLVER)
 POOL_SIZE = 30
-APPS = {"wireguard": "soak-tunnelled"}
+APPS = {"direct": "soak-direct", "wireguard": "soak-tunnelled"}
 OTHER_APP = "soak-other"  # which no rule names
 
 
@@ -28,6 +28,7 @@ BY_PORT = _sites(50)  # by a rule that no kernel table can hold, so the daemon s
 UNLISTED = site(40)  # by no rule, so it takes the tunnel
 POISON = site(41)  # only ever in forged answers
 BY_TUNNELLED_APP = site(60)  # direct, but for one app and what it starts
+BY_DIRECT_APP = {"xray": site(61), "wireguard": site(62)}  # by that node, but for one app
 CDN_NUMBERS = range(200, 250)  # of IPv4 addresses, which run out; IPv6 ones are never used twice
 CDN_V6 = "2001:db8:c::cd:"
 POOLS = {
@@ -90,9 +91,12 @@ def configuration(lab, kill_switch, offload, with_apps):
     ]
     rules += [f"{zone(route)} -> {route}" for route in ROUTES]
     if with_apps:
-        # Last, and for one site each, so that other addresses still enter the bypass tables.
+        # Last, and for a few sites, so that other addresses still enter the bypass tables.
         rules += [f"app:{APPS['wireguard']} {address} -> wireguard" for address in BY_TUNNELLED_APP]
         rules += [f"{address} -> direct" for address in BY_TUNNELLED_APP]
+        for route, pair in BY_DIRECT_APP.items():
+            rules += [f"app:{APPS['direct']} {address} -> direct" for address in pair]
+            rules += [f"{address} -> {route}" for address in pair]
     sniffed = [SNIFFED_PORT, ARRIVAL_PORT]
     return {
         "kill_switch": kill_switch,
