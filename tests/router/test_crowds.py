@@ -82,7 +82,7 @@ def test_waiting_datagrams_are_shared_out_and_given_back(peers, monkeypatch, lim
                 assert send(QUIET, 1)
                 for _ in range(8):
                     await read(peer)
-                await until(lambda: not router._associations.opening.total)
+                await until(lambda: not router.associations.opening.total)
             [warning] = router.table.shortages.current()
             assert GREEDY in warning and words in warning
         assert router.table.descriptors.total == router.table.flows.total == 0

@@ -45,7 +45,7 @@ def test_status_reports_it_until_the_network_is_opened(turnout, lab):
 
 
 def test_a_crash_with_the_switch_off_leaves_none(turnout):
-    turnout.serve("gateway", mode="inclusive", nodes=[])
+    turnout.serve("gateway", mode="inclusive", nodes=[], kill_switch="off")
     assert turnout.status()["leftover_guard"] is None
     turnout.kill()
     assert turnout.attempt("status", "--json").stdout == ""

@@ -16,6 +16,8 @@ DIRECT_MASK = 0x77000000  # the bits that those two share with DIRECT
 PASSED = 0x1C000000  # on packets only: released from a queue to go direct
 TRIAL = 0x1D000000  # a guest's SYN that is forwarded only to see where it would leave
 REVOKED = 0x1E000000  # on connections only: its socket has closed, so it is judged again
+RESUME = 0x1F000000  # on packets only: queued to see if its socket is still the one that was judged
+WATCHED = 0x80000000  # added to a datagram's verdict that holds for its socket alone
 EXITS = tuple(number << 24 for number in range(0x20, 0x40))  # one for each WireGuard link
 EXITS_MASK = 0xE0000000  # the bits that they all share
 

@@ -53,7 +53,7 @@ def persistent_table(policy: Policy) -> Table:
         *(f"meta nfproto ipv{version:d} {stranger} drop" for version in policy.guests.sealed),
         hook="type filter hook forward priority 0;",
     )
-    table.chain("translate", *_lan_nat(policy), hook="type nat hook postrouting priority 99;")
+    add_lan_nat(table, policy)
     return table
 
 
@@ -170,6 +170,11 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
         ),
         "accept",
     )
+
+
+def add_lan_nat(table: Table, policy: Policy) -> None:
+    """Masquerades the LAN, unless the machine's own NAT rules, which come first, have done so."""
+    table.chain("lan_nat", *_lan_nat(policy), hook="type nat hook postrouting priority 101;")
 
 
 def _lan_nat(policy: Policy) -> list[str]:

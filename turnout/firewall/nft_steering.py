@@ -15,6 +15,7 @@ from turnout.firewall.nft_guard import (
     QUIC_START,
     TCP_PAYLOADS,
     add_guard,
+    add_lan_nat,
     add_sets,
     for_guests,
     inbound_rules,
@@ -41,6 +42,7 @@ from turnout.firewall.policy import Capture, Policy, Steering
 
 OWN_ZONE = 7420  # of conntrack
 MAX_VISITORS = 262_144  # connections that reach a guest past this machine
+CHECKED_DATAGRAMS = 32  # of a flow whose verdict holds for one socket alone
 MAX_AWAITED = 65_536  # guests' connections whose hello has yet to begin
 
 _NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
@@ -195,15 +197,18 @@ def _add_hello_check(table: Table, policy: Policy, steering: Steering) -> None:
         "ct id @awaited tcp sequence != @first_bytes drop",
         "delete @awaited { ct id } delete @first_bytes { tcp sequence }",
     )
+    # Marked direct, a relayed connection's answers could leave by the uplink.
+    still_relayed = f"{FLOW_MARK} == {marks.RELAY:#x} accept"
     # Without our mark again, the packet is routed as the sender's others are.
     table.chain(
         "passed",
         set_packet_mark(0),
+        still_relayed,
         f"meta l4proto udp {FLOW_MARK} == {marks.UNCHECKED:#x} goto send_direct",
         "goto direct",
     )
     table.chain("send_direct", *_sending_direct(steering))
-    table.chain("handed_off", f"{set_packet_mark(0)} goto unchecked")
+    table.chain("handed_off", set_packet_mark(0), still_relayed, "goto unchecked")
 
 
 def _sending_direct(steering: Steering) -> list[str]:
@@ -245,8 +250,21 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         hook="type filter hook postrouting priority -160;",
     )
     ports = listed(sorted(steering.listening_ports))
+    # The report of a closed socket takes a moment, in which another program could use its port.
+    table.sets["watched"] = "type inet_service; flags dynamic; timeout 3m; size 65536;", []
+    judged = any_mark(marks.DIRECT, marks.UNCHECKED, marks.ASK, *(e.mark for e in policy.exits))
+    released = marks.PASSED, marks.UNCHECKED, marks.ASK, marks.RESUME
+    table.chain(
+        "datagram",
+        f"{PACKET_MARK} == 0 udp sport @watched {FLOW_MARK} {judged} "
+        f"ct original packets <= {CHECKED_DATAGRAMS} {set_packet_mark(marks.RESUME)} {_JUDGE}",
+        f"{PACKET_MARK} {any_mark(*(mark | marks.WATCHED for mark in released))} "
+        f"update @watched {{ udp sport }} meta mark set meta mark & {marks.WATCHED - 1:#x}",
+        f"{PACKET_MARK} == {marks.RESUME:#x} {set_packet_mark(0)}",
+    )
     table.chain(
         "output",
+        "meta l4proto udp jump datagram" if steering.gateway and steering.offload else "",
         # Short cuts for flows that are settled. The rules after them would come to the same.
         f"{_UNMARKED_DIRECT} {well_routed} accept",
         f"{FLOW_MARK} == {marks.SELF:#x} {PACKET_MARK} == {marks.SELF:#x} accept",
@@ -427,6 +445,7 @@ def _add_source_translation(table: Table, policy: Policy, steering: Steering) ->
         "ip6 saddr @lan6 oifname @lan_links oifname @uplinks fib saddr type != local masquerade",
         hook="type nat hook postrouting priority 98;",
     )
+    add_lan_nat(table, policy)  # as in the other table, which a flush of the ruleset removes
 
 
 def _clamps(policy: Policy, direction: str) -> list[str]:

@@ -62,6 +62,7 @@ class Flow:
     member: str | None = None  # of a group: the node that it was given, and keeps
     carrier: Carrier | None = None
     in_kernel: bool = False
+    is_local: bool = False  # known to be this machine's, even if it has just lost the address
     is_checked_later: bool = False  # if it goes direct, the kernel holds its hello for the daemon
     direct_way: DirectWay = USUAL_WAY
 

@@ -355,7 +355,7 @@ class Judge:
 
     async def _find_owner(self, flow: Flow) -> None:
         flow.tried |= _OWNER
-        if _is_guest(flow.client[0]):
+        if not flow.is_local and _is_guest(flow.client[0]):
             flow.facts.owner = None
             return
         flow.owner_keys = self._rule_keys
@@ -367,7 +367,7 @@ class Judge:
         flow.facts.owner = UNKNOWN if flow.owner is None else self._keys_of(flow.owner)
 
     def _find_owner_at_once(self, flow: Flow) -> bool:
-        if not _is_guest(flow.client[0]):
+        if flow.is_local or not _is_guest(flow.client[0]):
             owner = self.owners.find(flow.transport, flow.client, (flow.host, flow.port))
             if owner is None:
                 return False

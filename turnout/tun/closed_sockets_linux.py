@@ -2,7 +2,8 @@
 
 Conntrack knows a flow by its ports alone, and outlives the socket. The next program to use that
 port would inherit the verdict. The kernel reports each closed socket, and a thread acts on that,
-so that a busy event loop cannot delay it.
+so that a busy event loop cannot delay it. The report still takes a moment, so a flow's first few
+datagrams are also queued, and their socket is looked up.
 """
 
 import asyncio
@@ -17,11 +18,12 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 
+from turnout.apps.owners import Owners
+from turnout.apps.process_model import Socket
 from turnout.core import marks
 from turnout.ext.packets import Packet
 from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
 from turnout.router.flow import Flow
-from turnout.router.local import is_ours
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +37,11 @@ _BUFFER_BYTES = 1 << 20
 
 
 class ClosedSockets:
-    def __init__(self, on_ended: Callable[[Tracked], None]) -> None:
-        self._on_ended = on_ended
+    def __init__(self, owners: Owners, on_ended: Callable[[Tracked], None]) -> None:
+        self._owners, self._on_ended = owners, on_ended
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()  # for the flows and for conntrack's socket
-        self._flows: dict[int, OrderedDict[Ends, None]] = {}  # by the socket's port
+        self._flows: dict[int, OrderedDict[Ends, Socket | None]] = {}  # by the socket's port
         self._count = 0
         self._resources = contextlib.ExitStack()
         self._conntrack = self._resources.enter_context(contextlib.closing(Conntrack()))
@@ -55,7 +57,7 @@ class ClosedSockets:
 
         Call it while a packet of the flow is held, since that keeps the socket from closing.
         """
-        if flow.protocol or not flow.depends_on_socket or not is_ours(flow.client[0]):
+        if flow.protocol or not flow.depends_on_socket or not flow.is_local:
             return False
         if not self._is_listening:
             self._listen()
@@ -63,7 +65,7 @@ class ClosedSockets:
         with self._lock:
             flows = self._flows.setdefault(ends.source_port, OrderedDict())
             self._count += ends not in flows
-            flows[ends] = None
+            flows[ends] = self._socket_of(ends)
             if self._count > MAX_WATCHED:
                 self._forget_oldest()
         return True
@@ -72,8 +74,25 @@ class ClosedSockets:
         """False once the socket of the packet's flow has closed."""
         return Ends(packet.protocol, *packet.ends) in self._flows.get(packet.source_port, ())
 
+    def revoke_if_replaced(self, packet: Packet) -> Tracked | None:
+        """Revokes a flow whose port another socket has taken, and returns its old entry."""
+        ends = Ends(packet.protocol, *packet.ends)
+        with self._lock:
+            flows = self._flows.get(ends.source_port)
+            # One that has closed is not reported while its last datagram is held.
+            if not flows or ends not in flows or self._socket_of(ends) in (flows[ends], None):
+                return None
+            del flows[ends]
+            self._count -= 1
+            if not flows:
+                del self._flows[ends.source_port]
+            return self._revoke(ends)
+
     def close(self) -> None:
         self._resources.close()
+
+    def _socket_of(self, ends: Ends) -> Socket | None:
+        return self._owners.socket_of("udp", ends[1:3], ends[3:])
 
     def _listen(self) -> None:
         """Only once it is needed, since it slows the closing of every UDP socket a little."""
@@ -112,14 +131,15 @@ class ClosedSockets:
         if not flows:
             del self._flows[port]
 
-    def _revoke(self, ends: Ends) -> None:
+    def _revoke(self, ends: Ends) -> Tracked | None:
         try:
             tracked = self._conntrack.get(ends)
             if tracked is None or tracked.mark not in (marks.DIRECT, marks.ASK, *marks.EXITS):
-                return
+                return None
             self._conntrack.revoke(tracked)
         except OSError as error:
             log.warning("cannot end the flow of a closed UDP socket: %s", error.strerror)
-            return
+            return None
         if tracked.mark == marks.DIRECT and not tracked.translated:  # it will have no ending
             self._loop.call_soon_threadsafe(self._on_ended, tracked)
+        return tracked

@@ -71,17 +71,6 @@ def end(doomed: list[Tracked]) -> None:
             conntrack.revoke(tracked)
 
 
-def forget_unrelayed(relayed: Collection[Ends]) -> None:
-    """Lets the UDP flows that are routed into the TUN, but for these, be judged in the queue."""
-    with contextlib.closing(Conntrack()) as conntrack:
-        for tracked in conntrack.dump(marks.ASK):
-            ends = tracked.ends
-            if ends.protocol == socket.IPPROTO_UDP and not (
-                ends in relayed or ends.reversed() in relayed
-            ):
-                conntrack.delete(ends)
-
-
 def prolong(connections: Collection[Ends]) -> None:
     with contextlib.closing(Conntrack()) as conntrack:
         for ends in connections:

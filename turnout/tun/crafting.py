@@ -36,11 +36,11 @@ def port_unreachable(client: Endpoint, destination: Endpoint, payload: bytes) ->
     return _packet(destination[0], client[0], protocol, kind + bytes(6) + quoted)
 
 
-def with_checksum(segment: Packet) -> Packet:
-    """Finishes the checksum of a TCP segment, which the kernel may have left to the hardware."""
-    header, body = segment.data[: segment.header_size], segment.data[segment.header_size :]
-    addresses = pack(segment.source) + pack(segment.destination)
-    return parse(header + _checksummed(addresses, IPPROTO_TCP, body)) or segment
+def with_checksum(packet: Packet) -> Packet:
+    """Finishes the checksum of TCP or UDP, which the kernel may have left to the hardware."""
+    header, body = packet.data[: packet.header_size], packet.data[packet.header_size :]
+    addresses = pack(packet.source) + pack(packet.destination)
+    return parse(header + _checksummed(addresses, packet.protocol, body)) or packet
 
 
 def with_ipv4_checksum(header: bytes) -> bytes:

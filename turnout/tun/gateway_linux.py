@@ -72,7 +72,9 @@ class Gateway:
         try:
             self.path = LinuxPath(self._router, self._translation, own)
             self._resources.callback(self.path.close)
-            closed = ClosedSockets(partial(self._census.finish, known=self.path.flows))
+            closed = ClosedSockets(
+                self._router.judge.owners, partial(self._census.finish, known=self.path.flows)
+            )
             self._resources.callback(closed.close)
         except OSError as error:
             raise Failure(f"cannot open a raw or conntrack socket: {error.strerror}") from None

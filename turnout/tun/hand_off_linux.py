@@ -47,7 +47,6 @@ _DROP = 0  # in place of a mark
 class _Verdict(NamedTuple):
     mark: int
     until: float = math.inf
-    is_for_socket: bool = False
 
 
 _FOR_RESENT_SYNS = {mark: _Verdict(mark) for mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL)}
@@ -86,11 +85,13 @@ class HandOff:
         key = _key(packet)
         if queued.is_leaving:
             self._take_back(queued, key)
+        elif queued.mark & marks.MASK == marks.RESUME:
+            self._check_socket(queued)
         elif waiting := self._waiting.get(key):
             self._hold(waiting, queued)
         elif (mark := self._earlier_verdict(packet, key)) is not None:
             self._send(queued, mark)
-        elif (flow := self._new_flow(packet)) is None:
+        elif (flow := self._new_flow(queued)) is None:
             self._send(queued, marks.ASK)
         elif packet.protocol == socket.IPPROTO_TCP and not _is_syn(packet):
             self._wait(_Waiting(queued, flow), key, self._adopt)
@@ -99,14 +100,25 @@ class HandOff:
         else:
             self._send(queued, self._verdict(queued, key, flow, progress is Progress.SETTLED))
 
+    def _check_socket(self, queued: Queued) -> None:
+        """Lets a datagram follow its flow's verdict, which is revoked if the socket is another."""
+        revoked = self._closed.revoke_if_replaced(queued.packet)
+        if revoked and revoked.translated:  # the packet is tied to the old entry and its NAT
+            self._queue.drop(queued)
+            self._path.send(with_checksum(queued.packet), mark=0)
+        else:
+            self._queue.repeat(queued, marks.RESUME | marks.WATCHED)
+
     def _earlier_verdict(self, packet: Packet, key: bytes) -> int | None:
         if self._judged_by is not self._router.snapshot:
             self._judged_by, self._verdicts = self._router.snapshot, FairCache(MAX_REMEMBERED)
         known = self._verdicts.get(packet.source, key)
         if known is None or known.until < time.monotonic():
             return None
-        if known.is_for_socket and not self._closed.is_watched(packet):
-            return None
+        if known.mark & marks.WATCHED:
+            self._closed.revoke_if_replaced(packet)
+            if not self._closed.is_watched(packet):
+                return None
         if known.mark != marks.TRIAL:
             return known.mark
         # The trial never came back, so this machine does not forward it. A tunnel may yet take it.
@@ -115,8 +127,9 @@ class HandOff:
         self._intakes.expect(packet, flow)
         return marks.ASK
 
-    def _new_flow(self, packet: Packet) -> Flow | None:
+    def _new_flow(self, queued: Queued) -> Flow | None:
         """None if the packet is for the TUN's intakes to deal with."""
+        packet = queued.packet
         if packet.protocol == socket.IPPROTO_TCP:
             is_known = packet.flags & RST or self._intakes.tcp.is_pending(packet.ends)
             flow = None if is_known else _flow_of(packet)
@@ -125,7 +138,7 @@ class HandOff:
         else:
             flow = flow_of_portless(packet)
         if flow is not None:
-            flow.is_checked_later = True
+            flow.is_checked_later, flow.is_local = True, bool(queued.link)
             self._router.judge.begin(flow)
         return flow
 
@@ -146,8 +159,10 @@ class HandOff:
         if mark == marks.ASK:
             self._intakes.expect(packet, flow)
         if packet.protocol != socket.IPPROTO_TCP:
+            if mark != _DROP and self._closed.watch(flow):
+                mark |= marks.WATCHED
             until = time.monotonic() + VERDICT_SECONDS
-            self._verdicts.put(packet.source, key, _Verdict(mark, until, self._closed.watch(flow)))
+            self._verdicts.put(packet.source, key, _Verdict(mark, until))
         elif mark in _FOR_RESENT_SYNS:
             self._verdicts.put(packet.source, key, _FOR_RESENT_SYNS[mark])
         return mark
@@ -185,7 +200,7 @@ class HandOff:
         self._queue.drop(syn)
         self._verdicts.pop(packet.source, key)
         flow = self._intakes.expected(packet) or _flow_of(packet)
-        if self._path.is_guest(packet.source):
+        if syn.mark & marks.MASK != marks.ASK:
             flow.direct_way = self._way_of(syn)
             self._intakes.tcp.receive(with_checksum(packet), flow)
             return
@@ -197,7 +212,7 @@ class HandOff:
             why = "its socket is bound to a link" if flow.route != BLOCK else "blocked by the rules"
             self._refuse(packet, flow, Refused(Refusal.BLOCKED, why))
         elif (mark := self._verdict(syn, key, flow, is_settled=True)) != _DROP:
-            self._path.send_by_link(with_checksum(packet), mark, syn.link)
+            self._path.send(with_checksum(packet), mark, syn.link)
 
     def _way_of(self, routed: Queued) -> DirectWay:
         source = routed.packet.source

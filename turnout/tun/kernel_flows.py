@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from turnout.core import marks
-from turnout.core.facts import UNKNOWN, Fact, Transport
+from turnout.core.facts import UNKNOWN, Fact
 from turnout.core.pacing import paced
 from turnout.core.protocols import Exit
 from turnout.core.verdict import DIRECT, Verdict
@@ -19,7 +19,7 @@ from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
 from turnout.router.observed import GRACE
 from turnout.router.router import Router
-from turnout.tun.connections_linux import carried, digest_carried, end, forget_unrelayed, prolong
+from turnout.tun.connections_linux import carried, digest_carried, end, prolong
 from turnout.tun.portless import portless_flow
 from turnout.tun.survey_linux import client_udp_ports, open_sockets
 
@@ -102,7 +102,12 @@ class KernelFlows:
         """Conntrack soon forgets a silent half-closed connection, and its redirection with it."""
         while True:
             await asyncio.sleep(sysctl_linux.half_closed_timeout() / 3)
-            if relayed := self._relayed("tcp"):
+            relayed = [
+                Ends(socket.IPPROTO_TCP, *flow.client, flow.host, flow.port)
+                for flow in self._router.table
+                if flow.ingress == "tun" and flow.transport == "tcp"
+            ]
+            if relayed:
                 with contextlib.suppress(OSError):  # the next round is still in time
                     await asyncio.to_thread(prolong, relayed)
 
@@ -143,8 +148,6 @@ class KernelFlows:
                 doomed.append(tracked)
                 self._router.table.note(flow, f"ended, since it was going by {route or 'a node'}")
         await asyncio.to_thread(end, doomed)
-        if self._router.snapshot.config.gateway.enabled:
-            await asyncio.to_thread(forget_unrelayed, self._relayed("udp"))
         return doomed
 
     async def names_in_use(self) -> list[tuple[str, str, float]]:
@@ -155,14 +158,6 @@ class KernelFlows:
         )
         addresses |= {flow.host for flow in self._router.table if flow.ingress == "tun"}
         return [(each, name, expires) for each in addresses for name in observed.names_at(each)]
-
-    def _relayed(self, transport: Transport) -> set[Ends]:
-        protocol = socket.IPPROTO_TCP if transport == "tcp" else socket.IPPROTO_UDP
-        return {
-            Ends(protocol, *flow.client, flow.host, flow.port)
-            for flow in self._router.table
-            if flow.ingress == "tun" and flow.transport == transport
-        }
 
     def _unjudged(self, tracked: Tracked) -> Flow:
         flow = _flow_of(_from_client(tracked))

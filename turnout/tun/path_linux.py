@@ -112,7 +112,7 @@ class LinuxPath:
         # With no name to go by, it may be the remains of a flow whose sniffed name was tunnelled.
         return not self.flows.needed_sniffing(flow) or self.flows.is_inherited(flow)
 
-    def send_by_link(self, packet: Packet, mark: int, link: int) -> None:
+    def send(self, packet: Packet, mark: int, link: int = 0) -> None:
         self._wire.send(packet.data, packet.destination, mark, link)
 
     def revoke(self, packet: Packet) -> None:
