@@ -174,3 +174,19 @@ def test_an_ipv6_default_route_that_names_its_source(turnout, lab):
     lab.host.ip("address flush dev lan0")  # so that the kernel has one source to pick
     assert_unchanged(turnout, lab, lab.host, HOST)
     assert Client(lab.host).https(lab.site().v6, "news.example").route == "socks"
+
+
+def test_the_routers_own_source_nat_comes_first(turnout, lab):
+    lab.host.ip("address add 192.0.2.101/24 dev eth0")
+    nat = 'type nat hook postrouting priority 100; iifname "lan0" snat to 192.0.2.101;'
+    lab.host.run(need("nft"), f"table ip own {{ chain nat {{ {nat} }}; }}")
+    turnout.serve("gateway", *RULES, mode="inclusive", nodes=["socks"], gateway=GATEWAY)
+    assert Client(lab.lan).route(lab.site().v4) == "192.0.2.101"
+
+
+def test_the_lan_is_still_masqueraded_while_a_flush_is_unrepaired(turnout, lab):
+    site = lab.site()
+    turnout.serve("gateway", site.v4, nodes=["socks"], gateway=GATEWAY)
+    with turnout.frozen():
+        lab.host.run("nft", "flush ruleset")
+        assert Client(lab.lan).datagrams().route(site.v4) == "direct"

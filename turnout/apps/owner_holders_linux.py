@@ -94,7 +94,8 @@ class RecentHolders:
         self._histories: dict[int, _History] = {}  # by pid; the latest comes last
 
     def remember(self, pid: int, descriptor: int) -> None:
-        history = self._histories[pid] = self._histories.pop(pid, None) or _History()
+        history = self._histories.pop(pid, None)
+        self._histories[pid] = history = history or _History()
         history.add(descriptor)
         if len(self._histories) > MAX_RECENT:
             del self._histories[next(iter(self._histories))]

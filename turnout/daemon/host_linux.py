@@ -198,12 +198,15 @@ class LinuxHost:
             missing = await asyncio.to_thread(
                 routes_linux.ensure, gateway.addresses, True, self._survey.routes_by_source
             )
+        # Noted first, since a rule that counts packets turns it on.
+        sysctl_linux.remember(self._journal, sysctl_linux.ACCOUNTING)
         is_bulk = self._enforcer.policy is None and len(policy.direct) > MANY_RANGES
         with self._watcher.deaf_for_one_transaction() if is_bulk else contextlib.nullcontext():
             await self._enforcer.apply(policy, repair)
         if not settings.enabled:
             missing = await asyncio.to_thread(routes_linux.ensure, gateway.addresses, steer=False)
         sysctl_linux.apply(self._journal, settings_for(policy, self._survey))
+        gateway.self_test.run_soon()
         try:
             save_boot_policy(self._parts.state, policy)
         except Failure as error:

@@ -94,6 +94,12 @@ def forwarding(links: Collection[str], one_armed: Collection[str], ipv6: bool) -
     return wanted
 
 
+def remember(journal: Journal, key: str) -> None:
+    """Journals a switch that is off, before something other than `apply` turns it on."""
+    if read(key) == "0":
+        journal.remember({key: "0"})
+
+
 def apply(journal: Journal, wanted: Mapping[str, str]) -> None:
     """Sets `wanted`, and puts back every other setting in the journal."""
     keeps_ipv6 = _IPV6_FORWARDING in wanted

@@ -52,7 +52,7 @@ class Gateway:
 
     @property
     def obstacle(self) -> str | None:
-        return OBSTACLE if self._is_portable() and self._self_test.failing else None
+        return OBSTACLE if self._is_portable() and self.self_test.failing else None
 
     async def open(self, routes: Collection[Network]) -> None:
         """Nothing is routed into the device yet. After a failure, call `close`."""
@@ -94,8 +94,8 @@ class Gateway:
             self._serve(listener, self._tcp.accept_for_sniffing, express)
         self._loop.add_reader(self._descriptor, self._read)
         self._resources.callback(lambda: self._loop.remove_reader(self._pump.descriptor))
-        self._self_test = SelfTest(self._tcp, own, self._is_portable)
-        self._resources.push_async_callback(self._self_test.close)
+        self.self_test = SelfTest(self._tcp, own, self._is_portable)
+        self._resources.push_async_callback(self.self_test.close)
         self._sweep()
         self._resources.callback(lambda: self._sweeper.cancel())
         keeping = persevere("keep half-closed connections", self.path.flows.keep_relayed)

@@ -4,6 +4,7 @@ An accept in our table cannot overrule a drop in theirs, and the loss is silent.
 """
 
 import asyncio
+import contextlib
 import logging
 import socket
 from collections.abc import Callable, Sequence
@@ -17,7 +18,6 @@ from turnout.tun.tcp import TcpIntake
 
 log = logging.getLogger(__name__)
 
-FIRST_DELAY = 0.2  # for the steering to be in place
 INTERVAL = 30.0
 INTERVAL_WHILE_FAILING = 1.0
 PATIENCE = 0.7
@@ -36,20 +36,28 @@ class SelfTest:
     def __init__(self, intake: TcpIntake, own: Sequence[str], applies: Callable[[], bool]) -> None:
         self.failing = False
         self._intake, self._own, self._applies = intake, own, applies
+        self._due = asyncio.Event()
         self._task = persevere("test the gateway", self._repeat)
+
+    def run_soon(self) -> None:
+        """Call it once the steering is in place."""
+        self._due.set()
 
     async def close(self) -> None:
         self._task.cancel()
         await asyncio.gather(self._task, return_exceptions=True)
 
     async def _repeat(self) -> None:
-        await asyncio.sleep(FIRST_DELAY)
+        await self._due.wait()
         while True:
+            self._due.clear()
             failing = self._applies() and not all([await self._passes(own) for own in self._own])
             if failing and not self.failing:
                 log.error("%s", OBSTACLE)
             self.failing = failing
-            await asyncio.sleep(INTERVAL_WHILE_FAILING if failing else INTERVAL)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(INTERVAL_WHILE_FAILING if failing else INTERVAL):
+                    await self._due.wait()
 
     async def _passes(self, own: str) -> bool:
         for _ in range(ATTEMPTS):
