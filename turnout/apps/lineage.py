@@ -6,7 +6,7 @@ Programs are recorded rather than the rules they met, so a rule added later appl
 import asyncio
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from turnout.apps.process_model import (
@@ -84,6 +84,7 @@ class Lineage:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._snapshots: asyncio.Task[None] | None = None
         self._warned: set[str] = set()
+        self.on_change: Callable[[int], None] | None = None
 
     def start(self) -> None:
         if self._loop:
@@ -136,6 +137,7 @@ class Lineage:
         if not (process := process or self._observe(pid)):
             return None
         if not process.is_confirmed and (program := self._system.program(pid)):
+            self._report(pid)
             # It may have joined a sandbox's group since its exec, or become a Wine program.
             image = process.image
             if image.run.program.executable in ("", program.executable):
@@ -148,6 +150,28 @@ class Lineage:
                     process.image = self._unannounced(image).successor(program, True)
         return process if process.image.run.program.executable else None
 
+    def images(self, pids: Collection[int] | None = None) -> dict[int, Image]:
+        """The images of these processes, or of all. Some may have exited."""
+        self._catch_up()
+        known = self._processes
+        return {pid: known[pid].image for pid in (known if pids is None else pids) if pid in known}
+
+    def restore(self, earlier: Mapping[int, Image]) -> None:
+        """Makes each process descend from its earlier image, and passes that to its children."""
+        children = self._children()
+        waiting: list[tuple[int, Image, set[Run] | None]]
+        waiting = [(pid, image, None) for pid, image in earlier.items() if pid in self._processes]
+        done = set(earlier)
+        while waiting:
+            pid, source, replaced = waiting.pop()
+            process = self._processes[pid]
+            old = process.image
+            kept = [] if replaced is None else [run for run in old.ancestors if run not in replaced]
+            process.image = Image(old.run, (*kept, *source.successor(Program()).ancestors))
+            for child in set(children.get(pid, ())) - done:
+                done.add(child)
+                waiting.append((child, process.image, {old.run, *old.ancestors}))
+
     def pin(self, pid: int, key: str) -> None:
         self._catch_up()
         if not (root := self._observe(pid)) or key in root.pins:
@@ -155,9 +179,7 @@ class Lineage:
         for other in self._system.pids():
             if other not in self._processes:
                 self._observe(other)
-        children: dict[int, list[int]] = {}
-        for child, process in self._processes.items():
-            children.setdefault(process.parent, []).append(child)
+        children = self._children()
         outer, waiting = root.pins, [pid]
         while waiting:
             process = self._processes[member := waiting.pop()]
@@ -185,6 +207,16 @@ class Lineage:
         # With no descriptor left nothing can be read, which does not mean that it has ended.
         unread.difference_update(self._exited)
         return bool(unread) and not unread.isdisjoint(self._system.pids())
+
+    def _children(self) -> dict[int, list[int]]:
+        children: dict[int, list[int]] = {}
+        for child, process in self._processes.items():
+            children.setdefault(process.parent, []).append(child)
+        return children
+
+    def _report(self, pid: int) -> None:
+        if self.on_change:
+            self.on_change(pid)
 
     async def _keep_looking(self) -> None:
         while True:
@@ -216,6 +248,7 @@ class Lineage:
                 if program and program.executable == image.run.program.executable:
                     image.run.program = program.with_earlier(image.run.program)
                     image.run.is_read = True
+                    self._report(pid)
                 elif pid not in self._exited and (tries := attempts[pid] + 1) < MAX_ATTEMPTS:
                     self._unread[pid] = tries  # still loading; its next mapping wakes us
 
@@ -225,6 +258,7 @@ class Lineage:
                 self._recover()
                 continue
             pid = event.pid
+            self._report(pid)
             if isinstance(event, Forked):
                 parent = self._processes.get(event.parent) or self._observe(event.parent)
                 image, pins = (parent.image, parent.pins) if parent else (self._root(Program()), ())
@@ -296,6 +330,7 @@ class Lineage:
     def _store(self, pid: int, process: Process) -> None:
         self._exited.pop(pid, None)
         self._processes[pid] = process
+        self._report(pid)
         if len(self._processes) > (MAX_PROCESSES if self._loop else MAX_UNTRACKED):
             self._forget(next(iter(self._processes)))
 
@@ -306,6 +341,7 @@ class Lineage:
     def _retire(self, pid: int) -> None:
         """Keeps it a while: its other threads may run on, and orphans point to their leader."""
         self._exited[pid] = None
+        self._report(pid)
         self._unread.pop(pid, None)
         if len(self._exited) > MAX_EXITED:
             oldest = next(iter(self._exited))

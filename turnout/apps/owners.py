@@ -3,8 +3,10 @@
 import asyncio
 import functools
 import logging
+import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from time import monotonic
 
 from turnout.apps.lineage import Image, Lineage
@@ -12,7 +14,8 @@ from turnout.apps.model import App
 from turnout.apps.owner_matching import Matcher
 from turnout.apps.owner_names import RESOLVER_USERS, RESOLVERS
 from turnout.apps.owner_system import open_resolver_clients, open_system
-from turnout.apps.process_model import UNSEEN, Program, Socket, System
+from turnout.apps.process_model import UNSEEN, LineageKeeper, Program, Socket, System
+from turnout.config.paths import LINEAGE
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
@@ -42,10 +45,17 @@ class Owner:
 class Owners:
     """Use it from the event loop only."""
 
-    def __init__(self, apps: Callable[[Collection[int]], Sequence[App]]) -> None:
+    def __init__(
+        self, apps: Callable[[Collection[int]], Sequence[App]], state: Path | None = None
+    ) -> None:
         self._list_apps = apps
         self._system = open_system()
         self._lineage = Lineage(self._system) if self._system else None
+        self._store: LineageKeeper | None = None
+        if sys.platform == "linux" and state and self._lineage:
+            from turnout.apps.lineage_store_linux import LineageStore
+
+            self._store = LineageStore(state / LINEAGE, self._lineage, self._rules_of)
         self._resolver_clients = open_resolver_clients()
         self._keys: frozenset[str] = frozenset()
         self._program_keys: frozenset[str] = frozenset()
@@ -79,10 +89,16 @@ class Owners:
         async with self._loading:
             if track and keys and self._resolver_clients:
                 self._resolver_clients.start()
-            if track and any(key.startswith("app:") for key in keys) and self._lineage:
+            has_app_rules = track and any(key.startswith("app:") for key in keys)
+            if has_app_rules and self._lineage:
                 self._lineage.start()
                 await self._lineage.snapshot()
             await self._load(frozenset(keys))
+            if self._store and has_app_rules:
+                await self._store.follow()
+                self._owners.clear()
+            elif self._store:
+                self._store.discard()
             self._track_if_needed()
 
     def find(self, transport: Transport, local: Endpoint, remote: Endpoint | None) -> Owner | None:
@@ -247,10 +263,12 @@ class Owners:
             self._reload.cancel()
         if self._resolver_clients:
             self._resolver_clients.stop()
+        if self._store:
+            self._store.close()
         if self._system and self._lineage:
             self._lineage.stop()
             self._system.close()
-        self._system = self._lineage = None
+        self._system = self._lineage = self._store = None
 
     def _track_if_needed(self) -> None:
         if self._lineage and not self._pins and not any(k.startswith("app:") for k in self._keys):
@@ -382,9 +400,19 @@ class Owners:
         if len(self._owners) >= MAX_REMEMBERED:
             self._owners.clear()
         self._owners[identity] = owner
+        if self._store:
+            self._store.secure(pid)
         if not self._matcher.judge(image.run.program, ())[1]:
             self._notice(owner.path, uid)
         return owner
+
+    def _rules_of(self, line: Sequence[Program]) -> frozenset[str]:
+        """The `app:` keys of a program with these ancestors, and a mark if it may lack some."""
+        program, *ancestors = line
+        keys = {key for key in self._matcher.judge(program, ancestors)[0] if key.startswith("app:")}
+        if self._may_lack_keys(program, ancestors):
+            keys.add("unknown")
+        return frozenset(keys)
 
     def _may_lack_keys(self, program: Program, ancestors: Sequence[Program]) -> bool:
         """Whether a launcher that was never seen could have passed down a rule or a pin."""

@@ -101,6 +101,18 @@ class Events(Protocol):
     def close(self) -> None: ...
 
 
+class LineageKeeper(Protocol):
+    """Keeps lineage across a restart."""
+
+    async def follow(self) -> None: ...
+
+    def secure(self, pid: int) -> None: ...
+
+    def discard(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class ResolverClients(Protocol):
     """The programs that wait for the system's resolver."""
 

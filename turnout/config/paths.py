@@ -8,6 +8,7 @@ from pathlib import Path
 SYSTEM_CONFIG = Path("/etc/turnout/config.yaml")
 SYSTEM_STATE = Path("/var/lib/turnout")
 WEB_SESSIONS = "web-sessions.json"  # in the state folder
+LINEAGE = "lineage.json"  # in the state folder
 
 
 def config_path(option: Path | None) -> Path:

@@ -16,7 +16,7 @@ from turnout.config.keys import keychain, service_key_file
 from turnout.config.learned import learned_file
 from turnout.config.loader import config_from_tree
 from turnout.config.model import Config
-from turnout.config.paths import WEB_SESSIONS
+from turnout.config.paths import LINEAGE, WEB_SESSIONS
 from turnout.config.private import is_private, tag_private, witness_of
 from turnout.config.references import references
 from turnout.config.revision import revision_of
@@ -71,6 +71,8 @@ def plan(archive: Archive, backup: Path, config: Path, state: Path, with_state: 
             )
     for name, data in archive.state.items() if with_state else ():
         if name == WEB_SESSIONS:  # it would undo a sign-out
+            continue
+        if name == LINEAGE:  # it would replace the records of running processes
             continue
         path = place(state, name, True)
         replaceable = not path.exists() or is_private(path) or path == learned_file(state)

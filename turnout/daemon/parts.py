@@ -35,7 +35,7 @@ class Parts:
         mark = own_mark()
         self.catalog = Catalog()
         self._app_warnings: set[str] = set()
-        self.owners = Owners(self._installed_apps)
+        self.owners = Owners(self._installed_apps, state)
         self.upstreams = Upstreams(mark, lambda name: self.resolver.bootstrap(name, fresh=True))
         self.groups = Groups(
             self.upstreams,
