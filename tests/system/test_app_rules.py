@@ -104,6 +104,21 @@ def test_exec_outranks_the_rules_for_one_command_even_across_a_restart(turnout, 
     assert Seen.parse(log.read_bytes().removeprefix(b"waiting\n")).route == "xray"
 
 
+def test_what_a_command_left_running_keeps_its_route_across_a_restart(turnout, lab):
+    site, go, seen = lab.site(), lab.folder / "go", lab.folder / "seen"
+    client = turnout.serve("gateway", mode="inclusive", nodes=["socks"], gateway=OFFLOAD)
+    script = f"until [ -e {go} ]; do sleep 0.05; done; curl -s http://{site.v4}/ >{seen}"
+    detach = f"setsid -f sh -c '{script}' >/dev/null 2>&1"
+    turnout("exec", "--via", "tunnel", "--", "sh", "-c", detach)
+    record = turnout.state / "exec.json"
+    eventually(lambda: json.loads(record.read_bytes())["detached"] != [[]], "it is written down")
+    turnout.kill()
+    turnout.start()
+    go.touch()
+    line = eventually(lambda: seen.exists() and seen.read_bytes(), "it has connected")
+    assert (Seen.parse(line).route, client.route(site.v4)) == ("socks", "direct")
+
+
 @pytest.mark.parametrize("gateway", [True, False])
 def test_the_portal_admits_its_browser_alone_and_ends_by_itself(turnout, lab, gateway):
     login, other = lab.site("login.hotel.example"), lab.site()

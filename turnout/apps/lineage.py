@@ -192,6 +192,13 @@ class Lineage:
             if key in process.pins:
                 process.pins = tuple(pin for pin in process.pins if pin != key)
 
+    def pin_roots(self, key: str) -> list[tuple[int, int]]:
+        """The pid and start time of each pinned process whose parent is not pinned."""
+        self._catch_up()
+        pinned = {pid for pid, process in self._processes.items() if key in process.pins}
+        live = {pid: found for pid in sorted(pinned) if (found := self._system.status(pid))}
+        return [(pid, found.started) for pid, found in live.items() if found.parent not in live]
+
     def pin_is_live(self, key: str) -> bool:
         self._catch_up()
         if not self._events:

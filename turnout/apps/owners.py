@@ -249,6 +249,10 @@ class Owners:
         if not self._loading.locked():
             self._track_if_needed()
 
+    def pin_roots(self, key: str) -> list[tuple[int, int]]:
+        """The processes, with their start times, that `repin` needs to find all the others."""
+        return self._lineage.pin_roots(key) if self._lineage else []
+
     def pin_is_live(self, key: str) -> bool:
         """Whether the pinned process, or any that it started, still runs."""
         if key not in self._pins or self._lineage is None:

@@ -334,6 +334,7 @@ class Daemon:
                 old, new = self._overrides, self._overrides.unexpired(self._pins.is_live)
                 if new != old:
                     await self._switch(self._compiled, new)
+                self._pins.save(new.pinned)
             if new.pause != old.pause:
                 log.info("the pause is over")
             if new.trial != old.trial:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import secrets
 from collections.abc import Iterable
+from itertools import chain, repeat
 from pathlib import Path
 
 import msgspec
@@ -19,11 +20,13 @@ log = logging.getLogger(__name__)
 
 VERSION = 1
 MAX_PINS = 256
+MAX_DETACHED = 64  # for each
 
 
 class _Stored(msgspec.Struct):
     version: int
     commands: list[tuple[int, int, str]]  # the pid, when it started, and its action
+    detached: list[list[tuple[int, int]]] = []  # for each command, its orphans
 
 
 class Pins:
@@ -31,7 +34,7 @@ class Pins:
 
     def __init__(self, state: Path, owners: Owners) -> None:
         self._path, self._owners = state / "exec.json", owners
-        self._saved: list[tuple[int, int, str]] = []
+        self._saved = _Stored(VERSION, [])
 
     def for_command(self, pid: int, action: str) -> PinnedProcess:
         return self._pin(pid, Verdict(action, None, "exec"), None)
@@ -53,10 +56,14 @@ class Pins:
                 error,
             )
             return ()
-        self._saved, found = stored.commands, []
-        for pid, started, action in stored.commands[:MAX_PINS]:
+        self._saved, found = stored, []
+        each_detached = chain(stored.detached, repeat([]))
+        for (pid, started, action), detached in zip(
+            stored.commands[:MAX_PINS], each_detached, strict=False
+        ):
             pin = Pin(_new_key(), Verdict(action, None, "exec"))
-            if self._owners.repin(pid, started, pin.key):
+            roots = [(pid, started), *detached[:MAX_DETACHED]]
+            if [root for root in roots if self._owners.repin(*root, pin.key)]:
                 found.append(PinnedProcess(pin, pid, started, None))
         return tuple(found)
 
@@ -66,17 +73,26 @@ class Pins:
     def keep(self, old: Iterable[PinnedProcess], new: tuple[PinnedProcess, ...]) -> None:
         for pinned in set(old) - set(new):
             self._owners.unpin(pinned.pin.key)
-        commands = [(p.pid, p.started, p.pin.verdict.action) for p in new if p.ends is None]
-        if commands == self._saved:
+        self.save(new)
+
+    def save(self, pinned: Iterable[PinnedProcess]) -> None:
+        lasting = [each for each in pinned if each.ends is None]
+        commands = [(each.pid, each.started, each.pin.verdict.action) for each in lasting]
+        stored = _Stored(VERSION, commands, list(map(self._detached_from, lasting)))
+        if stored == self._saved:
             return
-        self._saved = commands
+        self._saved = stored
         try:
             if commands:
-                write_atomically(self._path, msgspec.json.encode(_Stored(VERSION, commands)))
+                write_atomically(self._path, msgspec.json.encode(stored))
             else:
                 self._path.unlink(missing_ok=True)
         except OSError as error:
             log.warning("a restart would end the routes of `exec`: %s: %s", self._path, error)
+
+    def _detached_from(self, pinned: PinnedProcess) -> list[tuple[int, int]]:
+        roots = self._owners.pin_roots(pinned.pin.key)
+        return [root for root in roots if root != (pinned.pid, pinned.started)][:MAX_DETACHED]
 
     def _pin(self, pid: int, verdict: Verdict, ends: Deadline | None) -> PinnedProcess:
         pin = Pin(_new_key(), verdict)
