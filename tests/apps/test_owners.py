@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pwd
+import random
 import socket
 import subprocess
 import sys
@@ -214,3 +215,21 @@ async def test_an_application_installed_later_is_noticed(bench):
                 await asyncio.sleep(0.01)
     assert owner.app_id == "org.example.F"
     assert bench.owners.of_program("org.example.F", 0).keys == {"app:org.example.F"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_program_with_many_sockets_needs_no_scan_of_all_processes():
+    from turnout.apps.owner_holders_linux import RecentHolders
+
+    holders, chance = RecentHolders(), random.Random(1)
+    sockets = [socket.socket() for _ in range(300)]
+    try:
+        for each in sockets:
+            holders.remember(os.getpid(), each.fileno())
+        for _ in range(100):
+            sockets.pop(chance.randrange(len(sockets))).close()
+            sockets.append(socket.socket())
+            assert holders.find(os.fstat(sockets[-1].fileno()).st_ino) == os.getpid()
+    finally:
+        for each in sockets:
+            each.close()

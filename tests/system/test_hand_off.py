@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.lab.clients import Client, route_of
-from tests.lab.machine import need
+from tests.lab.machine import eventually, need
 from tests.lab.neighbours import pings
 from tests.lab.plan import LAN_GATEWAY, NODES, ROUTER, VPN_ROUTER
 
@@ -139,3 +139,15 @@ def test_a_narrow_path_that_drops_icmp_still_carries_bulk(turnout, lab):
     for machine in (lab.host, lab.lan):
         assert [Client(machine).bulk(each, 10 << 20) for each in direct.addresses] == ["direct"] * 2
         assert Client(machine).bulk(proxied.v4, 10 << 20) == "xray"
+
+
+def test_a_resent_syn_is_not_a_new_flow(turnout, lab):
+    site = lab.site()
+    turnout.serve("gateway", LOOK_FIRST, site.v4, nodes=[], gateway=GATEWAY)
+    dead = "type filter hook input priority 0; tcp dport 4999 drop;"
+    lab.internet.run(need("nft"), f"table ip dead {{ chain input {{ {dead} }}; }}")
+    caller = lab.host.socket(socket.AF_INET)
+    caller.setblocking(False)
+    caller.connect_ex((site.v4, CLOSED_PORT))
+    eventually(lambda: len(lab.wire.to(site.v4)) >= 3, "the SYN has been sent twice more")
+    assert turnout.status()["flows"]["total"] == 1

@@ -15,7 +15,7 @@ MAX_QUICK_EACH = 128  # descriptors tried in one process by a quick look
 MAX_QUICK_LINKS = 512
 MAX_SHARERS = 8
 MAX_HISTORY = 4096  # descriptors remembered for one process
-MAX_GUESSES = 192  # of each kind, in one process
+MAX_GUESSES = 16  # of each kind, in one process
 SCAN_SECONDS = 2
 SCAN_SECONDS_EACH = 0.001  # more for each socket sought
 
@@ -63,17 +63,11 @@ class _History:
     def __init__(self) -> None:
         self.last = self._highest = 0
         self._by_age: dict[int, None] = {}
-        self._passed_over: list[int] = []
 
     def __len__(self) -> int:
         return len(self._by_age)
 
     def add(self, descriptor: int) -> None:
-        if descriptor in self._passed_over:  # the older ones are lasting connections
-            older = self._passed_over[: self._passed_over.index(descriptor)]
-            for each in older[: len(older) // 4]:
-                self._by_age[each] = self._by_age.pop(each, None)
-        self._passed_over.clear()
         self._by_age.pop(descriptor, None)
         self._by_age[descriptor] = None
         self.last, self._highest = descriptor, max(self._highest, descriptor)
@@ -81,12 +75,29 @@ class _History:
             del self._by_age[next(iter(self._by_age))]
 
     def guesses(self) -> Iterator[int]:
-        self._passed_over = oldest = list(islice(self._by_age, MAX_GUESSES))
+        oldest = islice(self._by_age, MAX_GUESSES)
         end = self._highest + 2
         above = islice(chain(range(self.last + 2, end), range(self.last)), MAX_GUESSES)
         first = [end - 1, *islice(reversed(self._by_age), 1, 5)]
         in_turn = chain.from_iterable(zip_longest(oldest, above, fillvalue=end))
         return chain(first, in_turn)
+
+    def search(self, pid: int, link: str) -> int | None:
+        """Tries them all, the oldest first. It opens the folder once, which halves the cost."""
+        try:
+            folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:
+            return None
+        try:
+            for descriptor in self._by_age:
+                try:
+                    if os.readlink(str(descriptor), dir_fd=folder) == link:
+                        return descriptor
+                except OSError:
+                    continue
+            return None
+        finally:
+            os.close(folder)
 
 
 class RecentHolders:
@@ -110,6 +121,10 @@ class RecentHolders:
             if _link(pid, descriptor) == link:
                 self.remember(pid, descriptor)
                 return pid
+        for pid, history in self._busy():
+            if (found := history.search(pid, link)) is not None:
+                self.remember(pid, found)
+                return pid
         for task, descriptor in islice(self._plausible(), MAX_QUICK_LINKS):
             if _link(task, descriptor) == link:
                 # The newest ids include threads.
@@ -121,12 +136,16 @@ class RecentHolders:
         return None
 
     def _usual(self) -> Iterator[tuple[int, int]]:
-        recent = list(reversed(self._histories.items()))
-        for pid, history in recent:
+        for pid, history in reversed(self._histories.items()):
             yield pid, history.last
             yield pid, history.last + 1
-        for pid, history in [each for each in recent if len(each[1]) > len(_NEAR)][:2]:
+        for pid, history in self._busy():
             yield from ((pid, descriptor) for descriptor in history.guesses())
+
+    def _busy(self) -> list[tuple[int, _History]]:
+        """The latest two processes that have held more than a few sockets."""
+        recent = reversed(self._histories.items())
+        return [(pid, history) for pid, history in recent if len(history) > len(_NEAR)][:2]
 
     def _plausible(self) -> Iterator[tuple[int, int]]:
         recent = [(pid, history.last) for pid, history in reversed(self._histories.items())]
