@@ -126,14 +126,17 @@ with socket.socket(type=socket.SOCK_DGRAM) as sender:
 """
 
 
-def test_a_program_does_not_inherit_the_verdict_of_the_last_one_on_its_port(turnout, lab):
+@pytest.mark.parametrize("offload", [True, False])
+def test_a_program_does_not_inherit_the_last_ones_verdict_on_its_port(turnout, lab, offload):
     site, python = lab.site(), os.path.realpath(sys.executable)
     programs = {
         route: shutil.copy(python, lab.folder / f"{route}-app")
         for route in ("direct", "socks", "wireguard", "xray")
     }
     rules = [f"process:{route}-app -> {route}" for route in programs]
-    turnout.serve("gateway", *rules, nodes=["xray", "socks", "wireguard"], gateway=OFFLOAD)
+    turnout.serve(
+        "gateway", *rules, nodes=["xray", "socks", "wireguard"], gateway={"offload": offload}
+    )
     order = "direct", "socks", "direct", "wireguard", "socks", "xray", "wireguard", "direct"
     for route in order:
         home = {"PYTHONHOME": sys.base_prefix}

@@ -264,7 +264,7 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     )
     table.chain(
         "output",
-        "meta l4proto udp jump datagram" if steering.gateway and steering.offload else "",
+        "meta l4proto udp jump datagram" if steering.gateway else "",
         # Short cuts for flows that are settled. The rules after them would come to the same.
         f"{_UNMARKED_DIRECT} {well_routed} accept",
         f"{FLOW_MARK} == {marks.SELF:#x} {PACKET_MARK} == {marks.SELF:#x} accept",
@@ -369,6 +369,8 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
             if steering.offload or not steering.gateway
             else ()
         ),
+        # Without offload too, since only there can a datagram's socket be watched.
+        f"meta iif 0 meta l4proto udp {_JUDGE}" if steering.gateway else "",
         (_JUDGE if steering.offload else _ASK) if steering.gateway else "accept",
     )
 

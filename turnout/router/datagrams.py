@@ -152,16 +152,9 @@ class Association:
         registry.add(self)
 
     def send(self, payload: bytes, host: str, port: int, judged: Flow | None = None) -> bool:
-        """Returns whether the datagram is being held for its verdict.
-
-        A flow that has been `judged` already replaces one with another route, whose socket is gone.
-        """
+        """Returns whether the datagram is being held for its verdict."""
         destination = self._destinations.get((host, port))
-        if (
-            destination is None
-            or (destination.link is not None and destination.link.closed)
-            or (judged is not None and judged.route != destination.flow.route)
-        ):
+        if destination is None or (destination.link is not None and destination.link.closed):
             if not self._registry.opening.admits(self._client[0]):
                 self._turn_away(payload, host, port)
                 return False
@@ -189,6 +182,11 @@ class Association:
         self._forget(destination)
         if not self._destinations and self.on_empty is not None:
             self.on_empty()
+
+    def drop_if_other_route(self, judged: Flow) -> None:
+        destination = self._destinations.get((judged.host, judged.port))
+        if destination is not None and destination.flow.route != judged.route:
+            self.drop(destination)
 
     def sweep(self) -> None:
         for key, destination in list(self._destinations.items()):

@@ -15,7 +15,6 @@ import select
 import socket
 import struct
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 
 from turnout.apps.owners import Owners
@@ -41,7 +40,7 @@ class ClosedSockets:
         self._owners, self._on_ended = owners, on_ended
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()  # for the flows and for conntrack's socket
-        self._flows: dict[int, OrderedDict[Ends, Socket | None]] = {}  # by the socket's port
+        self._flows: dict[int, dict[Ends, Socket | None]] = {}  # by the socket's port
         self._count = 0
         self._resources = contextlib.ExitStack()
         self._conntrack = self._resources.enter_context(contextlib.closing(Conntrack()))
@@ -63,30 +62,25 @@ class ClosedSockets:
             self._listen()
         ends = Ends(socket.IPPROTO_UDP, *flow.client, flow.host, flow.port)
         with self._lock:
-            flows = self._flows.setdefault(ends.source_port, OrderedDict())
+            flows = self._flows.setdefault(ends.source_port, {})
             self._count += ends not in flows
             flows[ends] = self._socket_of(ends)
             if self._count > MAX_WATCHED:
-                self._forget_oldest()
+                oldest_port = next(iter(self._flows.values()))
+                self._forget(next(iter(oldest_port)))
         return True
 
-    def is_watched(self, packet: Packet) -> bool:
-        """False once the socket of the packet's flow has closed."""
-        return Ends(packet.protocol, *packet.ends) in self._flows.get(packet.source_port, ())
-
-    def revoke_if_replaced(self, packet: Packet) -> Tracked | None:
-        """Revokes a flow whose port another socket has taken, and returns its old entry."""
+    def is_same_socket(self, packet: Packet) -> bool:
+        """Whether a watched flow still has its socket. If it has another, it is revoked now."""
         ends = Ends(packet.protocol, *packet.ends)
         with self._lock:
-            flows = self._flows.get(ends.source_port)
+            if ends not in (flows := self._flows.get(ends.source_port, {})):
+                return False
             # One that has closed is not reported while its last datagram is held.
-            if not flows or ends not in flows or self._socket_of(ends) in (flows[ends], None):
-                return None
-            del flows[ends]
-            self._count -= 1
-            if not flows:
-                del self._flows[ends.source_port]
-            return self._revoke(ends)
+            if self._socket_of(ends) in (flows[ends], None):
+                return True
+            self._forget(ends)
+            return False
 
     def close(self) -> None:
         self._resources.close()
@@ -119,27 +113,25 @@ class ClosedSockets:
                 ports = list(self._flows)  # reports were lost, so any may have closed
             for port in ports:
                 with self._lock:
-                    flows = self._flows.pop(port, ())
-                    self._count -= len(flows)
-                    for ends in flows:
-                        self._revoke(ends)
+                    for ends in list(self._flows.get(port, ())):
+                        self._forget(ends)
 
-    def _forget_oldest(self) -> None:
-        port, flows = next(iter(self._flows.items()))
-        self._revoke(flows.popitem(last=False)[0])
+    def _forget(self, ends: Ends) -> None:
+        flows = self._flows[ends.source_port]
+        del flows[ends]
         self._count -= 1
         if not flows:
-            del self._flows[port]
+            del self._flows[ends.source_port]
+        self._revoke(ends)
 
-    def _revoke(self, ends: Ends) -> Tracked | None:
+    def _revoke(self, ends: Ends) -> None:
         try:
             tracked = self._conntrack.get(ends)
             if tracked is None or tracked.mark not in (marks.DIRECT, marks.ASK, *marks.EXITS):
-                return None
+                return
             self._conntrack.revoke(tracked)
         except OSError as error:
             log.warning("cannot end the flow of a closed UDP socket: %s", error.strerror)
-            return None
+            return
         if tracked.mark == marks.DIRECT and not tracked.translated:  # it will have no ending
             self._loop.call_soon_threadsafe(self._on_ended, tracked)
-        return tracked

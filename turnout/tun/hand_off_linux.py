@@ -102,12 +102,12 @@ class HandOff:
 
     def _check_socket(self, queued: Queued) -> None:
         """Lets a datagram follow its flow's verdict, which is revoked if the socket is another."""
-        revoked = self._closed.revoke_if_replaced(queued.packet)
-        if revoked and revoked.translated:  # the packet is tied to the old entry and its NAT
-            self._queue.drop(queued)
-            self._path.send(with_checksum(queued.packet), mark=0)
-        else:
+        packet = queued.packet
+        if self._closed.is_same_socket(packet) or self._path.is_tracked(packet):
             self._queue.repeat(queued, marks.RESUME | marks.WATCHED)
+        else:  # the packet is still tied to the deleted entry and its NAT
+            self._queue.drop(queued)
+            self._path.send(with_checksum(packet), mark=0)
 
     def _earlier_verdict(self, packet: Packet, key: bytes) -> int | None:
         if self._judged_by is not self._router.snapshot:
@@ -115,10 +115,8 @@ class HandOff:
         known = self._verdicts.get(packet.source, key)
         if known is None or known.until < time.monotonic():
             return None
-        if known.mark & marks.WATCHED:
-            self._closed.revoke_if_replaced(packet)
-            if not self._closed.is_watched(packet):
-                return None
+        if known.mark & marks.WATCHED and not self._closed.is_same_socket(packet):
+            return None
         if known.mark != marks.TRIAL:
             return known.mark
         # The trial never came back, so this machine does not forward it. A tunnel may yet take it.
@@ -138,7 +136,7 @@ class HandOff:
         else:
             flow = flow_of_portless(packet)
         if flow is not None:
-            flow.is_checked_later, flow.is_local = True, bool(queued.link)
+            flow.is_checked_later, flow.is_local = self._path.offload, bool(queued.link)
             self._router.judge.begin(flow)
         return flow
 
@@ -152,7 +150,7 @@ class HandOff:
         packet = first.packet
         if not is_settled:
             mark = self._mark_for_sniffing(first, flow)
-        elif flow.route == DIRECT:
+        elif flow.route == DIRECT and self._path.offload:
             mark = self._mark_for_direct(packet, flow)
         else:
             mark = marks.ASK

@@ -36,6 +36,8 @@ class Intakes:
 
     def expect(self, packet: Packet, flow: Flow) -> None:
         """Keeps what is known of a flow whose packet is on its way to the TUN."""
+        if packet.protocol == socket.IPPROTO_UDP:
+            self._udp.end_if_other_route(flow)
         if flow.protocol is None:
             self._expected.put(packet.source, (packet.protocol, packet.ends), flow)
 

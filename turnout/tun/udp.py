@@ -31,6 +31,11 @@ class UdpIntake:
             self._shares.take(packet.source)
         known.send(packet, judged)
 
+    def end_if_other_route(self, judged: Flow) -> None:
+        """Ends what an earlier socket on the same port has left, unless its route is the same."""
+        if known := self._sockets.get(judged.client):
+            known.association.drop_if_other_route(judged)
+
     def close(self) -> None:
         for client in list(self._sockets):
             self._forget(client)
