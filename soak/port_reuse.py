@@ -44,7 +44,10 @@ class PortReuse:
         """Each goes first once. Returns the wanted and the taken route of each second turn."""
         turns, routes = list(zip(programs, ("direct", tunnel), strict=True)), []
         for first, second in (turns, reversed(turns)):
-            port, _ = await self._send(*first, address, 0, seconds)
+            port, taken = await self._send(*first, address, 0, seconds)
+            if taken is None:  # it may still be queued, where nothing shows whose it was
+                routes.append((first[1], taken))
+                continue
             reused, taken = await self._send(*second, address, port, seconds)
             if reused == port:  # else a third socket has taken it
                 self._findings.counts["ports reused"] += 1

@@ -48,9 +48,14 @@ def persistent_table(policy: Policy) -> Table:
     table.chain("arrive", *inbound_rules(policy), hook="type filter hook prerouting priority -149;")
     add_guard(table, policy, enforced=policy.kill_switch)
     stranger = f"{FLOW_MARK} == {marks.INBOUND:#x} ct status & dnat == 0 iifname @uplinks"
+    passing = "iifname != @lan_links iifname @uplinks oifname @uplinks"
     table.chain(
         "forward",
-        *(f"meta nfproto ipv{version:d} {stranger} drop" for version in policy.guests.sealed),
+        *(
+            f"meta nfproto ipv{version:d} {unwanted} drop"
+            for version in policy.guests.sealed
+            for unwanted in (stranger, passing)
+        ),
         hook="type filter hook forward priority 0;",
     )
     add_lan_nat(table, policy)

@@ -23,6 +23,7 @@ from turnout.core import marks
 from turnout.ext.packets import Packet
 from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
 from turnout.router.flow import Flow
+from turnout.router.local import is_ours
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,17 @@ class ClosedSockets:
                 oldest_port = next(iter(self._flows.values()))
                 self._forget(next(iter(oldest_port)))
         return True
+
+    def watch_older(self, flow: Flow) -> None:
+        """Watches a flow that was judged outside the queue, as after a restart or an edit."""
+        ends = Ends(socket.IPPROTO_UDP, *flow.client, flow.host, flow.port)
+        if flow.transport != "udp" or ends in self._flows.get(ends.source_port, ()):
+            return
+        flow.is_local = is_ours(flow.client[0])
+        if self.watch(flow) and self._socket_of(ends) is None:
+            with self._lock:
+                if ends in self._flows.get(ends.source_port, ()):
+                    self._forget(ends)
 
     def is_same_socket(self, packet: Packet) -> bool:
         """Whether a watched flow still has its socket. If it has another, it is revoked now."""

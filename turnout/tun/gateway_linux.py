@@ -18,7 +18,6 @@ from turnout.router.router import Router
 from turnout.tun import routes_linux
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
 from turnout.tun.census_linux import Census
-from turnout.tun.closed_sockets_linux import ClosedSockets
 from turnout.tun.device_linux import is_attached, open_device
 from turnout.tun.hand_off_linux import HandOff
 from turnout.tun.hello_check_linux import HelloCheck
@@ -70,19 +69,15 @@ class Gateway:
         self._pump = Pump(self._descriptor, self._translation)
         self._resources.callback(self._pump.close)
         try:
-            self.path = LinuxPath(self._router, self._translation, own)
-            self._resources.callback(self.path.close)
-            closed = ClosedSockets(
-                self._router.judge.owners, partial(self._census.finish, known=self.path.flows)
-            )
-            self._resources.callback(closed.close)
+            self.path = LinuxPath(self._router, self._translation, own, self._census)
         except OSError as error:
             raise Failure(f"cannot open a raw or conntrack socket: {error.strerror}") from None
+        self._resources.callback(self.path.close)
         hellos = HelloCheck(self._router, self.path)
         self._resources.push_async_callback(hellos.close)
         self._intakes = Intakes(self._router, self.path, self.addresses)
         self._resources.push_async_callback(self._intakes.close)
-        hand_off = HandOff(self._router, self.path, self._intakes, closed)
+        hand_off = HandOff(self._router, self.path, self._intakes)
         self._resources.push_async_callback(hand_off.close)
         self._tcp = self._intakes.tcp
         for listener in listeners:

@@ -29,7 +29,6 @@ from turnout.router.judge import Progress
 from turnout.router.local_linux import way_towards
 from turnout.router.router import Router
 from turnout.router.shares import Shares
-from turnout.tun.closed_sockets_linux import ClosedSockets
 from turnout.tun.crafting import ACK, RST, SYN, port_unreachable, reset_for, with_checksum
 from turnout.tun.device_linux import NAME
 from turnout.tun.intakes import Intakes
@@ -63,10 +62,9 @@ class _Waiting:
 
 
 class HandOff:
-    def __init__(
-        self, router: Router, path: LinuxPath, intakes: Intakes, closed: ClosedSockets
-    ) -> None:
-        self._router, self._path, self._intakes, self._closed = router, path, intakes, closed
+    def __init__(self, router: Router, path: LinuxPath, intakes: Intakes) -> None:
+        self._router, self._path, self._intakes = router, path, intakes
+        self._closed = path.closed_sockets
         self._waiting: dict[bytes, _Waiting] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._shares = Shares("packets that wait for a verdict", MAX_HELD, router.table.shortages)

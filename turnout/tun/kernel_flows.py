@@ -19,6 +19,7 @@ from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
 from turnout.router.observed import GRACE
 from turnout.router.router import Router
+from turnout.tun.closed_sockets_linux import ClosedSockets
 from turnout.tun.connections_linux import carried, digest_carried, end, prolong
 from turnout.tun.portless import portless_flow
 from turnout.tun.survey_linux import client_udp_ports, open_sockets
@@ -30,8 +31,8 @@ _Key = tuple[str, tuple[str, int], str, int]
 
 
 class KernelFlows:
-    def __init__(self, router: Router) -> None:
-        self._router = router
+    def __init__(self, router: Router, closed_sockets: ClosedSockets) -> None:
+        self._router, self._closed_sockets = router, closed_sockets
         # Lately handed off, for what cannot be found again: an id, a start and a sniffed name.
         self._remembered: FairCache[_Key, Flow] = FairCache(MAX_REMEMBERED)
         self._inherited: set[_Key] = set()
@@ -147,6 +148,8 @@ class KernelFlows:
             if route is None or route in changed_nodes or not self._may_take(flow, route):
                 doomed.append(tracked)
                 self._router.table.note(flow, f"ended, since it was going by {route or 'a node'}")
+            else:
+                self._closed_sockets.watch_older(flow)
         await asyncio.to_thread(end, doomed)
         return doomed
 

@@ -27,6 +27,9 @@ class KernelPath(Protocol):
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         """Sends on a judged flow's first packets, if the kernel can carry it. May refuse it."""
 
+    def watch_socket(self, flow: Flow) -> None:
+        """Has a UDP flow judged again once another socket takes its port."""
+
     def shorten(self, flow: Flow, link: DatagramLink) -> Shortcut | None:
         """A native way between the TUN and the link for a judged UDP flow, if there is one."""
 

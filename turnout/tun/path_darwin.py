@@ -40,6 +40,9 @@ class DarwinPath:
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         return False
 
+    def watch_socket(self, flow: Flow) -> None:
+        """macOS does not report closed sockets."""
+
     def shorten(self, flow: Flow, link: DatagramLink) -> None:
         return None
 

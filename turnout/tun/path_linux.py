@@ -16,6 +16,8 @@ from turnout.router import local
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.tun import path
+from turnout.tun.census_linux import Census
+from turnout.tun.closed_sockets_linux import ClosedSockets
 from turnout.tun.crowding_linux import Crowding
 from turnout.tun.kernel_flows import KernelFlows
 from turnout.tun.lanes_linux import Lane, Lanes
@@ -29,11 +31,16 @@ _MESH_NETWORK = ip_network("100.64.0.0/10")
 
 
 class LinuxPath:
-    def __init__(self, router: Router, translation: Translation, own: Sequence[str]) -> None:
+    def __init__(
+        self, router: Router, translation: Translation, own: Sequence[str], census: Census
+    ) -> None:
         self.offload = True
         self.exits: Mapping[str, Exit] = {}
         self.lanes: Lanes | None = None
-        self.flows = KernelFlows(router)
+        self.closed_sockets = ClosedSockets(
+            router.judge.owners, lambda tracked: census.finish(tracked, self.flows)
+        )
+        self.flows: KernelFlows = KernelFlows(router, self.closed_sockets)
         self.crowding = Crowding(router.table.shortages)
         self._router, self._translation, self._own = router, translation, own
         self._wire = Wire()
@@ -79,6 +86,9 @@ class LinuxPath:
         if self.flows.was_proxied(flow):
             raise Refused(Refusal.BLOCKED, "it was proxied before a restart, and has no name now")
         self.crowding.check(flow.client[0])
+
+    def watch_socket(self, flow: Flow) -> None:
+        self.closed_sockets.watch_older(flow)
 
     def shorten(self, flow: Flow, link: DatagramLink) -> Lane | None:
         lanes = self.lanes
@@ -155,6 +165,7 @@ class LinuxPath:
         return not local.is_ours(address)
 
     def close(self) -> None:
+        self.closed_sockets.close()
         self._wire.close()
         self._conntrack.close()
         self._origins.close()

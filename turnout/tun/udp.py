@@ -66,6 +66,7 @@ class _ClientSocket:
         self._originals.pop((flow.host, flow.port), None)
 
     def _divert(self, flow: Flow, held: list[bytes]) -> bool:
+        self._path.watch_socket(flow)
         if not self._path.offload:
             return False
         originals = self._originals.get((flow.host, flow.port), {})
