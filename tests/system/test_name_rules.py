@@ -61,3 +61,11 @@ def test_a_name_that_its_own_node_cannot_resolve_is_not_given_to_another(turnout
     lab.socks.kill()
     assert client.route(site.name) == REFUSED
     assert not lab.dns.routes(site.name)
+
+
+def test_a_direct_name_that_cannot_be_resolved_is_not_given_to_a_node(turnout, lab):
+    site, other = lab.site("www.bank.example"), lab.site()
+    rules = f"{other.v4} -> socks", "bank.example -> direct"
+    client = turnout.serve("socks", *rules, nodes=["socks"], dns={"direct": ["127.0.0.1:9"]})
+    assert client.route(site.name) == REFUSED
+    assert not lab.dns.routes(site.name)

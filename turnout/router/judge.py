@@ -194,20 +194,20 @@ class Judge:
             return (flow.host,)
         if flow.addresses:
             return [a for a in flow.addresses if self._route_at(flow.facts, a) == flow.route]
-        if takes_names and not self._is_another_tunnels_name(flow):
+        if takes_names and not self._is_route_a_guess(flow):
             return (flow.host,)
         if flow.lookup_failure is not None:
             raise flow.lookup_failure
         route = replace(self.name_route(flow.facts), route=flow.node)
         return await self.resolver.addresses(flow.host, route, flow.client[0])
 
-    def _is_another_tunnels_name(self, flow: Flow) -> bool:
-        """Whether the flow has its route only because its own tunnel could not resolve its name."""
+    def _is_route_a_guess(self, flow: Flow) -> bool:
+        """Whether a failed look-up alone keeps the flow from its name's own rule or tunnel."""
         if flow.lookup_failure is None or flow.facts.address is not UNKNOWN:
             return False
         own = self.snapshot.decide(replace(flow.facts, address=None)).safest
         route = self.snapshot.route(own, flow.facts)
-        return kind_of(route) == TUNNEL and route != flow.route
+        return route != flow.route and (own.reason == "rule" or kind_of(route) == TUNNEL)
 
     def name_route(self, facts: Facts) -> NameRoute:
         """The route that a name alone would take: rules whose truth is unknown are skipped.
