@@ -68,6 +68,7 @@ class KernelFlows:
         """Notes which connections are older than the steering. It blocks."""
         self._inherited = {("tcp", each.local, *each.remote) for each in open_sockets("tcp")}
         client_ports = client_udp_ports()
+        tests_owners = bool(self._router.snapshot.rule_keys or self._router.snapshot.pins)
         with contextlib.closing(Conntrack()) as conntrack:
             for tracked in conntrack.dump():
                 key = _key(_flow_of(tracked.ends))
@@ -77,6 +78,8 @@ class KernelFlows:
                     conntrack.delete(tracked.ends)  # or it would keep its old destination
                 elif tracked.ends.protocol == socket.IPPROTO_TCP:
                     self._inherited.add(key)
+                elif tests_owners and _is_direct_datagram_flow(tracked):
+                    conntrack.revoke(tracked)  # its socket may have closed unreported
                 elif not tracked.mark and _is_served(tracked, client_ports):
                     # The firewall tells an inbound flow by its first packet, and that has passed.
                     conntrack.set_mark(tracked.ends, marks.INBOUND)
@@ -196,6 +199,11 @@ def _from_client(tracked: Tracked) -> Ends:
     if not tracked.translated and local.is_ours(tracked.ends.destination):
         return tracked.ends.reversed()  # an older connection, on which the far end spoke first
     return tracked.ends
+
+
+def _is_direct_datagram_flow(tracked: Tracked) -> bool:
+    is_udp = tracked.ends.protocol == socket.IPPROTO_UDP
+    return is_udp and tracked.mark == marks.DIRECT and local.is_ours(tracked.ends.source)
 
 
 def _is_served(tracked: Tracked, client_ports: Collection[int]) -> bool:
