@@ -1,5 +1,6 @@
 """What holds with no setting beyond the gateway."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -12,6 +13,7 @@ from tests.lab.clients import Client, addresses_in, read_exactly
 from tests.lab.machine import eventually, need
 from tests.lab.plan import DIRECT_RESOLVER, HOST, Port, Seen
 from tests.lab.probe import knock
+from turnout.tun.crafting import datagram
 
 OFFLOAD = {"offload": True}
 
@@ -142,3 +144,16 @@ def test_a_program_does_not_inherit_the_last_ones_verdict_on_its_port(turnout, l
         home = {"PYTHONHOME": sys.base_prefix}
         seen = lab.host.run(programs[route], "-c", SEND_FROM_PORT, site.v4, +Port.ECHO, env=home)
         assert {Seen.parse(line.encode()).route for line in seen.splitlines()} == {route}
+
+
+def test_a_late_answer_does_not_open_its_port_for_direct_queries(turnout, lab):
+    turnout.serve("gateway", nodes=["socks"], gateway=OFFLOAD)
+    resolver = lab.internet.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW)
+    with lab.host.socket(socket.AF_INET, socket.SOCK_DGRAM) as client:
+        client.bind((HOST.v4, 40000))
+        resolver.sendto(datagram((DIRECT_RESOLVER, 53), (HOST.v4, 40000), b"late"), (HOST.v4, 0))
+        assert client.recv(9) == b"late"
+        with contextlib.suppress(PermissionError):
+            query = dns.message.make_query("news.example", "A").to_wire()
+            client.sendto(query, (DIRECT_RESOLVER, 53))
+    assert not lab.wire.shows("news.example")

@@ -28,6 +28,7 @@ from turnout.firewall.privileges_linux import require_privileges
 from turnout.router.flow import Flow
 from turnout.tun import routes_linux, survey_linux
 from turnout.tun.census_linux import Census
+from turnout.tun.connections_linux import forget_uncaptured_queries
 from turnout.tun.device_linux import NAME
 from turnout.tun.gateway_linux import Gateway
 from turnout.tun.restore_linux import restore
@@ -200,9 +201,12 @@ class LinuxHost:
             )
         # Noted first, since a rule that counts packets turns it on.
         sysctl_linux.remember(self._journal, sysctl_linux.ACCOUNTING)
-        is_bulk = self._enforcer.policy is None and len(policy.direct) > MANY_RANGES
+        is_first = self._enforcer.policy is None
+        is_bulk = is_first and len(policy.direct) > MANY_RANGES
         with self._watcher.deaf_for_one_transaction() if is_bulk else contextlib.nullcontext():
             await self._enforcer.apply(policy, repair)
+        if is_first:
+            await asyncio.to_thread(forget_uncaptured_queries)
         if not settings.enabled:
             missing = await asyncio.to_thread(routes_linux.ensure, gateway.addresses, steer=False)
         sysctl_linux.apply(self._journal, settings_for(policy, self._survey))

@@ -101,6 +101,8 @@ def inbound_rules(policy: Policy) -> list[str]:
         *for_guests(policy, "fib daddr type != local accept"),
         *([f"udp dport {listed(sorted(old_ports))} accept"] if old_ports else []),
         f"{FIRST_PACKET} {BARE_SYN} {inbound}",
+        # A late DNS answer. Taken for a request, it would let queries from its port out as replies.
+        "udp sport 53 udp dport >= 1024 accept",
         f"{FIRST_PACKET} meta l4proto udp {inbound}",
         f"{FIRST_PACKET} icmp type echo-request {inbound}",
         f"{FIRST_PACKET} icmpv6 type echo-request {inbound}",

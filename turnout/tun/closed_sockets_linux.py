@@ -16,10 +16,13 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
 
 from turnout.apps.owners import Owners
 from turnout.apps.process_model import Socket
 from turnout.core import marks
+from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet
 from turnout.firewall.conntrack_linux import Conntrack, Ends, Tracked
 from turnout.router.flow import Flow
@@ -36,12 +39,25 @@ _SO_RCVBUFFORCE = 33
 _BUFFER_BYTES = 1 << 20
 
 
+class Sender(Enum):
+    SAME = auto()
+    OTHER = auto()
+    # Another socket has the port, but this may be the last datagram of the old one, which was not
+    # direct. If the old one is reported while the datagram is held, it is not.
+    UNSURE = auto()
+
+
+class _Watched(NamedTuple):
+    socket: Socket | None
+    is_direct: bool
+
+
 class ClosedSockets:
     def __init__(self, owners: Owners, on_ended: Callable[[Tracked], None]) -> None:
         self._owners, self._on_ended = owners, on_ended
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()  # for the flows and for conntrack's socket
-        self._flows: dict[int, dict[Ends, Socket | None]] = {}  # by the socket's port
+        self._flows: dict[int, dict[Ends, _Watched]] = {}  # by the socket's port
         self._count = 0
         self._resources = contextlib.ExitStack()
         self._conntrack = self._resources.enter_context(contextlib.closing(Conntrack()))
@@ -65,7 +81,7 @@ class ClosedSockets:
         with self._lock:
             flows = self._flows.setdefault(ends.source_port, {})
             self._count += ends not in flows
-            flows[ends] = self._socket_of(ends)
+            flows[ends] = _Watched(self._socket_of(ends), flow.route == DIRECT)
             if self._count > MAX_WATCHED:
                 oldest_port = next(iter(self._flows.values()))
                 self._forget(next(iter(oldest_port)))
@@ -82,17 +98,19 @@ class ClosedSockets:
                 if ends in self._flows.get(ends.source_port, ()):
                     self._forget(ends)
 
-    def is_same_socket(self, packet: Packet) -> bool:
-        """Whether a watched flow still has its socket. If it has another, it is revoked now."""
+    def sender_of(self, packet: Packet) -> Sender:
+        """Tells if a packet is from the socket that its flow was judged for, or revokes the flow."""
         ends = Ends(packet.protocol, *packet.ends)
         with self._lock:
-            if ends not in (flows := self._flows.get(ends.source_port, {})):
-                return False
+            if (watched := self._flows.get(ends.source_port, {}).get(ends)) is None:
+                return Sender.OTHER
             # One that has closed is not reported while its last datagram is held.
-            if self._socket_of(ends) in (flows[ends], None):
-                return True
+            if self._socket_of(ends) in (watched.socket, None):
+                return Sender.SAME
+            if not watched.is_direct:
+                return Sender.UNSURE
             self._forget(ends)
-            return False
+            return Sender.OTHER
 
     def close(self) -> None:
         self._resources.close()

@@ -26,6 +26,15 @@ def forget_all() -> None:
                 conntrack.clear_mark(tracked.ends)
 
 
+def forget_uncaptured_queries() -> None:
+    """Drops the entries of DNS from just before the steering, which it could not redirect."""
+    with contextlib.closing(Conntrack()) as conntrack:
+        for tracked in conntrack.dump():
+            ends = tracked.ends
+            if not tracked.mark and ends.destination_port == 53:
+                conntrack.delete(ends)
+
+
 async def carried() -> list[Tracked]:
     # Side by side, since each walks the kernel's whole table however few flows it holds.
     direct, exits = await asyncio.gather(

@@ -29,6 +29,7 @@ from turnout.router.judge import Progress
 from turnout.router.local_linux import way_towards
 from turnout.router.router import Router
 from turnout.router.shares import Shares
+from turnout.tun.closed_sockets_linux import Sender
 from turnout.tun.crafting import ACK, RST, SYN, port_unreachable, reset_for, with_checksum
 from turnout.tun.device_linux import NAME
 from turnout.tun.intakes import Intakes
@@ -39,6 +40,7 @@ from turnout.tun.queue_linux import MAX_QUEUED, Queue, Queued
 MAX_HELD = MAX_QUEUED // 2  # so that there is room for those that need not wait
 MAX_REMEMBERED = 16_384  # a hundred dead peers a second, for the two minutes that a SYN is resent
 VERDICT_SECONDS = 1.0  # for the packets that were already on their way to the queue
+REPORT_SECONDS, MAX_WAITS_FOR_REPORT = 0.01, 20  # for the report that a socket has closed
 
 _DROP = 0  # in place of a mark
 
@@ -78,16 +80,23 @@ class HandOff:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._queue.close()
 
-    def _receive(self, queued: Queued) -> None:
+    def _receive(self, queued: Queued, waits: int = 0) -> None:
         packet = queued.packet
         key = _key(packet)
-        if queued.is_leaving:
+        sender = Sender.OTHER
+        if packet.protocol == socket.IPPROTO_UDP and queued.link:
+            sender = self._closed.sender_of(packet)
+        if sender is Sender.UNSURE and waits < MAX_WAITS_FOR_REPORT:
+            self._start(self._receive_later(queued, waits + 1))
+        elif sender is Sender.UNSURE and queued.mark & marks.MASK != marks.RESUME:
+            self._queue.drop(queued)
+        elif queued.is_leaving:
             self._take_back(queued, key)
         elif queued.mark & marks.MASK == marks.RESUME:
-            self._check_socket(queued)
+            self._resume(queued, sender)
         elif waiting := self._waiting.get(key):
             self._hold(waiting, queued)
-        elif (mark := self._earlier_verdict(packet, key)) is not None:
+        elif (mark := self._earlier_verdict(packet, key, sender)) is not None:
             self._send(queued, mark)
         elif (flow := self._new_flow(queued)) is None:
             self._send(queued, marks.ASK)
@@ -98,22 +107,30 @@ class HandOff:
         else:
             self._send(queued, self._verdict(queued, key, flow, progress is Progress.SETTLED))
 
-    def _check_socket(self, queued: Queued) -> None:
-        """Lets a datagram follow its flow's verdict, which is revoked if the socket is another."""
+    async def _receive_later(self, queued: Queued, waits: int) -> None:
+        await asyncio.sleep(REPORT_SECONDS)
+        self._receive(queued, waits)
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def _resume(self, queued: Queued, sender: Sender) -> None:
+        """Lets a datagram follow its flow's verdict, or be judged if that has been revoked."""
         packet = queued.packet
-        if self._closed.is_same_socket(packet) or self._path.is_tracked(packet):
+        if sender is not Sender.OTHER or self._path.is_tracked(packet):
             self._queue.repeat(queued, marks.RESUME | marks.WATCHED)
         else:  # the packet is still tied to the deleted entry and its NAT
             self._queue.drop(queued)
             self._path.send(with_checksum(packet), mark=0)
 
-    def _earlier_verdict(self, packet: Packet, key: bytes) -> int | None:
+    def _earlier_verdict(self, packet: Packet, key: bytes, sender: Sender) -> int | None:
         if self._judged_by is not self._router.snapshot:
             self._judged_by, self._verdicts = self._router.snapshot, FairCache(MAX_REMEMBERED)
         known = self._verdicts.get(packet.source, key)
         if known is None or known.until < time.monotonic():
             return None
-        if known.mark & marks.WATCHED and not self._closed.is_same_socket(packet):
+        if known.mark & marks.WATCHED and sender is Sender.OTHER:
             return None
         if known.mark != marks.TRIAL:
             return known.mark
@@ -252,8 +269,7 @@ class HandOff:
             return
         self._shares.take(source)
         self._waiting[key] = waiting
-        self._tasks.add(task := asyncio.create_task(send_when_judged()))
-        task.add_done_callback(self._tasks.discard)
+        self._start(send_when_judged())
 
     def _hold(self, waiting: _Waiting, queued: Queued) -> None:
         if _is_syn(queued.packet) or not self._shares.admits(queued.packet.source):
