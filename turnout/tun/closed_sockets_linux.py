@@ -99,7 +99,7 @@ class ClosedSockets:
                     self._forget(ends)
 
     def sender_of(self, packet: Packet) -> Sender:
-        """Tells if a packet is from the socket that its flow was judged for, or revokes the flow."""
+        """Compares the port's socket with the judged one, and revokes a stale direct flow."""
         ends = Ends(packet.protocol, *packet.ends)
         with self._lock:
             if (watched := self._flows.get(ends.source_port, {}).get(ends)) is None:
