@@ -17,7 +17,7 @@ from bench.network import DNS_PORT, SOCKS_PORT, Host, Machine, Process, find
 from turnout import __version__
 from turnout.control.client import ControlClient
 from turnout.core.errors import Failure
-from turnout.upstream.xray_child import find_xray
+from turnout.upstream.engine.xray_child import find_xray
 
 PROGRAMS = ("turnout", "sing-box", "xray", "dnsmasq", "bare")
 

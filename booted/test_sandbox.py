@@ -16,7 +16,7 @@ FILE_PORT = 8000
 # The bindings behind the command line of the stand-alone program, which Debian does not package.
 XRAY_PROGRAM = """#!/usr/lib/turnout/bin/python -I
 import sys, xray
-from turnout.upstream.xray_child import PINNED_VERSION
+from turnout.upstream.engine.xray_child import PINNED_VERSION
 if sys.argv[1] == "version":
     print(f"Xray {PINNED_VERSION} (Xray, Penetrates Everything.)")
 else:

@@ -21,8 +21,8 @@ from release import compiling, manual, toolchain
 from release.compiling import BUILD, DIST, ROOT, run
 from release.toolchain import Toolchain
 from turnout import __version__
-from turnout.system import launcher_linux, program_copy, systemd
-from turnout.system.layout import PACKAGE_FOLDER, PACKAGE_PROGRAM, PACKAGE_UNIT_FOLDER
+from turnout.service import launcher_linux, program_copy, systemd
+from turnout.service.layout import PACKAGE_FOLDER, PACKAGE_PROGRAM, PACKAGE_UNIT_FOLDER
 
 TEMPLATES = Path(__file__).with_name("debian")
 DOCS = "usr/share/doc/turnout"

@@ -122,7 +122,7 @@ def test_the_debian_package_runs_on_debians_python(tmp_path):
     program.chmod(0o755)
     assert_explains_a_rule(program, tmp_path)
     script = f"""
-        /usr/lib/turnout/bin/python -Ic 'import turnout.daemon.host_linux, xray, scapy'
+        /usr/lib/turnout/bin/python -Ic 'import turnout.gateway.linux.host, xray, scapy'
         {need("systemd-analyze")} verify /usr/lib/systemd/system/turnout*.service
         grep -q '^Exec=/usr/bin/turnout web' /usr/share/applications/turnout.desktop
         test -s /usr/lib/NetworkManager/conf.d/turnout.conf

@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, x25519
 
-from turnout.upstream.xray_child import find_xray
+from turnout.upstream.engine.xray_child import find_xray
 
 NAME = "node.test"
 USER_ID = "5783a3e7-e373-51cd-8642-c83782b807c5"

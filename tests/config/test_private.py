@@ -2,13 +2,13 @@ import time
 
 import pytest
 
-from turnout.config import private
 from turnout.config.errors import ConfigError
-from turnout.config.keys import keychain
-from turnout.config.learned import LearnedStore, learned_file
-from turnout.config.sealing import Header, Key, Kind, SealError, header_of
 from turnout.config.source import Source, read_source, write_source
 from turnout.config.store import ConfigStore
+from turnout.storage import private
+from turnout.storage.keys import keychain
+from turnout.storage.learned import LearnedStore, learned_file
+from turnout.storage.sealing import Header, Key, Kind, SealError, header_of
 
 
 @pytest.fixture(scope="module")

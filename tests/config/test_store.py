@@ -5,13 +5,14 @@ import sys
 import msgspec
 import pytest
 
-from turnout.config import edits, encryption, files
+from turnout.config import edits
 from turnout.config.edits import AddNode, AddRule, EditRequest, MoveRule, RemoveNode, RemoveRule
 from turnout.config.errors import ConfigError
-from turnout.config.sealing import Key, Kind
 from turnout.config.source import read_content
 from turnout.config.starter import STARTER
 from turnout.config.store import ConfigStore, StaleRevision
+from turnout.storage import encryption, files
+from turnout.storage.sealing import Key, Kind
 
 LINK = "socks5://bob:hunter2@127.0.0.1:9"
 TEXT = f"""\
@@ -246,7 +247,7 @@ def test_an_editor_that_has_opened_the_file_does_not_write_to_a_deleted_one(stor
 
 @on_linux
 def test_two_hand_edits_around_the_exchange_are_both_kept(store, monkeypatch):
-    from turnout.config import exchange_linux
+    from turnout.storage import exchange_linux
 
     texts = BY_HAND, BY_HAND + "# later\n"
     saves = (lambda text=text: save_by_hand(store.path, "by renaming", text) for text in texts)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from turnout.config.trust import untrusted
+from turnout.storage.trust import untrusted
 
 
 @pytest.fixture

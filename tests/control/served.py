@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import uvloop
 
+from turnout.api.listener import serve_control
 from turnout.config.compiled import build_classifier
 from turnout.config.store import ConfigStore
 from turnout.control.messages import Applied, FlowCounts, Listener, LogEntry, NodeStatus, Status
-from turnout.daemon.api import serve_control
 from turnout.router.offline import OfflineExplainer
 
 # Resolvers on a closed loopback port, so that no test can ask a real one.

@@ -4,10 +4,10 @@ from typing import get_args
 
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
+from turnout.api.dispatch import HANDLERS
 from turnout.config.edits import Edit
 from turnout.control import routes
 from turnout.control.openapi import describe_api
-from turnout.daemon.dispatch import HANDLERS
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.control.served import SAFE_DNS, IdleDaemon, serving
 from tests.nodes.test_wg_quick import FILE, OTHER
+from turnout.api import listener, server
 from turnout.config.edits import AddNode, AddRule, EditRequest
 from turnout.control import routes, transport
 from turnout.control.client import AccessDenied, Conflict, ControlClient, NotRunning
@@ -17,7 +18,6 @@ from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_REQUEST_BYTES
 from turnout.control.messages import ExplainQuery
 from turnout.control.rule_messages import ProfileImport
 from turnout.core.errors import BadInput, Failure
-from turnout.daemon import api, control_server
 
 
 @pytest.fixture
@@ -66,7 +66,9 @@ def test_a_file_in_the_way_is_kept(daemon, place):
 
 def test_the_kernels_word_on_the_peer_decides(client, daemon, monkeypatch):
     asked = []
-    monkeypatch.setattr(api.transport, "may_control", lambda uid, _users: bool(asked.append(uid)))
+    monkeypatch.setattr(
+        listener.transport, "may_control", lambda uid, _users: bool(asked.append(uid))
+    )
     with pytest.raises(AccessDenied):
         client.edit(EditRequest([AddRule("a.example")]))
     assert asked == [os.geteuid()]
@@ -150,7 +152,7 @@ def test_one_connection_carries_several_requests_and_ends_at_nonsense(client, pl
 
 
 def test_a_user_can_hold_only_so_many_connections(client, place, monkeypatch):
-    monkeypatch.setattr(control_server, "MAX_CONNECTIONS_PER_USER", 1)
+    monkeypatch.setattr(server, "MAX_CONNECTIONS_PER_USER", 1)
     with transport.connect(place, 10), transport.connect(place, 10) as second:
         assert second.recv(1) == b""
 

@@ -10,11 +10,13 @@ import time
 import pytest
 
 from tests.daemon.test_upkeep import TEXT, action, running, until
-from turnout.config import files, store
+from turnout.config import store
 from turnout.config.edits import AddRule, EditRequest
 from turnout.core import tasks
 from turnout.core.errors import Failure
-from turnout.daemon import console, host_keeper
+from turnout.daemon import console
+from turnout.gateway import reconciler
+from turnout.storage import files
 
 EDIT = EditRequest([AddRule("b.example", "block")])
 
@@ -105,7 +107,7 @@ def test_a_failing_chore_does_not_hold_off_a_repair():
         repairs.append(True)
 
     async def main():
-        keeper = host_keeper.Keeper(chore, chore, mend, lambda: None)
+        keeper = reconciler.Keeper(chore, chore, mend, lambda: None)
         async with contextlib.AsyncExitStack() as exits:
             keeper.start(exits)
             keeper.notice()

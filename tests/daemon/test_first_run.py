@@ -3,11 +3,11 @@ import threading
 
 import pytest
 
+from turnout.api import first_run, live_encryption
 from turnout.config.loader import load_config
-from turnout.config.private import PrivateLog, read_private, write_private
-from turnout.config.sealing import is_sealed
 from turnout.core.errors import BadInput, Failure
-from turnout.daemon import first_run, live_encryption
+from turnout.storage.private import PrivateLog, read_private, write_private
+from turnout.storage.sealing import is_sealed
 
 TEXT = "history: true\n"
 
@@ -18,7 +18,7 @@ def config(tmp_path, monkeypatch):
     path.parent.mkdir(parents=True)
     path.write_text(TEXT)
     monkeypatch.setenv("TURNOUT_CONFIG", str(path))
-    monkeypatch.setattr("turnout.config.private._chosen_config", None)
+    monkeypatch.setattr("turnout.storage.private._chosen_config", None)
     return path
 
 

@@ -4,9 +4,9 @@ import asyncio
 import time
 
 from tests.router.test_judge import A, B, judge_of, settle
-from turnout.daemon import hosts_file
-from turnout.daemon.hosts_file import HostsFile
 from turnout.dns.system import SystemPaths
+from turnout.gateway import hosts_file
+from turnout.gateway.hosts_file import HostsFile
 
 
 def hosts_of(tmp_path, text):

@@ -4,9 +4,10 @@ import socket
 
 import uvloop
 
+from turnout.api import server
+from turnout.api.admission import ByToken
 from turnout.control.routes import Document
-from turnout.daemon import control_server, log_limit
-from turnout.daemon.admission import ByToken
+from turnout.daemon import log_limit
 
 
 def test_a_repeated_warning_is_cut_short_and_others_still_show(caplog, monkeypatch):
@@ -20,11 +21,11 @@ def test_a_repeated_warning_is_cut_short_and_others_still_show(caplog, monkeypat
 
 
 def test_stalled_readers_hold_only_so_much_and_short_replies_go_on():
-    size = control_server.MAX_UNREAD_BYTES // 2 + 1
+    size = server.MAX_UNREAD_BYTES // 2 + 1
 
     async def handle(request):
         body = bytes(size if request.path == "/long" else 1)
-        return control_server.Reply(200, Document("text/plain", body))
+        return server.Reply(200, Document("text/plain", body))
 
     async def scenario():
         listener, writers = socket.create_server(("127.0.0.1", 0)), []
@@ -35,7 +36,7 @@ def test_stalled_readers_hold_only_so_much_and_short_replies_go_on():
             writer.write(b"GET %s HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer t\r\n\r\n" % path)
             return int((await reader.readline()).split()[1]), reader
 
-        async with asyncio.timeout(10), control_server.serving(listener, ByToken("t"), handle):
+        async with asyncio.timeout(10), server.serving(listener, ByToken("t"), handle):
             replies = [await ask(path) for path in (b"/long", b"/long", b"/long", b"/short")]
             assert [status for status, _ in replies] == [200, 200, 503, 200]
             await replies[0][1].readexactly(size)

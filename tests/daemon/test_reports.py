@@ -7,7 +7,7 @@ from tests.lab.machine import eventually
 from turnout.control import routes
 from turnout.control.rule_messages import ProfileImport
 from turnout.core.errors import BadInput
-from turnout.daemon.activity import activity
+from turnout.monitoring import activity
 
 
 @pytest.fixture

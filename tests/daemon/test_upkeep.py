@@ -7,13 +7,13 @@ import time
 import pytest
 
 from tests.control.served import SAFE_DNS
+from turnout.api.listener import serve_control
 from turnout.apps.usage import UsageStore
 from turnout.config.edits import AddRule, EditRequest, SetHistory
 from turnout.config.store import ConfigStore
 from turnout.control.client import ControlClient
 from turnout.control.messages import ExplainQuery
 from turnout.core.usage import Tally, Usage
-from turnout.daemon.api import serve_control
 from turnout.daemon.daemon import Daemon
 from turnout.router.flow import Flow
 

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.daemon.threaded import NO_PORTS, QUIET, ThreadedDaemon
+from turnout.api import web_files, web_sessions
 from turnout.apps.discovery.scan import rights_of
 from turnout.control import loopback, routes
-from turnout.daemon import web_files, web_sessions
 
 ALICE, BOB = 61001, 61002
 WITH_USERS = NO_PORTS + f"control: {{users: ['{ALICE}', '{BOB}']}}\n"

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import uvloop
 
+from turnout.api.listener import serve_control
 from turnout.config.store import ConfigStore
 from turnout.control.client import ControlClient
 from turnout.control.instance import sole_instance
-from turnout.daemon.api import serve_control
 from turnout.daemon.daemon import Daemon
 
 # Resolvers on a closed loopback port, so that no test can ask a real one.

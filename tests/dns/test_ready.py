@@ -17,12 +17,12 @@ from tests.dns.mocks import values
 from tests.routing import snapshot_of
 from turnout.apps.owners import Owners
 from turnout.core.protocols import Answer
-from turnout.dns import cache, ready, server, system
+from turnout.dns import cache, reply_cache, server, system
 from turnout.dns.readers import PortableReader
+from turnout.fastpath.reply_cache_policy import steadiness
 from turnout.router import observed
 from turnout.router.judge import Judge
 from turnout.router.local import is_ours
-from turnout.router.steady import steadiness
 
 LOOPBACK = socket.inet_aton("127.0.0.1")
 
@@ -77,7 +77,7 @@ async def ask(listener, name="a.example", place="127.0.0.1", **options):
 
 async def test_ready_replies_equal_the_resolvers_until_the_ttl_ends(world, monkeypatch):
     clock = [1000.0]
-    for module in (cache, ready):
+    for module in (cache, reply_cache):
         monkeypatch.setattr(module, "now", lambda: clock[0])
     judged(world, ["ads.example -> block"])
     world.dialers["direct"].ipv6 = False
@@ -110,7 +110,7 @@ async def test_ready_replies_equal_the_resolvers_until_the_ttl_ends(world, monke
 
 
 async def test_a_damaged_query_gets_the_resolvers_reply_or_none(world, monkeypatch):
-    for module in (cache, ready):
+    for module in (cache, reply_cache):
         monkeypatch.setattr(module, "now", lambda: 1000.0)
     judged(world)
     wire = wire_of(use_edns=0, pad=64)

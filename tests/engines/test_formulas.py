@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from turnout import RuleSet, parse_rule
-from turnout.engines.formulas import formula_of, kinds
+from turnout.convert.exporting.formulas import formula_of, kinds
 
 
 def test_no_resolve_keeps_the_names_of_a_list():

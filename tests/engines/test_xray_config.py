@@ -1,5 +1,5 @@
-from turnout.config.importing import xray_nodes
-from turnout.config.importing.fields import folded
+from turnout.convert.importing import xray_nodes
+from turnout.convert.importing.fields import folded
 from turnout.engines.common import ChildUser
 from turnout.engines.xray import child_config, outbound
 from turnout.nodes.links import parse_link

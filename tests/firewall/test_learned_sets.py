@@ -13,13 +13,13 @@ from turnout.apps.owners import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.loader import parse_config
 from turnout.core.protocols import Answer
-from turnout.daemon.enforcer import Enforcer
-from turnout.daemon.memory import Memory
 from turnout.firewall import nft_counts, nft_guard
 from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.nftables import Nftables
 from turnout.firewall.policy import Learned, Policy
+from turnout.gateway.firewall_sync import Enforcer
+from turnout.gateway.learned_names import Memory
 from turnout.router import observed
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot

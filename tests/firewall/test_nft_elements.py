@@ -11,7 +11,7 @@ from tests.lab.probe import held
 from turnout.firewall.libnftables import Nft
 from turnout.firewall.nftables import Nftables
 from turnout.firewall.policy import Learned, Policy
-from turnout.tun.watch_linux import Watcher
+from turnout.gateway.linux.watch import Watcher
 
 LOW, HIGH = ("198.51.100.0", "198.51.100.9"), ("198.51.100.200", "198.51.100.255")
 SIX = ("2001:db8::", "2001:db8::ffff")

@@ -25,7 +25,6 @@ import psutil  # noqa: F401 (its Linux half needs what is removed below)
 
 PACKAGE = Path(__file__).parents[2] / "turnout"
 OTHER_SYSTEMS = ("linux", "darwin", "posix")
-LINUX_ONLY = ("turnout.tun.kernel_flows",)  # the Linux gateway's own, without the suffix
 
 
 def module_name(path):
@@ -134,7 +133,7 @@ def become_windows():
     select.select = select_as_windows
 
     ctypes.WinDLL = SucceedingLibrary
-    stand_in("turnout.config.lock_windows", try_lock=try_lock)
+    stand_in("turnout.storage.lock_windows", try_lock=try_lock)
     stand_in("winreg", HKEY_LOCAL_MACHINE=1, HKEY_USERS=2, OpenKey=refuse(FileNotFoundError))
     adapters = types.SimpleNamespace(
         nameservers=os.environ.get("ADAPTER_DNS", "").split(), domain=None, search=[]
@@ -145,7 +144,10 @@ def become_windows():
 def import_everything():
     for path in sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyx")]):
         name = module_name(path)
-        if not name.endswith((*OTHER_SYSTEMS, "__main__", *LINUX_ONLY)):
+        if (
+            not name.endswith((*OTHER_SYSTEMS, "__main__"))
+            and path.parent.name not in OTHER_SYSTEMS
+        ):
             print(importlib.import_module(name.removesuffix(".__init__")).__name__)
 
 

@@ -108,7 +108,7 @@ def fetches(proxy, url, *client):
 
 def test_every_portable_module_imports(tmp_path):
     imported = Program(tmp_path, "win32")("imports").split()
-    assert {"turnout.daemon.main", "turnout.ext.classifier", "turnout.system.down"} <= {*imported}
+    assert {"turnout.daemon.main", "turnout.ext.classifier", "turnout.service.down"} <= {*imported}
 
 
 def test_a_day_on_windows(tmp_path, site, resolver):

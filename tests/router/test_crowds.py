@@ -11,7 +11,7 @@ import uvloop
 from tests.router.rig import read, until
 from tests.routing import loopback_router, snapshot_of
 from turnout.core.facts import UNKNOWN
-from turnout.router import datagrams, local, neighbours, turnstile
+from turnout.router import burst_limiter, datagrams, local, neighbours
 from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
 
@@ -37,7 +37,7 @@ def test_a_quiet_hosts_flow_does_not_wait_behind_a_burst():
             await tasks[-1]
             tasks.pop(400).cancel()
             await asyncio.gather(*tasks)
-            assert flows[-1].id == turnstile.EACH_TURN + 1 and flows[-2].id == 500
+            assert flows[-1].id == burst_limiter.EACH_TURN + 1 and flows[-2].id == 500
 
     uvloop.run(scenario())
 

@@ -8,7 +8,7 @@ import uvloop
 from tests.list_server import list_server
 from tests.router.test_judge import judge_of
 from tests.upstream.test_download import moved
-from turnout.router.errands import Errands
+from turnout.router.download_dialer import Errands
 from turnout.upstream.direct import DirectDialer
 from turnout.upstream.download import DownloadError, download
 

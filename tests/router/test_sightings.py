@@ -14,9 +14,9 @@ from turnout.core.facts import Facts
 from turnout.core.grammar import parse_rule
 from turnout.core.protocols import Answer, Refused
 from turnout.core.sets import RuleSet
-from turnout.daemon.memory import Memory
-from turnout.router import observed, shares, sightings
-from turnout.router.bypass import learned_changes
+from turnout.gateway.bypass import learned_changes
+from turnout.gateway.learned_names import Memory
+from turnout.router import name_table, observed, shares
 from turnout.router.judge import Judge
 from turnout.router.snapshot import facts_of_address
 
@@ -164,7 +164,7 @@ def test_a_refusal_judges_few_names_even_after_an_edit(monkeypatch):
     judge.use(snapshot_of(["cdn.example", "other.example"], selected="home"))
     monkeypatch.setattr(Classifier, "treatment", lambda *a: calls.append(1) or real(*a))
     flood(judge, [1000])
-    assert len(calls) < sightings.KEYS_IN_SWEEP_STEP + 10
+    assert len(calls) < name_table.KEYS_IN_SWEEP_STEP + 10
 
 
 def test_an_edit_takes_no_full_decision_for_each_address(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from turnout import Facts, parse_rule
 from turnout.config.compiled import classifier_of
 from turnout.config.model import Config
-from turnout.router.bypass import direct_ranges, private_ranges
+from turnout.gateway.bypass import direct_ranges, private_ranges
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot, facts_of_name
 

@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 from tests.nodes.test_wg_quick import FILE, PRIVATE
-from turnout.config.keys import keychain
-from turnout.config.sealing import Key, Kind
 from turnout.config.source import Source, write_source
-from turnout.system import adoption
-from turnout.system.layout import Layout
+from turnout.service import adoption
+from turnout.service.layout import Layout
+from turnout.storage.keys import keychain
+from turnout.storage.sealing import Key, Kind
 
 
 def test_the_service_gets_the_key_and_not_the_passphrase(tmp_path):

@@ -9,12 +9,12 @@ from tests.nodes.test_wg_quick import FILE, PRIVATE
 from tests.system.test_api_refusals import CLOSED, start
 from tests.ui.cli.test_config import KEYRING, exposed
 from turnout.config.edits import AddNode, RemoveNode
-from turnout.config.sealing import is_sealed
 from turnout.control import routes
 from turnout.control.client import ControlClient
 from turnout.control.messages import ExplainQuery
 from turnout.control.rule_messages import ProfileImport, ProfileQuery
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.sealing import is_sealed
 
 MANUAL = Path(__file__).parents[2] / "docs" / "api.md"
 

@@ -12,9 +12,9 @@ from tests.lab.clients import REFUSED, family_of, read_seen, route_of
 from tests.lab.machine import eventually
 from tests.lab.plan import Port
 from tests.lab.probe import held
-from turnout.config.learned import LearnedStore
-from turnout.daemon.enforcer import MAX_ADDITIONS_AT_ONCE
+from turnout.gateway.firewall_sync import MAX_ADDITIONS_AT_ONCE
 from turnout.router.observed import GRACE
+from turnout.storage.learned import LearnedStore
 
 ON = {"nodes": ["socks"], "kill_switch": "on", "gateway": {"offload": True}}
 

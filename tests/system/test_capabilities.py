@@ -13,7 +13,7 @@ from tests.lab.clients import REFUSED, Client, SocksClient, route_of
 from tests.lab.machine import PATIENCE, eventually, need, need_tun
 from tests.lab.nodes import RUN_XRAY
 from tests.lab.plan import Port, Seen
-from turnout.engines.capabilities import TABLE
+from turnout.convert.exporting.capabilities import TABLE
 
 PROXY = ("--proxy", "socks5://127.0.0.1:1080")
 both_engines = pytest.mark.parametrize("engine", ["xray", "sing-box"])

@@ -13,9 +13,9 @@ import pytest
 
 from tests.lab.machine import eventually, need
 from tests.lab.program import PROGRAM
-from turnout.config.sealing import is_sealed
 from turnout.control import routes
 from turnout.control.client import ControlClient
+from turnout.storage.sealing import is_sealed
 
 USER, STRANGER = 4001, 4002
 TEXT = f"""\
@@ -215,7 +215,7 @@ def test_encryption_changes_while_the_daemon_runs(service):
 def test_only_root_chooses_the_key_and_no_browser_has_these_routes(service):
     script = (
         "from turnout import ControlClient; from turnout.control import routes as r\n"
-        "from turnout.config.sealing import Key, Kind; key = Key.new(Kind.KEY_FILE, b'mine')\n"
+        "from turnout.storage.sealing import Key, Kind; key = Key.new(Kind.KEY_FILE, b'mine')\n"
         "message = r.file.KeyMessage(key.header.encode(), key.export().decode())\n"
         "ControlClient().call(r.ENCRYPT_WITH_KEY, message)"
     )

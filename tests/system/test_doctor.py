@@ -14,15 +14,15 @@ from tests.lab.program import PROGRAM
 from tests.nodes.test_wg_quick import FILE
 from tests.sing_box_server import folder_with_sing_box
 from turnout.config.loader import parse_config
-from turnout.config.sealing import Key, Kind
 from turnout.config.source import Source, write_source
 from turnout.core.errors import Failure
 from turnout.firewall import libnftables, nft_queue
-from turnout.system import doctor_linux
-from turnout.system.ruleset import Ruleset
-from turnout.upstream import installed
-from turnout.upstream.sing_box_child import SING_BOX
-from turnout.upstream.xray_child import XRAY_BINDINGS
+from turnout.service import doctor_linux
+from turnout.service.ruleset import Ruleset
+from turnout.storage.sealing import Key, Kind
+from turnout.upstream.engine import installed
+from turnout.upstream.engine.sing_box_child import SING_BOX
+from turnout.upstream.engine.xray_child import XRAY_BINDINGS
 
 GATEWAY = {"enabled": True}
 NODES = [("home", "socks5://127.0.0.1:9")]

@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
-from turnout.system import launchd, service
-from turnout.system.layout import Layout
-from turnout.system.service_darwin import Launchd
+from turnout.service import install, launchd
+from turnout.service.install_darwin import Launchd
+from turnout.service.layout import Layout
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -25,7 +25,7 @@ def test_install_then_uninstall(tmp_path, monkeypatch, request):
     mine.write_text("kill_switch: on\n")
     layout = Layout(tmp_path)
 
-    said = "\n".join(service.install(Launchd(layout), layout, None, False))
+    said = "\n".join(install.install(Launchd(layout), layout, None, False))
     assert f"Adopted {mine}" in said and "Started nothing" in said
     assert "- daemon" in layout.config.read_text()
     file = tmp_path / "Library/LaunchDaemons/turnout.plist"
@@ -37,10 +37,10 @@ def test_install_then_uninstall(tmp_path, monkeypatch, request):
     log_folder = os.path.dirname(f"{tmp_path}{job['StandardErrorPath']}")
     assert stat.S_IMODE(os.stat(log_folder).st_mode) == 0o700
 
-    list(service.uninstall(Launchd(layout), layout))
+    list(install.uninstall(Launchd(layout), layout))
     left = {path for path in tmp_path.rglob("*") if path.is_symlink() or path.is_file()}
     assert left == {mine, mine.parent / "from-service/config.yaml"}
-    assert list(service.uninstall(Launchd(layout), layout)) == ["The service is not installed."]
+    assert list(install.uninstall(Launchd(layout), layout)) == ["The service is not installed."]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs network namespaces")

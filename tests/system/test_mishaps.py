@@ -127,9 +127,9 @@ def test_a_listing_that_the_kernel_interrupts_is_read_again(lab, monkeypatch):
 
 
 def test_flows_that_have_ended_are_not_remembered(lab):
-    from turnout.tun import kernel_flows
+    from turnout.tun import kernel_flows_linux
 
-    known = kernel_flows.KernelFlows(Mock(), Mock())
+    known = kernel_flows_linux.KernelFlows(Mock(), Mock())
     flows = [Flow("tun", "udp", (HOST.v4, port), ROUTER.v4, 9) for port in (1001, 1002, 1003)]
     live, _, recent = flows
     recent.started = time.time()

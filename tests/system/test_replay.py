@@ -12,8 +12,8 @@ from tests.hellos import client_hello, quic_initials
 from turnout.config.loader import parse_config
 from turnout.core.addresses import pack
 from turnout.core.errors import BadInput, Failure
-from turnout.system.replay import tracking
-from turnout.system.replay.run import replay
+from turnout.replay import tracking
+from turnout.replay.run import replay
 from turnout.tun.crafting import ACK, FIN, SYN, datagram
 from turnout.tun.fragments import split
 

@@ -17,8 +17,8 @@ from tests.lab.program import PROGRAM
 from turnout.core.errors import Failure
 from turnout.firewall.boot import save_boot_policy
 from turnout.firewall.policy import Policy
-from turnout.system import program_copy, systemd
-from turnout.system.layout import Layout
+from turnout.service import program_copy, systemd
+from turnout.service.layout import Layout
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -213,7 +213,7 @@ class FakeSystemd:
 def test_installing_the_package_never_stops_the_service(
     tmp_path, monkeypatch, state, was_removed, restart, restarts, keeps_copy
 ):
-    from turnout.system.service_linux import Systemd
+    from turnout.service.install_linux import Systemd
 
     unpack_package(tmp_path)
     install_copy(tmp_path)

@@ -10,9 +10,9 @@ import threading
 from pathlib import Path
 
 from tests.tun.mac_model import ModelMac
-from turnout.daemon import parts
-from turnout.daemon.host_darwin import DarwinHost
+from turnout.daemon import runtime
 from turnout.firewall import pf
+from turnout.gateway.darwin.host import DarwinHost
 from turnout.ui.cli.main import main
 from turnout.upstream import uplinks
 
@@ -93,8 +93,8 @@ class NotedPf:
 
 if __name__ == "__main__":
     mac = LinuxMac(Path(sys.argv.pop(1)))
-    parts.own_mark = lambda: None
-    parts.make_host = lambda host_parts: DarwinHost(host_parts, mac, NotedPf)
+    runtime.own_mark = lambda: None
+    runtime.make_host = lambda host_parts: DarwinHost(host_parts, mac, NotedPf)
     pf.restore = lambda journal: mac.__setitem__("pf", None)
     uplinks.bind = lambda sock, index: sock.setsockopt(socket.SOL_SOCKET, SO_BINDTOIFINDEX, index)
     main()

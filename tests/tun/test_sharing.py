@@ -31,7 +31,7 @@ def test_sessions_that_outlast_their_flows_count_against_their_host(monkeypatch)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="conntrack is Linux's")
 def test_a_host_that_crowds_conntrack_is_refused_until_it_empties(monkeypatch):
-    from turnout.tun import crowding_linux
+    from turnout.tun import conntrack_quota_linux
 
     sources = [GREEDY] * 300 + [QUIET] * 50 + ["127.0.0.1"] * 300
 
@@ -41,9 +41,9 @@ def test_a_host_that_crowds_conntrack_is_refused_until_it_empties(monkeypatch):
     def read(key):
         return str(len(sources) if key.endswith("count") else 1000)
 
-    monkeypatch.setattr(crowding_linux, "digest_carried", digest_carried)
-    monkeypatch.setattr(crowding_linux.sysctl_linux, "read", read)
-    crowding = crowding_linux.Crowding(shortages := Shortages())
+    monkeypatch.setattr(conntrack_quota_linux, "digest_carried", digest_carried)
+    monkeypatch.setattr(conntrack_quota_linux.sysctl_linux, "read", read)
+    crowding = conntrack_quota_linux.Crowding(shortages := Shortages())
     assert asyncio.run(crowding.look())
     crowding.check(QUIET), crowding.check("127.0.0.1")
     with pytest.raises(Refused) as refusal:

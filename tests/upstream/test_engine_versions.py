@@ -23,10 +23,11 @@ from turnout.config.loader import parse_config
 from turnout.core.protocols import Refusal
 from turnout.engines import xray_versions
 from turnout.nodes.links import parse_link
-from turnout.system.service import unfit_engines
-from turnout.upstream import engine_builds, engine_pool, manager, xray_child
-from turnout.upstream.installed import engine_for, lacking_engine, unusable_nodes
-from turnout.upstream.sing_box_child import SING_BOX
+from turnout.service.install import unfit_engines
+from turnout.upstream import manager
+from turnout.upstream.engine import builds, pool, xray_child
+from turnout.upstream.engine.installed import engine_for, lacking_engine, unusable_nodes
+from turnout.upstream.engine.sing_box_child import SING_BOX
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at children in /proc")
 
@@ -131,7 +132,7 @@ def test_a_failure_to_answer_is_tried_again_without_a_reload(
 
 
 def test_a_hung_program_is_ended(folder, no_bindings, monkeypatch):
-    monkeypatch.setattr(engine_builds, "START_TIMEOUT", 0.1)
+    monkeypatch.setattr(builds, "START_TIMEOUT", 0.1)
     install(folder, "/bin/sleep 1000")
     assert "fails to tell its version" in lacking_engine(GECKO)
 
@@ -240,7 +241,7 @@ def test_a_reload_does_not_choose_for_the_reserve_on_the_event_loop(no_bindings,
     async def scenario():
         async with upstreams(links) as upstream:
             upstream.dialer("n0")  # from now on the reserve is in demand
-            monkeypatch.setattr(engine_pool, "engine_for", noting)
+            monkeypatch.setattr(pool, "engine_for", noting)
             await upstream.apply(nodes_of(links))
 
     uvloop.run(scenario())

@@ -34,8 +34,8 @@ from tests.xray_server import USER_ID, _running
 from turnout.core.protocols import Refusal
 from turnout.engines import sing_box
 from turnout.nodes.links import parse_link
-from turnout.upstream import xray_child
-from turnout.upstream.installed import lacking_engine, unusable_nodes
+from turnout.upstream.engine import xray_child
+from turnout.upstream.engine.installed import lacking_engine, unusable_nodes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at children in /proc")
 

@@ -14,8 +14,9 @@ import uvloop
 
 from tests.lab.machine import ENVIRONMENT
 from tests.upstream.peers import LOCAL, echoes, refusal_of, tcp_server, until, upstreams
-from turnout.upstream import engine_child, engine_supervisor
-from turnout.upstream.xray_child import XRAY, find_xray
+from turnout.upstream.engine import child as engine_child
+from turnout.upstream.engine import supervisor
+from turnout.upstream.engine.xray_child import XRAY, find_xray
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process controls")
 
@@ -31,7 +32,7 @@ def held_back(tmp_path, monkeypatch):
         return start(["sh", "-c", script, "sh", *command] if is_engine else command, **options)
 
     monkeypatch.setattr(subprocess, "Popen", start_held_back)
-    monkeypatch.setattr(engine_supervisor, "SLOW_START", 0.1)
+    monkeypatch.setattr(supervisor, "SLOW_START", 0.1)
     return go, starts
 
 

@@ -28,7 +28,9 @@ from tests.upstream.peers import (
 )
 from tests.xray_server import USER_ID
 from turnout.core.protocols import Refusal, Refused
-from turnout.upstream import engine_dialer, engine_supervisor, socks
+from turnout.upstream import socks
+from turnout.upstream.engine import dialer as engine_dialer
+from turnout.upstream.engine import supervisor
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks at children in /proc")
 
@@ -191,7 +193,7 @@ def test_a_killed_child_ends_its_links_and_is_restarted(links):
 
 
 def test_a_change_keeps_flows_and_the_old_child_goes_once_they_end(links, monkeypatch):
-    monkeypatch.setattr(engine_supervisor, "DRAIN_POLL_INTERVAL", 0.05)
+    monkeypatch.setattr(supervisor, "DRAIN_POLL_INTERVAL", 0.05)
 
     async def scenario():
         before, first = children(), {"home": links["vless"], "spare": links["ss"]}
@@ -216,7 +218,7 @@ def test_a_change_keeps_flows_and_the_old_child_goes_once_they_end(links, monkey
 
 
 def test_changes_to_other_nodes_do_not_end_the_flows_of_an_unchanged_one(links, monkeypatch):
-    monkeypatch.setattr(engine_supervisor, "MAX_DRAINING", 2)
+    monkeypatch.setattr(supervisor, "MAX_DRAINING", 2)
 
     async def scenario():
         async with upstreams() as manager, tcp_server() as port:
@@ -237,7 +239,7 @@ def test_changes_to_other_nodes_do_not_end_the_flows_of_an_unchanged_one(links, 
 
 
 def test_the_number_of_draining_children_is_bounded(links, monkeypatch):
-    monkeypatch.setattr(engine_supervisor, "MAX_DRAINING", 1)
+    monkeypatch.setattr(supervisor, "MAX_DRAINING", 1)
 
     async def scenario():
         before = children()

@@ -20,8 +20,8 @@ import msgspec
 from turnout.apps.lineage import Image, Lineage, Run
 from turnout.apps.process_linux import read_text, status
 from turnout.apps.process_model import UNSEEN, Program, Status
-from turnout.config.private import read_private, write_private
 from turnout.core.tasks import persevere
+from turnout.storage.private import read_private, write_private
 
 VERSION = 1
 MAX_RECORDS = 4096

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
-from turnout.config.private import read_private, write_private
 from turnout.core.errors import Failure
 from turnout.core.sites import registrable
 from turnout.core.usage import Tally, Usage
+from turnout.storage.private import read_private, write_private
 
 VERSION = 1
 MAX_APPS = 500

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from turnout.config.downloads import Shelf
 from turnout.config.errors import ConfigError, Problem
 from turnout.config.group_reports import member_warnings
 from turnout.config.model import Config, Profile
@@ -16,6 +15,7 @@ from turnout.core.warnings import rule_warnings
 from turnout.lists.loading import SetLoader
 from turnout.lists.model import ListError, Loaded
 from turnout.nodes.wireguard import WireGuard
+from turnout.storage.downloads import Shelf
 
 _loader = SetLoader(cache_folder)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from turnout.config.downloads import Feed
 from turnout.config.model import GEODATA, Config
 from turnout.config.set_sources import list_feeds
 from turnout.config.subscription_feeds import PREFIX, subscription_feeds
 from turnout.config.tree import show_key
 from turnout.core.errors import BadInput
+from turnout.storage.downloads import Feed
 
 
 def feeds_of(config: Config, also: Collection[str] = ()) -> list[Feed]:

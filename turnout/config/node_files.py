@@ -7,11 +7,11 @@ import stat
 from pathlib import Path
 
 from turnout.config.errors import ConfigError
-from turnout.config.keys import keychain
-from turnout.config.sealing import OVERHEAD, SealError
 from turnout.config.source import decode_source
 from turnout.nodes.wg_quick import MAX_FILE_BYTES, WgQuickError, parse_wg_quick
 from turnout.nodes.wireguard import WireGuard
+from turnout.storage.keys import keychain
+from turnout.storage.sealing import OVERHEAD, SealError
 
 _COPY_NAME = re.compile(r"turnout-node-[0-9a-f]{12}\.conf")
 

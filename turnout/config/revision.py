@@ -9,8 +9,8 @@ import hmac
 import os
 from pathlib import Path
 
-from turnout.config.files import write_atomically
 from turnout.config.paths import state_dir
+from turnout.storage.files import write_atomically
 
 KEY_FILE = "revision.key"
 KEY_BYTES = 32

@@ -5,14 +5,14 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from turnout.config.downloads import Feed, Shelf
-from turnout.config.files import make_folder
 from turnout.config.model import GEODATA, Config, Remote
 from turnout.config.paths import state_dir
 from turnout.lists.geodata import MAX_FILE_BYTES
 from turnout.lists.loading import SetLoader
 from turnout.lists.model import ListError, Loaded
 from turnout.lists.source import MAX_LIST_BYTES, Source
+from turnout.storage.downloads import Feed, Shelf
+from turnout.storage.files import make_folder
 
 
 def cache_folder() -> Path:

@@ -14,7 +14,6 @@ from turnout.config.edits import AddNode, ProfileContents
 from turnout.config.errors import ConfigError
 from turnout.config.model import Profile
 from turnout.config.node_edits import node_of
-from turnout.config.private import read_private
 from turnout.config.profile_edits import NAME_FORM, is_name
 from turnout.config.profiles import (
     BUILT_IN_ACTIONS,
@@ -31,6 +30,7 @@ from turnout.config.tree import Value, parse_tree, show_key
 from turnout.core.errors import BadInput
 from turnout.core.grammar import parse_rule
 from turnout.core.rules import Rule, default_action
+from turnout.storage.private import read_private
 
 VERSION = 1
 _VERSION_KEY = "turnout_profile"

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnout.config.errors import ConfigError, StaleRevision
-from turnout.config.files import FileChanged, write_atomically, write_unless_changed
-from turnout.config.keys import keychain
-from turnout.config.private import witness_of
-from turnout.config.sealing import OVERHEAD, Key, SealError, header_of, is_sealed
 from turnout.config.starter import STARTER
+from turnout.storage.files import FileChanged, write_atomically, write_unless_changed
+from turnout.storage.keys import keychain
+from turnout.storage.private import witness_of
+from turnout.storage.sealing import OVERHEAD, Key, SealError, header_of, is_sealed
 
 MAX_FILE_BYTES = 16 * 2**20
 

@@ -12,10 +12,8 @@ from pathlib import Path
 from turnout.config.editor import Editor
 from turnout.config.edits import EditRequest
 from turnout.config.errors import StaleRevision
-from turnout.config.files import make_folder, remove_drafts, write_atomically
 from turnout.config.loader import load_config
 from turnout.config.model import Config
-from turnout.config.private import is_encrypted
 from turnout.config.revision import revision_of
 from turnout.config.source import (
     Content,
@@ -26,11 +24,13 @@ from turnout.config.source import (
     write_source,
 )
 from turnout.core.errors import Failure
+from turnout.storage.files import make_folder, remove_drafts, write_atomically
+from turnout.storage.private import is_encrypted
 
 if sys.platform == "win32":
-    from turnout.config.lock_windows import try_lock
+    from turnout.storage.lock_windows import try_lock
 else:
-    from turnout.config.lock_posix import try_lock
+    from turnout.storage.lock_posix import try_lock
 
 __all__ = ["ConfigStore", "Edited", "StaleRevision"]
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from functools import partial
 
-from turnout.config.downloads import Feed, Record, Shelf
 from turnout.config.group_reports import routes_named
-from turnout.config.members import members_path, read_members, save_members
 from turnout.config.model import Config, Remote
 from turnout.config.urls import parse_url
 from turnout.core.private import is_private_host
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.subscription import MAX_BYTES
+from turnout.storage.downloads import Feed, Record, Shelf
+from turnout.storage.members import members_path, read_members, save_members
 
 PREFIX = "subscription:"
 _IF_NODES_ARE_DEAD = "; if its own nodes no longer work, give it `via: direct`"

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from turnout.config.files import make_folder
 from turnout.core.errors import Failure
+from turnout.storage.files import make_folder
 
 if sys.platform == "win32":
-    from turnout.config.lock_windows import try_lock
+    from turnout.storage.lock_windows import try_lock
 else:
-    from turnout.config.lock_posix import try_lock
+    from turnout.storage.lock_posix import try_lock
 
 
 @contextlib.contextmanager

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from turnout.config.files import make_folder, write_atomically
 from turnout.control.instance import running_pid
 from turnout.core.errors import Failure
+from turnout.storage.files import make_folder, write_atomically
 
 LOOPBACK = "127.0.0.1"
 VERSION = 1

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import msgspec
 
+from turnout.api.applications import Applications
+from turnout.api.web_listener import WebListener
 from turnout.config import summary
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.edits import Edit, EditRequest, SetGateway
-from turnout.config.members import with_members
 from turnout.config.model import Config
 from turnout.config.store import ConfigStore, Edited
 from turnout.control.messages import (
@@ -32,22 +33,21 @@ from turnout.core.errors import BadInput, Failure
 from turnout.core.tasks import persevere
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.daemon import heap
-from turnout.daemon.activity.activity import Activity
-from turnout.daemon.applications import Applications
 from turnout.daemon.config_presence import require_file
-from turnout.daemon.history import History
 from turnout.daemon.overrides import Deadline, Overrides, PinnedProcess, Switch
-from turnout.daemon.parts import Parts
 from turnout.daemon.pins import MAX_PINS, Pins
 from turnout.daemon.refresher import Refresher
 from turnout.daemon.rule_timer import RuleTimer, unexpired
+from turnout.daemon.runtime import Parts
 from turnout.daemon.status import status_of
-from turnout.daemon.web_listener import WebListener
 from turnout.firewall import leftover
-from turnout.router.errands import Errands
+from turnout.monitoring.activity import Activity
+from turnout.monitoring.history import History
+from turnout.router.download_dialer import Errands
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
 from turnout.router.snapshot import Snapshot
+from turnout.storage.members import with_members
 
 log = logging.getLogger(__name__)
 

@@ -11,24 +11,24 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from turnout.config.files import remove_old_drafts
-from turnout.config.keys import keychain
+from turnout.api.listener import serve_control
 from turnout.config.model import Config
 from turnout.config.paths import SYSTEM_CONFIG, control_socket, passed_over_config, state_dir
 from turnout.config.revision import hold_revision_key
 from turnout.config.store import ConfigStore
-from turnout.config.trust import untrusted
 from turnout.control import loopback, transport
 from turnout.control.instance import sole_instance
 from turnout.core.errors import BadInput, Failure
 from turnout.daemon import console, heap
-from turnout.daemon.api import serve_control
 from turnout.daemon.config_presence import require_file
 from turnout.daemon.daemon import Daemon
-from turnout.daemon.host import has_leftovers
 from turnout.daemon.notify import notify
 from turnout.daemon.selector import BatchingSelector
 from turnout.firewall.boot import is_shutting_down
+from turnout.gateway.host import has_leftovers
+from turnout.storage.files import remove_old_drafts
+from turnout.storage.keys import keychain
+from turnout.storage.trust import untrusted
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import msgspec
 
 from turnout.apps.owners import Owners
-from turnout.config.files import write_atomically
 from turnout.core.errors import Failure
 from turnout.core.verdict import DIRECT, Verdict
 from turnout.daemon.overrides import Deadline, PinnedProcess
 from turnout.router.snapshot import Pin
+from turnout.storage.files import write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from turnout.config.downloads import Feed, Record, prune
 from turnout.config.feeds import feeds_named, feeds_of
 from turnout.config.model import Config
 from turnout.control.messages import Transfer
 from turnout.core.errors import BadInput, Failure
 from turnout.core.tasks import persevere
-from turnout.router.errands import Errands
+from turnout.router.download_dialer import Errands
+from turnout.storage.downloads import Feed, Record, prune
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from turnout import __version__
 from turnout.config.group_reports import describe_group
 from turnout.control.messages import Listener, NodeStatus, Status
 from turnout.daemon.overrides import Overrides
-from turnout.daemon.parts import Parts
+from turnout.daemon.runtime import Parts
 
 
 def status_of(

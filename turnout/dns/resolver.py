@@ -9,15 +9,15 @@ from typing import Final
 from turnout.config.model import DnsServer, DnsSettings
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import Transport
+from turnout.core.log_throttle import Complaints
 from turnout.core.protocols import AnswerObserver, Families, NameRoute, Refusal, Refused, Routes
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.dns import wire as messages
 from turnout.dns.cache import Entry
-from turnout.dns.complaints import Complaints
 from turnout.dns.local import by_suffix
 from turnout.dns.lookups import Lookups
-from turnout.dns.ready import MAX_READY_SECONDS, Ready
+from turnout.dns.reply_cache import MAX_READY_SECONDS, Ready
 from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Target
 from turnout.dns.special import special_reply, special_zone
 from turnout.dns.system import SystemConfig, SystemPaths

@@ -11,8 +11,8 @@ from typing import Any, Final
 
 from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
 from turnout.core.errors import Failure
+from turnout.core.log_throttle import Complaints
 from turnout.dns import wire
-from turnout.dns.complaints import Complaints
 from turnout.dns.quota import Quota
 from turnout.dns.readers import HAS_ANCILLARY, Ancillary, make_reader
 from turnout.dns.resolver import NameResolver

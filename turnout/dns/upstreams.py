@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from turnout.core.log_throttle import Complaints
 from turnout.core.protocols import Refusal, Refused, Routes
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT
 from turnout.dns import wire
 from turnout.dns.cache import Entry
-from turnout.dns.complaints import Complaints
 from turnout.dns.plain_client import PlainClient
 from turnout.dns.selection import Target, is_private_server
 from turnout.dns.stream_client import Bootstrap, StreamClient, tls_context

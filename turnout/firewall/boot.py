@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from turnout.config.files import write_atomically
 from turnout.core.errors import Failure
 from turnout.firewall.policy import Guests, Policy, Range
+from turnout.storage.files import write_atomically
 
 VERSION = 1
 FILE_NAME = "boot-policy.json"

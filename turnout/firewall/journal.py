@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from turnout.config.files import write_atomically
 from turnout.core.errors import Failure
+from turnout.storage.files import write_atomically
 
 log = logging.getLogger(__name__)
 

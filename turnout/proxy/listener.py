@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
 from turnout.core.errors import Failure
+from turnout.fastpath.bridge import Express
 from turnout.proxy.gate import Gate
 from turnout.relay.intake import Entrance
 from turnout.relay.sockets import tune
-from turnout.router.express import Express
 
 BACKLOG = 4096
 ACCEPTS_PER_TURN = 64

@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from turnout.config.learned import Sighting
 from turnout.core.protocols import Answer
+from turnout.router.name_table import Sightings
 from turnout.router.quota import Quota
 from turnout.router.shares import Shortages
-from turnout.router.sightings import Sightings
 from turnout.router.snapshot import Snapshot, facts_of_address, facts_of_name
+from turnout.storage.learned import Sighting
 
 GRACE = 3600  # programs keep an address long after its TTL
 RENEWAL_STEP = 300

@@ -18,17 +18,17 @@ from turnout.core.protocols import (
     Stream,
 )
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+from turnout.fastpath.bridge import Express
 from turnout.relay import Relay
-from turnout.router import inward, local
+from turnout.router import local, self_connect_guard
+from turnout.router.burst_limiter import Turnstile
 from turnout.router.datagrams import Association, Associations
-from turnout.router.express import Express
 from turnout.router.flow import USUAL_WAY, Flow
 from turnout.router.judge import Judge, Sniff
 from turnout.router.server_names import ServerNames
 from turnout.router.snapshot import Snapshot
 from turnout.router.streams import Accept, Connection, Divert
 from turnout.router.table import FlowTable
-from turnout.router.turnstile import Turnstile
 from turnout.upstream.direct import DirectDialer
 from turnout.upstream.groups import Groups
 
@@ -140,9 +140,9 @@ class Router:
                 why = "this machine's routes or firewall do not let it out directly"
                 raise Refused(Refusal.NETWORK_UNREACHABLE, why)
             dialer = DirectDialer(self._mark, link, source)
-        by_name = await inward.may_pass_name(flow, dialer, self._control_ports)
+        by_name = await self_connect_guard.may_pass_name(flow, dialer, self._control_ports)
         hosts = await self.judge.hosts(flow, by_name)
-        inward.check(flow, hosts, self._own_listeners, self._control_ports)
+        self_connect_guard.check(flow, hosts, self._own_listeners, self._control_ports)
         return dialer, hosts
 
     async def dial(self, flow: Flow) -> Stream:

@@ -12,7 +12,7 @@ from typing import Final
 from turnout.core.addresses import as_address
 from turnout.core.facts import UNKNOWN
 from turnout.core.protocols import Answer, Refused
-from turnout.router.express import Express
+from turnout.fastpath.bridge import Express
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
 from turnout.router.local import is_loopback

@@ -9,7 +9,7 @@ from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
 from turnout.core.protocols import Answer, Dialer, NameRoute
 from turnout.dns.resolver import NameResolver
-from turnout.router.errands import Errands
+from turnout.router.download_dialer import Errands
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot
 from turnout.upstream.manager import Upstreams

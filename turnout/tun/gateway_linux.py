@@ -12,12 +12,12 @@ from turnout.core.addresses import Endpoint, pack
 from turnout.core.errors import Failure
 from turnout.core.tasks import persevere
 from turnout.ext.translation import Translation
+from turnout.fastpath.bridge import Express
 from turnout.relay.intake import Access, Entrance, Handover
-from turnout.router.express import Express
 from turnout.router.router import Router
 from turnout.tun import routes_linux
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
-from turnout.tun.census_linux import Census
+from turnout.tun.conntrack_accounting_linux import Census
 from turnout.tun.device_linux import is_attached, open_device
 from turnout.tun.hand_off_linux import HandOff
 from turnout.tun.hello_check_linux import HelloCheck

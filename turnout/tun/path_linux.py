@@ -16,10 +16,10 @@ from turnout.router import local
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.tun import path
-from turnout.tun.census_linux import Census
 from turnout.tun.closed_sockets_linux import ClosedSockets
-from turnout.tun.crowding_linux import Crowding
-from turnout.tun.kernel_flows import KernelFlows
+from turnout.tun.conntrack_accounting_linux import Census
+from turnout.tun.conntrack_quota_linux import Crowding
+from turnout.tun.kernel_flows_linux import KernelFlows
 from turnout.tun.lanes_linux import Lane, Lanes
 from turnout.tun.sessions import open_session
 from turnout.tun.wire_linux import Wire

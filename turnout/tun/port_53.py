@@ -5,7 +5,7 @@ import contextlib
 import logging
 import socket
 
-from turnout.dns.complaints import Complaints
+from turnout.core.log_throttle import Complaints
 from turnout.dns.quota import Quota
 from turnout.dns.resolver import NameResolver
 from turnout.dns.server import MAX_CONNECTIONS, MAX_UDP_QUERIES, serve_stream

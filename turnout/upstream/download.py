@@ -16,12 +16,12 @@ from urllib.parse import unquote, urljoin
 import h11
 
 from turnout import __version__
-from turnout.config.downloads import Validators
 from turnout.config.urls import Url, parse_url
 from turnout.core.errors import Failure
 from turnout.core.private import is_private_host
 from turnout.core.protocols import Refused, Stream
 from turnout.core.text import printable
+from turnout.storage.downloads import Validators
 
 MAX_REDIRECTS = 5
 MAX_SECONDS = 600.0

@@ -14,21 +14,21 @@ from turnout.core.text import printable
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.model import ChildNode, HttpProxy, Node, SocksProxy
 from turnout.nodes.wireguard import WireGuard
-from turnout.upstream import engine_builds
 from turnout.upstream.direct import DirectDialer
-from turnout.upstream.engine_child import Engine, Target
-from turnout.upstream.engine_dialer import EngineDialer
-from turnout.upstream.engine_pool import EnginePool
+from turnout.upstream.engine import builds
+from turnout.upstream.engine.child import Engine, Target
+from turnout.upstream.engine.dialer import EngineDialer
+from turnout.upstream.engine.installed import engine_for
+from turnout.upstream.engine.pool import EnginePool
 from turnout.upstream.health import Bootstrap, ServerHealth, Unusable
-from turnout.upstream.installed import engine_for
 from turnout.upstream.node_dialer import NodeDialer, UnusableDialer
 from turnout.upstream.programs import SLOW_START
 from turnout.upstream.proxies import HttpDialer, SocksDialer
-from turnout.upstream.wireguard_dialer import EngineWireGuardDialer, LinkDialer
-from turnout.upstream.wireguard_health import AddressHealth, HandshakeHealth
+from turnout.upstream.wireguard.dialer import EngineWireGuardDialer, LinkDialer
+from turnout.upstream.wireguard.health import AddressHealth, HandshakeHealth
 
 if TYPE_CHECKING:
-    from turnout.upstream.wireguard_link_linux import Link, Links
+    from turnout.upstream.wireguard.link_linux import Link, Links
 
 MAX_EAGER_NODES: Final = 16  # with more, one that is not in use waits for its first flow
 FIRST_VERSION_RETRY: Final = 2.0  # for an engine that failed to tell its version; it doubles
@@ -52,9 +52,9 @@ class Upstreams:
         self._links: Links | None = None
         self._old_links: dict[tuple[str, Node], Link] = {}  # suspended
         if mark is not None and sys.platform == "linux":
-            from turnout.upstream import wireguard_link_linux
+            from turnout.upstream.wireguard import link_linux
 
-            self._links = wireguard_link_linux.Links(mark)
+            self._links = link_linux.Links(mark)
 
     async def apply(self, nodes: Mapping[str, Node], in_use: Collection[str] = ()) -> set[str]:
         """Switches to `nodes`, and returns the names whose node changed or went.
@@ -73,7 +73,7 @@ class Upstreams:
         self._for_engines = {
             n: node for n, node in nodes.items() if isinstance(node, ChildNode) and n not in linked
         }
-        engine_builds.forget_failures()
+        builds.forget_failures()
         await self._choose_engines()
         outdated = {name for name, old in self._dialers.items() if nodes.get(name) != old.node}
         # An engine may have been installed since.
@@ -184,15 +184,15 @@ class Upstreams:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(self._engines_changed.set)
 
-        engine_builds.listeners.add(on_answer)
+        builds.listeners.add(on_answer)
         try:
             while True:
                 try:
-                    async with asyncio.timeout(delay if engine_builds.has_failures() else None):
+                    async with asyncio.timeout(delay if builds.has_failures() else None):
                         await self._engines_changed.wait()
                 except TimeoutError:
                     delay = min(2 * delay, MAX_VERSION_RETRY)
-                    engine_builds.forget_failures()
+                    builds.forget_failures()
                 async with self._lock:
                     await self._choose_engines()
                     for name, old in list(self._dialers.items()):
@@ -202,7 +202,7 @@ class Upstreams:
                             self._dialers[name].health.vigilant = old.health.vigilant
                     self._pool.refresh()
         finally:
-            engine_builds.listeners.discard(on_answer)
+            builds.listeners.discard(on_answer)
 
     async def _choose_engines(self) -> None:
         self._engines_changed.clear()

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from turnout.config.downloads import Feed, Record, digest_of
-from turnout.config.files import write_atomically
 from turnout.config.model import GEODATA
 from turnout.core.text import printable
 from turnout.lists.notices import refuse_notice
+from turnout.storage.downloads import Feed, Record, digest_of
+from turnout.storage.files import write_atomically
 from turnout.upstream.download import Connect, DownloadError, Progress, download
 
 MAX_CHECKSUM_BYTES = 1 << 20  # room for a site that answers every path with its front page

@@ -13,11 +13,11 @@ from tests.routing import TableResolver
 from turnout.apps.owners import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.edits import EditRequest
-from turnout.config.importing.detection import read_foreign
-from turnout.config.importing.findings import Existing
-from turnout.config.importing.plan import make_plan
 from turnout.config.store import ConfigStore
 from turnout.control.messages import ExplainQuery
+from turnout.convert.importing.detection import read_foreign
+from turnout.convert.importing.findings import Existing
+from turnout.convert.importing.plan import make_plan
 from turnout.router.explain import _flow_of
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot

@@ -13,7 +13,7 @@ from tests.config.importing.originals import (
     signpost,
     turnout_routes,
 )
-from turnout.upstream.xray_child import find_xray
+from turnout.upstream.engine.xray_child import find_xray
 
 HOSTS = {
     "site.test": "127.1.0.1",

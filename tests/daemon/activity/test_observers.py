@@ -9,10 +9,10 @@ from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
 from turnout.control.activity_messages import Total
 from turnout.core.classifier import Classifier
 from turnout.core.verdict import Verdict
-from turnout.daemon.activity import ledger, metrics, reroutes
-from turnout.daemon.activity.app_traffic import RECENT_SECONDS, AppTraffic
-from turnout.daemon.activity.node_story import NodeStory
-from turnout.daemon.activity.notices import Notices
+from turnout.monitoring import metrics, reroutes, totals
+from turnout.monitoring.app_traffic import RECENT_SECONDS, AppTraffic
+from turnout.monitoring.node_events import NodeStory
+from turnout.monitoring.notices import Notices
 from turnout.router.flow import Flow
 from turnout.router.snapshot import Snapshot
 
@@ -88,7 +88,7 @@ def test_lan_and_dns_do_not_mix_an_app_and_old_flows_are_forgotten():
     traffic = AppTraffic()
 
     def state(now):
-        return traffic.statuses({}, {}, ledger.Sums(), now).apps[0].state
+        return traffic.statuses({}, {}, totals.Sums(), now).apps[0].state
 
     for number, place in enumerate([("10.0.0.1", 80), ("::1", 80), ("198.51.100.9", 53)], 2):
         traffic.see("mail", flow_by("direct", *place, number), 0)
@@ -103,12 +103,12 @@ def test_lan_and_dns_do_not_mix_an_app_and_old_flows_are_forgotten():
 
 
 def test_full_totals_keep_the_biggest_rows_and_every_byte():
-    sums, count = ledger.Sums(), 3 * ledger.MAX_KEYS
+    sums, count = totals.Sums(), 3 * totals.MAX_KEYS
     sums.add("big", 1, 10**9, 0)
     for number in range(count):
         sums.add(str(number), 1, 1, 2)
     rows = sums.ranked()
-    assert len(rows) <= ledger.MAX_KEYS and [row.key for row in rows[:2]] == ["big", ledger.OTHER]
+    assert len(rows) <= totals.MAX_KEYS and [row.key for row in rows[:2]] == ["big", totals.OTHER]
     assert sum(row.flows for row in rows) == count + 1
     assert sum(row.received for row in rows) == 2 * count
 

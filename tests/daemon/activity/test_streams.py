@@ -9,12 +9,12 @@ import pytest
 
 from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
 from tests.lab.machine import eventually
+from turnout.api import server
 from turnout.control import transport
 from turnout.control.activity_messages import Notice, Pulse
 from turnout.control.client import NotAnswering
 from turnout.core.errors import Failure
-from turnout.daemon import control_server
-from turnout.daemon.activity import events
+from turnout.monitoring import events
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_streams_are_limited_and_a_place_is_given_back(running):
 
 
 def test_a_reader_that_stalls_is_dropped_and_holds_up_no_other(running, monkeypatch):
-    monkeypatch.setattr(control_server, "PEER_SECONDS", 0.3)
+    monkeypatch.setattr(server, "PEER_SECONDS", 0.3)
     broadcast = running.daemon.activity.events
     with socket.socket(socket.AF_UNIX) as stalled, running.client.events() as reading:
         stalled.connect(os.fspath(running.state / "control.sock"))
@@ -77,7 +77,7 @@ def test_a_stream_ends_once_its_caller_is_not_admitted(running, monkeypatch):
 
 
 def test_a_shutdown_does_not_wait_for_streams(running, monkeypatch):
-    monkeypatch.setattr(control_server, "SHUTDOWN_SECONDS", 50)
+    monkeypatch.setattr(server, "SHUTDOWN_SECONDS", 50)
     with running.client.events() as stream:
         next(stream)
         began = time.monotonic()

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.nodes.test_wg_quick import FILE, PRIVATE
-from turnout.config import system_keyring
-from turnout.config.private import tag_private
-from turnout.config.sealing import COST, Header, Kind, SealError
+from turnout.storage import system_keyring
+from turnout.storage.private import tag_private
+from turnout.storage.sealing import COST, Header, Kind, SealError
 
 RIGHT = {"TURNOUT_PASSPHRASE": "correct horse"}
 KEYRING = """

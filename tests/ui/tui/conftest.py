@@ -2,8 +2,8 @@ import pytest
 
 from tests.control.served import SAFE_DNS
 from tests.ui.tui.driving import opened
-from turnout.config.keys import keychain
 from turnout.config.store import ConfigStore
+from turnout.storage.keys import keychain
 
 
 class Home:

@@ -28,7 +28,7 @@ def capabilities(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a Markdown table.")] = False,
 ) -> None:
     """Show what each engine can express on each platform."""
-    from turnout.engines import capabilities as table
+    from turnout.convert.exporting import capabilities as table
 
     engines, platforms = table.ENGINES, table.PLATFORMS
     if engine is not None:

@@ -53,7 +53,7 @@ def check(ctx: typer.Context, engine: EngineOption = None, platform: PlatformOpt
 
 
 def _by_daemon(invocation: Invocation, engine: str | None, platform: str | None) -> CheckReport:
-    from turnout.engines.capabilities import ENGINES, PLATFORMS
+    from turnout.convert.exporting.capabilities import ENGINES, PLATFORMS
 
     request = CheckRequest(
         None if engine is None else one_of(ENGINES, engine, "engine"),
@@ -86,7 +86,7 @@ def _for_turnout(config: "Config") -> tuple[str, list[str], list[str]]:
     from turnout.config.compiled import build_classifier, config_warnings
     from turnout.config.host_support import require_host_support
     from turnout.control.outline import outline_of
-    from turnout.upstream.installed import unusable_nodes
+    from turnout.upstream.engine.installed import unusable_nodes
 
     require_host_support(config)
     build_classifier(config)

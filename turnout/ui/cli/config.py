@@ -9,15 +9,15 @@ from typing import Annotated
 import typer
 
 from turnout.config.errors import ConfigError
-from turnout.config.files import write_atomically
-from turnout.config.keys import keychain, service_key_file
 from turnout.config.paths import state_dir
-from turnout.config.private import is_encrypted
-from turnout.config.sealing import Key, Kind, SealError
 from turnout.config.source import Source, read_source
 from turnout.control import routes
 from turnout.control.file_messages import KeyMessage
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.files import write_atomically
+from turnout.storage.keys import keychain, service_key_file
+from turnout.storage.private import is_encrypted
+from turnout.storage.sealing import Key, Kind, SealError
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
@@ -72,7 +72,7 @@ def encrypt(
     The key goes to the system keyring, unless a passphrase or a key file is given. A key file
     that does not exist is made.
     """
-    from turnout.config import encryption
+    from turnout.storage import encryption
 
     invocation = Invocation(ctx)
     file = invocation.config_path
@@ -112,7 +112,7 @@ def encrypt(
 @config.command(cls=Command, epilog=examples("turnout config decrypt"))
 def decrypt(ctx: typer.Context) -> None:
     """Turn the file, and all that was encrypted with it, back into plain text."""
-    from turnout.config import encryption
+    from turnout.storage import encryption
 
     invocation = Invocation(ctx)
     file = invocation.config_path
@@ -164,7 +164,7 @@ def _new_key(file: Path, passphrase: bool, keyring: bool) -> tuple[Key, str]:
         return Key.new(Kind.PASSPHRASE, keychain.new_passphrase(file)), "your passphrase"
     if not keyring and service_key_file(file):
         return Key.new(Kind.KEY_FILE, fresh), "a new key"
-    from turnout.config import system_keyring
+    from turnout.storage import system_keyring
 
     key = Key.new(Kind.KEYRING, fresh)
     try:

@@ -46,6 +46,6 @@ def _findings(invocation: Invocation, must_exist: bool) -> list[Finding]:
             daemon = None  # the examination below reports why
         if daemon is not None:
             return invocation.client.call(routes.DOCTOR).findings
-    from turnout.system.doctor import examine
+    from turnout.service.doctor import examine
 
     return examine(invocation.config_path, must_exist, state_dir(), invocation.client)

@@ -17,7 +17,7 @@ from turnout.ui.cli.targets import ENGINE_HELP, PlatformOption, one_of
 
 if TYPE_CHECKING:
     from turnout.config.model import Config
-    from turnout.system.exporting import Exporting
+    from turnout.convert.exporting.export import Exporting
 
 MAX_QR_BYTES = 2953  # the largest code, with the least error correction
 
@@ -80,9 +80,9 @@ def export(
 
 
 def prepare(config: "Config", engine: str, platform: str | None, tun: bool | None) -> "Exporting":
-    from turnout.engines.capabilities import ENGINES, PLATFORMS
-    from turnout.system.export_programs import this_platform
-    from turnout.system.exporting import Exporting
+    from turnout.convert.exporting.capabilities import ENGINES, PLATFORMS
+    from turnout.convert.exporting.export import Exporting
+    from turnout.convert.exporting.export_programs import this_platform
 
     system = this_platform() if platform is None else one_of(PLATFORMS, platform, "platform")
     chosen = one_of(ENGINES, engine, "engine")
@@ -109,8 +109,8 @@ def _qr_code(text: str, suffix: str) -> bytes:
 
 
 def _save(path: Path, data: bytes, config: "Config") -> None:
-    from turnout.config.files import write_atomically
     from turnout.nodes.wg_quick import MAX_FILE_BYTES, parse_wg_quick
+    from turnout.storage.files import write_atomically
 
     if path.exists():
         if not path.is_file():

@@ -12,8 +12,8 @@ from turnout.core.text import printable
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.config.downloads import Feed
     from turnout.config.model import Config
+    from turnout.storage.downloads import Feed
 
 POLL_SECONDS = 0.1
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from turnout.config.keys import keychain
 from turnout.core.errors import BadInput
+from turnout.storage.keys import keychain
 from turnout.ui.cli import output
 
 CONFIG_OPTION = "turnout_config"

@@ -12,8 +12,8 @@ from turnout.ui.cli.invocation import Invocation
 from turnout.ui.cli.reading import at_terminal, label_of, read_input
 
 if TYPE_CHECKING:
-    from turnout.config.importing.findings import Existing, Findings
-    from turnout.config.importing.plan import Plan
+    from turnout.convert.importing.findings import Existing, Findings
+    from turnout.convert.importing.plan import Plan
 
 MAX_RULES_SHOWN = 200
 
@@ -47,8 +47,8 @@ def import_config(
     The rules go into the active profile if it has none, and otherwise into a new one that becomes
     active. If a part cannot be carried over, it is named and nothing is written.
     """
-    from turnout.config.importing.detection import MAX_FILE_BYTES, read_foreign
-    from turnout.config.importing.plan import make_plan
+    from turnout.convert.importing.detection import MAX_FILE_BYTES, read_foreign
+    from turnout.convert.importing.plan import make_plan
 
     invocation = Invocation(ctx)
     if "://" in file:
@@ -76,9 +76,9 @@ def import_config(
 
 
 def _existing(invocation: Invocation) -> "Existing":
-    from turnout.config.importing.findings import Existing
     from turnout.config.store import ConfigStore
     from turnout.control.outline import outline_of
+    from turnout.convert.importing.findings import Existing
 
     path = invocation.config_path
     routes: dict[str, object]

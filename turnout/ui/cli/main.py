@@ -9,8 +9,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from turnout import __version__
-from turnout.config.keys import keychain
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.keys import keychain
 from turnout.ui.cli import advice, output
 from turnout.ui.cli.framework import Group, examples, new_app
 

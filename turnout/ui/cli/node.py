@@ -129,7 +129,7 @@ def remove(ctx: typer.Context, name: ExistingNode) -> None:
 
 
 def _unusable_nodes(invocation: Invocation) -> dict[str, str]:
-    from turnout.upstream.installed import unusable_nodes
+    from turnout.upstream.engine.installed import unusable_nodes
 
     return unusable_nodes(invocation.load().nodes)
 

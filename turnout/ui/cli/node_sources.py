@@ -43,7 +43,7 @@ def _from_link(name: str, link: str, place: str = "") -> "AddNode | AddSubscript
     from turnout.nodes.link_syntax import LinkError
     from turnout.nodes.links import parse_link
     from turnout.nodes.subscription import is_subscription_url
-    from turnout.upstream.installed import lacking_engine
+    from turnout.upstream.engine.installed import lacking_engine
 
     if is_subscription_url(link):
         return AddSubscription(name, link)

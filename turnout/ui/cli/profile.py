@@ -257,7 +257,7 @@ def _read_import(file: str, path: Path) -> str:
 
 
 def _write_export(invocation: Invocation, path: Path, text: str, force: bool) -> None:
-    from turnout.config.files import write_atomically
+    from turnout.storage.files import write_atomically
 
     if is_same_file(str(path), invocation.config_path):
         raise BadInput(f"{path} is the configuration itself: pick another name")

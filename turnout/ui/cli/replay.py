@@ -12,7 +12,7 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.system.replay.report import FlowRow, Outcome, Report, Routing, Total
+    from turnout.replay.report import FlowRow, Outcome, Report, Routing, Total
 
 _COLUMNS = ("FLOWS", "BYTES", "NO NAME")
 
@@ -43,7 +43,7 @@ def replay(
     Reports flows and bytes by action and by rule. Needs no daemon and no root.
     """
     from turnout.config.store import ConfigStore
-    from turnout.system.replay import run
+    from turnout.replay import run
 
     invocation = Invocation(ctx)
     invocation.require_file("replay loads the configuration's lists itself")

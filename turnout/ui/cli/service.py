@@ -10,14 +10,14 @@ import typer
 
 from turnout.config.paths import state_dir
 from turnout.core.errors import BadInput, Failure
-from turnout.system.layout import Layout
+from turnout.service.layout import Layout
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import CONFIG_OPTION, Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.system.service import Manager
-    from turnout.system.service_linux import Systemd
+    from turnout.service.install import Manager
+    from turnout.service.install_linux import Systemd
 
 app = new_app()
 service = new_app(help="Run Turnout as a system service.")
@@ -51,7 +51,7 @@ def install(
     """
     layout = _layout(root)
     manager = _manager(layout)
-    from turnout.system.service import install
+    from turnout.service.install import install
 
     invocation = Invocation(ctx)
     is_chosen = CONFIG_OPTION in ctx.meta or os.environ.get("TURNOUT_CONFIG")
@@ -64,7 +64,7 @@ def uninstall(ctx: typer.Context, root: Root = "/") -> None:
     """Stop and remove the service, put the network back and return its configuration to you."""
     layout = _layout(root)
     manager = _manager(layout)
-    from turnout.system.service import uninstall
+    from turnout.service.install import uninstall
 
     _report(Invocation(ctx), uninstall(manager, layout))
 
@@ -76,7 +76,7 @@ def guard(
 ) -> None:
     """Close the kill switch if it is on. The guard's unit runs this at boot and at shutdown."""
     _require_linux()
-    from turnout.system.guard_linux import close_at_boot, hold_at_shutdown
+    from turnout.service.guard_linux import close_at_boot, hold_at_shutdown
 
     invocation, work = Invocation(ctx), hold_at_shutdown if stopping else close_at_boot
     _report(invocation, work(invocation.config_path, state_dir()))
@@ -98,18 +98,18 @@ def _packaged_service(root: str) -> "Systemd":
     layout = _layout(root)
     if sys.platform != "linux" or not layout.packaged or os.geteuid() != 0:
         raise Failure("only the Debian package's own scripts run this")
-    from turnout.system.service_linux import Systemd
+    from turnout.service.install_linux import Systemd
 
     return Systemd(layout)
 
 
 def _manager(layout: Layout) -> "Manager":
     if sys.platform == "linux":
-        from turnout.system.service_linux import Systemd
+        from turnout.service.install_linux import Systemd
 
         return Systemd(layout)
     if sys.platform == "darwin":
-        from turnout.system.service_darwin import Launchd
+        from turnout.service.install_darwin import Launchd
 
         return Launchd(layout)
     raise Failure("the service needs systemd or launchd; use `turnout run` here")

@@ -14,8 +14,6 @@ from types import FrameType
 from typing import TypeVar
 
 from turnout.config.compiled import build_classifier, config_warnings
-from turnout.config.encryption import UNSAVED
-from turnout.config.files import unused_name, write_atomically
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.references import refuse_unseen_files
@@ -26,6 +24,8 @@ from turnout.control.client import ControlClient
 from turnout.control.file_messages import NewConfigText, UnsavedText
 from turnout.control.messages import Applied
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.encryption import UNSAVED
+from turnout.storage.files import unused_name, write_atomically
 from turnout.ui.cli import output
 from turnout.ui.cli.invocation import Invocation
 

@@ -5,9 +5,9 @@ import sys
 
 import typer
 
-from turnout.config.keys import keychain
-from turnout.config.private import is_encrypted
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.keys import keychain
+from turnout.storage.private import is_encrypted
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 

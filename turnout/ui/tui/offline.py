@@ -12,10 +12,7 @@ from typing import Any, cast
 from turnout.apps.choices import apps_of, edits_for
 from turnout.apps.model import App
 from turnout.config.errors import ConfigError
-from turnout.config.keys import keychain
 from turnout.config.model import Config
-from turnout.config.private import config_header
-from turnout.config.sealing import Header, Kind, SealError
 from turnout.config.source import read_content
 from turnout.config.store import ConfigStore
 from turnout.control import routes
@@ -31,6 +28,9 @@ from turnout.control.outline import outline_of
 from turnout.control.routes import Gives, Route, Takes
 from turnout.control.rules import check_rule, rules_of
 from turnout.core.errors import Failure
+from turnout.storage.keys import keychain
+from turnout.storage.private import config_header
+from turnout.storage.sealing import Header, Kind, SealError
 from turnout.ui.cli.app_catalog import cached_catalog
 from turnout.ui.cli.editing import edit_file
 

@@ -1,0 +1,22 @@
+"""Signing browsers in and out."""
+
+from turnout.api.admission import user_at
+from turnout.api.handlers.registry import Call, handles
+from turnout.control import routes
+from turnout.control.routes import Nothing
+from turnout.control.setup_messages import Session, SignedOut, Ticket, WebLink
+
+
+@handles(routes.WEB)
+async def link(call: Call, _: Nothing) -> WebLink:
+    return WebLink(call.daemon.web.link(user_at(call.connection)))
+
+
+@handles(routes.WEB_SESSION)
+async def sign_in(call: Call, request: Ticket) -> Session:
+    return Session(call.daemon.web.sign_in(request.ticket, user_at(call.connection)))
+
+
+@handles(routes.WEB_SIGN_OUT)
+async def sign_out(call: Call, _: Nothing) -> SignedOut:
+    return SignedOut(call.daemon.web.sign_out())

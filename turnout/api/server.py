@@ -1,0 +1,230 @@
+"""HTTP/1.1 for the control socket. A web framework would cost a quarter of the daemon's memory."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+from types import MappingProxyType
+from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote
+
+import h11
+import msgspec
+
+from turnout.api.admission import Admission, Headers
+from turnout.control.limits import MAX_REQUEST_BYTES
+from turnout.control.messages import Problem
+from turnout.control.routes import Document, EventStream
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS_PER_USER = 256
+MAX_UNREAD_BYTES = 32 << 20  # of replies to one user; beyond it, only short reports are given
+PEER_SECONDS = 60.0  # to send a request, or to take its reply
+SHUTDOWN_SECONDS = 1.0
+_READ_BYTES = 65_536
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    query: dict[str, str]
+    body: bytes
+    connection: socket.socket
+    headers: Headers = MappingProxyType({})
+
+
+class Reply(NamedTuple):
+    status: int
+    message: object  # a Document, an EventStream, or else what is sent as JSON
+    headers: Mapping[str, str] = MappingProxyType({})  # besides the type and the length
+
+
+class Streamed(EventStream):
+    """The next piece is asked for only once the last has left."""
+
+    def __init__(self, pieces: AsyncGenerator[bytes]) -> None:
+        self.pieces = pieces
+
+
+@dataclass(slots=True)
+class _Usage:
+    connections: int = 0
+    unread_bytes: int = 0
+
+
+Handler = Callable[[Request], Awaitable[Reply]]
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    listener: socket.socket, admission: Admission, handle: Handler
+) -> AsyncIterator[None]:
+    """`admission` is asked at each request. `handle` must not raise."""
+    peers: dict[asyncio.Task[None], _Peer] = {}
+    by_user: dict[Hashable, _Usage] = {}
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            user = admission.caller(writer.get_extra_info("socket"))
+        except OSError:
+            writer.close()
+            return
+        usage = by_user.setdefault(user, _Usage())
+        if usage.connections >= MAX_CONNECTIONS_PER_USER:
+            log.warning(
+                "user %s has %d API connections, and is refused more", user, usage.connections
+            )
+            writer.close()
+            return
+
+        def forget(task: asyncio.Task[None]) -> None:
+            del peers[task]
+            usage.connections -= 1
+            if not usage.connections:
+                del by_user[user]
+            writer.transport.abort()
+
+        peer = _Peer(reader, writer, admission, usage)
+        task = asyncio.create_task(peer.serve(handle))
+        peers[task] = peer
+        usage.connections += 1
+        task.add_done_callback(forget)
+
+    server = await asyncio.start_server(accept, sock=listener)
+    try:
+        yield
+    finally:
+        server.close()
+        if busy := [task for task, peer in peers.items() if peer.is_busy]:
+            await asyncio.wait(busy, timeout=SHUTDOWN_SECONDS)
+        for task in peers:
+            task.cancel()
+        await asyncio.gather(*peers, return_exceptions=True)
+
+
+def _headers_of(head: h11.Request) -> Headers:
+    """With `:method` and `:path` as in HTTP/2. No client can send a name with a colon."""
+    path = unquote(head.target.decode().partition("?")[0])
+    values = {":method": [head.method.decode()], ":path": [path]}
+    for name, value in head.headers:
+        values.setdefault(name.decode(), []).append(value.decode("latin-1"))
+    return {name: ", ".join(each) for name, each in values.items()}
+
+
+class _Peer:
+    """A request that has arrived whole is carried out, even if its client leaves."""
+
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        admission: Admission,
+        usage: _Usage,
+    ) -> None:
+        self._usage = usage
+        self._reader, self._writer, self._admission = reader, writer, admission
+        self._socket = writer.get_extra_info("socket")
+        self._http = h11.Connection(h11.SERVER)
+        self.is_busy = False
+        writer.transport.set_write_buffer_limits(0)  # so that a drained reply has left
+
+    async def serve(self, handle: Handler) -> None:
+        with contextlib.suppress(OSError):  # the client left, or was too slow
+            try:
+                while await self._exchange(handle):
+                    self._http.start_next_cycle()
+            except h11.RemoteProtocolError as error:
+                # Its text may quote the request, and so a secret.
+                await self._send(Reply(error.error_status_hint, Problem("not an HTTP request")))
+
+    async def _exchange(self, handle: Handler) -> bool:
+        """Whether another may follow."""
+        async with asyncio.timeout(PEER_SECONDS):
+            head = await self._next_event()
+            if not isinstance(head, h11.Request):
+                return False
+            headers = _headers_of(head)
+            refusal = self._admission.refusal(self._socket, headers)
+            body = await self._read_body(MAX_REQUEST_BYTES if refusal is None else 0)
+        self.is_busy = True
+        if refusal is not None:
+            reply = Reply(403, Problem(refusal))
+        elif body is None:
+            reply = Reply(413, Problem(f"the request is larger than {MAX_REQUEST_BYTES} bytes"))
+        else:
+            query = head.target.decode().partition("?")[2]
+            fields = dict(parse_qsl(query, keep_blank_values=True))
+            method, path = headers[":method"], headers[":path"]
+            reply = await handle(Request(method, path, fields, body, self._socket, headers))
+        if isinstance(reply.message, Streamed):
+            self.is_busy = False  # a shutdown does not wait for it
+            await self._stream(reply, reply.message, headers)
+            return False
+        await self._send(reply, head.method)
+        self.is_busy = False
+        return self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
+
+    async def _read_body(self, limit: int) -> bytes | None:
+        """None if it is too long. It is still read, or its sender would never see the reply."""
+        if self._http.they_are_waiting_for_100_continue:
+            self._write(h11.InformationalResponse(status_code=100, headers=[]))
+        body, size = bytearray(), 0
+        while isinstance(event := await self._next_event(), h11.Data):
+            if (size := size + len(event.data)) <= limit:
+                body += event.data
+        return bytes(body) if size <= limit else None
+
+    async def _next_event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(await self._reader.read(_READ_BYTES))
+        return event
+
+    async def _send(self, reply: Reply, method: bytes = b"") -> None:
+        if isinstance(reply.message, Document):
+            media_type, body = reply.message
+        else:
+            media_type, body = "application/json", msgspec.json.encode(reply.message)
+        is_behind = self._usage.unread_bytes > MAX_UNREAD_BYTES
+        if is_behind and method == b"GET" and len(body) > _READ_BYTES:
+            problem = f"over {MAX_UNREAD_BYTES} bytes of your earlier replies are still unread"
+            await self._send(Reply(503, Problem(problem)))
+            return
+        headers = [("Content-Type", media_type), ("Content-Length", str(len(body)))]
+        headers += reply.headers.items()
+        reason = HTTPStatus(reply.status).phrase
+        with contextlib.suppress(h11.LocalProtocolError):  # a broken HEAD request takes no body
+            self._write(h11.Response(status_code=reply.status, reason=reason, headers=headers))
+            if method != b"HEAD":
+                self._write(h11.Data(body))
+            self._write(h11.EndOfMessage())
+        self._usage.unread_bytes += len(body)
+        try:
+            async with asyncio.timeout(PEER_SECONDS):
+                await self._writer.drain()
+        finally:
+            self._usage.unread_bytes -= len(body)
+
+    async def _stream(self, reply: Reply, stream: Streamed, asked_with: Headers) -> None:
+        fields = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", **reply.headers}
+        headers = [*fields.items(), ("Connection", "close")]
+        self._write(h11.Response(status_code=reply.status, reason="OK", headers=headers))
+        try:
+            async with contextlib.aclosing(stream.pieces) as pieces:
+                async for piece in pieces:
+                    if self._admission.refusal(self._socket, asked_with) is not None:
+                        break
+                    self._write(h11.Data(piece))
+                    async with asyncio.timeout(PEER_SECONDS):
+                        await self._writer.drain()
+        finally:
+            with contextlib.suppress(OSError):
+                self._write(h11.EndOfMessage())
+
+    def _write(self, event: h11.Event) -> None:
+        if self._writer.is_closing():
+            raise ConnectionResetError
+        self._writer.write(self._http.send(event) or b"")

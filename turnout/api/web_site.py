@@ -1,0 +1,147 @@
+"""What the web listener answers, and to whom."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncGenerator, Hashable
+from typing import TYPE_CHECKING, Any
+
+from turnout.api.admission import Denied, Headers, user_at
+from turnout.api.dispatch import dispatch
+from turnout.api.server import Reply, Request, Streamed
+from turnout.api.web_files import static_file
+from turnout.api.web_sessions import Grant, Sessions, is_holder
+from turnout.control import routes, transport
+from turnout.control.loopback import LOOPBACK
+from turnout.control.messages import Problem
+
+if TYPE_CHECKING:
+    from turnout.daemon.daemon import Daemon
+
+MAX_ANONYMOUS_BYTES = 65_536
+
+_SIGN_IN = "this browser is not signed in; run `turnout web`"
+_FOREIGN = "refused a request made by another site"
+_ALWAYS = {
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_PAGE_HEADERS = _ALWAYS | {
+    "Cache-Control": "no-cache",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' blob: data:; object-src 'none'; worker-src 'none'; "
+        "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    ),
+}
+_API_HEADERS = _ALWAYS | {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+}
+
+
+class Site:
+    """Also the listener's `Admission`."""
+
+    def __init__(self, daemon: "Daemon", sessions: Sessions) -> None:
+        self._daemon, self._sessions = daemon, sessions
+        self._host = f"{LOOPBACK}:{sessions.port}"
+        self._streams: dict[asyncio.Task[Any], str] = {}  # each one's token
+        self.origin = f"http://{self._host}"
+
+    def caller(self, connection: socket.socket) -> Hashable:
+        try:
+            return str(user_at(connection))
+        except Denied:
+            return "unknown"
+
+    def refusal(self, connection: socket.socket, headers: Headers) -> str | None:
+        if headers.get("host") != self._host:
+            return f"the web app answers only as {self.origin}"
+        if headers.get("origin", self.origin) != self.origin:
+            return _FOREIGN
+        if _is_foreign(headers) and not _opens_the_page(headers):
+            return _FOREIGN
+        if _is_large(headers) and self._sessions.find(_token(headers)) is None:
+            return _SIGN_IN  # now, so that a stranger's body is never held in memory
+        return None
+
+    async def answer(self, request: Request) -> Reply:
+        if request.path.startswith(routes.PREFIX):
+            reply, headers = await self._from_api(request), _API_HEADERS
+        else:
+            reply, headers = await _from_files(request), _PAGE_HEADERS
+        return reply._replace(headers={**reply.headers, **headers})
+
+    def end_lapsed_streams(self) -> None:
+        for task, token in self._streams.items():
+            grant = self._sessions.find(token)
+            if grant is None or not self._may_control(grant):
+                task.cancel()
+
+    async def _from_api(self, request: Request) -> Reply:
+        token = _token(request.headers)
+        if request.path != routes.WEB_SESSION.path:
+            if (grant := self._sessions.find(token)) is None:
+                return Reply(401, Problem(_SIGN_IN), {"WWW-Authenticate": "Bearer"})
+            try:
+                self._check(grant, request.connection)
+            except Denied as error:
+                return Reply(403, Problem(str(error)))
+        reply = await dispatch(self._daemon, request, from_browser=True)
+        if isinstance(reply.message, Streamed) and (task := asyncio.current_task()):
+            self._streams[task] = token
+            task.add_done_callback(lambda ended: self._streams.pop(ended, None))
+            reply = reply._replace(message=Streamed(self._with_farewell(reply.message, token)))
+        return reply
+
+    async def _with_farewell(self, stream: Streamed, token: str) -> AsyncGenerator[bytes]:
+        """The port closes with the last session, which a page could not tell from a crash."""
+        try:
+            async with contextlib.aclosing(stream.pieces) as pieces:
+                async for piece in pieces:
+                    yield piece
+        except asyncio.CancelledError:
+            if self._sessions.find(token) is None:
+                yield b": signed out\n\n"
+            raise
+
+    def _check(self, grant: Grant, connection: socket.socket) -> None:
+        # While the daemon is away, anyone can take its port and be sent an open tab's token.
+        if not is_holder(grant, user_at(connection)):
+            raise Denied("this session belongs to another user")
+        if not self._may_control(grant):
+            raise Denied("permission denied; you are no longer in control.users")
+
+    def _may_control(self, grant: Grant) -> bool:
+        users = self._daemon.config.control.users
+        return grant.asker is None or transport.may_control(grant.asker, users)
+
+
+async def _from_files(request: Request) -> Reply:
+    if request.method not in ("GET", "HEAD"):
+        return Reply(405, Problem("the web app's files can only be read"))
+    file = await asyncio.to_thread(static_file, request.path)
+    return Reply(200, file) if file else Reply(404, Problem("the web app has no such file"))
+
+
+def _token(headers: Headers) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token if scheme.lower() == "bearer" else ""
+
+
+def _is_foreign(headers: Headers) -> bool:
+    """`same-site` is foreign too: that is any other port of this address."""
+    return headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+
+
+def _opens_the_page(headers: Headers) -> bool:
+    """`turnout web` comes by way of a file, which browsers count as another site."""
+    asked = headers[":method"], headers[":path"], headers.get("sec-fetch-dest")
+    return asked == ("GET", "/", "document")
+
+
+def _is_large(headers: Headers) -> bool:
+    length = headers.get("content-length", "0")
+    return "transfer-encoding" in headers or len(length) > 9 or int(length) > MAX_ANONYMOUS_BYTES

@@ -1,0 +1,1 @@
+"""Writes a profile as another engine's configuration, or says why it cannot."""

@@ -1,0 +1,232 @@
+"""A profile as ordered steps, for flows and for DNS questions, before any engine's spelling."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Final, NamedTuple
+
+from turnout.convert.exporting import formulas as f
+from turnout.convert.exporting.formulas import FALSE, TRUE, Formula, all_of, any_of, assume
+from turnout.convert.exporting.spans import (
+    IPV4,
+    IPV6,
+    Spans,
+    common,
+    merged,
+    networks_of,
+    spans_of,
+    without,
+)
+from turnout.core.addresses import as_address
+from turnout.core.private import is_private_address
+from turnout.core.rules import default_action
+from turnout.core.verdict import BLOCK, DIRECT
+from turnout.engines.export_model import Export, ExportDnsServer, Objection
+from turnout.nodes.model import HttpProxy, Node
+from turnout.nodes.wireguard import WireGuard
+
+# Past this, names are not written a second time with a trailing dot; such a request is refused.
+MAX_DOTTED_NAMES: Final = 5000
+TUN_ADDRESSES: Final = ("172.19.0.1/30", "fdfe:dcba:9876::1/126")
+SYSTEM: Final = (ExportDnsServer("system"),)
+OWNER: Final = ("program", "user")
+BESIDES_NAME: Final = ("address", "source", "port", "transport", *OWNER)
+
+_UNMATCHED = ("private", "default")
+
+
+class Step(NamedTuple):
+    when: Formula
+    route: str  # `direct`, `block`, a node or a group
+    rule: int | None = None
+    reason: str = "rule"  # or `private`, `default`
+
+
+class Ask(NamedTuple):
+    """A DNS server, and the route to it."""
+
+    server: ExportDnsServer
+    route: str
+
+
+class Lookup(NamedTuple):
+    when: Formula
+    asks: tuple[Ask, ...]  # none: the name is blocked
+    rule: int | None = None
+
+
+class Itinerary:
+    def __init__(self, export: Export) -> None:
+        self.export = export
+        self.by_name, self.by_address = self._steps(True), self._steps(False)
+        names = (each for step in self.by_address for each in f.leaves(step.when))
+        self.dotted = sum(len(n.values) for n in names if n.kind == "name") <= MAX_DOTTED_NAMES
+        self.carriers = [name for name in export.carriers() if name is not None]
+        self.nodes: dict[str, Node] = {
+            name: export.nodes[name] for route in self.carriers for name in self.members(route)
+        }
+
+    def _steps(self, by_name: bool) -> list[Step]:
+        export = self.export
+        steps = [
+            Step(f.formula_of(rule, export, by_name), self._route(rule.action_in(export.mode)), n)
+            for n, rule in enumerate(export.rules, 1)
+        ]
+        steps.append(
+            Step(f.PRIVATE_NAME if by_name else f.PRIVATE_ADDRESS, DIRECT, None, "private")
+        )
+        steps.append(Step(TRUE, self._route(default_action(export.mode)), None, "default"))
+        return compact(steps)
+
+    def _route(self, action: str) -> str:
+        return self.export.target(action) or BLOCK
+
+    def members(self, route: str) -> tuple[str, ...]:
+        group = self.export.groups.get(route)
+        return group.nodes if group else (route,)
+
+    def reach(self, route: str) -> Spans:
+        """The addresses that some node of the route can carry."""
+        found: list[tuple[int, int]] = []
+        for node in map(self.nodes.get, self.members(route)):
+            if not isinstance(node, WireGuard):
+                return IPV4 + IPV6
+            allowed = (network for peer in node.peers if peer.host for network in peer.allowed)
+            found += spans_of(each for each in allowed if node.has_address(each.version))
+        return merged(found)
+
+    def has_ipv6(self, route: str) -> bool:
+        return bool(common(self.reach(route), IPV6))
+
+    def lacks_udp(self, route: str) -> bool:
+        return any(isinstance(self.nodes.get(name), HttpProxy) for name in self.members(route))
+
+    @staticmethod
+    def strangers(allow: Iterable[str]) -> list[str]:
+        """The sources that an allow list shuts out, which this machine's own never is."""
+        return networks_of(without(IPV4 + IPV6, spans_of([*allow, "127.0.0.0/8", "::1/128"])))
+
+    def flows(self, by_name: bool) -> list[Step]:
+        """The steps, with a refusal before each whose node lacks some addresses."""
+        steps = []
+        for step in self.by_name if by_name else self.by_address:
+            reach = self.reach(step.route)
+            # A name is resolved in the node's family, so a missing family needs no rule.
+            if not (by_name and reach in (IPV4, IPV6)):
+                lacking = f.leaf("address", without(IPV4 + IPV6, reach))
+                steps.append(Step(all_of(step.when, lacking), BLOCK, step.rule))
+            steps.append(step)
+        return compact(steps)
+
+    def blocked_unresolved(self) -> Formula:
+        """The flows whose name is never resolved, since a rule blocks them at any address."""
+        earlier: list[Formula] = []
+        blocked: list[Formula] = []
+        for step in self.by_name:
+            sure = assume(step.when, ["address"], FALSE)
+            if step.route == BLOCK:
+                blocked.append(all_of(sure, f.negate(any_of(*earlier))))
+            else:
+                earlier.append(sure)
+        return any_of(*blocked)
+
+    def name_routes(self, unknown: Sequence[str] = BESIDES_NAME) -> list[Step]:
+        """The route of a name alone. One that some app could tunnel is not asked directly."""
+        steps: list[Step] = []
+        app_tunnels: list[Step] = []
+        for step in self.by_name:
+            sure = assume(step.when, unknown, FALSE)
+            if step.route == DIRECT and step.reason != "private":
+                steps += [each._replace(when=all_of(sure, each.when)) for each in app_tunnels]
+            elif step.route in self.carriers and f.kinds(step.when) & set(unknown) & set(OWNER):
+                maybe = assume(step.when, unknown, TRUE)
+                app_tunnels.append(Step(maybe, step.route, step.rule, "default"))
+            steps.append(step._replace(when=sure))
+        return compact(steps)
+
+    def lookups(self, routes: Iterable[Step]) -> list[Lookup]:
+        """Who is asked for each name, given the names' routes."""
+        names = self.export.dns.names
+        found = []
+        for step in routes:
+            if step.route == BLOCK:
+                found.append(Lookup(step.when, (), step.rule))
+                continue
+            usual = asks(SYSTEM, DIRECT) if step.reason == "private" else self.usual(step.route)
+            for suffix in sorted(names, key=len, reverse=True):
+                when = all_of(step.when, f.leaf("name", [("suffix", suffix)]))
+                special = tuple(self._exception(names[suffix], step))
+                found.append(Lookup(when, special or usual, step.rule))
+            found.append(Lookup(step.when, usual, step.rule))
+        return found
+
+    def _exception(self, servers: Iterable[ExportDnsServer], step: Step) -> Iterator[Ask]:
+        for server in servers:
+            nearby = server.scheme == "system" or is_private_address(server.host)
+            route = DIRECT if nearby and step.reason in _UNMATCHED else step.route
+            if route == DIRECT or server.scheme != "system":
+                yield Ask(server, route)
+
+    def usual(self, route: str) -> tuple[Ask, ...]:
+        if route == DIRECT:
+            return asks(self.export.dns.direct, DIRECT)
+        own: list[Ask] = []
+        for name in self.members(route):
+            if not isinstance(node := self.nodes[name], WireGuard) or not node.dns_servers:
+                return asks(self.export.dns.tunnel, route)
+            own += (Ask(ExportDnsServer("udp", host), name) for host in node.dns_servers)
+        return tuple(own)
+
+    def node_hosts(self) -> list[str]:
+        hosts: list[str] = []
+        for node in self.nodes.values():
+            hosts += (p.host for p in node.peers) if isinstance(node, WireGuard) else [node.host]
+        return _names_among(hosts)
+
+    def server_hosts(self) -> list[str]:
+        dns = self.export.dns
+        listed = (dns.direct, dns.tunnel, *dns.names.values())
+        return _names_among(server.host for servers in listed for server in servers)
+
+    def bootstrap(self) -> tuple[Ask, ...]:
+        """Who is asked for a DNS server's own name."""
+        return asks([s for s in self.export.dns.direct if as_address(s.host)] or SYSTEM, DIRECT)
+
+    def objections(self) -> Iterator[Objection]:
+        for route, rule in self.export.carriers().items():
+            if route is None:
+                continue
+            if not self.members(route):
+                yield Objection(rule, f"{route} has no nodes", "update its subscription first")
+            elif any(ask.server.scheme == "system" for ask in self.usual(route)):
+                reason = "the engine cannot ask the system's resolver through a node"
+                yield Objection(None, reason, "name a server in dns.tunnel")
+
+    def cautions(self) -> Iterator[str]:
+        if not self.dotted:
+            yield "the lists are long, so a request for a name with a trailing dot is refused"
+        if any("address" in f.kinds(step.when) for step in self.by_name) and not self.export.tun:
+            yield "an address rule matches a name when any of its addresses of one family does"
+
+
+def asks(servers: Iterable[ExportDnsServer], route: str) -> tuple[Ask, ...]:
+    return tuple(Ask(server, route) for server in servers)
+
+
+def compact(steps: Iterable[Step]) -> list[Step]:
+    """Joins neighbours with one route, and drops the steps that nothing reaches."""
+    kept = []
+    for _, group in groupby((s for s in steps if s.when != FALSE), _joinable):
+        run = list(group)
+        kept.append(run[0]._replace(when=any_of(*(step.when for step in run))))
+        if kept[-1].when == TRUE:
+            break
+    return kept
+
+
+def _joinable(step: Step) -> tuple[object, ...]:
+    """A compound rule stays apart, so that an objection names it."""
+    return step.route, step.reason, None if isinstance(step.when, f.Leaf) else step.rule
+
+
+def _names_among(hosts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(host for host in hosts if host and not as_address(host)))

@@ -1,0 +1,372 @@
+"""Writes a whole profile as a configuration for stock Xray."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final
+
+from turnout.convert.exporting import formulas as f
+from turnout.convert.exporting.name_entries import Entry, spelled
+from turnout.convert.exporting.plan import (
+    BESIDES_NAME,
+    TUN_ADDRESSES,
+    Ask,
+    Itinerary,
+    Lookup,
+    Step,
+    compact,
+)
+from turnout.convert.exporting.programs import with_exe
+from turnout.convert.exporting.spans import IPV4, IPV6, common, networks_of
+from turnout.convert.exporting.xray_rules import (
+    Clause,
+    Refusal,
+    Row,
+    ahead_of_system,
+    flatten,
+    meet,
+)
+from turnout.core.addresses import show_endpoint
+from turnout.core.private import PRIVATE_NETWORKS
+from turnout.core.verdict import BLOCK, DIRECT
+from turnout.engines import xray, xray_versions
+from turnout.engines.common import Json, duration
+from turnout.engines.export_model import Export, Objection
+from turnout.nodes.wireguard import WireGuard
+
+NXDOMAIN: Final = 3
+DEFAULT_PROBE: Final = "https://www.gstatic.com/generate_204"
+DEFAULT_PROBE_SECONDS: Final = 60
+
+_PREFIXES = {"suffix": "domain:", "sub": "domain:."}
+_RESOLVED = {"domainStrategy": "ForceIPv4v6"}  # never the system's resolver behind the rules' back
+
+
+def objections(export: Export) -> list[Objection]:
+    try:
+        plan = Itinerary(export)
+    except f.Inexpressible as error:
+        return [Objection(None, *error.args)]
+    found = list(plan.objections())
+    for route in plan.carriers:
+        for name in plan.members(route):
+            if reason := xray.objection(plan.nodes[name]):
+                advice = "use another node, or export to sing-box"
+                found.append(Objection(export.carriers()[route], f"{name}: {reason}", advice))
+    if not found:
+        try:
+            _Writer(plan).config()
+        except Refusal as refusal:
+            found += refusal.objections
+    return list(dict.fromkeys(found))
+
+
+def cautions(export: Export) -> list[str]:
+    plan = Itinerary(export)
+    found = list(plan.cautions())
+    if any("name" in f.kinds(step.when) for step in plan.by_address):
+        found.append(
+            "Xray matches name rules only where it can read the name from HTTP, TLS or QUIC"
+            if export.tun
+            else "Xray matches name rules only when the client gives the proxy a name"
+        )
+    return found
+
+
+def render(export: Export) -> str:
+    """For an export with no `objections`."""
+    config = xray_versions.with_minimum(_Writer(Itinerary(export)).config(), export.platform)
+    return json.dumps(config, indent=2) + "\n"
+
+
+def _tag(route: str) -> str:
+    """Closed by a bracket, since a balancer selects its outbounds by prefix."""
+    return route if route in (DIRECT, BLOCK) else f"[{route}]"
+
+
+def _names(entries: Sequence[Entry], dotted: bool = False) -> list[str]:
+    return [_PREFIXES.get(kind, f"{kind}:") + value for kind, value in spelled(entries, dotted)]
+
+
+class _Writer:
+    def __init__(self, plan: Itinerary) -> None:
+        self.plan, self.export = plan, plan.export
+        # What no rule takes goes to the first outbound.
+        self.outbounds: list[Json] = [
+            {"tag": BLOCK, "protocol": "blackhole"},
+            {"tag": DIRECT, "protocol": "freedom", "streamSettings": {"sockopt": _RESOLVED}},
+        ]
+        self.rules: list[Json] = []
+        self.balancers: list[Json] = []
+        self.servers: dict[Ask, Json] = {}
+
+    def config(self) -> Json:
+        self._add_nodes()
+        observatory = self._add_groups()
+        flows = self._tun_rows() if self.export.tun else self._proxy_rows()
+        dns = self._dns()
+        inbounds = self._tun() if self.export.tun else self._listeners()
+        if not self.plan.dotted:
+            self.rules.append({"domain": [r"regexp:\.$"], "outboundTag": BLOCK})
+        self.rules += [self._match(clause) | self._to(route) for clause, route in flows]
+        routing = {
+            "domainStrategy": "AsIs" if self.export.tun else "IPOnDemand",
+            "rules": [{"type": "field", **rule} for rule in self.rules],
+            "balancers": self.balancers,
+        }
+        return {
+            "log": {"loglevel": "warning", "access": "none"},
+            "policy": xray.policy(),
+            "dns": dns,
+            "inbounds": inbounds,
+            "outbounds": self.outbounds,
+            "routing": routing,
+            **observatory,
+        }
+
+    def _to(self, route: str) -> Json:
+        return {"balancerTag" if route in self.export.groups else "outboundTag": _tag(route)}
+
+    def _add_nodes(self) -> None:
+        for name, node in self.plan.nodes.items():
+            outbound = xray.outbound(node, _tag(name))
+            outbound["streamSettings"]["sockopt"] = _RESOLVED
+            if isinstance(node, WireGuard):  # or it would ask servers of its own choice
+                families = "v4" * node.carries(4) + "v6" * node.carries(6)
+                outbound["targetStrategy"] = f"ForceIP{families}"
+            self.outbounds.append(outbound)
+
+    def _reentry(self, tag: str, target: Json) -> str:
+        """An outbound that leads to `target`, for places where a balancer cannot be named."""
+        self.outbounds.append({"tag": tag, "protocol": "loopback", "settings": {"inboundTag": tag}})
+        self.rules.append({"inboundTag": [tag], **target})
+        return tag
+
+    def _add_groups(self) -> Json:
+        groups = {n: group for n, group in self.export.groups.items() if n in self.plan.carriers}
+        for name, group in groups.items():
+            tags = list(map(_tag, group.nodes))
+            if group.pick == "fastest":
+                self._balance(_tag(name), tags, "leastPing", tags[0])
+                continue
+            fallback = tags[0]
+            for place in range(len(tags) - 1, 0, -1):
+                link = f"{name} choice {place + 1}"
+                self._balance(link, [tags[place]], "roundRobin", fallback)
+                fallback = self._reentry(f"to {link}", {"balancerTag": link})
+            self._balance(_tag(name), tags[:1], "roundRobin", fallback)
+        if not groups:
+            return {}
+        seconds = min(group.every or DEFAULT_PROBE_SECONDS for group in groups.values())
+        watch = {
+            "subjectSelector": sorted({_tag(n) for group in groups.values() for n in group.nodes}),
+            "probeURL": next((group.url for group in groups.values() if group.url), DEFAULT_PROBE),
+            "probeInterval": duration(seconds),
+            "enableConcurrency": True,
+        }
+        return {"observatory": watch}
+
+    def _balance(self, tag: str, members: list[str], strategy: str, fallback: str) -> None:
+        self.balancers.append(
+            {
+                "tag": tag,
+                "selector": members,
+                "strategy": {"type": strategy},
+                "fallbackTag": fallback,
+            }
+        )
+
+    def _rows(self, steps: Iterable[Step]) -> list[Row[str]]:
+        return flatten([(f.rewrite(s.when, self._native), s.route, s.rule) for s in steps])
+
+    def _native(self, leaf: f.Leaf) -> f.Formula:
+        if leaf.kind == "user":
+            raise Refusal([Objection(None, "Xray cannot match a user", "export to sing-box")])
+        if leaf.kind != "program" or self.export.platform != "windows":
+            return leaf
+        # Xray tells a path from a name by its forward slashes, on Windows too.
+        return f.leaf("program", (with_exe(each).replace("\\", "/") for each in leaf.values))
+
+    def _tun_rows(self) -> list[Row[str]]:
+        return self._rows(self.plan.flows(by_name=False))
+
+    def _proxy_rows(self) -> list[Row[str]]:
+        """The rules for flows that have a name, and then for those that have only an address."""
+        steps = self.plan.flows(by_name=True)
+        if self._must_block_first():
+            first = next(step.rule for step in self.plan.by_name if step.route == BLOCK)
+            steps.insert(0, Step(self.plan.blocked_unresolved(), BLOCK, first))
+        named = [
+            Row({"name": f.ANY_NAME.values} | row.clause, row.result)
+            for row in _ipv4_first(self._rows(steps))
+        ]
+        nameless = (s._replace(when=f.absent(s.when, "name")) for s in self.plan.flows(False))
+        return named + self._rows(compact(nameless))
+
+    def _must_block_first(self) -> bool:
+        """Whether an address rule could take a flow whose name Turnout would not resolve."""
+        steps = self.plan.by_name
+        start = next((n for n, s in enumerate(steps) if "address" in f.kinds(s.when)), len(steps))
+        blocks = [f.assume(s.when, ["address"], f.FALSE) for s in steps[start:] if s.route == BLOCK]
+        blocks = [each for each in blocks if each != f.FALSE]
+        by_more_than_name = any(f.kinds(each) - {"name"} for each in blocks)
+        return by_more_than_name or bool(blocks and self._rescuers())
+
+    def _rescuers(self) -> list[Step]:
+        """The steps that carry some flows to a name that a later step blocks."""
+        steps = self.plan.by_name
+        last = max((n for n, step in enumerate(steps) if step.route == BLOCK), default=0)
+        sure = (s._replace(when=f.assume(s.when, ["address"], f.FALSE)) for s in steps[:last])
+        return [step for step in sure if step.route != BLOCK and f.kinds(step.when) - {"name"}]
+
+    def _match(self, clause: Clause) -> Json:
+        rule: Json = {}
+        for kind, values in clause.items():
+            if kind == "name":
+                rule["domain"] = _names(values, self.plan.dotted)
+            elif kind in ("address", "source"):
+                rule["ip" if kind == "address" else kind] = networks_of(values)
+            elif kind == "port":
+                rule[kind] = ",".join(f"{a}" if a == b else f"{a}-{b}" for a, b in values)
+            elif kind == "transport":
+                rule["network"] = ",".join(f.TRANSPORTS[values[0][0] : values[0][1] + 1])
+            else:
+                rule["process"] = list(values)
+        return rule or {"network": "tcp,udp"}
+
+    def _dns(self) -> Json:
+        plan = self.plan
+        routes = plan.name_routes()
+        self._answer_clients(routes)
+        if not self.export.tun:
+            routes = list(self._with_rescued(routes))
+        lookups = [
+            Lookup(f.leaf("name", (("full", host) for host in hosts)), asks)
+            for hosts, asks in (
+                (plan.server_hosts(), plan.bootstrap()),
+                (plan.node_hosts(), plan.usual(DIRECT)),
+            )
+        ]
+        servers: list[Json] = []
+        for clause, asks in ahead_of_system(flatten([*lookups, *plan.lookups(routes)])):
+            scope = {"domains": _names(clause["name"]), "skipFallback": True} if clause else {}
+            listed = [self._server(ask) | scope for ask in asks] or [self._nowhere() | scope]
+            listed[-1]["finalQuery"] = True  # a failure must not pass the name to another route
+            servers += listed
+        self.rules.append({"inboundTag": ["dns blocked"], "outboundTag": BLOCK})
+        return {"servers": servers, "disableFallbackIfMatch": True}
+
+    def _with_rescued(self, routes: Iterable[Step]) -> Iterator[Step]:
+        """Xray has one resolver for all flows, so it must know a name that any flow may reach."""
+        rescuers = sorted(self._rescuers(), key=lambda step: step.route == DIRECT)
+        for step in routes:
+            for each in rescuers if step.route == BLOCK else ():
+                if (each.rule or 0) < (step.rule or 0):
+                    maybe = f.assume(each.when, BESIDES_NAME, f.TRUE)
+                    yield each._replace(when=f.all_of(step.when, maybe))
+            yield step
+
+    @staticmethod
+    def _nowhere() -> Json:
+        return {"address": "tcp://127.0.0.1:9", "tag": "dns blocked", "timeoutMs": 1}
+
+    def _answer_clients(self, routes: Sequence[Step]) -> None:
+        rows = flatten([(step.when, step.route == BLOCK, step.rule) for step in routes])
+        while rows and not rows[-1].result:
+            rows.pop()
+        rules: list[Json] = []
+        for clause, blocked in rows:
+            scope = {"domain": _names(clause["name"])} if clause else {}
+            if blocked:
+                rules.append({"action": "return", "rCode": NXDOMAIN, **scope})
+            else:
+                rules.append({"action": "hijack", "qType": "1,28", **scope})
+        self.outbounds.append({"tag": "dns", "protocol": "dns", "settings": {"rules": rules}})
+
+    def _server(self, ask: Ask) -> Json:
+        if ask not in self.servers:
+            self.servers[ask] = self._new_server(ask, f"dns {len(self.servers) + 1}")
+        return self.servers[ask]
+
+    def _new_server(self, ask: Ask, tag: str) -> Json:
+        server, target = ask.server, self._to(ask.route)
+        if server.scheme == "system":
+            return {"address": "localhost"}
+        place = show_endpoint(server.host, server.port)
+        entry: Json = {"address": f"tcp://{place}", "tag": tag}
+        if server.scheme == "udp" and not self.plan.lacks_udp(ask.route):
+            entry |= {"address": server.host, "port": server.port}
+        elif server.scheme == "https":
+            shown = show_endpoint(server.tls_name or server.host, server.port)
+            entry["address"] = f"https://{shown}{server.path}"
+        if server.scheme == "tls" or server.tls_name:
+            # Xray has no DoT client: DNS over TCP goes through an outbound that adds the TLS.
+            stream: Json = {"sockopt": {"dialerProxy": self._reentry(f"{tag} route", target)}}
+            if server.scheme == "tls":
+                tls = {"serverName": server.tls_name or server.host, "alpn": ["dot"]}
+                # Xray 26.10 otherwise trusts only the authorities that it was built with.
+                trust = {"fingerprint": "unsafe", "useSystemCA": True}
+                stream |= {"security": "tls", "tlsSettings": tls | trust}
+            wrapper = {"tag": tag, "protocol": "freedom", "settings": {"redirect": place}}
+            self.outbounds.append(wrapper | {"streamSettings": stream})
+            target = {"outboundTag": tag}
+        self.rules.append({"inboundTag": [tag], **target})
+        return entry if self.plan.has_ipv6(ask.route) else entry | {"queryStrategy": "UseIPv4"}
+
+    def _tun(self) -> list[Json]:
+        self.rules.append({"inboundTag": ["tun"], "port": "53", "outboundTag": "dns"})
+        self.rules.append({"ip": list(TUN_ADDRESSES), "outboundTag": BLOCK})  # or it would loop
+        settings: Json = {
+            "name": "utun19" if self.export.platform in ("macos", "ios") else "xray0",
+            "gateway": list(TUN_ADDRESSES),
+            # Halves, which outrank the default routes without replacing them.
+            "autoSystemRoutingTable": ["0.0.0.0/1", "128.0.0.0/1", "::/1", "8000::/1"],
+            "autoOutboundsInterface": "auto",
+        }
+        if self.export.platform == "windows":
+            settings["dns"] = ["172.19.0.2"]
+        sniffing = {"enabled": True, "destOverride": ["http", "tls", "quic"], "routeOnly": True}
+        return [{"tag": "tun", "protocol": "tun", "settings": settings, "sniffing": sniffing}]
+
+    def _listeners(self) -> list[Json]:
+        proxy, dns = self.export.proxy, self.export.dns
+        accounts = [{"user": user, "pass": password} for user, password in proxy.users.items()]
+        socks = {"auth": "password" if accounts else "noauth", "accounts": accounts, "udp": True}
+        # The address is never dialled: the `dns` outbound answers.
+        questions = {"address": "127.0.0.1", "port": 53, "network": "tcp,udp"}
+        inbounds = []
+        for tag, protocol, address, port, settings, allow in (
+            ("socks", "socks", proxy.address, proxy.socks_port, socks, proxy.allow),
+            ("http", "http", proxy.address, proxy.http_port, {"accounts": accounts}, proxy.allow),
+            (
+                "dns",
+                "dokodemo-door",
+                dns.address,
+                dns.port,
+                questions,
+                dns.allow or PRIVATE_NETWORKS,
+            ),
+        ):
+            if port is None:
+                continue
+            listener = {"tag": tag, "protocol": protocol, "listen": address, "port": port}
+            inbounds.append(listener | {"settings": settings})
+            if allow and (others := self.plan.strangers(allow)):
+                self.rules.append({"inboundTag": [tag], "source": others, "outboundTag": BLOCK})
+        self.rules.append({"inboundTag": ["dns"], "outboundTag": "dns"})
+        return inbounds
+
+
+def _ipv4_first(rows: list[Row[str]]) -> list[Row[str]]:
+    """Xray tests all of a name's addresses, where Turnout lets IPv4 decide if there is one."""
+    with_ipv6 = (n for n, row in enumerate(rows) if common(row.clause.get("address", ()), IPV6))
+    start = next(with_ipv6, len(rows))
+    result = rows[:start]
+    for clause, route in rows[start:]:
+        if (narrowed := meet(clause, {"address": IPV4})) is not None:
+            result.append(Row(narrowed, route))
+    for clause, route in rows[start:]:
+        if (
+            narrowed := meet(clause, {"address": IPV6}) if "address" in clause else clause
+        ) is not None:
+            result.append(Row(narrowed, route))
+    return result

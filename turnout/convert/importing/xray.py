@@ -1,0 +1,228 @@
+"""Xray's routing: a rule's fields must all hold, and any one value of a field will do."""
+
+from turnout.convert.importing import resolvers, values, xray_nodes
+from turnout.convert.importing.fields import Fields, folded, items, joined, shown, text, texts
+from turnout.convert.importing.findings import OWN_SETTINGS, Findings, ForeignRule
+from turnout.convert.importing.logic import (
+    ALWAYS,
+    NEVER,
+    UNKNOWN,
+    Expression,
+    Holds,
+    Opposite,
+    both,
+    either,
+    opposite,
+)
+from turnout.convert.importing.outbounds import Choice, Outbounds
+from turnout.core.rules import NameKind
+from turnout.core.verdict import BLOCK, DIRECT
+
+_NAME_KINDS: dict[str, NameKind] = {
+    "domain": "suffix",
+    "full": "full",
+    "keyword": "keyword",
+    "regexp": "regexp",
+}
+_NOT_CONDITIONS = ("type", "outboundtag", "balancertag", "ruletag", "domainmatcher")
+_LABELS = ("remarks", "comment", "id", "enabled")  # left by graphical clients
+
+
+def read(found: Findings, document: Fields) -> None:
+    top = folded(document)
+    routing = folded(top.get("routing"), "routing")
+    for key in document:
+        if key.lower() == "reverse":
+            found.refuse(key, "Turnout is no reverse proxy")
+        elif key.lower() not in ("outbounds", "routing", "dns"):
+            found.ignore(key, OWN_SETTINGS)
+    _Routing(found, top, routing).read()
+    with found.part("dns"):
+        _read_dns(found, folded(top.get("dns"), "dns"))
+
+
+class _Routing:
+    def __init__(self, found: Findings, top: Fields, routing: Fields) -> None:
+        self._found, self._top, self._routing = found, top, routing
+        self._outbounds = Outbounds(found)
+        api = text(folded(top.get("api"), "api").get("tag"))
+        self._outbounds.internal |= {api} - {""}
+        tags = (text(folded(each, "an inbound").get("tag")) for each in items(top.get("inbounds")))
+        self._inbounds = set(tags) - self._outbounds.internal
+
+    def read(self) -> None:
+        self._read_outbounds()
+        strategy = text(self._routing.get("domainstrategy")).lower()
+        rules = list(enumerate(items(self._routing.get("rules"))))
+        # IPIfNonMatch tries every rule with the name alone, and then again with its address.
+        passes = {"ipondemand": [False], "ipifnonmatch": [True, False]}.get(strategy, [True])
+        for again, given in enumerate(passes):
+            for index, written in rules:
+                with self._found.part(place := f"routing.rules[{index}]"):
+                    rule = folded(written, "a rule")
+                    if not again or rule.get("ip"):
+                        self._read_rule(rule, place, given)
+
+    def _read_outbounds(self) -> None:
+        outbounds, tags = self._outbounds, []
+        for index, written in enumerate(items(self._top.get("outbounds"))):
+            outbound = folded(written, f"outbounds[{index}]")
+            protocol = text(outbound.get("protocol"))
+            tags.append(tag := text(outbound.get("tag")) or f"{protocol}-{index + 1}")
+            with self._found.part(place := f"outbounds[{index}] ({tag})"):
+                if protocol == "dns":
+                    outbounds.internal.add(tag)
+                    self._found.ignore(place, resolvers.TUNING)
+                else:
+                    outbounds.actions[tag] = xray_nodes.action_of(self._found, tag, outbound, place)
+        for index, written in enumerate(items(self._routing.get("balancers"))):
+            with self._found.part(place := f"routing.balancers[{index}]"):
+                self._read_balancer(folded(written, "a balancer"), tags, place)
+        if not tags:
+            raise ValueError("there are no outbounds, so nothing says where traffic goes")
+        outbounds.settle(tags[0], "outbounds[0], the default")
+
+    def _read_balancer(self, balancer: Fields, tags: list[str], place: str) -> None:
+        prefixes = tuple(texts(balancer.get("selector")))
+        members = [tag for tag in tags if tag.startswith(prefixes)]
+        strategy = text(folded(balancer.get("strategy")).get("type") or "random")
+        if strategy.lower() != "leastping" and len(members) > 1:
+            self._found.note(place, f"uses its fastest node rather than {shown(strategy)}")
+        members += texts(balancer.get("fallbacktag"))
+        tag = text(balancer.get("tag"))
+        self._outbounds.choices[self._balancer(tag)] = Choice(place, members, "fastest")
+
+    def _balancer(self, tag: str) -> str:
+        """Balancers and outbounds may share a tag."""
+        is_taken = tag in self._outbounds.actions and tag not in self._outbounds.choices
+        return f"{tag}-balancer" if is_taken else tag
+
+    def _read_rule(self, rule: Fields, place: str, given: bool) -> None:
+        tag = text(rule.get("outboundtag")) or self._balancer(text(rule.get("balancertag")))
+        inbounds = set(texts(rule.get("inboundtag")))
+        if tag in self._outbounds.internal or (
+            inbounds and self._inbounds and not inbounds & self._inbounds
+        ):
+            self._found.ignore(place, "concerns only Xray's own DNS or API")
+            return
+        fields: list[Expression] = []
+        for key, value in rule.items():
+            if key not in (*_NOT_CONDITIONS, *_LABELS) and items(value):
+                fields.append(UNKNOWN)
+                with self._found.part(f"{place}.{key}"):
+                    fields[-1] = self._field(key, value, f"{place}.{key}", given)
+        if not fields:
+            raise ValueError("has no condition, which Xray refuses too")
+        action = self._outbounds.action(tag, place)
+        self._found.rules.append(ForeignRule(place, both(fields), action))
+
+    def _field(self, key: str, value: object, place: str, given: bool) -> Expression:
+        found = self._found
+        match key:
+            case "domain" | "domains":
+                return values.any_value(found, place, _strings(value), _name)
+            case "ip":
+                return self._addresses(_strings(value), place, given)
+            case "source" | "sourceip":
+                return values.any_value(found, place, _strings(value), _source)
+            case "port":
+                return values.ports(joined(value).split(","))
+            case "network":
+                return values.transports(joined(value).split(","))
+            case "process":
+                return values.any_value(found, place, _strings(value), _process)
+            case "inboundtag":
+                if self._inbounds and self._inbounds <= set(texts(value)):
+                    return ALWAYS
+                raise ValueError("rules cannot tell listeners apart")
+        raise ValueError("Turnout has no such condition")
+
+    def _addresses(self, written: list[str], place: str, given: bool) -> Expression:
+        """The negated values must all hold, and together count as one more value."""
+        wanted: list[str] = []
+        unwanted: list[str] = []
+        for value in written:
+            if value.startswith(("!", "geoip:!")):
+                unwanted += _spelled_out(value.replace("!", "", 1))
+            else:
+                wanted += _spelled_out(value)
+        inside = values.any_value(self._found, place, wanted, lambda each: _address(each, given))
+        outside = [Holds(opposite(_address(each, given).part), given) for each in unwanted]
+        # A negation holds only within the address families that it names.
+        families = {"::/0" if ":" in each else "0.0.0.0/0" for each in unwanted}
+        if len(families) == 1 and not any(each.startswith("geoip:") for each in unwanted):
+            outside.append(values.network(families.pop(), given))
+        return either([inside, both(outside) if outside else NEVER])
+
+
+def _strings(value: object) -> list[str]:
+    return value.split(",") if isinstance(value, str) else texts(value)
+
+
+def _spelled_out(value: str) -> list[str]:
+    return list(values.GEOIP_PRIVATE) if value.lower() == "geoip:private" else [value]
+
+
+def _address(value: str, given: bool) -> Holds:
+    if value.startswith("geoip:"):
+        return values.prefixed("geoip", value.removeprefix("geoip:"), given)
+    if value.startswith("ext"):
+        raise ValueError("only the one geoip file can be used")
+    return values.network(value, given)
+
+
+def _source(value: str) -> Expression:
+    if value.startswith(("!", "geoip:!")):
+        raise ValueError("a source cannot be negated here")
+    return values.sources(_spelled_out(value))
+
+
+def _name(value: str) -> Expression:
+    prefix, colon, rest = value.partition(":")
+    if not colon:
+        return values.name("keyword", value.lower())
+    if prefix == "geosite":
+        return values.prefixed("geosite", rest)
+    if prefix == "dotless":
+        part = values.name("keyword", rest) if rest else values.name("regexp", ".")
+        return both([part, Opposite(values.name("keyword", "."))])
+    if prefix.startswith("ext"):
+        raise ValueError("only the one geosite file can be used")
+    if prefix not in _NAME_KINDS:
+        raise values.NeverMatchesError("Xray does not know that prefix")
+    return values.name(_NAME_KINDS[prefix], rest if prefix == "regexp" else rest.lower())
+
+
+def _process(value: str) -> Expression:
+    if value in ("self/", "xray/"):
+        raise values.NeverMatchesError("Turnout's own traffic passes no rule")
+    return values.prefixed("process", value)
+
+
+def _read_dns(found: Findings, dns: Fields) -> None:
+    for key, value in dns.items():
+        if key == "hosts" and value:
+            found.refuse("dns.hosts", resolvers.NO_HOSTS)
+        elif key != "servers":
+            found.ignore(f"dns.{key}", resolvers.TUNING)
+    for index, written in enumerate(items(dns.get("servers"))):
+        with found.part(place := f"dns.servers[{index}]"):
+            entry = {"address": written} if isinstance(written, str) else folded(written)
+            address = text(entry.get("address"))
+            if address == "fakedns":
+                found.ignore(place, resolvers.NO_FAKES)
+                continue
+            if entry.get("port") and "://" not in address and address != "localhost":
+                address = f"[{address}]" if ":" in address else address
+                address += f":{text(entry['port'])}"
+            server, names = address.replace("+local://", "://"), texts(entry.get("domains"))
+            if entry.get("expectips") or entry.get("expectedips") or entry.get("unexpectedips"):
+                found.refuse(place, "answers cannot be filtered by their addresses")
+            if not names:
+                tunnelled = server == address and found.default not in (DIRECT, BLOCK)
+                resolvers.use(found, server, tunnelled)
+            for name in names:
+                if name.startswith("domain:"):
+                    resolvers.use_for(found, [name.removeprefix("domain:")], [server])
+                else:
+                    found.refuse(place, f"{shown(name)}: {resolvers.BY_NAME_ONLY}")

@@ -1,0 +1,202 @@
+"""The daemon's parts, and the one way that a snapshot is applied to them."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
+from pathlib import Path
+
+from turnout.apps.catalog import Catalog
+from turnout.apps.model import App
+from turnout.apps.owners import Owners
+from turnout.config.host_support import require_host_support
+from turnout.dns.resolver import NameResolver
+from turnout.fastpath.reply_cache_policy import steadiness
+from turnout.gateway.dns_port import DnsPort
+from turnout.gateway.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
+from turnout.gateway.hosts_file import HostsFile
+from turnout.gateway.learned_names import recall
+from turnout.nodes.model import Node
+from turnout.proxy.server import ProxyServer
+from turnout.relay import make_relay
+from turnout.router.local import is_ours
+from turnout.router.probes import Prober
+from turnout.router.router import Router
+from turnout.router.snapshot import Snapshot
+from turnout.upstream.groups import Groups
+from turnout.upstream.manager import Upstreams
+
+log = logging.getLogger(__name__)
+
+
+class Parts:
+    def __init__(self, state: Path, snapshot: Snapshot) -> None:
+        self._state = state
+        mark = own_mark()
+        self.catalog = Catalog()
+        self._app_warnings: set[str] = set()
+        self.owners = Owners(self._installed_apps, state)
+        self.upstreams = Upstreams(mark, lambda name: self.resolver.bootstrap(name, fresh=True))
+        self.groups = Groups(
+            self.upstreams,
+            lambda *probe: self.prober.measure(*probe),
+            lambda: self.resolver.ready.clear(),
+        )
+        self.router = Router(snapshot, self.groups.dialer, make_relay(), self.owners, mark)
+        self.router.groups, self.router.judge.in_use = self.groups, self.groups.in_use
+        self.resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
+        self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
+        self.router.judge.resolver = self.resolver
+        self.router.judge.observed.on_stale = self.resolver.ready.clear
+        self.resolver.families = self.router.judge
+        self.resolver.ready.steadiness = partial(steadiness, self.router.judge)
+        self.proxy = ProxyServer(self.router)
+        self.dns_port = DnsPort(self.resolver)
+        self.host: Host | None = None
+        self._hosts_file = HostsFile(self.router.judge, self._enforce)
+        self.on_repaired: Callable[[str], None] = lambda what: None
+        self._nodes = snapshot.config.nodes  # as open flows know them
+        self._has_leftovers = False  # the network may hold changes that no host owns
+        self.is_unsettled = False  # a switch was neither completed nor undone
+
+    async def start(self, snapshot: Snapshot) -> None:
+        require_host_support(snapshot.config)
+        await self._use(snapshot)
+        if needs_host(snapshot.config):
+            # Before any port opens, or a flow to a tunnelled name's address would have no name.
+            recall(self._state, self.router.judge.observed)
+        await self._listen(snapshot)
+        self._has_leftovers = has_leftovers(self._state)
+        await self._adopt(snapshot)
+        await self.finish()
+
+    async def switch(
+        self, snapshot: Snapshot, save: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """Applies a snapshot to new flows and calls `save`, or undoes it all. `finish` follows.
+
+        Nothing here may end a flow that is open: the change can still fail.
+        """
+        require_host_support(snapshot.config)
+        before, began = self.router.snapshot, time.time()
+        self.is_unsettled = True
+        try:
+            await self._listen(snapshot)
+            await self._adopt(snapshot)
+            if save is not None:
+                await save()
+        except Exception:
+            await self._listen(before)
+            await self._adopt(before)
+            rejected = _differing(snapshot.config.nodes, before.config.nodes)
+            self.router.end_flows_since(began, rejected)
+            await self.finish(keep_guard=None)
+            raise
+
+    async def finish(self, keep_guard: bool | None = False) -> int:
+        """Ends what the snapshot in use has no place for, and returns the number of such flows."""
+        config = self.router.snapshot.config
+        if not config.gateway.enabled:
+            self.router.end_flows_from("tun")  # while the link can still carry their resets
+        had_old_links = await self.upstreams.release_old_links()
+        if not needs_host(config):
+            await self._restore_network(keep_guard)
+        elif had_old_links and self.host is not None:
+            await self.host.apply()
+        changed = _differing(self._nodes, config.nodes)
+        in_kernel = await self.host.judge_again(changed) if self.host else 0
+        ended = in_kernel + await self.router.judge_again(changed)
+        self._nodes, self.is_unsettled = config.nodes, False
+        return ended
+
+    async def stop(self, keep_guard: bool | None) -> None:
+        await self.proxy.close()
+        await self.dns_port.close()
+        # Before the steering goes, so that clients still get their resets.
+        self.router.close()
+        self.router.relay.close()
+        self.owners.close()
+        try:
+            await self.groups.close()
+            await self.resolver.close()
+            await self.upstreams.close()
+        finally:
+            await self._stop_host(keep_guard)
+
+    def _installed_apps(self, uids: Collection[int]) -> list[App]:
+        apps = self.catalog.apps(uids)
+        for warning in set(self.catalog.warnings) - self._app_warnings:
+            log.warning("%s", warning)
+        self._app_warnings = set(self.catalog.warnings)
+        return apps
+
+    async def _listen(self, snapshot: Snapshot) -> None:
+        await self.proxy.apply(snapshot.config.proxy)
+        await self.dns_port.apply(snapshot.config.dns)
+        self.router.own_listeners = [listener[1:] for listener in self.proxy.listeners]
+        self._name_own_resolvers()
+
+    def _name_own_resolvers(self) -> None:
+        own = [self.dns_port.endpoint] if self.dns_port.endpoint else []
+        own += self.host.dns_endpoints if self.host else []
+        self.resolver.set_own_endpoints(own, is_ours)
+
+    async def _adopt(self, snapshot: Snapshot) -> None:
+        config = snapshot.config
+        if self.host is None and needs_host(config):
+            # Protection first: starting the nodes can take a second or two.
+            await self._use(snapshot)
+            await self._start_host()
+        in_use = {config.selected, *(rule.action for rule in config.active.rules)}
+        changed = await self.upstreams.apply(config.nodes, config.nodes.keys() & in_use)
+        self.resolver.configure(config.dns, changed)
+        for name in changed:
+            self.prober.latencies_ms.pop(name, None)
+        self.groups.configure(config, changed)
+        await self.groups.settled()
+        await self._use(snapshot)
+        if self.host is not None and needs_host(config):
+            await self.host.apply()
+        self._name_own_resolvers()
+
+    async def _use(self, snapshot: Snapshot) -> None:
+        await self.owners.configure(snapshot.rule_keys)
+        self.router.judge.use(snapshot)
+
+    async def _restore_network(self, keep_guard: bool | None) -> None:
+        if self.host is None and self._has_leftovers:
+            await self._start_host()  # so that closing it undoes what was left
+        self._has_leftovers = self.host is not None
+        await self._stop_host(keep_guard)
+        self._has_leftovers = False
+        self._name_own_resolvers()
+
+    async def _enforce(self, addresses: list[str]) -> None:
+        if self.router.on_learned is not None:
+            await self.router.on_learned(addresses)
+
+    async def _start_host(self) -> None:
+        await self._hosts_file.teach()  # before the first flow is captured
+        self._hosts_file.follow()
+        self.host = make_host(
+            HostParts(
+                self._state,
+                self.router,
+                self.resolver,
+                self.upstreams,
+                self.dns_port,
+                self.on_repaired,
+            )
+        )
+        await self.host.apply()
+        self._name_own_resolvers()
+
+    async def _stop_host(self, keep_guard: bool | None) -> None:
+        self._hosts_file.close()
+        host, self.host = self.host, None
+        if host is not None:
+            await host.close(keep_guard)
+
+
+def _differing(nodes: Mapping[str, Node], others: Mapping[str, Node]) -> set[str]:
+    return {name for name, node in nodes.items() if others.get(name) != node}

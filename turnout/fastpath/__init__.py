@@ -1,0 +1,1 @@
+"""All that decides a flow or answers a query without the judge."""

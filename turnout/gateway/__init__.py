@@ -1,0 +1,1 @@
+"""Keeps the kernel's firewall, routes and bypass tables in step with the snapshot."""

@@ -1,0 +1,1 @@
+"""The gateway and the kill switch on Linux."""

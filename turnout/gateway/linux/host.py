@@ -1,0 +1,261 @@
+"""The gateway and the kill switch on Linux: keeps the kernel matching the snapshot."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Collection
+
+from turnout.control.messages import KernelStatus
+from turnout.core.addresses import Endpoint
+from turnout.core.errors import Failure
+from turnout.firewall import sysctl_linux
+from turnout.firewall.boot import save_boot_policy
+from turnout.firewall.nftables import Nftables
+from turnout.firewall.policy import Capture, Steering
+from turnout.firewall.privileges_linux import require_privileges
+from turnout.gateway.firewall_sync import Enforcer
+from turnout.gateway.host import HostParts
+from turnout.gateway.learned_names import Memory
+from turnout.gateway.linux.intended_server import intended_server
+from turnout.gateway.linux.network_manager import NetworkManager
+from turnout.gateway.linux.policy import plan, settings_for
+from turnout.gateway.linux.stranded import StrandedClients
+from turnout.gateway.linux.system_resolver import SystemResolver
+from turnout.gateway.linux.watch import Watcher
+from turnout.gateway.policy import Planner
+from turnout.gateway.reconciler import Keeper, kernel_status
+from turnout.gateway.roaming import Roaming
+from turnout.router.flow import Flow
+from turnout.tun import routes_linux, survey_linux
+from turnout.tun.connections_linux import forget_uncaptured_queries
+from turnout.tun.conntrack_accounting_linux import Census
+from turnout.tun.device_linux import NAME
+from turnout.tun.gateway_linux import Gateway
+from turnout.tun.restore_linux import restore
+
+log = logging.getLogger(__name__)
+
+OLD_PORTS_SECONDS = 300.0  # by then a connection older than the daemon has shown itself
+MANY_RANGES = 500
+
+
+class LinuxHost:
+    def __init__(self, parts: HostParts) -> None:
+        require_privileges("the gateway or the kill switch")
+        self._parts, self._router = parts, parts.router
+        self._exits = parts.upstreams.exits
+        self._journal = sysctl_linux.open_journal(parts.state)
+        self._firewall = Nftables()
+        self._enforcer = Enforcer(parts.router.judge, self._firewall)
+        self._planner = Planner()
+        self._system_resolver = SystemResolver()
+        self._network_manager = NetworkManager()
+        self._roaming = Roaming(parts.router, parts.upstreams)
+        self._stranded = StrandedClients(parts.router)
+        self._turn = asyncio.Lock()
+        self._device = contextlib.AsyncExitStack()
+        self._upkeep = contextlib.AsyncExitStack()
+        self._gateway: Gateway | None = None
+        self._captures: tuple[Capture, ...] = ()
+        self._survey: survey_linux.Survey | None = None
+        self._owns_network = self._found_guard = False
+        self._census = Census(parts.router, self._exits)
+        self._keeper = Keeper(self._tick, self._tidy, self._mend, parts.network_changed)
+        self._tampered = False
+
+    @property
+    def dns_endpoints(self) -> list[Endpoint]:
+        return [(self._gateway.addresses[0].peer, 53)] if self._gateway else []
+
+    @property
+    def warnings(self) -> list[str]:
+        links = {link.name for link in self._survey.links} if self._survey else set()
+        lan = self._router.snapshot.config.gateway.lan
+        found = [f"gateway.lan: there is no link {name}" for name in lan if name not in links]
+        obstacle = self._gateway.obstacle if self._gateway else None
+        return found + [text for text in (obstacle, self._keeper.problem) if text]
+
+    async def apply(self) -> None:
+        async with self._turn:
+            if self._survey is None:
+                await self._begin()
+            await self._match(repair=False)
+            self._roaming.note_new_nodes()
+            await self._keep_system_resolver()
+
+    async def judge_again(self, changed_nodes: Collection[str]) -> int:
+        if self._gateway is None:
+            return 0
+        known = self._gateway.path.flows
+        ended = await known.judge_again(self._exits(), changed_nodes)
+        self._census.count(ended, known)
+        return len(ended)
+
+    async def flows(self) -> list[Flow]:
+        return await self._census.poll(self._gateway.path.flows) if self._gateway else []
+
+    async def close_flows(self, ids: Collection[int]) -> list[Flow]:
+        if self._gateway is None:
+            return []
+        if self._router.snapshot.config.gateway.enabled:
+            return await self._census.cut(ids, self._gateway.path.flows)
+        if any(flow.id in ids for flow in await self.flows()):
+            raise Failure("a flow that the kernel carries can only be closed with the gateway on")
+        return []
+
+    async def status(self) -> KernelStatus:
+        return await kernel_status(self._enforcer, self._router.judge)
+
+    async def close(self, keep_guard: bool | None) -> None:
+        await self._upkeep.aclose()
+        async with self._turn:
+            await self._enforcer.close()
+            await self._device.aclose()
+            if not self._owns_network:
+                return
+            if self._found_guard if keep_guard is None else keep_guard:
+                await asyncio.to_thread(routes_linux.remove)
+            else:
+                await asyncio.to_thread(restore, self._journal)
+            await self._system_resolver.release()
+
+    async def _begin(self) -> None:
+        self._found_guard = await self._enforcer.has_guard()
+        self._watcher = Watcher(self._firewall.port_id, self._notice)
+        self._upkeep.callback(self._watcher.close)
+        self._survey = await asyncio.to_thread(survey_linux.survey)
+        # The device's name is the lock against a second instance, so it comes before any change.
+        await self._open_device(self._survey)
+        self._owns_network = True
+        self._journal.begin()
+        await self._enforcer.in_turn(self._firewall.prepare_steering)
+        self._memory = Memory(self._parts.state, self._router.judge.observed)
+        self._upkeep.callback(self._memory.close)
+        self._began = time.monotonic()
+        self._listening_ports = frozenset(
+            each.local[1] for each in survey_linux.open_sockets("tcp") if each.listening
+        )
+        self._client_udp_ports = survey_linux.client_udp_ports()
+        self._router.on_learned = self._enforcer.learn
+        self._upkeep.callback(setattr, self._router, "on_learned", None)
+        self._census.start()
+        self._upkeep.callback(self._census.close)
+        self._keeper.start(self._upkeep)
+
+    async def _open_device(self, survey: survey_linux.Survey) -> None:
+        self._gateway = None
+        await self._device.aclose()
+        gateway = Gateway(self._router, self._census, lambda: self._notice(False))
+        self._device.push_async_callback(gateway.close)
+        await gateway.open(survey.routes)
+        await asyncio.to_thread(gateway.path.flows.take_stock)
+        captures = []
+        for address, relay_port, sniff_port in zip(
+            gateway.addresses, gateway.relay_ports, gateway.sniff_ports, strict=True
+        ):
+            # Link-local queries are redirected to the link's own address. The firewall shields it.
+            place = "::" if ":" in address.own else address.own
+            listener = await self._parts.dns_port.serve(place, 0)
+            listener.take_other = gateway.take_from_port_53
+            self._device.push_async_callback(listener.close)
+            captures.append(
+                Capture(str(address.network), address.own, relay_port, sniff_port, listener.port)
+            )
+        self._gateway, self._captures = gateway, tuple(captures)
+        self._parts.resolver.intended_server = functools.partial(intended_server, self._captures)
+        self._device.callback(setattr, self._parts.resolver, "intended_server", None)
+
+    async def _match(self, repair: bool) -> list[str]:
+        """Returns what was missing of the routes."""
+        assert self._survey is not None
+        if self._gateway is None or self._gateway.lost:
+            cause = self._gateway.lost if self._gateway else "is missing"
+            log.warning("the link %s %s; making it again", NAME, cause)
+            await self._open_device(self._survey)
+        assert self._gateway is not None
+        snapshot, gateway, exits = self._router.snapshot, self._gateway, self._exits()
+        settings = snapshot.config.gateway
+        young = time.monotonic() - self._began < OLD_PORTS_SECONDS
+        steering = Steering(
+            tun=NAME,
+            captures=self._captures,
+            gateway=settings.enabled,
+            offload=settings.offload,
+            paused=snapshot.paused,
+            listening_ports=self._listening_ports,
+            client_udp_ports=self._client_udp_ports if young else frozenset(),
+        )
+        policy = await asyncio.to_thread(
+            plan, self._planner, snapshot, self._survey, steering, exits.values(), self._journal
+        )
+        self._parts.dns_port.set_guests(policy.guests.lan_networks + policy.guests.bridge_networks)
+        gateway.set_offload(settings.offload)
+        gateway.path.exits = exits
+        # Marks need their routes first, and forwarding needs the guard first.
+        missing = []
+        if settings.enabled:
+            missing = await asyncio.to_thread(
+                routes_linux.ensure, gateway.addresses, True, self._survey.routes_by_source
+            )
+        # Noted first, since a rule that counts packets turns it on.
+        sysctl_linux.remember(self._journal, sysctl_linux.ACCOUNTING)
+        is_first = self._enforcer.policy is None
+        is_bulk = is_first and len(policy.direct) > MANY_RANGES
+        with self._watcher.deaf_for_one_transaction() if is_bulk else contextlib.nullcontext():
+            await self._enforcer.apply(policy, repair)
+        if is_first:
+            await asyncio.to_thread(forget_uncaptured_queries)
+        if not settings.enabled:
+            missing = await asyncio.to_thread(routes_linux.ensure, gateway.addresses, steer=False)
+        sysctl_linux.apply(self._journal, settings_for(policy, self._survey))
+        gateway.self_test.run_soon()
+        try:
+            save_boot_policy(self._parts.state, policy)
+        except Failure as error:
+            log.warning("the kill switch will shut the LAN too at the next boot: %s", error)
+        return missing
+
+    async def _tick(self) -> None:
+        self._roaming.note_new_nodes()
+        if await self._network_manager.exclude([NAME, *(e.link for e in self._exits().values())]):
+            self._system_resolver.claim_again()
+        await self._keep_system_resolver()
+        if self._gateway is not None:
+            self._census.collect_soon(self._gateway.path.flows)
+
+    async def _keep_system_resolver(self) -> None:
+        if self._gateway is not None and self._enforcer.policy is not None:
+            await self._system_resolver.keep(self._gateway, self._router.snapshot)
+
+    def _notice(self, tampered: bool) -> None:
+        self._tampered |= tampered
+        self._keeper.notice()
+
+    async def _mend(self) -> None:
+        async with self._turn:
+            if self._enforcer.policy is None:
+                return
+            before, self._survey = self._survey, await asyncio.to_thread(survey_linux.survey)
+            # At once, since the repair may fail and the next survey would show no change.
+            if before is not None and before.way_out != self._survey.way_out:
+                log.info("the default route changed")
+                self._parts.network_changed()
+            await self._stranded.follow()  # while the router still knows their flows
+            self._roaming.follow()
+            tampered, self._tampered = self._tampered, False
+            missing = await self._match(repair=tampered or self._keeper.problem is not None)
+            missing += await self._parts.upstreams.mend()
+        if tampered:
+            missing.append("the firewall table")
+        if missing:
+            log.warning("restored what was changed from outside: %s", ", ".join(missing))
+            self._parts.on_repaired(", ".join(missing))
+
+    async def _tidy(self) -> None:
+        if self._gateway is not None:
+            for sighting in await self._gateway.path.flows.names_in_use():
+                self._router.judge.observed.add(*sighting)
+            await self._gateway.path.flows.forget_ended()
+        self._memory.tidy()

@@ -1,0 +1,41 @@
+"""Turns the snapshot and the machine's networks into the firewall policy."""
+
+from collections.abc import Collection
+
+from turnout.core.protocols import Exit
+from turnout.firewall.policy import Guests, Policy, Range, Steering
+from turnout.gateway.bypass import direct_ranges, private_ranges
+from turnout.router.snapshot import Snapshot
+
+
+class Planner:
+    """Remembers the address ranges, which take a while with a country's worth of networks."""
+
+    def __init__(self) -> None:
+        self._direct: tuple[object, tuple[Range, ...]] = None, ()
+        self._private: tuple[object, tuple[Range, ...]] = None, ()
+
+    def policy(
+        self,
+        snapshot: Snapshot,
+        on_link: tuple[str, ...],
+        steering: Steering,
+        guests: Guests,
+        exits: Collection[Exit],
+    ) -> Policy:
+        config = snapshot.config
+        if self._direct[0] != (key := (snapshot.classifier, config.kill_switch, snapshot.pins)):
+            # Equal ranges keep their identity, so that later comparisons cost nothing.
+            old, new = self._direct[1], direct_ranges(snapshot)
+            self._direct = key, old if new == old else new
+        if self._private[0] != (snapshot.classifier, on_link):
+            self._private = (snapshot.classifier, on_link), private_ranges(snapshot, on_link)
+        return Policy(
+            steering=steering,
+            kill_switch=config.kill_switch != "off",
+            guests=guests,
+            exits=tuple(exits),
+            direct=self._direct[1],
+            private=self._private[1],
+            sniffed_ports=None if config.gateway.sniff == "all" else config.gateway.sniff,
+        )

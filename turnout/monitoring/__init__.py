@@ -1,0 +1,1 @@
+"""Totals, history, notices and metrics."""

@@ -1,0 +1,237 @@
+"""Joins the observers to the flow table, and answers for them."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any
+
+from turnout.apps.model import App
+from turnout.control.activity_messages import Pulse, Totals
+from turnout.control.app_messages import AppStatuses
+from turnout.control.messages import FlowInfo, Status
+from turnout.core.errors import Failure
+from turnout.core.rules import default_action
+from turnout.core.tasks import persevere
+from turnout.daemon.runtime import Parts
+from turnout.monitoring import metrics
+from turnout.monitoring.app_identity import Roster
+from turnout.monitoring.app_traffic import RECENT_SECONDS, AppTraffic
+from turnout.monitoring.events import Broadcast
+from turnout.monitoring.node_watch import NodeWatch
+from turnout.monitoring.owner_sampler import Onlooker
+from turnout.monitoring.reroutes import Reroutes
+from turnout.monitoring.totals import Ledger
+from turnout.router.flow import Flow
+from turnout.router.table import describe
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 1.0
+JOURNAL_SECONDS = 0.05  # flows are entered in batches, off their own path
+PULSE_PATIENCE, REPORT_PATIENCE = 0.4, 3.0  # for the look-ups, which then go on behind
+CATALOG_SECONDS = 60.0
+REPAIR_QUIET_SECONDS = 60.0
+MAX_FORMER_RULES = 1024
+
+
+class Activity:
+    def __init__(
+        self,
+        parts: Parts,
+        status: Callable[[], Status],
+        installed: Callable[[], Awaitable[list[App]]],
+    ) -> None:
+        self._parts, self._status, self._list_installed = parts, status, installed
+        self._router, self._table = parts.router, parts.router.table
+        self._ledger, self._traffic = Ledger(), AppTraffic()
+        self.events = Broadcast(self._pulse, self._ledger.upstreams, self._table)
+        self.notices = self.events.notices
+        self._onlooker = Onlooker(self._router, self._credit)
+        self._nodes = NodeWatch(parts, self.notices)
+        self.failing = self._nodes.failing
+        self._reroutes = Reroutes(self.notices, self._router.snapshot)
+        self._snapshot = self._router.snapshot
+        self._roster = Roster(self._snapshot, parts.owners)
+        self._installed: dict[str, App] = {}
+        self._installed_until = 0.0
+        self._in_kernel: list[Flow] = []
+        self._ticking: asyncio.Task[None] | None = None
+        self._looking: asyncio.Task[None] | None = None
+        self._problem: str | None = None
+        self._table.on_journal = self._enter_soon
+        parts.on_repaired = self._tell_repair
+
+    def start(self) -> None:
+        self.follow()
+        self._ticking = persevere("watch the traffic", self._tick)
+
+    async def close(self) -> None:
+        self._table.on_number = self._table.on_journal = None
+        tasks: list[asyncio.Task[Any]] = [task for task in (self._ticking, self._looking) if task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self.events.close()
+        await self._nodes.close()
+
+    def follow(self) -> None:
+        """After each new snapshot."""
+        self._enter_journal()
+        before = self._actions() if self._traffic else None
+        self._snapshot = snapshot = self._router.snapshot
+        self._roster = Roster(snapshot, self._parts.owners)
+        if before is not None:
+            self._traffic.follow_edit(before, self._actions())
+        self._reroutes.follow(snapshot)
+        self._nodes.follow(snapshot.config)
+        hits, rules = self._table.hits, snapshot.classifier.rules
+        if len(hits) > len(rules) + MAX_FORMER_RULES:
+            for text in hits.keys() - {None, *(rule.text for rule in rules)}:
+                del hits[text]
+
+    def hits(self) -> Mapping[str | None, int]:
+        """The flows that each rule has decided, by its text. None stands for the default."""
+        self._table.catch_up()
+        return dict(self._table.hits)
+
+    async def flows(self, owners: bool) -> list[FlowInfo]:
+        if owners:
+            await self._look(REPORT_PATIENCE, afresh=True)
+        else:
+            await self._poll_kernel()
+        return sorted(map(describe, [*self._table, *self._in_kernel]), key=lambda flow: flow.id)
+
+    async def close_flows(self, ids: Collection[int]) -> int:
+        wanted = set(ids)
+        relayed = [flow for flow in self._table if flow.id in wanted]
+        host, others = self._parts.host, wanted - {flow.id for flow in relayed}
+        closed = await host.close_flows(others) if host and others else []
+        for flow in relayed:
+            if self._table.remove(flow) and flow.carrier:
+                flow.carrier.close()
+                closed.append(flow)
+        for flow in closed:
+            self._table.note(flow, "closed on request")
+        return len(closed)
+
+    async def totals(self) -> Totals:
+        await self._poll_kernel()
+        self._enter_all()
+        return self._ledger.totals()
+
+    async def app_statuses(self) -> AppStatuses:
+        await self._look(REPORT_PATIENCE, afresh=True)
+        return self._app_statuses()
+
+    async def metrics(self) -> bytes:
+        await self._poll_kernel()
+        self._enter_all()
+        notices = self.notices.counts.items()
+        return metrics.render(self._status(), self._ledger.upstreams, len(self._in_kernel), notices)
+
+    async def _pulse(self) -> Pulse:
+        await self._look(PULSE_PATIENCE)
+        return Pulse(apps=self._app_statuses(), status=self._status(), traffic=[])
+
+    def _app_statuses(self) -> AppStatuses:
+        self._enter_all()
+        statuses = self._traffic.statuses(
+            self._roster.expected, self._installed, self._ledger.apps, time.time()
+        )
+        if not self._snapshot.config.gateway.enabled:
+            statuses.notes.append("The gateway is off: only programs that use the proxy are seen.")
+        elif self._snapshot.config.gateway.offload:
+            statuses.notes.append(
+                "Brief direct connections that never leave the kernel are missed."
+            )
+        statuses.notes += filter(None, [self._problem])
+        return statuses
+
+    async def _look(self, patience: float, afresh: bool = False) -> None:
+        """Callers share one look. `afresh`: one that began before the call will not do."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                if afresh and self._looking:
+                    await asyncio.wait([self._looking])
+                if self._looking is None or self._looking.done():
+                    self._looking = asyncio.create_task(self._look_around())
+                await asyncio.wait([self._looking])
+
+    async def _look_around(self) -> None:
+        try:
+            await self._poll_kernel()
+            await self._onlooker.attend()
+            await self._onlooker.find([*self._table, *self._in_kernel])
+            if time.monotonic() > self._installed_until:
+                self._installed_until = time.monotonic() + CATALOG_SECONDS
+                self._installed = {app.id: app for app in await self._list_installed()}
+        except (OSError, Failure) as error:
+            problem = f"Some applications' traffic cannot be seen: {error}"
+            if problem != self._problem:
+                log.warning("%s", problem)
+            self._problem = problem
+        else:
+            self._problem = None
+
+    async def _poll_kernel(self) -> None:
+        self._in_kernel = await self._parts.host.flows() if self._parts.host else []
+
+    def _enter_soon(self) -> None:
+        asyncio.get_running_loop().call_later(JOURNAL_SECONDS, self._enter_journal)
+
+    def _enter_all(self) -> None:
+        flows, now = [*self._table, *self._in_kernel], time.time()
+        self._enter_journal()
+        for flow in flows:
+            self._enter(flow, now, is_open=True)
+
+    def _enter_journal(self) -> None:
+        now = time.time()
+        for flow in self._table.take_journal():
+            # The kernel reports an end minutes after the last packet.
+            self._enter(flow, now, is_open=not flow.in_kernel or flow.entered is None)
+
+    def _enter(self, flow: Flow, now: float, is_open: bool) -> None:
+        if flow.entered is None and self._roster.may_overrule(flow) and not flow.program:
+            self._onlooker.sample(flow)
+        app = None
+        if owner := flow.program:
+            app = self._roster.id_of(owner)
+            if is_open:
+                self._traffic.see(app, flow, now)
+            if flow.entered is None:
+                self._check_route(app, flow)
+        self._ledger.enter(flow, app)
+
+    def _credit(self, flow: Flow) -> None:
+        if flow.seen_owner and flow.entered is not None:
+            app = self._roster.id_of(flow.seen_owner)
+            self._ledger.credit(flow, app)
+            self._traffic.see(app, flow, time.time())
+            self._check_route(app, flow)
+
+    def _check_route(self, app: str, flow: Flow) -> None:
+        self._reroutes.check(app, self._roster.expected.get(app), flow, self._router.snapshot)
+
+    def _actions(self) -> dict[str, str]:
+        return self._roster.expected | {"": default_action(self._snapshot.classifier.mode)}
+
+    def _tell_repair(self, missing: str) -> None:
+        if self.notices.is_news("repair", REPAIR_QUIET_SECONDS):
+            message = f"Another program changed the network, and Turnout put back {missing}"
+            self.notices.post("firewall_repaired", "warning", message)
+
+    async def _tick(self) -> None:
+        tidied = time.monotonic()
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            try:
+                self._onlooker.tick()
+                self._nodes.tick(self._onlooker.is_attending)
+            except Exception:  # or no node would be watched again, and nobody told
+                log.exception("cannot check the nodes")
+            if time.monotonic() - tidied > RECENT_SECONDS:
+                tidied = time.monotonic()
+                self._traffic.forget_old(time.time())

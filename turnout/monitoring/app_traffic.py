@@ -1,0 +1,109 @@
+"""Where each application's open and recent flows went."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from turnout.apps.model import App
+from turnout.control.app_messages import AppStatus, AppStatuses
+from turnout.core.private import is_private_address, is_private_name
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, kind_of
+from turnout.monitoring.totals import Sums
+from turnout.router.flow import Flow
+
+RECENT_SECONDS = 30.0
+MAX_APPS = 512
+MAX_FLOWS_EACH_WAY = 16_384
+DNS_PORT = 53
+
+
+def is_incidental(flow: Flow) -> bool:
+    """DNS, and what stays on the LAN or this machine, says nothing of an application's route."""
+    if flow.port == DNS_PORT:
+        return True
+    if flow.way != DIRECT:
+        return False
+    return is_private_address(flow.address) if flow.address else is_private_name(flow.host)
+
+
+@dataclass(slots=True)
+class _Seen:
+    last: float
+    ways: dict[str, dict[int, float]] = field(default_factory=dict)  # when each flow was last open
+
+
+class AppTraffic:
+    def __init__(self) -> None:
+        self._apps: dict[str, _Seen] = {}
+
+    def __len__(self) -> int:
+        return len(self._apps)
+
+    def see(self, app: str, flow: Flow, now: float) -> None:
+        seen = self._apps.get(app)
+        if seen is None:
+            if len(self._apps) >= MAX_APPS:
+                del self._apps[min(self._apps, key=lambda other: self._apps[other].last)]
+            seen = self._apps[app] = _Seen(now)
+        seen.last = now
+        flows = seen.ways.setdefault(flow.way, {})
+        if flow.id in flows or (len(flows) < MAX_FLOWS_EACH_WAY and not is_incidental(flow)):
+            flows[flow.id] = now
+
+    def forget_old(self, now: float) -> None:
+        horizon = now - RECENT_SECONDS
+        for seen in self._apps.values():
+            for way, flows in list(seen.ways.items()):
+                seen.ways[way] = {flow: last for flow, last in flows.items() if last > horizon}
+                if not seen.ways[way]:
+                    del seen.ways[way]
+
+    def follow_edit(self, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+        """An application that was just moved would show as mixed. The key "" has the default."""
+        for app, seen in self._apps.items():
+            action = after.get(app, after[""])
+            if action != before.get(app, before[""]):
+                kind = kind_of(action)
+                seen.ways = {way: each for way, each in seen.ways.items() if kind_of(way) == kind}
+
+    def statuses(
+        self, expected: Mapping[str, str], installed: Mapping[str, App], sums: Sums, now: float
+    ) -> AppStatuses:
+        self.forget_old(now)
+        apps = []
+        for app in expected.keys() | self._apps.keys():
+            seen, entry, total = self._apps.get(app), installed.get(app), sums.get(app)
+            counts = {way: len(flows) for way, flows in seen.ways.items()} if seen else {}
+            direct, refused = counts.pop(DIRECT, 0), counts.pop(BLOCK, 0)
+            apps.append(
+                AppStatus(
+                    id=app,
+                    name=entry.name if entry else app,
+                    state=_state(bool(counts), bool(direct), bool(refused)),
+                    has_icon=bool(entry and entry.icon),
+                    expected=expected.get(app),
+                    nodes=sorted(counts.keys() - {TUNNEL}),
+                    tunnel_flows=sum(counts.values()),
+                    direct_flows=direct,
+                    refused_flows=refused,
+                    sent=total.sent,
+                    received=total.received,
+                    last_seen=seen.last if seen else None,
+                )
+            )
+        apps.sort(key=lambda status: (status.name.casefold(), status.id))
+        return AppStatuses(
+            apps=apps,
+            on_vpn=[status.id for status in apps if status.tunnel_flows],
+            direct=[status.id for status in apps if status.direct_flows],
+        )
+
+
+def _state(
+    tunnel: bool, direct: bool, refused: bool
+) -> Literal["vpn", "direct", "mixed", "blocked", "inactive"]:
+    if tunnel:
+        return "mixed" if direct else "vpn"
+    if direct:
+        return "direct"
+    return "blocked" if refused else "inactive"

@@ -1,0 +1,137 @@
+"""The event streams. Each keeps only its place, so a reader that stalls holds no backlog."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+
+import msgspec
+
+from turnout.api.server import Streamed
+from turnout.control.activity_messages import Event, Logged, Pulse, Sample
+from turnout.core.errors import Failure
+from turnout.core.tasks import persevere
+from turnout.core.verdict import DIRECT
+from turnout.monitoring.notices import Notices
+from turnout.monitoring.totals import Sums
+from turnout.router.table import FlowTable
+
+log = logging.getLogger(__name__)
+
+MAX_STREAMS = 32
+MAX_SAMPLES = 120
+MAX_LOGGED = 200  # in one event
+PULSE_SECONDS = 1.0
+
+
+def _frame(event: Event) -> bytes:
+    return b"data: " + msgspec.json.encode(event) + b"\n\n"
+
+
+class Broadcast:
+    """`take_pulse` gives a pulse without traffic, and brings `upstreams` up to date."""
+
+    def __init__(
+        self, take_pulse: Callable[[], Awaitable[Pulse]], upstreams: Sums, table: FlowTable
+    ) -> None:
+        self._take_pulse, self._upstreams, self._table = take_pulse, upstreams, table
+        self.notices = Notices(self._wake)
+        self.streams = 0
+        self._news = asyncio.Event()  # replaced after each use
+        self._beating: asyncio.Task[None] | None = None
+        self._samples: deque[Sample] = deque(maxlen=MAX_SAMPLES)
+        self._sample_count = 0
+        self._pulse: Pulse | None = None
+        self._pulse_frame = b""
+
+    def open(self, with_log: bool) -> Streamed:
+        if self.streams >= MAX_STREAMS:
+            raise Failure(f"{MAX_STREAMS} event streams are open, which is the limit")
+        return Streamed(self._frames(with_log))
+
+    async def close(self) -> None:
+        if self._beating:
+            self._beating.cancel()
+            await asyncio.gather(self._beating, return_exceptions=True)
+
+    async def _frames(self, with_log: bool) -> AsyncGenerator[bytes]:
+        notice_id = self.notices.last_id
+        entry_id = max((entry.id for entry in self._table.log(0, 1)), default=0)
+        sent: Pulse | None = None
+        sample_count = 0
+        self.streams += 1
+        if self._beating is None or self._beating.done():
+            self._beating = persevere("report the daemon's state", self._beat)
+        try:
+            while self._pulse is None:
+                await self._news.wait()
+            while True:
+                news, frames = self._news, []
+                if self._pulse is not sent:
+                    frames.append(self._pulse_with(self._sample_count - sample_count))
+                    sent, sample_count = self._pulse, self._sample_count
+                frames += map(_frame, self.notices.after(notice_id))
+                notice_id = self.notices.last_id
+                if with_log and (entries := self._table.log(entry_id, MAX_LOGGED)):
+                    missed = entries[-1].id - entry_id > len(entries)
+                    frames.append(_frame(Logged(entries=entries, missed=missed)))
+                    entry_id = entries[-1].id
+                if frames:
+                    yield b"".join(frames)
+                await news.wait()
+        finally:
+            self.streams -= 1
+
+    def _pulse_with(self, samples: int) -> bytes:
+        assert self._pulse is not None
+        if samples == len(self._pulse.traffic):
+            return self._pulse_frame
+        traffic = list(self._samples)[max(0, len(self._samples) - samples) :]
+        return _frame(msgspec.structs.replace(self._pulse, traffic=traffic))
+
+    async def _beat(self) -> None:
+        while self._samples and self._samples[0].time < time.time() - MAX_SAMPLES * PULSE_SECONDS:
+            self._samples.popleft()
+        before: tuple[float, list[int]] | None = None
+        while self.streams:
+            began = time.monotonic()
+            try:
+                pulse = await self._take_pulse()
+            except Exception:  # the next one may work, and readers can tell that one is late
+                log.exception("cannot report the daemon's state")
+            else:
+                now, counts = time.monotonic(), self._counts()
+                if before is not None:
+                    gained = (new - old for new, old in zip(counts, before[1], strict=True))
+                    pulse.traffic = [_sample(*(each / (now - before[0]) for each in gained))]
+                    self._samples += pulse.traffic
+                    self._sample_count += 1
+                before, self._pulse, self._pulse_frame = (now, counts), pulse, _frame(pulse)
+                self._wake()
+            await asyncio.sleep(max(PULSE_SECONDS / 4, began + PULSE_SECONDS - time.monotonic()))
+        self._pulse, self._pulse_frame = None, b""
+
+    def _counts(self) -> list[int]:
+        direct = self._upstreams.get(DIRECT)
+        return [
+            sum(row.sent for row in self._upstreams) - direct.sent,
+            sum(row.received for row in self._upstreams) - direct.received,
+            direct.sent,
+            direct.received,
+        ]
+
+    def _wake(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+
+def _sample(*rates: float) -> Sample:
+    tunnel_sent, tunnel_received, direct_sent, direct_received = map(round, rates)
+    return Sample(
+        time=time.time(),
+        tunnel_sent=tunnel_sent,
+        tunnel_received=tunnel_received,
+        direct_sent=direct_sent,
+        direct_received=direct_received,
+    )

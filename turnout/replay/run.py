@@ -1,0 +1,210 @@
+"""Takes a capture's packets in order, on the capture's own clock."""
+
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from socket import IPPROTO_TCP, IPPROTO_UDP
+
+from turnout.apps.owners import Owners
+from turnout.config.model import Config
+from turnout.core.errors import BadInput
+from turnout.core.sniffing import INCOMPLETE, QuicSniffer
+from turnout.replay.capture import Capture, Frame
+from turnout.replay.links import LINKS, Seen, unwrap
+from turnout.replay.readers import DnsStream, StreamSniffer, answer_in
+from turnout.replay.report import MAX_LISTED_FLOWS, Changes, FlowRow, Report
+from turnout.replay.tracking import Track, Tracker, sequence_of
+from turnout.replay.trial import Trial
+from turnout.tun.fragments import Reassembler
+
+MAX_READERS = 1024  # flows with an unfinished hello, or with DNS over TCP
+_DNS_PORT = 53
+_KNOWN_LINKS = "replay reads Ethernet, Linux cooked, raw IP and loopback"
+_LOSSES = {
+    "link": f"packets skipped for their link type ({_KNOWN_LINKS})",
+    "damaged": "packets skipped for damaged or incomplete headers",
+    "cut": "packets captured only in part, which may hide names (use `tcpdump -s 0`)",
+    "fragments": "bytes skipped in fragments that made no whole packet",
+    "dns": "DNS replies that could not be read",
+    "readers": "flows whose hello or DNS replies were given up, with too many unfinished at once",
+    "crowded": "flows ended early and perhaps counted twice, with too many open at once",
+    "unlisted": f"flows counted but not listed, beyond the limit of {MAX_LISTED_FLOWS}",
+    "ungrouped": "changed flows counted but not grouped, with too many groups",
+}
+
+
+def replay(path: Path, config: Config, against: Config | None, list_flows: bool) -> Report:
+    configs = [config] if against is None else [config, against]
+    with closing(Owners(lambda _uids: ())) as owners:  # a judge needs one; it is never asked
+        return _Replay(configs, owners, list_flows).run(Capture(path))
+
+
+class _Replay:
+    def __init__(self, configs: Sequence[Config], owners: Owners, list_flows: bool) -> None:
+        self._now = 0.0
+        self._trials = [Trial(config, owners, lambda: self._now) for config in configs]
+        observed = self._trials[0].judge.observed
+        self._tracker = Tracker(lambda address: bool(observed.names_at(address)), self._finish)
+        self._fragments = Reassembler(lambda: self._now)
+        self._reading: OrderedDict[Track, None] = OrderedDict()
+        self._changes = Changes()
+        self._rows: list[FlowRow] | None = [] if list_flows else None
+        self._counts: Counter[str] = Counter()
+
+    def run(self, capture: Capture) -> Report:
+        counts, packets, link_type, began = self._counts, 0, 0, time.perf_counter()
+        for frame in capture:
+            if not packets:  # loading scapy is no part of the rate
+                began = time.perf_counter()
+            packets, link_type = packets + 1, frame.link_type
+            self._take(frame)
+        if packets and counts["link"] == packets:
+            raise BadInput(f"{capture.path}: its link type is {link_type}, and {_KNOWN_LINKS}")
+        self._tracker.end_all()
+        seconds = time.perf_counter() - began
+        counts["crowded"], counts["ungrouped"] = self._tracker.crowded_out, self._changes.ungrouped
+        warnings = [f"{text}: {counts[kind]}" for kind, text in _LOSSES.items() if counts[kind]]
+        if capture.damage:
+            warnings.insert(
+                0, f"{capture.path} {capture.damage}: the results end at packet {packets}"
+            )
+        routing, *others = (trial.tally.routing() for trial in self._trials)
+        return Report(
+            capture=str(capture.path),
+            packets=packets,
+            dns_answers=counts["answers"],
+            skipped={kind: counts[kind] for kind in ("not_ip", "icmp", "link", "damaged")},
+            seconds=round(seconds, 3),
+            packets_per_second=round(packets / seconds),
+            routing=routing,
+            against=others[0] if others else None,
+            changed=self._changes.total if others else None,
+            changes=self._changes.groups() if others else None,
+            flows=self._rows and sorted(self._rows, key=lambda row: row.time),
+            warnings=warnings + [text for trial in self._trials for text in trial.warnings()],
+        )
+
+    def _take(self, frame: Frame) -> None:
+        if frame.time is not None:
+            self._now = frame.time
+        seen = self._whole_packet(frame)
+        if seen is None:
+            return
+        followed = self._tracker.follow(seen, self._now)
+        if followed is None:
+            self._counts["icmp"] += 1
+            return
+        track, from_client = followed
+        if not track.flows:
+            track.flows = [trial.begin(track) for trial in self._trials]
+        if from_client and seen.mac and track.flows[0].facts.mac is None:
+            for flow in track.flows:
+                flow.facts.mac = seen.mac.hex(":")
+        if seen.packet.source_port == _DNS_PORT:
+            self._read_dns(track, seen)
+        elif from_client and track.sniffing and track.server[1] != _DNS_PORT:
+            self._sniff(track, seen)
+
+    def _whole_packet(self, frame: Frame) -> Seen | None:
+        if frame.link_type not in LINKS:
+            self._counts["link"] += 1
+            return None
+        try:
+            seen = unwrap(frame)
+        except ValueError:
+            self._counts["damaged"] += 1
+            return None
+        if seen is None:
+            self._counts["not_ip"] += 1
+            return None
+        if seen.missing:
+            self._counts["cut"] += 1
+        piece = seen.packet
+        if not piece.is_fragment:
+            return seen
+        self._counts["fragments"] += len(piece.payload) - 8 * (":" in piece.source)
+        whole = self._fragments.add(piece)
+        if whole is None:
+            return None
+        self._counts["fragments"] -= len(whole.data) - whole.header_size
+        return Seen(whole, seen.mac, len(whole.data), len(whole.data) if seen.missing else 0)
+
+    def _sniff(self, track: Track, seen: Seen) -> None:
+        payload = seen.payload
+        if not payload or track.protocol not in (IPPROTO_TCP, IPPROTO_UDP):
+            return
+        if track.reader is None:
+            is_tcp = track.protocol == IPPROTO_TCP
+            self._attach(track, StreamSniffer(track.start) if is_tcp else QuicSniffer())
+        if isinstance(track.reader, StreamSniffer):
+            name = track.reader.feed(sequence_of(seen.packet), payload)
+        elif isinstance(track.reader, QuicSniffer):
+            name = track.reader.feed(payload)
+        else:
+            return
+        if name is not INCOMPLETE:
+            track.sniffed = name
+            self._detach(track)
+
+    def _read_dns(self, track: Track, seen: Seen) -> None:
+        replies = [payload] if (payload := seen.payload) else []
+        if replies and track.protocol == IPPROTO_TCP:
+            if not track.sniffing:
+                return
+            sequence, reader = sequence_of(seen.packet), track.reader
+            if not isinstance(reader, DnsStream):
+                reader = DnsStream(sequence if track.server_start is None else track.server_start)
+                self._attach(track, reader)
+            replies = reader.feed(sequence, payload)
+            if reader.is_stuck:
+                self._counts["dns"] += 1
+                self._detach(track)
+        for reply in replies:
+            try:
+                answer = answer_in(reply)
+            except ValueError:
+                self._counts["dns"] += 1
+                continue
+            if answer is not None:
+                self._counts["answers"] += 1
+                for trial in self._trials:
+                    trial.judge.learn(answer)
+
+    def _attach(self, track: Track, reader: StreamSniffer | QuicSniffer | DnsStream) -> None:
+        track.reader, self._reading[track] = reader, None
+        if len(self._reading) > MAX_READERS:
+            oldest = next(iter(self._reading))
+            self._counts["readers"] += not oldest.closed
+            self._detach(oldest)
+
+    def _detach(self, track: Track) -> None:
+        track.reader, track.sniffing = None, False
+        self._reading.pop(track, None)
+
+    def _finish(self, track: Track) -> None:
+        self._detach(track)
+        (outcome, name), *others = (
+            trial.finish(track, flow) for trial, flow in zip(self._trials, track.flows, strict=True)
+        )
+        flow = track.flows[0]
+        against, other_name = others[0] if others else (None, None)
+        row = FlowRow(
+            track.started,
+            flow.protocol or flow.transport,
+            *flow.client,
+            flow.host,
+            flow.port,
+            name or other_name,
+            track.packets,
+            track.sent,
+            track.received,
+            outcome,
+            against,
+        )
+        self._changes.add(row)
+        if self._rows is not None and len(self._rows) < MAX_LISTED_FLOWS:
+            self._rows.append(row)
+        elif self._rows is not None:
+            self._counts["unlisted"] += 1

@@ -1,0 +1,153 @@
+"""The doctor's checks of the kernel, the links and the routing rules."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from socket import AF_INET, AF_INET6
+from typing import Any
+
+from pyroute2 import IPRoute
+from pyroute2.netlink.exceptions import NetlinkError
+
+from turnout.core import marks
+from turnout.core.errors import Failure
+from turnout.firewall.libnftables import Nft
+from turnout.firewall.nft_queue import missing_modules
+from turnout.firewall.privileges_linux import missing_capabilities
+from turnout.nodes.wireguard import WireGuard
+from turnout.service.findings import Finding, Patient, problem_if
+from turnout.service.firewalls_linux import firewalls
+from turnout.service.resolvers_linux import resolvers
+from turnout.tun import routes_linux
+from turnout.tun.survey_linux import survey
+from turnout.upstream.engine.installed import engine_for
+from turnout.upstream.rule_order_linux import FIRST_PRIORITY, is_rival
+from turnout.upstream.wireguard.go import find_wireguard_go
+from turnout.upstream.wireguard.module_linux import has_module
+
+OLDEST_KERNEL = (5, 13)  # for tables that die with their owner
+_LOOK_UP = 1
+_SELECTORS = ("src", "dst", "iifname", "oifname", "uid_range", "ip_proto", "dport_range")
+_WIREGUARD_OVERHEAD = {AF_INET: 60, AF_INET6: 80}
+
+
+def _privileges(patient: Patient) -> Iterator[Finding]:
+    if not (missing := " and ".join(missing_capabilities())):
+        return
+    if patient.captures and not patient.has_daemon:
+        cause = f"the gateway and the kill switch need root: {missing} missing"
+        yield Finding("problem", "privileges", cause, "use sudo, or `sudo turnout service install`")
+    else:
+        cause = f"the firewall was not examined, which needs root: {missing} missing"
+        yield Finding("warning", "privileges", cause, "run `sudo turnout doctor`")
+
+
+def _kernel(patient: Patient) -> Iterator[Finding]:
+    level, release = problem_if(patient.captures), os.uname().release
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST_KERNEL:
+        cause = f"the gateway and the kill switch need Linux 5.13, and this is {release}"
+        yield Finding(level, "kernel", cause, "upgrade the kernel, or use the proxy ports alone")
+    try:
+        os.close(os.open("/dev/net/tun", os.O_RDWR))
+    except OSError as error:
+        if not (isinstance(error, PermissionError) and missing_capabilities()):
+            cause = f"the gateway cannot open /dev/net/tun: {error.strerror}"
+            yield Finding(level, "tun", cause, "`modprobe tun`; in a container, pass the device in")
+    try:
+        with closing(Nft()) as nft:
+            nft.require_owned_tables()
+            if not missing_capabilities() and (missing := missing_modules(nft)):
+                cause = f"the gateway must queue packets, and this kernel lacks {missing}"
+                yield Finding(level, "queue", cause, "install the kernel's netfilter modules")
+    except Failure as error:
+        fix = "install nftables 0.9.9 or later, on a kernel that has nf_tables"
+        yield Finding(level, "nftables", str(error), fix)
+
+
+def _lan(patient: Patient) -> Iterator[Finding]:
+    names = [link.name for link in survey().links if link.name != "lo"]
+    for name in patient.config.gateway.lan:
+        if name not in names:
+            fix = f"plug it in, or name one of: {', '.join(names)}"
+            yield Finding("problem", "lan", f"gateway.lan: there is no link {name}", fix)
+
+
+def _wireguard(patient: Patient) -> Iterator[Finding]:
+    nodes = {name: n for name, n in patient.config.nodes.items() if isinstance(n, WireGuard)}
+    if not nodes:
+        return
+    if patient.status is None and (
+        missing_capabilities() or not (find_wireguard_go() or has_module())
+    ):
+        yield _no_wireguard_link(*next(iter(nodes.items())))
+    found = survey()
+    uplinks = [link for link in found.links if link.name in found.uplinks]
+    for name, node in nodes.items():
+        over_ipv6 = any(":" in peer.host for peer in node.peers)
+        overhead = _WIREGUARD_OVERHEAD[AF_INET6 if over_ipv6 else AF_INET]
+        for link in uplinks:
+            if node.mtu and node.mtu + overhead > link.mtu:  # without one, the daemon fits it
+                cause = (
+                    f"node {name} has an MTU of {node.mtu}, which with WireGuard's {overhead} "
+                    f"bytes exceeds {link.name}'s {link.mtu}: large transfers may hang"
+                )
+                fix = f"set `MTU = {link.mtu - overhead}` in its file, or `mtu=` in its link"
+                yield Finding("problem", "mtu", cause, fix)
+
+
+def _no_wireguard_link(name: str, node: WireGuard) -> Finding:
+    cause = f"node {name} needs root, with WireGuard's kernel module or wireguard-go, for a link"
+    fix = "install wireguard-go, and run as root"
+    try:
+        engine = engine_for(node)
+    except Failure as error:
+        cause += f", and neither Xray nor sing-box can stand in: {error}"
+        return Finding("problem", "wireguard", cause, fix)
+    return Finding("warning", "wireguard", f"{cause}; {engine.name} stands in, and is slower", fix)
+
+
+def _policy_rules(patient: Patient) -> Iterator[Finding]:
+    with IPRoute() as netlink:
+        for family, ip in ((AF_INET, "ip"), (AF_INET6, "ip -6")):
+            try:
+                rules = list(netlink.get_rules(family=family))
+            except NetlinkError:  # a kernel without this family, or without policy routing
+                continue
+            for rule in rules:
+                yield from _policy_rule(patient, netlink, rule, ip)
+
+
+def _policy_rule(patient: Patient, netlink: Any, rule: Any, ip: str) -> Iterator[Finding]:
+    priority, table = rule.get("priority") or 0, rule.get("table")
+    mark, mask = rule.get("fwmark") or 0, rule.get("fwmask") or 0
+    if mask == marks.MASK and (mark in marks.ALL or table == routes_linux.TABLE):
+        return
+    name, gateway = f"policy rule {priority} (`{ip} rule`)", patient.config.gateway.enabled
+    if mark & mask & marks.MASK:
+        cause = f"{name} tests the mark {mark:#x}, whose top byte Turnout overwrites"
+        fix = "move that program's mark below 0x1000000, or stop it"
+        yield Finding(problem_if(patient.captures), "marks", cause, fix)
+    if priority > FIRST_PRIORITY or not is_rival(rule, marks.ASK):
+        return
+    takes_all = not any(rule.get(selector) for selector in _SELECTORS)
+    if rule["action"] == _LOOK_UP:
+        routes = list(netlink.route("dump", family=rule["family"], table=table)) if table else []
+        if not routes:
+            return
+        skips_default = rule.get("suppress_prefixlen") not in (None, 0xFFFFFFFF)
+        takes_all &= not skips_default and any(route["dst_len"] <= 1 for route in routes)
+    cause = f"{name} leaves no room for Turnout's ahead of it, so what it routes is refused"
+    fix = f"give it a priority above {FIRST_PRIORITY}"
+    yield Finding(problem_if(gateway and takes_all), "routing", cause, fix)
+
+
+CHECKS = {
+    "privileges": _privileges,
+    "kernel": _kernel,
+    "lan": _lan,
+    "wireguard": _wireguard,
+    "routing": _policy_rules,
+    "firewall": firewalls,
+    "dns": resolvers,
+}

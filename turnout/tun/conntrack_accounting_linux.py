@@ -1,0 +1,147 @@
+"""Follows the flows that the kernel carries: which are open, and the bytes of each."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from turnout.core import marks
+from turnout.core.pacing import paced
+from turnout.core.protocols import Exit
+from turnout.core.tasks import persevere
+from turnout.firewall.conntrack_linux import Endings, Tracked, ending
+from turnout.router.flow import Flow
+from turnout.router.router import Router
+from turnout.router.snapshot import Snapshot
+from turnout.tun.connections_linux import carried, cut
+from turnout.tun.kernel_flows_linux import KernelFlows, routes_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Entry:
+    """Stands in as its flow's carrier."""
+
+    flow: Flow
+    tracked: Tracked
+    judged_by: Snapshot | None
+    sent: int = 0
+    received: int = 0
+    is_missing: bool = False
+
+    def close(self) -> None:
+        """Only conntrack can end it."""
+
+
+class Census:
+    """Every change of a count goes into the flow table's journal."""
+
+    def __init__(self, router: Router, exits: Callable[[], Mapping[str, Exit]]) -> None:
+        self._router, self._exits = router, exits
+        self._entries: dict[int, _Entry] = {}  # by conntrack's id
+        self._turn = asyncio.Lock()
+        self._endings: Endings | None = None
+        self._collecting: asyncio.Task[None] | None = None
+        self._has_warned = False
+
+    def start(self) -> None:
+        try:
+            self._endings = Endings()
+        except OSError as error:
+            log.warning("totals will miss kernel flows that end unwatched: %s", error.strerror)
+
+    def close(self) -> None:
+        if self._collecting:
+            self._collecting.cancel()
+        if self._endings:
+            self._endings.close()
+        self._endings = None
+
+    async def poll(self, known: KernelFlows) -> list[Flow]:
+        """The open flows."""
+        async with self._turn:
+            await self._take_endings(known)
+            routes, live, present = routes_of(self._exits()), [], set()
+            async for tracked in paced(await carried()):
+                if (entry := self._take(tracked, routes, known)) is None:
+                    continue
+                present.add(tracked.id)
+                if not tracked.closed:
+                    live.append(entry)
+            await self._bring_up_to_date(live, known)
+            # One that ended during the dump is kept for its ending, which is read next time.
+            for number, entry in list(self._entries.items()):
+                if entry.is_missing and number not in present:
+                    self._entries.pop(number).flow.release_carrier()
+                entry.is_missing = number not in present
+            return [entry.flow for entry in live]
+
+    def collect_soon(self, known: KernelFlows) -> None:
+        """Takes the last counts of the flows that have ended, without holding up a repair."""
+
+        async def collect() -> None:
+            async with self._turn:
+                await self._take_endings(known)
+
+        if self._collecting is None or self._collecting.done():
+            self._collecting = persevere("count the kernel's flows", collect)
+
+    def count(self, doomed: Collection[Tracked], known: KernelFlows) -> None:
+        """For flows that lose their mark, and so will have no ending."""
+        routes = routes_of(self._exits())
+        for tracked in doomed:
+            self._take(tracked, routes, known)
+
+    def finish(self, tracked: Tracked, known: KernelFlows) -> None:
+        """Takes the last counts of a flow that has ended before its conntrack entry."""
+        self._finish(tracked, routes_of(self._exits()), known)
+
+    async def cut(self, ids: Collection[int], known: KernelFlows) -> list[Flow]:
+        flows = [flow for flow in await self.poll(known) if flow.id in ids]
+        entries = [flow.carrier for flow in flows if isinstance(flow.carrier, _Entry)]
+        await asyncio.to_thread(cut, [entry.tracked for entry in entries])
+        return flows
+
+    async def _take_endings(self, known: KernelFlows) -> None:
+        if self._endings is None or not (ended := self._endings.drain()):
+            return
+        if self._endings.overflowed and not self._has_warned:
+            self._has_warned = True
+            log.warning("kernel flows end faster than they are counted, so totals may fall short")
+        routes = routes_of(self._exits())
+        async for tracked in paced(map(ending, ended)):
+            if tracked.translated or tracked.mark == marks.DIRECT:
+                self._finish(tracked, routes, known)
+
+    def _finish(self, tracked: Tracked, routes: Mapping[int, str], known: KernelFlows) -> None:
+        self._take(tracked, routes, known)
+        if entry := self._entries.pop(tracked.id, None):
+            entry.flow.release_carrier()
+            known.forget(entry.flow)
+
+    def _take(
+        self, tracked: Tracked, routes: Mapping[int, str], known: KernelFlows
+    ) -> _Entry | None:
+        entry = self._entries.get(tracked.id)
+        if entry is None or entry.tracked.ends != tracked.ends:
+            if (flow := known.flow_for(tracked, routes.get(tracked.mark))) is None:
+                return None
+            entry = flow.carrier = self._entries[tracked.id] = _Entry(flow, tracked, None)
+        entry.tracked = tracked
+        if tracked.sent > entry.sent or tracked.received > entry.received:
+            entry.sent = max(entry.sent, tracked.sent)
+            entry.received = max(entry.received, tracked.received)
+            self._router.table.record(entry.flow)
+        return entry
+
+    async def _bring_up_to_date(self, entries: list[_Entry], known: KernelFlows) -> None:
+        for entry in entries:
+            if not entry.flow.id:
+                self._router.table.count(entry.flow, time.time())
+        snapshot = self._router.snapshot
+        stale = [each for each in entries if each.judged_by is not snapshot]  # rules may have moved
+        verdicts = await known.verdicts_now([entry.flow for entry in stale])
+        for entry, verdict in zip(stale, verdicts, strict=True):
+            entry.judged_by, entry.flow.verdict = snapshot, verdict

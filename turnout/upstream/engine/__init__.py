@@ -1,0 +1,1 @@
+"""Nodes that a child process carries: Xray or sing-box."""
