@@ -9,9 +9,9 @@ from bench.arena import progress
 from bench.network import FAR_SITE, PLAIN_PORT, SITE, SITE_NAME, BenchError
 from bench.rules import Rule
 from turnout import Facts, RuleSet, load_geoip, load_geosite
+from turnout.config.lists import source_of
 from turnout.config.loader import load_config
 from turnout.config.model import Config
-from turnout.config.set_sources import source_of
 from turnout.core import rules as grammar
 from turnout.core.text import printable
 from turnout.lists.formats import read_list

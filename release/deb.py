@@ -21,7 +21,7 @@ from release import compiling, manual, toolchain
 from release.compiling import BUILD, DIST, ROOT, run
 from release.toolchain import Toolchain
 from turnout import __version__
-from turnout.service import launcher_linux, program_copy, systemd
+from turnout.service import install_linux, program_copy, systemd
 from turnout.service.layout import PACKAGE_FOLDER, PACKAGE_PROGRAM, PACKAGE_UNIT_FOLDER
 
 TEMPLATES = Path(__file__).with_name("debian")
@@ -125,8 +125,8 @@ def _system_files(interpreter: Path) -> Iterator[tuple[Path | str, bytes]]:
         PACKAGE_PROGRAM: program_copy.launcher(PACKAGE_FOLDER),
         PACKAGE_FOLDER / "pyvenv.cfg": program_copy.virtualenv_config(interpreter),
         "usr/lib/NetworkManager/conf.d/turnout.conf": systemd.NETWORK_MANAGER_CONFIG,
-        "usr/share/applications/turnout.desktop": launcher_linux.entry(PACKAGE_PROGRAM, "turnout"),
-        "usr/share/icons/hicolor/scalable/apps/turnout.svg": launcher_linux.ICON_SOURCE.read_text(),
+        "usr/share/applications/turnout.desktop": install_linux.entry(PACKAGE_PROGRAM, "turnout"),
+        "usr/share/icons/hicolor/scalable/apps/turnout.svg": install_linux.ICON_SOURCE.read_text(),
         "usr/share/lintian/overrides/turnout": (TEMPLATES / "lintian-overrides").read_text(),
     }
     for name, text in systemd.units(PACKAGE_PROGRAM, interpreter).items():

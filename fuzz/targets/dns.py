@@ -7,7 +7,8 @@ import dns.message
 import dns.rrset
 
 from fuzz.inputs import SEPARATOR, check_message, exact, joined, split
-from turnout.dns import ech, wire
+from turnout.dns import digest as ech
+from turnout.dns import wire
 from turnout.dns.digest import digest
 from turnout.ext.replies import ReadyReplies
 

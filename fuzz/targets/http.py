@@ -11,10 +11,9 @@ from fuzz.peers import Script, ScriptedProxy, finish, steps
 from fuzz.targets.tls import sniffed
 from turnout.core.protocols import Refused
 from turnout.ext.sniff import stream_name
-from turnout.proxy.hosts import canonical_host
-from turnout.proxy.http_exchange import Exchange, OriginFailed
+from turnout.proxy.client import Wire, canonical_host
+from turnout.proxy.http import Exchange, OriginFailed
 from turnout.proxy.http_messages import BadRequest, Request, error_response, parse_request
-from turnout.proxy.wire import Wire
 from turnout.upstream.proxies import _final_status
 
 MAX_LENGTH = 1024

@@ -7,7 +7,7 @@ from fuzz.inputs import SEPARATOR, exact, joined
 from turnout.core.addresses import pack
 from turnout.ext.packets import Packet, checksum, parse
 from turnout.ext.translation import Translation
-from turnout.tun import crafting, fragments
+from turnout.tun import crafting
 
 MAX_LENGTH = 4096
 WORDS = [SEPARATOR, b"\x45\0", b"\x60\0\0\0", b"\x2c", b"\x20\0", bytes(10) + b"\xff\xff"]
@@ -18,7 +18,7 @@ _translation = Translation(pack(_LISTENER[0]), _PORT, pack(_LISTENER[1]), _PORT)
 
 
 def run(data: bytes) -> None:
-    reassembler, slots = fragments.Reassembler(now=lambda: 0), []
+    reassembler, slots = crafting.Reassembler(now=lambda: 0), []
     try:
         for part in data.split(SEPARATOR, 16):
             checksum(exact(part))
@@ -52,8 +52,8 @@ def _answer_udp(packet: Packet) -> None:
     assert parse(crafting.port_unreachable(client, remote, packet.payload))
     reply = parse(crafting.datagram(remote, client, packet.payload))
     assert reply and (reply.ends, reply.payload) == (_reversed(packet), packet.payload)
-    if len(pieces := fragments.split(reply.data)) > 1:
-        reassembler = fragments.Reassembler()
+    if len(pieces := crafting.split(reply.data)) > 1:
+        reassembler = crafting.Reassembler()
         whole = [reassembler.add(parse(piece)) for piece in reversed(pieces)][-1]
         assert whole and (whole.ends, whole.payload) == (reply.ends, reply.payload)
 
@@ -84,6 +84,6 @@ def seeds() -> list[bytes]:
         syn = bytearray(crafting.datagram((client, 0), (remote, 0), bytes(12))[:-20] + segment)
         syn[6 if ":" in client else 9] = IPPROTO_TCP
         fin = syn[:-7] + bytes([crafting.FIN]) + syn[-6:]
-        found += [udp, joined(*fragments.split(long)), joined(syn, fin)]
+        found += [udp, joined(*crafting.split(long)), joined(syn, fin)]
     options = syn[:4] + b"\0\x1c\0" + syn[7:40] + b"\6" + bytes(7) + syn[40:]
     return [*found, bytes(options)]

@@ -9,11 +9,8 @@ from fuzz.inputs import check_message, cuts, exact
 from fuzz.peers import Script, ScriptedProxy, finish, steps
 from turnout.core.protocols import Refused
 from turnout.ext import socks as native
-from turnout.proxy.client import Rejected
-from turnout.proxy.hosts import canonical_host, socks_host
-from turnout.proxy.socks import CONNECT, _destination, _handshake4, _handshake5
-from turnout.proxy.socks_udp import encode_endpoint
-from turnout.proxy.wire import Wire
+from turnout.proxy.client import Rejected, Wire, canonical_host, socks_host
+from turnout.proxy.socks import CONNECT, _destination, _handshake4, _handshake5, encode_endpoint
 from turnout.upstream import socks as dialer
 
 MAX_LENGTH = 1024

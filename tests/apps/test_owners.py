@@ -13,7 +13,7 @@ import pytest
 
 from tests.apps.owner_bench import on_bench
 from turnout.apps.model import App, Signs
-from turnout.apps.process_arguments import script_in
+from turnout.apps.process_model import script_in
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 PYTHON = os.path.realpath(sys.executable)

@@ -6,7 +6,7 @@ from turnout.apps import usage
 from turnout.apps.model import App, Category, Signs
 from turnout.apps.suggestions import suggest
 from turnout.config.edits import ProfileContents
-from turnout.config.presets import CATEGORIES
+from turnout.config.profiles import CATEGORIES
 from turnout.core.errors import Failure
 from turnout.core.usage import Tally, Usage
 

@@ -2,11 +2,10 @@
 
 import pytest
 
-from turnout.config.delegated import accept_edit
 from turnout.config.errors import ConfigError
 from turnout.config.loader import parse_config
-from turnout.config.redaction import Redacted
-from turnout.config.starter import STARTER
+from turnout.config.redaction import Redacted, accept_edit
+from turnout.config.source import STARTER
 
 WIREGUARD = f"""[Interface]
 PrivateKey = {"A" * 42}E=

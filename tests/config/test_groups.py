@@ -1,8 +1,8 @@
 import pytest
 
 from turnout.config.errors import ConfigError
+from turnout.config.feeds import subscription_feeds
 from turnout.config.loader import parse_config
-from turnout.config.subscription_feeds import subscription_feeds
 from turnout.storage.members import members_path, save_members
 
 URL = "https://provider.test/sub?token=secret"

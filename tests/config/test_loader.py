@@ -7,7 +7,7 @@ from turnout.config import source
 from turnout.config.errors import ConfigError
 from turnout.config.loader import load_config, parse_config
 from turnout.config.model import Config, DnsServer
-from turnout.config.starter import STARTER
+from turnout.config.source import STARTER
 
 PATH = Path("/configs/config.yaml")
 NODES = "nodes:\n  home: socks5://127.0.0.1:9\n  spare: http://127.0.0.1:9\n"

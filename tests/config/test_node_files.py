@@ -4,7 +4,7 @@ from tests.nodes.test_wg_quick import FILE, PRIVATE
 from turnout.config.edits import AddNode, EditRequest, RemoveNode
 from turnout.config.errors import ConfigError
 from turnout.config.store import ConfigStore
-from turnout.nodes.wg_quick import parse_wg_quick
+from turnout.nodes.wireguard import parse_wg_quick
 
 
 @pytest.fixture

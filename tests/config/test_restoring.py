@@ -1,7 +1,7 @@
 import pytest
 
 from turnout.config.errors import ConfigError
-from turnout.storage import restoring
+from turnout.storage import archive as restoring
 from turnout.storage.archive import Archive, Named
 
 

@@ -8,8 +8,7 @@ import pytest
 from turnout.config import edits
 from turnout.config.edits import AddNode, AddRule, EditRequest, MoveRule, RemoveNode, RemoveRule
 from turnout.config.errors import ConfigError
-from turnout.config.source import read_content
-from turnout.config.starter import STARTER
+from turnout.config.source import STARTER, read_content
 from turnout.config.store import ConfigStore, StaleRevision
 from turnout.storage import encryption, files
 from turnout.storage.sealing import Key, Kind

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from turnout.control import transport
-from turnout.control.activity_messages import Logged
 from turnout.control.client import AccessDenied, ControlClient, NotAnswering, NotRunning
+from turnout.control.messages import Logged
 from turnout.core.errors import Failure
 
 

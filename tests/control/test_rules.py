@@ -5,13 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from turnout.api.handlers.rules import propose_rules
 from turnout.config.compiled import profile_warnings
 from turnout.config.editor import Editor
 from turnout.config.edits import AddRule
 from turnout.config.loader import parse_config
-from turnout.control.messages import FlowInfo
-from turnout.control.proposals import propose_rules
-from turnout.control.rule_messages import RuleDraft
+from turnout.control.messages import FlowInfo, RuleDraft
 from turnout.control.rules import check_rule, rules_of
 from turnout.core.grammar import parse_rule
 

@@ -14,9 +14,12 @@ from turnout.api import listener, server
 from turnout.config.edits import AddNode, AddRule, EditRequest
 from turnout.control import routes, transport
 from turnout.control.client import AccessDenied, Conflict, ControlClient, NotRunning
-from turnout.control.limits import MAX_EXPLAIN_BATCH, MAX_REQUEST_BYTES
-from turnout.control.messages import ExplainQuery
-from turnout.control.rule_messages import ProfileImport
+from turnout.control.messages import (
+    MAX_EXPLAIN_BATCH,
+    MAX_REQUEST_BYTES,
+    ExplainQuery,
+    ProfileImport,
+)
 from turnout.core.errors import BadInput, Failure
 
 

@@ -9,9 +9,8 @@ import pytest
 from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
 from turnout.apps.discovery import system_linux
 from turnout.control import routes
-from turnout.control.app_messages import AppQuery, AppRoutes, Favourite
 from turnout.control.client import Conflict
-from turnout.control.messages import ExplainQuery
+from turnout.control.messages import AppQuery, AppRoutes, ExplainQuery, Favourite
 from turnout.core.errors import BadInput, Failure
 
 SVG = b'<svg xmlns="http://www.w3.org/2000/svg"><circle r="1"/></svg>'

@@ -3,7 +3,8 @@ import threading
 
 import pytest
 
-from turnout.api import first_run, live_encryption
+from turnout.api import live_encryption
+from turnout.api.handlers import configuration
 from turnout.config.loader import load_config
 from turnout.core.errors import BadInput, Failure
 from turnout.storage.private import PrivateLog, read_private, write_private
@@ -48,7 +49,7 @@ def test_what_is_written_meanwhile_is_kept_and_sealed(config, tmp_path):
 
 def test_a_service_that_cannot_store_its_key_says_what_to_run(config, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "access", lambda *_: False)  # as in a unit that gives it no key folder
-    setup = first_run.setup_of(load_config(config))
+    setup = configuration.setup_of(load_config(config))
     assert setup.encryption_key is None
     assert "sudo turnout service install" in setup.encryption_problem
     with pytest.raises(Failure, match="may not write"):

@@ -1,7 +1,7 @@
 import os
 import re
 
-from turnout.daemon.log_writer import MAX_WAITING_LINES, LogWriter
+from turnout.daemon.console import MAX_WAITING_LINES, LogWriter
 
 
 def test_a_reader_that_stalls_holds_nobody_up_and_is_told_what_it_missed():

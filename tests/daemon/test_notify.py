@@ -1,6 +1,6 @@
 import socket
 
-from turnout.daemon.notify import notify
+from turnout.daemon.main import notify
 
 
 def test_the_state_reaches_the_manager(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from turnout.apps.owners import Owners
-from turnout.daemon.pins import Pins
+from turnout.daemon.overrides import Pins
 
 
 @pytest.fixture

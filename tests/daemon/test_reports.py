@@ -5,7 +5,7 @@ import pytest
 from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
 from tests.lab.machine import eventually
 from turnout.control import routes
-from turnout.control.rule_messages import ProfileImport
+from turnout.control.messages import ProfileImport
 from turnout.core.errors import BadInput
 from turnout.monitoring import activity
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.daemon.threaded import NO_PORTS, QUIET, ThreadedDaemon
-from turnout.api import web_files, web_sessions
+from turnout.api import web_sessions, web_site
 from turnout.apps.discovery.scan import rights_of
 from turnout.control import loopback, routes
 
@@ -27,7 +27,7 @@ def served(tmp_path, monkeypatch):
     (static := tmp_path / "static/views").mkdir(parents=True)
     (static.parent / "index.html").write_text("<p>page")
     (static / "apps.js").write_text("export {}")
-    monkeypatch.setattr(web_files, "ROOT", static.parent)
+    monkeypatch.setattr(web_site, "ROOT", static.parent)
     with ThreadedDaemon(tmp_path, monkeypatch) as threaded:
         yield threaded
 
@@ -163,7 +163,7 @@ def test_the_files_need_no_token_and_nothing_else_is_served(served):
     for part in ("default-src 'self'", "frame-ancestors 'none'"):
         assert part in page.headers["Content-Security-Policy"]
     assert browser.send("/views/apps.js?x").headers["Content-Type"].startswith("text/javascript")
-    (web_files.ROOT / "link.js").symlink_to(served.config)
+    (web_site.ROOT / "link.js").symlink_to(served.config)
     for path in (
         *("/../config.yaml", "/%2e%2e/config.yaml", "/views/..%2f..%2fconfig.yaml"),
         *(f"/{served.config}", "/..\\config.yaml", "/views", "/%00", "/link.js", "/" + "x" * 999),

@@ -10,15 +10,15 @@ from dns.rcode import SERVFAIL
 
 from tests.dns.mocks import values
 from tests.dns.test_server import QUERY, listening
-from turnout.dns import cache, digest, lookups, server
+from turnout.dns import cache, digest, resolver, server
 
 NOISY, QUIET = "127.0.0.2", "127.0.0.3"
 
 
 @pytest.mark.parametrize("pattern", ["n{}.corp.example", "same.corp.example"])
 async def test_a_hung_server_holds_up_only_its_own_names(world, monkeypatch, pattern):
-    monkeypatch.setattr(lookups, "MAX_IN_FLIGHT", 9)
-    monkeypatch.setattr(lookups, "MAX_JOINED", 7)
+    monkeypatch.setattr(resolver, "MAX_IN_FLIGHT", 9)
+    monkeypatch.setattr(resolver, "MAX_JOINED", 7)
     hung = await world.upstream("192.0.2.3")
     world.configure(names={"corp.example": (hung.server(),)})
     world.rules["far.example"] = "home"

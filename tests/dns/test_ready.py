@@ -18,7 +18,7 @@ from tests.routing import snapshot_of
 from turnout.apps.owners import Owners
 from turnout.core.protocols import Answer
 from turnout.dns import cache, reply_cache, server, system
-from turnout.dns.readers import PortableReader
+from turnout.dns.server import PortableReader
 from turnout.fastpath.reply_cache_policy import steadiness
 from turnout.router import observed
 from turnout.router.judge import Judge

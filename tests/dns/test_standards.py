@@ -9,7 +9,7 @@ import pytest
 from dns.rcode import FORMERR, NOERROR, NOTIMP, NXDOMAIN, REFUSED, SERVFAIL
 
 from tests.dns.mocks import SOA, record, server_tls, values
-from turnout.config.dns_servers import parse_server
+from turnout.config.settings import parse_server
 from turnout.core.protocols import NameRoute, Refusal, Refused
 from turnout.dns import wire as messages
 

@@ -7,7 +7,7 @@ from dns.rcode import REFUSED, SERVFAIL
 
 from tests.dns.mocks import record, server_tls, values
 from turnout.core.protocols import Stream
-from turnout.dns import connection, plain_client, upstreams
+from turnout.dns import plain_client, stream_client, upstreams
 
 SECURE = [("tls", None), ("https", "h2"), ("https", "http/1.1")]
 
@@ -80,7 +80,7 @@ async def test_server_that_answers_once_per_connection(world):
 
 
 async def test_connection_that_went_silent_is_replaced(world, monkeypatch):
-    monkeypatch.setattr(connection, "STALE_SECONDS", 0.1)
+    monkeypatch.setattr(stream_client, "STALE_SECONDS", 0.1)
     world.configure(direct=(world.direct.server("tcp"),))
     await world.ask("a.example")
     world.direct.writers[0].write = lambda _: None

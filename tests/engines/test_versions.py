@@ -6,9 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
-from turnout.engines import sing_box, sing_box_versions, xray, xray_versions
-from turnout.engines.common import sample_config
-from turnout.engines.versions import UnknownSetting, Version, minimum, too_old
+from turnout.engines import sing_box, xray
+from turnout.engines.common import UnknownSetting, Version, minimum, sample_config, too_old
 from turnout.nodes.links import parse_link
 
 ID = "5783a3e7-e373-51cd-8642-c83782b807c5"
@@ -44,7 +43,7 @@ def with_json(**parameters):
 
 
 def needs_of(node):
-    return xray_versions.needs(sample_config(xray.child_config, node))
+    return xray.needs(sample_config(xray.child_config, node))
 
 
 def stream_of(node):
@@ -54,13 +53,13 @@ def stream_of(node):
 @pytest.mark.parametrize("link", LINKS)
 def test_every_setting_of_a_child_has_a_version(link):
     node, found = parse_link(link), []
-    for writer, table in ((xray, xray_versions), (sing_box, sing_box_versions)):
+    for writer, table in ((xray, xray), (sing_box, sing_box)):
         if writer.objection(node) is None:
             found.append(table.needs(sample_config(writer.child_config, node)))
     assert found and all(found)
 
 
-@pytest.mark.parametrize("table", [xray_versions, sing_box_versions])
+@pytest.mark.parametrize("table", [xray, sing_box])
 @pytest.mark.parametrize("outbound", [{"novel": False}, {"protocol": "novel"}, {"type": "novel"}])
 def test_a_setting_without_a_version_is_an_error(table, outbound):
     with pytest.raises(UnknownSetting):
@@ -87,7 +86,7 @@ def test_an_old_xray_is_told_what_it_lacks(link, older, feature, needed):
 
 def test_a_pre_release_is_older_than_its_release():
     node = parse_link("hy2://secret@a.test?obfs=gecko&obfs-password=x")
-    needs = sing_box_versions.needs(sample_config(sing_box.child_config, node))
+    needs = sing_box.needs(sample_config(sing_box.child_config, node))
     assert "gecko" in too_old(Version.parse("1.14.0-alpha.2"), needs)
     assert too_old(Version.parse("1.14.0"), needs) is None
 

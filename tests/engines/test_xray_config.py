@@ -1,4 +1,4 @@
-from turnout.convert.importing import xray_nodes
+from turnout.convert.importing import xray
 from turnout.convert.importing.fields import folded
 from turnout.engines.common import ChildUser
 from turnout.engines.xray import child_config, outbound
@@ -31,7 +31,5 @@ def test_hysteria_is_kept_alive_within_quics_idle_limit():
 
 def test_that_hysteria_outbound_can_be_imported_again():
     written = outbound(parse_link("hy2://pw@a.test:443"), "t")
-    link = xray_nodes._link(
-        "hysteria", folded(written["settings"]), folded(written["streamSettings"])
-    )
+    link = xray._link("hysteria", folded(written["settings"]), folded(written["streamSettings"]))
     assert parse_link(link).password == "pw"

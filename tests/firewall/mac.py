@@ -9,8 +9,7 @@ from pathlib import Path
 
 from tests.firewall import pf_model
 from turnout.firewall.journal import Journal
-from turnout.firewall.pf import Pf
-from turnout.firewall.pfctl import Pfctl
+from turnout.firewall.pf import Pf, Pfctl
 from turnout.firewall.policy import Capture, Policy, Steering, WayOut
 
 HOST, HOST6, OWN, OWN6 = "192.0.2.100", "2001:db8:a::100", "198.18.0.1", "fd00:7::1"

@@ -10,8 +10,7 @@ import pytest
 
 from tests.firewall.mac import DIRECT, DIRECT6, GUARD, OTHER, OTHER6, PRIVATE, Mac
 from tests.lab.machine import need
-from turnout.firewall.backend import PERSISTENT_TABLE
-from turnout.firewall.policy import Learned
+from turnout.firewall.policy import PERSISTENT_TABLE, Learned
 
 
 @pytest.fixture(params=["nftables", "pf"])

@@ -13,11 +13,10 @@ from turnout.apps.owners import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.loader import parse_config
 from turnout.core.protocols import Answer
-from turnout.firewall import nft_counts, nft_guard
-from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
+from turnout.firewall import nft_guard, nftables
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.nftables import Nftables
-from turnout.firewall.policy import Learned, Policy
+from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE, Learned, Policy
 from turnout.gateway.firewall_sync import Enforcer
 from turnout.gateway.learned_names import Memory
 from turnout.router import observed
@@ -158,10 +157,10 @@ def test_a_cached_answer_renews_an_entry_that_is_near_its_end(run, lab, monkeypa
 
 
 @pytest.mark.parametrize("kernel_counts", [True, False], ids=["new kernel", "old kernel"])
-@pytest.mark.parametrize("size", [3, 3 * nft_counts.MAX_LISTED])
+@pytest.mark.parametrize("size", [3, 3 * nftables.MAX_LISTED])
 def test_sets_are_counted_without_being_listed_whole(lab, monkeypatch, size, kernel_counts):
     if not kernel_counts:
-        monkeypatch.setattr(nft_counts, "_COUNT", -1)
+        monkeypatch.setattr(nftables, "_COUNT", -1)
     addresses = [f"2001:db8::{2 * number + 1:x}" for number in range(size)]
     changes = dict.fromkeys((*addresses, ADDRESSES[0]), Learned(True, time.time() + 60))
     changes["10.0.0.1"] = Learned(False, time.time() + 60)

@@ -26,10 +26,9 @@ from tests.firewall.mac import (
 from tests.lab.machine import eventually
 from turnout.core.errors import Failure
 from turnout.core.protocols import Exit
-from turnout.firewall import pf_rules, pf_states, pfctl
-from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
+from turnout.firewall import pf, pf_rules
 from turnout.firewall.pf import restore
-from turnout.firewall.policy import Capture, Guests, Learned, WayOut
+from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE, Capture, Guests, Learned, WayOut
 
 RUNNING = replace(GUARD, steering=STEERING)
 CRASH = """
@@ -117,7 +116,7 @@ def test_others_keep_their_rules_and_their_token(mac, firewall):
     for _ in range(2):
         restore(mac.journal(), mac.pfctl)
     kernel = mac.kernel()
-    assert not any(kernel.anchors.pop(pfctl.ANCHOR).values())
+    assert not any(kernel.anchors.pop(pf.ANCHOR).values())
     assert (kernel.anchors, kernel.tokens, mac.journal().settings) == (before, [theirs], {})
 
 
@@ -140,7 +139,7 @@ def test_a_crash_during_a_pause(mac, kill_switch, request):
 def test_what_a_dead_daemons_sockets_still_hold_stays_off_the_links(mac, firewall, text):
     firewall.apply(RUNNING, {})
     with mac.kernel() as kernel:
-        kernel.load(pfctl.ANCHOR, text)
+        kernel.load(pf.ANCHOR, text)
     held = {"proto": "tcp", "flags": "A", "group": pf_rules.OWN_GROUP}
     for host, own, client in (HOST, OWN, PRIVATE), (HOST6, OWN6, OTHER6):
         assert mac.send("en0", host, client, **held) == ("en0", host)
@@ -151,8 +150,8 @@ def test_tampering_is_seen_and_repaired(mac, firewall):
     firewall.apply(GUARD, {PRIVATE: Learned(False, time.time() + 60)})
     for tamper in (
         lambda kernel: kernel.tokens.clear(),
-        lambda kernel: kernel.anchors.pop(pfctl.ANCHOR),
-        lambda kernel: kernel.anchors[pfctl.ANCHOR]["tables"]["withheld"].clear(),
+        lambda kernel: kernel.anchors.pop(pf.ANCHOR),
+        lambda kernel: kernel.anchors[pf.ANCHOR]["tables"]["withheld"].clear(),
     ):
         with mac.kernel() as kernel:
             tamper(kernel)
@@ -189,9 +188,9 @@ def test_what_cannot_be_done_or_written_changes_nothing(mac, firewall):
 
 def test_a_refusal_by_pfctl_gives_its_cause(tmp_path):
     with pytest.raises(Failure, match="failed: pfctl: syntax error: nonsense"):
-        Mac(tmp_path, pfctl.Pfctl).pfctl.load("nonsense")
+        Mac(tmp_path, pf.Pfctl).pfctl.load("nonsense")
     with pytest.raises(Failure, match="cannot run"):
-        pfctl.Pfctl(str(tmp_path / "absent")).enable()
+        pf.Pfctl(str(tmp_path / "absent")).enable()
 
 
 def test_states_as_pfctl_prints_them():
@@ -204,7 +203,7 @@ ALL 47 2001:db8::1 -> 2001:db8::2       SINGLE:NO_TRAFFIC
 utun7 udp 198.18.0.1:50000 -> 203.0.113.3:53       SINGLE:NO_TRAFFIC
 """
     expected = {(OWN, "203.0.113.1"), ("2001:db8::1", "2001:db8::2")}
-    assert pf_states.disallowed(listing, RUNNING, {}) == expected
+    assert pf.disallowed(listing, RUNNING, {}) == expected
 
 
 def test_every_address_is_written_as_two_halves():
@@ -218,6 +217,6 @@ def test_the_real_pfctl_parses_the_rules(change):
     policy = replace(RUNNING, steering=replace(STEERING, **change))
     contents = {"direct": pf_rules.networks(policy.direct), "bypass": []}
     for rules in pf_rules.ruleset(policy, contents), pf_rules.leftover(policy):
-        command = [pfctl.PROGRAM, "-a", pfctl.ANCHOR, "-nf", "-"]
+        command = [pf.PROGRAM, "-a", pf.ANCHOR, "-nf", "-"]
         parsed = subprocess.run(command, input=rules, capture_output=True, text=True)
         assert parsed.returncode == 0, parsed.stderr

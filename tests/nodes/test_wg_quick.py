@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from turnout.nodes.links import LinkError, parse_link
-from turnout.nodes.wg_quick import WgQuickError, parse_wg_quick, split_lines
+from turnout.nodes.wireguard import WgQuickError, parse_wg_quick, split_lines
 
 PRIVATE, PUBLIC, OTHER = (base64.b64encode(bytes([n]) * 32).decode() for n in (0xFB, 2, 3))
 FILE = f"""[Interface]

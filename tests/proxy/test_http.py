@@ -10,7 +10,7 @@ import pytest
 from tests.proxy.rig import eventually, read, read_all, read_until
 from tests.routing import snapshot_of
 from turnout.core.protocols import Refusal, Refused
-from turnout.proxy import http_exchange
+from turnout.proxy import http as http_exchange
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"

@@ -8,7 +8,7 @@ import pytest
 from tests.proxy.rig import eventually, read, read_all
 from turnout.config.model import ProxySettings
 from turnout.core.errors import Failure
-from turnout.proxy import gate
+from turnout.proxy import client as gate
 
 HELLO = b"\x05\x01\x00"
 

@@ -5,9 +5,8 @@ import pytest
 
 from tests.proxy.rig import eventually, read, read_all
 from turnout.core.protocols import Refusal
-from turnout.proxy.hosts import canonical_host
-from turnout.proxy.socks import REPLY_CODES
-from turnout.proxy.socks_udp import encode_endpoint
+from turnout.proxy.client import canonical_host
+from turnout.proxy.socks import REPLY_CODES, encode_endpoint
 
 HELLO = b"\x05\x01\x00"
 

@@ -11,9 +11,10 @@ import uvloop
 from tests.router.rig import read, until
 from tests.routing import loopback_router, snapshot_of
 from turnout.core.facts import UNKNOWN
-from turnout.router import burst_limiter, datagrams, local, neighbours
-from turnout.router.fair_cache import FairCache
+from turnout.router import datagrams, local, neighbours
+from turnout.router import router as burst_limiter
 from turnout.router.flow import Flow
+from turnout.router.shares import FairCache
 
 GREEDY, QUIET = "192.0.2.201", "192.0.2.202"
 

@@ -10,8 +10,8 @@ from tests.lab.clients import REFUSED, Client, route_of
 from tests.lab.machine import eventually, need
 from tests.lab.plan import LAN_HOST, Port
 from turnout.control import routes
-from turnout.control.activity_messages import FlowIds, FlowQuery, Logged, Notice, Pulse
 from turnout.control.client import ControlClient
+from turnout.control.messages import FlowIds, FlowQuery, Logged, Notice, Pulse
 
 OFFLOAD = {"offload": True, "lan": ["lan0"]}
 MEGABYTE = 1 << 20

@@ -12,13 +12,20 @@ import pytest
 from tests.nodes.test_wg_quick import FILE, PRIVATE
 from turnout.config import edits
 from turnout.control import routes, transport
-from turnout.control.app_messages import AppRoutes, Favourite
 from turnout.control.client import AccessDenied, Conflict, ControlClient
-from turnout.control.file_messages import NewConfigText
-from turnout.control.limits import MAX_REQUEST_BYTES
-from turnout.control.messages import ExplainQuery, ListQuery, NodeTestRequest, UpdateRequest
+from turnout.control.messages import (
+    MAX_REQUEST_BYTES,
+    AppRoutes,
+    ExplainQuery,
+    Favourite,
+    ListQuery,
+    NewConfigText,
+    NodeTestRequest,
+    ProfileImport,
+    RuleDraft,
+    UpdateRequest,
+)
 from turnout.control.routes import Nothing
-from turnout.control.rule_messages import ProfileImport, RuleDraft
 from turnout.core.errors import BadInput
 
 PROFILE = "turnout_profile: 1\nname: trip\nrules: [a.example]\n"

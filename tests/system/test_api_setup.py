@@ -11,8 +11,7 @@ from tests.ui.cli.test_config import KEYRING, exposed
 from turnout.config.edits import AddNode, RemoveNode
 from turnout.control import routes
 from turnout.control.client import ControlClient
-from turnout.control.messages import ExplainQuery
-from turnout.control.rule_messages import ProfileImport, ProfileQuery
+from turnout.control.messages import ExplainQuery, ProfileImport, ProfileQuery
 from turnout.core.errors import BadInput, Failure
 from turnout.storage.sealing import is_sealed
 

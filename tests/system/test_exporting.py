@@ -11,10 +11,15 @@ import pytest
 from tests.control.served import SAFE_DNS
 from turnout.apps.model import App, Signs
 from turnout.config.store import ConfigStore
-from turnout.convert.exporting.export import Exporting, Refused
-from turnout.convert.exporting.export_programs import Programs, UnknownPrograms, this_platform
+from turnout.convert.exporting.export import (
+    Exporting,
+    Programs,
+    Refused,
+    UnknownPrograms,
+    this_platform,
+)
 from turnout.core.grammar import parse_rule
-from turnout.nodes.wg_quick import parse_wg_quick
+from turnout.nodes.wireguard import parse_wg_quick
 
 KEYS = [base64.b64encode(bytes([n]) * 32).decode() for n in range(1, 4)]
 ENDPOINT = "203.0.113.2"

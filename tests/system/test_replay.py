@@ -14,8 +14,7 @@ from turnout.core.addresses import pack
 from turnout.core.errors import BadInput, Failure
 from turnout.replay import tracking
 from turnout.replay.run import replay
-from turnout.tun.crafting import ACK, FIN, SYN, datagram
-from turnout.tun.fragments import split
+from turnout.tun.crafting import ACK, FIN, SYN, datagram, split
 
 ME, SITE = ("192.168.1.2", 40000), ("203.0.113.9", 443)
 RULES = "split_tunnel:\n  rules: ['bank.example -> direct', 'ads.example -> block']\n"

@@ -9,7 +9,7 @@ import dns.rcode
 import yaml
 
 from tests.lab.plan import DIRECT_RESOLVER, HOST, LAN_GATEWAY, LAN_HOST, ROUTER, ROUTER_LINK_LOCAL
-from turnout.firewall.backend import LIVE_TABLE
+from turnout.firewall.policy import LIVE_TABLE
 
 QUERY = dns.message.make_query("bank.example", "A")
 SETTINGS = {"mode": "inclusive", "nodes": []}

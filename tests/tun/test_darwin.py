@@ -8,11 +8,11 @@ from tests.tun.mac_model import FRESH, ModelMac
 from turnout.core.errors import Failure
 from turnout.dns import services_darwin
 from turnout.firewall import pf
-from turnout.gateway.darwin.watch import is_change
+from turnout.gateway.darwin.host import is_change
 from turnout.tun import routes_darwin
 from turnout.tun.addressing import choose_addresses
 from turnout.tun.restore_darwin import enter_boot, open_journal, restore
-from turnout.tun.survey_darwin import parse_listening_ports, parse_routes
+from turnout.tun.routes_darwin import parse_listening_ports, parse_routes
 from turnout.upstream.uplinks import Uplinks
 
 OURS, WIRED = "198.19.255.242", "USB 10/100 LAN (2)"

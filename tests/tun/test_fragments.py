@@ -7,7 +7,7 @@ from scapy.layers.inet import IP, UDP, defragment, fragment
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, defragment6, fragment6
 
 from turnout.ext.packets import parse
-from turnout.tun.fragments import MAX_UNFINISHED, Reassembler, split
+from turnout.tun.crafting import MAX_UNFINISHED, Reassembler, split
 
 V4 = IP(src="192.0.2.1", dst="198.51.100.2")
 V6 = IPv6(src="2001:db8::1", dst="2001:db8::2")

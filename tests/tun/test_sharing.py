@@ -10,17 +10,17 @@ from tests.ext.test_translation import SERVER, segment, translation
 from turnout.core.protocols import Refused
 from turnout.ext.packets import parse
 from turnout.router.shares import Shortages
-from turnout.tun import sessions
+from turnout.tun import path
 
 GREEDY, QUIET = "192.0.2.201", "192.0.2.202"
 
 
 def test_sessions_that_outlast_their_flows_count_against_their_host(monkeypatch):
     table, shortages = translation(), Shortages()
-    monkeypatch.setattr(sessions, "MAX_SESSIONS", 24)
+    monkeypatch.setattr(path, "MAX_SESSIONS", 24)
 
     def open_from(*client):
-        return sessions.open_session(table, parse(segment(client, SERVER, "S")), shortages)
+        return path.open_session(table, parse(segment(client, SERVER, "S")), shortages)
 
     slots = [open_from(GREEDY, port) for port in range(1, 8)]
     with pytest.raises(Refused, match=f"{GREEDY} has used its share"):
@@ -31,7 +31,7 @@ def test_sessions_that_outlast_their_flows_count_against_their_host(monkeypatch)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="conntrack is Linux's")
 def test_a_host_that_crowds_conntrack_is_refused_until_it_empties(monkeypatch):
-    from turnout.tun import conntrack_quota_linux
+    from turnout.tun import path_linux
 
     sources = [GREEDY] * 300 + [QUIET] * 50 + ["127.0.0.1"] * 300
 
@@ -41,9 +41,9 @@ def test_a_host_that_crowds_conntrack_is_refused_until_it_empties(monkeypatch):
     def read(key):
         return str(len(sources) if key.endswith("count") else 1000)
 
-    monkeypatch.setattr(conntrack_quota_linux, "digest_carried", digest_carried)
-    monkeypatch.setattr(conntrack_quota_linux.sysctl_linux, "read", read)
-    crowding = conntrack_quota_linux.Crowding(shortages := Shortages())
+    monkeypatch.setattr(path_linux, "digest_carried", digest_carried)
+    monkeypatch.setattr(path_linux.sysctl_linux, "read", read)
+    crowding = path_linux.Crowding(shortages := Shortages())
     assert asyncio.run(crowding.look())
     crowding.check(QUIET), crowding.check("127.0.0.1")
     with pytest.raises(Refused) as refusal:

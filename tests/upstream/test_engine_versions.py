@@ -21,7 +21,7 @@ from tests.upstream.test_xray import children
 from tests.xray_server import USER_ID
 from turnout.config.loader import parse_config
 from turnout.core.protocols import Refusal
-from turnout.engines import xray_versions
+from turnout.engines import xray
 from turnout.nodes.links import parse_link
 from turnout.service.install import unfit_engines
 from turnout.upstream import manager
@@ -249,7 +249,7 @@ def test_a_reload_does_not_choose_for_the_reserve_on_the_event_loop(no_bindings,
 
 
 def test_xray_itself_refuses_a_config_for_a_later_version():
-    config = xray_versions.with_minimum({"outbounds": [{"protocol": "blackhole"}]})
+    config = xray.with_minimum({"outbounds": [{"protocol": "blackhole"}]})
     config["version"]["min"] = "99.1.1"
     command = [sys.executable, "-c", RUN]
     assert (

@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from tests.upstream.peers import LOCAL, echoes, tcp_server, until, upstreams
-from turnout.upstream import watchdog
+from turnout.upstream import programs
 from turnout.upstream.system import cpu_use
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process controls")
@@ -21,8 +21,8 @@ SPIN = "while :; do :; done"
 
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch):
-    monkeypatch.setattr(watchdog, "PING_INTERVAL", 0.01)
-    monkeypatch.setattr(watchdog, "SAMPLE_INTERVAL", 0.02)
+    monkeypatch.setattr(programs, "PING_INTERVAL", 0.01)
+    monkeypatch.setattr(programs, "SAMPLE_INTERVAL", 0.02)
 
 
 @contextlib.contextmanager
@@ -54,9 +54,9 @@ def test_a_stopped_engine_is_restarted(links, caplog):
 
 @pytest.mark.parametrize(("script", "symptom"), [("sleep 600", "neither runs"), (SPIN, "the CPU")])
 def test_a_hung_child_is_noticed(monkeypatch, script, symptom):
-    monkeypatch.setattr(watchdog, "MAX_CPU_SECONDS", 0.1)
+    monkeypatch.setattr(programs, "MAX_CPU_SECONDS", 0.1)
     with shell(script) as pid:
-        assert symptom in uvloop.run(watchdog.until_frozen(pid, asyncio.Event().wait))
+        assert symptom in uvloop.run(programs.until_frozen(pid, asyncio.Event().wait))
 
 
 @pytest.mark.parametrize("script", [SPIN, f"({SPIN}) & wait"], ids=["itself", "wrapped"])
@@ -68,10 +68,10 @@ def test_a_child_that_is_short_of_cpu_is_waited_for(monkeypatch, script):
         return 0.0, use[1]
 
     async def scenario(pid):
-        watching = asyncio.create_task(watchdog.until_frozen(pid, asyncio.Event().wait))
-        await until(lambda: watching.done() or len(samples) > 3 * watchdog.MAX_IDLE_SAMPLES)
+        watching = asyncio.create_task(programs.until_frozen(pid, asyncio.Event().wait))
+        await until(lambda: watching.done() or len(samples) > 3 * programs.MAX_IDLE_SAMPLES)
         assert watching.cancel()
 
-    monkeypatch.setattr(watchdog, "cpu_use", starved)
+    monkeypatch.setattr(programs, "cpu_use", starved)
     with shell(script) as pid:
         uvloop.run(scenario(pid))

@@ -15,8 +15,7 @@ import h11
 import msgspec
 
 from turnout.api.admission import Admission, Headers
-from turnout.control.limits import MAX_REQUEST_BYTES
-from turnout.control.messages import Problem
+from turnout.control.messages import MAX_REQUEST_BYTES, Problem
 from turnout.control.routes import Document, EventStream
 
 log = logging.getLogger(__name__)

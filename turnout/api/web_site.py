@@ -2,18 +2,59 @@
 
 import asyncio
 import contextlib
+import re
 import socket
 from collections.abc import AsyncGenerator, Hashable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnout.api.admission import Denied, Headers, user_at
 from turnout.api.dispatch import dispatch
 from turnout.api.server import Reply, Request, Streamed
-from turnout.api.web_files import static_file
 from turnout.api.web_sessions import Grant, Sessions, is_holder
 from turnout.control import routes, transport
 from turnout.control.loopback import LOOPBACK
 from turnout.control.messages import Problem
+from turnout.control.routes import Document
+
+# FOLDED:
+# The web app's own files, which are package data and need no token.
+
+ROOT = Path(__file__).parent.parent / "ui" / "web" / "static"
+
+_PATH = re.compile(r"(/[\w-][\w.@-]*)+", re.ASCII)  # no part starts with a dot
+# Not `mimetypes`: on Windows it believes the registry, which often calls scripts plain text.
+_MEDIA_TYPES = {
+    ".css": "text/css; charset=utf-8",
+    ".html": "text/html; charset=utf-8",
+    ".ico": "image/x-icon",
+    ".jpg": "image/jpeg",
+    ".js": "text/javascript; charset=utf-8",
+    ".json": "application/json",
+    ".mjs": "text/javascript; charset=utf-8",
+    ".png": "image/png",
+    ".svg": "image/svg+xml",
+    ".txt": "text/plain; charset=utf-8",
+    ".webmanifest": "application/manifest+json",
+    ".webp": "image/webp",
+    ".woff2": "font/woff2",
+}
+
+
+def static_file(path: str) -> Document | None:
+    if path == "/":
+        path = "/index.html"
+    if not _PATH.fullmatch(path):
+        return None
+    file = ROOT / path[1:]
+    try:
+        if not (file.is_file() and file.resolve().is_relative_to(ROOT.resolve())):
+            return None
+        body = file.read_bytes()
+    except OSError:
+        return None
+    return Document(_MEDIA_TYPES.get(file.suffix, "application/octet-stream"), body)
+
 
 if TYPE_CHECKING:
     from turnout.daemon.daemon import Daemon

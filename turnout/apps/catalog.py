@@ -2,20 +2,110 @@
 
 import logging
 import os
+import sys
+import tempfile
 import threading
 import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
+from typing import Protocol, cast
 
+import msgspec
 from msgspec.structs import replace
 
-from turnout.apps.discovery import snapshot
 from turnout.apps.discovery.launchers import base_name
-from turnout.apps.discovery.scan import Scan
-from turnout.apps.discovery.signs import marks_of, rule_for, spellings
-from turnout.apps.discovery.snapshot import Snapshot
-from turnout.apps.discovery.system import this_system
-from turnout.apps.model import App, Signs
+from turnout.apps.discovery.scan import Broken, Reader, Scan, Stamps, rights_of, stamp_of, status_of
+from turnout.apps.model import App, Signs, marks_of, rule_for, spellings
+
+# FOLDED:
+# What discovery needs from an operating system.
+
+
+class System(Protocol):
+    def other_users(self, uids: Collection[int]) -> list[int]:
+        """Whose personal applications count, beside those of this process's user."""
+
+    def installed(self, scan: Scan, users: list[int]) -> list[App]: ...
+
+    def running(self) -> list[Signs]:
+        """What each process shows. Its first path or name is the program; none is a launcher."""
+
+    def program_folders(self, users: list[int]) -> list[str]:
+        """Where commands are looked for."""
+
+
+def this_system() -> System:
+    name = {"darwin": "darwin", "win32": "windows"}.get(sys.platform, "linux")
+    return cast(System, import_module(f"turnout.apps.discovery.system_{name}"))
+
+
+# FOLDED:
+# A scan's result, how long it holds, and its cache file.
+
+VERSION = 1
+LIFETIME = 300.0
+MAX_CACHE_BYTES = 32 * 1024 * 1024
+CLOCK_TICK = 0.02  # two changes this close together may carry the same file time
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    version: int
+    key: str  # the users and the environment that it was made for
+    made: float
+    stamps: Stamps
+    apps: list[App]
+    warnings: list[str]
+
+    def is_current(self) -> bool:
+        if not 0 <= time.time() - self.made < LIFETIME:
+            return False
+        for uid, stamps in self.stamps:
+            with rights_of(uid):
+                for path, stamp in stamps.items():
+                    if stamp != stamp_of(status_of(path)):
+                        return False
+                    if stamp and abs(stamp[0] / 1e9 - self.made) < CLOCK_TICK:
+                        return False
+        return True
+
+
+def load(path: Path | None) -> Snapshot | None:
+    """None unless the file is sound and this user's own, since it decides what a rule matches."""
+    if path is None or (status := status_of(str(path))) is None:
+        return None
+    if not _is_mine(path) or (os.name == "posix" and status.st_mode & 0o077):
+        return None
+    try:
+        stored = msgspec.msgpack.decode(Reader().read(str(path), MAX_CACHE_BYTES), type=Snapshot)
+    except (Broken, ValueError, msgspec.DecodeError):
+        return None
+    return stored if stored.version == VERSION else None
+
+
+def save(snapshot: Snapshot, path: Path) -> None:
+    try:
+        content = msgspec.msgpack.encode(snapshot)
+    except UnicodeEncodeError:
+        return  # a path that is not UTF-8: the next process scans again
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+def _is_mine(path: Path) -> bool:
+    try:
+        return sys.platform == "win32" or path.lstat().st_uid == os.geteuid()
+    except OSError:
+        return False
+
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +129,7 @@ class Catalog:
         users = self._system.other_users(uids)
         key = repr((users, [os.environ.get(name) for name in (*_ENVIRONMENT, "LANGUAGE")]))
         with self._lock:
-            known = self._snapshots.pop(key, None) or snapshot.load(self._cache)
+            known = self._snapshots.pop(key, None) or load(self._cache)
             if refresh or known is None or known.key != key or not known.is_current():
                 known = self._scan(key, users)
             self._snapshots[key] = known
@@ -92,10 +182,10 @@ class Catalog:
         started = time.time()
         apps = self._system.installed(scan, users)
         apps.sort(key=lambda app: (app.name.casefold(), app.id))
-        made = Snapshot(snapshot.VERSION, key, started, scan.stamps(), apps, scan.warnings)
+        made = Snapshot(VERSION, key, started, scan.stamps(), apps, scan.warnings)
         if self._cache is not None:
             try:
-                snapshot.save(made, self._cache)
+                save(made, self._cache)
             except OSError as error:
                 log.debug("cannot cache the applications in %s: %s", self._cache, error.strerror)
         return made

@@ -6,16 +6,140 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from turnout.apps.model import App
+from turnout.apps.model import App, enclosing_folders, marks_of, spellings
 from turnout.apps.presets import all_presets, route_app, rule_text
-from turnout.apps.rule_index import RuleIndex
 from turnout.config.edits import AddRule, Edit, EditRequest, ReplaceRules, SetMode
 from turnout.config.errors import StaleRevision
 from turnout.config.model import Config, Profile
 from turnout.core.app_choices import AppEntry, AppRoutes, Apps
 from turnout.core.errors import BadInput
 from turnout.core.grammar import RuleError, parse_rule
-from turnout.core.verdict import Mode
+from turnout.core.rules import (
+    AddressIn,
+    Not,
+    OwnerIs,
+    Private,
+    Rule,
+    Test,
+    TransportIs,
+    parts_of,
+)
+from turnout.core.verdict import BLOCK, Mode
+
+# FOLDED:
+# Which of a profile's rules are an application's own, and which others take its traffic.
+
+_BEYOND_LAN = Not(Private())
+
+
+class RuleIndex:
+    """Rules are known by their index, from 0."""
+
+    def __init__(self, profile: Profile, apps: Sequence[App]) -> None:
+        self._profile = profile
+        self._actions = [rule.action_in(profile.mode) for rule in profile.rules]
+        self._naming: dict[str, list[int]] = defaultdict(list)  # whole programs, by the value
+        self._catch_alls: list[int] = []
+        self._broad: list[int] = []  # these take much of any program's traffic
+        self._last_narrow = -1  # of the rules that block, or that name a destination
+        for at, rule in enumerate(profile.rules):
+            self._file(at, rule)
+        self._values = {app.id: _own_values(app) for app in apps}
+        self._claimed = {value for values in self._values.values() for value in values}
+        self.apps = {app.id: app for app in apps}
+        self._add_unlisted()
+        self._by_mark: dict[str, set[int]] = defaultdict(set)
+        for app in apps:
+            if ruled := [at for v in self._values[app.id] for at in self._naming.get(v, ())]:
+                for mark in marks_of(app.signs):
+                    self._by_mark[mark].update(ruled)
+
+    def own(self, app: App) -> list[int]:
+        """The permanent rules for all of it, under any name that is not another application's."""
+        values = self._values[app.id] | (set(spellings(app.signs)) - self._claimed)
+        found = (at for value in values for at in self._naming.get(value, ()))
+        return sorted(at for at in found if at not in self._profile.ends)
+
+    def action(self, app: App) -> str | None:
+        own = self.own(app)
+        return self._actions[own[0]] if own else None
+
+    def note(self, app: App) -> str | None:
+        if app.rule is None:
+            return "Only its launcher is known, so no rule can single it out."
+        own = self.own(app)
+        first, action = (own[0], self._actions[own[0]]) if own else (len(self._actions), None)
+        covering = min(self._covering(app), default=first)
+        if covering < first and self._actions[covering] != action:
+            return f"{self._describe(covering)} decides where it goes."
+        for at in self._broad if own else ():
+            if at < first and self._actions[at] != action:
+                return f"{self._describe(at)} comes first, and takes some of its traffic."
+        return None
+
+    def place_for(self, app: App, action: str) -> int:
+        """The index of the rule that its own must precede.
+
+        It passes a rule that takes all its traffic elsewhere. It passes a broad one too, unless
+        that would also pass a rule for a site. It never passes one that blocks it or is temporary.
+        """
+        passed = [*self._covering(app), *(at for at in self._broad if at > self._last_narrow)]
+        firm = [at for at in passed if self._actions[at] == BLOCK or at in self._profile.ends]
+        floor = max(firm, default=-1)
+        rivals = (at for at in passed if at > floor and self._actions[at] != action)
+        return min(rivals, default=len(self._actions))
+
+    def _covering(self, app: App) -> set[int]:
+        """Others' rules that take all of it: for its folder, its program or everything."""
+        values = (*self._values[app.id], *spellings(app.signs), *enclosing_folders(app.signs))
+        found = {at for value in values for at in self._naming.get(value, ())}
+        found.update(self._catch_alls, *(self._by_mark.get(m, ()) for m in marks_of(app.signs)))
+        return found.difference(self.own(app))
+
+    def _file(self, at: int, rule: Rule) -> None:
+        parts = [part for part in parts_of(rule.condition) if part != _BEYOND_LAN]
+        match parts:
+            case []:
+                self._catch_alls.append(at)
+            case [OwnerIs(key)] if not key.startswith("user:"):
+                self._naming[key.partition(":")[2]].append(at)
+            case _ if all(map(_is_broad, parts)) and self._actions[at] != BLOCK:
+                self._broad.append(at)
+            case _:
+                self._last_narrow = at
+
+    def _add_unlisted(self) -> None:
+        """A command, or an application that is gone, would otherwise have no box to clear."""
+        named = (app for app in self.apps.values() if app.rule)
+        known = self._claimed.union(*(spellings(app.signs) for app in named))
+        for value, ruled in self._naming.items():
+            is_permanent = any(at not in self._profile.ends for at in ruled)
+            if is_permanent and value not in known and not value.endswith(("/", "\\")):
+                rule = str(OwnerIs(f"app:{value}"))
+                app = App(id=value, name=value, category="other", source="rule", rule=rule)
+                self.apps[value], self._values[value] = app, {value}
+
+    def _describe(self, at: int) -> str:
+        kind = "Temporary rule" if at in self._profile.ends else "Rule"
+        return f"{kind} {at + 1} ({self._profile.rules[at].condition_text} -> {self._actions[at]})"
+
+
+def _own_values(app: App) -> set[str]:
+    if app.rule is None or app.rule == f"app:{app.id}":
+        return {app.id}
+    try:
+        return {key.partition(":")[2] for key in parse_rule(app.rule).owners}
+    except RuleError:  # a program may give itself a name that no rule can hold
+        return {app.id}
+
+
+def _is_broad(part: Test | Not) -> bool:
+    match part:
+        case OwnerIs(key):
+            return key.startswith("user:")
+        case AddressIn(network):
+            return network.prefixlen <= 1
+    return isinstance(part, Not | TransportIs)
 
 
 def apps_of(

@@ -1,8 +1,12 @@
 """An installed application, and how its processes are recognised."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+
+from turnout.apps.discovery.launchers import base_name, is_launcher
+from turnout.core.rules import OwnerIs
 
 Category = Literal[
     "browser",
@@ -43,3 +47,57 @@ class App(Struct, frozen=True, kw_only=True):
     last_used: float | None = None
     running: bool = False
     hidden: bool = False  # recognised, but kept out of menus and plain listings
+
+
+# FOLDED:
+# Small operations on `Signs`.
+
+NONE = Signs()
+
+
+def joined(first: Signs, second: Signs) -> Signs:
+    return Signs(
+        paths=tuple(dict.fromkeys(first.paths + second.paths)),
+        folders=tuple(dict.fromkeys(first.folders + second.folders)),
+        names=tuple(dict.fromkeys(first.names + second.names)),
+        flatpak=first.flatpak or second.flatpak,
+        snap=first.snap or second.snap,
+        steam=first.steam or second.steam,
+    )
+
+
+def marks_of(signs: Signs) -> list[str]:
+    """Each sign as a key that can be looked up."""
+    ids = {"flatpak": signs.flatpak, "snap": signs.snap, "steam": signs.steam}
+    return [
+        *(f"path:{path}" for path in signs.paths + signs.folders),
+        *(f"name:{name.casefold()}" for name in signs.names),
+        *(f"{kind}:{value}" for kind, value in ids.items() if value),
+    ]
+
+
+def spellings(signs: Signs) -> list[str]:
+    """Every value by which a rule could name a program with these signs."""
+    names = [*signs.names, *map(base_name, signs.paths)]
+    stems = [name[:-4] for name in names if name.lower().endswith(".exe")]
+    return [*signs.paths, *names, *stems, *filter(None, (signs.flatpak, signs.snap))]
+
+
+def enclosing_folders(signs: Signs) -> list[str]:
+    """Every folder by which a rule could take in a program with these signs."""
+    places = signs.paths + signs.folders
+    return [each[: end + 1] for each in places for end, mark in enumerate(each) if mark in "/\\"]
+
+
+def of_programs(paths: Iterable[str]) -> list[Signs]:
+    return [Signs(paths=(path,)) for path in dict.fromkeys(paths) if not is_launcher(path)]
+
+
+def rule_for(identity: str, signs: Signs) -> str | None:
+    if signs == NONE:
+        return None
+    # `app:` also matches by executable name, so an id such as `sh` would take every shell.
+    for value in (identity, *signs.paths, *signs.names, signs.flatpak, signs.snap):
+        if value and value.isprintable() and not is_launcher(value):
+            return str(OwnerIs(f"app:{value}"))
+    return None

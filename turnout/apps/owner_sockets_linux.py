@@ -1,11 +1,14 @@
 """Finds a socket's inode and user through sock_diag, and aborts one."""
 
+import contextlib
 import errno
 import os
 import socket
 import struct
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
+from socket import IPPROTO_ICMP, IPPROTO_ICMPV6
 
 from turnout.apps.process_model import Socket
 from turnout.core.addresses import Endpoint, pack, unpack
@@ -125,3 +128,21 @@ def _answers(netlink: socket.socket) -> Iterator[tuple[int, int, int, bytes, int
                 return
             yield _ANSWER.unpack_from(data, at)
             at += (length + 3) & ~3
+
+
+# FOLDED:
+# Finds the socket that sent an echo request. sock_diag does not list these.
+
+
+def ping_socket(is_ipv6: bool, identifier: int) -> Socket | None:
+    """A ping socket has the id as its port. A raw one has none, so it must be the only one."""
+    suffix, protocol = ("6", IPPROTO_ICMPV6) if is_ipv6 else ("", IPPROTO_ICMP)
+    found = _sockets(f"icmp{suffix}", identifier) or _sockets(f"raw{suffix}", protocol)
+    return found[0] if len(found) == 1 else None
+
+
+def _sockets(table: str, port: int) -> list[Socket]:
+    with contextlib.suppress(OSError):
+        rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
+        return [Socket(int(row[9]), int(row[7])) for row in rows if row[1].endswith(f":{port:04X}")]
+    return []

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from turnout.apps import owner_holders_linux, owner_sockets_linux, process_linux
 from turnout.apps.lineage_events_linux import PerfEvents
-from turnout.apps.ping_sockets_linux import ping_socket
+from turnout.apps.owner_sockets_linux import ping_socket
 from turnout.apps.process_model import Events, Socket
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport

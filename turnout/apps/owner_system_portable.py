@@ -11,9 +11,15 @@ from contextlib import suppress
 
 import psutil
 
-from turnout.apps.process_arguments import script_in
-from turnout.apps.process_model import Events, Program, Socket, Status, shorten
-from turnout.apps.user_numbers import number_of
+from turnout.apps.process_model import (
+    Events,
+    Program,
+    Socket,
+    Status,
+    number_of,
+    script_in,
+    shorten,
+)
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import Transport
 

@@ -11,16 +11,49 @@ from time import monotonic
 
 from turnout.apps.lineage import Image, Lineage
 from turnout.apps.model import App
-from turnout.apps.owner_matching import Matcher
-from turnout.apps.owner_names import RESOLVER_USERS, RESOLVERS
-from turnout.apps.owner_system import open_resolver_clients, open_system
-from turnout.apps.process_model import UNSEEN, LineageKeeper, Program, Socket, System
+from turnout.apps.owner_matching import RESOLVER_USERS, RESOLVERS, Matcher
+from turnout.apps.process_model import (
+    UNSEEN,
+    LineageKeeper,
+    Program,
+    ResolverClients,
+    Socket,
+    System,
+)
 from turnout.config.paths import LINEAGE
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
 from turnout.core.tasks import persevere
 from turnout.core.text import printable
+
+# FOLDED:
+# Picks this platform's way to find owners.
+
+
+def open_system() -> System | None:
+    """None where owners cannot be found."""
+    if sys.platform == "linux":
+        from turnout.apps.owner_system_linux import LinuxSystem
+
+        return LinuxSystem()
+    if sys.platform == "darwin":
+        from turnout.apps.owner_system_darwin import DarwinSystem, Kernel
+
+        return DarwinSystem(Kernel())
+    from turnout.apps.owner_system_portable import PortableSystem
+
+    return PortableSystem()
+
+
+def open_resolver_clients() -> ResolverClients | None:
+    """None where they cannot be found."""
+    if sys.platform == "linux":
+        from turnout.apps.resolved_linux import ResolvedClients
+
+        return ResolvedClients()
+    return None
+
 
 MAX_SEARCHES = 1024
 MAX_QUICK_MISSES = 16  # once so many wait for a scan, later searches join it without a quick look

@@ -5,8 +5,7 @@ import os
 import re
 from contextlib import suppress
 
-from turnout.apps.process_arguments import script_in, windows_program_in
-from turnout.apps.process_model import Program, Status, shorten
+from turnout.apps.process_model import Program, Status, script_in, shorten, windows_program_in
 from turnout.core.conditions import is_windows_path
 from turnout.core.errors import is_shortage
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from turnout.config.document import Document, Keys
+from turnout.config.document import Data, Document, Keys
 from turnout.config.errors import ConfigError
 from turnout.config.groups import RouteNames
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.profiles import DEFAULT_PROFILE, Scope
-from turnout.config.spelling import Data
 from turnout.config.tree import Value
 from turnout.nodes.model import Node
 

@@ -4,17 +4,203 @@ Only the result has to be valid, so an edit can repair a file: remove a bad rule
 that a rule names.
 """
 
+import hashlib
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import assert_never
 
-from turnout.config import dns_edits, edits, list_edits, node_edits, profile_edits, summary
-from turnout.config.draft import Draft
+from turnout.config import edits, node_edits, summary
+from turnout.config.document import Data
+from turnout.config.draft import Draft, profile_keys
 from turnout.config.errors import ConfigError
-from turnout.config.loader import config_from_tree
+from turnout.config.lists import BAD_NAME
+from turnout.config.loader import config_from_tree, no_such
 from turnout.config.model import Config
+from turnout.config.profiles import (
+    DEFAULT_PROFILE,
+    contents_of,
+    parse_category,
+    read_profile,
+    spelled,
+)
+from turnout.config.reader import Reader
 from turnout.config.revision import revision_of
-from turnout.config.rule_edits import RuleList, drop_expired
+from turnout.config.rule_edits import RuleList, drop_expired, refuse_if_used
+from turnout.config.tree import show_key
+from turnout.core.conditions import LIST_NAME
 from turnout.core.text import printable
+
+# FOLDED:
+# Selecting, saving, replacing and deleting profiles, and saving presets.
+
+NAME_FORM = "up to 64 letters, digits, spaces, '.', '_' and '-'"
+_NAME = re.compile(r"\w(?:[\w. -]{0,62}[\w.-])?")
+
+
+def is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text))
+
+
+def use(draft: Draft, name: str) -> None:
+    _require(draft, name)
+    if name != draft.active_name():
+        draft.set(["profile"], None if name == DEFAULT_PROFILE else name)
+    draft.report(f"Using profile {name}", summary.unlisted_route)
+
+
+def save(draft: Draft, edit: edits.SaveProfile) -> None:
+    draft.active_keys()  # refuses a file that selects a missing profile
+    reader = Reader(draft.path)
+    contents = _contents(draft, draft.active_name(), reader)
+    if reader.problems:
+        raise ConfigError.listing(reader.problems)
+    put(draft, edits.PutProfile(edit.name, contents, edit.replace))
+
+
+def put(draft: Draft, edit: edits.PutProfile) -> None:
+    name, keys = edit.name, profile_keys(edit.name)
+    what = "Saved profile"
+    if name not in draft.profile_names():
+        _check_name(draft, "profile", name)
+    elif _contents(draft, name, reader := Reader(draft.path)) == edit.contents and (
+        not reader.problems
+    ):
+        draft.report(f"Profile {name} is already the same", lambda c: summary.standing(c, name))
+        return
+    elif old := draft.document.get(keys):
+        if not edit.replace:
+            cause = f"there is already a profile named {name}: pick another name, or replace it"
+            raise draft.refusal(cause, old.key_line)
+        draft.document.delete(keys)
+        what = "Replaced profile"
+    draft.set(keys, spelled(edit.contents))
+    count = summary.rule_count(len(edit.contents.rules))
+    draft.report(f"{what} {name} with {count}", lambda config: summary.standing(config, name))
+
+
+def delete(draft: Draft, name: str) -> None:
+    _require(draft, name)
+    if name == DEFAULT_PROFILE:
+        raise draft.refusal("the default profile cannot be deleted; `turnout st clear` empties it")
+    if name == draft.active_name():
+        raise draft.refusal(f"profile {name} is in use: `turnout profile use` another one first")
+    draft.document.delete(profile_keys(name))
+    draft.report(f"Deleted profile {name}", summary.unlisted_route)
+
+
+def save_preset(draft: Draft, edit: edits.SavePreset) -> None:
+    _check_name(draft, "preset", edit.name)
+    try:
+        categories = list(dict.fromkeys(map(parse_category, edit.categories)))
+    except ValueError as error:
+        raise draft.refusal(f"each category {error}") from None
+    if old := draft.document.get(["presets", edit.name]):
+        if not edit.replace:
+            cause = f"there is already a preset named {edit.name}: pick another name, or replace it"
+            raise draft.refusal(cause, old.key_line)
+        draft.document.delete(["presets", edit.name])
+    draft.set(["presets", edit.name], [*categories])
+    effect = f"a profile built from it sends {', '.join(categories)} apps through the tunnel"
+    draft.report(f"Saved preset {edit.name}", lambda _: effect)
+
+
+def _contents(draft: Draft, name: str, reader: Reader) -> edits.ProfileContents:
+    keys = profile_keys(name)
+    return contents_of(
+        read_profile(reader, draft.document.get(keys), ".".join(keys), draft.scope())
+    )
+
+
+def _require(draft: Draft, name: str) -> None:
+    if name not in (names := draft.profile_names()):
+        raise draft.refusal(no_such("profile", name, names))
+
+
+def _check_name(draft: Draft, kind: str, name: str) -> None:
+    if name.lower() == DEFAULT_PROFILE:
+        raise draft.refusal(f"'{name}' is reserved for the default profile: pick another name")
+    if not is_name(name):
+        raise draft.refusal(f"{show_key(name)} cannot name a {kind}: use {NAME_FORM}")
+
+
+# FOLDED:
+# Adding and removing lists.
+
+_COPY_NAME = re.compile(r"turnout-list-[0-9a-f]{16}\.list")
+
+
+def add(draft: Draft, edit: edits.AddList) -> None:
+    name = edit.name
+    if not LIST_NAME.fullmatch(name):
+        raise draft.refusal(f"{show_key(name)} {BAD_NAME}")
+    if isinstance(edit, edits.AddListFile):
+        key, written = "path", edit.path
+    elif edit.contents is not None and edit.url is None:
+        key, written = "path", f"turnout-list-{hashlib.sha256(edit.contents).hexdigest()[:16]}.list"
+        draft.new_lists[draft.path.absolute().parent / written] = edit.contents
+    elif edit.contents is None and edit.url is not None and "://" in edit.url:
+        key, written = "url", edit.url.strip()
+    else:
+        raise draft.refusal(f"list {name} needs either a URL or its contents")
+    options = {"format": edit.format, "every": edit.every, "via": edit.via}
+    if name not in (lists := draft.entries(["lists"])):
+        given: dict[str, Data] = {k: value for k, value in options.items() if value is not None}
+        draft.set(["lists", name], {key: written, **given} if given else written)
+        draft.report(f"Added list {name}", _use_of(name))
+    elif _written(draft, name) == written and all(
+        draft.text_at(["lists", name, option]) == value for option, value in options.items()
+    ):
+        draft.report(f"List {name} is already there", _use_of(name))
+    else:
+        cause = f"there is already a list named {name}: remove it first, or pick another name"
+        raise draft.refusal(cause, lists[name].key_line)
+
+
+def remove(draft: Draft, name: str) -> None:
+    if name not in (lists := draft.entries(["lists"])):
+        raise draft.refusal(no_such("list", name, lists))
+    refuse_if_used(draft, f"list {name}", lambda rule: f"list:{name}" in rule.sets, "remove")
+    written = _written(draft, name)
+    draft.document.delete(["lists", name])
+    others = (_written(draft, other) for other in draft.entries(["lists"]))
+    if _COPY_NAME.fullmatch(written) and not any(other.endswith(written) for other in others):
+        draft.unused_files.append(draft.path.absolute().parent / written)
+    draft.report(f"Removed list {name}", lambda _config: "no rule used it")
+
+
+def _written(draft: Draft, name: str) -> str:
+    places = (["lists", name], ["lists", name, "path"], ["lists", name, "url"])
+    return next(filter(None, map(draft.text_at, places)), "")
+
+
+def _use_of(name: str) -> Callable[[Config], str]:
+    def effect(config: Config) -> str:
+        for number, rule in enumerate(config.active.rules, 1):
+            if f"list:{name}" in rule.sets:
+                return f"rule {number} uses it ({rule.text})"
+        return f"no rule uses it yet; try `turnout st add list:{name} --via ACTION`"
+
+    return effect
+
+
+# FOLDED:
+# Filling in DNS servers.
+
+
+def offer(draft: Draft, edit: edits.OfferDns) -> None:
+    settings = [(["dns", "direct"], edit.direct), (["dns", "tunnel"], edit.tunnel)]
+    settings += [(["dns", "names", suffix], servers) for suffix, servers in edit.names.items()]
+    for keys, servers in settings:
+        if not servers:
+            continue
+        old = draft.document.get(keys)
+        if old is None or old.null:
+            draft.set(keys, [*servers])
+            draft.report(f"Set {'.'.join(keys)}", lambda _: "it applies to every profile")
+        else:
+            draft.report(f"Kept {'.'.join(keys)}", lambda _: "the file sets it already")
+
 
 MAX_SUMMARY_LINES = 40
 
@@ -64,25 +250,25 @@ class Editor:
             case edits.UseNode():
                 node_edits.use(self._written(), edit.name)
             case edits.AddList():
-                list_edits.add(self._written(), edit)
+                add(self._written(), edit)
             case edits.RemoveList():
-                list_edits.remove(self._written(), edit.name)
+                remove(self._written(), edit.name)
             case edits.UseProfile():
-                profile_edits.use(self._written(), edit.name)
+                use(self._written(), edit.name)
             case edits.SaveProfile():
-                profile_edits.save(self._written(), edit)
+                save(self._written(), edit)
             case edits.PutProfile():
-                profile_edits.put(self._written(), edit)
+                put(self._written(), edit)
             case edits.DeleteProfile():
-                profile_edits.delete(self._written(), edit.name)
+                delete(self._written(), edit.name)
             case edits.SavePreset():
-                profile_edits.save_preset(self._written(), edit)
+                save_preset(self._written(), edit)
             case edits.SetHistory():
                 self._written().set(["history"], edit.enabled)
                 state = "on" if edit.enabled else "off"
                 self._draft.report(f"The usage history is {state}", summary.recording)
             case edits.OfferDns():
-                dns_edits.offer(self._written(), edit)
+                offer(self._written(), edit)
             case edits.SetGateway():
                 self._written().set(["gateway", "enabled"], edit.enabled)
                 state = "on" if edit.enabled else "off"

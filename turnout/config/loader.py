@@ -8,11 +8,11 @@ from turnout.config import groups, node_files, settings
 from turnout.config.errors import ConfigError
 from turnout.config.lists import read_geodata, read_lists
 from turnout.config.model import Config, KillSwitch
-from turnout.config.presets import read_presets
 from turnout.config.profiles import (
     BUILT_IN_ACTIONS,
     DEFAULT_PROFILE,
     Scope,
+    read_presets,
     read_profile,
     read_profiles,
 )

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from turnout.config.errors import ConfigError
 from turnout.config.source import decode_source
-from turnout.nodes.wg_quick import MAX_FILE_BYTES, WgQuickError, parse_wg_quick
-from turnout.nodes.wireguard import WireGuard
+from turnout.nodes.wireguard import MAX_FILE_BYTES, WgQuickError, WireGuard, parse_wg_quick
 from turnout.storage.keys import keychain
 from turnout.storage.sealing import OVERHEAD, SealError
 

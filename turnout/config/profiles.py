@@ -4,10 +4,10 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from turnout.config.document import Data
 from turnout.config.edits import ProfileContents
 from turnout.config.model import Profile
 from turnout.config.reader import Entries, Reader, as_text, boolean, one_of, suggestion
-from turnout.config.spelling import Data
 from turnout.config.temporary import parse_end
 from turnout.config.tree import Value
 from turnout.core.grammar import RuleError, parse_rule, parse_typed
@@ -156,3 +156,29 @@ def _yaml_hint(item: Value) -> str:
     if isinstance(item.data, str) and " - " in item.data:
         return " (if the next line is another rule, give both the same indentation)"
     return ""
+
+
+# FOLDED:
+# The user's own presets: each names the categories of applications that take the tunnel.
+
+CATEGORIES = (
+    *("browser", "messaging", "email", "office", "development", "media", "graphics", "game"),
+    *("file-sharing", "network", "system", "other"),
+)
+
+
+def parse_category(text: str) -> str:
+    word = text.strip().lower()
+    for spelling in (word, word.removesuffix("s")):
+        if spelling in CATEGORIES:
+            return spelling
+    raise ValueError(f"must be one of {', '.join(CATEGORIES)}{suggestion(word, CATEGORIES)}")
+
+
+def read_presets(reader: Reader, value: Value | None) -> dict[str, tuple[str, ...]]:
+    presets = {}
+    for name, listed in reader.mapping(value, "presets").items():
+        if listed.null or not listed.data:
+            reader.note(listed.key_line, f"presets.{name} needs categories, such as [browser]")
+        presets[name] = reader.each(listed, f"presets.{name}", parse_category)
+    return presets

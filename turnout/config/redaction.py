@@ -11,18 +11,141 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
-from turnout.config.errors import ConfigError
-from turnout.config.scalars import (
-    KNOWN_KEYS,
-    NAMED_SECTIONS,
-    PLAIN_KEYS,
-    Scalar,
-    find_scalars,
-    scalars_of,
+from turnout.config import node_files
+from turnout.config.document import Document
+from turnout.config.errors import ConfigError, Problem
+from turnout.config.loader import parse_config
+from turnout.config.model import Config
+from turnout.config.references import references
+from turnout.config.tree import Value, line_at, parse_tree
+
+# FOLDED:
+# Finds where each key and value stands in a configuration, also in one that is not valid YAML.
+
+Keys = tuple[str, ...]
+
+# The keys whose values are never secret, unless they hold a URL.
+PLAIN_KEYS = frozenset(
+    {
+        *("version", "address", "socks_port", "http_port", "allow", "port", "direct", "tunnel"),
+        *("canary", "strip_ech", "enabled", "lan", "containers", "sniff", "offload", "strict"),
+        *("kill_switch", "selected", "last_used", "profile", "history", "mode", "rules", "pick"),
+        *("every", "via", "format", "path", "geosite", "geoip", "gateway"),
+    }
 )
-from turnout.config.tree import line_at, parse_tree
+# The keys under these are names that the user chose.
+NAMED_SECTIONS = frozenset({"nodes", "groups", "subscriptions", "lists", "profiles", "presets"})
+KNOWN_KEYS = (
+    PLAIN_KEYS
+    | NAMED_SECTIONS
+    | {"proxy", "users", "dns", "names", "control", "server", "split_tunnel", "probe", "url"}
+)
+
+_PROPERTIES = re.compile(r"(?:[&!]\S*+\s*+)*+")
+_LEAD = re.compile(r"(?:\s|-(?!\S))*+")
+_KEY = re.compile(r"""["']?([\w.*-]++)["']? ?:(?!\S)""")
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"?' r"|'((?:[^']|'')*+)'?")
+_PLAIN = re.compile(r"((?:\S|\s++(?=[^#]))++)")
+_PLAIN_IN_BRACKETS = re.compile(r"((?:[^\s,\]}]|\s++(?=[^#,\]}]))++)")
+
+
+class Scalar(NamedTuple):
+    keys: Keys  # the keys above it, with misspellings corrected
+    start: int  # inside its quotes. An alias has no text of its own, so `end` is the same
+    end: int
+    text: str
+    is_key: bool = False
+
+
+def find_scalars(text: str) -> tuple[list[Scalar], bool]:
+    """Also says whether the text is valid YAML. If not, indentation tells what is under what."""
+    try:
+        return list(scalars_of(parse_tree(text, Path()), text)), True
+    except ConfigError:
+        return list(_scan_lines(text)), False
+
+
+def scalars_of(value: Value, text: str, keys: Keys = ()) -> Iterator[Scalar]:
+    """What an alias repeats is given again, under the alias's keys."""
+    if isinstance(value.data, dict):
+        for name, child in value.data.items():
+            if child.key:
+                yield _scalar(child.key, text, keys)._replace(is_key=True)
+            yield from scalars_of(child, text, _with_key(keys, name))
+    elif isinstance(value.data, list):
+        for child in value.data:
+            yield from scalars_of(child, text, keys)
+    elif not value.null:
+        yield _scalar(value, text, keys)
+
+
+def _scalar(value: Value, text: str, keys: Keys) -> Scalar:
+    start, end = _end_of(_PROPERTIES, text, value.start, value.end), value.end
+    if text.startswith("*", start):
+        end = start
+    elif value.style in ("'", '"'):
+        start, end = start + 1, end - 1
+    return Scalar(keys, start, end, str(value.data))
+
+
+def _scan_lines(text: str) -> Iterator[Scalar]:
+    above: list[tuple[int, Keys]] = []  # each enclosing key's column, and the keys down to it
+    for line in re.finditer(r"[^\r\n]+", text):
+        at, end = _end_of(_LEAD, text, *line.span()), line.end()
+        if at == end or text[at] == "#":
+            continue
+        column = len(text[line.start() : at].expandtabs(2))
+        while above and above[-1][0] >= column:
+            above.pop()
+        keys = above[-1][1] if above else ()
+        if key := _KEY.match(text, at, end):
+            yield Scalar(keys, *key.span(1), key[1], is_key=True)
+            keys, at = _with_key(keys, key[1]), key.end()
+            above.append((column, keys))
+        yield from _scan_values(text, at, end, keys)
+
+
+def _scan_values(text: str, at: int, end: int, keys: Keys) -> Iterator[Scalar]:
+    brackets: list[Keys] = []
+    while at < end and text[at] != "#":
+        if text[at] in "[{":
+            brackets.append(keys)
+        elif brackets and text[at] in ",]}":
+            keys = brackets[-1] if text[at] == "," else brackets.pop()
+        elif brackets and (key := _KEY.match(text, at, end)):
+            yield Scalar(keys, *key.span(1), key[1], is_key=True)
+            keys, at = _with_key(keys, key[1]), key.end() - 1
+        elif not text[at].isspace():
+            plain = _PLAIN_IN_BRACKETS if brackets else _PLAIN
+            if found := _QUOTED.match(text, at, end) or plain.match(text, at, end):
+                inside = found.lastindex or 0
+                yield Scalar(keys, *found.span(inside), found[inside])
+                at = found.end() - 1
+        at += 1
+
+
+def _with_key(keys: Keys, key: str) -> Keys:
+    if not re.fullmatch(r"[\w.-]{1,64}", key):
+        return (*keys, "_")  # it may be a secret that lost its place
+    is_name = len(keys) == 1 and keys[0] in NAMED_SECTIONS
+    return (*keys[:8], key if is_name else _corrected(key))
+
+
+@lru_cache(maxsize=256)
+def _corrected(key: str) -> str:
+    return next(iter(get_close_matches(key, KNOWN_KEYS, n=1, cutoff=0.8)), key)
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int, end: int) -> int:
+    found = pattern.match(text, start, end)
+    return found.end() if found else start
+
 
 Span = tuple[int, int]
 
@@ -199,3 +322,76 @@ def _role(scalar: Scalar) -> str:
     elif keys[:2] in (("dns", "direct"), ("dns", "tunnel"), ("dns", "names")):
         keys = ("dns", "servers")
     return ".".join(keys) + (" key" if scalar.is_key else "")
+
+
+# FOLDED:
+# The whole file, as edited by someone who may steer the daemon but cannot open the file.
+#
+# They see no secret. They cannot name a file for the daemon to read, nor change where it listens or
+# whom it admits. What the file on disk or the running configuration says already is no change.
+
+_OWNER_SETTINGS = (
+    *("proxy.address", "proxy.socks_port", "proxy.http_port", "proxy.users", "proxy.allow"),
+    *("dns.address", "dns.port", "dns.allow", "control.users"),
+)
+_USE_SUDO = "`sudo turnout config edit`"
+
+
+def accept_edit(edited: str, on_disk: str, running: Config) -> tuple[str, Config]:
+    """The text to save, with its secrets back, and what it says."""
+    path = running.path
+    document = Document(Redacted(on_disk, path).restore(edited.removeprefix("\ufeff")), path)
+    before, was_valid = find_scalars(on_disk)
+    # First, because loading reads the files.
+    _refuse_new_files(document, before, was_valid, running)
+    config = parse_config(document.text, path)
+    _refuse_new_access(document, config, before, running)
+    return document.text, config
+
+
+def _refuse_new_files(
+    document: Document, before: list[Scalar], was_valid: bool, running: Config
+) -> None:
+    """A file keeps its use: the lines that a list skips are reported, and a node's hold its key."""
+    path = running.path
+    known = {("lists", each.source) for each in running.lists.values()}
+    known |= {("geosite", running.geosite), ("geoip", running.geoip)}
+    written = {
+        (each.keys[0], each.text)
+        for each in before
+        if each.keys and not each.is_key and each.keys[-1] not in ("format", "every", "via")
+        # In broken YAML a node's file may seem to stand under `lists`.
+        if was_valid or each.keys[0] == "nodes"
+    }
+    problems = []
+    for each in references(document):
+        section = str(each.keys[0])
+        if (section, each.written) in written:
+            continue
+        if (section, node_files.locate(each.written, path)) not in known:
+            command = {"nodes": "`turnout node add NAME FILE`", "lists": "`turnout list add`"}
+            how = f"{command[section]} or {_USE_SUDO}" if section in command else _USE_SUDO
+            cause = f"this is no link or URL, and only root may name a new file: use {how}"
+            problems.append(Problem(path, each.line, cause))
+    if problems:
+        raise ConfigError.listing(problems)
+
+
+def _refuse_new_access(
+    document: Document, config: Config, before: list[Scalar], running: Config
+) -> None:
+    after, problems = find_scalars(document.text)[0], []
+    for setting in _OWNER_SETTINGS:
+        keys, get = tuple(setting.split(".")), attrgetter(setting)
+        was, now = (
+            [(s.keys, s.text) for s in side if s.keys[:2] == keys] for side in (before, after)
+        )
+        if get(config) != get(running) and not (now and now == was):
+            value = document.get(keys)
+            cause = (
+                f"only root may change {setting}, which decides where Turnout listens or whom it "
+                f"admits: use {_USE_SUDO}"
+            )
+            problems.append(Problem(running.path, value.key_line if value else None, cause))
+    if problems:
+        raise ConfigError.listing(problems)

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnout.config import node_files
+from turnout.config.document import Data, block_lines
+from turnout.config.editor import NAME_FORM, is_name
 from turnout.config.edits import AddNode, ProfileContents
 from turnout.config.errors import ConfigError
 from turnout.config.model import Profile
 from turnout.config.node_edits import node_of
-from turnout.config.profile_edits import NAME_FORM, is_name
 from turnout.config.profiles import (
     BUILT_IN_ACTIONS,
     PROFILE_KEYS,
@@ -25,7 +26,6 @@ from turnout.config.profiles import (
 )
 from turnout.config.reader import Entries, Reader, version_number
 from turnout.config.source import read_source
-from turnout.config.spelling import Data, block_lines
 from turnout.config.tree import Value, parse_tree, show_key
 from turnout.core.errors import BadInput
 from turnout.core.grammar import parse_rule

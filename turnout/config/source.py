@@ -6,11 +6,43 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnout.config.errors import ConfigError, StaleRevision
-from turnout.config.starter import STARTER
 from turnout.storage.files import FileChanged, write_atomically, write_unless_changed
 from turnout.storage.keys import keychain
 from turnout.storage.private import witness_of
 from turnout.storage.sealing import OVERHEAD, Key, SealError, header_of, is_sealed
+
+# FOLDED:
+# The configuration of someone who has not written one yet.
+
+STARTER = """\
+# Turnout's configuration. Edit it by hand and run `turnout reload`, or use the
+# commands, which keep your comments. `turnout check` validates it.
+version: 1
+
+# Point programs at these ports. false turns one off.
+proxy:
+  address: 127.0.0.1
+  socks_port: 1080
+  http_port: 8080
+
+# true captures every program on this machine, and turns the kill switch on. It needs root.
+gateway:
+  enabled: false
+
+# The servers that carry tunnel traffic: turnout node add home 'vless://...'
+nodes: {}
+
+split_tunnel:
+  # inclusive: only what the rules list takes the tunnel.
+  # exclusive: everything takes the tunnel but what the rules list.
+  mode: inclusive
+  # The first rule that matches wins. Some to try:
+  #   turnout st add video.example
+  #   turnout st add ads.example --via block
+  #   turnout st add 192.0.2.0/24 --via direct
+  rules: []
+"""
+
 
 MAX_FILE_BYTES = 16 * 2**20
 

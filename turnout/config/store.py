@@ -109,7 +109,7 @@ class ConfigStore:
     @contextmanager
     def rewrite(self, text: str, revision: str, running: Config) -> Iterator[Edited]:
         """Like `edit`, for the whole text as `delegated` accepts it. The file may be broken."""
-        from turnout.config.delegated import accept_edit
+        from turnout.config.redaction import accept_edit
 
         with self.locked():
             source = read_leniently(self.path)

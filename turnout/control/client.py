@@ -16,10 +16,11 @@ import msgspec
 from turnout.config.edits import AddRule, Edit, EditRequest, RemoveRule, SetGateway, SetKillSwitch
 from turnout.config.paths import SYSTEM_STATE, control_socket
 from turnout.control import loopback, routes, transport
-from turnout.control.activity_messages import Event, EventQuery
-from turnout.control.limits import MAX_REQUEST_BYTES
 from turnout.control.messages import (
+    MAX_REQUEST_BYTES,
     Applied,
+    Event,
+    EventQuery,
     ExecRequest,
     ExplainOutcome,
     ExplainQuery,
@@ -34,13 +35,13 @@ from turnout.control.messages import (
     PauseRequest,
     Pinned,
     Problem,
+    Rules,
     Status,
     Transfer,
     TrialRequest,
     UpdateRequest,
 )
 from turnout.control.routes import Document, EventStream, Gives, Route, Takes
-from turnout.control.rule_messages import Rules
 from turnout.core.errors import BadInput, Failure
 from turnout.core.usage import Usage
 

@@ -3,8 +3,8 @@
 import time
 from pathlib import Path
 
+from turnout.config.lists import file_name, load_alone, origin_of, source_of, used_sets
 from turnout.config.model import GEODATA, Config
-from turnout.config.set_sources import file_name, load_alone, origin_of, source_of, used_sets
 from turnout.config.urls import parse_url
 from turnout.control.messages import ListInfo, SkippedLine
 from turnout.lists.model import ListError

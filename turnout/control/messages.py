@@ -1,13 +1,26 @@
 """What the control API sends and takes. Field names are part of the public interface."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from turnout.config.edits import ProfileContents, SetGateway, SetKillSwitch
-from turnout.control.limits import MAX_LOG_ENTRIES, MAX_OVERRIDE_SECONDS
+from turnout.core.app_choices import AppEntry as AppEntry
+from turnout.core.app_choices import AppRoutes as AppRoutes
+from turnout.core.app_choices import Apps as Apps
 from turnout.core.facts import Transport
 from turnout.core.verdict import ActionKind, Mode, Reason
+
+# FOLDED:
+# Bounds that the control API's server and its clients agree on.
+
+MAX_REQUEST_BYTES: Final = 2 * 1024 * 1024
+MAX_PROFILE_BYTES: Final = 1024 * 1024
+MAX_EXPLAIN_BATCH: Final = 500
+MAX_LOG_ENTRIES: Final = 100_000
+MAX_OVERRIDE_SECONDS = 86_400  # a pause, or the wait for a confirmation
+MAX_EDITED_BYTES: Final = 1536 * 1024  # a whole configuration, which grows as JSON
+
 
 ProgramPath = Annotated[str, Meta(max_length=4096)]
 
@@ -272,3 +285,289 @@ class ExplainOutcome(Struct):
 
     explanation: Explanation | None = None
     error: str | None = None
+
+
+# FOLDED:
+# What the control API says of rules and profiles.
+
+
+class RuleRow(RuleInfo, kw_only=True):
+    hits: int = 0  # flows that it has decided since the daemon started
+    warnings: list[str] = field(default_factory=list)  # such as the rule that shadows it
+
+
+class Rules(Struct, kw_only=True):
+    """The active profile."""
+
+    revision: str
+    profile: str
+    enabled: bool
+    mode: Mode
+    rules: list[RuleRow]
+    default: str  # the action for what no rule matches
+    default_hits: int = 0
+    actions: list[str]  # direct, block, tunnel, then each node and group
+
+
+class RuleDraft(Struct, forbid_unknown_fields=True):
+    rule: str
+    via: str | None = None
+    before: int | None = None
+
+
+class RuleCheck(Struct, kw_only=True):
+    """What adding a rule would do. Either `rule` or `error` is set."""
+
+    rule: str | None = None  # as it would be written
+    error: str | None = None
+    summary: list[str] = []
+    warnings: list[str] = []
+
+
+class Proposal(Struct):
+    """A condition that matches a flow."""
+
+    label: str  # in plain words
+    condition: str
+
+
+class ProfileQuery(Struct, forbid_unknown_fields=True):
+    name: str
+
+
+class ProfileFile(Struct, forbid_unknown_fields=True):
+    """A profile as `turnout profile export` writes it."""
+
+    name: str
+    text: str
+
+
+class ProfileImport(Struct, forbid_unknown_fields=True):
+    text: str
+    name: str | None = None  # None: the one in the text
+    replace: bool = False
+    revision: str | None = None
+    renames: dict[str, str] = {}  # the node or action here, for each that the text names
+    with_nodes: bool = False  # also add the nodes that the text holds
+
+
+# FOLDED:
+# What the control API says of applications.
+
+
+class AppQuery(Struct, forbid_unknown_fields=True):
+    id: str
+
+
+class Favourite(Struct, forbid_unknown_fields=True):
+    id: str
+    favourite: bool
+
+
+class Suggested(Struct, kw_only=True):
+    rule: str
+    action: str
+    why: str
+    app_id: str | None = None  # None for a name
+
+
+class AppStatus(Struct, kw_only=True):
+    """Where an application's open and recent flows went. `vpn` means all but its LAN traffic."""
+
+    id: str  # an application's id, else the program's name
+    name: str
+    state: Literal["vpn", "direct", "mixed", "blocked", "inactive"]
+    has_icon: bool = False
+    expected: str | None = None  # the action of its own rule
+    nodes: list[str] = []
+    tunnel_flows: int = 0
+    direct_flows: int = 0
+    refused_flows: int = 0
+    sent: int = 0
+    received: int = 0
+    last_seen: float | None = None
+
+
+class AppStatuses(Struct, kw_only=True):
+    """Every application that has a rule or has had traffic."""
+
+    apps: list[AppStatus]
+    on_vpn: list[str]  # ids; a mixed application is in both
+    direct: list[str]
+    notes: list[str] = []  # traffic that these figures cannot see
+
+
+# FOLDED:
+# What the control API says of traffic, and the events that it streams.
+
+
+class FlowQuery(Struct, forbid_unknown_fields=True):
+    owners: bool = False  # also look for the applications that no rule needed
+
+
+class FlowIds(Struct, forbid_unknown_fields=True):
+    ids: list[int]
+
+
+class Closed(Struct):
+    closed: int  # the others had ended already
+
+
+class Total(Struct, kw_only=True):
+    key: str
+    flows: int = 0
+    sent: int = 0
+    received: int = 0
+
+
+class Totals(Struct, kw_only=True):
+    """Since the daemon started, the most bytes first."""
+
+    since: float
+    apps: list[Total]
+    names: list[Total]
+    upstreams: list[Total]  # direct, block and each node
+
+
+class Sample(Struct, kw_only=True):
+    """Bytes a second, over the time since the sample before."""
+
+    time: float
+    tunnel_sent: float = 0
+    tunnel_received: float = 0
+    direct_sent: float = 0
+    direct_received: float = 0
+
+
+class _Event(Struct, kw_only=True, tag_field="event"):
+    pass
+
+
+class Notice(_Event, kw_only=True, tag="notice"):
+    id: int
+    time: float
+    kind: Literal["node_down", "node_up", "node_slow", "firewall_repaired", "app_rerouted"]
+    level: Literal["info", "warning", "error"]
+    message: str
+    setting: Literal["nodes", "protection", "apps"]  # where to act on it
+    subject: str | None = None  # the node's name, or the application's id
+
+
+class Pulse(_Event, kw_only=True, tag="pulse"):
+    """Sent at once, and then every second."""
+
+    status: Status  # without `kernel`
+    apps: AppStatuses
+    traffic: list[Sample]  # the recent ones in a stream's first pulse, then those that are new
+
+
+class Logged(_Event, kw_only=True, tag="log"):
+    entries: list[LogEntry]
+    missed: bool = False  # more were made than the stream carries
+
+
+Event = Pulse | Notice | Logged
+
+
+class EventQuery(Struct, forbid_unknown_fields=True):
+    log: bool = False  # also send `Logged`
+
+
+# FOLDED:
+# What the control API says of the configuration file as a whole.
+
+
+class ConfigText(Struct, kw_only=True):
+    text: str  # as it is on disk, with a placeholder for each secret
+    revision: str
+    unsaved: str | None = None  # the caller's last edit that was not saved
+
+    def __repr__(self) -> str:
+        return "ConfigText()"
+
+
+class NewConfigText(Struct, forbid_unknown_fields=True):
+    text: str
+    revision: str
+
+    def __repr__(self) -> str:
+        return "NewConfigText()"
+
+
+class UnsavedText(Struct, forbid_unknown_fields=True):
+    text: str | None = None  # None forgets it
+
+    def __repr__(self) -> str:
+        return "UnsavedText()"
+
+
+class CheckRequest(Struct, forbid_unknown_fields=True):
+    engine: Literal["xray", "sing-box", "wireguard"] | None = None
+    platform: Literal["linux", "macos", "windows", "android", "ios"] | None = None
+
+
+class CheckReport(Struct, kw_only=True):
+    config: str
+    valid: bool = False
+    errors: list[str] = []
+    warnings: list[str] = []
+    notes: list[str] = []
+    summary: str = ""  # such as "valid: 3 rules, 1 node"
+
+
+class Finding(Struct, frozen=True):
+    """A problem is in the way of this configuration. A warning may be, or would be of another."""
+
+    level: Literal["problem", "warning"]
+    check: str
+    cause: str
+    fix: str
+
+
+class DoctorReport(Struct):
+    ok: bool
+    config: str
+    findings: list[Finding]
+
+
+class KeyMessage(Struct, forbid_unknown_fields=True):
+    header: bytes  # as it starts each file that the key encrypts
+    key: str  # as `turnout config export-key` writes it
+
+    def __repr__(self) -> str:
+        return "KeyMessage()"
+
+
+# FOLDED:
+# What the control API says of setting Turnout up, and of signing a browser in.
+
+
+class Setup(Struct, kw_only=True):
+    fresh: bool  # no node and no rule yet
+    encrypted: bool
+    # Why each cannot be switched on here and now, with what to do; None if it can.
+    gateway_problem: str | None = None
+    encryption_problem: str | None = None
+    encryption_key: Literal["keyring", "service"] | None = None  # where a new key would be kept
+
+
+class WebLink(Struct):
+    url: str  # signs one browser in, once and soon
+
+    def __repr__(self) -> str:
+        return "WebLink()"
+
+
+class Ticket(Struct, forbid_unknown_fields=True):
+    ticket: str
+
+
+class Session(Struct):
+    token: str
+
+    def __repr__(self) -> str:
+        return "Session()"
+
+
+class SignedOut(Struct):
+    sessions: int

@@ -6,9 +6,7 @@ import msgspec
 
 from turnout import __version__
 from turnout.control import routes
-from turnout.control.activity_messages import Event
-from turnout.control.limits import MAX_REQUEST_BYTES
-from turnout.control.messages import Problem
+from turnout.control.messages import MAX_REQUEST_BYTES, Event, Problem
 from turnout.control.routes import Document, EventStream, Nothing, Route
 
 Json = dict[str, Any]

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from turnout.config.group_reports import describe_group
+from turnout.config.groups import describe_group
 from turnout.config.model import Config, Profile
 from turnout.config.profiles import DEFAULT_PROFILE, contents_of
 from turnout.control.messages import Outline, RuleInfo

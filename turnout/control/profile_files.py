@@ -8,9 +8,7 @@ from turnout.config import sharing
 from turnout.config.edits import Edit, ProfileContents, PutProfile
 from turnout.config.loader import no_such
 from turnout.config.profiles import DEFAULT_PROFILE, Scope
-from turnout.control.limits import MAX_PROFILE_BYTES
-from turnout.control.messages import Outline
-from turnout.control.rule_messages import ProfileImport
+from turnout.control.messages import MAX_PROFILE_BYTES, Outline, ProfileImport
 from turnout.core.errors import BadInput
 
 _FIELDS = {

@@ -6,12 +6,12 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from msgspec import Struct
 
 from turnout.config.edits import EditRequest
-from turnout.control import activity_messages as activity
-from turnout.control import app_messages as apps
-from turnout.control import file_messages as file
+from turnout.control import messages as activity
+from turnout.control import messages as apps
 from turnout.control import messages as core
-from turnout.control import rule_messages as rules
-from turnout.control import setup_messages as setup
+from turnout.control import messages as file
+from turnout.control import messages as rules
+from turnout.control import messages as setup
 from turnout.core.usage import Usage
 
 PREFIX = "/v1/"

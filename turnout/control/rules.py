@@ -9,8 +9,8 @@ from turnout.config.groups import RouteNames
 from turnout.config.model import Config, Profile
 from turnout.config.profiles import BUILT_IN_ACTIONS, DEFAULT_PROFILE, Scope
 from turnout.config.rule_edits import new_rule
+from turnout.control.messages import RuleCheck, RuleDraft, RuleRow, Rules
 from turnout.control.outline import rule_infos
-from turnout.control.rule_messages import RuleCheck, RuleDraft, RuleRow, Rules
 from turnout.core.grammar import RuleError
 from turnout.core.rules import Rule, default_action
 from turnout.core.verdict import TUNNEL

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import TypeVar
 
 from turnout.core.errors import BadInput, Failure
 
@@ -30,3 +31,62 @@ def persevere(doing: str, work: Callable[[], Awaitable[None]]) -> asyncio.Task[N
             await asyncio.sleep(RETRY_SECONDS)
 
     return asyncio.create_task(run())
+
+
+# FOLDED:
+# Long walks that let the event loop go on.
+
+Item = TypeVar("Item")
+
+_BETWEEN_YIELDS = 200
+
+
+async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
+    for count, item in enumerate(items, 1):
+        if count % _BETWEEN_YIELDS == 0:
+            await asyncio.sleep(0)
+        yield item
+
+
+# FOLDED:
+# Waiting for a descriptor, which the event loop watches only meanwhile.
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+async def readable(descriptor: int) -> None:
+    loop = asyncio.get_running_loop()
+    waiter = loop.create_future()
+    loop.add_reader(descriptor, _wake, waiter)
+    try:
+        await waiter
+    finally:
+        loop.remove_reader(descriptor)
+
+
+async def writable(descriptor: int) -> None:
+    loop = asyncio.get_running_loop()
+    waiter = loop.create_future()
+    loop.add_writer(descriptor, _wake, waiter)
+    try:
+        await waiter
+    finally:
+        loop.remove_writer(descriptor)
+
+
+async def any_writable(descriptors: Sequence[int], timeout: float) -> None:
+    """Returns when one of them can be written to, or after `timeout`."""
+    loop = asyncio.get_running_loop()
+    waiter = loop.create_future()
+    timer = loop.call_later(timeout, _wake, waiter)
+    try:
+        for descriptor in descriptors:
+            loop.add_writer(descriptor, _wake, waiter)
+        await waiter
+    finally:
+        timer.cancel()
+        for descriptor in descriptors:
+            loop.remove_writer(descriptor)

@@ -3,15 +3,94 @@
 import atexit
 import contextlib
 import logging
+import os
+import queue
 import sys
+import threading
+import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TextIO
 
 from turnout.control.messages import Status
 from turnout.core.addresses import show_endpoint
 from turnout.core.text import printable
-from turnout.daemon.log_limit import Repeats
-from turnout.daemon.log_writer import LogWriter
+
+# FOLDED:
+# Writes the log from a thread, so that a paused terminal or a full pipe stops no traffic.
+
+MAX_WAITING_LINES = 1000
+CLOSING_SECONDS = 2.0
+
+
+class LogWriter:
+    """Stands in for a stream. It uses the descriptor, since a stream's lock would hang the exit."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._descriptor, self._encoding = stream.fileno(), stream.encoding
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._dropped = 0
+        self._thread = threading.Thread(target=self._drain, name="log", daemon=True)
+        self._thread.start()
+
+    def write(self, line: str) -> None:
+        if self._lines.qsize() >= MAX_WAITING_LINES:
+            self._dropped += 1
+            return
+        self._tell_dropped()
+        self._lines.put(line)
+
+    def close(self) -> None:
+        self._tell_dropped()
+        self._lines.put(None)
+        self._thread.join(CLOSING_SECONDS)
+
+    def _tell_dropped(self) -> None:
+        if dropped := self._dropped:
+            self._dropped = 0
+            self._lines.put(f"warning: {dropped} lines are left out, since nothing read them\n")
+
+    def _drain(self) -> None:
+        for line in iter(self._lines.get, None):
+            rest = line.encode(self._encoding, "backslashreplace")
+            with contextlib.suppress(OSError):  # a closed terminal is no reason to stop
+                while rest:
+                    rest = rest[os.write(self._descriptor, rest) :]
+
+
+# FOLDED:
+# Keeps a warning that traffic can repeat from filling the log.
+
+MAX_REPEATS = 40  # from one place in the code
+WINDOW_SECONDS = 60.0
+_LAST = " (more like this are left out for up to a minute)"
+
+
+@dataclass(slots=True)
+class _Window:
+    ends: float
+    count: int = 0
+
+
+class Repeats(logging.Filter):
+    """One for each handler."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._windows: dict[tuple[str, int], _Window] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        place, now = (record.pathname, record.lineno), time.monotonic()
+        window = self._windows.get(place)
+        if window is None or window.ends < now:
+            window = self._windows[place] = _Window(now + WINDOW_SECONDS)
+        window.count += 1
+        if window.count == MAX_REPEATS and not (text := record.getMessage()).endswith(_LAST):
+            record.msg, record.args = text + _LAST, ()
+        return window.count <= MAX_REPEATS
+
 
 _ROOT = logging.getLogger("turnout")
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +11,16 @@ from pathlib import Path
 
 import msgspec
 
+from turnout import __version__
 from turnout.api.applications import Applications
 from turnout.api.web_listener import WebListener
 from turnout.config import summary
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.edits import Edit, EditRequest, SetGateway
+from turnout.config.errors import ConfigError
+from turnout.config.groups import describe_group
 from turnout.config.model import Config
+from turnout.config.source import read_source
 from turnout.config.store import ConfigStore, Edited
 from turnout.control.messages import (
     Applied,
@@ -23,7 +28,9 @@ from turnout.control.messages import (
     Explanation,
     FlowInfo,
     LeftoverGuard,
+    Listener,
     LogEntry,
+    NodeStatus,
     NodeTest,
     NodeTestRequest,
     Pinned,
@@ -33,13 +40,10 @@ from turnout.core.errors import BadInput, Failure
 from turnout.core.tasks import persevere
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.daemon import heap
-from turnout.daemon.config_presence import require_file
-from turnout.daemon.overrides import Deadline, Overrides, PinnedProcess, Switch
-from turnout.daemon.pins import MAX_PINS, Pins
+from turnout.daemon.overrides import MAX_PINS, Deadline, Overrides, PinnedProcess, Pins, Switch
 from turnout.daemon.refresher import Refresher
 from turnout.daemon.rule_timer import RuleTimer, unexpired
 from turnout.daemon.runtime import Parts
-from turnout.daemon.status import status_of
 from turnout.firewall import leftover
 from turnout.monitoring.activity import Activity
 from turnout.monitoring.history import History
@@ -48,6 +52,73 @@ from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
 from turnout.router.snapshot import Snapshot
 from turnout.storage.members import with_members
+
+# FOLDED:
+# A missing file, or one that a failed save left empty, would turn all protection off.
+
+_BLANK_BYTES = 64
+
+
+def require_file(path: Path, meanwhile: str) -> None:
+    if not path.exists():
+        raise ConfigError.at(path, None, f"the file is gone; {meanwhile}")
+    if path.stat().st_size <= _BLANK_BYTES and not read_source(path).text.strip():
+        raise ConfigError.at(path, None, f"the file is empty; {meanwhile}")
+
+
+# FOLDED:
+# Puts the daemon's state into the API's messages.
+
+
+def status_of(
+    parts: Parts,
+    overrides: Overrides,
+    started: float,
+    warnings: list[str],
+    failing: Callable[[str], str | None],
+) -> Status:
+    config = parts.router.snapshot.config
+    listeners = [
+        Listener("socks" if kind == "socks" else "http", address, port, ["tcp"])
+        for kind, address, port in parts.proxy.listeners
+    ]
+    if parts.dns_port.endpoint:
+        listeners.append(Listener("dns", *parts.dns_port.endpoint, ["udp", "tcp"]))
+    descriptions = {name: node.describe() for name, node in config.nodes.items()}
+    descriptions |= {name: describe_group(config, name) for name in config.groups}
+    return Status(
+        version=__version__,
+        pid=os.getpid(),
+        started=started,
+        config=str(config.path),
+        revision=config.revision,
+        profile=config.profile,
+        enabled=config.active.enabled,
+        mode=config.active.mode,
+        rules=len(config.active.rules),
+        selected=config.selected,
+        nodes=[
+            NodeStatus(
+                name=name,
+                description=description,
+                selected=name == config.selected,
+                up=(problem := parts.groups.problem(name) or failing(name)) is None,
+                problem=problem,
+                tried=not parts.upstreams.is_untried(name),
+                member=(member := parts.groups.pick(name)),
+                latency_ms=parts.prober.latencies_ms.get(member or name),
+            )
+            for name, description in descriptions.items()
+        ],
+        listeners=listeners,
+        gateway=config.gateway.enabled,
+        kill_switch=config.kill_switch,
+        flows=parts.router.table.counts(),
+        warnings=warnings,
+        paused_until=overrides.pause.wall if overrides.pause else None,
+        reverts_at=overrides.trial.wall if overrides.trial else None,
+    )
+
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,10 @@ import contextlib
 import enum
 import logging
 import os
+import select
 import selectors
 import signal
+import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -20,17 +22,68 @@ from turnout.control import loopback, transport
 from turnout.control.instance import sole_instance
 from turnout.core.errors import BadInput, Failure
 from turnout.daemon import console, heap
-from turnout.daemon.config_presence import require_file
-from turnout.daemon.daemon import Daemon
-from turnout.daemon.notify import notify
-from turnout.daemon.selector import BatchingSelector
+from turnout.daemon.daemon import Daemon, require_file
 from turnout.firewall.boot import is_shutting_down
 from turnout.gateway.host import has_leftovers
 from turnout.storage.files import remove_old_drafts
 from turnout.storage.keys import keychain
 from turnout.storage.trust import untrusted
 
+# FOLDED:
+# A selector for systems that have only `select`.
+
+MAX_SOCKETS_AT_ONCE = 500  # Python's select() on Windows raises above 512
+MAX_WAIT_SECONDS = 0.25  # Ctrl-C does not interrupt it there
+BATCH_WAIT_SECONDS = 0.005  # one batch is waited for, and the others go unwatched meanwhile
+
+_Ready = list[tuple[selectors.SelectorKey, int]]
+
+
+class BatchingSelector(selectors.SelectSelector):
+    def select(self, timeout: float | None = None) -> _Ready:
+        keys = list(self.get_map().values())
+        first, *others = [
+            keys[start : start + MAX_SOCKETS_AT_ONCE]
+            for start in range(0, len(keys) or 1, MAX_SOCKETS_AT_ONCE)
+        ]
+        ready = [each for batch in others for each in _ready_in(batch, 0)]
+        longest = 0 if ready else BATCH_WAIT_SECONDS if others else MAX_WAIT_SECONDS
+        wait = longest if timeout is None else max(0, min(timeout, longest))
+        return _ready_in(first, wait) + ready
+
+
+def _ready_in(keys: list[selectors.SelectorKey], timeout: float) -> _Ready:
+    readers = [key.fd for key in keys if key.events & selectors.EVENT_READ]
+    writers = [key.fd for key in keys if key.events & selectors.EVENT_WRITE]
+    # Windows reports a failed connect as an exceptional condition, and not as writable.
+    readable, writable, failed = select.select(readers, writers, writers, timeout)
+    events = dict.fromkeys(readable, selectors.EVENT_READ)
+    for descriptor in (*writable, *failed):
+        events[descriptor] = events.get(descriptor, 0) | selectors.EVENT_WRITE
+    return [(key, events[key.fd]) for key in keys if key.fd in events]
+
+
+# FOLDED:
+# Tells the service manager how the daemon is doing.
+
 log = logging.getLogger(__name__)
+
+SEND_SECONDS = 1.0
+
+
+def notify(state: str) -> None:
+    """Sends a state such as `READY=1`. Does nothing unless systemd asked for it."""
+    if sys.platform == "win32" or not (address := os.environ.get("NOTIFY_SOCKET")):
+        return
+    if address.startswith("@"):  # the abstract namespace
+        address = "\0" + address[1:]
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            sender.settimeout(SEND_SECONDS)
+            sender.sendto(state.encode(), address)
+    except OSError as error:
+        log.warning("cannot report to the service manager: %s", error)
+
 
 MAX_DESCRIPTORS = 1 << 19
 GIL_TURN_SECONDS = 0.0002  # how long a thread that compiles rules can keep the event loop waiting

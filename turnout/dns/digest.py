@@ -1,5 +1,6 @@
 """Turns an upstream's reply into a cache entry that holds only what was asked for."""
 
+import re
 from collections.abc import Collection
 from typing import Final
 
@@ -8,17 +9,89 @@ import dns.flags
 import dns.message
 import dns.name
 import dns.rcode
+import dns.rdata
 import dns.rdataclass
 import dns.rrset
 from dns.rdata import Rdata
+from dns.rdataclass import IN
 from dns.rdatatype import RdataType
 from dns.rdtypes.svcbbase import ECHParam, MandatoryParam, ParamKey, SVCBBase
 from dns.rrset import RRset
 
 from turnout.core.addresses import as_address
 from turnout.core.protocols import Answer
-from turnout.dns import cache, ech, wire
-from turnout.dns.replies import parse_reply
+from turnout.dns import cache, wire
+
+# FOLDED:
+# Parses an upstream's reply, forgiving what the RFCs tell a recipient to ignore.
+
+_SERVICES = (RdataType.SVCB, RdataType.HTTPS)
+_ALIAS_MODE = bytes(2)  # the priority
+_ADDITIONAL = 2
+_OPAQUE = RdataType.make(65534)  # for private use, so the parser does not look inside
+
+
+def parse_reply(reply: bytes, asked: int) -> tuple[dns.message.Message, bool]:
+    """The message, and whether its answer had to be changed."""
+    masked, trimmed = bytearray(reply), False
+    for record in wire.records(reply):
+        is_unused = record.section == _ADDITIONAL and record.type != wire.OPT
+        is_alias = record.section == 0 and record.type == asked and _is_alias_with_params(record)
+        if is_unused or is_alias:
+            masked[record.type_at : record.type_at + 2] = _OPAQUE.to_bytes(2)
+        trimmed |= is_alias
+    message = dns.message.from_wire(bytes(masked), ignore_trailing=True)
+    if trimmed:
+        kind = RdataType.make(asked)
+        for rrset in [each for each in message.answer if each.rdtype == _OPAQUE]:
+            aliases = message.find_rrset(message.answer, rrset.name, IN, kind, create=True)
+            for opaque in rrset:
+                alias = dns.rdata.from_wire(IN, kind, opaque.data, 0, _end_of_target(opaque.data))
+                aliases.add(alias, rrset.ttl)
+    return message, trimmed
+
+
+def _is_alias_with_params(record: wire.Record) -> bool:
+    if record.type not in _SERVICES or not record.data.startswith(_ALIAS_MODE):
+        return False
+    return _end_of_target(record.data) < len(record.data)
+
+
+def _end_of_target(data: bytes) -> int:
+    at = len(_ALIAS_MODE)
+    while at < len(data) and 0 < data[at] <= wire.MAX_LABEL:
+        at += 1 + data[at]
+    return at + 1 if data[at : at + 1] == b"\0" else len(data)
+
+
+# FOLDED:
+# Reads the public names in an ECHConfigList.
+
+_VERSION = b"\xfe\x0d"
+_HOST_NAME = re.compile(rb"[a-z0-9_.-]+")
+
+
+def public_names(config_list: bytes) -> list[str]:
+    """Skips configs that are damaged or of another version, as a TLS client does."""
+    names = []
+    rest, _ = _vector(config_list, 2)
+    while rest:
+        version = rest[:2]
+        config, rest = _vector(rest[2:], 2)
+        _, after_key = _vector(config[3:], 2)  # the config id and the KEM come first
+        _, after_suites = _vector(after_key, 2)
+        name, _ = _vector(after_suites[1:], 1)  # after the maximum name length
+        name = name.lower().rstrip(b".")
+        if version == _VERSION and _HOST_NAME.fullmatch(name):
+            names.append(name.decode())
+    return names
+
+
+def _vector(data: bytes, length_size: int) -> tuple[bytes, bytes]:
+    """A length-prefixed field and what follows it; both are empty if it is cut short."""
+    end = length_size + int.from_bytes(data[:length_size])
+    return (data[length_size:end], data[end:]) if end <= len(data) else (b"", b"")
+
 
 MAX_CHAIN: Final = 16
 MAX_RECORDS: Final = 512  # and addresses; each costs time whenever the answer is served
@@ -180,5 +253,5 @@ def _cover_names(rrsets: list[RRset]) -> tuple[str, ...]:
         for record in rrset:
             config = record.params.get(ParamKey.ECH) if isinstance(record, SVCBBase) else None
             if isinstance(config, ECHParam):
-                names += ech.public_names(config.ech)
+                names += public_names(config.ech)
     return tuple(dict.fromkeys(names))

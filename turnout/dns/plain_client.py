@@ -7,8 +7,7 @@ from turnout.config.model import DnsServer
 from turnout.core.addresses import as_address
 from turnout.core.protocols import DatagramLink, Dialer, Refusal, Refused
 from turnout.dns import wire
-from turnout.dns.connection import IDLE_SECONDS, with_free_id
-from turnout.dns.stream_client import StreamClient
+from turnout.dns.stream_client import IDLE_SECONDS, StreamClient, with_free_id
 
 RESEND_SECONDS: Final = 1.5
 LOOKS_BEFORE_RESEND: Final = 3  # at the link: once that has closed, no reply can come

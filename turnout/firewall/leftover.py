@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from turnout.config.paths import SYSTEM_STATE
-from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
+from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE
 
 _OPEN_IT = "`sudo turnout down` opens the network"
 WARNINGS = {

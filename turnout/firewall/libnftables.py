@@ -8,9 +8,9 @@ import socket
 import struct
 
 from turnout.core.errors import Failure
-from turnout.firewall.backend import FirewallError
 from turnout.firewall.netlink import NETFILTER, netfilter_socket
 from turnout.firewall.nft_text import OWNED
+from turnout.firewall.policy import FirewallError
 
 _OUTPUT_JSON = 1 << 4
 _REPLY_BYTES = 4096

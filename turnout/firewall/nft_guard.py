@@ -1,7 +1,6 @@
 """The chains that both tables hold: what may leave, what is inbound, and NAT for the LAN."""
 
 from turnout.core import marks
-from turnout.firewall.backend import PERSISTENT_TABLE
 from turnout.firewall.nft_text import (
     BARE_SYN,
     FAMILIES,
@@ -14,7 +13,7 @@ from turnout.firewall.nft_text import (
     listed,
     set_flow_mark,
 )
-from turnout.firewall.policy import Policy
+from turnout.firewall.policy import PERSISTENT_TABLE, Policy
 
 MAX_LEARNED = 524_288
 LEARNED_SETS = ("bypass", "withheld")

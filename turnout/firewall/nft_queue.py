@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from turnout.core.errors import Failure
 from turnout.firewall import nft_elements
-from turnout.firewall.backend import LIVE_TABLE
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.netlink import CREATE, NESTED, REQUEST, attribute, netfilter_socket
 from turnout.firewall.nft_text import OWNED
+from turnout.firewall.policy import LIVE_TABLE
 
 
 class QueueChain(NamedTuple):

@@ -7,7 +7,6 @@ hello is queued too.
 """
 
 from turnout.core import marks
-from turnout.firewall.backend import LIVE_TABLE
 from turnout.firewall.nft_guard import (
     DHCP,
     DISCOVERY,
@@ -38,7 +37,7 @@ from turnout.firewall.nft_text import (
     set_flow_mark,
     set_packet_mark,
 )
-from turnout.firewall.policy import Capture, Policy, Steering
+from turnout.firewall.policy import LIVE_TABLE, Capture, Policy, Steering
 
 OWN_ZONE = 7420  # of conntrack
 MAX_VISITORS = 262_144  # connections that reach a guest past this machine

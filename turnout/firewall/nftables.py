@@ -1,19 +1,22 @@
 """Applies a policy to nftables, whole and atomically. Calls block; make them from one thread."""
 
+import errno
 import math
+import os
+import struct
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from turnout.firewall import nft_counts, nft_elements
-from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE, Changes
+from turnout.firewall import nft_elements
 from turnout.firewall.libnftables import Nft, NftError
+from turnout.firewall.netlink import REQUEST, attribute, attributes, netfilter_socket
 from turnout.firewall.nft_elements import set_of
 from turnout.firewall.nft_guard import LEARNED_SETS, persistent_table
 from turnout.firewall.nft_queue import add_queue_chains
 from turnout.firewall.nft_steering import live_table
 from turnout.firewall.nft_text import Table, address, listed
-from turnout.firewall.policy import Learned, Policy
+from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE, Changes, Learned, Policy
 
 
 class Nftables:
@@ -92,7 +95,7 @@ class Nftables:
         self._tables.pop(PERSISTENT_TABLE, None)
 
     def tables(self) -> set[str]:
-        return set(filter(nft_counts.has_table, (LIVE_TABLE, PERSISTENT_TABLE)))
+        return set(filter(has_table, (LIVE_TABLE, PERSISTENT_TABLE)))
 
     def held(self, table: str) -> dict[str, int]:
         return {
@@ -102,7 +105,7 @@ class Nftables:
 
     def _size(self, table: str, name: str) -> int:
         """Where the kernel cannot count a large set quickly, it is what was written there."""
-        if (size := nft_counts.set_size(table, name)) is not None:
+        if (size := set_size(table, name)) is not None:
             return size
         if name.startswith(LEARNED_SETS):
             now = time.time()
@@ -147,3 +150,73 @@ def _commands(table: str, elements: Mapping[str, list[str]], *verbs: str) -> Ite
 def _duration(seconds: float) -> str:
     minutes, rest = divmod(math.ceil(seconds), 60)
     return f"{minutes}m{rest}s"
+
+
+# FOLDED:
+# Asks the kernel which tables it holds and how large their sets are.
+#
+# libnftables reads every element of every set to answer either, and the kernel takes time in the
+# square of a set's size to list it.
+
+MAX_LISTED = 1000
+
+_NFTABLES, _INET, _DUMP = 10, 1, 0x300
+_ERROR, _DONE = 2, 3
+_GET_TABLE, _GET_SET, _GET_ELEMENTS = 1, 10, 13
+_TABLE, _SET, _ELEMENTS, _COUNT = 1, 2, 3, 20
+_FLAGS, _INTERVAL_END = 3, 1
+
+
+def has_table(table: str) -> bool:
+    return bool(list(_ask(_GET_TABLE, _named(_TABLE, table))))
+
+
+def set_size(table: str, name: str) -> int | None:
+    """Of addresses or ranges; 0 for a missing set. None if large, on an older kernel."""
+    which, size = _named(_TABLE, table) + _named(_SET, name), 0
+    for reply in _ask(_GET_ELEMENTS, which, _DUMP):
+        size += _count(reply.get(_ELEMENTS, b""))
+        if size > MAX_LISTED:
+            # The kernel's own count includes what expired within the last second or so.
+            count = next(_ask(_GET_SET, which), {}).get(_COUNT)
+            return None if count is None else int.from_bytes(count)
+    return size
+
+
+def _count(elements: bytes) -> int:
+    count = at = 0
+    while at < len(elements):
+        (size,) = struct.unpack_from("=H", elements, at)
+        flags = attributes(elements[at + 4 : at + size]).get(_FLAGS, b"")
+        count += not int.from_bytes(flags) & _INTERVAL_END
+        at += (size + 3) & ~3
+    return count
+
+
+def _named(kind: int, name: str) -> bytes:
+    return attribute(kind, name.encode() + b"\0")
+
+
+def _ask(kind: int, fields: bytes, flags: int = 0) -> Iterator[dict[int, bytes]]:
+    """The attributes of each reply, and none for what does not exist."""
+    size, kind = 20 + len(fields), _NFTABLES << 8 | kind
+    try:
+        with netfilter_socket() as channel:
+            channel.send(
+                struct.pack("=IHHIIB3x", size, kind, REQUEST | flags, 0, 0, _INET) + fields
+            )
+            while True:
+                batch, at = channel.recv(65536), 0
+                while at < len(batch):
+                    size, kind = struct.unpack_from("=IH", batch, at)
+                    if kind in (_ERROR, _DONE):
+                        code = -struct.unpack_from("=i", batch, at + 16)[0]
+                        if code not in (0, errno.ENOENT):
+                            raise OSError(code, os.strerror(code))
+                        return
+                    yield attributes(batch[at + 20 : at + size])
+                    at += (size + 3) & ~3
+                if not flags:
+                    return
+    except OSError as error:
+        raise NftError(f"nftables: {error.strerror}") from None

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network, summarize_address_range
 
 from turnout.core.errors import Failure
-from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
-from turnout.firewall.policy import Learned, Policy, Range, Steering
+from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE, Learned, Policy, Range, Steering
 
 OWN_GROUP = 29813  # pf knows no socket marks, so the daemon's sockets are known by their group
 TABLES = ("direct", "private", "bypass", "withheld")

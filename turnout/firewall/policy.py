@@ -1,7 +1,10 @@
 """What may pass, as one value. docs/security.md gives the same for each state in words."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
+from turnout.core.errors import Failure
 from turnout.core.protocols import Exit
 
 Range = tuple[str, str]  # the first and the last address; no two touch or overlap
@@ -76,3 +79,34 @@ class Learned:
 
     bypass: bool  # False: a private address that a name rule takes
     expires: float
+
+
+# FOLDED:
+# What the daemon needs of a firewall. Calls block; make them from one thread.
+
+LIVE_TABLE = "turnout"  # steers, and dies with the daemon
+PERSISTENT_TABLE = "turnout_guard"  # stays
+
+Changes = Mapping[str, Learned | None]
+
+
+class FirewallError(Failure):
+    """The system refused a change, or a question."""
+
+
+class Firewall(Protocol):
+    learned: dict[str, Learned]
+
+    def apply(self, policy: Policy, changes: Changes, repair: bool = False) -> None:
+        """One transaction. `repair` trusts nothing of what was written before."""
+
+    def learn(self, changes: Changes) -> None: ...
+
+    def tables(self) -> set[str]:
+        """Which of `LIVE_TABLE` and `PERSISTENT_TABLE` the kernel holds."""
+
+    def held(self, table: str) -> dict[str, int]:
+        """How many elements the kernel holds as `bypass`, `direct` and `withheld`."""
+
+    def close(self) -> None:
+        """Leaves what a crash would."""

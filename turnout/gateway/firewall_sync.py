@@ -7,8 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from turnout.core.tasks import persevere
-from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE, Changes, Firewall, FirewallError
-from turnout.firewall.policy import Learned, Policy
+from turnout.firewall.policy import (
+    LIVE_TABLE,
+    PERSISTENT_TABLE,
+    Changes,
+    Firewall,
+    FirewallError,
+    Learned,
+    Policy,
+)
 from turnout.gateway.bypass import learned_changes
 from turnout.router.judge import Judge
 

@@ -7,9 +7,8 @@ from collections.abc import Awaitable, Callable
 from ipaddress import ip_address
 
 from turnout.core.names import normalise_name
-from turnout.core.pacing import paced
 from turnout.core.protocols import Answer
-from turnout.core.tasks import persevere
+from turnout.core.tasks import paced, persevere
 from turnout.dns.system import RECHECK_SECONDS, SystemConfig, SystemPaths
 from turnout.router.judge import Judge
 from turnout.router.observed import RENEWAL_STEP

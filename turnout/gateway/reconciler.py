@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from turnout.control.messages import KernelStatus
 from turnout.core.errors import Failure
 from turnout.core.tasks import persevere
-from turnout.firewall.backend import LIVE_TABLE, PERSISTENT_TABLE
+from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE
 from turnout.gateway.firewall_sync import Enforcer
 from turnout.router.judge import Judge
 

@@ -2,9 +2,8 @@
 
 import re
 
-from turnout.lists import hosts
-from turnout.lists.entries import ADDRESS_LIKE, add_host, add_name, wildcard_regex
-from turnout.lists.model import ParsedList
+from turnout.lists import plain
+from turnout.lists.model import ADDRESS_LIKE, ParsedList, add_host, add_name, wildcard_regex
 from turnout.lists.text import CLEAN_NAME, read_lines, without_comment
 
 _COMMENT = re.compile(r"^[!;]|^#(?![@?$%]?#[^\s#])|^\[(?i:adblock|adguard|autoproxy|ublock)|\s[#!]")
@@ -34,7 +33,7 @@ def read(text: str) -> ParsedList:
         layer = layers["important" in modifiers]
         layer.budget = blocked.budget
         if entry[0] not in "|@/" and len(entry.split()) > 1:
-            hosts.add_line(blocked, entry)
+            plain.add_line(blocked, entry)
         else:
             add_pattern(layer, pattern.removeprefix("@@"))
 

@@ -5,8 +5,16 @@ from collections.abc import Iterator
 from functools import partial
 
 from turnout.core.rules import NameKind
-from turnout.lists.entries import add_host, add_name, add_process, network_of, wildcard_regex
-from turnout.lists.model import MAX_ENTRIES, LimitError, ParsedList
+from turnout.lists.model import (
+    MAX_ENTRIES,
+    LimitError,
+    ParsedList,
+    add_host,
+    add_name,
+    add_process,
+    network_of,
+    wildcard_regex,
+)
 from turnout.lists.plain import refuse_title
 from turnout.lists.text import CLEAN_NAME, read_lines
 

@@ -11,16 +11,151 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import lru_cache, partial
-from typing import NamedTuple
+from ipaddress import ip_address
+from typing import Any, NamedTuple
 
 from turnout.core.names import normalise_name
 from turnout.core.rules import NameKind
 from turnout.core.sets import Prefix, RuleSet, as_prefix
-from turnout.lists import mmdb
-from turnout.lists.entries import count_regex, range_prefixes
-from turnout.lists.model import ListError, Loaded, ParsedList, Report
-from turnout.lists.protobuf import Truncated, fields, located_fields
-from turnout.lists.signatures import known_file
+from turnout.lists.model import (
+    LimitError,
+    ListError,
+    Loaded,
+    ParsedList,
+    Report,
+    count_regex,
+    range_prefixes,
+)
+from turnout.lists.text import MMDB_TAIL_BYTES, is_mmdb, known_file
+
+# FOLDED:
+# The networks of one country in a MaxMind database.
+
+MAX_NODES = 20_000_000
+
+_DAMAGED = "the MaxMind database is truncated or damaged; download it again"
+
+
+def is_database(path: str) -> bool:
+    with open(path, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - MMDB_TAIL_BYTES))
+        return is_mmdb(file.read(MMDB_TAIL_BYTES))
+
+
+def read_country(path: str, code: str) -> ParsedList:
+    import maxminddb
+
+    parsed = ParsedList()
+    codes: dict[int, tuple[str, ...]] = {}
+    try:
+        with maxminddb.open_database(path, maxminddb.MODE_FILE) as database:
+            for prefix, record in _networks(path, database.metadata()):
+                if record not in codes:
+                    codes[record] = _codes(database.get(ip_address(prefix[0])))
+                if code in codes[record]:
+                    parsed.networks.append(prefix)
+    except LimitError:
+        raise
+    except (RuntimeError, TypeError, LookupError, ValueError):
+        raise ValueError(_DAMAGED) from None
+    if not parsed.networks:
+        if not (known := set().union(*codes.values())):
+            raise ValueError("this MaxMind database has no countries")
+        close = ", ".join(get_close_matches(code, known))
+        raise ValueError(f"has no geoip:{code}" + (close and f" (did you mean {close}?)"))
+    return parsed
+
+
+def _networks(path: str, metadata: Any) -> Iterator[tuple[Prefix, int]]:
+    """Each with its record's place. The library's own walk decodes a record for every network."""
+    count, record_bits = metadata.node_count, metadata.record_size
+    if count > MAX_NODES:
+        raise LimitError(f"over the limit of {MAX_NODES:,} nodes")
+    size, mask = record_bits // 4, (1 << record_bits) - 1
+    with open(path, "rb") as file:
+        tree = file.read(count * size)
+    if record_bits not in (24, 28, 32) or len(tree) < count * size:
+        raise ValueError(_DAMAGED)
+    bits = 128 if metadata.ip_version == 6 else 32
+    stack, ipv4_root, steps = [(0, 0, 0)], None, 0
+    while stack:
+        node, depth, value = stack.pop()
+        if node > count:
+            address = value << bits - depth
+            if bits == 32 or (depth >= 96 and address >> 32 == 0):
+                yield (address.to_bytes(4), depth - bits + 32), node
+            else:
+                yield (address.to_bytes(16), depth), node
+        elif node < count and node != ipv4_root:  # 6to4 and mapped addresses lead there again
+            if (steps := steps + 1) > 4 * count or depth >= bits:
+                raise ValueError(_DAMAGED)
+            if depth == 96 and value == 0:
+                ipv4_root = node
+            pair = int.from_bytes(tree[node * size : (node + 1) * size])
+            left = pair >> record_bits
+            if record_bits == 28:  # its top four bits come last
+                left = left >> 4 | (left & 15) << 24
+            stack += (pair & mask, depth + 1, 2 * value + 1), (left, depth + 1, 2 * value)
+
+
+def _codes(record: Any) -> tuple[str, ...]:
+    """As MaxMind, DB-IP, IPinfo, sing-box and mihomo lay a record out."""
+    if isinstance(record, dict):
+        keys = ("iso_code", "country_code", "country", "registered_country")
+        return next(filter(None, (_codes(record.get(key)) for key in keys)), ())
+    values = record if isinstance(record, list) else [record]
+    return tuple(value.lower() for value in values if isinstance(value, str))
+
+
+# FOLDED:
+# Just enough of the Protocol Buffers wire format to walk a message and skip what is not needed.
+
+Field = tuple[int, int | memoryview]
+
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+class Truncated(ValueError):
+    """The message ends inside a field."""
+
+
+def fields(message: memoryview) -> Iterator[Field]:
+    """Each field's number, and its integer or bytes. Raises `ValueError` for anything else."""
+    return ((number, value) for number, value, _ in located_fields(message))
+
+
+def located_fields(message: memoryview) -> Iterator[tuple[int, int | memoryview, int]]:
+    """As `fields`, with the offset at which each one ends."""
+    at, end = 0, len(message)
+    while at < end:
+        key, at = _varint(message, at)
+        wire_type = key & 7
+        if key < 8 or wire_type not in (0, 1, 2, 5):
+            raise ValueError("not a Protocol Buffers message")
+        if wire_type == 0:
+            number, at = _varint(message, at)
+            yield key >> 3, number, at
+            continue
+        size, at = _varint(message, at) if wire_type == 2 else (_FIXED_SIZES[wire_type], at)
+        if at + size > end:
+            raise Truncated
+        yield key >> 3, message[at : at + size], at + size
+        at += size
+
+
+def _varint(message: memoryview, at: int) -> tuple[int, int]:
+    try:
+        if (value := message[at]) < 0x80:
+            return value, at + 1
+        value = 0
+        for index in range(10):
+            value |= (message[at + index] & 0x7F) << 7 * index
+            if message[at + index] < 0x80:
+                return value, at + index + 1
+    except IndexError:
+        raise Truncated from None
+    raise ValueError("not a Protocol Buffers message")
+
 
 MAX_FILE_BYTES = 256 << 20
 MAX_CACHED_FILES = 8
@@ -76,7 +211,7 @@ def compile_category(path: str, kind: str, spec: str) -> Loaded:
     read = _sites if kind == "geosite" else _addresses
     with _reporting(path, kind):
         if _open(path, kind).is_mmdb:
-            parsed = mmdb.read_country(path, spec)
+            parsed = read_country(path, spec)
             return Loaded(parsed.compile(), Report("mmdb", parsed.skipped))
         places, code = _open(path).places, _code(kind, spec)
         if code not in places:
@@ -139,7 +274,7 @@ def _open(path: str, kind: str = "geosite") -> _Catalogue:
 
 @lru_cache(MAX_CACHED_FILES)
 def _catalogue(path: str, _identity: tuple[int, ...]) -> _Catalogue:
-    if mmdb.is_database(path):
+    if is_database(path):
         return _Catalogue({}, {}, is_mmdb=True)
     with open(path, "rb") as file:
         data = file.read(MAX_FILE_BYTES)

@@ -7,9 +7,18 @@ from functools import partial
 from typing import Any
 
 from turnout.lists import adblock
-from turnout.lists.entries import add_name, add_process, add_range, network_of, wildcard_regex
-from turnout.lists.loose_json import as_strict_json
-from turnout.lists.model import MAX_ENTRIES, MAX_NESTING, LimitError, ParsedList
+from turnout.lists.model import (
+    MAX_ENTRIES,
+    MAX_NESTING,
+    LimitError,
+    ParsedList,
+    add_name,
+    add_process,
+    add_range,
+    network_of,
+    wildcard_regex,
+)
+from turnout.lists.text import as_strict_json
 
 MAX_RULES = 1_000_000
 

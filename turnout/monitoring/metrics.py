@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
-from turnout.control.activity_messages import Total
-from turnout.control.messages import Status
+from turnout.control.messages import Status, Total
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

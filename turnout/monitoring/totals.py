@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from turnout.control.activity_messages import Total, Totals
+from turnout.control.messages import Total, Totals
 from turnout.router.flow import Flow
 
 MAX_KEYS = 4096

@@ -8,7 +8,7 @@ from http import HTTPStatus
 import h11
 
 from turnout.core.text import printable
-from turnout.proxy.hosts import canonical_host
+from turnout.proxy.client import canonical_host
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_FORWARDS = 10**9

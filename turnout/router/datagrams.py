@@ -10,9 +10,8 @@ from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Carrier, DatagramHandler, DatagramLink, Dialer, Refusal, Refused
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
 from turnout.core.verdict import BLOCK, DIRECT
-from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
-from turnout.router.shares import Shares, Shortages
+from turnout.router.shares import FairCache, Shares, Shortages
 
 if TYPE_CHECKING:
     from turnout.router.router import Router

@@ -10,9 +10,9 @@ from turnout.apps.resolver_clients import WaitingClients
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import UNKNOWN, Fact, Facts, Transport, Unknown
 from turnout.core.log_throttle import Complaints
-from turnout.core.pacing import paced
 from turnout.core.private import is_private_address
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
+from turnout.core.tasks import paced
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
 from turnout.router.families import by_family, may_yield, yields
 from turnout.router.flow import Flow

@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from turnout.core.protocols import Answer
-from turnout.router.name_table import Sightings
-from turnout.router.quota import Quota
+from turnout.router.name_table import Quota, Sightings
 from turnout.router.shares import Shortages
 from turnout.router.snapshot import Snapshot, facts_of_address, facts_of_name
 from turnout.storage.learned import Sighting

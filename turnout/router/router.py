@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from turnout.apps.owners import Owners
-from turnout.core.addresses import Endpoint
+from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import Transport
 from turnout.core.protocols import (
     Answer,
@@ -20,8 +21,7 @@ from turnout.core.protocols import (
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.fastpath.bridge import Express
 from turnout.relay import Relay
-from turnout.router import local, self_connect_guard
-from turnout.router.burst_limiter import Turnstile
+from turnout.router import local
 from turnout.router.datagrams import Association, Associations
 from turnout.router.flow import USUAL_WAY, Flow
 from turnout.router.judge import Judge, Sniff
@@ -31,6 +31,8 @@ from turnout.router.streams import Accept, Connection, Divert
 from turnout.router.table import FlowTable
 from turnout.upstream.direct import DirectDialer
 from turnout.upstream.groups import Groups
+from turnout.upstream.node_dialer import NodeDialer
+from turnout.upstream.sockets import refusal_for
 
 REJUDGE_PATIENCE = 2.0  # for the look-ups that new rules need on open flows
 
@@ -140,9 +142,9 @@ class Router:
                 why = "this machine's routes or firewall do not let it out directly"
                 raise Refused(Refusal.NETWORK_UNREACHABLE, why)
             dialer = DirectDialer(self._mark, link, source)
-        by_name = await self_connect_guard.may_pass_name(flow, dialer, self._control_ports)
+        by_name = await may_pass_name(flow, dialer, self._control_ports)
         hosts = await self.judge.hosts(flow, by_name)
-        self_connect_guard.check(flow, hosts, self._own_listeners, self._control_ports)
+        check(flow, hosts, self._own_listeners, self._control_ports)
         return dialer, hosts
 
     async def dial(self, flow: Flow) -> Stream:
@@ -292,3 +294,98 @@ def _why_blocked(flow: Flow) -> str:
     if flow.unsettled and flow.lookup_failure:
         return f"a rule may block its address, and the look-up failed: {flow.lookup_failure}"
     return "blocked by Turnout's rules"
+
+
+# FOLDED:
+# Refuses flows that would come back into this machine with a trust that their client lacks.
+
+_OWN_PORT = "that is Turnout's own port"
+
+
+async def may_pass_name(flow: Flow, dialer: Dialer, control_ports: Collection[int]) -> bool:
+    """Whether the node may resolve the name. One on this machine could find it to be here."""
+    if not (dialer.takes_names and flow.facts.by_name and isinstance(dialer, NodeDialer)):
+        return dialer.takes_names
+    if flow.host.endswith(".onion"):  # it has no address, and must not be asked for (RFC 7686)
+        return True
+    if not (_is_remote(flow) or flow.port in control_ports):
+        return True
+    if not dialer.health.addresses:
+        await dialer.health.confirm()
+    addresses = dialer.health.addresses
+    return bool(addresses) and not any(map(_leads_here, addresses))
+
+
+def check(
+    flow: Flow,
+    hosts: Sequence[str],
+    own_listeners: Collection[Endpoint],
+    control_ports: Collection[int],
+) -> None:
+    # These two hold on any route, since a node may be a proxy on this machine.
+    if _is_remote(flow) and any(map(_leads_here, hosts)):
+        raise Refused(Refusal.BLOCKED, "remote clients may not reach this machine by its proxy")
+    if flow.port in control_ports and any(map(_may_be_loopback, hosts)):
+        raise Refused(Refusal.BLOCKED, _OWN_PORT)
+    for address, port in own_listeners if flow.route == DIRECT else ():
+        for host in hosts if port == flow.port else ():
+            if host == address or local.is_wildcard(host):
+                raise Refused(Refusal.BLOCKED, _OWN_PORT)
+            if local.is_wildcard(address) and local.is_ours(host):
+                raise Refused(Refusal.BLOCKED, _OWN_PORT)
+
+
+def _is_remote(flow: Flow) -> bool:
+    return flow.listener is not None and not local.is_loopback(flow.client[0])
+
+
+def _may_be_loopback(host: str) -> bool:
+    if address := as_address(host):
+        return local.is_loopback(address)
+    return host.rpartition(".")[2] == "localhost"
+
+
+def _leads_here(host: str) -> bool:
+    if _may_be_loopback(host):
+        return True
+    address = as_address(host)
+    try:
+        return address is not None and local.is_heard_here(address)
+    except OSError as error:
+        raise refusal_for(error.errno, "cannot tell whether the address is local") from None
+
+
+# FOLDED:
+# Takes a burst of new flows a few at a time, so that other sources' flows pass between them.
+
+EACH_TURN = 16  # flows of one source in one turn of the event loop
+
+
+class Turnstile:
+    """Those who wait are bounded by their ingress's shares."""
+
+    def __init__(self) -> None:
+        self._passed: dict[str, int] = {}  # in this turn
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
+
+    def wait(self, source: str) -> asyncio.Future[None] | None:
+        """None if the flow may go on at once."""
+        if not self._passed:
+            asyncio.get_running_loop().call_soon(self._turn)
+        passed = self._passed[source] = self._passed.get(source, 0) + 1
+        if passed <= EACH_TURN:
+            return None
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(source, deque()).append(turn)
+        return turn
+
+    def _turn(self) -> None:
+        self._passed = dict.fromkeys(self._waiting, EACH_TURN)
+        for source, queue in list(self._waiting.items()):
+            for _ in range(min(EACH_TURN, len(queue))):
+                if not (turn := queue.popleft()).cancelled():
+                    turn.set_result(None)
+            if not queue:
+                del self._waiting[source]
+        if self._passed:
+            asyncio.get_running_loop().call_soon(self._turn)

@@ -1,5 +1,6 @@
 """Everything that decides a route, as one value that a reload replaces whole."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,10 +9,36 @@ from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Fact, Facts, Unknown
 from turnout.core.private import is_private_address, is_private_name
 from turnout.core.rules import MacIs, Rule, leaves_of
-from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Decision, Verdict
-from turnout.router.app_routes import PossibleTunnels
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Decision, Verdict, kind_of
 from turnout.router.flow import NO_FACTS
 from turnout.router.local import is_ours
+
+# FOLDED:
+# Rules that a DNS query cannot test, and that may send the name's traffic into a tunnel.
+
+
+class PossibleTunnels:
+    """The wanted rules alone, since an earlier rule with the same action would hide them."""
+
+    def __init__(self, classifier: Classifier, is_wanted: Callable[[Rule], object]) -> None:
+        chosen = [
+            (number, replace(rule, action=rule.action_in(classifier.mode)))
+            for number, rule in enumerate(classifier.rules, 1)
+            if is_wanted(rule) and kind_of(rule.action_in(classifier.mode)) == TUNNEL
+        ]
+        self._numbers = [number for number, _ in chosen]
+        rules = [rule for _, rule in chosen]
+        self._classifier = Classifier(rules, "inclusive", classifier.sets) if rules else None
+
+    def before(self, verdict: Verdict, facts: Facts) -> Iterable[Verdict]:
+        """Those ahead of `verdict` that could take a name, at an address that no rule lists."""
+        if self._classifier is None:
+            return
+        for candidate in self._classifier.decide(replace(facts, address=None)).candidates:
+            if candidate.rule is not None:
+                number = self._numbers[candidate.rule - 1]
+                if verdict.rule is None or number < verdict.rule:
+                    yield Verdict(candidate.action, number)
 
 
 @dataclass(frozen=True, slots=True)

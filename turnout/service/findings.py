@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from turnout.config.model import Config
-from turnout.control.file_messages import Finding
-from turnout.control.messages import Status
+from turnout.control.messages import Finding, Status
 
 __all__ = ["Finding", "Level", "Patient", "problem_if"]
 

@@ -9,10 +9,9 @@ from turnout.config.errors import ConfigError
 from turnout.config.reader import FALSE_WORDS
 from turnout.config.source import read_source
 from turnout.core.errors import Failure
-from turnout.firewall.backend import PERSISTENT_TABLE
 from turnout.firewall.boot import is_shutting_down, load_boot_policy
 from turnout.firewall.nftables import Nftables
-from turnout.firewall.policy import Guests, Policy
+from turnout.firewall.policy import PERSISTENT_TABLE, Guests, Policy
 from turnout.firewall.sysctl_linux import open_journal
 from turnout.storage.keys import keychain
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from turnout.config.paths import state_dir
 from turnout.core.errors import Failure
 from turnout.dns.resolved_linux import flush_caches
-from turnout.service import commands, down_linux, launcher_linux, program_copy, systemd
+from turnout.service import commands, down_linux, program_copy, systemd
 from turnout.service.down import take_down
 from turnout.service.layout import (
     COMMAND_LINK,
@@ -28,6 +28,50 @@ from turnout.service.layout import (
     Layout,
 )
 from turnout.storage.files import write_atomically
+
+# FOLDED:
+# The entry in the desktop's menu that opens the web app.
+
+ENTRY = Path("/usr/local/share/applications/turnout.desktop")
+ICON = Path("/usr/local/share/pixmaps/turnout.svg")
+
+ICON_SOURCE = Path(__file__).parent.parent / "ui/web/static/icon.svg"
+
+
+def entry(program: Path, icon: str) -> str:
+    """The text of the desktop entry. `icon` is a path, or a name in the icon theme."""
+    return f"""\
+[Desktop Entry]
+Type=Application
+Name=Turnout
+GenericName=Split tunnelling
+Comment=Choose which apps use the VPN
+Keywords=VPN;proxy;tunnel;WireGuard;
+Categories=Network;
+Icon={icon}
+TryExec={program}
+Exec={program} web --from-launcher
+Terminal=false
+"""
+
+
+def files(layout: Layout) -> list[Path]:
+    return [layout.at(ENTRY), layout.at(ICON)]
+
+
+def install(layout: Layout) -> str:
+    """The service does not need it, so a failure is only reported."""
+    # The icon is named by its path, so that no theme's cache has to be rebuilt.
+    contents = entry(PROGRAM, str(ICON)).encode(), ICON_SOURCE.read_bytes()
+    for path, data in zip(files(layout), contents, strict=True):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)  # a link there must not be followed
+            write_atomically(path, data, 0o644)
+        except OSError as error:
+            return f"Added no launcher, as {path} cannot be written ({error.strerror})."
+    return "Added Turnout to the desktop's menu; it runs `turnout web`."
+
 
 NETWORK_MANAGER_FILE = Path("/etc/NetworkManager/conf.d/turnout.conf")
 NMCLI_SECONDS = 300
@@ -50,7 +94,7 @@ class Systemd:
         self.files = [
             layout.at(ENABLING_LINK),
             *(self.folder / f"{name}{end}" for name in self._units for end in ("", ".d")),
-            *launcher_linux.files(layout),
+            *files(layout),
             layout.at(NETWORK_MANAGER_FILE),
         ]
 
@@ -158,7 +202,7 @@ class Systemd:
             write_atomically(self.folder / name, text.encode(), 0o644)
         self._enable_unit(UNIT_FOLDER)
         yield f"Wrote {' and '.join(self._units)} to {self.folder}, and enabled them."
-        yield launcher_linux.install(self._layout)
+        yield install(self._layout)
         snippet = self._layout.at(NETWORK_MANAGER_FILE)
         if snippet.parent.parent.is_dir():
             snippet.parent.mkdir(exist_ok=True)
@@ -170,7 +214,7 @@ class Systemd:
         layout = self._layout
         hiding = [self.folder / name for name in self._units if _names_copy(self.folder / name)]
         if hiding:
-            hiding += [*launcher_linux.files(layout), layout.at(NETWORK_MANAGER_FILE)]
+            hiding += [*files(layout), layout.at(NETWORK_MANAGER_FILE)]
         if program_copy.is_our_link(link := layout.at(COMMAND_LINK)):
             hiding.append(link)
         for path in filter(os.path.lexists, hiding):

@@ -7,15 +7,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from turnout.core import marks
-from turnout.core.pacing import paced
 from turnout.core.protocols import Exit
-from turnout.core.tasks import persevere
+from turnout.core.tasks import paced, persevere
 from turnout.firewall.conntrack_linux import Endings, Tracked, ending
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
-from turnout.tun.connections_linux import carried, cut
-from turnout.tun.kernel_flows_linux import KernelFlows, routes_of
+from turnout.tun.kernel_flows_linux import KernelFlows, carried, cut, routes_of
 
 log = logging.getLogger(__name__)
 

@@ -23,12 +23,11 @@ from turnout.core.verdict import BLOCK, DIRECT
 from turnout.ext.packets import Packet
 from turnout.firewall.nft_queue import FIRST_PACKETS
 from turnout.router.datagrams import HELLO_PATIENCE
-from turnout.router.fair_cache import FairCache
 from turnout.router.flow import NO_WAY, USUAL_WAY, DirectWay, Flow
 from turnout.router.judge import Progress
 from turnout.router.local_linux import way_towards
 from turnout.router.router import Router
-from turnout.router.shares import Shares
+from turnout.router.shares import FairCache, Shares
 from turnout.tun.closed_sockets_linux import Sender
 from turnout.tun.crafting import ACK, RST, SYN, port_unreachable, reset_for, with_checksum
 from turnout.tun.device_linux import NAME

@@ -17,11 +17,10 @@ from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, QuicSniffer
 from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet
 from turnout.firewall.nft_queue import HELLOS
-from turnout.router.fair_cache import FairCache
 from turnout.router.flow import Flow
 from turnout.router.judge import Progress
 from turnout.router.router import Router
-from turnout.router.shares import Shares
+from turnout.router.shares import FairCache, Shares
 from turnout.router.streams import CLIENT_SPEAKS_FIRST, HELLO_PATIENCE, ODD_PORT_PATIENCE
 from turnout.tun.crafting import SYN, reset_for
 from turnout.tun.path_linux import LinuxPath

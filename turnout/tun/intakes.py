@@ -3,18 +3,98 @@
 import socket
 from collections.abc import Callable, Iterable
 
-from turnout.core.addresses import Endpoint, family_of
+from turnout.core.addresses import Endpoint, as_address, family_of
 from turnout.core.errors import Failure
-from turnout.ext.packets import Packet
-from turnout.router.fair_cache import FairCache
+from turnout.ext.packets import Packet, parse
+from turnout.router.datagrams import Association
 from turnout.router.flow import Flow
 from turnout.router.router import Router
+from turnout.router.shares import FairCache, Shares
 from turnout.tun.addressing import TunAddress
-from turnout.tun.fragments import Reassembler
+from turnout.tun.crafting import MAX_UDP_PAYLOAD, Reassembler, datagram, port_unreachable
 from turnout.tun.path import Ends, KernelPath
 from turnout.tun.portless import PortlessIntake
 from turnout.tun.tcp import TcpIntake
-from turnout.tun.udp import UdpIntake
+
+# FOLDED:
+# UDP from the TUN, with one association for each client socket.
+
+MAX_SOCKETS = 16_384
+
+
+class UdpIntake:
+    def __init__(self, router: Router, path: KernelPath) -> None:
+        self._router, self._path = router, path
+        self._sockets: dict[Endpoint, _ClientSocket] = {}
+        self._shares = Shares("UDP mappings", MAX_SOCKETS, router.table.shortages)
+
+    def receive(self, packet: Packet, judged: Flow | None = None) -> None:
+        client = packet.source, packet.source_port
+        known = self._sockets.get(client)
+        if known is None:
+            if not self._shares.admits(packet.source):
+                destination = packet.destination, packet.destination_port
+                self._path.reply(port_unreachable(client, destination, packet.payload), client[0])
+                return
+            known = self._sockets[client] = _ClientSocket(self._router, self._path, client)
+            known.association.on_empty = lambda: self._forget(client)
+            self._shares.take(packet.source)
+        known.send(packet, judged)
+
+    def end_if_other_route(self, judged: Flow) -> None:
+        """Ends what an earlier socket on the same port has left, unless its route is the same."""
+        if known := self._sockets.get(judged.client):
+            known.association.drop_if_other_route(judged)
+
+    def close(self) -> None:
+        for client in list(self._sockets):
+            self._forget(client)
+
+    def _forget(self, client: Endpoint) -> None:
+        if known := self._sockets.pop(client, None):
+            known.association.close()
+            self._shares.give_back(client[0])
+
+
+class _ClientSocket:
+    def __init__(self, router: Router, path: KernelPath, client: Endpoint) -> None:
+        self._path, self._client = path, client
+        self.association: Association = router.associate("tun", client, self._reply, None)
+        self.association.divert = self._divert
+        self.association.shorten = path.shorten
+        self.association.on_refused = self._refuse
+        self.association.on_released = self._forget_originals
+        # The packets behind held payloads. Handed on whole, they keep their TTL and ECN bits.
+        self._originals: dict[Endpoint, dict[bytes, Packet]] = {}
+
+    def send(self, packet: Packet, judged: Flow | None) -> None:
+        host, port, payload = packet.destination, packet.destination_port, packet.payload
+        if self.association.send(payload, host, port, judged) and self._path.offload:
+            self._originals.setdefault((host, port), {})[payload] = packet
+
+    def _forget_originals(self, flow: Flow) -> None:
+        self._originals.pop((flow.host, flow.port), None)
+
+    def _divert(self, flow: Flow, held: list[bytes]) -> bool:
+        self._path.watch_socket(flow)
+        if not self._path.offload:
+            return False
+        originals = self._originals.get((flow.host, flow.port), {})
+        packets = [
+            originals.get(payload) or parse(datagram(self._client, (flow.host, flow.port), payload))
+            for payload in held
+        ]
+        return self._path.hand_off(flow, [packet for packet in packets if packet])
+
+    def _reply(self, payload: bytes, host: str, port: int) -> None:
+        same_family = (":" in host) == (":" in self._client[0])
+        if same_family and len(payload) <= MAX_UDP_PAYLOAD and as_address(host):
+            self._path.reply(datagram((host, port), self._client, payload), self._client[0])
+
+    def _refuse(self, flow: Flow, payload: bytes) -> None:
+        error = port_unreachable(self._client, (flow.host, flow.port), payload)
+        self._path.reply(error, self._client[0])
+
 
 BACKLOG = 4096
 MAX_EXPECTED = 4096

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from turnout.core.addresses import Endpoint
-from turnout.core.protocols import DatagramLink
+from turnout.core.protocols import DatagramLink, Refusal, Refused
 from turnout.ext.packets import Packet
+from turnout.ext.translation import Translation
 from turnout.router.datagrams import Shortcut
 from turnout.router.flow import Flow
+from turnout.router.shares import Shortages, fits, shortage
 
 Ends = tuple[str, int, str, int]
 
@@ -53,3 +55,18 @@ class KernelPath(Protocol):
     def give_up(self, identity: object) -> None: ...
 
     def reply(self, packet: bytes, client: str) -> None: ...
+
+
+# FOLDED:
+# Shares out the portable path's TCP sessions, which can outlast their flows by hours.
+
+MAX_SESSIONS = 64_512  # one for each port from 1024 up
+
+
+def open_session(translation: Translation, syn: Packet, shortages: Shortages) -> int:
+    """Returns the port that the listener will see."""
+    total = translation.count
+    if fits(syn.source, translation.held_by(syn), total, MAX_SESSIONS):
+        return translation.open(syn)
+    shortages.report(why := shortage(syn.source, "TCP sessions", total, MAX_SESSIONS))
+    raise Refused(Refusal.OVERLOADED, why)

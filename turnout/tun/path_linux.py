@@ -1,29 +1,128 @@
 """Hands judged flows back to the kernel: by mark, by redirection or by rewriting."""
 
+import asyncio
+import contextlib
+import errno
 import socket
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from ipaddress import ip_address, ip_network
 
 from turnout.core import marks
-from turnout.core.addresses import Endpoint
+from turnout.core.addresses import Endpoint, family_of
 from turnout.core.protocols import DatagramHandler, DatagramLink, Exit, Refusal, Refused
 from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet
 from turnout.ext.translation import Translation
+from turnout.firewall import sysctl_linux
 from turnout.firewall.conntrack_linux import Conntrack, Ends
 from turnout.firewall.origin_linux import Origins
 from turnout.router import local
 from turnout.router.flow import Flow
+from turnout.router.local import is_ours
 from turnout.router.router import Router
-from turnout.tun import path
+from turnout.router.shares import Shortages, fits, shortage
+from turnout.tun import crafting, path
 from turnout.tun.closed_sockets_linux import ClosedSockets
 from turnout.tun.conntrack_accounting_linux import Census
-from turnout.tun.conntrack_quota_linux import Crowding
-from turnout.tun.kernel_flows_linux import KernelFlows
+from turnout.tun.kernel_flows_linux import KernelFlows, digest_carried
 from turnout.tun.lanes_linux import Lane, Lanes
-from turnout.tun.sessions import open_session
-from turnout.tun.wire_linux import Wire
+from turnout.tun.path import open_session
 from turnout.upstream.direct import PlainLink
+
+# FOLDED:
+# Keeps one host's handed-off flows from filling the kernel's connection table.
+
+GLANCE_SECONDS = 1.0
+COUNT_SECONDS = 10.0  # counting by host reads the whole table
+
+
+class Crowding:
+    def __init__(self, shortages: Shortages) -> None:
+        self._shortages = shortages
+        self._barred: dict[str, str] = {}  # with the reason
+
+    def check(self, source: str) -> None:
+        if source in self._barred:
+            raise Refused(Refusal.OVERLOADED, self._barred[source])
+
+    async def watch(self) -> None:
+        while True:
+            has_counted = False
+            with contextlib.suppress(OSError):  # the next round is still in time
+                has_counted = await self.look()
+            await asyncio.sleep(COUNT_SECONDS if has_counted else GLANCE_SECONDS)
+
+    async def look(self) -> bool:
+        """Whether the table is over half full, which is when hosts are counted."""
+        total = int(sysctl_linux.read("netfilter/nf_conntrack_count") or 0)
+        limit = int(sysctl_linux.read("netfilter/nf_conntrack_max") or 0)
+        if not limit or total * 2 <= limit:
+            self._barred = {}
+            return False
+        held = await digest_carried(lambda flows: Counter(each.ends.source for each in flows))
+        self._barred = {
+            source: shortage(source, "conntrack entries", total, limit)
+            for source, count in held.items()
+            if not fits(source, count, total, limit) and not is_ours(source)
+        }
+        for why in self._barred.values():
+            self._shortages.report(why)
+        return True
+
+
+# FOLDED:
+# Puts whole packets back into the kernel, with the mark that says where they go.
+
+_SO_BINDTOIFINDEX = 62
+
+
+class Wire:
+    def __init__(self) -> None:
+        self._sockets: dict[tuple[socket.AddressFamily, int, bool], socket.socket] = {}
+        self._socket(socket.AF_INET, marks.REPLY)  # fails now, not later, without CAP_NET_RAW
+
+    def send(self, packet: bytes, destination: str, mark: int, link: int = 0) -> bool:
+        """False if there is no route. Any other loss is left to the sender, as on any link.
+
+        With the index of a `link`, the packet leaves by that one.
+        """
+        try:
+            raw = self._socket(family_of(destination), mark, is_bound=bool(link))
+            if link:
+                raw.setsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX, link)
+            try:
+                raw.sendto(packet, (destination, 0))
+            except OSError as error:
+                if error.errno != errno.EMSGSIZE:
+                    raise
+                for piece in crafting.split(packet):
+                    raw.sendto(piece, (destination, 0))
+        except OSError as error:
+            return error.errno not in (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EADDRNOTAVAIL)
+        return True
+
+    def reply(self, packet: bytes, client: str) -> None:
+        self.send(packet, client, marks.REPLY)
+
+    def close(self) -> None:
+        for raw in self._sockets.values():
+            raw.close()
+
+    def _socket(
+        self, family: socket.AddressFamily, mark: int, is_bound: bool = False
+    ) -> socket.socket:
+        raw = self._sockets.get((family, mark, is_bound))
+        if raw is None:
+            with contextlib.ExitStack() as on_failure:
+                raw = socket.socket(family, socket.SOCK_RAW, socket.IPPROTO_RAW)
+                on_failure.enter_context(raw)
+                raw.setblocking(False)
+                raw.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
+                on_failure.pop_all()
+            self._sockets[family, mark, is_bound] = raw
+        return raw
+
 
 _PING = (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
 # Tailscale drops these sources on every link but its own, so no reply could leave the TUN.

@@ -7,7 +7,7 @@ from turnout.firewall import sysctl_linux
 from turnout.firewall.journal import Journal
 from turnout.firewall.nftables import Nftables
 from turnout.tun import routes_linux
-from turnout.tun.connections_linux import forget_all
+from turnout.tun.kernel_flows_linux import forget_all
 
 
 def restore(journal: Journal) -> None:

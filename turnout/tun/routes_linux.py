@@ -21,8 +21,7 @@ from turnout.firewall import sysctl_linux
 from turnout.firewall.policy import Range
 from turnout.tun.addressing import TunAddress
 from turnout.tun.device_linux import NAME
-from turnout.upstream.netlink_linux import rereading, was_interrupted
-from turnout.upstream.rule_order_linux import priority_for
+from turnout.upstream.netlink_linux import priority_for, rereading, was_interrupted
 
 TABLE = 7420
 MTU = 65_535

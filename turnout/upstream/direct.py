@@ -6,9 +6,15 @@ from collections.abc import Callable, Sequence
 from turnout.core.facts import Transport
 from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
 from turnout.core.verdict import DIRECT
-from turnout.upstream.datagrams import SocketLink, drop_or_refuse
 from turnout.upstream.describe import describe_route
-from turnout.upstream.sockets import SocketAddress, connect_tcp, open_socket, socket_address
+from turnout.upstream.sockets import (
+    SocketAddress,
+    SocketLink,
+    connect_tcp,
+    drop_or_refuse,
+    open_socket,
+    socket_address,
+)
 from turnout.upstream.uplinks import uplinks
 
 _MAPPED = "::ffff:"

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Final
 
 from turnout.core.protocols import Refusal, Refused, Stream
-from turnout.core.readiness import readable, writable
+from turnout.core.tasks import readable, writable
 
 HANDSHAKE_TIMEOUT: Final = 15.0  # includes the proxy's own look-up and dial
 MAX_HEADER_BYTES: Final = 32768

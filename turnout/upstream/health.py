@@ -1,22 +1,168 @@
 """Where a node's server is, and whether it accepts connections."""
 
 import asyncio
+import errno
+import hashlib
 import logging
 import math
+import os
+import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Final
 
-from turnout.core.addresses import as_address
+from turnout.core.addresses import as_address, family_of, show_endpoint
 from turnout.core.protocols import Refusal, Refused
-from turnout.core.tasks import persevere
+from turnout.core.quic import VERSION_1, InitialKeys
+from turnout.core.tasks import persevere, readable
 from turnout.core.text import printable
-from turnout.nodes.greetings import greeting
-from turnout.nodes.model import EngineNode, HttpProxy, SocksProxy, uses_udp
-from turnout.upstream.sockets import connect_tcp
-from turnout.upstream.udp_probe import first_to_answer
+from turnout.nodes.model import (
+    EngineNode,
+    FramedNode,
+    Framing,
+    HttpProxy,
+    Hysteria2,
+    Node,
+    SocksProxy,
+    uses_udp,
+)
+from turnout.upstream.sockets import (
+    ATTEMPT_DELAY,
+    MAX_ATTEMPTS,
+    connect_tcp,
+    open_socket,
+    refusal_for,
+    socket_address,
+)
+from turnout.upstream.uplinks import uplinks
+
+# FOLDED:
+# Datagrams that a UDP-based server answers without a login. Nothing here does I/O.
+#
+# They are well-formed, since servers ignore noise and some stop listening after it.
+
+_QUIC_PAYLOAD_BYTES: Final = 1162  # makes a datagram of 1,200, the least that is answered
+_PING_AND_EMPTY_HELLO: Final = bytes.fromhex("01 060004 01000000")
+_KCP_HEADER_BYTES: Final = {"srtp": 4, "utp": 4, "wechat-video": 13, "dtls": 13, "wireguard": 4}
+# Data is acknowledged at once, unlike a ping. As number 1 of 0, it is never passed on.
+_KCP_DATA: Final = bytes.fromhex("01 00 00000000 00000001 00000000 0001 00")
+
+
+def greeting(node: Node) -> list[bytes]:
+    """Empty when masks hide the protocol in a way that only the engine knows."""
+    if isinstance(node, FramedNode):
+        if '"udp"' in node.framing.masks:
+            return []
+        if node.framing.kind == "kcp":
+            return _kcp_segment(node.framing)
+    packets = [_quic_initial()]
+    if isinstance(node, Hysteria2) and node.obfs:
+        if node.obfs == "gecko":
+            packets = _gecko_halves(packets[0])
+        return [_salamander(packet, node.obfs_password) for packet in packets]
+    return packets
+
+
+def _quic_initial() -> bytes:
+    """A first packet whose handshake cannot succeed, so that the server closes it at once."""
+    server_id = os.urandom(8)
+    length = (0x4000 | 4 + _QUIC_PAYLOAD_BYTES + 16).to_bytes(2)
+    header = b"\xc3" + (1).to_bytes(4) + b"\x08" + server_id + b"\0\0"  # no source id, no token
+    payload = _PING_AND_EMPTY_HELLO.ljust(_QUIC_PAYLOAD_BYTES, b"\0")
+    return InitialKeys(VERSION_1, server_id).seal_first(header + length, payload)
+
+
+def _salamander(packet: bytes, password: str) -> bytes:
+    salt = os.urandom(8)
+    key = hashlib.blake2b(password.encode() + salt, digest_size=32).digest()
+    return salt + bytes(byte ^ key[index % 32] for index, byte in enumerate(packet))
+
+
+def _gecko_halves(packet: bytes) -> list[bytes]:
+    start, half = b"\x80" + os.urandom(1), len(packet) // 2
+    return [start + b"\x02\0\0" + packet[:half], start + b"\x12\0\0" + packet[half:]]
+
+
+def _kcp_segment(framing: Framing) -> list[bytes]:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    segment = os.urandom(2) + _KCP_DATA
+    if framing.path:
+        nonce, key = os.urandom(12), hashlib.sha256(framing.path.encode()).digest()[:16]
+        packet = nonce + AESGCM(key).encrypt(nonce, segment, None)
+    else:
+        packet = _kcp_scrambled(len(segment).to_bytes(2) + segment)
+    if framing.mode == "dns":  # a query for the host; Xray's default one has 13 characters
+        return [bytes(18 + (len(framing.host) or 13)) + packet]
+    return [bytes(_KCP_HEADER_BYTES.get(framing.mode, 0)) + packet]
+
+
+def _kcp_scrambled(body: bytes) -> bytes:
+    checksum = 0x811C9DC5  # FNV-1a
+    for byte in body:
+        checksum = (checksum ^ byte) * 0x01000193 & 0xFFFFFFFF
+    packet = bytearray(checksum.to_bytes(4) + body)
+    for index in range(4, len(packet)):
+        packet[index] ^= packet[index - 4]
+    return bytes(packet)
+
+
+# FOLDED:
+# Asks a UDP-based server whether it is there.
+
+RESEND_INTERVAL: Final = 0.7
+
+
+async def first_to_answer(
+    hosts: Sequence[str], port: int, greeting: Sequence[bytes], mark: int | None, timeout: float
+) -> str:
+    """With no greeting, the first address that has a route."""
+
+    async def ask(place: int, host: str) -> str:
+        await asyncio.sleep(place * ATTEMPT_DELAY)  # the address in use gets a head start
+        with open_socket(family_of(host), socket.SOCK_DGRAM, mark) as sock:
+            try:
+                uplinks.aim(sock, host)
+                sock.connect(socket_address(host, port))
+                while greeting and not await _answered(sock, greeting):
+                    pass
+            except OSError as error:
+                raise refusal_for(error.errno, f"{show_endpoint(host, port)} (UDP)") from None
+        return host
+
+    attempts = [asyncio.create_task(ask(*each)) for each in enumerate(hosts[:MAX_ATTEMPTS])]
+    failure = Refused(Refusal.NO_SUCH_NAME, "there is no address to connect to")
+    try:
+        pending = set(attempts)
+        async with asyncio.timeout(timeout):
+            while pending:
+                done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                for attempt in done:
+                    try:
+                        return attempt.result()
+                    except Refused as refused:
+                        failure = refused
+        raise failure
+    except TimeoutError:
+        raise refusal_for(errno.ETIMEDOUT, f"{show_endpoint(hosts[0], port)} (UDP)") from None
+    finally:
+        for attempt in attempts:
+            attempt.cancel()
+        await asyncio.gather(*attempts, return_exceptions=True)
+
+
+async def _answered(sock: socket.socket, greeting: Sequence[bytes]) -> bool:
+    with suppress(TimeoutError, BlockingIOError):
+        for packet in greeting:
+            sock.send(packet)
+        async with asyncio.timeout(RESEND_INTERVAL):
+            await readable(sock.fileno())
+        sock.recv(2048)
+        return True
+    return False
+
 
 Bootstrap = Callable[[str], Awaitable[Sequence[str]]]
 

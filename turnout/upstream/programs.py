@@ -7,9 +7,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Final, Literal
+
+from turnout.core.errors import Failure
+from turnout.core.protocols import Refused
+from turnout.upstream.system import cpu_use
 
 # What a child must be able to do: nothing, mark its sockets, or run a WireGuard link.
 Role = Literal["plain", "marking", "link", "link-low-port"]
@@ -51,3 +56,78 @@ async def reap(child: subprocess.Popen[bytes]) -> int:
     while (status := child.poll()) is None:
         await asyncio.sleep(0.005)
     return status
+
+
+# FOLDED:
+# How long to wait before starting again something that keeps dying.
+
+FIRST_DELAY: Final = 0.1
+MAX_DELAY: Final = 2.0
+STABLE_SECONDS: Final = 10.0  # a life this long starts the delays afresh
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._delay = FIRST_DELAY
+
+    def next_delay(self, lived: float = 0.0) -> float:
+        delay = FIRST_DELAY if lived > STABLE_SECONDS else self._delay
+        self._delay = min(2 * delay, MAX_DELAY)
+        return delay
+
+
+# FOLDED:
+# Notices a child that has stopped working although its process lives.
+#
+# The child is asked something that it answers by itself, so a dead server plays no part. Waiting
+# alone proves nothing on a slow machine: what counts is how often the child is found neither running
+# nor waiting to run, and how much CPU time it spends without answering.
+
+PING_INTERVAL: Final = 2.0
+SAMPLE_INTERVAL: Final = 1.0
+MAX_IDLE_SAMPLES: Final = 8
+MAX_CPU_SECONDS: Final = 120.0
+MAX_BLIND_SAMPLES: Final = 120  # where the system does not tell what a process is doing
+
+
+async def until_frozen(pid: int, ping: Callable[[], Awaitable[object]]) -> str:
+    """Returns once the child is frozen, and says how that shows. `ping` must not time out."""
+    while True:
+        await asyncio.sleep(PING_INTERVAL)
+        answer = asyncio.create_task(_attempt(ping))
+        try:
+            if symptom := await _symptom(pid, answer):
+                return symptom
+        finally:
+            answer.cancel()
+
+
+async def _attempt(ping: Callable[[], Awaitable[object]]) -> None:
+    # An error is either the child's reaction or our own shortage, and neither shows a freeze.
+    with suppress(OSError, Refused, Failure):
+        await ping()
+
+
+async def _symptom(pid: int, answer: asyncio.Task[None]) -> str | None:
+    """Samples the child until it answers. Samples are counted, since our own process may stall."""
+    idle = blind = 0
+    first = last = None
+    while not (await asyncio.wait([answer], timeout=SAMPLE_INTERVAL))[0]:
+        use = await asyncio.to_thread(cpu_use, pid)
+        if answer.done():
+            break
+        if use is None:
+            blind += 1
+            if blind >= MAX_BLIND_SAMPLES:
+                return "it does not answer"
+            continue
+        seconds, is_runnable = use
+        first = seconds if first is None else first
+        idle += seconds == last and not is_runnable
+        last = seconds
+        if idle >= MAX_IDLE_SAMPLES:
+            return "it neither runs nor answers"
+        if seconds - first > MAX_CPU_SECONDS:
+            return "it uses the CPU and does not answer"
+    answer.result()
+    return None

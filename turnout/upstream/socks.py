@@ -6,9 +6,8 @@ from typing import Final
 
 from turnout.core.addresses import Endpoint, as_address, pack, unpack
 from turnout.core.protocols import DatagramHandler, Refusal, Refused
-from turnout.upstream.datagrams import MAX_DATAGRAM, SocketLink, drop_or_refuse
 from turnout.upstream.handshake import Conversation, destination_name, is_name
-from turnout.upstream.sockets import SocketAddress
+from turnout.upstream.sockets import MAX_DATAGRAM, SocketAddress, SocketLink, drop_or_refuse
 
 CONNECT: Final = 1
 UDP_ASSOCIATE: Final = 3

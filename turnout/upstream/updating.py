@@ -11,10 +11,37 @@ from msgspec.structs import replace
 
 from turnout.config.model import GEODATA
 from turnout.core.text import printable
-from turnout.lists.notices import refuse_notice
+from turnout.lists.formats import read_list
 from turnout.storage.downloads import Feed, Record, digest_of
 from turnout.storage.files import write_atomically
 from turnout.upstream.download import Connect, DownloadError, Progress, download
+
+# FOLDED:
+# Tells a server's notice from a short list, which it would otherwise replace.
+
+MAX_NOTICE_BYTES = 4096
+
+_ONE_WORD = re.compile(rb"[^\w.]*[A-Za-z_-]+[^\w.]*")
+
+
+def refuse_notice(data: bytes) -> None:
+    """A word such as `error` reads as a top-level domain, and a notice may hold a host's name."""
+    if len(data) > MAX_NOTICE_BYTES:
+        return
+    try:
+        format, parsed = read_list(data)
+    except ValueError:
+        return  # loading it names the cause
+    if format != "plain" or not len(parsed):
+        return
+    if _ONE_WORD.fullmatch(data):
+        raise ValueError(
+            "the download is one word, probably a server's error message; "
+            "end it with a dot if it is a name"
+        )
+    if parsed.skipped.count > len(parsed):
+        raise ValueError("the download is mostly not entries, probably a server's error message")
+
 
 MAX_CHECKSUM_BYTES = 1 << 20  # room for a site that answers every path with its front page
 MAX_ERROR_LENGTH = 500

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.apps.discovery.files import entry, program, write
+from turnout.apps import catalog as snapshot
 from turnout.apps.catalog import Catalog
-from turnout.apps.discovery import details, snapshot, system_linux
+from turnout.apps.discovery import desktop, system_linux
 
 
 def by_id(apps):
@@ -86,7 +87,7 @@ def test_versions_games_and_last_use(share, tmp_path, monkeypatch):
     write(metainfo / "a.b.C.metainfo.xml", '<releases><release date="x" version="2.1"/>')
     state = '<application id="a.b.C.desktop" score="1" last-seen="1700000000"/>'
     write(personal / "gnome-shell/application_state", state)
-    monkeypatch.setattr(details, "SNAPS", str(tmp_path / "snap"))
+    monkeypatch.setattr(desktop, "SNAPS", str(tmp_path / "snap"))
     write(tmp_path / "snap/chat/current/meta/snap.yaml", "name: chat\nversion: '4.0'\n")
     entry(share, "chat_chat", "/snap/bin/chat", "Categories=Network;Chat;")
     write(personal / "Steam/steamapps/libraryfolders.vdf", f'"0" {{ "path" "{tmp_path}/disk" }}')

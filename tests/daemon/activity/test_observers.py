@@ -6,13 +6,13 @@ from types import SimpleNamespace
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
-from turnout.control.activity_messages import Total
+from turnout.control.messages import Total
 from turnout.core.classifier import Classifier
 from turnout.core.verdict import Verdict
-from turnout.monitoring import metrics, reroutes, totals
+from turnout.monitoring import app_traffic, metrics, totals
 from turnout.monitoring.app_traffic import RECENT_SECONDS, AppTraffic
-from turnout.monitoring.node_events import NodeStory
-from turnout.monitoring.notices import Notices
+from turnout.monitoring.events import Notices
+from turnout.monitoring.node_watch import NodeStory
 from turnout.router.flow import Flow
 from turnout.router.snapshot import Snapshot
 
@@ -62,7 +62,7 @@ def test_only_checks_that_used_to_pass_can_fail_a_node():
 
 def test_a_changed_route_is_told_once_unless_an_edit_explains_it():
     notices, snapshot = Notices(), snapshot_at("a")
-    watch = reroutes.Reroutes(notices, snapshot)
+    watch = app_traffic.Reroutes(notices, snapshot)
     watch.check("mail", None, flow_by("home"), snapshot)
     watch.check("mail", None, flow_by("other node"), snapshot)
     watch.check("mail", None, flow_by("direct", "198.51.100.2"), snapshot)
@@ -81,7 +81,7 @@ def test_a_changed_route_is_told_once_unless_an_edit_explains_it():
     ]
     for number in range(100):
         watch.check(f"app{number}", "tunnel", flow_by("direct"), snapshot)
-    assert len(notices.after(0)) == reroutes.MAX_A_MINUTE
+    assert len(notices.after(0)) == app_traffic.MAX_A_MINUTE
 
 
 def test_lan_and_dns_do_not_mix_an_app_and_old_flows_are_forgotten():

@@ -11,8 +11,8 @@ from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
 from tests.lab.machine import eventually
 from turnout.api import server
 from turnout.control import transport
-from turnout.control.activity_messages import Notice, Pulse
 from turnout.control.client import NotAnswering
+from turnout.control.messages import Notice, Pulse
 from turnout.core.errors import Failure
 from turnout.monitoring import events
 

@@ -12,7 +12,7 @@ import pytest
 from tests.daemon.test_web import Browser, needs_root
 from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
 from turnout.apps.discovery.scan import rights_of
-from turnout.ui.cli import opening
+from turnout.ui.cli import web
 
 BROWSER = """#!/bin/bash
 cd "$(dirname "$0")"; echo "$(id -u) $1" > started; url=$1
@@ -59,7 +59,7 @@ def test_the_browser_is_signed_in_with_no_ticket_in_its_arguments(cli, served, d
 
 @needs_root
 def test_the_redirect_is_only_for_its_user_and_its_address():
-    with opening._Doorway(61001, (200, {}, "")) as doorway:
+    with web._Doorway(61001, (200, {}, "")) as doorway:
         for uid, path, expected in (
             (61002, doorway.path, False),
             (61001, "/guess", False),

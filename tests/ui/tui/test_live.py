@@ -10,8 +10,7 @@ from tests.lab.clients import REFUSED, route_of
 from tests.lab.machine import need
 from tests.lab.plan import Seen
 from tests.ui.tui.driving import opened, piloted
-from turnout.control.activity_messages import Notice
-from turnout.control.messages import FlowInfo
+from turnout.control.messages import FlowInfo, Notice
 from turnout.ui.tui.app import Heard
 
 HOSTILE = "[red]x[/]\x1b[2J\x9b"

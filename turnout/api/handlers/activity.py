@@ -2,9 +2,18 @@
 
 from turnout.api.handlers.registry import Call, handles
 from turnout.control import routes
-from turnout.control.activity_messages import Closed, EventQuery, FlowIds, FlowQuery, Notice, Totals
-from turnout.control.app_messages import AppStatuses
-from turnout.control.messages import FlowInfo, LogEntry, LogQuery
+from turnout.control.messages import (
+    AppStatuses,
+    Closed,
+    EventQuery,
+    FlowIds,
+    FlowInfo,
+    FlowQuery,
+    LogEntry,
+    LogQuery,
+    Notice,
+    Totals,
+)
 from turnout.control.routes import Document, EventStream, Nothing
 from turnout.monitoring.metrics import MEDIA_TYPE
 

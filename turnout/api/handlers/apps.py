@@ -6,8 +6,7 @@ from turnout.api.admission import user_at
 from turnout.api.handlers.registry import Call, handles
 from turnout.config.errors import StaleRevision
 from turnout.control import routes
-from turnout.control.app_messages import AppQuery, AppRoutes, Apps, Favourite, Suggested
-from turnout.control.messages import Applied
+from turnout.control.messages import Applied, AppQuery, AppRoutes, Apps, Favourite, Suggested
 from turnout.control.outline import outline_of
 from turnout.control.routes import Document, Nothing
 from turnout.core.errors import BadInput, Failure

@@ -1,19 +1,72 @@
 """The daemon's state and its file."""
 
 import asyncio
+import ctypes
+import os
+import sys
 from pathlib import Path
 
 import msgspec
 
+from turnout.api import live_encryption
 from turnout.api.handlers.registry import Call, handles
 from turnout.config.edits import EditRequest
+from turnout.config.host_support import HAS_HOST, unsupported
+from turnout.config.model import Config
 from turnout.control import routes
-from turnout.control.messages import Applied, Outline, Status
+from turnout.control.messages import (
+    Applied,
+    Outline,
+    ProfileFile,
+    ProfileImport,
+    ProfileQuery,
+    Setup,
+    Status,
+)
 from turnout.control.outline import outline_of
 from turnout.control.routes import Document, Nothing
-from turnout.control.rule_messages import ProfileFile, ProfileImport, ProfileQuery
-from turnout.control.setup_messages import Setup
 from turnout.core.errors import BadInput
+from turnout.storage.keys import service_key_file
+from turnout.storage.private import is_encrypted
+
+# FOLDED:
+# What this daemon could switch on. Finding out blocks.
+
+_NEEDS_ROOT = "the gateway needs root: stop Turnout and run `sudo turnout service install`"
+
+
+def setup_of(config: Config) -> Setup:
+    has_rules = any(each.rules for each in (config.split_tunnel, *config.profiles.values()))
+    setup = Setup(
+        fresh=not (config.nodes or config.subscriptions or has_rules),
+        encrypted=is_encrypted(config.path),
+        gateway_problem=None if config.gateway.enabled else _gateway_problem(),
+    )
+    if not setup.encrypted:
+        setup.encryption_problem = live_encryption.obstacle(config.path)
+        if setup.encryption_problem is None:
+            setup.encryption_key = "service" if service_key_file(config.path) else "keyring"
+    return setup
+
+
+def _gateway_problem() -> str | None:
+    if not HAS_HOST:
+        return unsupported("the gateway")
+    if sys.platform == "darwin":
+        return _NEEDS_ROOT if os.geteuid() else None
+    if sys.platform != "linux":
+        return "the gateway works only on Linux and macOS"
+    from turnout.firewall.privileges_linux import missing_capabilities
+
+    if missing_capabilities():
+        return _NEEDS_ROOT
+    if not os.access("/dev/net/tun", os.R_OK | os.W_OK):
+        return "the gateway needs /dev/net/tun: run `sudo modprobe tun`"
+    try:
+        ctypes.CDLL("libnftables.so.1")
+    except OSError:
+        return "the gateway needs nftables (on Debian: `sudo apt install nftables`)"
+    return None
 
 
 @handles(routes.OPENAPI)
@@ -52,9 +105,8 @@ async def _edit(call: Call, request: EditRequest) -> Applied:
 
 @handles(routes.SETUP)
 async def setup(call: Call, _: Nothing) -> Setup:
-    from turnout.api import first_run
 
-    return await asyncio.to_thread(first_run.setup_of, call.daemon.config)
+    return await asyncio.to_thread(setup_of, call.daemon.config)
 
 
 @handles(routes.EXPORT_PROFILE)

@@ -16,7 +16,9 @@ from turnout.config.paths import state_dir
 from turnout.config.revision import revision_of
 from turnout.config.source import read_leniently
 from turnout.control import routes, transport
-from turnout.control.file_messages import (
+from turnout.control.messages import (
+    MAX_EDITED_BYTES,
+    Applied,
     CheckReport,
     CheckRequest,
     ConfigText,
@@ -25,8 +27,6 @@ from turnout.control.file_messages import (
     NewConfigText,
     UnsavedText,
 )
-from turnout.control.limits import MAX_EDITED_BYTES
-from turnout.control.messages import Applied
 from turnout.control.routes import Nothing
 from turnout.core.errors import BadInput, Failure
 from turnout.daemon import heap

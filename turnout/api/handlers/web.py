@@ -3,8 +3,8 @@
 from turnout.api.admission import user_at
 from turnout.api.handlers.registry import Call, handles
 from turnout.control import routes
+from turnout.control.messages import Session, SignedOut, Ticket, WebLink
 from turnout.control.routes import Nothing
-from turnout.control.setup_messages import Session, SignedOut, Ticket, WebLink
 
 
 @handles(routes.WEB)

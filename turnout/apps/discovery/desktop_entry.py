@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from turnout.apps.discovery import words
+from turnout.apps.discovery import command
 from turnout.apps.discovery.scan import Broken
 
 _GROUP = re.compile(r"^[ \t]*\[(?:KDE )?Desktop Entry\][ \t\r]*$", re.MULTILINE)
@@ -82,5 +82,5 @@ def _unescaped(value: str) -> str:
 def _arguments(line: str) -> list[str]:
     if "\0" in line:
         raise Broken("Exec holds a NUL character")
-    filled = (_FIELD_CODE.sub(lambda code: "%" * (code[1] == "%"), w) for w in words.split(line))
+    filled = (_FIELD_CODE.sub(lambda code: "%" * (code[1] == "%"), w) for w in command.split(line))
     return [word for word in filled if word and word not in ("@@", "@@u")]

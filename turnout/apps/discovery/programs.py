@@ -4,11 +4,11 @@ import os
 import re
 from contextlib import suppress
 
-from turnout.apps.discovery import launchers, shortcuts, words
+from turnout.apps.discovery import command as words
+from turnout.apps.discovery import launchers, shortcuts
 from turnout.apps.discovery.command import Context, Target, target_of
 from turnout.apps.discovery.scan import Broken, Reader
-from turnout.apps.discovery.signs import NONE, joined
-from turnout.apps.model import Signs
+from turnout.apps.model import NONE, Signs, joined
 
 MAX_SCRIPT_BYTES = 32 * 1024
 

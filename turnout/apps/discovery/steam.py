@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from turnout.apps.discovery.scan import Broken, Reader, Scan, label
-from turnout.apps.discovery.signs import rule_for
-from turnout.apps.model import App, Signs
+from turnout.apps.model import App, Signs, rule_for
 
 MAX_LIBRARIES = 64
 

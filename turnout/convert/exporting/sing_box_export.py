@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from turnout.convert.exporting import formulas as f
-from turnout.convert.exporting.name_entries import spelled
-from turnout.convert.exporting.plan import TUN_ADDRESSES, Ask, Itinerary, Lookup, Step
+from turnout.convert.exporting.formulas import IPV4, IPV6, common, networks_of
+from turnout.convert.exporting.plan import TUN_ADDRESSES, Ask, Itinerary, Lookup, Step, spelled
 from turnout.convert.exporting.programs import is_path, with_exe
-from turnout.convert.exporting.spans import IPV4, IPV6, common, networks_of
 from turnout.core.addresses import as_address
 from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from turnout.config.dns_servers import domain, parse_server
+from turnout.config.settings import domain, parse_server
 from turnout.convert.importing.findings import Findings
 
 BY_NAME_ONLY = "a DNS server can be chosen by a name's suffix or its route, not like this"

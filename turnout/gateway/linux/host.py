@@ -5,35 +5,41 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from socket import IPPROTO_TCP, IPPROTO_UDP
 
+from turnout.config.model import Config
 from turnout.control.messages import KernelStatus
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
+from turnout.core.facts import Transport
+from turnout.core.protocols import Exit
 from turnout.firewall import sysctl_linux
 from turnout.firewall.boot import save_boot_policy
+from turnout.firewall.conntrack_linux import Conntrack, Ends
+from turnout.firewall.journal import Journal
+from turnout.firewall.nft_text import is_link_name
 from turnout.firewall.nftables import Nftables
-from turnout.firewall.policy import Capture, Steering
+from turnout.firewall.policy import Capture, Guests, Policy, Steering
 from turnout.firewall.privileges_linux import require_privileges
 from turnout.gateway.firewall_sync import Enforcer
 from turnout.gateway.host import HostParts
 from turnout.gateway.learned_names import Memory
-from turnout.gateway.linux.intended_server import intended_server
-from turnout.gateway.linux.network_manager import NetworkManager
-from turnout.gateway.linux.policy import plan, settings_for
-from turnout.gateway.linux.stranded import StrandedClients
-from turnout.gateway.linux.system_resolver import SystemResolver
+from turnout.gateway.linux.stranded import Roaming, StrandedClients
+from turnout.gateway.linux.system_resolver import NetworkManager, SystemResolver
 from turnout.gateway.linux.watch import Watcher
 from turnout.gateway.policy import Planner
 from turnout.gateway.reconciler import Keeper, kernel_status
-from turnout.gateway.roaming import Roaming
 from turnout.router.flow import Flow
+from turnout.router.local import is_ours
+from turnout.router.snapshot import Snapshot
 from turnout.tun import routes_linux, survey_linux
-from turnout.tun.connections_linux import forget_uncaptured_queries
 from turnout.tun.conntrack_accounting_linux import Census
 from turnout.tun.device_linux import NAME
 from turnout.tun.gateway_linux import Gateway
+from turnout.tun.kernel_flows_linux import forget_uncaptured_queries
 from turnout.tun.restore_linux import restore
+from turnout.tun.survey_linux import Survey
 
 log = logging.getLogger(__name__)
 
@@ -259,3 +265,69 @@ class LinuxHost:
                 self._router.judge.observed.add(*sighting)
             await self._gateway.path.flows.forget_ended()
         self._memory.tidy()
+
+
+# FOLDED:
+# Finds the server that a captured DNS query was meant for.
+
+
+def intended_server(
+    captures: Iterable[Capture], asker: Endpoint, transport: Transport
+) -> str | None:
+    """Only for a query from this machine to another."""
+    if not is_ours(asker[0]):
+        return None
+    protocol = IPPROTO_TCP if transport == "tcp" else IPPROTO_UDP
+    with contextlib.suppress(OSError), contextlib.closing(Conntrack()) as conntrack:
+        for capture in captures:
+            if (":" in capture.address) == (":" in asker[0]):
+                tracked = conntrack.get(Ends(protocol, capture.address, capture.dns_port, *asker))
+                if tracked is not None and not is_ours(tracked.ends.destination):
+                    return tracked.ends.destination
+    return None
+
+
+# FOLDED:
+# Turns the snapshot and the machine's state into the firewall policy and the sysctls.
+
+
+def plan(
+    planner: Planner,
+    snapshot: Snapshot,
+    survey: Survey,
+    steering: Steering,
+    exits: Collection[Exit],
+    journal: Journal,
+) -> Policy:
+    on_link = tuple(network for link in survey.links for network in link.networks)
+    guests = _guests(snapshot.config, survey, journal)
+    return planner.policy(snapshot, on_link, steering, guests, exits)
+
+
+def settings_for(policy: Policy, survey: Survey) -> dict[str, str]:
+    wanted = {sysctl_linux.ACCOUNTING: "1"}
+    guests, steering = policy.guests, policy.steering
+    if guests.lan and steering and steering.gateway:
+        links = [link.name for link in survey.links if link.name != "lo"]
+        links += [steering.tun, *(each.link for each in policy.exits)]
+        one_armed = [link for link in guests.lan if link in guests.uplinks]
+        ipv6 = any(":" in network for network in guests.lan_networks)
+        wanted |= sysctl_linux.forwarding(links, one_armed, ipv6)
+    return wanted
+
+
+def _guests(config: Config, survey: Survey, journal: Journal) -> Guests:
+    lan, containers = config.gateway.lan, config.gateway.containers
+    bridges = [
+        link
+        for link in survey.links
+        if containers and link.kind == "bridge" and link.name not in survey.uplinks
+    ]
+    return Guests(
+        lan=lan,
+        bridges=containers,
+        uplinks=tuple(filter(is_link_name, survey.uplinks)),
+        lan_networks=tuple(n for link in survey.links if link.name in lan for n in link.networks),
+        bridge_networks=tuple(network for link in bridges for network in link.networks),
+        sealed=sysctl_linux.unforwarded_versions(journal) if lan else (),
+    )

@@ -6,8 +6,8 @@ import socket
 import struct
 from collections.abc import Callable, Iterator
 
-from turnout.firewall.backend import PERSISTENT_TABLE
 from turnout.firewall.netlink import NETFILTER, REQUEST, attach_filter, netfilter_socket
+from turnout.firewall.policy import PERSISTENT_TABLE
 
 _NFTABLES_GROUP = 7
 # Links; then addresses, routes, rules and settings of IPv4; then the first three of IPv6.

@@ -10,8 +10,8 @@ from turnout.apps.model import App, Category
 from turnout.config.errors import ConfigError
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import editing, gone_apps, output
-from turnout.ui.cli.app_catalog import cached_catalog
 from turnout.ui.cli.framework import Command, examples, new_app
+from turnout.ui.cli.gone_apps import cached_catalog
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def _rules_by_value(invocation: Invocation) -> "dict[str, RuleInfo]":
 
 
 def _first_rule(each: App, by_value: "dict[str, RuleInfo]") -> "RuleInfo | None":
-    from turnout.apps.discovery.signs import enclosing_folders, spellings
+    from turnout.apps.model import enclosing_folders, spellings
 
     if not by_value or each.rule is None:
         return None

@@ -67,7 +67,8 @@ def restore(
     """
     from turnout.config.compiled import build_classifier
     from turnout.control.instance import running_pid, sole_instance
-    from turnout.storage import archive, restoring
+    from turnout.storage import archive
+    from turnout.storage import archive as restoring
 
     invocation, source, state = Invocation(ctx), Path(file).absolute(), state_dir()
     invocation.require_file("a backup can change every setting")

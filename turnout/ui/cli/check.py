@@ -6,7 +6,7 @@ import typer
 
 from turnout.config.paths import SYSTEM_CONFIG
 from turnout.control import routes
-from turnout.control.file_messages import CheckReport, CheckRequest
+from turnout.control.messages import CheckReport, CheckRequest
 from turnout.core.errors import BadInput
 from turnout.ui.cli import gone_apps, output
 from turnout.ui.cli.framework import Command, examples, new_app

@@ -4,9 +4,9 @@ import typer
 
 from turnout.config.paths import state_dir
 from turnout.control import routes
-from turnout.control.file_messages import DoctorReport, Finding
+from turnout.control.messages import DoctorReport, Finding
 from turnout.core.errors import Failure
-from turnout.ui.cli import advice, output
+from turnout.ui.cli import output
 from turnout.ui.cli.framework import CONFIG_OPTION, Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
@@ -32,7 +32,7 @@ def doctor(ctx: typer.Context) -> None:
             output.say(f"  fix: {finding.fix}")
         verdict = f"{output.count(problems, 'problem')} found" if problems else "Nothing in the way"
         output.say(f"{verdict}.")
-        advice.hint_at_sudo(*(finding.fix for finding in findings))
+        output.hint_at_sudo(*(finding.fix for finding in findings))
     if problems:
         raise typer.Exit(1)
 

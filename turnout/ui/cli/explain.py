@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec.structs import replace
 
-from turnout.apps.user_numbers import number_of
-from turnout.control.limits import MAX_EXPLAIN_BATCH
-from turnout.control.messages import ExplainOutcome, ExplainQuery, Explanation
+from turnout.apps.process_model import number_of
+from turnout.control.messages import MAX_EXPLAIN_BATCH, ExplainOutcome, ExplainQuery, Explanation
 from turnout.core.errors import BadInput
-from turnout.ui.cli import advice, fetching, output
+from turnout.ui.cli import fetching, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
@@ -180,7 +179,7 @@ def _show(config: str, found: Explanation) -> None:
         ("resolver", found.resolver),
         ("upstream", found.upstream),
         ("refused", found.refused),
-        *(("note", advice.with_flag(note)) for note in found.notes),
+        *(("note", output.with_flag(note)) for note in found.notes),
     ]
     for label, text in details:
         if text:

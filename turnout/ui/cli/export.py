@@ -10,8 +10,8 @@ import typer
 
 from turnout.core.errors import BadInput
 from turnout.ui.cli import output
-from turnout.ui.cli.app_catalog import cached_catalog
 from turnout.ui.cli.framework import Command, examples, new_app
+from turnout.ui.cli.gone_apps import cached_catalog
 from turnout.ui.cli.invocation import Invocation
 from turnout.ui.cli.targets import ENGINE_HELP, PlatformOption, one_of
 
@@ -81,8 +81,7 @@ def export(
 
 def prepare(config: "Config", engine: str, platform: str | None, tun: bool | None) -> "Exporting":
     from turnout.convert.exporting.capabilities import ENGINES, PLATFORMS
-    from turnout.convert.exporting.export import Exporting
-    from turnout.convert.exporting.export_programs import this_platform
+    from turnout.convert.exporting.export import Exporting, this_platform
 
     system = this_platform() if platform is None else one_of(PLATFORMS, platform, "platform")
     chosen = one_of(ENGINES, engine, "engine")
@@ -109,7 +108,7 @@ def _qr_code(text: str, suffix: str) -> bytes:
 
 
 def _save(path: Path, data: bytes, config: "Config") -> None:
-    from turnout.nodes.wg_quick import MAX_FILE_BYTES, parse_wg_quick
+    from turnout.nodes.wireguard import MAX_FILE_BYTES, parse_wg_quick
     from turnout.storage.files import write_atomically
 
     if path.exists():

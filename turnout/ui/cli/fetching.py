@@ -37,7 +37,7 @@ def fetch(
 def fetch_needed(config: "Config") -> list[Transfer]:
     """What the rules in force name, and has never been fetched."""
     from turnout.config.feeds import feeds_named
-    from turnout.config.set_sources import file_name, used_sets
+    from turnout.config.lists import file_name, used_sets
 
     names = {file_name(reference): None for reference in used_sets(config)}
     feeds = feeds_named(config, names) if names else []

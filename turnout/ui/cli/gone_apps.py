@@ -1,9 +1,58 @@
 """Rules that name an application which is no longer there."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from turnout.ui.cli.app_catalog import cached_catalog
+from turnout.config.paths import state_dir
+from turnout.core.errors import BadInput, Failure
+from turnout.ui.cli import output
+
+# FOLDED:
+# The installed applications, for a front end that finds them by itself.
+
+if TYPE_CHECKING:
+    from turnout.apps.catalog import Catalog
+
+
+def cached_catalog() -> "Catalog":
+    """Keeps its cache in the state folder, but leaves creating that to the daemon."""
+    from turnout.apps.catalog import Catalog
+
+    state = state_dir()
+    return Catalog(state / "apps.cache" if os.path.isdir(state) else None)
+
+
+# FOLDED:
+# From category names on the command line to rules for the installed applications.
+
+if TYPE_CHECKING:
+    from turnout.config.edits import AddRule
+
+
+def parse_categories(words: Iterable[str]) -> list[str]:
+    from turnout.config.profiles import parse_category
+
+    try:
+        return [parse_category(part) for word in words for part in word.strip(", ").split(",")]
+    except ValueError as error:
+        raise BadInput(f"a category {error}") from None
+
+
+def route_categories(categories: Sequence[str], action: str) -> "list[AddRule]":
+    from turnout.apps.catalog import Catalog
+    from turnout.apps.presets import in_categories, route_apps
+
+    apps = in_categories(Catalog().apps(), categories)
+    if unknown := [app.name for app in apps if app.rule is None]:
+        output.warn(f"no rule for {', '.join(unknown)}: only the launcher is known")
+    if not (routes := route_apps(apps, action)):
+        raise Failure(
+            f"no installed app to route in {', '.join(categories)}, so nothing was changed; "
+            "`turnout apps` shows each one's category"
+        )
+    return routes
+
 
 if TYPE_CHECKING:
     from turnout.control.messages import Outline

@@ -8,8 +8,7 @@ import typer
 from turnout.core.errors import BadInput
 from turnout.ui.cli import editing, output
 from turnout.ui.cli.framework import Command, examples, new_app
-from turnout.ui.cli.invocation import Invocation
-from turnout.ui.cli.reading import at_terminal, label_of, read_input
+from turnout.ui.cli.invocation import Invocation, at_terminal, label_of, read_input
 
 if TYPE_CHECKING:
     from turnout.convert.importing.findings import Existing, Findings

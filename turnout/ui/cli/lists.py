@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from turnout.config.paths import SYSTEM_CONFIG, control_socket
-from turnout.control.limits import MAX_REQUEST_BYTES
-from turnout.control.messages import ListInfo, Transfer
+from turnout.control.messages import MAX_REQUEST_BYTES, ListInfo, Transfer
 from turnout.core.durations import show_duration
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import editing, fetching, output

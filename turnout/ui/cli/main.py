@@ -11,7 +11,7 @@ import typer
 from turnout import __version__
 from turnout.core.errors import BadInput, Failure
 from turnout.storage.keys import keychain
-from turnout.ui.cli import advice, output
+from turnout.ui.cli import output
 from turnout.ui.cli.framework import Group, examples, new_app
 
 # Each command and the module whose `app` holds it, in the order of the help page.
@@ -129,14 +129,14 @@ def _run() -> int:
             output.hint(f"Try `{context.command_path} --help`.")
         return error.exit_code
     except BadInput as error:
-        output.error(advice.with_flag(str(error)))
+        output.error(output.with_flag(str(error)))
         return BAD_USAGE
     except UnicodeEncodeError:
         output.error("an argument is not valid UTF-8")
         return BAD_USAGE
     except Failure as error:
         output.error(str(error))
-        advice.hint_at_sudo(str(error))
+        output.hint_at_sudo(str(error))
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from turnout.core.errors import BadInput
-from turnout.ui.cli.reading import read_bytes
+from turnout.ui.cli.invocation import read_bytes
 
 if TYPE_CHECKING:
     from turnout.config.edits import AddNode, AddSubscription
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def read_node(name: str, source: str) -> "AddNode | AddSubscription":
     from turnout.config.node_files import decode_node_file
-    from turnout.nodes.wg_quick import MAX_FILE_BYTES
+    from turnout.nodes.wireguard import MAX_FILE_BYTES
 
     if "://" in source:
         return _from_link(name, source.strip())
@@ -29,7 +29,7 @@ def read_node(name: str, source: str) -> "AddNode | AddSubscription":
 def parse_node_text(name: str, text: str, origin: str) -> "AddNode | AddSubscription":
     from turnout.config.edits import AddNode
     from turnout.config.node_files import parse_node_file
-    from turnout.nodes.wg_quick import looks_like_wg_quick
+    from turnout.nodes.wireguard import looks_like_wg_quick
 
     if looks_like_wg_quick(text):
         parse_node_file(text, Path(origin))

@@ -8,16 +8,13 @@ from typing import Annotated
 import typer
 
 from turnout.config import edits
-from turnout.control.limits import MAX_PROFILE_BYTES
-from turnout.control.messages import Outline
-from turnout.control.rule_messages import ProfileImport
+from turnout.control.messages import MAX_PROFILE_BYTES, Outline, ProfileImport
 from turnout.core.errors import BadInput, Failure
 from turnout.core.verdict import TUNNEL
 from turnout.ui.cli import completion, editing, output
-from turnout.ui.cli.categories import parse_categories, route_categories
 from turnout.ui.cli.framework import Command, examples, new_app
-from turnout.ui.cli.invocation import Invocation, is_same_file
-from turnout.ui.cli.reading import label_of, read_input
+from turnout.ui.cli.gone_apps import parse_categories, route_categories
+from turnout.ui.cli.invocation import Invocation, is_same_file, label_of, read_input
 
 group = new_app(
     epilog=examples(

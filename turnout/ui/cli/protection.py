@@ -167,7 +167,7 @@ def _try(invocation: Invocation, switch: "SetGateway | SetKillSwitch", revert_af
 
 
 def override_seconds(duration: str) -> float:
-    from turnout.control.limits import MAX_OVERRIDE_SECONDS
+    from turnout.control.messages import MAX_OVERRIDE_SECONDS
 
     try:
         seconds = parse_duration(duration)

@@ -8,10 +8,10 @@ import typer
 
 from turnout.config.paths import control_socket
 from turnout.control import routes
-from turnout.control.activity_messages import FlowIds
 from turnout.control.client import AccessDenied, NotRunning
-from turnout.control.limits import MAX_LOG_ENTRIES
 from turnout.control.messages import (
+    MAX_LOG_ENTRIES,
+    FlowIds,
     FlowInfo,
     KernelStatus,
     LeftoverGuard,

@@ -12,21 +12,19 @@ from textual.screen import Screen
 from textual.widgets import ContentSwitcher, Static
 from textual.worker import WorkerFailed
 
-from turnout.control.activity_messages import Notice, Pulse
+from turnout.control.messages import Notice, Pulse
 from turnout.ui.tui.apps_page import AppsPage
 from turnout.ui.tui.backend import Backend, News
-from turnout.ui.tui.dialogs import Confirm, Form, Help
-from turnout.ui.tui.fields import Field, Search
+from turnout.ui.tui.dialogs import Confirm, Field, Form, Help, Search
 from turnout.ui.tui.flows_page import FlowsPage
 from turnout.ui.tui.keys import KeyBar, key, listed
 from turnout.ui.tui.nodes_page import NodesPage
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.profiles_page import ProfilesPage
 from turnout.ui.tui.rules_page import RulesPage
-from turnout.ui.tui.session import Session
+from turnout.ui.tui.session import Session, on_thread
 from turnout.ui.tui.status_page import StatusPage
 from turnout.ui.tui.text import ERROR, FAINT, GOOD, LEVELS, WARNING, fitted, plain
-from turnout.ui.tui.threads import on_thread
 
 PAGES = (StatusPage, FlowsPage, RulesPage, AppsPage, NodesPage, ProfilesPage)
 

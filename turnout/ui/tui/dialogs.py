@@ -1,5 +1,6 @@
 """Dialogs that several pages use."""
 
+import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from typing import ClassVar
 
@@ -8,13 +9,64 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
+from turnout.core.text import printable
 from turnout.ui.tui.backend import PROBLEMS
-from turnout.ui.tui.fields import Field
 from turnout.ui.tui.keys import KeyBar, key
 from turnout.ui.tui.session import session_of
 from turnout.ui.tui.text import ERROR, FAINT, STATES, fitted, lines, paragraphs, plain, state
+
+# FOLDED:
+# One-line text fields.
+
+
+class Field(Input):
+    """Textual would act on Backspace only after the letters that arrived with it."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        dataclasses.replace(each, priority=True) for each in Binding.make_bindings(Input.BINDINGS)
+    ]
+
+    def __init__(self, value: str = "", hint: str = "", secret: bool = False) -> None:
+        super().__init__(printable(value), hint, password=secret, select_on_focus=False)
+        self.cursor_blink = False  # an idle screen then sends nothing over the link
+
+    def take(self, text: str) -> None:
+        """What is pasted may hold escape sequences. A secret is drawn as dots anyway."""
+        text = text.strip("\r\n")
+        self.replace(text if self.password else printable(text), *self.selection)
+
+
+class Search(Field):
+    """Takes no room until it is used."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        key("enter,down,tab", "keep", "back to the list"),
+        key("escape", "drop", "clear"),
+    ]
+
+    def __init__(self, hint: str, left: Callable[[], None]) -> None:
+        super().__init__(hint=hint)
+        self._left = left
+        self.display = False
+
+    @property
+    def words(self) -> list[str]:
+        return self.value.casefold().split()
+
+    def open(self) -> None:
+        self.display = True
+        self.screen.set_focus(self)
+
+    def action_keep(self) -> None:
+        self.display = bool(self.value)
+        self._left()
+
+    def action_drop(self) -> None:
+        self.value = ""
+        self.action_keep()
+
 
 FORM_KEYS = (
     key("enter", "submit", ""),

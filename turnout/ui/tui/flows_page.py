@@ -10,22 +10,19 @@ from textual.widgets import Static
 
 from turnout.config.edits import AddRule, Edit, EditRequest, MoveRule, RemoveRule
 from turnout.control import routes
-from turnout.control.activity_messages import FlowIds, FlowQuery
-from turnout.control.messages import FlowInfo
-from turnout.control.rule_messages import Proposal, Rules
+from turnout.control.messages import FlowIds, FlowInfo, FlowQuery, Proposal, Rules
 from turnout.core.addresses import show_endpoint
 from turnout.core.errors import Failure
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.ui.cli import output
-from turnout.ui.tui import wording
-from turnout.ui.tui.fields import Search
+from turnout.ui.tui import text
+from turnout.ui.tui.dialogs import Search
 from turnout.ui.tui.keys import key
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.rule_dialogs import RuleDialog
-from turnout.ui.tui.session import Session
+from turnout.ui.tui.session import Session, on_thread
 from turnout.ui.tui.table import Column, Table
 from turnout.ui.tui.text import FAINT, GOOD, lines, plain, route
-from turnout.ui.tui.threads import on_thread
 
 _COLUMNS = (
     Column("APP", 10, share=1),
@@ -177,7 +174,7 @@ class FlowsPage(Page[list[_Listed]]):
         way = f"{flow.transport} by {flow.ingress} from {flow.client}"
         address = f" at {flow.address}" if flow.name and flow.address else ""
         kernel = ", in the kernel" if flow.carrier == "kernel" else ""
-        why = wording.decider(flow.rule, flow.rule_text, flow.reason)
+        why = text.decider(flow.rule, flow.rule_text, flow.reason)
         rows = [
             route(flow.action, flow.node) + plain(f"  {why}"),
             plain(f"{_destination(flow)}{address}; {way}{kernel}", FAINT),

@@ -14,15 +14,13 @@ from turnout.control.messages import NodeStatus, NodeTest, NodeTestRequest, Outl
 from turnout.core.errors import BadInput
 from turnout.ui.cli import output
 from turnout.ui.cli.node_sources import parse_node_text, read_node
-from turnout.ui.tui import wording
-from turnout.ui.tui.dialogs import Confirm, Form
-from turnout.ui.tui.fields import Field
+from turnout.ui.tui import text
+from turnout.ui.tui.dialogs import Confirm, Field, Form
 from turnout.ui.tui.keys import key
 from turnout.ui.tui.page import Page
-from turnout.ui.tui.session import Session
+from turnout.ui.tui.session import Session, on_thread
 from turnout.ui.tui.table import Column, Table
 from turnout.ui.tui.text import ERROR, FAINT, GOOD, lines, plain
-from turnout.ui.tui.threads import on_thread
 
 _COLUMNS = (
     Column("NAME", 12, share=1),
@@ -114,7 +112,7 @@ class NodesPage(Page[Outline]):
             plain(name, "bold" if is_selected else ""),
             plain("selected" if is_selected else "", GOOD),
             plain(outline.nodes.get(name, "") if outline else ""),
-            wording.node_health(node) if node else plain("-", FAINT),
+            text.node_health(node) if node else plain("-", FAINT),
             result,
         ]
 

@@ -13,10 +13,9 @@ from turnout.config.errors import ConfigError
 from turnout.control import routes
 from turnout.control.messages import Applied
 from turnout.ui.tui.backend import PROBLEMS, Stale
-from turnout.ui.tui.fields import Search
-from turnout.ui.tui.session import Session
+from turnout.ui.tui.dialogs import Search
+from turnout.ui.tui.session import Session, on_thread
 from turnout.ui.tui.text import ERROR, FAINT, paragraphs, plain
-from turnout.ui.tui.threads import on_thread
 
 Data = TypeVar("Data")
 

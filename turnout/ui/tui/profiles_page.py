@@ -13,8 +13,7 @@ from turnout.control.messages import Outline
 from turnout.core.errors import BadInput
 from turnout.core.rules import default_action
 from turnout.core.verdict import TUNNEL
-from turnout.ui.tui.dialogs import Confirm, Form
-from turnout.ui.tui.fields import Field
+from turnout.ui.tui.dialogs import Confirm, Field, Form
 from turnout.ui.tui.keys import key
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session

@@ -11,17 +11,15 @@ from textual.widgets import Static
 
 from turnout.config.edits import AddRule
 from turnout.control import routes
-from turnout.control.messages import ExplainQuery
-from turnout.control.rule_messages import Proposal, RuleDraft
+from turnout.control.messages import ExplainQuery, Proposal, RuleDraft
 from turnout.core.errors import BadInput
 from turnout.ui.cli.explain import from_program
-from turnout.ui.tui import wording
+from turnout.ui.tui import text
 from turnout.ui.tui.backend import PROBLEMS, Backend
-from turnout.ui.tui.dialogs import FORM_KEYS, Dialog
-from turnout.ui.tui.fields import Field
+from turnout.ui.tui.dialogs import FORM_KEYS, Dialog, Field
 from turnout.ui.tui.keys import key
+from turnout.ui.tui.session import on_thread
 from turnout.ui.tui.text import ERROR, FAINT, GOOD, lines, paragraphs, plain, route, warning
-from turnout.ui.tui.threads import on_thread
 
 TYPING_PAUSE = 0.15
 _EXAMPLES = """\
@@ -174,7 +172,7 @@ class ExplainDialog(_Answering):
             raise BadInput(outcome.error)
         rows = [
             plain(f"{found.target} → ") + route(found.action, found.node),
-            plain(wording.decider(found.rule, found.rule_text, found.reason)),
+            plain(text.decider(found.rule, found.rule_text, found.reason)),
             *([warning(f"refused for now: {found.refused}")] if found.refused else []),
             *(plain(f"list entry: {entry}", FAINT) for entry in found.entries[:2]),
             *([plain(f"address: {found.address}", FAINT)] if found.address else []),

@@ -11,12 +11,12 @@ from textual.widgets import Static
 
 from turnout.config.edits import AddRule, Edit, MoveRule, RemoveRule, SetEnabled, SetMode
 from turnout.control import routes
-from turnout.control.rule_messages import RuleRow, Rules
+from turnout.control.messages import RuleRow, Rules
 from turnout.core.errors import BadInput
 from turnout.core.rules import listed_action
 from turnout.core.verdict import TUNNEL, Mode
 from turnout.ui.cli import output
-from turnout.ui.tui import wording
+from turnout.ui.tui import text
 from turnout.ui.tui.dialogs import Confirm
 from turnout.ui.tui.keys import key
 from turnout.ui.tui.page import Page
@@ -147,7 +147,7 @@ class RulesPage(Page[Rules]):
 
     def _cells(self, row: _Listed) -> list[Text]:
         rule = row.rule
-        until = plain(f"until {wording.clock(rule.until)}" if rule.until else "", FAINT)
+        until = plain(f"until {text.clock(rule.until)}" if rule.until else "", FAINT)
         return [
             plain(str(rule.number), FAINT),
             plain(rule.condition, "" if self.data and self.data.enabled else FAINT),

@@ -1,19 +1,42 @@
 """What the pages and the dialogs share."""
 
+import asyncio
+import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from concurrent.futures import Future
+from typing import Any, TypeVar, cast
 
 from rich.text import Text
 from textual.app import App
 from textual.dom import DOMNode
 from textual.widgets import Static
 
-from turnout.control.activity_messages import Notice, Pulse, Sample
-from turnout.control.messages import Applied
+from turnout.control.messages import Applied, Notice, Pulse, Sample
 from turnout.ui.cli.output import count
 from turnout.ui.tui.backend import PROBLEMS, Away, Backend
 from turnout.ui.tui.text import ERROR, GOOD, lines, paragraphs, plain, warning
+
+# FOLDED:
+# Blocking work, kept off the event loop.
+
+Result = TypeVar("Result")
+
+
+async def on_thread(work: Callable[[], Result]) -> Result:
+    """Unlike with `asyncio.to_thread`, a daemon that never answers cannot hold up the exit."""
+    outcome: Future[Result] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
 
 KEPT_SAMPLES = 300
 KEPT_NOTICES = 20

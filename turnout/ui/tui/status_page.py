@@ -11,15 +11,13 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from turnout.control import routes
-from turnout.control.app_messages import AppStatus, AppStatuses
-from turnout.control.messages import Outline, PauseRequest, Status
+from turnout.control.messages import AppStatus, AppStatuses, Outline, PauseRequest, Status
 from turnout.core.addresses import show_endpoint
 from turnout.core.rules import default_action
 from turnout.ui.cli import output
 from turnout.ui.cli.protection import override_seconds
-from turnout.ui.tui import wording
-from turnout.ui.tui.dialogs import Form
-from turnout.ui.tui.fields import Field
+from turnout.ui.tui import text
+from turnout.ui.tui.dialogs import Field, Form
 from turnout.ui.tui.keys import key
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session
@@ -132,7 +130,7 @@ class StatusPage(Page[Outline | None]):
     def _alerts(self, status: Status) -> list[Text]:
         rows = [warning(self.backend.shorten(each)) for each in status.warnings]
         for notice in reversed(list(self.session.notices)[-SHOWN_NOTICES:]):
-            when = plain(f"{wording.clock(notice.time)} ", FAINT)
+            when = plain(f"{text.clock(notice.time)} ", FAINT)
             rows.append(when + plain(notice.message, LEVELS[notice.level]))
         return [Text(), *rows] if rows else []
 
@@ -159,7 +157,7 @@ def _rules_fact(source: Status | Outline, count: int) -> Text:
 
 def _facts(status: Status) -> list[Text]:
     node = next((each for each in status.nodes if each.selected), None)
-    health = [wording.node_health(node), plain(node.problem or "", ERROR)] if node else []
+    health = [text.node_health(node), plain(node.problem or "", ERROR)] if node else []
     gateway = ("off", WARNING, "only programs set to use the proxy are covered")
     if status.gateway:
         gateway = ("on", GOOD, "every program on this machine is covered")

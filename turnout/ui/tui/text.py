@@ -1,11 +1,14 @@
 """Styled text in the terminal's own 16 colours. A shape or a word repeats what a colour says."""
 
+import time
 from collections.abc import Iterable
 
 from rich.text import Text
 
+from turnout.control.messages import NodeStatus
 from turnout.core.text import printable
-from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Reason
+from turnout.ui.cli.output import latency
 
 GOOD, WARNING, ERROR, FAINT = "green", "yellow", "red", "dim"
 LEVELS = {"info": "", "warning": WARNING, "error": ERROR}
@@ -55,3 +58,33 @@ def fitted(text: Text, width: int, right: bool = False) -> Text:
     cell.truncate(width, overflow="ellipsis")
     cell.align("right" if right else "left", width)
     return cell
+
+
+# FOLDED:
+# Phrases that more than one page uses.
+
+_NO_RULE: dict[Reason, str] = {
+    "rule": "a rule that has since changed",
+    "default": "no rule matched, so the default applies",
+    "private": "no rule matched, and private destinations go direct",
+    "exec": "chosen by `turnout exec`",
+    "portal": "let out by `turnout portal`",
+}
+
+
+def decider(number: int | None, rule: str | None, reason: Reason) -> str:
+    return _NO_RULE[reason] if number is None else f"rule {number}: {rule or ''}"
+
+
+def node_health(node: NodeStatus) -> Text:
+    if not node.up:
+        return plain("✕ down", ERROR)
+    if not node.tried:
+        return plain("○ not tried", FAINT)
+    return plain(
+        "● up" + ("" if node.latency_ms is None else f", {latency(node.latency_ms)}"), GOOD
+    )
+
+
+def clock(moment: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(moment))

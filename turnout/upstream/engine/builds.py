@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Final, NamedTuple
 
 from turnout.core.errors import Failure
-from turnout.engines.versions import Version
+from turnout.engines.common import Version
 from turnout.upstream.programs import START_TIMEOUT, environment_for, kill
 
 MAX_OUTPUT_BYTES: Final = 65536

@@ -1,6 +1,7 @@
 """One engine process, from starting it to reaping it."""
 
 import asyncio
+import errno
 import json
 import logging
 import os
@@ -8,21 +9,70 @@ import re
 import secrets
 import socket
 import subprocess
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from turnout.core.tasks import persevere
+from turnout.core.tasks import persevere, readable, writable
 from turnout.core.text import printable
 from turnout.engines.common import LOOPBACK, ChildUser, Json
 from turnout.nodes.model import ChildNode, Node
-from turnout.upstream.engine.child_pipes import make_pipes
 from turnout.upstream.handshake import Conversation
-from turnout.upstream.programs import START_TIMEOUT, environment_for, kill, reap
+from turnout.upstream.programs import START_TIMEOUT, environment_for, kill, reap, until_frozen
 from turnout.upstream.sockets import connect_tcp
 from turnout.upstream.uplinks import uplinks
-from turnout.upstream.watchdog import until_frozen
+
+# FOLDED:
+# Reading and writing a child's pipes without holding up the event loop.
+
+
+class WatchedPipes:
+    async def read(self, descriptor: int, limit: int) -> bytes:
+        await readable(descriptor)
+        return os.read(descriptor, limit)
+
+    async def write(self, descriptor: int, data: bytes) -> None:
+        if sys.platform != "win32":
+            os.set_blocking(descriptor, False)
+        while data:
+            try:
+                data = data[os.write(descriptor, data) :]
+            except BlockingIOError:
+                await writable(descriptor)
+
+    def close(self) -> None:
+        """The loop watches a pipe only during a call."""
+
+
+class ThreadedPipes:
+    """For Windows, where only sockets can be watched."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+
+    async def read(self, descriptor: int, limit: int) -> bytes:
+        return await asyncio.wrap_future(self._thread.submit(os.read, descriptor, limit))
+
+    async def write(self, descriptor: int, data: bytes) -> None:
+        try:
+            while data:
+                written = await asyncio.wrap_future(self._thread.submit(os.write, descriptor, data))
+                data = data[written:]
+        except OSError as error:
+            if error.errno == errno.EINVAL:  # how Windows says that the reader has gone
+                raise BrokenPipeError from error
+            raise
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+
+def make_pipes() -> WatchedPipes | ThreadedPipes:
+    return ThreadedPipes() if sys.platform == "win32" else WatchedPipes()
+
 
 MAX_LINE_BYTES: Final = 16384
 MAX_SHOWN_CHARACTERS: Final = 300

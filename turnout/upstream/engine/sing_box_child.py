@@ -6,9 +6,8 @@ from collections.abc import Collection, Mapping
 from typing import Final
 
 from turnout.core.errors import Failure
-from turnout.engines import sing_box, sing_box_versions
-from turnout.engines.common import sample_config
-from turnout.engines.versions import Need, Version, minimum, too_old
+from turnout.engines import sing_box
+from turnout.engines.common import Need, Version, minimum, sample_config, too_old
 from turnout.nodes.model import Node
 from turnout.upstream.engine.builds import Build, build_of, output_of
 from turnout.upstream.engine.child import Engine
@@ -26,7 +25,7 @@ def sing_box_engine(search_path: str | None = None) -> Engine:
 
     def shortcoming(node: Node) -> str | None:
         build = program_build(program())
-        needs = sing_box_versions.needs(sample_config(sing_box.child_config, node))
+        needs = sing_box.needs(sample_config(sing_box.child_config, node))
         return lack_of(build, needs, sing_box.required_tags(node))
 
     run = ("run", "--disable-color", "-c", "stdin")

@@ -13,9 +13,8 @@ from typing import Final
 from turnout.core.errors import Failure
 from turnout.core.tasks import persevere
 from turnout.nodes.model import uses_udp
-from turnout.upstream.backoff import Backoff
 from turnout.upstream.engine.child import Engine, EngineChild, Target
-from turnout.upstream.programs import SLOW_START
+from turnout.upstream.programs import SLOW_START, Backoff
 from turnout.upstream.system import can_mark, has_clients
 
 MAX_DRAINING: Final = 16

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Final
 
 from turnout.core.errors import Failure
-from turnout.engines import xray, xray_versions
-from turnout.engines.common import ChildUser, Json, sample_config
-from turnout.engines.versions import Need, Version, minimum, too_old
+from turnout.engines import xray
+from turnout.engines.common import ChildUser, Json, Need, Version, minimum, sample_config, too_old
 from turnout.nodes.model import Node
 from turnout.upstream.engine.builds import Build, build_of, output_of
 from turnout.upstream.engine.child import Engine
@@ -107,12 +106,12 @@ def _build(found: re.Match[str] | None) -> Build | None:
 
 
 def _shortcoming(node: Node, build: Build | None, place: str) -> str | None:
-    return lack_of(build, xray_versions.needs(sample_config(xray.child_config, node)), place)
+    return lack_of(build, xray.needs(sample_config(xray.child_config, node)), place)
 
 
 def _child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Json:
     """`xray` may be a script, and the program behind it may have been replaced unseen."""
-    return xray_versions.with_minimum(xray.child_config(users, port, mark))
+    return xray.with_minimum(xray.child_config(users, port, mark))
 
 
 def _engine(command: Callable[[], list[str]], shortcoming: Callable[[Node], str | None]) -> Engine:

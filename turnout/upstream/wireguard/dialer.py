@@ -10,13 +10,12 @@ from turnout.core.facts import Transport
 from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
 from turnout.core.text import printable
 from turnout.nodes.wireguard import WireGuard
-from turnout.upstream.datagrams import CheckedLink
 from turnout.upstream.direct import open_plain_link
 from turnout.upstream.engine.child import Engine, Target
 from turnout.upstream.engine.dialer import EngineDialer
 from turnout.upstream.engine.pool import EnginePool
 from turnout.upstream.node_dialer import NodeDialer
-from turnout.upstream.sockets import connect_tcp
+from turnout.upstream.sockets import CheckedLink, connect_tcp
 from turnout.upstream.wireguard.health import AddressHealth, HandshakeHealth, PeerHealth
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import Final
 
 from turnout.core.addresses import show_endpoint
 from turnout.core.errors import Failure
-from turnout.core.readiness import readable
+from turnout.core.tasks import readable
 from turnout.core.text import printable
 from turnout.nodes.wireguard import Peer, WireGuard
 from turnout.upstream.programs import (
@@ -24,8 +24,8 @@ from turnout.upstream.programs import (
     kill,
     launcher_command,
     reap,
+    until_frozen,
 )
-from turnout.upstream.watchdog import until_frozen
 from turnout.upstream.wireguard.device import Traffic
 
 REQUEST_TIMEOUT: Final = 30.0

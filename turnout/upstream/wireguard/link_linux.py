@@ -13,8 +13,7 @@ from turnout.core.errors import Failure
 from turnout.core.protocols import Exit, Refused
 from turnout.core.tasks import persevere
 from turnout.nodes.wireguard import DEFAULT_MTU, MIN_IPV6_MTU, WireGuard
-from turnout.upstream.backoff import Backoff
-from turnout.upstream.programs import SLOW_START
+from turnout.upstream.programs import SLOW_START, Backoff
 from turnout.upstream.sockets import open_socket
 from turnout.upstream.wireguard import routes_linux
 from turnout.upstream.wireguard.device import Device

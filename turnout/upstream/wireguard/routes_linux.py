@@ -18,8 +18,7 @@ from typing import Any, Final
 from turnout.core import marks
 from turnout.core.addresses import family_of
 from turnout.core.errors import Failure
-from turnout.upstream.netlink_linux import rereading
-from turnout.upstream.rule_order_linux import is_for, priority_for
+from turnout.upstream.netlink_linux import is_for, priority_for, rereading
 
 SOCKET_FOLDER: Final = Path("/var/run/wireguard")
 
