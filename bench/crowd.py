@@ -11,13 +11,13 @@ from bench.network import DNS_PORT, PLAIN_PORT, SITE
 
 ZONE, ZONE_PORT = "learned.example", 5353
 _FIRST_ADDRESS = IPv4Address("198.19.0.1")  # of the benchmarking range, and never contacted
-_PATIENCE = 10
+_TIMEOUT = 10
 _IN_FLIGHT = 16
 
 
 def _datagram_socket() -> socket.socket:
     made = socket.socket(type=socket.SOCK_DGRAM)
-    made.settimeout(_PATIENCE)
+    made.settimeout(_TIMEOUT)
     return made
 
 

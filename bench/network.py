@@ -22,7 +22,7 @@ SITE_NAME = "www.site.example"
 PLAIN_PORT, TLS_PORT = 5201, 443
 SOCKS_PORT, DNS_PORT, REDIRECT_PORT, VLESS_PORT = 1080, 1053, 1090, 8443
 
-PATIENCE = 60
+TIMEOUT = 60
 SEARCH_PATH = os.pathsep.join(
     [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"]
 )
@@ -62,7 +62,7 @@ class Process:
         return self.log.read_text(errors="replace")
 
     def wait_until(self, condition, what: str) -> None:
-        give_up = time.monotonic() + PATIENCE
+        give_up = time.monotonic() + TIMEOUT
         while True:
             ended = self._child.poll() is not None
             if not ended and condition():
@@ -75,7 +75,7 @@ class Process:
         """Ends its input, or interrupts it, and lets it exit by itself."""
         if interrupt:
             self._child.send_signal(signal.SIGINT)
-        self._child.communicate(timeout=PATIENCE)
+        self._child.communicate(timeout=TIMEOUT)
 
     def kill(self) -> None:
         if self._child.returncode is None:
@@ -121,7 +121,7 @@ class Machine:
     def run(self, *command: object, text: str = "") -> str:
         words = [*self._enter, *map(str, command)]
         done = subprocess.run(
-            words, input=text, capture_output=True, text=True, env=ENVIRONMENT, timeout=PATIENCE * 2
+            words, input=text, capture_output=True, text=True, env=ENVIRONMENT, timeout=TIMEOUT * 2
         )
         if done.returncode:
             raise BenchError(f"{command[0]} failed: {done.stderr.strip()}")

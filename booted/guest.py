@@ -15,7 +15,7 @@ from tests.lab.clients import REFUSED
 from tests.lab.machine import need
 
 # Emulation is ten to fifty times slower than this machine, and only a failing test waits this long.
-PATIENCE = 900
+TIMEOUT = 900
 WITNESS = "10.255.255.1"
 # Newer processors, and the kernel's own checks and hardening, are slow to emulate.
 KERNEL_OPTIONS = (
@@ -44,7 +44,7 @@ NETWORK_STATE = """
 
 def wait_until(probe, what):
     """The first true value that `probe` returns."""
-    give_up = time.monotonic() + PATIENCE
+    give_up = time.monotonic() + TIMEOUT
     while time.monotonic() < give_up:
         if value := probe():
             return value
@@ -121,7 +121,7 @@ class Guest:
             **self.lab.internet.invocation(command, None),
             input=stdin,
             capture_output=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         return done
@@ -172,7 +172,7 @@ class Guest:
 
     def power_off(self):
         self.attempt("sudo systemctl poweroff")
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT)
 
     def _await_boot(self, after):
         wait_until(lambda: self.boot_id() not in ("", after), "the machine has booted")

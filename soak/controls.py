@@ -7,7 +7,7 @@ from soak import plan
 from soak.hellos import KINDS
 from soak.load import ATTEMPT_SECONDS
 from soak.roaming import watching_open_flows
-from tests.lab.machine import PATIENCE
+from tests.lab.machine import TIMEOUT
 from tests.lab.neighbours import load_rules
 
 STALL_SECONDS = 0.3
@@ -75,12 +75,12 @@ class Controls:
             unseen |= {f"a {kind} hello" for kind in KINDS} | {"app's child", "app's orphan"}
             unseen |= {f"mixed.{plan.zone(route)} was asked" for route in plan.ROUTES[1:]}
             unseen.add("from a reused port")
-            give_up = time.monotonic() + PATIENCE
+            give_up = time.monotonic() + TIMEOUT
             while unseen and time.monotonic() < give_up:
                 await asyncio.sleep(0.1)
                 unseen = {each for each in unseen if not any(each in leak for leak in seen)}
             self._service.holds -= 1
-            await asyncio.wait_for(self._service.ready(), PATIENCE)
+            await asyncio.wait_for(self._service.ready(), TIMEOUT)
             self._leaks.read()
         findings.counts["leaks seen by the control"] += len(seen)
         if unseen:

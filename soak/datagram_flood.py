@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from tests.lab.clients import SocksClient, read_exactly
 
 IN_FLIGHT = 32
-PATIENCE = 10.0
+TIMEOUT = 10.0
 _PAYLOAD = bytes(64)
 _SOURCE = slice(8, 12)  # where the server writes the address that it saw
 # Under each target. A port that came round again would be a flow that the kernel still knows.
@@ -31,7 +31,7 @@ def by_socks(machine, target, source, count):
 
     def send(exits, sender):
         proxy = "127.0.0.1", SocksClient.default_port
-        control = exits.enter_context(socket.create_connection(proxy, PATIENCE))
+        control = exits.enter_context(socket.create_connection(proxy, TIMEOUT))
         control.sendall(b"\5\1\0" + b"\5\3\0\1" + bytes(6))
         port = int.from_bytes(read_exactly(control, 12)[-2:])
         sender.sendto(header + _PAYLOAD, (proxy[0], port))
@@ -56,5 +56,5 @@ def _flood(machine, source, count, send):
 
 def _fresh_socket(exits):
     sender = exits.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-    sender.settimeout(PATIENCE)
+    sender.settimeout(TIMEOUT)
     return sender

@@ -16,7 +16,7 @@ from soak.plan import CELL_PORT, SNIFFED_PORT
 from soak.resolver import Resolver
 from soak.service import ENGINE, WIREGUARD
 from tests.lab.clients import SocksClient
-from tests.lab.machine import PATIENCE
+from tests.lab.machine import TIMEOUT
 from tests.lab.plan import HOST, NODES
 
 SOCKS = "--socks", f"127.0.0.1:{SocksClient.default_port}"
@@ -92,7 +92,7 @@ class Flood:
             resolver.ttl = 3600
             await resolver.open()
         service.start()
-        await asyncio.wait_for(service.ready(), PATIENCE)
+        await asyncio.wait_for(service.ready(), TIMEOUT)
         say(f"at the start the daemon has {self._usage()['daemon']}")
         for way in self._ways:
             if not way.lingers:
@@ -103,8 +103,11 @@ class Flood:
             seconds = await self._send(way, count)
             self._findings.counts["flows"] += count
             say(f"{way.name}: {count:,} flows in {seconds:.1f} s; {self._usage()['daemon']}")
-        ended, patience = time.monotonic(), BRIEF_SETTLE_SECONDS if self._brief else SETTLE_SECONDS
-        while (excess := self._excess(baseline)) and time.monotonic() < ended + patience:
+        ended, time_limit = (
+            time.monotonic(),
+            BRIEF_SETTLE_SECONDS if self._brief else SETTLE_SECONDS,
+        )
+        while (excess := self._excess(baseline)) and time.monotonic() < ended + time_limit:
             await asyncio.sleep(0.5)
         say(f"{time.monotonic() - ended:.0f} s after the last flow:")
         for name, usage in self._usage().items():

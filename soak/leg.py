@@ -18,7 +18,7 @@ from soak.port_reuse import PortReuse
 from soak.resolver import Resolver
 from soak.roaming import watching_open_flows
 from soak.sites import Sites
-from tests.lab.machine import PATIENCE
+from tests.lab.machine import TIMEOUT
 
 RECOVERY_SECONDS = 5.0
 OVERLAP_SHARE = 0.3
@@ -59,14 +59,14 @@ class Leg:
         hellos, apps = UnseenNames(stage, self._load, arrivals), Apps(stage, arrivals)
         self._reuse = PortReuse(stage, apps, arrivals)
         self._service.start()
-        await self._recover(PATIENCE)
+        await self._recover(TIMEOUT)
         self._leaks = LeakWatch(stage)
         self._lab.wire.forget()  # the machine was open until now
         async with asyncio.TaskGroup() as tasks:
             probe = tasks.create_task(self._leaks.probe())
             checks = self._load, self._leaks, hellos, apps, self._reuse
             await Controls(stage, sites, resolvers, *checks).run()
-            await self._recover(PATIENCE)
+            await self._recover(TIMEOUT)
             loads = [tasks.create_task(each.run()) for each in (self._load, hellos, self._reuse)]
             faults = Faults(stage, resolvers, self._load, apps, tasks, self._brief)
             for number, kinds in enumerate(rounds, 1):
@@ -117,16 +117,16 @@ class Leg:
             for lane in self._load.lanes
         }
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TIMEOUT):
                 await self._service.ready()
                 await asyncio.gather(*(timed(*each) for each in waits.items()))
         if late := {
             name: f"{took[name]:.1f} s" if name in took else "never"
             for name in waits
-            if took.get(name, PATIENCE + 1) > limit
+            if took.get(name, TIMEOUT + 1) > limit
         }:
             self._findings.add("recovery", f"{len(late)} late: {dict(list(late.items())[:8])}")
-        return time.monotonic() - began, max(waits, key=lambda name: took.get(name, PATIENCE))
+        return time.monotonic() - began, max(waits, key=lambda name: took.get(name, TIMEOUT))
 
     async def _until_guarded(self):
         while True:
@@ -144,7 +144,7 @@ class Leg:
             self._service.kill()
         if (done := self._stage.command("down")).returncode:
             self._findings.add("down", done.stderr)
-        self._service.process.wait(PATIENCE)
+        self._service.process.wait(TIMEOUT)
         self._service.check_log()
         after = self._stage.state()
         for part in before.keys() | after.keys():

@@ -12,7 +12,7 @@ open flows: router.table.MAX_FLOWS
 descriptors: router.shares.SPARE_DESCRIPTORS
 new flows: router.turnstile.EACH_TURN
 captured connections: tun.tcp.MAX_PENDING
-a captured client: tun.tcp.HANDSHAKE_PATIENCE
+a captured client: tun.tcp.HANDSHAKE_TIMEOUT
 packets of direct: tun.hello_check_linux.MAX_HELD
 TCP sessions: tun.sessions.MAX_SESSIONS
 conntrack: tun.crowding_linux.COUNT_SECONDS
@@ -24,9 +24,9 @@ UDP flows: router.datagrams.MAX_OPENING
 datagrams held for one: router.datagrams.MAX_HELD router.datagrams.MAX_HELD_BYTES
 datagrams held for all: router.datagrams.MAX_ALL_HELD_BYTES
 a QUIC hello: core.sniffing.MAX_QUIC_DATAGRAMS core.sniffing.MAX_QUIC_BYTES \
-    router.datagrams.HELLO_PATIENCE
+    router.datagrams.HELLO_TIMEOUT
 QUIC names: router.datagrams.MAX_SNIFFED_NAMES
-packets in: tun.fragments.MAX_UNFINISHED tun.fragments.MAX_PIECES tun.fragments.PATIENCE
+packets in: tun.fragments.MAX_UNFINISHED tun.fragments.MAX_PIECES tun.fragments.TIMEOUT
 pings: tun.portless.MAX_PENDING
 packets between: tun.backlog_linux.MAX_PARCELS tun.backlog_linux.MAX_BYTES
 MAC: router.neighbours.MAX_SOUGHT router.neighbours.MAX_REMEMBERED

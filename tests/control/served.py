@@ -27,7 +27,7 @@ class IdleDaemon:
         self.open_flows = []
         self.entries = []
         self.requests = []
-        self.parts = SimpleNamespace(router=SimpleNamespace(close_off=lambda port: None))
+        self.runtime = SimpleNamespace(router=SimpleNamespace(close_off=lambda port: None))
 
     def record(self, message):
         number = len(self.entries) + 1

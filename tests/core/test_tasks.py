@@ -15,7 +15,7 @@ def test_work_is_begun_anew_and_each_error_is_reported_once(monkeypatch, caplog)
             raise errors.pop(0)
 
     async def main():
-        await tasks.persevere("tidy up", work)
+        await tasks.supervise("tidy up", work)
 
     asyncio.run(main())
     assert [(each.getMessage(), bool(each.exc_info)) for each in caplog.records] == [
@@ -26,7 +26,7 @@ def test_work_is_begun_anew_and_each_error_is_reported_once(monkeypatch, caplog)
 
 def test_it_can_be_cancelled():
     async def main():
-        task = tasks.persevere("wait", asyncio.Event().wait)
+        task = tasks.supervise("wait", asyncio.Event().wait)
         await asyncio.sleep(0)
         task.cancel()
         await asyncio.wait([task], timeout=5)

@@ -50,11 +50,11 @@ def test_a_pause_and_a_temporary_rule_end_despite_an_error(path, monkeypatch, ca
     async def main():
         async with running(path) as daemon:
             await daemon.pause(0.05)
-            fail(monkeypatch, daemon.parts, "switch", RuntimeError("unforeseen"))
-            await until(lambda: not daemon.parts.router.snapshot.paused)
+            fail(monkeypatch, daemon.runtime, "switch", RuntimeError("unforeseen"))
+            await until(lambda: not daemon.runtime.router.snapshot.paused)
 
             await daemon.edit(EditRequest([AddRule("b.example", "direct", seconds=1)]))
-            fail(monkeypatch, daemon.parts, "switch", RuntimeError("unforeseen"))
+            fail(monkeypatch, daemon.runtime, "switch", RuntimeError("unforeseen"))
             await until(lambda: path.read_text() == TEXT)
             assert await action(daemon, "b.example") == "tunnel"
 
@@ -70,14 +70,14 @@ def test_a_refused_edit_is_undone_though_undoing_fails_at_first(path, monkeypatc
     async def main():
         async with running(path) as daemon:
             shortage = [no_descriptors()] * 3
-            left = fail(monkeypatch, daemon.parts.upstreams, "apply", None, *shortage)
+            left = fail(monkeypatch, daemon.runtime.upstreams, "apply", None, *shortage)
             if step == "saving":
                 monkeypatch.setattr(store, "write_source", full)
             else:
-                fail(monkeypatch, daemon.parts.groups, "settled", no_descriptors())
+                fail(monkeypatch, daemon.runtime.groups, "settled", no_descriptors())
             with pytest.raises(Failure):
                 await daemon.edit(EDIT)
-            await until(lambda: not left and not daemon.parts.is_unsettled)
+            await until(lambda: not left and not daemon.runtime.is_unsettled)
             assert await action(daemon, "b.example") == "tunnel"
 
     asyncio.run(main())
@@ -87,10 +87,10 @@ def test_a_refused_edit_is_undone_though_undoing_fails_at_first(path, monkeypatc
 def test_a_saved_edit_is_completed_though_that_fails_at_first(path, monkeypatch):
     async def main():
         async with running(path) as daemon:
-            left = fail(monkeypatch, daemon.parts.router, "judge_again", *[no_descriptors()] * 2)
+            left = fail(monkeypatch, daemon.runtime.router, "judge_again", *[no_descriptors()] * 2)
             with pytest.raises(Failure, match="made but incomplete"):
                 await daemon.edit(EDIT)
-            await until(lambda: not left and not daemon.parts.is_unsettled)
+            await until(lambda: not left and not daemon.runtime.is_unsettled)
             assert await action(daemon, "b.example") == "block"
 
     asyncio.run(main())
@@ -103,11 +103,11 @@ def test_a_failing_chore_does_not_hold_off_a_repair():
     async def chore():
         raise OSError(errno.EIO, "broken")
 
-    async def mend():
+    async def repair():
         repairs.append(True)
 
     async def main():
-        keeper = reconciler.Keeper(chore, chore, mend, lambda: None)
+        keeper = reconciler.Reconciler(chore, chore, repair, lambda: None)
         async with contextlib.AsyncExitStack() as exits:
             keeper.start(exits)
             keeper.notice()

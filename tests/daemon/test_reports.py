@@ -18,7 +18,7 @@ def running(tmp_path, monkeypatch):
 
 
 def test_a_node_whose_checks_fail_is_down_in_the_status(running, monkeypatch):
-    monkeypatch.setattr(running.daemon.parts.groups, "problem", lambda _: None)
+    monkeypatch.setattr(running.daemon.runtime.groups, "problem", lambda _: None)
     followed = running.daemon.activity._nodes._followed
     eventually(lambda: "home" in followed, "the node is watched")
     story = followed["home"].story

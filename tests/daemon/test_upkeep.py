@@ -91,7 +91,7 @@ def test_usage_is_counted_wiped_turned_off_and_kept(path):
     def connect(daemon, name):
         flow = Flow("socks", "tcp", ("127.0.0.1", 1), name, 443)
         flow.facts.name = name
-        daemon.parts.router.table.note(flow)
+        daemon.runtime.router.table.note(flow)
 
     async def main():
         async with running(path) as daemon:

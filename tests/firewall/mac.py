@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.firewall import pf_model
 from turnout.firewall.journal import Journal
 from turnout.firewall.pf import Pf, Pfctl
-from turnout.firewall.policy import Capture, Policy, Steering, WayOut
+from turnout.firewall.policy import Capture, DefaultRoute, Policy, Steering
 
 HOST, HOST6, OWN, OWN6 = "192.0.2.100", "2001:db8:a::100", "198.18.0.1", "fd00:7::1"
 DIRECT, DIRECT6, PRIVATE = "198.51.100.5", "2001:db8:c::5", "192.168.50.2"
@@ -27,7 +27,10 @@ STEERING = Steering(
     offload=False,
     listening_ports=frozenset({22}),
     client_udp_ports=frozenset({4500}),
-    ways_out=(WayOut("en0", HOST, "192.0.2.1"), WayOut("en0", HOST6, "fe80::1%en0")),
+    default_routes=(
+        DefaultRoute("en0", HOST, "192.0.2.1"),
+        DefaultRoute("en0", HOST6, "fe80::1%en0"),
+    ),
 )
 
 

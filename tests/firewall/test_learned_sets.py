@@ -17,8 +17,8 @@ from turnout.firewall import nft_guard, nftables
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.nftables import Nftables
 from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE, Learned, Policy
-from turnout.gateway.firewall_sync import Enforcer
-from turnout.gateway.learned_names import Memory
+from turnout.gateway.firewall_sync import FirewallSync
+from turnout.gateway.learned_names import LearnedNames
 from turnout.router import observed
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot
@@ -41,16 +41,16 @@ def run(lab):
 
     async def prepared(scenario):
         judge = new_judge()
-        enforcer = Enforcer(judge, Nftables())
+        firewall_sync = FirewallSync(judge, Nftables())
 
         async def answer(name, *addresses, ttl=60):
-            await enforcer.learn(judge.learn(Answer(name, (), addresses, ttl)))
+            await firewall_sync.learn(judge.learn(Answer(name, (), addresses, ttl)))
 
         try:
-            await enforcer.apply(POLICY)
-            await scenario(answer, enforcer, judge)
+            await firewall_sync.apply(POLICY)
+            await scenario(answer, firewall_sync, judge)
         finally:
-            await enforcer.close()
+            await firewall_sync.close()
 
     def entered(scenario):
         with lab.host.entered():
@@ -65,7 +65,7 @@ def skip_time(monkeypatch, seconds):
 
 
 def test_an_answer_waits_until_its_address_has_left_even_during_other_writes(run, lab):
-    async def scenario(answer, enforcer, _judge):
+    async def scenario(answer, firewall_sync, _judge):
         async def contest(address):
             await answer("news.example", address)
             assert address not in held(lab.host)
@@ -74,7 +74,9 @@ def test_an_answer_waits_until_its_address_has_left_even_during_other_writes(run
             await asyncio.gather(answer("bank.example", address), contest(address))
         await answer("bank.example", *ADDRESSES[5:10])
         assert set(held(lab.host)) == set(ADDRESSES[5:10])
-        await asyncio.gather(enforcer.apply(POLICY, repair=True), *map(contest, ADDRESSES[5:10]))
+        await asyncio.gather(
+            firewall_sync.apply(POLICY, repair=True), *map(contest, ADDRESSES[5:10])
+        )
 
     run(scenario)
 
@@ -84,7 +86,7 @@ def test_the_oldest_addresses_make_room(run, lab, monkeypatch):
     monkeypatch.setattr(observed, "MAX_SIGHTINGS", 8)
     monkeypatch.setattr(nft_guard, "MAX_LEARNED", 10)
 
-    async def scenario(answer, _enforcer, _judge):
+    async def scenario(answer, _firewall_sync, _judge):
         for address in ADDRESSES:
             await answer("bank.example", address)
         assert set(held(lab.host)) == set(ADDRESSES[-8:])
@@ -95,13 +97,13 @@ def test_the_oldest_addresses_make_room(run, lab, monkeypatch):
 def test_expired_entries_go_at_upkeep_or_when_a_set_is_full(run, lab, monkeypatch):
     monkeypatch.setattr(nft_guard, "MAX_LEARNED", 10)
 
-    async def scenario(answer, enforcer, judge):
+    async def scenario(answer, firewall_sync, judge):
         await answer("bank.example", *ADDRESSES[:8])
         skip_time(monkeypatch, observed.GRACE + 400)
         await answer("bank.example", *ADDRESSES[8:16])
         assert set(held(lab.host)) == set(ADDRESSES[8:16])
         skip_time(monkeypatch, observed.GRACE + 400)
-        await enforcer.apply(POLICY)
+        await firewall_sync.apply(POLICY)
         assert not held(lab.host) and not judge.observed.addresses()
 
     run(scenario)
@@ -110,7 +112,7 @@ def test_expired_entries_go_at_upkeep_or_when_a_set_is_full(run, lab, monkeypatc
 def test_a_refused_write_is_reported_and_fails_the_answer(run, lab, monkeypatch, caplog):
     monkeypatch.setattr(nft_guard, "MAX_LEARNED", 10)
 
-    async def scenario(answer, _enforcer, _judge):
+    async def scenario(answer, _firewall_sync, _judge):
         await answer("bank.example", ADDRESSES[0])
         with pytest.raises(NftError):
             await answer("bank.example", *ADDRESSES[1:])
@@ -125,13 +127,13 @@ def test_a_refused_write_is_reported_and_fails_the_answer(run, lab, monkeypatch,
 def test_a_repair_or_a_refused_write_makes_earlier_answers_stale(run, monkeypatch):
     monkeypatch.setattr(nft_guard, "MAX_LEARNED", 10)
 
-    async def scenario(answer, enforcer, judge):
+    async def scenario(answer, firewall_sync, judge):
         stale = asyncio.Event()
         judge.observed.on_stale = stale.set
         await answer("bank.example", ADDRESSES[0])
-        await enforcer.apply(POLICY)
+        await firewall_sync.apply(POLICY)
         assert not stale.is_set()
-        await enforcer.apply(POLICY, repair=True)
+        await firewall_sync.apply(POLICY, repair=True)
         assert stale.is_set()
         stale.clear()
         with pytest.raises(NftError):
@@ -142,7 +144,7 @@ def test_a_repair_or_a_refused_write_makes_earlier_answers_stale(run, monkeypatc
 
 
 def test_a_cached_answer_renews_an_entry_that_is_near_its_end(run, lab, monkeypatch):
-    async def scenario(answer, _enforcer, _judge):
+    async def scenario(answer, _firewall_sync, _judge):
         await answer("bank.example", ADDRESSES[0])
         lab.host.run(
             "nft",
@@ -183,9 +185,9 @@ def test_a_damaged_memory_file_cannot_keep_the_tables_from_loading(run, lab, tmp
         b'["address","} flush ruleset","bank.example",1e12]\n["address","198.51.100.2","ba'
     )
 
-    async def scenario(_answer, enforcer, judge):
-        Memory(tmp_path, judge.observed).close()
-        await enforcer.apply(POLICY)
+    async def scenario(_answer, firewall_sync, judge):
+        LearnedNames(tmp_path, judge.observed).close()
+        await firewall_sync.apply(POLICY)
         assert set(held(lab.host)) == {"198.51.100.1"}
 
     run(scenario)
@@ -194,10 +196,10 @@ def test_a_damaged_memory_file_cannot_keep_the_tables_from_loading(run, lab, tmp
 def test_the_memory_file_stays_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
     monkeypatch.setattr(observed, "MAX_SIGHTINGS", 100)
     first, second = new_judge().observed, new_judge().observed
-    memory = Memory(tmp_path, first)
+    memory = LearnedNames(tmp_path, first)
     for number in range(1, 0x4000):
         first.add(f"2001:db8::{number:x}", "bank.example", time.time() + 60)
     memory.close()
     assert len((tmp_path / "learned.jsonl").read_bytes().splitlines()) < 6000
-    Memory(tmp_path, second).close()
+    LearnedNames(tmp_path, second).close()
     assert second.addresses() == first.addresses()

@@ -28,7 +28,14 @@ from turnout.core.errors import Failure
 from turnout.core.protocols import Exit
 from turnout.firewall import pf, pf_rules
 from turnout.firewall.pf import restore
-from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE, Capture, Guests, Learned, WayOut
+from turnout.firewall.policy import (
+    LIVE_TABLE,
+    PERSISTENT_TABLE,
+    Capture,
+    DefaultRoute,
+    Guests,
+    Learned,
+)
 
 RUNNING = replace(GUARD, steering=STEERING)
 CRASH = """
@@ -174,7 +181,10 @@ def test_what_cannot_be_done_or_written_changes_nothing(mac, firewall):
         ({"exits": (Exit("wg0", 1, 1420),)}, "WireGuard"),
         ({"direct": ((DIRECT, DIRECT + text),)}, "not an address"),
         ({"steering": replace(STEERING, tun="utun7" + text)}, "link's name"),
-        ({"steering": replace(STEERING, ways_out=(WayOut("en0 ", HOST, None),))}, "link's name"),
+        (
+            {"steering": replace(STEERING, default_routes=(DefaultRoute("en0 ", HOST, None),))},
+            "link's name",
+        ),
         ({"steering": replace(STEERING, captures=(Capture(text, OWN, 1, 0, 53),))}, "address"),
     ):
         with pytest.raises((Failure, ValueError), match=cause):
@@ -182,7 +192,7 @@ def test_what_cannot_be_done_or_written_changes_nothing(mac, firewall):
     with pytest.raises(ValueError, match="not an address"):
         firewall.learn({OTHER + text: Learned(True, time.time() + 60)})
     assert list(mac.kernel().anchors) == [""] and not mac.kernel().tokens
-    zoned = replace(STEERING, ways_out=(WayOut("en0", HOST6, f"fe80::1%{text}"),))
+    zoned = replace(STEERING, default_routes=(DefaultRoute("en0", HOST6, f"fe80::1%{text}"),))
     assert text not in pf_rules.ruleset(replace(RUNNING, steering=zoned), {})
 
 

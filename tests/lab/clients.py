@@ -12,7 +12,7 @@ from typing import NamedTuple
 import dns.message
 import dns.query
 
-from tests.lab.machine import PATIENCE
+from tests.lab.machine import TIMEOUT
 from tests.lab.plan import ROUTER, Port, Seen
 
 REFUSED = "refused"
@@ -152,7 +152,7 @@ class Client:
         query = dns.message.make_query(name, kind, use_edns=payload is not None, payload=payload)
         address, port = self.resolver
         with self.machine.entered():
-            return (dns.query.tcp if tcp else dns.query.udp)(query, address, PATIENCE, port)
+            return (dns.query.tcp if tcp else dns.query.udp)(query, address, TIMEOUT, port)
 
     def resolve(self, name, kind="A"):
         return addresses_in(self.query(name, kind))

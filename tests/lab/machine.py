@@ -16,7 +16,7 @@ import pytest
 from turnout.firewall.sysctl_linux import journal_copy
 
 # Generous, because only a failing test ever waits this long.
-PATIENCE = 20
+TIMEOUT = 20
 SEARCH_PATH = os.pathsep.join(
     [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"]
 )
@@ -39,7 +39,7 @@ def need_tun():
 
 def eventually(probe, what):
     """The first true value that `probe` returns."""
-    give_up = time.monotonic() + PATIENCE
+    give_up = time.monotonic() + TIMEOUT
     while time.monotonic() < give_up:
         if value := probe():
             return value
@@ -103,7 +103,7 @@ class Machine:
         """A socket on this machine, closed with the lab."""
         with self.entered():
             made = self._exits.enter_context(socket.socket(family, kind, protocol))
-        made.settimeout(PATIENCE)
+        made.settimeout(TIMEOUT)
         return made
 
     def sysctl(self, key, value):
@@ -135,7 +135,7 @@ class Machine:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=2 * PATIENCE,
+            timeout=2 * TIMEOUT,
         )
 
     def run(self, *argv, **options):

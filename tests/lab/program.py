@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from tests.lab.clients import INGRESSES
-from tests.lab.machine import PATIENCE, need, need_tun
+from tests.lab.machine import TIMEOUT, need, need_tun
 from tests.lab.plan import DIRECT_RESOLVER, TUNNEL_RESOLVER
 
 PROGRAM = Path(sys.executable).with_name("turnout")
@@ -75,7 +75,7 @@ class Turnout:
     def stop(self, how=signal.SIGTERM):
         """Signals the daemon and returns its exit status."""
         self.process.send_signal(how)
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def kill(self):
         self.stop(signal.SIGKILL)

@@ -11,7 +11,7 @@ from turnout.config.model import ProxySettings
 from turnout.core.addresses import family_of
 from turnout.proxy.server import ProxyServer
 
-PATIENCE = 10
+TIMEOUT = 10
 RULES = ["blocked.test -> block", "127.0.0.9 -> block", "nodeless.test -> tunnel"]
 HOSTS = dict.fromkeys(["a.test", "b.test", "blocked.test", "nodeless.test"], "127.0.0.1")
 
@@ -30,13 +30,13 @@ class Rig:
         self.port = self.site.getsockname()[1]
 
     def run(self, job):
-        return asyncio.run_coroutine_threadsafe(job, self._loop).result(PATIENCE)
+        return asyncio.run_coroutine_threadsafe(job, self._loop).result(TIMEOUT)
 
     def apply(self, **changes):
         self.run(self.server.apply(ProxySettings(**{"socks_port": 0, "http_port": 0, **changes})))
 
     def keep(self, sock):
-        sock.settimeout(PATIENCE)
+        sock.settimeout(TIMEOUT)
         return self._sockets.enter_context(sock)
 
     def endpoint(self, kind):
@@ -96,7 +96,7 @@ def read_until(sock, end=b"\r\n\r\n"):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)

@@ -172,7 +172,7 @@ def test_bulk_both_ways_at_once(rig, unix):
 
 @pytest.mark.parametrize("client_first", [True, False])
 def test_half_close_has_no_time_limit(rig, monkeypatch, client_first):
-    monkeypatch.setattr(interface, "DRAIN_PATIENCE", 0.01)
+    monkeypatch.setattr(interface, "DRAIN_TIMEOUT", 0.01)
     j = rig.join()
     first, second = (j.client, j.server) if client_first else (j.server, j.client)
     send_all_and_eof(first, b"question")
@@ -206,7 +206,7 @@ def test_a_reset_waits_for_a_slow_reader_that_is_stuck_writing(rig):
 
 
 def test_a_reset_gives_up_on_a_reader_that_never_reads(rig, monkeypatch):
-    monkeypatch.setattr(interface, "DRAIN_PATIENCE", 0.1)
+    monkeypatch.setattr(interface, "DRAIN_TIMEOUT", 0.1)
     j = rig.join()
     send_until_stalled(j.server)
     reset(j.server)

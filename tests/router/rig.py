@@ -9,7 +9,7 @@ from turnout.router.flow import Flow
 from turnout.upstream.direct import DirectDialer
 
 CLIENT = ("127.0.0.1", 40000)
-PATIENCE = 10
+TIMEOUT = 10
 
 
 class Node(DirectDialer):
@@ -48,14 +48,14 @@ def see(judge, name, *addresses, aliases=(), ttl=60):
 
 
 async def until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline
         await asyncio.sleep(0.002)
 
 
 async def read(sock):
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         return await asyncio.get_running_loop().sock_recv(sock, 65535)
 
 
@@ -78,7 +78,7 @@ class Peers:
         return self._own(socket.create_server(("127.0.0.1", 0)))
 
     async def accept(self, listener):
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             return self._own((await asyncio.get_running_loop().sock_accept(listener))[0])
 
     def call(self, router, host, port):

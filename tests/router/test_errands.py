@@ -8,7 +8,7 @@ import uvloop
 from tests.list_server import list_server
 from tests.router.test_judge import judge_of
 from tests.upstream.test_download import moved
-from turnout.router.download_dialer import Errands
+from turnout.router.download_dialer import DownloadDialer
 from turnout.upstream.direct import DirectDialer
 from turnout.upstream.download import DownloadError, download
 
@@ -25,7 +25,7 @@ class ToLoopback:
 
 
 def follow(dialer, hosts, first, second):
-    connect = partial(Errands(judge_of([], hosts), lambda _: dialer).connect, None)
+    connect = partial(DownloadDialer(judge_of([], hosts), lambda _: dialer).connect, None)
     with list_server() as web:
         web.pages |= {"/a": moved(f"http://{second}:{web.port}/b"), "/b": b"hi"}
         return uvloop.run(download(f"http://{first}:{web.port}/a", connect, limit=1000)).body

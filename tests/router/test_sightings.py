@@ -15,7 +15,7 @@ from turnout.core.grammar import parse_rule
 from turnout.core.protocols import Answer, Refused
 from turnout.core.sets import RuleSet
 from turnout.gateway.bypass import learned_changes
-from turnout.gateway.learned_names import Memory
+from turnout.gateway.learned_names import LearnedNames
 from turnout.router import name_table, observed, shares
 from turnout.router.judge import Judge
 from turnout.router.snapshot import facts_of_address
@@ -148,10 +148,10 @@ def test_a_flooding_host_is_served_again_at_once_for_as_long_as_it_floods(monkey
 def test_a_flood_before_a_restart_does_not_count_against_its_host(monkeypatch, tmp_path):
     monkeypatch.setattr(observed, "MAX_GUARDED_SIGHTINGS", 8000)
     before, after = judge_of("cdn.example"), judge_of("cdn.example")
-    memory = Memory(tmp_path, before.observed)
+    memory = LearnedNames(tmp_path, before.observed)
     flood(before, range(1000))
     memory.close()
-    Memory(tmp_path, after.observed).close()
+    LearnedNames(tmp_path, after.observed).close()
     assert after.observed.addresses() == before.observed.addresses()
     for number in range(1000, 1200):
         after.learn(cdn_answer(number))

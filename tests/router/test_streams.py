@@ -32,7 +32,7 @@ def test_a_silent_client_hears_the_banner_over_one_connection(peers):
 
 
 def test_a_late_hello_still_picks_the_route(peers, monkeypatch):
-    monkeypatch.setattr(streams, "HELLO_PATIENCE", 0.05)
+    monkeypatch.setattr(streams, "HELLO_TIMEOUT", 0.05)
 
     async def scenario():
         async with loopback_router(["a.example -> home"], gateway=SNIFF_ALL) as router:
@@ -50,7 +50,7 @@ def test_a_late_hello_still_picks_the_route(peers, monkeypatch):
 
 
 def test_a_hello_that_never_ends_goes_on_without_a_name(peers, monkeypatch):
-    monkeypatch.setattr(streams, "HELLO_PATIENCE", 0.05)
+    monkeypatch.setattr(streams, "HELLO_TIMEOUT", 0.05)
 
     async def scenario():
         async with loopback_router(["a.example -> block"], gateway=SNIFF_ALL) as router:

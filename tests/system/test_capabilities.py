@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab.clients import REFUSED, Client, SocksClient, route_of
-from tests.lab.machine import PATIENCE, eventually, need, need_tun
+from tests.lab.machine import TIMEOUT, eventually, need, need_tun
 from tests.lab.nodes import RUN_XRAY
 from tests.lab.plan import Port, Seen
 from turnout.convert.exporting.capabilities import TABLE
@@ -137,7 +137,7 @@ def test_a_reload_drops_open_flows(lab, engine):
     if cell("live_reload", engine).supported:
         eventually(lambda: lab.host.listeners() == {("127.0.0.1", 1081)}, "it has reloaded")
     else:
-        assert process.wait(PATIENCE) == -signal.SIGHUP
+        assert process.wait(TIMEOUT) == -signal.SIGHUP
     assert route_of(connection) == REFUSED
     assert cell("reload_flows", engine).note == "dropped"
 

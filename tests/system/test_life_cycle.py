@@ -9,7 +9,7 @@ import termios
 import pytest
 
 from tests.lab.clients import REFUSED, SocksClient, route_of
-from tests.lab.machine import PATIENCE, eventually, need
+from tests.lab.machine import TIMEOUT, eventually, need
 from tests.lab.program import PROGRAM
 
 
@@ -88,6 +88,6 @@ def test_a_paused_terminal_stops_no_traffic(turnout, lab):
             termios.tcflow(terminal, termios.TCOON)
             assert any("not reloaded" in line for line in shown)
             daemon.terminate()
-            assert daemon.wait(PATIENCE) == 0
+            assert daemon.wait(TIMEOUT) == 0
         finally:
             daemon.kill()

@@ -16,13 +16,13 @@ SETTINGS = {"mode": "inclusive", "nodes": []}
 PUBLIC_LAN = "2001:db8:d::"
 
 
-def answers(machine, address, port=53, source=None, patience=5):
+def answers(machine, address, port=53, source=None, time_limit=5):
     """Whether it answers over UDP, on repeats too, and over TCP. All must agree."""
     outcomes = set()
-    for ask in (*[dns.query.udp] * (3 if patience > 1 else 1), dns.query.tcp):
+    for ask in (*[dns.query.udp] * (3 if time_limit > 1 else 1), dns.query.tcp):
         try:
             with machine.entered():
-                reply = ask(QUERY, address, patience, port, source)
+                reply = ask(QUERY, address, time_limit, port, source)
         except (dns.exception.Timeout, EOFError, ConnectionError):
             outcomes.add(False)
             continue
@@ -74,7 +74,7 @@ def test_captured_queries_obey_the_list_and_their_listeners_are_shut_off(turnout
 
     rules = lab.host.run("nft", "list", "chain", "inet", LIVE_TABLE, "capture_dns")
     address, port = rules.split("dnat ip to ")[1].split()[0].split(":")
-    assert not answers(lab.lan, address, int(port), patience=0.2)
+    assert not answers(lab.lan, address, int(port), time_limit=0.2)
 
     allow(turnout, LAN_HOST.v6)
     assert not answers(lab.lan, DIRECT_RESOLVER)

@@ -73,7 +73,7 @@ class NotedPf:
         self.learned = {}
 
     def apply(self, policy, changes, repair=False):
-        ways = [[way.link, way.address] for way in policy.steering.ways_out]
+        ways = [[way.link, way.address] for way in policy.steering.default_routes]
         mac["pf"] = {"guard": policy.kill_switch, "paused": policy.steering.paused, "ways": ways}
 
     def tables(self):

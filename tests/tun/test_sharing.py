@@ -43,12 +43,12 @@ def test_a_host_that_crowds_conntrack_is_refused_until_it_empties(monkeypatch):
 
     monkeypatch.setattr(path_linux, "digest_carried", digest_carried)
     monkeypatch.setattr(path_linux.sysctl_linux, "read", read)
-    crowding = path_linux.Crowding(shortages := Shortages())
-    assert asyncio.run(crowding.look())
-    crowding.check(QUIET), crowding.check("127.0.0.1")
+    quota = path_linux.ConntrackQuota(shortages := Shortages())
+    assert asyncio.run(quota.look())
+    quota.check(QUIET), quota.check("127.0.0.1")
     with pytest.raises(Refused) as refusal:
-        crowding.check(GREEDY)
+        quota.check(GREEDY)
     assert shortages.current() == [str(refusal.value)]
     del sources[:200]
-    assert not asyncio.run(crowding.look())
-    crowding.check(GREEDY)
+    assert not asyncio.run(quota.look())
+    quota.check(GREEDY)

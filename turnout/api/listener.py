@@ -43,7 +43,7 @@ async def serve_control(
             if loopback.is_needed():
                 listener, token = resources.enter_context(loopback.listening(path.parent))
                 admission: Admission = ByToken(token)
-                daemon.parts.router.close_off(listener.getsockname()[1])
+                daemon.runtime.router.close_off(listener.getsockname()[1])
             else:
                 listener = resources.enter_context(transport.listening(path))
                 admission = ByUser(lambda: daemon.config.control.users)

@@ -89,7 +89,7 @@ class WebListener:
             which = f"port {port}" if port else "a port"
             raise Failure(f"cannot open {which} for the web app: {error.strerror}") from None
         self._sessions.port = port = listener.getsockname()[1]
-        self._daemon.parts.router.close_off(port)
+        self._daemon.runtime.router.close_off(port)
         self._site, self._changed = Site(self._daemon, self._sessions), asyncio.Event()
         task = asyncio.create_task(self._serve(listener, port, self._site, self._changed))
         self._tasks.add(task)
@@ -111,7 +111,7 @@ class WebListener:
                     self._site = None
         finally:
             listener.close()
-            self._daemon.parts.router.close_off(port, False)
+            self._daemon.runtime.router.close_off(port, False)
 
 
 def _listen(port: int) -> socket.socket:

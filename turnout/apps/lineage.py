@@ -23,7 +23,7 @@ from turnout.apps.process_model import (
     Status,
     System,
 )
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 
 MAX_ANCESTORS = 48  # distinct programs remembered for one process
 MAX_DEPTH = 128  # generations followed through live processes
@@ -99,7 +99,7 @@ class Lineage:
                 f"cannot follow processes as they start ({error.strerror}{remedy}): "
                 "an app rule may miss a program whose launcher exits at once"
             )
-            self._snapshots = persevere("follow the processes", self._keep_looking)
+            self._snapshots = supervise("follow the processes", self._keep_looking)
             return
         for descriptor in self._events.descriptors():
             self._loop.add_reader(descriptor, self._wake)
@@ -300,7 +300,7 @@ class Lineage:
         for process in self._processes.values():
             process.is_confirmed = False
         if self._loop and (self._snapshots is None or self._snapshots.done()):
-            self._snapshots = persevere("read the processes again", self._verify)
+            self._snapshots = supervise("read the processes again", self._verify)
 
     async def _verify(self) -> None:
         """After a loss, any record may be of an earlier program or an earlier process."""

@@ -20,7 +20,7 @@ import msgspec
 from turnout.apps.lineage import Image, Lineage, Run
 from turnout.apps.process_linux import read_text, status
 from turnout.apps.process_model import UNSEEN, Program, Status
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.storage.private import read_private, write_private
 
 VERSION = 1
@@ -67,7 +67,7 @@ class LineageStore:
         if self._task is None:
             self._restore()
             self._lineage.on_change = self._note
-            self._task = persevere("save the lineage of processes", self._keep_saving)
+            self._task = supervise("save the lineage of processes", self._keep_saving)
         await self._save()
 
     def secure(self, pid: int) -> None:

@@ -24,7 +24,7 @@ from turnout.config.paths import LINEAGE
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.core.text import printable
 
 # FOLDED:
@@ -375,7 +375,7 @@ class Owners:
         if len(self._uids) < MAX_USERS:
             self._uids.add(uid)
         if self._reload is None or self._reload.done():
-            self._reload = persevere("look for new applications", self._load_again)
+            self._reload = supervise("look for new applications", self._load_again)
 
     async def _scan(self, system: System, inode: int) -> tuple[int, int] | None:
         """All who ask while one scan runs share the next."""

@@ -15,7 +15,7 @@ from turnout.core.warnings import rule_warnings
 from turnout.lists.loading import SetLoader
 from turnout.lists.model import ListError, Loaded
 from turnout.nodes.wireguard import WireGuard
-from turnout.storage.downloads import Shelf
+from turnout.storage.downloads import DownloadCache
 
 _loader = SetLoader(cache_folder)
 
@@ -36,7 +36,7 @@ def build_classifier(
             sets[reference] = None if result is None else result.members
         elif unattended and reference in before:
             sets[reference] = before[reference]
-        elif isinstance(origin_of(config, reference), Shelf) and (
+        elif isinstance(origin_of(config, reference), DownloadCache) and (
             unattended or (reference in before and before[reference] is None)
         ):
             sets[reference] = None
@@ -88,7 +88,7 @@ def _set_problems(config: Config) -> Iterator[Problem]:
     stale = set()
     for reference, line, result in _load_sets(config):
         origin = origin_of(config, reference)
-        error = origin.record().error if isinstance(origin, Shelf) else None
+        error = origin.record().error if isinstance(origin, DownloadCache) else None
         if result is None:
             why = f" ({error})" if error else ""
             text = f"{reference} has not been fetched{why}: {_meanwhile(config, reference)}"
@@ -97,7 +97,7 @@ def _set_problems(config: Config) -> Iterator[Problem]:
             yield Problem(config.path, line, f"{reference} cannot be loaded: {result}")
         else:
             if result.report.skipped.count:
-                place = "" if isinstance(origin, Shelf) else f" ({origin})"
+                place = "" if isinstance(origin, DownloadCache) else f" ({origin})"
                 yield Problem(config.path, line, f"{reference}{place}: {result.report.skipped}")
             if reference.startswith("list:") and len(result.members) == 0:
                 yield Problem(config.path, line, f"{reference} is empty, so it matches nothing")
@@ -123,7 +123,7 @@ def _load_sets(config: Config) -> Iterator[tuple[str, int, Loaded | ListError | 
     for reference, line in first_lines.items():
         source, origin = sources[reference], origin_of(config, reference)
         result = None if source is None else results[source]
-        if source and isinstance(result, ListError) and isinstance(origin, Shelf):
+        if source and isinstance(result, ListError) and isinstance(origin, DownloadCache):
             named = str(result).replace(source.path, f"the download of {file_name(reference)}")
             result = None if origin.drop_if_damaged() else ListError(named)
         yield reference, line, result

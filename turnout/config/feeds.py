@@ -13,7 +13,7 @@ from turnout.core.errors import BadInput
 from turnout.core.private import is_private_host
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.subscription import MAX_BYTES
-from turnout.storage.downloads import Feed, Record, Shelf
+from turnout.storage.downloads import DownloadCache, Feed, Record
 from turnout.storage.members import members_path, read_members, save_members
 
 # FOLDED:
@@ -24,10 +24,10 @@ _IF_NODES_ARE_DEAD = "; if its own nodes no longer work, give it `via: direct`"
 
 
 @dataclass(frozen=True, slots=True)
-class _ReceiptShelf(Shelf):
+class _ReceiptCache(DownloadCache):
     def record(self) -> Record:
         """Once the nodes are lost, their receipt counts for nothing."""
-        record = Shelf.record(self)
+        record = DownloadCache.record(self)
         try:
             read_members(self.kind.removeprefix(PREFIX), self.remote.url)
         except ValueError:
@@ -39,7 +39,7 @@ def subscription_feeds(config: Config) -> list[Feed]:
     return [
         Feed(
             name=PREFIX + name,
-            shelf=_ReceiptShelf(PREFIX + name, Remote(each.url, each.every, _via(config, name))),
+            shelf=_ReceiptCache(PREFIX + name, Remote(each.url, each.every, _via(config, name))),
             limit=MAX_BYTES,
             vet=lambda _receipt: None,
             absorb=partial(_absorb, name, each.url),

@@ -18,7 +18,7 @@ from turnout.lists.geodata import MAX_FILE_BYTES
 from turnout.lists.loading import SetLoader
 from turnout.lists.model import ListError, Loaded
 from turnout.lists.source import MAX_LIST_BYTES, Source
-from turnout.storage.downloads import Feed, Shelf
+from turnout.storage.downloads import DownloadCache, Feed
 from turnout.storage.files import make_folder
 
 BAD_NAME = "cannot name a list: use up to 64 letters, digits, '.', '_' and '-'"
@@ -120,19 +120,19 @@ def file_name(reference: str) -> str:
     return reference if reference.startswith("list:") else reference.partition(":")[0]
 
 
-def origin_of(config: Config, reference: str) -> Path | Shelf:
+def origin_of(config: Config, reference: str) -> Path | DownloadCache:
     kind, _, name = reference.partition(":")
     if kind == "list":
         source, kind = config.lists[name].source, f"list {config.lists[name].format}"
     else:
         source = config.geosite if kind == "geosite" else config.geoip
-    return Shelf(kind, source) if isinstance(source, Remote) else source
+    return DownloadCache(kind, source) if isinstance(source, Remote) else source
 
 
 def source_of(config: Config, reference: str) -> Source | None:
     """None if it has not been fetched."""
     origin = origin_of(config, reference)
-    if (path := origin.copy() if isinstance(origin, Shelf) else origin) is None:
+    if (path := origin.copy() if isinstance(origin, DownloadCache) else origin) is None:
         return None
     kind, _, name = reference.partition(":")
     if kind == "list":
@@ -148,12 +148,14 @@ def list_feeds(config: Config, also: Collection[str] = ()) -> list[Feed]:
     """Every list with a URL, and the geodata that the rules use or `also` names."""
     feeds, used = [], used_sets(config)
     for name, settings in config.lists.items():
-        if isinstance(shelf := origin_of(config, f"list:{name}"), Shelf):
+        if isinstance(shelf := origin_of(config, f"list:{name}"), DownloadCache):
             vet = partial(vet_list, settings.format)
             feeds.append(Feed(f"list:{name}", shelf, MAX_LIST_BYTES, vet))
     for kind in GEODATA:
         categories = [each.partition(":")[2] for each in used if file_name(each) == kind]
-        if isinstance(shelf := origin_of(config, kind), Shelf) and (categories or kind in also):
+        if isinstance(shelf := origin_of(config, kind), DownloadCache) and (
+            categories or kind in also
+        ):
             feeds.append(
                 Feed(kind, shelf, MAX_FILE_BYTES, partial(_vet_geodata, shelf, categories))
             )
@@ -168,7 +170,7 @@ def vet_list(format: str | None, path: Path) -> None:
         raise ListError(f"{path}: it has no entries")
 
 
-def _vet_geodata(shelf: Shelf, categories: list[str], path: Path) -> None:
+def _vet_geodata(shelf: DownloadCache, categories: list[str], path: Path) -> None:
     """A category that the old copy lacks as well is a mistake in the rules, not in the file."""
     kind, old = shelf.kind, shelf.copy()
     sources = [Source(str(path), kind, category) for category in categories or ["private"]]

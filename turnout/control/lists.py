@@ -8,7 +8,7 @@ from turnout.config.model import GEODATA, Config
 from turnout.config.urls import parse_url
 from turnout.control.messages import ListInfo, SkippedLine
 from turnout.lists.model import ListError
-from turnout.storage.downloads import Shelf
+from turnout.storage.downloads import DownloadCache
 
 
 def describe_lists(config: Config, only: str | None = None) -> list[ListInfo]:
@@ -29,10 +29,10 @@ def describe_lists(config: Config, only: str | None = None) -> list[ListInfo]:
 def _describe(config: Config, name: str, references: list[str]) -> ListInfo:
     origin = origin_of(config, references[0])
     info = ListInfo(name=name, source=str(origin))
-    path = origin.copy() if isinstance(origin, Shelf) else origin
+    path = origin.copy() if isinstance(origin, DownloadCache) else origin
     if path is not None:
         _add_file(info, path)
-    if isinstance(origin, Shelf):
+    if isinstance(origin, DownloadCache):
         record, remote = origin.record(), origin.remote
         info.source, info.every, info.via = repr(parse_url(remote.url)), remote.every, remote.via
         info.updated, info.checked, info.error = record.changed, record.checked, record.error

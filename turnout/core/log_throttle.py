@@ -11,7 +11,7 @@ QUIET_SECONDS: Final = 30.0
 MAX_SUBJECTS: Final = 32
 
 
-class Complaints:
+class LogThrottle:
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
         self._subjects: set[Hashable] = set()

@@ -12,7 +12,7 @@ RETRY_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
-def persevere(doing: str, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+def supervise(doing: str, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
     """Runs `work` until it returns or is cancelled. After any error it is reported and begun anew.
 
     A plain task that raises says nothing while it is referenced, and its job is never done again.

@@ -37,17 +37,17 @@ from turnout.control.messages import (
     Status,
 )
 from turnout.core.errors import BadInput, Failure
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.daemon import heap
 from turnout.daemon.overrides import MAX_PINS, Deadline, Overrides, PinnedProcess, Pins, Switch
 from turnout.daemon.refresher import Refresher
 from turnout.daemon.rule_timer import RuleTimer, unexpired
-from turnout.daemon.runtime import Parts
+from turnout.daemon.runtime import Runtime
 from turnout.firewall import leftover
 from turnout.monitoring.activity import Activity
 from turnout.monitoring.history import History
-from turnout.router.download_dialer import Errands
+from turnout.router.download_dialer import DownloadDialer
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
 from turnout.router.snapshot import Snapshot
@@ -71,19 +71,19 @@ def require_file(path: Path, meanwhile: str) -> None:
 
 
 def status_of(
-    parts: Parts,
+    runtime: Runtime,
     overrides: Overrides,
     started: float,
     warnings: list[str],
     failing: Callable[[str], str | None],
 ) -> Status:
-    config = parts.router.snapshot.config
+    config = runtime.router.snapshot.config
     listeners = [
         Listener("socks" if kind == "socks" else "http", address, port, ["tcp"])
-        for kind, address, port in parts.proxy.listeners
+        for kind, address, port in runtime.proxy.listeners
     ]
-    if parts.dns_port.endpoint:
-        listeners.append(Listener("dns", *parts.dns_port.endpoint, ["udp", "tcp"]))
+    if runtime.dns_port.endpoint:
+        listeners.append(Listener("dns", *runtime.dns_port.endpoint, ["udp", "tcp"]))
     descriptions = {name: node.describe() for name, node in config.nodes.items()}
     descriptions |= {name: describe_group(config, name) for name in config.groups}
     return Status(
@@ -102,18 +102,18 @@ def status_of(
                 name=name,
                 description=description,
                 selected=name == config.selected,
-                up=(problem := parts.groups.problem(name) or failing(name)) is None,
+                up=(problem := runtime.groups.problem(name) or failing(name)) is None,
                 problem=problem,
-                tried=not parts.upstreams.is_untried(name),
-                member=(member := parts.groups.pick(name)),
-                latency_ms=parts.prober.latencies_ms.get(member or name),
+                tried=not runtime.upstreams.is_untried(name),
+                member=(member := runtime.groups.pick(name)),
+                latency_ms=runtime.prober.latencies_ms.get(member or name),
             )
             for name, description in descriptions.items()
         ],
         listeners=listeners,
         gateway=config.gateway.enabled,
         kill_switch=config.kill_switch,
-        flows=parts.router.table.counts(),
+        flows=runtime.router.table.counts(),
         warnings=warnings,
         paused_until=overrides.pause.wall if overrides.pause else None,
         reverts_at=overrides.trial.wall if overrides.trial else None,
@@ -147,19 +147,21 @@ class Daemon:
         self._compiled = Compiled.of(store.load(), unattended=True)
         self._overrides = Overrides()
         self._started = time.time()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.reporting = asyncio.Lock()  # one `check` or `doctor` at a time
         self._expiry: asyncio.Task[None] | None = None
         self._settling: asyncio.Task[None] | None = None
         self.on_config: Callable[[Config], None] | None = None
-        self.parts = Parts(state, self._compiled.snapshot)
-        self._pins = Pins(state, self.parts.owners)
-        self.history = History(state, self.parts.router.table)
-        self.apps = Applications(state, self.parts.catalog)
-        self.activity = Activity(self.parts, self.own_status, self.apps.installed)
+        self.runtime = Runtime(state, self._compiled.snapshot)
+        self._pins = Pins(state, self.runtime.owners)
+        self.history = History(state, self.runtime.router.table)
+        self.apps = Applications(state, self.runtime.catalog)
+        self.activity = Activity(self.runtime, self.own_status, self.apps.installed)
         self.web = WebListener(self, state)
         self._rule_timer = RuleTimer(self, store)
-        self.refresher = Refresher(self, Errands(self.parts.router.judge, self.parts.router.dialer))
+        self.refresher = Refresher(
+            self, DownloadDialer(self.runtime.router.judge, self.runtime.router.dialer)
+        )
 
     @property
     def config(self) -> Config:
@@ -167,17 +169,17 @@ class Daemon:
 
     @property
     def warnings(self) -> list[str]:
-        of_host = self.parts.host.warnings if self.parts.host else []
+        of_host = self.runtime.host.warnings if self.runtime.host else []
         if left := self._leftover_guard():
             of_host = [leftover.WARNINGS[left]]
-        shortages = self.parts.router.table.shortages.current()
-        shortages += self.parts.router.judge.observed.shortages.current()
+        shortages = self.runtime.router.table.shortages.current()
+        shortages += self.runtime.router.judge.observed.shortages.current()
         return self._overrides.warnings() + self._compiled.warnings + of_host + shortages
 
     async def start(self) -> None:
-        async with self._turn:
+        async with self._lock:
             overrides = Overrides(pinned=self._pins.recall())
-            await self.parts.start(overrides.over(self._compiled.snapshot))
+            await self.runtime.start(overrides.over(self._compiled.snapshot))
             self._hold(overrides)
             self.history.record(self.config.history)
             self._rule_timer.start()
@@ -187,48 +189,48 @@ class Daemon:
 
     async def stop(self, keep_guard: bool | None) -> None:
         await self.web.close()
-        async with self._turn:
+        async with self._lock:
             for task in filter(None, (self._expiry, self._settling)):
                 task.cancel()
             self._rule_timer.stop()
             self.refresher.stop()
             await self.activity.close()
-            await self.parts.stop(keep_guard)
+            await self.runtime.stop(keep_guard)
             await self.history.close()
 
     async def status(self) -> Status:
-        if self.parts.host is None:
+        if self.runtime.host is None:
             return self.own_status()
-        kernel = await self.parts.host.status()
+        kernel = await self.runtime.host.status()
         heap.trim_soon()
         return msgspec.structs.replace(self.own_status(), kernel=kernel)
 
     def own_status(self) -> Status:
         """Without what the kernel holds, which takes a while to count."""
         status = status_of(
-            self.parts, self._overrides, self._started, self.warnings, self.activity.failing
+            self.runtime, self._overrides, self._started, self.warnings, self.activity.failing
         )
         status.leftover_guard = self._leftover_guard()
         return status
 
     def _leftover_guard(self) -> LeftoverGuard | None:
         """A daemon with a firewall has replaced whatever it found."""
-        return None if self.parts.host else leftover.leftover_guard(self._state)
+        return None if self.runtime.host else leftover.leftover_guard(self._state)
 
     async def flows(self, owners: bool = False) -> list[FlowInfo]:
         return await self.activity.flows(owners)
 
     def log(self, after: int, limit: int) -> list[LogEntry]:
-        return self.parts.router.table.log(after, limit)
+        return self.runtime.router.table.log(after, limit)
 
     async def explain(self, query: ExplainQuery) -> Explanation:
-        return await explain(self.parts.router.judge, query, self.parts.groups.dialer)
+        return await explain(self.runtime.router.judge, query, self.runtime.groups.dialer)
 
     async def test_nodes(self, request: NodeTestRequest) -> list[NodeTest]:
-        return await self.parts.prober.test(self.config, request)
+        return await self.runtime.prober.test(self.config, request)
 
     async def reload(self) -> Applied:
-        async with self._turn:
+        async with self._lock:
             require_file(self._store.path, _STILL_RUNNING)
             compiled = await asyncio.to_thread(
                 lambda: Compiled.of(self._store.load(), self._compiled)
@@ -259,7 +261,7 @@ class Daemon:
         edits: Sequence[Edit] = (),
     ) -> Applied:
         """The change is put into effect, then saved, and only then does it end any flow."""
-        async with self._turn:
+        async with self._lock:
             with contextlib.ExitStack() as editing:
                 edited = await asyncio.to_thread(editing.enter_context, begin())
                 compiled = await asyncio.to_thread(Compiled.of, edited.config, self._compiled)
@@ -273,7 +275,7 @@ class Daemon:
 
     async def use_downloads(self) -> None:
         """The file is not read: changes made by hand take effect at a reload."""
-        async with self._turn:
+        async with self._lock:
             old = self._compiled
             config = await asyncio.to_thread(with_members, self.config)
             compiled = await asyncio.to_thread(Compiled.of, config, old, unattended=True)
@@ -284,14 +286,14 @@ class Daemon:
                 log.info("a download changed the routes; flows ended: %d", ended)
 
     async def pause(self, seconds: float) -> Applied:
-        async with self._turn:
+        async with self._lock:
             overrides = replace(self._overrides, pause=Deadline.after(seconds))
             ended = await self._switch(self._compiled, overrides)
         log.warning("%s", overrides.warnings()[0])
         return self._applied(ended, [])
 
     async def resume(self) -> Applied:
-        async with self._turn:
+        async with self._lock:
             was_paused = self._overrides.pause is not None
             ended = await self._switch(self._compiled, replace(self._overrides, pause=None))
         return self._applied(
@@ -299,10 +301,10 @@ class Daemon:
         )
 
     async def try_switch(self, switch: Switch, seconds: float) -> Applied:
-        async with self._turn:
+        async with self._lock:
             ended = await self._switch(self._compiled, self._overrides.trying(switch, seconds))
         effect = summary.coverage if isinstance(switch, SetGateway) else summary.protection
-        return self._applied(ended, [f"For now, {effect(self.parts.router.snapshot.config)}"])
+        return self._applied(ended, [f"For now, {effect(self.runtime.router.snapshot.config)}"])
 
     async def confirm(self) -> Applied:
         if not self._overrides.switches:
@@ -310,7 +312,7 @@ class Daemon:
         return await self.edit(EditRequest(list(self._overrides.switches)))
 
     async def pin_command(self, pid: int, action: str) -> Pinned:
-        config = self.parts.router.snapshot.config
+        config = self.runtime.router.snapshot.config
         if action not in (DIRECT, BLOCK, TUNNEL, *config.nodes, *config.groups):
             raise BadInput(f"{action!r} is not direct, block, tunnel or a node's name")
         if not config.gateway.enabled:
@@ -320,13 +322,13 @@ class Daemon:
         return await self._pin(lambda: self._pins.for_command(pid, action))
 
     async def open_portal(self, pid: int, seconds: float) -> Pinned:
-        if not self.parts.router.snapshot.config.gateway.enabled and not self._open_socks():
+        if not self.runtime.router.snapshot.config.gateway.enabled and not self._open_socks():
             raise Failure("`portal` needs the gateway, or a SOCKS port without a password")
-        self.parts.resolver.network_changed()
+        self.runtime.resolver.network_changed()
         return await self._pin(lambda: self._pins.for_portal(pid, seconds))
 
     async def _pin(self, make: Callable[[], PinnedProcess]) -> Pinned:
-        async with self._turn:
+        async with self._lock:
             if len(self._overrides.pinned) >= MAX_PINS:
                 raise Failure(f"{MAX_PINS} commands run under `exec`, which is the limit")
             pinned = (*self._overrides.pinned, make())
@@ -338,13 +340,13 @@ class Daemon:
         return Pinned(self._open_socks())
 
     def _open_socks(self) -> tuple[str, int] | None:
-        for kind, address, port in self.parts.proxy.listeners:
+        for kind, address, port in self.runtime.proxy.listeners:
             if kind == "socks" and not self.config.proxy.users:
                 return "127.0.0.1" if is_wildcard(address) else address, port
         return None
 
     async def end_expired_rules(self) -> None:
-        async with self._turn:
+        async with self._lock:
             snapshot = await asyncio.to_thread(unexpired, self._compiled.snapshot)
             warnings = await asyncio.to_thread(config_warnings, snapshot.config)
             ended = await self._switch(Compiled(snapshot, warnings), self._overrides)
@@ -357,9 +359,9 @@ class Daemon:
         save: Callable[[], Awaitable[None]] | None = None,
     ) -> int:
         try:
-            await self.parts.switch(overrides.over(compiled.snapshot), save)
+            await self.runtime.switch(overrides.over(compiled.snapshot), save)
             try:
-                return await self.parts.finish()
+                return await self.runtime.finish()
             except (OSError, Failure) as error:
                 raise Failure(
                     f"the change is made but incomplete: {error}; trying again"
@@ -369,7 +371,7 @@ class Daemon:
         except OSError as error:
             raise Failure(f"cannot apply the change: {error.strerror or error}") from error
         finally:
-            if self.parts.is_unsettled:
+            if self.runtime.is_unsettled:
                 self._settle_soon()
 
     def _follow(self, compiled: Compiled, overrides: Overrides) -> None:
@@ -385,23 +387,23 @@ class Daemon:
 
     def _settle_soon(self) -> None:
         async def settle() -> None:
-            async with self._turn:
-                if self.parts.is_unsettled:
+            async with self._lock:
+                if self.runtime.is_unsettled:
                     await self._switch(self._compiled, self._overrides)
 
         if self._settling is None or self._settling.done():
-            self._settling = persevere("complete or undo a change", settle)
+            self._settling = supervise("complete or undo a change", settle)
 
     def _hold(self, overrides: Overrides) -> None:
         self._pins.keep(self._overrides.pinned, overrides.pinned)
         self._overrides = overrides
         if overrides != Overrides() and (self._expiry is None or self._expiry.done()):
-            self._expiry = persevere("end the pause or undo the switch", self._expire_overrides)
+            self._expiry = supervise("end the pause or undo the switch", self._expire_overrides)
 
     async def _expire_overrides(self) -> None:
         while self._overrides != Overrides():
             await self._overrides.wait()
-            async with self._turn:
+            async with self._lock:
                 old, new = self._overrides, self._overrides.unexpired(self._pins.is_live)
                 if new != old:
                     await self._switch(self._compiled, new)

@@ -133,7 +133,7 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
 
         tend_reserved(asyncio.get_running_loop())
     keychain.may_ask = False  # it holds the key now, and a question would stop all traffic
-    console.log_to_record(daemon.parts.router.table.note_event)
+    console.log_to_record(daemon.runtime.router.table.note_event)
     stopping: asyncio.Future[Stop] = asyncio.get_running_loop().create_future()
 
     def stop(reason: Stop = Stop.BY_USER) -> None:

@@ -13,14 +13,14 @@ from turnout.config.feeds import feeds_named, feeds_of
 from turnout.config.model import Config
 from turnout.control.messages import Transfer
 from turnout.core.errors import BadInput, Failure
-from turnout.core.tasks import persevere
-from turnout.router.download_dialer import Errands
+from turnout.core.tasks import supervise
+from turnout.router.download_dialer import DownloadDialer
 from turnout.storage.downloads import Feed, Record, prune
 
 log = logging.getLogger(__name__)
 
 MAX_AT_ONCE = 4
-PATIENCE_SECONDS = 1.0  # how long a start or an edit waits for a first download
+TIMEOUT = 1.0  # how long a start or an edit waits for a first download
 LOOK_SECONDS = 30.0  # the event loop's clock stops while the machine sleeps
 
 
@@ -38,8 +38,8 @@ class _Job:
 
 
 class Refresher:
-    def __init__(self, daemon: Refreshed, errands: Errands) -> None:
-        self._daemon, self._errands = daemon, errands
+    def __init__(self, daemon: Refreshed, download_dialer: DownloadDialer) -> None:
+        self._daemon, self._download_dialer = daemon, download_dialer
         self._jobs: dict[tuple[str, str], _Job] = {}  # the latest, by name and shelf
         self._failed: dict[str, Record] = {}  # by shelf, since the disk may not take a record
         self._in_use: dict[str, tuple[str, str | None]] = {}  # each shelf's digest and error
@@ -52,7 +52,7 @@ class Refresher:
         feeds = feeds_of(self._daemon.config)
         if self._watching is None:
             prune(feeds)
-            self._watching = persevere("keep the downloads fresh", self._watch)
+            self._watching = supervise("keep the downloads fresh", self._watch)
         for key, job in list(self._jobs.items()):
             if job.task.done() and key not in map(_key, feeds):
                 del self._jobs[key]
@@ -62,7 +62,7 @@ class Refresher:
         idle = [feed for feed in missing if not self._is_busy(feed)]
         self._wake.set()
         if idle:  # even before their retry is due: the change may have mended their route
-            await asyncio.wait([self._begin(feed).task for feed in idle], timeout=PATIENCE_SECONDS)
+            await asyncio.wait([self._begin(feed).task for feed in idle], timeout=TIMEOUT)
 
     def update(self, names: Collection[str], only_missing: bool) -> list[Transfer]:
         feeds = feeds_named(self._daemon.config, names)
@@ -102,7 +102,7 @@ class Refresher:
     async def _run(self, feed: Feed, transfer: Transfer) -> None:
         from turnout.upstream.updating import update
 
-        key, connect = feed.shelf.key, partial(self._errands.connect, feed.shelf.remote.via)
+        key, connect = feed.shelf.key, partial(self._download_dialer.connect, feed.shelf.remote.via)
         try:
             async with self._slots:
                 before = self._failed.get(key) or feed.shelf.record()

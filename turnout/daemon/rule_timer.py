@@ -13,7 +13,7 @@ from turnout.config.model import Config
 from turnout.config.store import ConfigStore
 from turnout.config.temporary import lists_expired, next_end, without_expired
 from turnout.core.errors import BadInput, Failure
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.router.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class RuleTimer:
     def watch(self) -> None:
         """Call it after each change of the configuration."""
         if self._watching is None or self._watching.done():
-            self._watching = persevere("end a temporary rule", self._watch)
+            self._watching = supervise("end a temporary rule", self._watch)
 
     def stop(self) -> None:
         for task in filter(None, (self._watching, self._tidying)):

@@ -29,7 +29,7 @@ from turnout.upstream.manager import Upstreams
 log = logging.getLogger(__name__)
 
 
-class Parts:
+class Runtime:
     def __init__(self, state: Path, snapshot: Snapshot) -> None:
         self._state = state
         mark = own_mark()

@@ -11,7 +11,7 @@ from typing import Final
 from turnout.config.model import DnsServer, DnsSettings
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import Transport
-from turnout.core.log_throttle import Complaints
+from turnout.core.log_throttle import LogThrottle
 from turnout.core.protocols import AnswerObserver, Families, NameRoute, Refusal, Refused, Routes
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT
@@ -139,7 +139,7 @@ class NameResolver:
         self._upstreams = Nameservers(routes, self.bootstrap)
         self.ready = Ready()
         self._lookups = Lookups(self._upstreams, settings.strip_ech, self.ready.clear)
-        self._complaints = Complaints(_log)
+        self._log_throttle = LogThrottle(_log)
         self.families: Families | None = None
         # Where a query was going before port 53 was captured.
         self.intended_server: Callable[[Endpoint, Transport], str | None] | None = None
@@ -212,10 +212,10 @@ class NameResolver:
             return reply
         except Refused as refused:
             message = f"cannot resolve {query.name}: {refused}"
-            self._complaints.report(str(refused), message, logging.ERROR)
+            self._log_throttle.report(str(refused), message, logging.ERROR)
         except Exception as error:  # an answer that the router has not taken in must not leave
             message = f"cannot answer for {query.name}: {type(error).__name__}: {error}"
-            self._complaints.report(type(error).__name__, message, logging.ERROR)
+            self._log_throttle.report(type(error).__name__, message, logging.ERROR)
         return messages.empty_reply(query, SERVFAIL)
 
     async def addresses(self, name: str, route: NameRoute, asker: str = "") -> Sequence[str]:
@@ -400,11 +400,11 @@ async def _both_families(lookups: list[Entry | asyncio.Task[Entry]]) -> list[Ent
     pending = {found for found in lookups if not isinstance(found, Entry)}
     failure: Refused | None = None
     while pending:
-        patience = None
+        time_limit = None
         if any(map(_settles, entries)):
-            patience = WAIT_FOR_IPV4_SECONDS if lookups[0] in pending else WAIT_FOR_IPV6_SECONDS
+            time_limit = WAIT_FOR_IPV4_SECONDS if lookups[0] in pending else WAIT_FOR_IPV6_SECONDS
         done, pending = await asyncio.wait(
-            pending, timeout=patience, return_when=asyncio.FIRST_COMPLETED
+            pending, timeout=time_limit, return_when=asyncio.FIRST_COMPLETED
         )
         if not done:
             break

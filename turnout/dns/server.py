@@ -12,7 +12,7 @@ from typing import Any, Final, Protocol
 
 from turnout.core.addresses import Endpoint, as_address, family_of, pack, show_endpoint
 from turnout.core.errors import Failure
-from turnout.core.log_throttle import Complaints
+from turnout.core.log_throttle import LogThrottle
 from turnout.dns import wire
 from turnout.dns.cache import now
 from turnout.dns.quota import Quota
@@ -136,7 +136,7 @@ class DnsListener:
         self._queries: set[asyncio.Task[None]] = set()
         self._connections: dict[asyncio.Task[None], str] = {}  # with each one's source
         self._query_quota, self._connection_quota = Quota(MAX_UDP_QUERIES), Quota(MAX_CONNECTIONS)
-        self._complaints = Complaints(_log)
+        self._log_throttle = LogThrottle(_log)
 
     async def start(self, tcp: socket.socket) -> None:
         self._server = await asyncio.start_server(self._accept, sock=tcp, limit=MAX_QUERY_SIZE)
@@ -165,7 +165,7 @@ class DnsListener:
     def _admits(self, asker: Endpoint) -> bool:
         if self._allowed(asker[0]):
             return True
-        self._complaints.report("stranger", f"refused DNS from {asker[0]}: not in dns.allow")
+        self._log_throttle.report("stranger", f"refused DNS from {asker[0]}: not in dns.allow")
         return False
 
     def _read_datagrams(self) -> None:
@@ -174,7 +174,9 @@ class DnsListener:
             if not self._admits(asker):
                 self._turn_away(message, wire.REFUSED, ancillary, peer)
             elif not self._query_quota.has_room(asker[0]):
-                self._complaints.report("queries", f"too many DNS queries from {asker[0]} at once")
+                self._log_throttle.report(
+                    "queries", f"too many DNS queries from {asker[0]} at once"
+                )
                 self._turn_away(message, wire.SERVFAIL, ancillary, peer)
             else:
                 self._reader.admit(asker[0])
@@ -203,7 +205,7 @@ class DnsListener:
         if not peer or not self._admits(asker := _endpoint(peer)):
             writer.transport.abort()
         elif not self._connection_quota.has_room(asker[0]):
-            self._complaints.report("connections", f"too many DNS connections from {asker[0]}")
+            self._log_throttle.report("connections", f"too many DNS connections from {asker[0]}")
             writer.transport.abort()
         else:
             serving = serve_stream(self._resolver, reader, writer, asker, self.take_other)

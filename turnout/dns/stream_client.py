@@ -188,7 +188,7 @@ class Http1Connection(Connection):
         super().__init__()
         self._start = f"POST {_path(server)} HTTP/1.1\r\nhost: {_authority(server)}\r\n"
         self._parser = httptools.HttpResponseParser(self)
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._response = _Response()
         self._received = 0
         self._has_length = False
@@ -199,7 +199,7 @@ class Http1Connection(Connection):
 
     async def ask(self, query: bytes) -> bytes:
         head = self._start + "".join(f"{key}: {value}\r\n" for key, value in _headers(query))
-        async with self._turn:
+        async with self._lock:
             self._response, self._received, self._has_length = _Response(), 0, False
             try:
                 reply = await self._request(0, f"{head}\r\n".encode() + query)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from turnout.core.log_throttle import Complaints
+from turnout.core.log_throttle import LogThrottle
 from turnout.core.protocols import Refusal, Refused, Routes
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT
@@ -56,7 +56,7 @@ class Nameservers:
         self._probes: dict[str, _Peer] = {}  # by the name that each asks for
         self._asking_here: Counter[str] = Counter()  # names that a server on loopback is asked
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._complaints = Complaints(_log)
+        self._log_throttle = LogThrottle(_log)
 
     async def ask(self, targets: Sequence[Target], query: wire.Query, digest: Digest) -> Entry:
         """The first good answer. Raises `Refused`, but never with `NO_SUCH_NAME`."""
@@ -105,7 +105,7 @@ class Nameservers:
         for attempt in peer.attempts:
             attempt.cancel()
         message = f"DNS server {peer.target} {_LOOPS}, so it is not asked"
-        self._complaints.report(peer.target, message, logging.ERROR)
+        self._log_throttle.report(peer.target, message, logging.ERROR)
         return True
 
     def drop(self, matches: Callable[[Target], bool]) -> None:
@@ -147,7 +147,7 @@ class Nameservers:
         for peer in in_order_asked[: in_order_asked.index(winner)]:
             peer.demote()
             message = f"DNS server {peer.target} is slow or down; asking {winner.target} first"
-            self._complaints.report(peer.target, message)
+            self._log_throttle.report(peer.target, message)
 
     def _timed_out(self, peer: _Peer) -> Refused:
         peer.demote()
@@ -172,7 +172,7 @@ class Nameservers:
                 reply = await peer.client.exchange(dialer, wire.upstream_query(query, edns=False))
         except (Refused, OSError, ValueError) as error:
             peer.demote()
-            self._complaints.report(peer.target, f"DNS server {peer.target}: {_cause(error)}")
+            self._log_throttle.report(peer.target, f"DNS server {peer.target}: {_cause(error)}")
             raise
         finally:
             suspicion.cancel()

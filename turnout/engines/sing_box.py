@@ -97,9 +97,9 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
         if user.link:
             each["bind_interface"] = user.link
     # Left alone, it ends a UDP session that began with DNS, NTP, STUN or QUIC in 10 to 30 s.
-    patient = {"udp_timeout": f"{IDLE_SECONDS}s"}
+    subject = {"udp_timeout": f"{IDLE_SECONDS}s"}
     rules: list[Json] = [
-        {"auth_user": [user.name], "outbound": tag, **patient} for tag, user in tagged.items()
+        {"auth_user": [user.name], "outbound": tag, **subject} for tag, user in tagged.items()
     ]
     route: Json = {"rules": [*rules, {"action": "reject", "no_drop": True}]}
     if mark is not None:

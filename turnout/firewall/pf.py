@@ -27,7 +27,7 @@ from turnout.firewall.policy import (
 
 PROGRAM = "/sbin/pfctl"
 ANCHOR = "com.apple/000.turnout"  # the stock ruleset calls com.apple/*, in alphabetical order
-PATIENCE_SECONDS = 30
+TIMEOUT = 30
 MAX_ERROR_LENGTH = 500
 _TOKEN = re.compile(r"Token : ([0-9]+)")
 _HOOKS = (("rules", 'anchor "com.apple/*"'), ("nat", 'nat-anchor "com.apple/*"'))
@@ -100,7 +100,7 @@ class Pfctl:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=PATIENCE_SECONDS,
+                timeout=TIMEOUT,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise FirewallError(f"cannot run {self.program}: {error}") from None
@@ -142,7 +142,7 @@ class Heir:
     def finish(self) -> bool:
         """Whether it did its work."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._child.communicate(timeout=PATIENCE_SECONDS)
+            self._child.communicate(timeout=TIMEOUT)
         return self._child.returncode == 0
 
 

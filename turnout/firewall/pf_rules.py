@@ -116,7 +116,7 @@ def _translation(steering: Steering) -> list[str]:
         rules.append(f"no nat on {tun} {family} from any to {subnet}")
         rules += [
             f"nat on {tun} {family} from {own} to {table} tag {_TAG} -> {address(way.address)}"
-            for way in steering.ways_out
+            for way in steering.default_routes
             if _family(way.address) == family
             for table in _BYPASSING
         ]
@@ -153,7 +153,7 @@ def _filter(policy: Policy, live: Steering | None) -> list[str]:
 
 def _through_tun(steering: Steering) -> list[str]:
     tun, rules = _link(steering.tun), []
-    for way in steering.ways_out if steering.gateway else ():
+    for way in steering.default_routes if steering.gateway else ():
         link, family = _link(way.link), _family(way.address)
         hop = f"({link} {address(way.router)})" if way.router else link
         rules += [

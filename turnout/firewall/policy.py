@@ -22,7 +22,7 @@ class Capture:
 
 
 @dataclass(frozen=True, slots=True)
-class WayOut:
+class DefaultRoute:
     """The default route of one address family."""
 
     link: str
@@ -42,7 +42,9 @@ class Steering:
     # From before the daemon started, so that older connections are told apart.
     listening_ports: frozenset[int] = frozenset()
     client_udp_ports: frozenset[int] = frozenset()
-    ways_out: tuple[WayOut, ...] = ()  # for pf, which has to route bypassed flows itself
+    default_routes: tuple[
+        DefaultRoute, ...
+    ] = ()  # for pf, which has to route bypassed flows itself
 
 
 @dataclass(frozen=True, slots=True)

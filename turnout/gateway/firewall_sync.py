@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.firewall.policy import (
     LIVE_TABLE,
     PERSISTENT_TABLE,
@@ -28,12 +28,12 @@ _ADDITIONS_IN_BATCH = 200
 _ADDRESSES_BETWEEN_YIELDS = 1000
 
 
-class Enforcer:
+class FirewallSync:
     def __init__(self, judge: Judge, firewall: Firewall) -> None:
         self._judge = judge
         self._firewall = firewall
         self._thread = ThreadPoolExecutor(1, "firewall")
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._waiting: set[str] = set()
         self._backlog: list[str] = []  # addresses that may enter the bypass tables
         self._filling: asyncio.Task[None] | None = None
@@ -45,7 +45,7 @@ class Enforcer:
         Only a great many new bypass entries follow later, since the gateway sends their flows
         direct meanwhile.
         """
-        async with self._turn:
+        async with self._lock:
             if repair or self.policy is None:
                 self._judge.observed.on_stale()
             changes = await self._all_changes()
@@ -56,11 +56,11 @@ class Enforcer:
                 await self._write(policy, changes, repair)
             self._backlog = later
             if later and (self._filling is None or self._filling.done()):
-                self._filling = persevere("fill the bypass tables", self._fill)
+                self._filling = supervise("fill the bypass tables", self._fill)
 
     async def learn(self, addresses: Sequence[str]) -> None:
         """Returns once the kernel holds what these addresses call for."""
-        if self._turn.locked() or self._changes(addresses):
+        if self._lock.locked() or self._changes(addresses):
             self._waiting.update(addresses)
             await asyncio.shield(self._flush(addresses))
 
@@ -74,11 +74,11 @@ class Enforcer:
 
     async def in_turn(self, work: Callable[[], Result]) -> Result:
         """For a call that only one backend has."""
-        async with self._turn:
+        async with self._lock:
             return await self._run(work)
 
     async def close(self) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._filling is not None:
                 self._filling.cancel()  # between writes, since each holds the lock
             self.policy = None
@@ -107,7 +107,7 @@ class Enforcer:
 
     async def _flush(self, addresses: Sequence[str]) -> None:
         """Answers that arrive during one write share the next."""
-        async with self._turn:
+        async with self._lock:
             waiting, self._waiting = self._waiting, set()
             changes = self._changes(waiting.union(addresses))
             if not changes or self.policy is None:

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 from turnout.core.names import normalise_name
 from turnout.core.protocols import Answer
-from turnout.core.tasks import paced, persevere
+from turnout.core.tasks import paced, supervise
 from turnout.dns.system import RECHECK_SECONDS, SystemConfig, SystemPaths
 from turnout.router.judge import Judge
 from turnout.router.observed import RENEWAL_STEP
@@ -33,7 +33,7 @@ class HostsFile:
         self._task: asyncio.Task[None] | None = None
 
     def follow(self) -> None:
-        self._task = self._task or persevere("follow the hosts file", self._follow)
+        self._task = self._task or supervise("follow the hosts file", self._follow)
 
     def close(self) -> None:
         if self._task is not None:

@@ -24,7 +24,7 @@ def recall(state: Path, observed: ObservedNames) -> None:
             observed.add(found, name, min(expires, latest))
 
 
-class Memory:
+class LearnedNames:
     def __init__(self, state: Path, observed: ObservedNames) -> None:
         self._store, self._observed = LearnedStore(state), observed
         recall(state, observed)

@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 
 from turnout.control.messages import KernelStatus
 from turnout.core.errors import Failure
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE
-from turnout.gateway.firewall_sync import Enforcer
+from turnout.gateway.firewall_sync import FirewallSync
 from turnout.router.judge import Judge
 
 log = logging.getLogger(__name__)
@@ -24,14 +24,14 @@ SLEEP_SECONDS = 3.0
 Step = Callable[[], Awaitable[None]]
 
 
-class Keeper:
-    def __init__(self, tick: Step, tidy: Step, mend: Step, on_wake: Callable[[], None]) -> None:
-        self._tick, self._tidy, self._mend, self._on_wake = tick, tidy, mend, on_wake
+class Reconciler:
+    def __init__(self, tick: Step, tidy: Step, repair: Step, on_wake: Callable[[], None]) -> None:
+        self._tick, self._tidy, self._repair, self._on_wake = tick, tidy, repair, on_wake
         self._changed = asyncio.Event()
         self.problem: str | None = None
 
     def start(self, exits: contextlib.AsyncExitStack) -> None:
-        exits.push_async_callback(_cancel, persevere("watch the network", self._keep))
+        exits.push_async_callback(_cancel, supervise("watch the network", self._keep))
 
     def notice(self) -> None:
         self._changed.set()
@@ -49,7 +49,7 @@ class Keeper:
                 # The repair comes first, so that a chore that keeps failing cannot hold it off.
                 if self._changed.is_set() or self.problem:
                     self._changed.clear()
-                    await asyncio.shield(self._mend())
+                    await asyncio.shield(self._repair())
                 await self._tick()
                 if time.monotonic() - tidied > UPKEEP_SECONDS:
                     tidied = time.monotonic()
@@ -64,9 +64,9 @@ class Keeper:
                 self.problem = None
 
 
-async def kernel_status(enforcer: Enforcer, judge: Judge) -> KernelStatus:
-    tables, held = await enforcer.held()
-    policy = enforcer.policy
+async def kernel_status(firewall_sync: FirewallSync, judge: Judge) -> KernelStatus:
+    tables, held = await firewall_sync.held()
+    policy = firewall_sync.policy
     return KernelStatus(
         steering=LIVE_TABLE in tables,
         guard=PERSISTENT_TABLE in tables and policy is not None and policy.kill_switch,

@@ -15,9 +15,9 @@ from turnout.apps.process_model import Socket
 from turnout.control.messages import AppStatuses, FlowInfo, Pulse, Status, Totals
 from turnout.core.errors import Failure
 from turnout.core.rules import Not, OwnerIs, Private, Rule, default_action, parts_of
-from turnout.core.tasks import paced, persevere
+from turnout.core.tasks import paced, supervise
 from turnout.core.verdict import BLOCK, kind_of
-from turnout.daemon.runtime import Parts
+from turnout.daemon.runtime import Runtime
 from turnout.monitoring import metrics
 from turnout.monitoring.app_traffic import RECENT_SECONDS, AppTraffic, Reroutes
 from turnout.monitoring.events import Broadcast
@@ -33,7 +33,7 @@ from turnout.router.table import describe
 # Which application a process counts as, and what that application's own rule says.
 
 
-class Roster:
+class AppIdentity:
     """For one snapshot."""
 
     def __init__(self, snapshot: Snapshot, owners: Owners) -> None:
@@ -86,13 +86,13 @@ GLANCES_A_SECOND = 200  # each holds up a new flow, so a flood's are left for `f
 SAMPLES_A_SECOND = 20
 
 
-class Onlooker:
+class OwnerSampler:
     def __init__(self, router: Router, on_found: Callable[[Flow], None]) -> None:
         self._router, self._on_found = router, on_found
         self._owners: Owners = router.judge.owners
         self._until = 0.0
         self._glances = self._samples = self._total = 0
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @property
     def is_attending(self) -> bool:
@@ -126,7 +126,7 @@ class Onlooker:
 
     async def find(self, flows: Iterable[Flow]) -> None:
         """Each flow is looked for once. One scan of the processes, on a thread, serves them all."""
-        async with self._turn:
+        async with self._lock:
             sockets: dict[Flow, Socket] = {}
             unknown = [flow for flow in flows if not flow.was_sought and not flow.program]
             async for flow in paced(unknown):
@@ -170,7 +170,7 @@ log = logging.getLogger(__name__)
 
 TICK_SECONDS = 1.0
 JOURNAL_SECONDS = 0.05  # flows are entered in batches, off their own path
-PULSE_PATIENCE, REPORT_PATIENCE = 0.4, 3.0  # for the look-ups, which then go on behind
+PULSE_TIMEOUT, REPORT_TIMEOUT = 0.4, 3.0  # for the look-ups, which then go on behind
 CATALOG_SECONDS = 60.0
 REPAIR_QUIET_SECONDS = 60.0
 MAX_FORMER_RULES = 1024
@@ -179,21 +179,21 @@ MAX_FORMER_RULES = 1024
 class Activity:
     def __init__(
         self,
-        parts: Parts,
+        runtime: Runtime,
         status: Callable[[], Status],
         installed: Callable[[], Awaitable[list[App]]],
     ) -> None:
-        self._parts, self._status, self._list_installed = parts, status, installed
-        self._router, self._table = parts.router, parts.router.table
+        self._runtime, self._status, self._list_installed = runtime, status, installed
+        self._router, self._table = runtime.router, runtime.router.table
         self._ledger, self._traffic = Ledger(), AppTraffic()
         self.events = Broadcast(self._pulse, self._ledger.upstreams, self._table)
         self.notices = self.events.notices
-        self._onlooker = Onlooker(self._router, self._credit)
-        self._nodes = NodeWatch(parts, self.notices)
+        self._owner_sampler = OwnerSampler(self._router, self._credit)
+        self._nodes = NodeWatch(runtime, self.notices)
         self.failing = self._nodes.failing
         self._reroutes = Reroutes(self.notices, self._router.snapshot)
         self._snapshot = self._router.snapshot
-        self._roster = Roster(self._snapshot, parts.owners)
+        self._app_identity = AppIdentity(self._snapshot, runtime.owners)
         self._installed: dict[str, App] = {}
         self._installed_until = 0.0
         self._in_kernel: list[Flow] = []
@@ -201,11 +201,11 @@ class Activity:
         self._looking: asyncio.Task[None] | None = None
         self._problem: str | None = None
         self._table.on_journal = self._enter_soon
-        parts.on_repaired = self._tell_repair
+        runtime.on_repaired = self._tell_repair
 
     def start(self) -> None:
         self.follow()
-        self._ticking = persevere("watch the traffic", self._tick)
+        self._ticking = supervise("watch the traffic", self._tick)
 
     async def close(self) -> None:
         self._table.on_number = self._table.on_journal = None
@@ -221,7 +221,7 @@ class Activity:
         self._enter_journal()
         before = self._actions() if self._traffic else None
         self._snapshot = snapshot = self._router.snapshot
-        self._roster = Roster(snapshot, self._parts.owners)
+        self._app_identity = AppIdentity(snapshot, self._runtime.owners)
         if before is not None:
             self._traffic.follow_edit(before, self._actions())
         self._reroutes.follow(snapshot)
@@ -238,7 +238,7 @@ class Activity:
 
     async def flows(self, owners: bool) -> list[FlowInfo]:
         if owners:
-            await self._look(REPORT_PATIENCE, afresh=True)
+            await self._look(REPORT_TIMEOUT, afresh=True)
         else:
             await self._poll_kernel()
         return sorted(map(describe, [*self._table, *self._in_kernel]), key=lambda flow: flow.id)
@@ -246,7 +246,7 @@ class Activity:
     async def close_flows(self, ids: Collection[int]) -> int:
         wanted = set(ids)
         relayed = [flow for flow in self._table if flow.id in wanted]
-        host, others = self._parts.host, wanted - {flow.id for flow in relayed}
+        host, others = self._runtime.host, wanted - {flow.id for flow in relayed}
         closed = await host.close_flows(others) if host and others else []
         for flow in relayed:
             if self._table.remove(flow) and flow.carrier:
@@ -262,7 +262,7 @@ class Activity:
         return self._ledger.totals()
 
     async def app_statuses(self) -> AppStatuses:
-        await self._look(REPORT_PATIENCE, afresh=True)
+        await self._look(REPORT_TIMEOUT, afresh=True)
         return self._app_statuses()
 
     async def metrics(self) -> bytes:
@@ -272,13 +272,13 @@ class Activity:
         return metrics.render(self._status(), self._ledger.upstreams, len(self._in_kernel), notices)
 
     async def _pulse(self) -> Pulse:
-        await self._look(PULSE_PATIENCE)
+        await self._look(PULSE_TIMEOUT)
         return Pulse(apps=self._app_statuses(), status=self._status(), traffic=[])
 
     def _app_statuses(self) -> AppStatuses:
         self._enter_all()
         statuses = self._traffic.statuses(
-            self._roster.expected, self._installed, self._ledger.apps, time.time()
+            self._app_identity.expected, self._installed, self._ledger.apps, time.time()
         )
         if not self._snapshot.config.gateway.enabled:
             statuses.notes.append("The gateway is off: only programs that use the proxy are seen.")
@@ -289,10 +289,10 @@ class Activity:
         statuses.notes += filter(None, [self._problem])
         return statuses
 
-    async def _look(self, patience: float, afresh: bool = False) -> None:
+    async def _look(self, time_limit: float, afresh: bool = False) -> None:
         """Callers share one look. `afresh`: one that began before the call will not do."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(time_limit):
                 if afresh and self._looking:
                     await asyncio.wait([self._looking])
                 if self._looking is None or self._looking.done():
@@ -302,8 +302,8 @@ class Activity:
     async def _look_around(self) -> None:
         try:
             await self._poll_kernel()
-            await self._onlooker.attend()
-            await self._onlooker.find([*self._table, *self._in_kernel])
+            await self._owner_sampler.attend()
+            await self._owner_sampler.find([*self._table, *self._in_kernel])
             if time.monotonic() > self._installed_until:
                 self._installed_until = time.monotonic() + CATALOG_SECONDS
                 self._installed = {app.id: app for app in await self._list_installed()}
@@ -316,7 +316,7 @@ class Activity:
             self._problem = None
 
     async def _poll_kernel(self) -> None:
-        self._in_kernel = await self._parts.host.flows() if self._parts.host else []
+        self._in_kernel = await self._runtime.host.flows() if self._runtime.host else []
 
     def _enter_soon(self) -> None:
         asyncio.get_running_loop().call_later(JOURNAL_SECONDS, self._enter_journal)
@@ -334,11 +334,11 @@ class Activity:
             self._enter(flow, now, is_open=not flow.in_kernel or flow.entered is None)
 
     def _enter(self, flow: Flow, now: float, is_open: bool) -> None:
-        if flow.entered is None and self._roster.may_overrule(flow) and not flow.program:
-            self._onlooker.sample(flow)
+        if flow.entered is None and self._app_identity.may_overrule(flow) and not flow.program:
+            self._owner_sampler.sample(flow)
         app = None
         if owner := flow.program:
-            app = self._roster.id_of(owner)
+            app = self._app_identity.id_of(owner)
             if is_open:
                 self._traffic.see(app, flow, now)
             if flow.entered is None:
@@ -347,16 +347,16 @@ class Activity:
 
     def _credit(self, flow: Flow) -> None:
         if flow.seen_owner and flow.entered is not None:
-            app = self._roster.id_of(flow.seen_owner)
+            app = self._app_identity.id_of(flow.seen_owner)
             self._ledger.credit(flow, app)
             self._traffic.see(app, flow, time.time())
             self._check_route(app, flow)
 
     def _check_route(self, app: str, flow: Flow) -> None:
-        self._reroutes.check(app, self._roster.expected.get(app), flow, self._router.snapshot)
+        self._reroutes.check(app, self._app_identity.expected.get(app), flow, self._router.snapshot)
 
     def _actions(self) -> dict[str, str]:
-        return self._roster.expected | {"": default_action(self._snapshot.classifier.mode)}
+        return self._app_identity.expected | {"": default_action(self._snapshot.classifier.mode)}
 
     def _tell_repair(self, missing: str) -> None:
         if self.notices.is_news("repair", REPAIR_QUIET_SECONDS):
@@ -368,8 +368,8 @@ class Activity:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             try:
-                self._onlooker.tick()
-                self._nodes.tick(self._onlooker.is_attending)
+                self._owner_sampler.tick()
+                self._nodes.tick(self._owner_sampler.is_attending)
             except Exception:  # or no node would be watched again, and nobody told
                 log.exception("cannot check the nodes")
             if time.monotonic() - tidied > RECENT_SECONDS:

@@ -12,7 +12,7 @@ import msgspec
 from turnout.api.server import Streamed
 from turnout.control.messages import Event, Logged, Notice, Pulse, Sample
 from turnout.core.errors import Failure
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT
 from turnout.monitoring.totals import Sums
@@ -123,7 +123,7 @@ class Broadcast:
         sample_count = 0
         self.streams += 1
         if self._beating is None or self._beating.done():
-            self._beating = persevere("report the daemon's state", self._beat)
+            self._beating = supervise("report the daemon's state", self._beat)
         try:
             while self._pulse is None:
                 await self._news.wait()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from turnout.apps.usage import Counts, UsageStore, add_counts
 from turnout.core.errors import Failure
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.core.usage import Usage
 from turnout.router.flow import Flow
 from turnout.router.table import FlowTable
@@ -31,7 +31,7 @@ class History:
         self._table.catch_up()
         self._table.on_decision = self._count if enabled else None
         if self._flushing is None:
-            self._flushing = persevere("keep the usage history", self._flush_now_and_then)
+            self._flushing = supervise("keep the usage history", self._flush_now_and_then)
 
     async def close(self) -> None:
         async with self._file_turn:  # never in the middle of a write

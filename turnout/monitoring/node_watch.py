@@ -11,7 +11,7 @@ from typing import Literal
 from turnout.config.groups import routes_named
 from turnout.config.model import Config
 from turnout.core.protocols import Refusal, Refused
-from turnout.daemon.runtime import Parts
+from turnout.daemon.runtime import Runtime
 from turnout.monitoring.events import Notices
 from turnout.nodes.model import Node
 from turnout.router.probes import TEST_TIMEOUT
@@ -28,7 +28,7 @@ SLOW_FACTOR, SLOW_MARGIN_MS = 3, 150.0
 IN_A_ROW = 3
 
 
-class NodeStory:
+class NodeEvents:
     def __init__(self) -> None:
         self.is_down = False  # as last told
         self._differs_since: float | None = None
@@ -97,14 +97,14 @@ SLOW_QUIET_SECONDS = 600.0
 @dataclass(slots=True)
 class _Followed:
     node: Node
-    story: NodeStory = field(default_factory=NodeStory)
+    story: NodeEvents = field(default_factory=NodeEvents)
     measured_at: float = -math.inf
     measuring: asyncio.Task[None] | None = None
 
 
 class NodeWatch:
-    def __init__(self, parts: Parts, notices: Notices) -> None:
-        self._parts, self._notices = parts, notices
+    def __init__(self, runtime: Runtime, notices: Notices) -> None:
+        self._runtime, self._notices = runtime, notices
         self._began = time.monotonic()
         self._followed: dict[str, _Followed] = {}  # a group's former pick stays, to see it fall
         self._routes: list[str] = []
@@ -121,25 +121,25 @@ class NodeWatch:
                 del self._followed[name]
 
     def tick(self, is_watched: bool) -> None:
-        parts, now = self._parts, time.monotonic()
-        nodes = parts.router.snapshot.config.nodes
-        picks = set(filter(None, map(parts.groups.pick, self._routes)))
+        runtime, now = self._runtime, time.monotonic()
+        nodes = runtime.router.snapshot.config.nodes
+        picks = set(filter(None, map(runtime.groups.pick, self._routes)))
         for name in (*self._routes, *picks):
             if name in nodes and name not in self._followed:
                 self._followed[name] = _Followed(nodes[name])
         for name, followed in self._followed.items():
             story = followed.story
-            if problem := parts.groups.problem(name):
+            if problem := runtime.groups.problem(name):
                 story.forget_failures()
                 followed.measured_at = -math.inf
                 if name in self._routes:
-                    parts.prober.latencies_ms.pop(name, None)
+                    runtime.prober.latencies_ms.pop(name, None)
             self._tell_health(name, story, problem or story.failing, now)
             if problem or not self._is_due(followed, is_watched, now):
                 continue
             followed.measured_at = now
             if name in picks:  # its group checks it
-                if (latency := parts.prober.latencies_ms.get(name)) is not None:
+                if (latency := runtime.prober.latencies_ms.get(name)) is not None:
                     self._tell_latency(name, story, latency)
             elif name in self._routes:
                 followed.measuring = asyncio.create_task(self._measure(name, story))
@@ -163,24 +163,24 @@ class NodeWatch:
             return now - followed.measured_at >= WATCHED_SECONDS
         return now - max(followed.measured_at, self._began) >= IDLE_SECONDS
 
-    async def _measure(self, name: str, story: NodeStory) -> None:
-        url = self._parts.router.snapshot.config.probe
+    async def _measure(self, name: str, story: NodeEvents) -> None:
+        url = self._runtime.router.snapshot.config.probe
         try:
-            seconds = await self._parts.prober.measure(name, url, TEST_TIMEOUT)
+            seconds = await self._runtime.prober.measure(name, url, TEST_TIMEOUT)
         except Refused as refused:
             if refused.refusal is not Refusal.OVERLOADED:  # our trouble, not the node's
                 story.failed(f"nothing gets through it: {refused}")
         else:
             self._tell_latency(name, story, seconds * 1000)
 
-    def _tell_health(self, name: str, story: NodeStory, problem: str | None, now: float) -> None:
+    def _tell_health(self, name: str, story: NodeEvents, problem: str | None, now: float) -> None:
         change = story.health(problem is not None, now)
         if change == "down":
             self._notices.post("node_down", "error", f"Node {name} went down: {problem}", name)
         elif change == "up":
             self._notices.post("node_up", "info", f"Node {name} works again", name)
 
-    def _tell_latency(self, name: str, story: NodeStory, latency: float) -> None:
+    def _tell_latency(self, name: str, story: NodeEvents, latency: float) -> None:
         if story.measured(latency) and self._notices.is_news(("slow", name), SLOW_QUIET_SECONDS):
             message = f"Node {name} is slow: {latency:.0f} ms, and usually {story.baseline:.0f} ms"
             self._notices.post("node_slow", "warning", message, name)

@@ -13,8 +13,8 @@ from typing import Protocol
 from turnout.relay.intake import Reception
 
 KEEPALIVE_IDLE = 300  # seconds of silence before the kernel asks whether a peer still exists
-DRAIN_PATIENCE = 30.0  # seconds that the survivor of a reset may go without taking a byte
-CONNECT_PATIENCE = 10.0  # seconds, where the relay itself dials
+DRAIN_TIMEOUT = 30.0  # seconds that the survivor of a reset may go without taking a byte
+CONNECT_TIMEOUT = 10.0  # seconds, where the relay itself dials
 
 
 class Link(Protocol):

@@ -188,7 +188,7 @@ class PortableLink:
         stalled = now - self._progress[1]
         if dead.ended and not dead.held and not queued:
             return queued == 0 or dead.count == 0 or stalled >= BLIND_DRAIN_TIME
-        return stalled >= interface.DRAIN_PATIENCE
+        return stalled >= interface.DRAIN_TIMEOUT
 
     def _check_after(self, delay: float) -> None:
         if self._timer is None:

@@ -53,8 +53,8 @@ from turnout.relay.queues_linux cimport push
 cdef enum:
     MAX_VISITS = 512  # in progress on one worker
     MAX_UNREAD = 4096  # has room for a hello with post-quantum keys
-    HANDSHAKE_PATIENCE = 250  # milliseconds, after which Python does the waiting
-    SILENCE_PATIENCE = 20
+    HANDSHAKE_TIMEOUT = 250  # milliseconds, after which Python does the waiting
+    SILENCE_TIMEOUT = 20
     CONNECT = 1
     NO_PASSWORD = 0
 
@@ -106,7 +106,7 @@ cdef Connection* begin_visit(
     visit.started = time.tv_sec + time.tv_nsec / 1e9
     visit.entrance, visit.worker = entrance, context.index
     visit.peer = visit.client = peer[0]
-    visit.deadline = context.now + HANDSHAKE_PATIENCE
+    visit.deadline = context.now + HANDSHAKE_TIMEOUT
     visit.arrival.connection = connection
     visit.earlier = context.latest_visit
     if visit.earlier != NULL:
@@ -231,7 +231,7 @@ cdef void judge(Connection* connection, Context* context) noexcept nogil:
     if ruling == SNIFF:
         if not visit.answered:
             grant(connection)
-        visit.stage, visit.deadline = SNIFFING, context.now + SILENCE_PATIENCE
+        visit.stage, visit.deadline = SNIFFING, context.now + SILENCE_TIMEOUT
     elif not dialled:
         hand_over(connection, context)
 

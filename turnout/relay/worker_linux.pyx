@@ -204,8 +204,8 @@ cdef Worker* start_worker(int index, Front* front, int done_fd, int pipes) excep
     worker.done_fd, worker.context.conntrack = done_fd, -1
     worker.context.scratch.pipes.allowance = pipes
     worker.context.keepalive_idle = interface.KEEPALIVE_IDLE
-    worker.context.drain_patience = round(interface.DRAIN_PATIENCE * 1000)
-    worker.context.connect_patience = round(interface.CONNECT_PATIENCE * 1000)
+    worker.context.drain_patience = round(interface.DRAIN_TIMEOUT * 1000)
+    worker.context.connect_patience = round(interface.CONNECT_TIMEOUT * 1000)
     worker.context.index, worker.context.front = index, front
     c.pthread_mutex_init(&worker.lock, NULL)
     keep_one_spare_pipe(&worker.context.scratch.pipes)

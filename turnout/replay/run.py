@@ -59,9 +59,9 @@ class Trial:
     def finish(self, track: Track, flow: Flow) -> tuple[Outcome, str | None]:
         """Counts the flow, and returns its outcome and its name."""
         sniffed = track.sniffed
-        if self.judge.weigh(flow, can_sniff=flow.protocol is None) & Fact.NAME:
+        if self.judge.evaluate(flow, can_sniff=flow.protocol is None) & Fact.NAME:
             self.judge.take_name(flow, sniffed)
-            self.judge.weigh(flow)
+            self.judge.evaluate(flow)
         if not self._snapshot.config.gateway.sniffs(flow.port):
             if sniffed and flow.facts.name is UNKNOWN and self._would_move(flow, sniffed):
                 self._doubts[Fact.NAME] += 1

@@ -26,7 +26,7 @@ MAX_OPENING = 16_384  # destinations that wait for a verdict or a link, over all
 MAX_ALL_HELD_BYTES = 32 << 20
 HELD_OVERHEAD = 256  # what a held datagram costs beyond its payload, roughly
 MAX_SNIFFED_NAMES = 8192
-HELLO_PATIENCE = 1.0
+HELLO_TIMEOUT = 1.0
 
 
 class Shortcut(Carrier, Protocol):
@@ -257,7 +257,7 @@ class Association:
                     self.drop(destination)
                     return
                 snapshot = router.snapshot
-                dialer, hosts = await router.way_out(flow)
+                dialer, hosts = await router.select_dialer(flow)
                 link = await self._link(dialer, ":" in hosts[0])
                 dialer.check(hosts[0], "udp")
                 if snapshot is router.snapshot:
@@ -288,7 +288,7 @@ class Association:
         sniffer, fed = QuicSniffer(), 0
         destination.arrival = arrival = asyncio.Event()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(HELLO_PATIENCE):
+            async with asyncio.timeout(HELLO_TIMEOUT):
                 while True:
                     for payload in destination.held[fed : destination.first_gap]:
                         if (name := sniffer.feed(payload)) is not INCOMPLETE:
@@ -341,7 +341,7 @@ class Association:
         """
         stranger = Flow(self._ingress, "udp", self._client, host, port, self._listener)
         self._router.judge.begin(stranger)
-        self._router.judge.weigh(stranger)
+        self._router.judge.evaluate(stranger)
         if stranger.route == BLOCK:
             return stranger.facts.by_name
         # A node that resolved a name for us answers from an address that we never saw.

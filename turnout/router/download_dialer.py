@@ -15,7 +15,7 @@ from turnout.router.snapshot import Snapshot
 from turnout.upstream.download import is_inside
 
 
-class Errands:
+class DownloadDialer:
     """`start` brings up a route's node, where no daemon has done so."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Errands:
         return judge, flow
 
     async def _settle(self, judge: Judge, flow: Flow) -> None:
-        if judge.weigh(flow) & Fact.ADDRESS:
+        if judge.evaluate(flow) & Fact.ADDRESS:
             await self._bring_up(judge.name_route(flow.facts).route)
         await judge.settle(flow)
 

@@ -26,7 +26,7 @@ async def explain(
 ) -> Explanation:
     """Without `dialers` nothing is running, so no name is resolved and no node's health known."""
     flow, notes = _flow_of(judge, query, is_daemon=dialers is not None), []
-    if judge.weigh(flow) & Fact.ADDRESS and not (query.resolve and dialers):
+    if judge.evaluate(flow) & Fact.ADDRESS and not (query.resolve and dialers):
         flow.facts.address = None
         why = "it was not resolved" if dialers or not query.resolve else "Turnout is not running"
         notes.append(f"Address rules could change this, but {why}. Give an address.")

@@ -9,7 +9,7 @@ from turnout.apps.owners import Owner, Owners
 from turnout.apps.resolver_clients import WaitingClients
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import UNKNOWN, Fact, Facts, Transport, Unknown
-from turnout.core.log_throttle import Complaints
+from turnout.core.log_throttle import LogThrottle
 from turnout.core.private import is_private_address
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
 from turnout.core.tasks import paced
@@ -53,7 +53,7 @@ class Judge:
         self._waiting = WaitingClients()
         self._reachable = reachable
         self._contested: dict[str, None] = {}
-        self._complaints = Complaints(log)
+        self._log_throttle = LogThrottle(log)
         self.on_use: Callable[[], None] = lambda: None
         self.in_use: Callable[[str], str] = lambda route: route  # a group's pick, else the route
 
@@ -91,7 +91,7 @@ class Judge:
 
     async def settle(self, flow: Flow, sniff: Sniff | None = None) -> None:
         """Fetches the cheapest fact that could change the verdict, until none is left."""
-        while needs := self.weigh(flow, sniff is not None):
+        while needs := self.evaluate(flow, sniff is not None):
             if needs & _MAC:
                 flow.tried |= _MAC
                 flow.facts.mac = await self._neighbours.mac_of(flow.client[0])
@@ -136,7 +136,7 @@ class Judge:
         """Ahead of settling many flows: one scan of the processes in place of one for each."""
         keys, sockets = self._rule_keys, {}
         async for flow in paced(flows):
-            if flow.protocol is None and self.weigh(flow) & _OWNER and is_ours(flow.client[0]):
+            if flow.protocol is None and self.evaluate(flow) & _OWNER and is_ours(flow.client[0]):
                 remote = flow.listener or (flow.host, flow.port)
                 if socket := self.owners.socket_of(flow.transport, flow.client, remote):
                     sockets[flow] = socket
@@ -147,7 +147,7 @@ class Judge:
 
     def settle_at_once(self, flow: Flow) -> Progress:
         """`settle` for a captured flow, as far as that goes without waiting."""
-        while needs := self.weigh(flow, can_sniff=True):
+        while needs := self.evaluate(flow, can_sniff=True):
             if not needs & (_MAC | _OWNER):
                 fresh = needs & _NAME and not flow.tried
                 return Progress.NEEDS_SNIFFING if fresh else Progress.MUST_WAIT
@@ -155,7 +155,7 @@ class Judge:
                 return Progress.MUST_WAIT
         return Progress.SETTLED
 
-    def weigh(self, flow: Flow, can_sniff: bool = False) -> int:
+    def evaluate(self, flow: Flow, can_sniff: bool = False) -> int:
         """Gives the flow its safest verdict so far. Returns the bits of facts worth fetching."""
         snapshot, facts = self.snapshot, flow.facts
         tested = flow.owner_keys
@@ -336,7 +336,7 @@ class Judge:
             self._contested[address] = None
             if len(self._contested) > MAX_CONTESTED_SHOWN:
                 del self._contested[next(iter(self._contested))]
-            self._complaints.report(
+            self._log_throttle.report(
                 address,
                 f"names with different routes share {address} ({', '.join(names[-4:])}): "
                 "each flow to it is sniffed, or else takes the most protective route",

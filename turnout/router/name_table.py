@@ -90,7 +90,7 @@ class Names:
             self.speakers[treatment] = name
 
 
-class Sightings:
+class NameTable:
     """`limit` is for the sightings that may be forgotten. The quota has that of the others."""
 
     def __init__(self, treatment: Treatment, limit: int, limit_at_key: int, quota: Quota) -> None:

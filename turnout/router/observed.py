@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from turnout.core.protocols import Answer
-from turnout.router.name_table import Quota, Sightings
+from turnout.router.name_table import NameTable, Quota
 from turnout.router.shares import Shortages
 from turnout.router.snapshot import Snapshot, facts_of_address, facts_of_name
 from turnout.storage.learned import Sighting
@@ -33,19 +33,19 @@ class ObservedNames:
         self.now: Callable[[], float] = wall_clock  # a replay puts its capture's clock here
         self._classifier = snapshot.classifier
         self.shortages = Shortages()
-        self._addresses = Sightings(
+        self._addresses = NameTable(
             self._at_address,
             MAX_SIGHTINGS,
             MAX_NAMES_AT_ADDRESS,
             self._quota("learned addresses", MAX_GUARDED_SIGHTINGS, GRACE),
         )
-        self._aliases = Sightings(
+        self._aliases = NameTable(
             self._at_alias,
             MAX_ALIASES,
             MAX_NAMES_AT_ALIAS,
             self._quota("learned aliases", MAX_GUARDED_ALIASES, ALIAS_GRACE),
         )
-        self._covers = Sightings(
+        self._covers = NameTable(
             lambda *_: None,
             MAX_SPARE_COVER_NAMES,
             1,
@@ -166,7 +166,7 @@ class ObservedNames:
         # An entry lasts for its TTL, which is short in a flood of names, rounded up, and the grace.
         return Quota(what, limit, self.shortages, 2 * RENEWAL_STEP + grace)
 
-    def _make_room(self, table: Sightings) -> list[str]:
+    def _make_room(self, table: NameTable) -> list[str]:
         if forgotten := table.make_room():
             self.on_stale()
         return forgotten

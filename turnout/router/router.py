@@ -34,7 +34,7 @@ from turnout.upstream.groups import Groups
 from turnout.upstream.node_dialer import NodeDialer
 from turnout.upstream.sockets import refusal_for
 
-REJUDGE_PATIENCE = 2.0  # for the look-ups that new rules need on open flows
+REJUDGE_TIMEOUT = 2.0  # for the look-ups that new rules need on open flows
 
 
 class Router:
@@ -58,7 +58,7 @@ class Router:
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
         self.groups: Groups | None = None
         self._dialers, self._mark = dialers, mark
-        self._turnstile = Turnstile()
+        self._burst_limiter = BurstLimiter()
         self.associations = Associations(self.table.shortages)
 
     @property
@@ -120,7 +120,7 @@ class Router:
 
     async def take_turn(self, source: str) -> None:
         """Lets other sources' new flows pass, if this one has just had many."""
-        if turn := self._turnstile.wait(source):
+        if turn := self._burst_limiter.wait(source):
             await turn
 
     async def admit(self, flow: Flow, sniff: Sniff | None = None) -> None:
@@ -131,7 +131,7 @@ class Router:
         await self.judge.settle(flow, sniff)
         self.table.nameless += self.judge.went_nameless(flow)
 
-    async def way_out(self, flow: Flow) -> tuple[Dialer, Sequence[str]]:
+    async def select_dialer(self, flow: Flow) -> tuple[Dialer, Sequence[str]]:
         """The dialer for a judged flow, and the hosts to give it."""
         if flow.route == BLOCK:
             raise Refused(Refusal.BLOCKED, _why_blocked(flow))
@@ -152,7 +152,7 @@ class Router:
         failed: set[str] = set()
         while True:
             snapshot, route = self.snapshot, flow.route
-            dialer, hosts = await self.way_out(flow)
+            dialer, hosts = await self.select_dialer(flow)
             if snapshot is not self.snapshot:  # not even a handshake may take the old route
                 await self.judge.settle(flow)
                 continue
@@ -198,13 +198,13 @@ class Router:
         """After a new snapshot: ends the flows whose route has changed, and returns how many."""
         self.associations.forget_refusals()
         before = {flow: flow.node for flow in self.table}
-        unsure = [flow for flow in before if self.judge.weigh(flow)]
+        unsure = [flow for flow in before if self.judge.evaluate(flow)]
         ended = self._end_changed(before, before.keys() - set(unsure), changed_nodes)
         if unsure:
             await self.judge.find_owners(unsure)
-            waiting = [flow for flow in unsure if self.judge.weigh(flow)]
+            waiting = [flow for flow in unsure if self.judge.evaluate(flow)]
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(REJUDGE_PATIENCE):
+                async with asyncio.timeout(REJUDGE_TIMEOUT):
                     await asyncio.gather(*(self.judge.settle(flow) for flow in waiting))
             ended += self._end_changed(before, unsure, changed_nodes)
         self._last_enforced = self.snapshot
@@ -361,7 +361,7 @@ def _leads_here(host: str) -> bool:
 EACH_TURN = 16  # flows of one source in one turn of the event loop
 
 
-class Turnstile:
+class BurstLimiter:
     """Those who wait are bounded by their ingress's shares."""
 
     def __init__(self) -> None:
@@ -371,7 +371,7 @@ class Turnstile:
     def wait(self, source: str) -> asyncio.Future[None] | None:
         """None if the flow may go on at once."""
         if not self._passed:
-            asyncio.get_running_loop().call_soon(self._turn)
+            asyncio.get_running_loop().call_soon(self._next_turn)
         passed = self._passed[source] = self._passed.get(source, 0) + 1
         if passed <= EACH_TURN:
             return None
@@ -379,7 +379,7 @@ class Turnstile:
         self._waiting.setdefault(source, deque()).append(turn)
         return turn
 
-    def _turn(self) -> None:
+    def _next_turn(self) -> None:
         self._passed = dict.fromkeys(self._waiting, EACH_TURN)
         for source, queue in list(self._waiting.items()):
             for _ in range(min(EACH_TURN, len(queue))):
@@ -388,4 +388,4 @@ class Turnstile:
             if not queue:
                 del self._waiting[source]
         if self._passed:
-            asyncio.get_running_loop().call_soon(self._turn)
+            asyncio.get_running_loop().call_soon(self._next_turn)

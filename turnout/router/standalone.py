@@ -9,7 +9,7 @@ from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
 from turnout.core.protocols import Answer, Dialer, NameRoute
 from turnout.dns.resolver import NameResolver
-from turnout.router.download_dialer import Errands
+from turnout.router.download_dialer import DownloadDialer
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot
 from turnout.upstream.manager import Upstreams
@@ -52,9 +52,9 @@ class Standalone:
 
 
 @contextlib.asynccontextmanager
-async def standalone(snapshot: Snapshot) -> AsyncIterator[Errands]:
+async def standalone(snapshot: Snapshot) -> AsyncIterator[DownloadDialer]:
     parts = Standalone(snapshot)
     try:
-        yield Errands(parts.judge, parts.dialer, parts.start)
+        yield DownloadDialer(parts.judge, parts.dialer, parts.start)
     finally:
         await parts.close()

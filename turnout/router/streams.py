@@ -24,10 +24,10 @@ Divert = Callable[[Flow], bool]
 CLIENT_SPEAKS_FIRST = (80, 443)
 SHORT_SILENCE = 0.02
 LONG_SILENCE = 2.0
-HELLO_PATIENCE = 15.0  # from the first byte
-ODD_PORT_PATIENCE = 1.0  # there, what looks like the start of a hello may be a whole message
+HELLO_TIMEOUT = 15.0  # from the first byte
+ODD_PORT_TIMEOUT = 1.0  # there, what looks like the start of a hello may be a whole message
 # While neither side speaks, waiting delays nothing. Browsers open connections ahead of need.
-SILENCE_PATIENCE = 300.0
+SILENCE_TIMEOUT = 300.0
 
 
 class Connection:
@@ -76,7 +76,7 @@ class Connection:
         router.track(flow, link)
         if snapshot is not router.snapshot:
             route = flow.route
-            router.judge.weigh(flow)
+            router.judge.evaluate(flow)
             if flow.route != route or not router.snapshot.allows(route, flow.node):
                 link.close()
 
@@ -98,9 +98,9 @@ class Connection:
     async def _sniff(self) -> str | None:
         self._client = client = await self._accept(None)
         data = client.unread
-        hello = HELLO_PATIENCE if self._flow.port in CLIENT_SPEAKS_FIRST else ODD_PORT_PATIENCE
+        hello = HELLO_TIMEOUT if self._flow.port in CLIENT_SPEAKS_FIRST else ODD_PORT_TIMEOUT
         with contextlib.suppress(OSError):  # TimeoutError is one
-            async with asyncio.timeout(hello if data else SILENCE_PATIENCE) as patience:
+            async with asyncio.timeout(hello if data else SILENCE_TIMEOUT) as time_limit:
                 while (name := sniff_stream(data) if data else INCOMPLETE) is INCOMPLETE:
                     try:
                         more = client.socket.recv(MAX_HELLO)
@@ -111,7 +111,7 @@ class Connection:
                     if not more:
                         return None
                     if not data:
-                        patience.reschedule(asyncio.get_running_loop().time() + hello)
+                        time_limit.reschedule(asyncio.get_running_loop().time() + hello)
                     data += more
                     self._client = Stream(client.socket, data)
                 return name
@@ -125,7 +125,7 @@ class Connection:
             while True:
                 self._early_rules = self._router.snapshot
                 nameless = replace(self._flow, facts=replace(self._flow.facts))
-                self._router.judge.weigh(nameless)
+                self._router.judge.evaluate(nameless)
                 # Even a bare connection would show a tunnelled site's address to the local network.
                 risky = nameless.route == DIRECT and nameless.port in CLIENT_SPEAKS_FIRST
                 await asyncio.wait([spoke], timeout=LONG_SILENCE if risky else SHORT_SILENCE)
@@ -149,7 +149,7 @@ class Connection:
     async def _dial_early(self, nameless: Flow) -> Stream:
         failed: set[str] = set()
         while True:
-            dialer, hosts = await self._router.way_out(nameless)
+            dialer, hosts = await self._router.select_dialer(nameless)
             self._flow.member = nameless.member
             try:
                 return await dialer.connect(hosts, nameless.port)

@@ -15,11 +15,11 @@ from turnout.control.client import AccessDenied, ControlClient, NotRunning
 from turnout.control.messages import Status
 from turnout.core.addresses import family_of, show_endpoint
 from turnout.core.errors import Failure
-from turnout.service.findings import Finding, Patient, problem_if
+from turnout.service.findings import Finding, Subject, problem_if
 from turnout.storage.sealing import SealError
 from turnout.upstream.engine.installed import unusable_nodes
 
-Check = Callable[[Patient], Iterator[Finding]]
+Check = Callable[[Subject], Iterator[Finding]]
 
 
 def examine(path: Path, must_exist: bool, state: Path, client: ControlClient) -> list[Finding]:
@@ -27,7 +27,7 @@ def examine(path: Path, must_exist: bool, state: Path, client: ControlClient) ->
     findings: list[Finding] = []
     config = _load(path, must_exist, findings)
     status, has_daemon = _ask(client, findings)
-    patient = Patient(config or Config(path), state, status, has_daemon)
+    subject = Subject(config or Config(path), state, status, has_daemon)
     checks: dict[str, Check] = {"engines": _engines}
     if config is not None:
         checks["ports"] = _ports
@@ -41,7 +41,7 @@ def examine(path: Path, must_exist: bool, state: Path, client: ControlClient) ->
         checks |= CHECKS
     for name, check in checks.items():
         try:
-            findings.extend(check(patient))
+            findings.extend(check(subject))
         except (Failure, OSError) as error:
             cause = f"this could not be examined: {error}"
             findings.append(Finding("warning", name, cause, "run `sudo turnout doctor`"))
@@ -103,11 +103,11 @@ def _daemon(status: Status, said: set[str]) -> Iterator[Finding]:
             yield Finding("warning", "daemon", warning, "`turnout log` has the details")
 
 
-def _engines(patient: Patient) -> Iterator[Finding]:
-    if patient.status is not None:  # a daemon has its own PATH, and reports its nodes
+def _engines(subject: Subject) -> Iterator[Finding]:
+    if subject.status is not None:  # a daemon has its own PATH, and reports its nodes
         return
     names_by_reason: dict[str, list[str]] = {}
-    for name, reason in unusable_nodes(patient.config.nodes).items():
+    for name, reason in unusable_nodes(subject.config.nodes).items():
         names_by_reason.setdefault(reason, []).append(name)
     for reason, (first, *others) in names_by_reason.items():
         more = f" (and {len(others)} more)" if others else ""
@@ -115,11 +115,11 @@ def _engines(patient: Patient) -> Iterator[Finding]:
         yield Finding("problem", "engines", f"node {first}{more} is down: {reason}", fix)
 
 
-def _ports(patient: Patient) -> Iterator[Finding]:
-    if patient.has_daemon and patient.status is None:
+def _ports(subject: Subject) -> Iterator[Finding]:
+    if subject.has_daemon and subject.status is None:
         return
-    own = {each.port for each in patient.status.listeners} if patient.status else set()
-    proxy, dns = patient.config.proxy, patient.config.dns
+    own = {each.port for each in subject.status.listeners} if subject.status else set()
+    proxy, dns = subject.config.proxy, subject.config.dns
     for key, address, port, kind in (
         ("proxy.socks_port", proxy.address, proxy.socks_port, socket.SOCK_STREAM),
         ("proxy.http_port", proxy.address, proxy.http_port, socket.SOCK_STREAM),

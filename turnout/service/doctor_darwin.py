@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterator
 
 from turnout.service import launchd
-from turnout.service.findings import Finding, Patient
+from turnout.service.findings import Finding, Subject
 
 
-def _privileges(patient: Patient) -> Iterator[Finding]:
-    if os.geteuid() != 0 and patient.captures and not patient.has_daemon:
+def _privileges(subject: Subject) -> Iterator[Finding]:
+    if os.geteuid() != 0 and subject.captures and not subject.has_daemon:
         cause = "the gateway and the kill switch need root"
         yield Finding("problem", "privileges", cause, "use sudo, or `sudo turnout service install`")
 
 
-def _service(patient: Patient) -> Iterator[Finding]:
-    if patient.has_daemon or not launchd.JOB_FILE.exists():
+def _service(subject: Subject) -> Iterator[Finding]:
+    if subject.has_daemon or not launchd.JOB_FILE.exists():
         return
     if launchd.is_loaded():
         cause = "launchd has the service, but no daemon answers; the kill switch may be closed"

@@ -22,7 +22,7 @@ from turnout.firewall.nft_queue import missing_modules
 from turnout.firewall.privileges_linux import missing_capabilities
 from turnout.nodes.wireguard import WireGuard
 from turnout.service import commands
-from turnout.service.findings import Finding, Patient, problem_if
+from turnout.service.findings import Finding, Subject, problem_if
 from turnout.service.firewalls_linux import firewalls
 from turnout.tun import routes_linux
 from turnout.tun.device_linux import NAME
@@ -46,8 +46,8 @@ _GLOBAL = "its global servers"
 _UNSEEN = "its look-ups take their server's route, and name rules apply only to sniffed flows"
 
 
-def resolvers(patient: Patient) -> Iterator[Finding]:
-    if patient.captures:
+def resolvers(subject: Subject) -> Iterator[Finding]:
+    if subject.captures:
         for check in (_nss_resolve, _resolved, _forwarders, _firefox):
             yield from check()
 
@@ -125,10 +125,10 @@ _SELECTORS = ("src", "dst", "iifname", "oifname", "uid_range", "ip_proto", "dpor
 _WIREGUARD_OVERHEAD = {AF_INET: 60, AF_INET6: 80}
 
 
-def _privileges(patient: Patient) -> Iterator[Finding]:
+def _privileges(subject: Subject) -> Iterator[Finding]:
     if not (missing := " and ".join(missing_capabilities())):
         return
-    if patient.captures and not patient.has_daemon:
+    if subject.captures and not subject.has_daemon:
         cause = f"the gateway and the kill switch need root: {missing} missing"
         yield Finding("problem", "privileges", cause, "use sudo, or `sudo turnout service install`")
     else:
@@ -136,8 +136,8 @@ def _privileges(patient: Patient) -> Iterator[Finding]:
         yield Finding("warning", "privileges", cause, "run `sudo turnout doctor`")
 
 
-def _kernel(patient: Patient) -> Iterator[Finding]:
-    level, release = problem_if(patient.captures), os.uname().release
+def _kernel(subject: Subject) -> Iterator[Finding]:
+    level, release = problem_if(subject.captures), os.uname().release
     if tuple(map(int, re.findall(r"\d+", release)[:2])) < OLDEST_KERNEL:
         cause = f"the gateway and the kill switch need Linux 5.13, and this is {release}"
         yield Finding(level, "kernel", cause, "upgrade the kernel, or use the proxy ports alone")
@@ -158,19 +158,19 @@ def _kernel(patient: Patient) -> Iterator[Finding]:
         yield Finding(level, "nftables", str(error), fix)
 
 
-def _lan(patient: Patient) -> Iterator[Finding]:
+def _lan(subject: Subject) -> Iterator[Finding]:
     names = [link.name for link in survey().links if link.name != "lo"]
-    for name in patient.config.gateway.lan:
+    for name in subject.config.gateway.lan:
         if name not in names:
             fix = f"plug it in, or name one of: {', '.join(names)}"
             yield Finding("problem", "lan", f"gateway.lan: there is no link {name}", fix)
 
 
-def _wireguard(patient: Patient) -> Iterator[Finding]:
-    nodes = {name: n for name, n in patient.config.nodes.items() if isinstance(n, WireGuard)}
+def _wireguard(subject: Subject) -> Iterator[Finding]:
+    nodes = {name: n for name, n in subject.config.nodes.items() if isinstance(n, WireGuard)}
     if not nodes:
         return
-    if patient.status is None and (
+    if subject.status is None and (
         missing_capabilities() or not (find_wireguard_go() or has_module())
     ):
         yield _no_wireguard_link(*next(iter(nodes.items())))
@@ -200,7 +200,7 @@ def _no_wireguard_link(name: str, node: WireGuard) -> Finding:
     return Finding("warning", "wireguard", f"{cause}; {engine.name} stands in, and is slower", fix)
 
 
-def _policy_rules(patient: Patient) -> Iterator[Finding]:
+def _policy_rules(subject: Subject) -> Iterator[Finding]:
     with IPRoute() as netlink:
         for family, ip in ((AF_INET, "ip"), (AF_INET6, "ip -6")):
             try:
@@ -208,19 +208,19 @@ def _policy_rules(patient: Patient) -> Iterator[Finding]:
             except NetlinkError:  # a kernel without this family, or without policy routing
                 continue
             for rule in rules:
-                yield from _policy_rule(patient, netlink, rule, ip)
+                yield from _policy_rule(subject, netlink, rule, ip)
 
 
-def _policy_rule(patient: Patient, netlink: Any, rule: Any, ip: str) -> Iterator[Finding]:
+def _policy_rule(subject: Subject, netlink: Any, rule: Any, ip: str) -> Iterator[Finding]:
     priority, table = rule.get("priority") or 0, rule.get("table")
     mark, mask = rule.get("fwmark") or 0, rule.get("fwmask") or 0
     if mask == marks.MASK and (mark in marks.ALL or table == routes_linux.TABLE):
         return
-    name, gateway = f"policy rule {priority} (`{ip} rule`)", patient.config.gateway.enabled
+    name, gateway = f"policy rule {priority} (`{ip} rule`)", subject.config.gateway.enabled
     if mark & mask & marks.MASK:
         cause = f"{name} tests the mark {mark:#x}, whose top byte Turnout overwrites"
         fix = "move that program's mark below 0x1000000, or stop it"
-        yield Finding(problem_if(patient.captures), "marks", cause, fix)
+        yield Finding(problem_if(subject.captures), "marks", cause, fix)
     if priority > FIRST_PRIORITY or not is_rival(rule, marks.ASK):
         return
     takes_all = not any(rule.get(selector) for selector in _SELECTORS)

@@ -16,7 +16,7 @@ from turnout.control.client import ControlClient
 from turnout.control.instance import running_pid
 from turnout.core.errors import Failure
 
-PATIENCE = 8.0
+TIMEOUT = 8.0
 
 
 class Outcome(NamedTuple):
@@ -54,7 +54,7 @@ def _stops_when_asked(pid: int, find: Callable[[], int | None]) -> bool:
 
 
 def _ends(pid: int, find: Callable[[], int | None]) -> bool:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while time.monotonic() < deadline:
         if find() != pid:
             return True

@@ -7,13 +7,13 @@ from typing import Literal
 from turnout.config.model import Config
 from turnout.control.messages import Finding, Status
 
-__all__ = ["Finding", "Level", "Patient", "problem_if"]
+__all__ = ["Finding", "Level", "Subject", "problem_if"]
 
 Level = Literal["problem", "warning"]
 
 
 @dataclass(frozen=True, slots=True)
-class Patient:
+class Subject:
     config: Config  # the defaults, when the file does not load
     state: Path
     status: Status | None

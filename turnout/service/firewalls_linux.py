@@ -13,7 +13,7 @@ from turnout.core.errors import Failure
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE
 from turnout.firewall.privileges_linux import missing_capabilities
-from turnout.service.findings import Finding, Patient, problem_if
+from turnout.service.findings import Finding, Subject, problem_if
 from turnout.tun.device_linux import NAME
 from turnout.tun.survey_linux import survey
 
@@ -161,7 +161,7 @@ _CONNTRACK_EFFECTS = {
 }
 
 
-def firewalls(patient: Patient) -> Iterator[Finding]:
+def firewalls(subject: Subject) -> Iterator[Finding]:
     if missing_capabilities():
         return  # the check of privileges says so
     try:
@@ -183,12 +183,12 @@ def firewalls(patient: Patient) -> Iterator[Finding]:
                 except (NftError, ValueError):
                     yield _unread(f"the table {chain.family} {chain.table}")
     ruleset = Ruleset(items)
-    yield from _obstacles(patient, ruleset)
+    yield from _obstacles(subject, ruleset)
     for chain, bits in ruleset.marks_set():
         if bits & marks.MASK:
             cause = f"the chain {chain} sets the mark {bits:#x}, and its top byte is Turnout's"
             fix = "move that program's mark below 0x1000000, or stop it"
-            yield Finding(problem_if(patient.captures), "marks", cause, fix)
+            yield Finding(problem_if(subject.captures), "marks", cause, fix)
     for what, effect in _CONNTRACK_EFFECTS.items():
         for chain in ruleset.setting(what):
             cause = f"the chain {chain} sets a conntrack {what}: {effect}"
@@ -217,8 +217,8 @@ def _left_behind(nft: Nft) -> Finding:
     return Finding("problem", "kill-switch", f"{cause}, and no daemon runs", fix)
 
 
-def _obstacles(patient: Patient, ruleset: Ruleset) -> Iterator[Finding]:
-    gateway, machine = patient.config.gateway, survey()
+def _obstacles(subject: Subject, ruleset: Ruleset) -> Iterator[Finding]:
+    gateway, machine = subject.config.gateway, survey()
     portable = gateway.enabled and not gateway.offload
     uplinks = machine.uplinks or (NAME,)
     guests = [*gateway.lan] + [
@@ -248,7 +248,7 @@ def _obstacles(patient: Patient, ruleset: Ruleset) -> Iterator[Finding]:
     for chain in ruleset.dropping("output", *ours):
         breaks = "denies output by default, which stops whatever it does not list, nodes included"
         yield _blocked(
-            patient.captures, chain, breaks, f"meta mark and {marks.MASK:#x} != 0 accept"
+            subject.captures, chain, breaks, f"meta mark and {marks.MASK:#x} != 0 accept"
         )
     for hook in ("prerouting", "input"):
         anyway = set(ruleset.dropping(hook, _new(iifname=NAME)))

@@ -41,7 +41,7 @@ class Record(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Shelf:
+class DownloadCache:
     """Where one URL's copy and record lie. `kind` keeps apart different readings of one URL."""
 
     kind: str
@@ -106,7 +106,7 @@ class Feed:
     """Something that is kept fresh."""
 
     name: str  # such as `list:ads` or `geosite`
-    shelf: Shelf
+    shelf: DownloadCache
     limit: int  # in bytes
     vet: Callable[[Path], None]  # blocks; raises a ValueError unless that file is fit for use
     # For secrets: stores a download elsewhere, and returns a receipt to shelve in its place.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from turnout.core import marks
 from turnout.core.protocols import Exit
-from turnout.core.tasks import paced, persevere
+from turnout.core.tasks import paced, supervise
 from turnout.firewall.conntrack_linux import Endings, Tracked, ending
 from turnout.router.flow import Flow
 from turnout.router.router import Router
@@ -33,13 +33,13 @@ class _Entry:
         """Only conntrack can end it."""
 
 
-class Census:
+class ConntrackAccounting:
     """Every change of a count goes into the flow table's journal."""
 
     def __init__(self, router: Router, exits: Callable[[], Mapping[str, Exit]]) -> None:
         self._router, self._exits = router, exits
         self._entries: dict[int, _Entry] = {}  # by conntrack's id
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._endings: Endings | None = None
         self._collecting: asyncio.Task[None] | None = None
         self._has_warned = False
@@ -59,7 +59,7 @@ class Census:
 
     async def poll(self, known: KernelFlows) -> list[Flow]:
         """The open flows."""
-        async with self._turn:
+        async with self._lock:
             await self._take_endings(known)
             routes, live, present = routes_of(self._exits()), [], set()
             async for tracked in paced(await carried()):
@@ -80,11 +80,11 @@ class Census:
         """Takes the last counts of the flows that have ended, without holding up a repair."""
 
         async def collect() -> None:
-            async with self._turn:
+            async with self._lock:
                 await self._take_endings(known)
 
         if self._collecting is None or self._collecting.done():
-            self._collecting = persevere("count the kernel's flows", collect)
+            self._collecting = supervise("count the kernel's flows", collect)
 
     def count(self, doomed: Collection[Tracked], known: KernelFlows) -> None:
         """For flows that lose their mark, and so will have no ending."""

@@ -74,7 +74,7 @@ def _checksummed(addresses: bytes, protocol: int, body: bytes) -> bytes:
 
 MAX_UNFINISHED = 256
 MAX_PIECES = 128
-PATIENCE = 5.0
+TIMEOUT = 5.0
 _PIECE = 1216  # with any headers, within the 1280 bytes that every link carries
 _IPV6_FRAGMENT = 44
 
@@ -116,7 +116,7 @@ class Reassembler:
             offset, more, part = (field & 0x1FFF) * 8, field & 0x2000, data[at:]
         key = piece.destination, protocol, identity
         whole = self._unfinished.pop(piece.source, key)
-        if whole is None or self._now() - whole.started > PATIENCE:
+        if whole is None or self._now() - whole.started > TIMEOUT:
             whole = _Unfinished(self._now())
         whole.parts[offset] = part
         if not more:

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable, Collection, Sequence
 
 from turnout.core.addresses import Endpoint, pack
-from turnout.core.log_throttle import Complaints
+from turnout.core.log_throttle import LogThrottle
 from turnout.core.protocols import DatagramLink
 from turnout.dns.quota import Quota
 from turnout.dns.resolver import NameResolver
@@ -23,7 +23,7 @@ from turnout.tun.crafting import ACK, RST, SYN, datagram, reset_for
 from turnout.tun.intakes import ACCEPT_PAUSE, Intakes, accept_some, listen
 from turnout.tun.path import Ends, KernelPath, open_session
 from turnout.tun.system_darwin import Mac
-from turnout.tun.tcp import HANDSHAKE_PATIENCE, TcpIntake
+from turnout.tun.tcp import HANDSHAKE_TIMEOUT, TcpIntake
 
 # FOLDED:
 # Answers DNS inside the TUN, whichever server was meant, where no firewall redirects it.
@@ -39,7 +39,7 @@ class Port53:
         self._queries: set[asyncio.Task[None]] = set()
         self._connections: dict[Ends, asyncio.Task[None]] = {}
         self._query_quota, self._connection_quota = Quota(MAX_UDP_QUERIES), Quota(MAX_CONNECTIONS)
-        self._complaints = Complaints(log)
+        self._log_throttle = LogThrottle(log)
 
     def receive(self, packet: Packet) -> None:
         ends, source = packet.ends, packet.source
@@ -49,7 +49,7 @@ class Port53:
                 task.add_done_callback(self._queries.discard)
                 self._query_quota.hold(source, task)
             else:
-                self._complaints.report("queries", f"too many DNS queries from {source} at once")
+                self._log_throttle.report("queries", f"too many DNS queries from {source} at once")
         elif ends in self._connections or packet.flags & RST:
             return
         elif packet.flags & (SYN | ACK) == SYN and self._connection_quota.has_room(source):
@@ -73,7 +73,7 @@ class Port53:
     async def _serve(self, syn: Packet) -> None:
         with contextlib.suppress(OSError), self._tcp.probed(syn.ends) as accepted:
             self._tcp.receive(syn)
-            connection = await asyncio.wait_for(accepted, HANDSHAKE_PATIENCE)
+            connection = await asyncio.wait_for(accepted, HANDSHAKE_TIMEOUT)
             streams = await asyncio.open_connection(sock=connection)
             await serve_stream(self._resolver, *streams, (syn.source, syn.source_port))
             await asyncio.sleep(LINGER_SECONDS)

@@ -11,7 +11,7 @@ from functools import partial
 from turnout.core import marks
 from turnout.core.addresses import Endpoint, family_of, pack
 from turnout.core.errors import Failure
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.ext.translation import Translation
 from turnout.fastpath.bridge import Express
 from turnout.relay.intake import Access, Entrance, Handover
@@ -19,7 +19,7 @@ from turnout.relay.sockets import reset
 from turnout.router.router import Router
 from turnout.tun import routes_linux
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
-from turnout.tun.conntrack_accounting_linux import Census
+from turnout.tun.conntrack_accounting_linux import ConntrackAccounting
 from turnout.tun.device_linux import NAME, is_attached, open_device
 from turnout.tun.hand_off_linux import HandOff
 from turnout.tun.hello_check_linux import HelloCheck
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 INTERVAL = 30.0
 INTERVAL_WHILE_FAILING = 1.0
-PATIENCE = 0.7
+TIMEOUT = 0.7
 ATTEMPTS = 2  # a stalled daemon is not an obstacle
 # Addresses that no host has (RFC 7600, RFC 6666). The probe is bound to the TUN and ends there.
 _NOWHERE = {socket.AF_INET: "192.0.0.8", socket.AF_INET6: "100::1"}
@@ -54,7 +54,7 @@ class SelfTest:
         self.failing = False
         self._intake, self._own, self._applies = intake, own, applies
         self._due = asyncio.Event()
-        self._task = persevere("test the gateway", self._repeat)
+        self._task = supervise("test the gateway", self._repeat)
 
     def run_soon(self) -> None:
         """Call it once the steering is in place."""
@@ -96,7 +96,7 @@ class SelfTest:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, NAME.encode())
             probe.bind((own, 0))
             with self._intake.probed((own, probe.getsockname()[1], *target)) as accepted:
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(TIMEOUT):
                     await asyncio.get_running_loop().sock_connect(probe, target)
                     reset(await accepted)
 
@@ -105,8 +105,10 @@ class Gateway:
     addresses: tuple[TunAddress, ...]
     path: LinuxPath
 
-    def __init__(self, router: Router, census: Census, on_lost: Callable[[], None]) -> None:
-        self._router, self._census, self._on_lost = router, census, on_lost
+    def __init__(
+        self, router: Router, accounting: ConntrackAccounting, on_lost: Callable[[], None]
+    ) -> None:
+        self._router, self._accounting, self._on_lost = router, accounting, on_lost
         self._loop = asyncio.get_running_loop()
         self._resources = contextlib.AsyncExitStack()
         self.relay_ports: list[int] = []
@@ -141,7 +143,7 @@ class Gateway:
         self._pump = Pump(self._descriptor, self._translation)
         self._resources.callback(self._pump.close)
         try:
-            self.path = LinuxPath(self._router, self._translation, own, self._census)
+            self.path = LinuxPath(self._router, self._translation, own, self._accounting)
         except OSError as error:
             raise Failure(f"cannot open a raw or conntrack socket: {error.strerror}") from None
         self._resources.callback(self.path.close)
@@ -165,9 +167,9 @@ class Gateway:
         self._resources.push_async_callback(self.self_test.close)
         self._sweep()
         self._resources.callback(lambda: self._sweeper.cancel())
-        keeping = persevere("keep half-closed connections", self.path.flows.keep_relayed)
+        keeping = supervise("keep half-closed connections", self.path.flows.keep_relayed)
         self._resources.callback(keeping.cancel)
-        counting = persevere("count the kernel's connections", self.path.crowding.watch)
+        counting = supervise("count the kernel's connections", self.path.quota.watch)
         self._resources.callback(counting.cancel)
 
     def set_offload(self, offload: bool) -> None:

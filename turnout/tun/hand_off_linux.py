@@ -22,7 +22,7 @@ from turnout.core.sniffing import INCOMPLETE, QuicSniffer
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.ext.packets import Packet
 from turnout.firewall.nft_queue import FIRST_PACKETS
-from turnout.router.datagrams import HELLO_PATIENCE
+from turnout.router.datagrams import HELLO_TIMEOUT
 from turnout.router.flow import NO_WAY, USUAL_WAY, DirectWay, Flow
 from turnout.router.judge import Progress
 from turnout.router.local_linux import way_towards
@@ -218,7 +218,7 @@ class HandOff:
             return
         # Such a socket cannot reach the relay, so its name is left to the hello check.
         self._router.judge.begin(flow)
-        self._router.judge.weigh(flow)
+        self._router.judge.evaluate(flow)
         if flow.route != DIRECT:
             self._router.table.count(flow, time.time())
             why = "its socket is bound to a link" if flow.route != BLOCK else "blocked by the rules"
@@ -305,7 +305,7 @@ class HandOff:
 async def _quic_name(waiting: _Waiting) -> str | None:
     sniffer, fed = QuicSniffer(), 0
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(HELLO_PATIENCE):
+        async with asyncio.timeout(HELLO_TIMEOUT):
             while True:
                 for queued in waiting.held[fed:]:
                     if (name := sniffer.feed(queued.packet.payload)) is not INCOMPLETE:

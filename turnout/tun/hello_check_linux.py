@@ -21,7 +21,7 @@ from turnout.router.flow import Flow
 from turnout.router.judge import Progress
 from turnout.router.router import Router
 from turnout.router.shares import FairCache, Shares
-from turnout.router.streams import CLIENT_SPEAKS_FIRST, HELLO_PATIENCE, ODD_PORT_PATIENCE
+from turnout.router.streams import CLIENT_SPEAKS_FIRST, HELLO_TIMEOUT, ODD_PORT_TIMEOUT
 from turnout.tun.crafting import SYN, reset_for
 from turnout.tun.path_linux import LinuxPath
 from turnout.tun.queue_linux import Queue, Queued
@@ -177,7 +177,7 @@ class HelloCheck:
     def _refuse_unread(self, segment: Packet) -> None:
         flow = Flow("tun", "tcp", segment.ends[:2], *segment.ends[2:])
         self._router.judge.begin(flow)
-        self._router.judge.weigh(flow)
+        self._router.judge.evaluate(flow)
         self._router.table.count(flow, time.time())
         why = "the start of its hello was dropped before it could be checked"
         self._router.table.refuse(flow, Refused(Refusal.OVERLOADED, why))
@@ -207,7 +207,7 @@ async def _name_of(hello: _Hello) -> str | None:
     is_quic = hello.first.protocol == socket.IPPROTO_UDP
     is_web = not is_quic and hello.first.destination_port in CLIENT_SPEAKS_FIRST
     try:
-        async with asyncio.timeout(HELLO_PATIENCE if is_web else ODD_PORT_PATIENCE):
+        async with asyncio.timeout(HELLO_TIMEOUT if is_web else ODD_PORT_TIMEOUT):
             while isinstance(name := hello.name, Incomplete):
                 hello.grown.clear()
                 await hello.grown.wait()

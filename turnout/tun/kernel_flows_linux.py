@@ -125,7 +125,7 @@ class KernelFlows:
         if route is None:
             return None
         self._router.judge.begin(flow)
-        self._router.judge.weigh(flow)
+        self._router.judge.evaluate(flow)
         flow.route, flow.in_kernel = route, True
         if self._forgotten:  # it was counted when it was handed off
             self._forgotten -= 1
@@ -175,7 +175,7 @@ class KernelFlows:
 
     async def _settle(self, flows: Sequence[Flow]) -> None:
         judge = self._router.judge
-        unsure = [flow async for flow in paced(flows) if judge.weigh(flow)]
+        unsure = [flow async for flow in paced(flows) if judge.evaluate(flow)]
         await judge.find_owners(unsure)
         async for flow in paced(unsure):
             await judge.settle(flow)

@@ -24,7 +24,7 @@ from turnout.router.router import Router
 from turnout.router.shares import Shortages, fits, shortage
 from turnout.tun import crafting, path
 from turnout.tun.closed_sockets_linux import ClosedSockets
-from turnout.tun.conntrack_accounting_linux import Census
+from turnout.tun.conntrack_accounting_linux import ConntrackAccounting
 from turnout.tun.kernel_flows_linux import KernelFlows, digest_carried
 from turnout.tun.lanes_linux import Lane, Lanes
 from turnout.tun.path import open_session
@@ -37,7 +37,7 @@ GLANCE_SECONDS = 1.0
 COUNT_SECONDS = 10.0  # counting by host reads the whole table
 
 
-class Crowding:
+class ConntrackQuota:
     def __init__(self, shortages: Shortages) -> None:
         self._shortages = shortages
         self._barred: dict[str, str] = {}  # with the reason
@@ -131,16 +131,20 @@ _MESH_NETWORK = ip_network("100.64.0.0/10")
 
 class LinuxPath:
     def __init__(
-        self, router: Router, translation: Translation, own: Sequence[str], census: Census
+        self,
+        router: Router,
+        translation: Translation,
+        own: Sequence[str],
+        accounting: ConntrackAccounting,
     ) -> None:
         self.offload = True
         self.exits: Mapping[str, Exit] = {}
         self.lanes: Lanes | None = None
         self.closed_sockets = ClosedSockets(
-            router.judge.owners, lambda tracked: census.finish(tracked, self.flows)
+            router.judge.owners, lambda tracked: accounting.finish(tracked, self.flows)
         )
         self.flows: KernelFlows = KernelFlows(router, self.closed_sockets)
-        self.crowding = Crowding(router.table.shortages)
+        self.quota = ConntrackQuota(router.table.shortages)
         self._router, self._translation, self._own = router, translation, own
         self._wire = Wire()
         self._conntrack = Conntrack()
@@ -184,7 +188,7 @@ class LinuxPath:
             raise Refused(Refusal.NETWORK_UNREACHABLE, "this machine has no route to it")
         if self.flows.was_proxied(flow):
             raise Refused(Refusal.BLOCKED, "it was proxied before a restart, and has no name now")
-        self.crowding.check(flow.client[0])
+        self.quota.check(flow.client[0])
 
     def watch_socket(self, flow: Flow) -> None:
         self.closed_sockets.watch_older(flow)

@@ -53,7 +53,7 @@ class PortlessIntake:
         try:
             await self._router.admit(flow)
             if flow.route == BLOCK:
-                await self._router.way_out(flow)
+                await self._router.select_dialer(flow)
             if not self._path.hand_off(flow, [packet]):
                 raise Refused(Refusal.UNSUPPORTED, f"{flow.route} carries only TCP and UDP")
         except Refused as refused:

@@ -33,7 +33,7 @@ class Link:
 class Survey:
     links: tuple[Link, ...]
     uplinks: tuple[str, ...]  # the links that have a default route
-    way_out: frozenset[tuple[str, ...]]  # changes when the machine joins another network
+    attachment: frozenset[tuple[str, ...]]  # changes when the machine joins another network
     routes: frozenset[Network] = field(compare=False)
     routes_by_source: bool = False  # an IPv6 default route holds for some sources alone
 
@@ -76,7 +76,7 @@ def survey() -> Survey:
     return Survey(
         links=tuple(_link(each, addresses) for each in links.values()),
         uplinks=tuple(sorted(uplinks)),
-        way_out=frozenset(defaults | sources),
+        attachment=frozenset(defaults | sources),
         routes=frozenset(
             ip_network((route.get("dst"), route["dst_len"]), strict=False)
             for route in routes

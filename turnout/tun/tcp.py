@@ -25,7 +25,7 @@ from turnout.tun.path import Ends, KernelPath
 log = logging.getLogger(__name__)
 
 MAX_PENDING = 8192
-HANDSHAKE_PATIENCE = 10.0
+HANDSHAKE_TIMEOUT = 10.0
 
 
 class TcpIntake:
@@ -148,7 +148,7 @@ class TcpIntake:
             self._released.add(syn.ends)
             try:
                 self._path.release(syn)
-                async with asyncio.timeout(HANDSHAKE_PATIENCE):
+                async with asyncio.timeout(HANDSHAKE_TIMEOUT):
                     return Stream(await waiter)
             except TimeoutError:
                 self._path.give_up(identity)

@@ -13,7 +13,7 @@ from typing import Final
 from turnout.config.groups import routes_named
 from turnout.config.model import Config, Group, Pick
 from turnout.core.protocols import Dialer, Refusal, Refused
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.upstream.manager import Upstreams
 
 # FOLDED:
@@ -206,7 +206,7 @@ class Groups:
         for key in self._keys(name):
             if key not in self._watches:
                 watch = self._watches[key] = _Watch()
-                watch.task = persevere(f"check node {key[0]}", partial(self._watch, key, watch))
+                watch.task = supervise(f"check node {key[0]}", partial(self._watch, key, watch))
 
     def _stop(self, key: _Key) -> None:
         watch = self._watches.pop(key)

@@ -16,7 +16,7 @@ from typing import Final
 from turnout.core.addresses import as_address, family_of, show_endpoint
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.quic import VERSION_1, InitialKeys
-from turnout.core.tasks import persevere, readable
+from turnout.core.tasks import readable, supervise
 from turnout.core.text import printable
 from turnout.nodes.model import (
     EngineNode,
@@ -204,7 +204,7 @@ class Health(ABC):
         self._patience = asyncio.get_running_loop().call_later(
             FIRST_PROBE_WAIT, self._record, f"no answer from {host} yet"
         )
-        self._watcher = persevere(f"watch node {self._name}", self._watch)
+        self._watcher = supervise(f"watch node {self._name}", self._watch)
 
     def suspect(self) -> None:
         self._doubt.set()
@@ -212,7 +212,7 @@ class Health(ABC):
     def network_changed(self) -> None:
         if not self._watcher.done() and not self._watcher.cancelling():
             self._watcher.cancel()
-            self._watcher = persevere(f"watch node {self._name}", self._watch)
+            self._watcher = supervise(f"watch node {self._name}", self._watch)
 
     async def confirm(self) -> None:
         """Brings `problem` up to date for a flow that is about to be refused."""

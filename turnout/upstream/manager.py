@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Final
 from turnout.core import marks
 from turnout.core.errors import Failure
 from turnout.core.protocols import Dialer, Exit, Refusal, Refused
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.model import ChildNode, HttpProxy, Node, SocksProxy
@@ -63,7 +63,7 @@ class Upstreams:
         the old nodes stay until `release_old_links`, so that switching back loses no flow.
         """
         if self._follower is None:
-            self._follower = persevere("follow the installed engines", self._follow_engines)
+            self._follower = supervise("follow the installed engines", self._follow_engines)
         async with self._lock:
             return await self._apply(nodes, in_use)
 
@@ -142,9 +142,9 @@ class Upstreams:
         old = {f"{name} ({link.exit.link})": link for (name, _), link in self._old_links.items()}
         return {name: link.exit for name, link in (self._open_links() | old).items()}
 
-    async def mend(self) -> list[str]:
+    async def repair(self) -> list[str]:
         """Puts back what is missing of the WireGuard links, and names it."""
-        return [part for link in self._open_links().values() for part in await link.mend()]
+        return [part for link in self._open_links().values() for part in await link.repair()]
 
     def network_changed(self) -> None:
         for dialer in self._dialers.values():

@@ -80,7 +80,8 @@ class Backoff:
 # Notices a child that has stopped working although its process lives.
 #
 # The child is asked something that it answers by itself, so a dead server plays no part. Waiting
-# alone proves nothing on a slow machine: what counts is how often the child is found neither running
+# alone proves nothing on a slow machine: what counts is how often the child is found neither
+# running
 # nor waiting to run, and how much CPU time it spends without answering.
 
 PING_INTERVAL: Final = 2.0

@@ -12,7 +12,7 @@ from turnout.core.verdict import Verdict
 from turnout.monitoring import app_traffic, metrics, totals
 from turnout.monitoring.app_traffic import RECENT_SECONDS, AppTraffic
 from turnout.monitoring.events import Notices
-from turnout.monitoring.node_watch import NodeStory
+from turnout.monitoring.node_watch import NodeEvents
 from turnout.router.flow import Flow
 from turnout.router.snapshot import Snapshot
 
@@ -28,7 +28,7 @@ def snapshot_at(revision, paused=False):
 
 
 def test_a_blip_is_not_told_and_a_flapping_node_ends_up_down():
-    story = NodeStory()
+    story = NodeEvents()
     assert not any(story.health(second % 2 == 0, second) for second in range(60))
     told = [story.health(second % 20 < 10, second) for second in range(100, 1000)]
     assert list(filter(None, told)) == ["down", "up"] * 3 + ["down"]
@@ -39,7 +39,7 @@ def test_a_blip_is_not_told_and_a_flapping_node_ends_up_down():
 
 def test_slow_is_measured_against_the_nodes_own_baseline():
     def told(*latencies):
-        story = NodeStory()
+        story = NodeEvents()
         return [index for index, each in enumerate(latencies) if story.measured(each)]
 
     assert told(*[900] * 30) == []
@@ -49,7 +49,7 @@ def test_slow_is_measured_against_the_nodes_own_baseline():
 
 
 def test_only_checks_that_used_to_pass_can_fail_a_node():
-    story = NodeStory()
+    story = NodeEvents()
     for _ in range(5):
         story.failed("silence")
     assert story.failing is None

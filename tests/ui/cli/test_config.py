@@ -101,9 +101,9 @@ def test_a_deaf_keyring_is_given_up_on(tmp_path, monkeypatch):
 def test_a_terminal_is_asked_and_offered_the_editor_again(cli):
     dialogue = [("New passphrase", "caf\u00e9"), ("Once more", "caf\u00e9")]
     assert at_terminal(cli, ["config", "encrypt", "--passphrase"], dialogue) == 0
-    mend = editor('if grep -q oops "$1"; then sed -i s/oops/#/ "$1"; else echo oops >>"$1"; fi')
+    repair = editor('if grep -q oops "$1"; then sed -i s/oops/#/ "$1"; else echo oops >>"$1"; fi')
     dialogue = [("Passphrase for", "no"), ("Wrong.", "cafe\u0301"), ("Edit again?", "")]
-    assert at_terminal(cli, ["config", "edit"], dialogue, mend) == 0
+    assert at_terminal(cli, ["config", "edit"], dialogue, repair) == 0
     cli("config", "decrypt", env={"TURNOUT_PASSPHRASE": "caf\u00e9"})
     assert cli.config.read_text().endswith("\n#\n")
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 from textual import events
 
-from tests.lab.machine import PATIENCE
+from tests.lab.machine import TIMEOUT
 from turnout.control.client import ControlClient
 from turnout.ui.tui.app import TurnoutApp
 from turnout.ui.tui.backend import Backend
@@ -52,7 +52,7 @@ class User:
         await self.pilot.pause(0.03)
 
     async def until(self, probe, what="it is so"):
-        give_up = time.monotonic() + PATIENCE
+        give_up = time.monotonic() + TIMEOUT
         while not probe():
             if time.monotonic() > give_up or self.app.crash:
                 pytest.fail(f"gave up waiting until {what}:\n{self.screen}")

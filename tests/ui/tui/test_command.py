@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.lab.machine import PATIENCE
+from tests.lab.machine import TIMEOUT
 
 pty = pytest.importorskip("pty")
 COMMAND = sys.executable, "-m", "turnout", "tui"
@@ -36,7 +36,7 @@ def test_it_edits_the_named_file_in_16_colours_or_none(home, no_colour):
     def answer(awaited, keys):
         nonlocal drawn
         while awaited not in drawn:
-            assert select.select([ours], [], [], PATIENCE)[0], drawn
+            assert select.select([ours], [], [], TIMEOUT)[0], drawn
             drawn += os.read(ours, 65536)
         os.write(ours, keys)
 
@@ -45,7 +45,7 @@ def test_it_edits_the_named_file_in_16_colours_or_none(home, no_colour):
         answer(b"a.example", b"ab.exampx\x7fle\t\r")
         answer(b"Added rule 2", b"q")
         answer(b"\x1b[?1049l", b"")  # back from the alternate screen
-        assert child.wait(PATIENCE) == 0
+        assert child.wait(TIMEOUT) == 0
     finally:
         child.kill()
         os.close(ours)

@@ -5,7 +5,7 @@ import shlex
 
 import yaml
 
-from tests.lab.machine import PATIENCE, need
+from tests.lab.machine import TIMEOUT, need
 
 DESKTOP = {"width": 1280, "height": 800}
 PHONE = {"width": 360, "height": 740}
@@ -26,14 +26,14 @@ class Browser:
             args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"],
             env={"HOME": str(lab.folder), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"},
         )
-        self.complaints = []  # script errors, and violations of the content security policy
+        self.log_throttle = []  # script errors, and violations of the content security policy
 
     def open(self, screen=None, *, link=None, viewport=DESKTOP, **options):
         """A page in a fresh profile, signed in as `turnout web` does it."""
         context = self._chromium.new_context(viewport=viewport, reduced_motion="reduce", **options)
-        context.set_default_timeout(PATIENCE * 1000)
+        context.set_default_timeout(TIMEOUT * 1000)
         page = context.new_page()
-        page.on("pageerror", lambda error: self.complaints.append(error.stack))
+        page.on("pageerror", lambda error: self.log_throttle.append(error.stack))
         page.on("console", self._hear)
         page.goto(link or self._turnout("web", "--print").strip())
         page.locator("h1").wait_for()
@@ -43,7 +43,7 @@ class Browser:
 
     def _hear(self, message):
         if message.type in ("error", "warning") and not _HANDLED.match(message.text):
-            self.complaints.append(f"{message.text} at {message.location['url']}")
+            self.log_throttle.append(f"{message.text} at {message.location['url']}")
 
     def close(self):
         self._chromium.close()

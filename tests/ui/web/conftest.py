@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lab.machine import PATIENCE
+from tests.lab.machine import TIMEOUT
 from tests.ui.web.browser import Browser
 from tests.ui.web.desktop import Desktop
 
@@ -10,7 +10,7 @@ from tests.ui.web.desktop import Desktop
 def playwright():
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=PATIENCE * 1000)
+    expect.set_options(timeout=TIMEOUT * 1000)
     with sync_playwright() as driver:
         yield driver
 
@@ -27,4 +27,4 @@ def browser(playwright, lab, turnout, desktop):
     opened = Browser(playwright, lab, turnout)
     yield opened
     opened.close()
-    assert not opened.complaints
+    assert not opened.log_throttle

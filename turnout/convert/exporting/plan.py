@@ -201,7 +201,7 @@ class Lookup(NamedTuple):
     rule: int | None = None
 
 
-class Itinerary:
+class ExportPlan:
     def __init__(self, export: Export) -> None:
         self.export = export
         self.by_name, self.by_address = self._steps(True), self._steps(False)

@@ -7,7 +7,7 @@ from typing import Final
 
 from turnout.convert.exporting import formulas as f
 from turnout.convert.exporting.formulas import IPV4, IPV6, common, networks_of
-from turnout.convert.exporting.plan import TUN_ADDRESSES, Ask, Itinerary, Lookup, Step, spelled
+from turnout.convert.exporting.plan import TUN_ADDRESSES, Ask, ExportPlan, Lookup, Step, spelled
 from turnout.convert.exporting.programs import is_path, with_exe
 from turnout.core.addresses import as_address
 from turnout.core.private import PRIVATE_NETWORKS
@@ -25,7 +25,7 @@ _PROXIES = ["socks", "http"]
 
 def objections(export: Export) -> list[Objection]:
     try:
-        plan = Itinerary(export)
+        plan = ExportPlan(export)
     except f.Inexpressible as error:
         return [Objection(None, *error.args)]
     found = list(plan.objections())
@@ -43,7 +43,7 @@ def objections(export: Export) -> list[Objection]:
 
 
 def cautions(export: Export) -> list[str]:
-    plan, dns = Itinerary(export), export.dns
+    plan, dns = ExportPlan(export), export.dns
     found = list(plan.cautions())
     if any(len(servers) > 1 for servers in (dns.direct, dns.tunnel, *dns.names.values())):
         found.append("sing-box asks only the first DNS server of each list")
@@ -54,13 +54,13 @@ def cautions(export: Export) -> list[str]:
 
 def required_tags(export: Export) -> dict[str, str]:
     """The build tags that the export's nodes need, each with what it is for."""
-    nodes = Itinerary(export).nodes.values()
+    nodes = ExportPlan(export).nodes.values()
     return {tag: use for node in nodes for tag, use in sing_box.required_tags(node).items()}
 
 
 def render(export: Export) -> str:
     """For an export with no `objections`."""
-    return json.dumps(_Writer(Itinerary(export)).config(), indent=2) + "\n"
+    return json.dumps(_Writer(ExportPlan(export)).config(), indent=2) + "\n"
 
 
 def _logical(mode: str, rules: Sequence[Json]) -> Json:
@@ -79,7 +79,7 @@ def _ipv4_decides(leaf: f.Leaf) -> f.Formula:
 
 
 class _Writer:
-    def __init__(self, plan: Itinerary) -> None:
+    def __init__(self, plan: ExportPlan) -> None:
         self.plan, self.export = plan, plan.export
         self.rule_sets: dict[f.Leaf, Json] = {}
         self.servers: dict[Ask, Json] = {}

@@ -24,7 +24,7 @@ from turnout.convert.exporting.plan import (
     TUN_ADDRESSES,
     Ask,
     Entry,
-    Itinerary,
+    ExportPlan,
     Lookup,
     Step,
     common_names,
@@ -194,7 +194,7 @@ _RESOLVED = {"domainStrategy": "ForceIPv4v6"}  # never the system's resolver beh
 
 def objections(export: Export) -> list[Objection]:
     try:
-        plan = Itinerary(export)
+        plan = ExportPlan(export)
     except f.Inexpressible as error:
         return [Objection(None, *error.args)]
     found = list(plan.objections())
@@ -212,7 +212,7 @@ def objections(export: Export) -> list[Objection]:
 
 
 def cautions(export: Export) -> list[str]:
-    plan = Itinerary(export)
+    plan = ExportPlan(export)
     found = list(plan.cautions())
     if any("name" in f.kinds(step.when) for step in plan.by_address):
         found.append(
@@ -225,7 +225,7 @@ def cautions(export: Export) -> list[str]:
 
 def render(export: Export) -> str:
     """For an export with no `objections`."""
-    config = xray.with_minimum(_Writer(Itinerary(export)).config(), export.platform)
+    config = xray.with_minimum(_Writer(ExportPlan(export)).config(), export.platform)
     return json.dumps(config, indent=2) + "\n"
 
 
@@ -239,7 +239,7 @@ def _names(entries: Sequence[Entry], dotted: bool = False) -> list[str]:
 
 
 class _Writer:
-    def __init__(self, plan: Itinerary) -> None:
+    def __init__(self, plan: ExportPlan) -> None:
         self.plan, self.export = plan, plan.export
         # What no rule takes goes to the first outbound.
         self.outbounds: list[Json] = [

@@ -14,12 +14,12 @@ from turnout.core.errors import Failure
 from turnout.dns import services_darwin
 from turnout.firewall.journal import Journal
 from turnout.firewall.pf import Pf
-from turnout.firewall.policy import Capture, Guests, Steering, WayOut
-from turnout.gateway.firewall_sync import Enforcer
+from turnout.firewall.policy import Capture, DefaultRoute, Guests, Steering
+from turnout.gateway.firewall_sync import FirewallSync
 from turnout.gateway.host import HostParts
-from turnout.gateway.learned_names import Memory
+from turnout.gateway.learned_names import LearnedNames
 from turnout.gateway.policy import Planner
-from turnout.gateway.reconciler import Keeper, kernel_status
+from turnout.gateway.reconciler import Reconciler, kernel_status
 from turnout.router import local
 from turnout.router.flow import Flow
 from turnout.router.snapshot import Snapshot
@@ -91,14 +91,16 @@ class DarwinHost:
         except Failure:
             self._lock.close()
             raise
-        self._enforcer = Enforcer(parts.router.judge, self._pf)
+        self._firewall_sync = FirewallSync(parts.router.judge, self._pf)
         self._planner = Planner()
-        self._keeper = Keeper(self._check_pf, self._tidy, self._mend, parts.network_changed)
-        self._turn = asyncio.Lock()
+        self._reconciler = Reconciler(
+            self._check_pf, self._tidy, self._repair, parts.network_changed
+        )
+        self._change_lock = asyncio.Lock()
         self._upkeep = contextlib.AsyncExitStack()
         self._gateway: Gateway | None = None
         self._survey = Survey(())
-        self._ways_out: tuple[WayOut, ...] = ()
+        self._default_routes: tuple[DefaultRoute, ...] = ()
         self._began = self._tampered = False
         self._found_guard = True  # until pf says otherwise, a failed start opens nothing
         self._pf_checked = time.monotonic()
@@ -117,11 +119,11 @@ class DarwinHost:
             for name in sorted(bridges)
             if self._router.snapshot.config.gateway.containers
         ]
-        return found + ([self._keeper.problem] if self._keeper.problem else [])
+        return found + ([self._reconciler.problem] if self._reconciler.problem else [])
 
     async def apply(self) -> None:
         _check_settings(self._router.snapshot)
-        async with self._turn:
+        async with self._change_lock:
             if not self._began:
                 await self._begin()
             await self._match(repair=False)
@@ -137,14 +139,14 @@ class DarwinHost:
         return []
 
     async def status(self) -> KernelStatus:
-        return await kernel_status(self._enforcer, self._router.judge)
+        return await kernel_status(self._firewall_sync, self._router.judge)
 
     async def close(self, keep_guard: bool | None) -> None:
         await self._upkeep.aclose()
-        async with self._turn:
+        async with self._change_lock:
             with self._lock:
                 try:
-                    await self._enforcer.close()
+                    await self._firewall_sync.close()
                 finally:
                     if self._gateway is not None:
                         await self._gateway.close()
@@ -154,15 +156,17 @@ class DarwinHost:
                     await asyncio.to_thread(restore, self._journal, self._mac, keep)
 
     async def _begin(self) -> None:
-        self._found_guard = await self._enforcer.has_guard()
-        self._upkeep.callback(Watcher(self._mac.open_routing_socket(), self._keeper.notice).close)
+        self._found_guard = await self._firewall_sync.has_guard()
+        self._upkeep.callback(
+            Watcher(self._mac.open_routing_socket(), self._reconciler.notice).close
+        )
         sockets = await asyncio.to_thread(self._mac.run, "netstat", "-an", "-p", "tcp")
         self._listening_ports = parse_listening_ports(sockets)
-        self._memory = Memory(self._parts.state, self._router.judge.observed)
-        self._upkeep.callback(self._memory.close)
-        self._router.on_learned = self._enforcer.learn
+        self._learned_names = LearnedNames(self._parts.state, self._router.judge.observed)
+        self._upkeep.callback(self._learned_names.close)
+        self._router.on_learned = self._firewall_sync.learn
         self._upkeep.callback(setattr, self._router, "on_learned", None)
-        self._keeper.start(self._upkeep)
+        self._reconciler.start(self._upkeep)
         self._began = True
 
     async def _device(self, survey: Survey) -> Gateway:
@@ -171,7 +175,7 @@ class DarwinHost:
             await self._gateway.close()
             self._gateway = None
         if self._gateway is None:
-            gateway = Gateway(self._router, self._parts.resolver, self._keeper.notice)
+            gateway = Gateway(self._router, self._parts.resolver, self._reconciler.notice)
             try:
                 await gateway.open(self._mac, [route.network for route in survey.routes])
             except BaseException:
@@ -204,15 +208,15 @@ class DarwinHost:
 
     async def _journalled(self, change: Callable[..., object], *arguments: object) -> None:
         """On pf's thread, so that only one thread writes the journal."""
-        await self._enforcer.in_turn(lambda: change(self._mac.run, self._journal, *arguments))
+        await self._firewall_sync.in_turn(lambda: change(self._mac.run, self._journal, *arguments))
 
     def _bind_to(self, ways: Collection[Way]) -> None:
         if uplinks.use(ways):
             self._parts.upstreams.uplinks_changed()
 
     async def _enforce(self, snapshot: Snapshot, gateway: Gateway, repair: bool) -> None:
-        self._ways_out = tuple(
-            WayOut(route.link, source, route.gateway.partition("%")[0] or None)
+        self._default_routes = tuple(
+            DefaultRoute(route.link, source, route.gateway.partition("%")[0] or None)
             for route in self._survey.defaults
             if (source := local.source_towards(_FAR_AWAY[route.network.version]))
         )
@@ -226,18 +230,18 @@ class DarwinHost:
             offload=snapshot.config.gateway.offload,
             paused=snapshot.paused,
             listening_ports=self._listening_ports,
-            ways_out=self._ways_out if snapshot.config.gateway.offload else (),
+            default_routes=self._default_routes if snapshot.config.gateway.offload else (),
         )
         policy = await asyncio.to_thread(
             self._planner.policy, snapshot, self._survey.on_link, steering, Guests(), ()
         )
-        await self._enforcer.apply(policy, repair)
+        await self._firewall_sync.apply(policy, repair)
 
     async def _keep_dns(self, snapshot: Snapshot, gateway: Gateway) -> None:
         run, server, resolver = self._mac.run, gateway.addresses[0].peer, self._parts.resolver
-        if self._dns_set_for != (now := (server, self._survey, self._ways_out)):
+        if self._dns_set_for != (now := (server, self._survey, self._default_routes)):
             links = {route.link for route in self._survey.routes if route.is_default}
-            displaced = await self._enforcer.in_turn(
+            displaced = await self._firewall_sync.in_turn(
                 lambda: services_darwin.claim(run, self._journal, server, links)
             )
             resolver.set_displaced_servers(displaced)
@@ -247,24 +251,27 @@ class DarwinHost:
             await asyncio.to_thread(services_darwin.flush_caches, run)
 
     async def _check_pf(self) -> None:
-        if self._enforcer.policy is None or time.monotonic() - self._pf_checked < PF_CHECK_SECONDS:
+        if (
+            self._firewall_sync.policy is None
+            or time.monotonic() - self._pf_checked < PF_CHECK_SECONDS
+        ):
             return
         self._pf_checked = time.monotonic()
-        if await self._enforcer.in_turn(self._pf.intact):
-            await self._enforcer.in_turn(self._pf.expire)
+        if await self._firewall_sync.in_turn(self._pf.intact):
+            await self._firewall_sync.in_turn(self._pf.expire)
         else:
             self._tampered = True
-            self._keeper.notice()
+            self._reconciler.notice()
 
-    async def _mend(self) -> None:
-        async with self._turn:
-            if self._enforcer.policy is None:
+    async def _repair(self) -> None:
+        async with self._change_lock:
+            if self._firewall_sync.policy is None:
                 return
-            before, tampered, self._tampered = self._ways_out, self._tampered, False
+            before, tampered, self._tampered = self._default_routes, self._tampered, False
             try:
-                missing = await self._match(repair=tampered or self._keeper.problem is not None)
+                missing = await self._match(repair=tampered or self._reconciler.problem is not None)
             finally:
-                if before != self._ways_out:
+                if before != self._default_routes:
                     log.info("the default route changed")
                     self._parts.network_changed()
         if missing := missing + ["pf's rules"] * tampered:
@@ -273,7 +280,7 @@ class DarwinHost:
 
     async def _tidy(self) -> None:
         self._dns_set_for = None  # a change in System Settings sends no routing message
-        self._memory.tidy()
+        self._learned_names.tidy()
 
 
 def _check_settings(snapshot: Snapshot) -> None:

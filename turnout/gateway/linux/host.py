@@ -22,19 +22,19 @@ from turnout.firewall.nft_text import is_link_name
 from turnout.firewall.nftables import Nftables
 from turnout.firewall.policy import Capture, Guests, Policy, Steering
 from turnout.firewall.privileges_linux import require_privileges
-from turnout.gateway.firewall_sync import Enforcer
+from turnout.gateway.firewall_sync import FirewallSync
 from turnout.gateway.host import HostParts
-from turnout.gateway.learned_names import Memory
+from turnout.gateway.learned_names import LearnedNames
 from turnout.gateway.linux.stranded import Roaming, StrandedClients
 from turnout.gateway.linux.system_resolver import NetworkManager, SystemResolver
 from turnout.gateway.linux.watch import Watcher
 from turnout.gateway.policy import Planner
-from turnout.gateway.reconciler import Keeper, kernel_status
+from turnout.gateway.reconciler import Reconciler, kernel_status
 from turnout.router.flow import Flow
 from turnout.router.local import is_ours
 from turnout.router.snapshot import Snapshot
 from turnout.tun import routes_linux, survey_linux
-from turnout.tun.conntrack_accounting_linux import Census
+from turnout.tun.conntrack_accounting_linux import ConntrackAccounting
 from turnout.tun.device_linux import NAME
 from turnout.tun.gateway_linux import Gateway
 from turnout.tun.kernel_flows_linux import forget_uncaptured_queries
@@ -54,21 +54,21 @@ class LinuxHost:
         self._exits = parts.upstreams.exits
         self._journal = sysctl_linux.open_journal(parts.state)
         self._firewall = Nftables()
-        self._enforcer = Enforcer(parts.router.judge, self._firewall)
+        self._firewall_sync = FirewallSync(parts.router.judge, self._firewall)
         self._planner = Planner()
         self._system_resolver = SystemResolver()
         self._network_manager = NetworkManager()
         self._roaming = Roaming(parts.router, parts.upstreams)
         self._stranded = StrandedClients(parts.router)
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._device = contextlib.AsyncExitStack()
         self._upkeep = contextlib.AsyncExitStack()
         self._gateway: Gateway | None = None
         self._captures: tuple[Capture, ...] = ()
         self._survey: survey_linux.Survey | None = None
         self._owns_network = self._found_guard = False
-        self._census = Census(parts.router, self._exits)
-        self._keeper = Keeper(self._tick, self._tidy, self._mend, parts.network_changed)
+        self._accounting = ConntrackAccounting(parts.router, self._exits)
+        self._reconciler = Reconciler(self._tick, self._tidy, self._repair, parts.network_changed)
         self._tampered = False
 
     @property
@@ -81,10 +81,10 @@ class LinuxHost:
         lan = self._router.snapshot.config.gateway.lan
         found = [f"gateway.lan: there is no link {name}" for name in lan if name not in links]
         obstacle = self._gateway.obstacle if self._gateway else None
-        return found + [text for text in (obstacle, self._keeper.problem) if text]
+        return found + [text for text in (obstacle, self._reconciler.problem) if text]
 
     async def apply(self) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._survey is None:
                 await self._begin()
             await self._match(repair=False)
@@ -96,28 +96,28 @@ class LinuxHost:
             return 0
         known = self._gateway.path.flows
         ended = await known.judge_again(self._exits(), changed_nodes)
-        self._census.count(ended, known)
+        self._accounting.count(ended, known)
         return len(ended)
 
     async def flows(self) -> list[Flow]:
-        return await self._census.poll(self._gateway.path.flows) if self._gateway else []
+        return await self._accounting.poll(self._gateway.path.flows) if self._gateway else []
 
     async def close_flows(self, ids: Collection[int]) -> list[Flow]:
         if self._gateway is None:
             return []
         if self._router.snapshot.config.gateway.enabled:
-            return await self._census.cut(ids, self._gateway.path.flows)
+            return await self._accounting.cut(ids, self._gateway.path.flows)
         if any(flow.id in ids for flow in await self.flows()):
             raise Failure("a flow that the kernel carries can only be closed with the gateway on")
         return []
 
     async def status(self) -> KernelStatus:
-        return await kernel_status(self._enforcer, self._router.judge)
+        return await kernel_status(self._firewall_sync, self._router.judge)
 
     async def close(self, keep_guard: bool | None) -> None:
         await self._upkeep.aclose()
-        async with self._turn:
-            await self._enforcer.close()
+        async with self._lock:
+            await self._firewall_sync.close()
             await self._device.aclose()
             if not self._owns_network:
                 return
@@ -128,7 +128,7 @@ class LinuxHost:
             await self._system_resolver.release()
 
     async def _begin(self) -> None:
-        self._found_guard = await self._enforcer.has_guard()
+        self._found_guard = await self._firewall_sync.has_guard()
         self._watcher = Watcher(self._firewall.port_id, self._notice)
         self._upkeep.callback(self._watcher.close)
         self._survey = await asyncio.to_thread(survey_linux.survey)
@@ -136,24 +136,24 @@ class LinuxHost:
         await self._open_device(self._survey)
         self._owns_network = True
         self._journal.begin()
-        await self._enforcer.in_turn(self._firewall.prepare_steering)
-        self._memory = Memory(self._parts.state, self._router.judge.observed)
-        self._upkeep.callback(self._memory.close)
+        await self._firewall_sync.in_turn(self._firewall.prepare_steering)
+        self._learned_names = LearnedNames(self._parts.state, self._router.judge.observed)
+        self._upkeep.callback(self._learned_names.close)
         self._began = time.monotonic()
         self._listening_ports = frozenset(
             each.local[1] for each in survey_linux.open_sockets("tcp") if each.listening
         )
         self._client_udp_ports = survey_linux.client_udp_ports()
-        self._router.on_learned = self._enforcer.learn
+        self._router.on_learned = self._firewall_sync.learn
         self._upkeep.callback(setattr, self._router, "on_learned", None)
-        self._census.start()
-        self._upkeep.callback(self._census.close)
-        self._keeper.start(self._upkeep)
+        self._accounting.start()
+        self._upkeep.callback(self._accounting.close)
+        self._reconciler.start(self._upkeep)
 
     async def _open_device(self, survey: survey_linux.Survey) -> None:
         self._gateway = None
         await self._device.aclose()
-        gateway = Gateway(self._router, self._census, lambda: self._notice(False))
+        gateway = Gateway(self._router, self._accounting, lambda: self._notice(False))
         self._device.push_async_callback(gateway.close)
         await gateway.open(survey.routes)
         await asyncio.to_thread(gateway.path.flows.take_stock)
@@ -207,10 +207,10 @@ class LinuxHost:
             )
         # Noted first, since a rule that counts packets turns it on.
         sysctl_linux.remember(self._journal, sysctl_linux.ACCOUNTING)
-        is_first = self._enforcer.policy is None
+        is_first = self._firewall_sync.policy is None
         is_bulk = is_first and len(policy.direct) > MANY_RANGES
         with self._watcher.deaf_for_one_transaction() if is_bulk else contextlib.nullcontext():
-            await self._enforcer.apply(policy, repair)
+            await self._firewall_sync.apply(policy, repair)
         if is_first:
             await asyncio.to_thread(forget_uncaptured_queries)
         if not settings.enabled:
@@ -229,30 +229,30 @@ class LinuxHost:
             self._system_resolver.claim_again()
         await self._keep_system_resolver()
         if self._gateway is not None:
-            self._census.collect_soon(self._gateway.path.flows)
+            self._accounting.collect_soon(self._gateway.path.flows)
 
     async def _keep_system_resolver(self) -> None:
-        if self._gateway is not None and self._enforcer.policy is not None:
+        if self._gateway is not None and self._firewall_sync.policy is not None:
             await self._system_resolver.keep(self._gateway, self._router.snapshot)
 
     def _notice(self, tampered: bool) -> None:
         self._tampered |= tampered
-        self._keeper.notice()
+        self._reconciler.notice()
 
-    async def _mend(self) -> None:
-        async with self._turn:
-            if self._enforcer.policy is None:
+    async def _repair(self) -> None:
+        async with self._lock:
+            if self._firewall_sync.policy is None:
                 return
             before, self._survey = self._survey, await asyncio.to_thread(survey_linux.survey)
             # At once, since the repair may fail and the next survey would show no change.
-            if before is not None and before.way_out != self._survey.way_out:
+            if before is not None and before.attachment != self._survey.attachment:
                 log.info("the default route changed")
                 self._parts.network_changed()
             await self._stranded.follow()  # while the router still knows their flows
             self._roaming.follow()
             tampered, self._tampered = self._tampered, False
-            missing = await self._match(repair=tampered or self._keeper.problem is not None)
-            missing += await self._parts.upstreams.mend()
+            missing = await self._match(repair=tampered or self._reconciler.problem is not None)
+            missing += await self._parts.upstreams.repair()
         if tampered:
             missing.append("the firewall table")
         if missing:
@@ -264,7 +264,7 @@ class LinuxHost:
             for sighting in await self._gateway.path.flows.names_in_use():
                 self._router.judge.observed.add(*sighting)
             await self._gateway.path.flows.forget_ended()
-        self._memory.tidy()
+        self._learned_names.tidy()
 
 
 # FOLDED:

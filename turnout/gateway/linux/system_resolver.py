@@ -41,7 +41,8 @@ class SystemResolver:
 # FOLDED:
 # Takes our links back from NetworkManager, which would list them and reset their DNS servers.
 #
-# The service has a file that keeps NetworkManager off them from the start. This covers a daemon that
+# The service has a file that keeps NetworkManager off them from the start. This covers a daemon
+# that
 # was run by hand, and leaves nothing behind: the setting goes with the link.
 
 log = logging.getLogger(__name__)

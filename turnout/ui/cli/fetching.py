@@ -67,8 +67,12 @@ async def _fetch_one(config: "Config", feed: "Feed", show: Show) -> Transfer:
         show(transfer)
 
     show(transfer)
-    async with standalone(Snapshot(config, build_classifier(config, unattended=True))) as errands:
-        record = await update(feed, partial(errands.connect, feed.shelf.remote.via), advance)
+    async with standalone(
+        Snapshot(config, build_classifier(config, unattended=True))
+    ) as download_dialer:
+        record = await update(
+            feed, partial(download_dialer.connect, feed.shelf.remote.via), advance
+        )
     transfer.done, transfer.error = True, record.error
     transfer.changed = record.digest != before.digest
     return transfer

@@ -32,7 +32,7 @@ class Page(Vertical, Generic[Data]):
         self.backend = session.backend
         self.data: Data | None = None
         self.absence = plain("Loading…", FAINT)  # why there is no data
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._rests_until = 0.0
         self._fetched_at: object = None
 
@@ -68,13 +68,13 @@ class Page(Vertical, Generic[Data]):
         self.tick()
 
     def tick(self) -> None:
-        if self._turn.locked() or self.has_unsaved or time.monotonic() < self._rests_until:
+        if self._lock.locked() or self.has_unsaved or time.monotonic() < self._rests_until:
             return
         if self.IS_POLLED or self.data is None or self._fetched_at != self.backend.version:
             self.session.start(self.reload)
 
     async def reload(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._load()
 
     def edit(self, build: Callable[[], list[Edit]]) -> None:
@@ -91,7 +91,7 @@ class Page(Vertical, Generic[Data]):
         tip: str = "",
     ) -> Applied:
         """`build` runs once the writes before it are on the screen, so keys may be typed ahead."""
-        async with self._turn:
+        async with self._lock:
             message, known = build(), self.session.warnings
             self.session.say(plain("Saving…", FAINT))
             try:

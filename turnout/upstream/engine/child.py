@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from turnout.core.tasks import persevere, readable, writable
+from turnout.core.tasks import readable, supervise, writable
 from turnout.core.text import printable
 from turnout.engines.common import LOOPBACK, ChildUser, Json
 from turnout.nodes.model import ChildNode, Node
@@ -181,7 +181,7 @@ class EngineChild:
     async def _attend(self, config: bytes) -> None:
         stdin, stdout = self._process.stdin, self._process.stdout
         assert stdin is not None and stdout is not None
-        watchdog = persevere(f"watch {self._engine.name}", self._end_if_frozen)
+        watchdog = supervise(f"watch {self._engine.name}", self._end_if_frozen)
         try:
             with suppress(BrokenPipeError):
                 await self._pipes.write(stdin.fileno(), config)

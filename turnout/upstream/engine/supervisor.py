@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Final
 
 from turnout.core.errors import Failure
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.nodes.model import uses_udp
 from turnout.upstream.engine.child import Engine, EngineChild, Target
 from turnout.upstream.programs import SLOW_START, Backoff
@@ -209,7 +209,7 @@ class EngineSupervisor:
 
     async def _retire(self, child: EngineChild) -> None:
         self._draining.append(child)
-        task = persevere(f"retire an old {self._engine.name}", lambda: self._drain(child))
+        task = supervise(f"retire an old {self._engine.name}", lambda: self._drain(child))
         self._retiring.add(task)
         task.add_done_callback(self._retiring.discard)
         if len(self._draining) > MAX_DRAINING:

@@ -62,9 +62,9 @@ class PeerState:
             self.unanswered_since = self.unanswered_since or time.monotonic()
         self.traffic = traffic
 
-    def needs_handshake(self, patience: float) -> bool:
+    def needs_handshake(self, time_limit: float) -> bool:
         since = self.unanswered_since
-        silent = since is not None and time.monotonic() - since > patience
+        silent = since is not None and time.monotonic() - since > time_limit
         return silent or self.failures > 0 or self.in_use not in self.addresses
 
     def fail(self, problem: str) -> None:
@@ -154,8 +154,8 @@ class HandshakeHealth(PeerHealth):
                 continue
             if not any(state.unanswered_since for state in self._dialled):
                 self._doubt.clear()
-            patience = SUSPECT_SILENCE if self._doubt.is_set() else SILENCE
-            due = [state for state in self._dialled if state.needs_handshake(patience)]
+            time_limit = SUSPECT_SILENCE if self._doubt.is_set() else SILENCE
+            due = [state for state in self._dialled if state.needs_handshake(time_limit)]
 
     async def _shake_hands(self, due: list[PeerState]) -> None:
         # Known addresses are tried meanwhile, so that a slow resolver holds nothing up.

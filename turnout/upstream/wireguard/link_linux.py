@@ -11,7 +11,7 @@ from turnout.core import marks
 from turnout.core.addresses import family_of
 from turnout.core.errors import Failure
 from turnout.core.protocols import Exit, Refused
-from turnout.core.tasks import persevere
+from turnout.core.tasks import supervise
 from turnout.nodes.wireguard import DEFAULT_MTU, MIN_IPV6_MTU, WireGuard
 from turnout.upstream.programs import SLOW_START, Backoff
 from turnout.upstream.sockets import open_socket
@@ -64,7 +64,7 @@ class Link:
     def __init__(self, name: str, node: WireGuard, slot: Slot, device: Device, mark: int) -> None:
         self._name, self._node, self._slot, self._mark = name, node, slot, mark
         self._addresses = [a for a in node.addresses if family_of(a) in routes_linux.families()]
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._remade = asyncio.Event()
         self.device = device
         self.index = 0  # the link's, when the device last started
@@ -74,7 +74,7 @@ class Link:
         self.running = asyncio.Event()
         self.tried = asyncio.Event()  # the first start has succeeded, failed or proved slow
         self.on_started: Callable[[], None] = lambda: None
-        self._keeper = persevere(f"keep the link of node {name}", self._keep)
+        self._keeper = supervise(f"keep the link of node {name}", self._keep)
 
     def path_mtu(self, address: str, port: int) -> int | None:
         """Of the route to an endpoint, or None without one. Nothing is sent."""
@@ -89,12 +89,12 @@ class Link:
         mtu = self._node.mtu or max(MIN_IPV6_MTU, min(DEFAULT_MTU, path_mtu - OVERHEAD))
         if mtu != self.exit.mtu:
             self.exit = Exit(self.exit.link, self.exit.mark, mtu)
-            await self.mend()
+            await self.repair()
 
-    async def mend(self) -> list[str]:
+    async def repair(self) -> list[str]:
         if self.problem:
             return []  # the next start sees to it all, and may hold the lock for long
-        async with self._turn:
+        async with self._lock:
             if not self.running.is_set():
                 return []
             try:
@@ -112,7 +112,7 @@ class Link:
 
     def resume(self) -> None:
         self.tried.clear()
-        self._keeper = persevere(f"keep the link of node {self._name}", self._keep)
+        self._keeper = supervise(f"keep the link of node {self._name}", self._keep)
 
     async def close(self) -> None:
         await self.suspend()
@@ -143,7 +143,7 @@ class Link:
             await asyncio.sleep(backoff.next_delay(time.monotonic() - began))
 
     async def _start(self) -> None:
-        async with self._turn:
+        async with self._lock:
             self._remade.clear()
             await self._ensure()
             self.index = self._slot.index()

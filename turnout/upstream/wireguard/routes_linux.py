@@ -48,7 +48,7 @@ class Slot:
         self.control = SOCKET_FOLDER / f"{self.link}.sock"
         self._table = _FIRST_TABLE + marks.EXITS.index(mark)
         self._claim: socket.socket | None = claim
-        self._turn = threading.Lock()  # a cancelled caller's thread runs on
+        self._lock = threading.Lock()  # a cancelled caller's thread runs on
 
     @classmethod
     def claim(cls, mark: int) -> "Slot | None":
@@ -63,7 +63,7 @@ class Slot:
     @rereading
     def ensure(self, in_kernel: bool, addresses: Sequence[str], mtu: int) -> list[str]:
         """Makes the kernel match, and returns what was missing."""
-        with self._turn, _netlink() as netlink:
+        with self._lock, _netlink() as netlink:
             if self._claim is None:
                 return []
             missing = []
@@ -107,7 +107,7 @@ class Slot:
 
     def release(self) -> None:
         """Removes all that the slot holds. The link goes last, as the sign that there is more."""
-        with self._turn:
+        with self._lock:
             claim, self._claim = self._claim, None
             if claim is None:
                 return
