@@ -36,7 +36,7 @@ def unexpired(snapshot: Snapshot) -> Snapshot:
     config = without_expired(snapshot.config, time.time())
     before, after = snapshot.config.active, config.active
     if not after.enabled or len(after.rules) == len(before.rules):
-        return Snapshot(config, snapshot.classifier)
+        return Snapshot(config, snapshot.classifier, derived=snapshot.derived)
     return Snapshot(config, classifier_of(after.rules, after.mode, snapshot.classifier.sets))
 
 

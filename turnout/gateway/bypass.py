@@ -60,7 +60,7 @@ def private_ranges(snapshot: Snapshot, on_link: Collection[str]) -> tuple[Range,
     One that any app or host may be tunnelling to is shut, unless it is on the local link: a rule
     about an app should not cost the whole machine its LAN.
     """
-    snapshot = replace(snapshot, pins=())  # they end with the daemon
+    snapshot = snapshot.without_overrides()  # they end with the daemon
     local = [_bounds(network) for network in (*on_link, *_ALWAYS_ON_LINK)]
 
     def stays_open(address: str) -> bool:
@@ -81,7 +81,7 @@ def private_ranges(snapshot: Snapshot, on_link: Collection[str]) -> tuple[Range,
 
 def _direct_test(snapshot: Snapshot) -> Callable[[Facts], bool]:
     """`_is_direct`, remembered for each outcome of the classifier where nothing else counts."""
-    if snapshot.pins or snapshot.config.kill_switch == "lockdown":
+    if not snapshot.rules_alone_decide:
         return partial(_is_direct, snapshot)
     outcome_of = snapshot.classifier.native.judge
     known: dict[Hashable, bool] = {}

@@ -24,7 +24,9 @@ class Planner:
         exits: Collection[Exit],
     ) -> Policy:
         config = snapshot.config
-        if self._direct[0] != (key := (snapshot.classifier, config.kill_switch, snapshot.pins)):
+        # A pause is left to the steering, since it depends on a flow's source.
+        overrides = snapshot.overrides | {"paused": None}
+        if self._direct[0] != (key := (snapshot.classifier, config.kill_switch, overrides)):
             # Equal ranges keep their identity, so that later comparisons cost nothing.
             old, new = self._direct[1], direct_ranges(snapshot)
             self._direct = key, old if new == old else new

@@ -1,7 +1,6 @@
 """Connections of Turnout's own, for downloads: by a chosen route, or by the one the rules give."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from turnout.core.classifier import Classifier
 from turnout.core.facts import Fact
@@ -30,7 +29,7 @@ class DownloadDialer:
         self, via: str | None, host: str, port: int, *, public_only: bool = False
     ) -> Stream:
         """Dials a host. With `public_only` its addresses are checked, and those are dialled."""
-        snapshot = replace(self._judge.snapshot, paused=False, pins=())
+        snapshot = self._judge.snapshot.without_overrides()
         judge, flow = self._begin(snapshot, host, port)
         if via is not None:
             flow.verdict = Verdict(via, None)

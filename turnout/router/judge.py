@@ -221,7 +221,7 @@ class Judge:
         if verdict.action == DIRECT and verdict.reason in ("rule", "default"):
             verdict = next(self._possible_tunnels(verdict, alone), verdict)
         if verdict.action == DIRECT and verdict.reason not in ("exec", "portal"):
-            possible = next(iter(snapshot.unloaded_tunnels.before(verdict, alone)), None)
+            possible = next(iter(snapshot.derived.unloaded_tunnels.before(verdict, alone)), None)
             verdict, claimed = possible or verdict, claimed or possible is not None
         # A group's names are asked, and their answers kept, as its member's.
         route = self.in_use(snapshot.route(verdict, alone))
@@ -231,10 +231,11 @@ class Judge:
         if facts.owner is UNKNOWN:
             pinned = (pin.verdict for pin in self.snapshot.pins)
             yield from (each for each in pinned if kind_of(each.action) == TUNNEL)
-        if facts.owner is not None and self.snapshot.rule_keys:
-            yield from self.snapshot.app_tunnels.before(verdict, facts)
-        if self.snapshot.mac_tunnels and facts.mac is UNKNOWN and facts.source is not UNKNOWN:
-            yield from self.snapshot.mac_tunnels.before(verdict, facts)
+        derived = self.snapshot.derived
+        if facts.owner is not None and derived.rule_keys:
+            yield from derived.app_tunnels.before(verdict, facts)
+        if derived.mac_tunnels and facts.mac is UNKNOWN and facts.source is not UNKNOWN:
+            yield from derived.mac_tunnels.before(verdict, facts)
 
     async def route_name(
         self, name: str, asker: Endpoint | None, transport: Transport

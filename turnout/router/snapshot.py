@@ -1,8 +1,11 @@
-"""Everything that decides a route, as one value that a reload replaces whole."""
+"""Everything that decides a route, as one value that a reload replaces whole.
+
+A snapshot is complete once it is made, so make one for new rules off the event loop. Copying
+one with `replace`, as a pause or a pin does, keeps what was derived from the rules.
+"""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, fields, replace
 
 from turnout.config.model import Config
 from turnout.core.classifier import Classifier
@@ -13,12 +16,14 @@ from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Decision, Verdict, kind_
 from turnout.router.flow import NO_FACTS
 from turnout.router.local import is_ours
 
-# FOLDED:
-# Rules that a DNS query cannot test, and that may send the name's traffic into a tunnel.
+_RULE_FIELDS = ("config", "classifier", "derived")  # every other field of a snapshot overrides them
 
 
 class PossibleTunnels:
-    """The wanted rules alone, since an earlier rule with the same action would hide them."""
+    """Rules that a DNS query cannot test, and that may send the name's traffic into a tunnel.
+
+    They are compiled alone, since an earlier rule with the same action would hide them.
+    """
 
     def __init__(self, classifier: Classifier, is_wanted: Callable[[Rule], object]) -> None:
         chosen = [
@@ -49,34 +54,60 @@ class Pin:
     verdict: Verdict
 
 
+class Derived:
+    """What follows from a classifier alone, and is too slow to work out on the event loop."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        self.classifier = classifier
+        self.rule_keys = frozenset[str]().union(*map(classifier.owner_keys, classifier.rules))
+        self.app_tunnels = PossibleTunnels(classifier, classifier.owner_keys)
+        self.mac_tunnels = (
+            PossibleTunnels(classifier, _tests_mac) if Fact.MAC in classifier.uses else None
+        )
+        # A country's networks are left out, since they never choose a name's resolver.
+        sets = classifier.sets
+        missing = {name for name in sets if sets[name] is None and not name.startswith("geoip:")}
+        self.unloaded_tunnels = PossibleTunnels(
+            classifier, lambda rule: missing and missing.intersection(rule.sets)
+        )
+
+
+_NO_RULES = Derived(Classifier((), "exclusive"))
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     config: Config
     classifier: Classifier
     paused: bool = False
     pins: tuple[Pin, ...] = ()
+    derived: Derived = field(default=_NO_RULES, repr=False, kw_only=True)
 
-    @cached_property
+    def __post_init__(self) -> None:
+        if self.derived.classifier is not self.classifier:
+            object.__setattr__(self, "derived", Derived(self.classifier))
+
+    @property
     def rule_keys(self) -> frozenset[str]:
         """Every test of the owner that the rules make."""
-        return frozenset().union(*map(self.classifier.owner_keys, self.classifier.rules))
+        return self.derived.rule_keys
 
-    @cached_property
-    def app_tunnels(self) -> PossibleTunnels:
-        return PossibleTunnels(self.classifier, self.classifier.owner_keys)
+    @property
+    def overrides(self) -> dict[str, object]:
+        """The fields that outrank the rules and are set. A new field counts with no change here."""
+        return {
+            each.name: value
+            for each in fields(self)
+            if each.name not in _RULE_FIELDS and (value := getattr(self, each.name)) != each.default
+        }
 
-    @cached_property
-    def mac_tunnels(self) -> PossibleTunnels | None:
-        if Fact.MAC not in self.classifier.uses:
-            return None
-        return PossibleTunnels(self.classifier, _tests_mac)
+    @property
+    def rules_alone_decide(self) -> bool:
+        """Whether the classifier's verdict is final. Only then may a fast path skip `decide`."""
+        return not self.overrides and self.config.kill_switch != "lockdown"
 
-    @cached_property
-    def unloaded_tunnels(self) -> PossibleTunnels:
-        """A country's networks are left out, since they never choose a name's resolver."""
-        sets = self.classifier.sets
-        missing = {name for name in sets if sets[name] is None and not name.startswith("geoip:")}
-        return PossibleTunnels(self.classifier, lambda rule: missing.intersection(rule.sets))
+    def without_overrides(self) -> "Snapshot":
+        return Snapshot(self.config, self.classifier, derived=self.derived)
 
     def pauses(self, facts: Facts) -> bool:
         """A pause lets out this machine's own traffic, and no other host's."""
