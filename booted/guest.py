@@ -4,15 +4,13 @@ import contextlib
 import json
 import shlex
 import subprocess
-import time
 from pathlib import Path
-
-import pytest
 
 from booted.image import USER
 from tests.lab import plan
 from tests.lab.clients import REFUSED
 from tests.lab.machine import need
+from tests.waiting import eventually
 
 # Emulation is ten to fifty times slower than this machine, and only a failing test waits this long.
 TIMEOUT = 900
@@ -43,13 +41,8 @@ NETWORK_STATE = """
 
 
 def wait_until(probe, what):
-    """The first true value that `probe` returns."""
-    give_up = time.monotonic() + TIMEOUT
-    while time.monotonic() < give_up:
-        if value := probe():
-            return value
-        time.sleep(1)
-    pytest.fail(f"gave up waiting until {what}")
+    """A probe of an emulated machine is slow and costly."""
+    return eventually(probe, what, timeout=TIMEOUT, every=1)
 
 
 class Guest:

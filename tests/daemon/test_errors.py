@@ -9,7 +9,8 @@ import time
 
 import pytest
 
-from tests.daemon.test_upkeep import TEXT, action, running, until
+from tests.daemon.test_upkeep import TEXT, action, running
+from tests.waiting import until
 from turnout.config import store
 from turnout.config.edits import AddRule, EditRequest
 from turnout.core import tasks

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
-from tests.lab.machine import eventually
+from tests.waiting import eventually
 from turnout.control import routes
 from turnout.control.messages import ProfileImport
 from turnout.core.errors import BadInput

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.control.served import SAFE_DNS
+from tests.waiting import until
 from turnout.api.listener import serve_control
 from turnout.apps.usage import UsageStore
 from turnout.config.edits import AddRule, EditRequest, SetHistory
@@ -38,12 +39,6 @@ async def running(path):
         yield daemon
     finally:
         await daemon.stop(None)
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 async def action(daemon, name):

@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from tests.lab.clients import REFUSED, Client, SocksClient, http_get
-from tests.lab.machine import eventually, need_tun
+from tests.lab.machine import need_tun
 from tests.lab.nodes import RUN_XRAY
 from tests.lab.plan import DIRECT_RESOLVER, ROUTER, TUNNEL_RESOLVER, Port
+from tests.waiting import eventually
 
 ENGINES = ("xray", "sing-box")
 NAMES = ("a.example", "x.a.example", "ads.x.a.example", "b.example", "cdn1.b.example", "nas.lan")

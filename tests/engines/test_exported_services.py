@@ -9,9 +9,10 @@ import pytest
 
 from tests.engines.test_differential import start
 from tests.lab.clients import REFUSED, SocksClient
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.plan import COVER_SITE, HOST, LAN_GATEWAY
 from tests.lab.services import Services
+from tests.waiting import eventually
 from turnout.convert.exporting import sing_box_export, xray_export
 from turnout.core.grammar import parse_rule
 from turnout.engines.export_model import Export, ExportDns, ExportDnsServer

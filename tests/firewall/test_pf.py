@@ -23,7 +23,7 @@ from tests.firewall.mac import (
     STEERING,
     Mac,
 )
-from tests.lab.machine import eventually
+from tests.waiting import eventually
 from turnout.core.errors import Failure
 from turnout.core.protocols import Exit
 from turnout.firewall import pf, pf_rules

@@ -8,11 +8,11 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
+from tests.waiting import eventually
 from turnout.firewall.sysctl_linux import journal_copy
 
 # Generous, because only a failing test ever waits this long.
@@ -35,16 +35,6 @@ def need(*names):
 def need_tun():
     if not Path("/dev/net/tun").exists():
         pytest.skip("needs /dev/net/tun")
-
-
-def eventually(probe, what):
-    """The first true value that `probe` returns."""
-    give_up = time.monotonic() + TIMEOUT
-    while time.monotonic() < give_up:
-        if value := probe():
-            return value
-        time.sleep(0.02)
-    pytest.fail(f"gave up waiting until {what}")
 
 
 def _join(namespace):

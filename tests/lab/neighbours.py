@@ -3,8 +3,9 @@
 import socket
 
 from tests.lab.clients import family_of, read_exactly
-from tests.lab.machine import Machine, eventually, need
+from tests.lab.machine import Machine, need
 from tests.lab.plan import ROUTER, Pair
+from tests.waiting import eventually
 
 BRIDGE = Pair("172.17.0.1", "fd00:17::1")
 CONTAINER = Pair("172.17.0.2", "fd00:17::2")

@@ -18,11 +18,12 @@ from typing import NamedTuple
 import pytest
 
 from tests.lab import nodes, plan
-from tests.lab.machine import Machine, eventually
+from tests.lab.machine import Machine
 from tests.lab.nameserver import Nameserver
 from tests.lab.services import Services
 from tests.lab.sites import serve_sites
 from tests.lab.wire import Wire
+from tests.waiting import eventually
 
 
 class Site(NamedTuple):

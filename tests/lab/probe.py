@@ -8,8 +8,8 @@ import threading
 import dns.message
 
 from tests.lab.clients import family_of
-from tests.lab.machine import eventually
 from tests.lab.plan import DIRECT_RESOLVER, ROUTER, ROUTER_LINK_LOCAL, Port
+from tests.waiting import eventually
 
 RESOLVERS = (*ROUTER, DIRECT_RESOLVER)
 _PINGS = {

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import socket
 import threading
-import time
 
 from tests.routing import loopback_router
 from turnout.config.model import ProxySettings
@@ -93,10 +92,3 @@ def read_until(sock, end=b"\r\n\r\n"):
         assert more, f"the stream ended after {data!r}"
         data += more
     return data
-
-
-def eventually(condition):
-    deadline = time.monotonic() + TIMEOUT
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

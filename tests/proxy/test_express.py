@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.proxy.rig import eventually, read, read_all
+from tests.proxy.rig import read, read_all
 from tests.router.rig import see
 from tests.routing import snapshot_of
+from tests.waiting import eventually
 from turnout.config.model import GatewaySettings
 from turnout.core.addresses import family_of, pack
 from turnout.router import table

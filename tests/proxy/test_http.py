@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.proxy.rig import eventually, read, read_all, read_until
+from tests.proxy.rig import read, read_all, read_until
 from tests.routing import snapshot_of
+from tests.waiting import eventually
 from turnout.core.protocols import Refusal, Refused
 from turnout.proxy import http as http_exchange
 

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from tests.proxy.rig import eventually, read, read_all
+from tests.proxy.rig import read, read_all
+from tests.waiting import eventually
 from turnout.config.model import ProxySettings
 from turnout.core.errors import Failure
 from turnout.proxy import client as gate

@@ -3,7 +3,8 @@ import time
 
 import pytest
 
-from tests.proxy.rig import eventually, read, read_all
+from tests.proxy.rig import read, read_all
+from tests.waiting import eventually
 from turnout.core.protocols import Refusal
 from turnout.proxy.client import canonical_host
 from turnout.proxy.socks import REPLY_CODES, encode_endpoint

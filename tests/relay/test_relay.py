@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 import pytest
 import uvloop
 
+from tests.waiting import eventually
 from turnout.relay import interface, make_relay
 from turnout.relay.portable import PortableRelay
 
@@ -24,13 +25,6 @@ BULK = random.Random(0).randbytes(6_000_000)
 
 def descriptors():
     return set(os.listdir("/proc/self/fd"))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def read_to_end(sock):
@@ -77,7 +71,7 @@ class Joined:
         self.done_in.append(threading.current_thread())
 
     def wait(self):
-        wait_until(lambda: self.done_in)
+        eventually(lambda: self.done_in)
 
 
 class Rig:
@@ -147,7 +141,7 @@ def test_early_bytes_come_first_and_counts_are_live(rig):
     j = rig.join(b"early ", b"hi ")
     j.client.sendall(b"request")
     j.server.sendall(b"reply")
-    wait_until(lambda: (j.link.sent, j.link.received) == (13, 8))
+    eventually(lambda: (j.link.sent, j.link.received) == (13, 8))
     j.client.shutdown(socket.SHUT_WR)
     j.server.shutdown(socket.SHUT_WR)
     assert read_to_end(j.server) == (b"early request", True)
@@ -287,7 +281,7 @@ def test_close_racing_with_every_other_end_leaves_nothing(rig):
         choose([reset, socket.socket.close])(j.server)
         if choose([True, False]):
             rig.loop.call_soon_threadsafe(j.link.close)
-    wait_until(lambda: all(j.done_in for j in rig.joined))
+    eventually(lambda: all(j.done_in for j in rig.joined))
 
 
 def test_bulk_goes_on_when_descriptors_run_out(rig):

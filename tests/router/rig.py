@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import time
 
 from turnout.core.protocols import Answer, Stream
 from turnout.router.flow import Flow
@@ -45,13 +44,6 @@ def flow_to(host, port=443):
 
 def see(judge, name, *addresses, aliases=(), ttl=60):
     return judge.learn(Answer(name, aliases, addresses, ttl))
-
-
-async def until(condition):
-    deadline = time.monotonic() + TIMEOUT
-    while not condition():
-        assert time.monotonic() < deadline
-        await asyncio.sleep(0.002)
 
 
 async def read(sock):

@@ -8,8 +8,9 @@ import threading
 import pytest
 import uvloop
 
-from tests.router.rig import read, until
+from tests.router.rig import read
 from tests.routing import loopback_router, snapshot_of
+from tests.waiting import until
 from turnout.core.facts import UNKNOWN
 from turnout.router import datagrams, local, neighbours
 from turnout.router import router as burst_limiter

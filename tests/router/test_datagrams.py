@@ -9,8 +9,9 @@ import pytest
 import uvloop
 
 from tests.hellos import quic_initials
-from tests.router.rig import CLIENT, read, until, with_nodes
+from tests.router.rig import CLIENT, read, with_nodes
 from tests.routing import loopback_router, snapshot_of
+from tests.waiting import until
 from turnout.config.model import GatewaySettings
 from turnout.router import datagrams
 

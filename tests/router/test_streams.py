@@ -8,8 +8,9 @@ import pytest
 import uvloop
 
 from tests.hellos import client_hello
-from tests.router.rig import read, until, with_nodes
+from tests.router.rig import read, with_nodes
 from tests.routing import loopback_router, snapshot_of
+from tests.waiting import until
 from turnout.config.model import GatewaySettings, Group
 from turnout.core.protocols import Refusal, Refused
 from turnout.router import streams

@@ -7,8 +7,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.lab.clients import REFUSED, Client, route_of
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.plan import LAN_HOST, Port
+from tests.waiting import eventually
 from turnout.control import routes
 from turnout.control.client import ControlClient
 from turnout.control.messages import FlowIds, FlowQuery, Logged, Notice, Pulse

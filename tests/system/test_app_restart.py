@@ -2,8 +2,9 @@
 
 import shutil
 
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.plan import Seen
+from tests.waiting import eventually
 
 
 def test_a_detached_program_stays_in_the_tunnel_after_a_crash(turnout, lab):

@@ -8,9 +8,10 @@ import sys
 import pytest
 
 from tests.lab.clients import REFUSED, route_of
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.plan import ROUTER, Port, Seen
 from tests.lab.program import PROGRAM
+from tests.waiting import eventually
 
 OFFLOAD = {"offload": True}
 SEND_AND_EXIT = (

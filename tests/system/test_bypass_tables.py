@@ -9,9 +9,9 @@ import pytest
 
 from tests.hellos import quic_initials
 from tests.lab.clients import REFUSED, family_of, read_seen, route_of
-from tests.lab.machine import eventually
 from tests.lab.plan import Port
 from tests.lab.probe import held
+from tests.waiting import eventually
 from turnout.gateway.firewall_sync import MAX_ADDITIONS_AT_ONCE
 from turnout.router.observed import GRACE
 from turnout.storage.learned import LearnedStore

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from tests.lab.clients import REFUSED, Client, SocksClient, route_of
-from tests.lab.machine import TIMEOUT, eventually, need, need_tun
+from tests.lab.machine import TIMEOUT, need, need_tun
 from tests.lab.nodes import RUN_XRAY
 from tests.lab.plan import Port, Seen
+from tests.waiting import eventually
 from turnout.convert.exporting.capabilities import TABLE
 
 PROXY = ("--proxy", "socks5://127.0.0.1:1080")

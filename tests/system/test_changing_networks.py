@@ -6,10 +6,10 @@ import time
 import pytest
 
 from tests.lab.clients import REFUSED, Client
-from tests.lab.machine import eventually
 from tests.lab.neighbours import wait_for_link
 from tests.lab.plan import HOST, ROUTER
 from tests.lab.wire import Wire
+from tests.waiting import eventually
 
 DAMAGE = [
     "ip rule delete priority 4200",

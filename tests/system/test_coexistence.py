@@ -7,9 +7,9 @@ import pytest
 
 from tests.lab import neighbours
 from tests.lab.clients import REFUSED, Client, route_of
-from tests.lab.machine import eventually
 from tests.lab.neighbours import CONTAINER, MESH_PEER, MESH_SELF, bound, call, converse
 from tests.lab.plan import HOST, ROUTER, Port
+from tests.waiting import eventually
 
 
 @pytest.mark.parametrize(("turnout_first", "offload"), [(True, True), (False, True), (True, False)])

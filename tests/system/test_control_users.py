@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.program import PROGRAM
+from tests.waiting import eventually
 from turnout.control import routes
 from turnout.control.client import ControlClient
 from turnout.storage.sealing import is_sealed

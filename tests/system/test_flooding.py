@@ -6,10 +6,11 @@ import socket
 import pytest
 
 from tests.lab.clients import REFUSED, Client, route_of
-from tests.lab.machine import eventually, need, need_tun
+from tests.lab.machine import need, need_tun
 from tests.lab.neighbours import bound
 from tests.lab.plan import LAN_HOST, Port, Seen
 from tests.lab.program import PROGRAM
+from tests.waiting import eventually
 
 FLOODER = "192.168.50.66"
 DESCRIPTORS = 400

@@ -4,7 +4,7 @@ import os
 import signal
 
 from tests.lab.clients import route_of
-from tests.lab.machine import eventually
+from tests.waiting import eventually
 
 
 def test_frozen_children_are_restarted_and_one_with_a_dead_server_is_not(turnout, lab):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.lab import plan
 from tests.lab.clients import REFUSED, SocksClient, route_of
-from tests.lab.machine import eventually
+from tests.waiting import eventually
 
 WEB_PORT = 8099
 

@@ -7,9 +7,10 @@ import time
 import pytest
 
 from tests.lab.clients import Client, route_of
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.neighbours import pings
 from tests.lab.plan import LAN_GATEWAY, NODES, ROUTER, VPN_ROUTER
+from tests.waiting import eventually
 
 CLOSED_PORT = 4999
 # A port rule that comes first keeps every address out of the bypass tables.

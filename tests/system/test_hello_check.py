@@ -8,9 +8,9 @@ import pytest
 
 from tests.hellos import client_hello, crypto_frame, handshake, quic_initial, quic_initials
 from tests.lab.clients import Client, SocksClient, http_get, trusting_tls
-from tests.lab.machine import eventually
 from tests.lab.plan import Port
 from tests.system.test_sniffing import fetch_in_pieces
+from tests.waiting import eventually
 from turnout.tun.queue_linux import MAX_QUEUED
 
 NUMBERS = itertools.count()

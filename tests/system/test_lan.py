@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from tests.lab.clients import REFUSED, Client, family_of, route_of
-from tests.lab.machine import eventually
 from tests.lab.neighbours import bound, call, converse, move_beside_host, pings
 from tests.lab.plan import HOST, LAN_GATEWAY, LAN_HOST, ROUTER, Pair
+from tests.waiting import eventually
 
 MAC = "02:00:00:00:50:02"
 

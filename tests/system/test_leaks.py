@@ -10,9 +10,9 @@ import pytest
 
 from tests.hellos import quic_initials
 from tests.lab.clients import REFUSED, SocksClient, family_of, http_get, route_of, trusting_tls
-from tests.lab.machine import eventually
 from tests.lab.plan import HOST, ROUTER, ROUTER_LINK_LOCAL, Port, Seen
 from tests.lab.probe import RESOLVERS, Probe, ask_around, knock
+from tests.waiting import eventually
 
 GATEWAY = {"offload": True}
 

@@ -9,8 +9,9 @@ import termios
 import pytest
 
 from tests.lab.clients import REFUSED, SocksClient, route_of
-from tests.lab.machine import TIMEOUT, eventually, need
+from tests.lab.machine import TIMEOUT, need
 from tests.lab.program import PROGRAM
+from tests.waiting import eventually
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)

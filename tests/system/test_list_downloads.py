@@ -1,8 +1,9 @@
 """Lists are fetched through the tunnel, behind the kill switch and with no daemon."""
 
 from tests.lab.clients import Client
-from tests.lab.machine import eventually, need, need_tun
+from tests.lab.machine import need, need_tun
 from tests.list_server import list_server
+from tests.waiting import eventually
 
 
 def test_a_missing_list_leaks_nothing_and_is_fetched_through_the_tunnel(turnout, lab):

@@ -8,8 +8,9 @@ import pytest
 
 from tests.lab import plan
 from tests.lab.clients import REFUSED, Client, addresses_in
-from tests.lab.machine import eventually, need_tun
+from tests.lab.machine import need_tun
 from tests.tun.mac_model import FRESH, ModelMac
+from tests.waiting import eventually
 
 PEER = "198.19.255.242"
 ON = {"enabled": True}

@@ -11,10 +11,10 @@ from unittest.mock import Mock
 import pytest
 
 from tests.lab.clients import Client, Datagrams, route_of
-from tests.lab.machine import eventually
 from tests.lab.neighbours import load_rules
 from tests.lab.plan import HOST, ROUTER, Port
 from tests.lab.probe import knock
+from tests.waiting import eventually
 from turnout.core import marks
 from turnout.router.flow import Flow
 

@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.plan import TUNNEL_RESOLVER
 from tests.lab.resolved import start_resolved
+from tests.waiting import eventually
 from turnout.apps.resolved_linux import VARLINK_SOCKET
 
 HOLD = f"""

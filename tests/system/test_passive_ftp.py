@@ -3,8 +3,8 @@
 import pytest
 
 from tests.lab.clients import read_seen, route_of
-from tests.lab.machine import eventually
 from tests.lab.plan import Port
+from tests.waiting import eventually
 
 
 @pytest.mark.parametrize("ingress", ["socks", "connect"])

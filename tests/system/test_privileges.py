@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.lab.clients import Client, SocksClient
-from tests.lab.machine import ENVIRONMENT, eventually, need, need_tun
+from tests.lab.machine import ENVIRONMENT, need, need_tun
 from tests.lab.plan import Seen
+from tests.waiting import eventually
 from turnout.privileges.capabilities_linux import NONE, PARENTING, Cap
 from turnout.privileges.child_linux import CHILD_ID
 

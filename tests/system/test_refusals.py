@@ -4,7 +4,7 @@ import dns.rcode
 import pytest
 
 from tests.lab.clients import INGRESSES, REFUSED
-from tests.lab.machine import eventually
+from tests.waiting import eventually
 
 
 def assert_logged(turnout, *addresses):

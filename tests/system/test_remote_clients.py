@@ -16,10 +16,11 @@ from tests.lab.clients import (
     read_through,
     route_of,
 )
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.plan import HOST, LAN_GATEWAY, LAN_HOST, Port
 from tests.lab.program import PROGRAM
 from tests.lab.services import Services
+from tests.waiting import eventually
 
 OPEN_TO_LAN = {"address": "::", "allow": ["192.168.50.0/24", "fd00:50::/64"]}
 NODE_PORT = 3128

@@ -10,9 +10,10 @@ import dns.message
 import pytest
 
 from tests.lab.clients import Client, addresses_in, read_exactly
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.plan import DIRECT_RESOLVER, HOST, Port, Seen
 from tests.lab.probe import knock
+from tests.waiting import eventually
 from turnout.tun.crafting import datagram
 
 OFFLOAD = {"offload": True}

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.lab.clients import REFUSED, Client, route_of
-from tests.lab.machine import eventually, need, need_tun
+from tests.lab.machine import need, need_tun
+from tests.waiting import eventually
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,9 @@ import pytest
 
 from tests.lab import plan
 from tests.lab.clients import REFUSED, Client, SocksClient, route_of
-from tests.lab.machine import eventually, need
+from tests.lab.machine import need
 from tests.lab.program import PROGRAM
+from tests.waiting import eventually
 
 SERVER = plan.NODES["wireguard"]
 HAND_OFF = {"offload": True}

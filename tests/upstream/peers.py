@@ -129,11 +129,5 @@ async def refusal_of(attempt):
     return caught.value
 
 
-async def until(condition):
-    async with asyncio.timeout(20):
-        while not condition():
-            await asyncio.sleep(0.02)
-
-
 def open_descriptors():
     return len(os.listdir("/dev/fd"))

@@ -13,8 +13,8 @@ from tests.upstream.peers import (
     silent_port,
     tcp_server,
     udp_server,
-    until,
 )
+from tests.waiting import until
 from turnout.core.protocols import Refusal, Refused
 from turnout.upstream import sockets
 from turnout.upstream.direct import DirectDialer

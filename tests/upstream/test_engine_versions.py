@@ -16,8 +16,9 @@ import pytest
 import uvloop
 
 from tests.sing_box_server import folder_with_sing_box
-from tests.upstream.peers import LOCAL, echoes, nodes_of, refusal_of, tcp_server, until, upstreams
+from tests.upstream.peers import LOCAL, echoes, nodes_of, refusal_of, tcp_server, upstreams
 from tests.upstream.test_xray import children
+from tests.waiting import until
 from tests.xray_server import USER_ID
 from turnout.config.loader import parse_config
 from turnout.core.protocols import Refusal

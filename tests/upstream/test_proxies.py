@@ -15,9 +15,9 @@ from tests.upstream.peers import (
     silent_port,
     tcp_server,
     udp_server,
-    until,
     upstreams,
 )
+from tests.waiting import until
 from turnout.core.protocols import Refusal, Refused
 from turnout.upstream import handshake, health, socks
 

@@ -26,10 +26,10 @@ from tests.upstream.peers import (
     refusal_of,
     tcp_server,
     udp_server,
-    until,
     upstreams,
 )
 from tests.upstream.test_xray import children, for_each
+from tests.waiting import until
 from tests.xray_server import USER_ID, _running
 from turnout.core.protocols import Refusal
 from turnout.engines import sing_box

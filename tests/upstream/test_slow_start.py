@@ -13,7 +13,8 @@ import pytest
 import uvloop
 
 from tests.lab.machine import ENVIRONMENT
-from tests.upstream.peers import LOCAL, echoes, refusal_of, tcp_server, until, upstreams
+from tests.upstream.peers import LOCAL, echoes, refusal_of, tcp_server, upstreams
+from tests.waiting import until
 from turnout.upstream.engine import child as engine_child
 from turnout.upstream.engine import supervisor
 from turnout.upstream.engine.xray_child import XRAY, find_xray

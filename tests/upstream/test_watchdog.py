@@ -10,7 +10,8 @@ import sys
 import pytest
 import uvloop
 
-from tests.upstream.peers import LOCAL, echoes, tcp_server, until, upstreams
+from tests.upstream.peers import LOCAL, echoes, tcp_server, upstreams
+from tests.waiting import until
 from turnout.upstream import programs
 from turnout.upstream.system import cpu_use
 

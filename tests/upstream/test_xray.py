@@ -23,9 +23,9 @@ from tests.upstream.peers import (
     refusal_of,
     tcp_server,
     udp_server,
-    until,
     upstreams,
 )
+from tests.waiting import until
 from tests.xray_server import USER_ID
 from turnout.core.protocols import Refusal, Refused
 from turnout.upstream import socks

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
-from tests.lab.machine import eventually
+from tests.waiting import eventually
 from turnout.api import server
 from turnout.control import transport
 from turnout.control.client import NotAnswering

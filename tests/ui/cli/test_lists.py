@@ -1,7 +1,6 @@
 import hashlib
 import socket
 import subprocess
-import time
 from contextlib import contextmanager
 
 import msgspec
@@ -10,6 +9,7 @@ import pytest
 from tests.list_server import list_server
 from tests.lists.test_geodata import SITES
 from tests.upstream.peers import closed_port
+from tests.waiting import eventually
 from turnout.config.edits import AddList, AddListFile, EditRequest
 from turnout.control.client import ControlClient, NotRunning
 from turnout.control.messages import ExplainQuery
@@ -23,13 +23,6 @@ def web():
 
 def action(cli, target, *options):
     return cli.json("explain", target, *options)["action"]
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @contextmanager
@@ -118,8 +111,8 @@ def test_the_daemon_retries_applies_and_starts_from_the_cache(cli, web):
     with running(cli) as client, connect("a.example"), connect("b.example"):
         assert "rule 1 is skipped" in str(client.status().warnings)
         web.pages["/a"] = b"a.example\n"
-        until(lambda: [flow.name for flow in client.flows()] == ["b.example"])
-        until(lambda: not client.status().warnings)
+        eventually(lambda: [flow.name for flow in client.flows()] == ["b.example"])
+        eventually(lambda: not client.status().warnings)
         web.pages["/a"] = b"c.example\n"
         cli("list", "update", "ads")
         assert blocks("c.example")
@@ -137,7 +130,7 @@ def test_the_daemon_retries_applies_and_starts_from_the_cache(cli, web):
     web.pages.clear()
     with running(cli) as client:
         assert blocks("c.example")
-        until(lambda: "old copy is in use" in str(client.status().warnings))
+        eventually(lambda: "old copy is in use" in str(client.status().warnings))
 
 
 def test_the_api_takes_no_path():

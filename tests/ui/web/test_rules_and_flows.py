@@ -3,8 +3,8 @@
 from playwright.sync_api import expect
 
 from tests.lab.clients import REFUSED, route_of
-from tests.lab.machine import eventually
 from tests.ui.web.browser import answer, button, card, saved_rules, visit
+from tests.waiting import eventually
 
 
 def centre(element):
