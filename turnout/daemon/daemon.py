@@ -36,10 +36,10 @@ from turnout.control.messages import (
     Pinned,
     Status,
 )
+from turnout.core import heap
 from turnout.core.errors import BadInput, Failure
 from turnout.core.tasks import supervise
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
-from turnout.daemon import heap
 from turnout.daemon.overrides import MAX_PINS, Deadline, Overrides, PinnedProcess, Pins, Switch
 from turnout.daemon.refresher import Refresher
 from turnout.daemon.rule_timer import RuleTimer, unexpired

@@ -20,8 +20,9 @@ from turnout.config.revision import hold_revision_key
 from turnout.config.store import ConfigStore
 from turnout.control import loopback, transport
 from turnout.control.instance import sole_instance
+from turnout.core import heap
 from turnout.core.errors import BadInput, Failure
-from turnout.daemon import console, heap
+from turnout.daemon import console
 from turnout.daemon.daemon import Daemon, require_file
 from turnout.firewall.boot import is_shutting_down
 from turnout.gateway.host import has_leftovers

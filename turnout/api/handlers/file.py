@@ -28,8 +28,8 @@ from turnout.control.messages import (
     UnsavedText,
 )
 from turnout.control.routes import Nothing
+from turnout.core import heap
 from turnout.core.errors import BadInput, Failure
-from turnout.daemon import heap
 from turnout.storage.keys import keychain
 from turnout.storage.private import config_header, read_private, write_private
 from turnout.storage.sealing import Key, header_of
