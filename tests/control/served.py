@@ -5,7 +5,6 @@ import os
 import threading
 import time
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import uvloop
 
@@ -27,7 +26,7 @@ class IdleDaemon:
         self.open_flows = []
         self.entries = []
         self.requests = []
-        self.runtime = SimpleNamespace(router=SimpleNamespace(close_off=lambda port: None))
+        self.close_off = lambda port: None
 
     def record(self, message):
         number = len(self.entries) + 1

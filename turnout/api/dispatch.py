@@ -3,11 +3,12 @@
 import logging
 from http import HTTPStatus
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from turnout.api.admission import Denied
+from turnout.api.backend import Backend
 from turnout.api.handlers.registry import HANDLERS, Call
 from turnout.api.server import Reply, Request
 from turnout.config.errors import StaleRevision
@@ -15,9 +16,6 @@ from turnout.control import routes
 from turnout.control.messages import Problem
 from turnout.control.routes import Document, EventStream, Nothing, Route
 from turnout.core.errors import BadInput, Failure
-
-if TYPE_CHECKING:
-    from turnout.daemon.daemon import Daemon
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +25,7 @@ for _name in ("activity", "apps", "configuration", "file", "overrides", "rules",
 _ROUTES = {(route.method, route.path): route for route in routes.ALL}
 
 
-async def dispatch(daemon: "Daemon", request: Request, from_browser: bool = False) -> Reply:
+async def dispatch(daemon: Backend, request: Request, from_browser: bool = False) -> Reply:
     """For a request that has been admitted. It does not raise."""
     route = _ROUTES.get((request.method, request.path))  # type: ignore[arg-type]
     if route is None:

@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from turnout.api.admission import Admission, ByToken, ByUser
+from turnout.api.backend import Backend
 from turnout.api.dispatch import dispatch
 from turnout.api.server import Reply, Request, serving
 from turnout.control import loopback, transport
 from turnout.core.errors import Failure
-
-if TYPE_CHECKING:
-    from turnout.daemon.daemon import Daemon
 
 
 class ControlServer:
@@ -25,7 +22,7 @@ class ControlServer:
 
 
 async def serve_control(
-    daemon: "Daemon", path: Path, stop: Callable[[], None] | None = None
+    daemon: Backend, path: Path, stop: Callable[[], None] | None = None
 ) -> ControlServer:
     """Answers on `path`, replacing a stale socket: the caller holds the single-instance lock.
 
@@ -43,7 +40,7 @@ async def serve_control(
             if loopback.is_needed():
                 listener, token = resources.enter_context(loopback.listening(path.parent))
                 admission: Admission = ByToken(token)
-                daemon.runtime.router.close_off(listener.getsockname()[1])
+                daemon.close_off(listener.getsockname()[1])
             else:
                 listener = resources.enter_context(transport.listening(path))
                 admission = ByUser(lambda: daemon.config.control.users)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 from types import MappingProxyType
@@ -16,7 +16,7 @@ import msgspec
 
 from turnout.api.admission import Admission, Headers
 from turnout.control.messages import MAX_REQUEST_BYTES, Problem
-from turnout.control.routes import Document, EventStream
+from turnout.control.routes import Document, Streamed
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +40,6 @@ class Reply(NamedTuple):
     status: int
     message: object  # a Document, an EventStream, or else what is sent as JSON
     headers: Mapping[str, str] = MappingProxyType({})  # besides the type and the length
-
-
-class Streamed(EventStream):
-    """The next piece is asked for only once the last has left."""
-
-    def __init__(self, pieces: AsyncGenerator[bytes]) -> None:
-        self.pieces = pieces
 
 
 @dataclass(slots=True)

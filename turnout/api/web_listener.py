@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from turnout.api.backend import Backend
 from turnout.api.server import serving
 from turnout.api.web_sessions import Sessions
 from turnout.config.paths import WEB_SESSIONS
@@ -17,7 +18,6 @@ from turnout.core.errors import Failure
 
 if TYPE_CHECKING:
     from turnout.api.web_site import Site
-    from turnout.daemon.daemon import Daemon
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ MAX_WAIT_SECONDS = 600.0  # the loop's clock stops while the machine sleeps
 
 
 class WebListener:
-    def __init__(self, daemon: "Daemon", state: Path) -> None:
+    def __init__(self, daemon: Backend, state: Path) -> None:
         self._daemon = daemon
         self._sessions = Sessions(state / WEB_SESSIONS)
         self._site: Site | None = None
@@ -89,7 +89,7 @@ class WebListener:
             which = f"port {port}" if port else "a port"
             raise Failure(f"cannot open {which} for the web app: {error.strerror}") from None
         self._sessions.port = port = listener.getsockname()[1]
-        self._daemon.runtime.router.close_off(port)
+        self._daemon.close_off(port)
         self._site, self._changed = Site(self._daemon, self._sessions), asyncio.Event()
         task = asyncio.create_task(self._serve(listener, port, self._site, self._changed))
         self._tasks.add(task)
@@ -111,7 +111,7 @@ class WebListener:
                     self._site = None
         finally:
             listener.close()
-            self._daemon.runtime.router.close_off(port, False)
+            self._daemon.close_off(port, False)
 
 
 def _listen(port: int) -> socket.socket:

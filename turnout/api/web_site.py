@@ -6,16 +6,17 @@ import re
 import socket
 from collections.abc import AsyncGenerator, Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from turnout.api.admission import Denied, Headers, user_at
+from turnout.api.backend import Backend
 from turnout.api.dispatch import dispatch
-from turnout.api.server import Reply, Request, Streamed
+from turnout.api.server import Reply, Request
 from turnout.api.web_sessions import Grant, Sessions, is_holder
 from turnout.control import routes, transport
 from turnout.control.loopback import LOOPBACK
 from turnout.control.messages import Problem
-from turnout.control.routes import Document
+from turnout.control.routes import Document, Streamed
 
 # FOLDED:
 # The web app's own files, which are package data and need no token.
@@ -56,9 +57,6 @@ def static_file(path: str) -> Document | None:
     return Document(_MEDIA_TYPES.get(file.suffix, "application/octet-stream"), body)
 
 
-if TYPE_CHECKING:
-    from turnout.daemon.daemon import Daemon
-
 MAX_ANONYMOUS_BYTES = 65_536
 
 _SIGN_IN = "this browser is not signed in; run `turnout web`"
@@ -85,7 +83,7 @@ _API_HEADERS = _ALWAYS | {
 class Site:
     """Also the listener's `Admission`."""
 
-    def __init__(self, daemon: "Daemon", sessions: Sessions) -> None:
+    def __init__(self, daemon: Backend, sessions: Sessions) -> None:
         self._daemon, self._sessions = daemon, sessions
         self._host = f"{LOOPBACK}:{sessions.port}"
         self._streams: dict[asyncio.Task[Any], str] = {}  # each one's token

@@ -1,5 +1,6 @@
 """Every route of the control API. The server, the client and the OpenAPI description read this."""
 
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -33,6 +34,13 @@ class Document(NamedTuple):
 
 class EventStream:
     """Server-sent events, each an `Event` as JSON. The server's subclass produces them."""
+
+
+class Streamed(EventStream):
+    """The server's end. The next piece is asked for only once the last has been sent."""
+
+    def __init__(self, pieces: AsyncGenerator[bytes]) -> None:
+        self.pieces = pieces
 
 
 @dataclass(frozen=True, slots=True)

@@ -156,7 +156,15 @@ class Daemon:
         self._pins = Pins(state, self.runtime.owners)
         self.history = History(state, self.runtime.router.table)
         self.apps = Applications(state, self.runtime.catalog)
-        self.activity = Activity(self.runtime, self.own_status, self.apps.installed)
+        self.activity = Activity(
+            self.runtime.router,
+            self.runtime.groups,
+            self.runtime.prober,
+            lambda: self.runtime.host,
+            self.own_status,
+            self.apps.installed,
+        )
+        self.runtime.on_repaired = self.activity.report_repair
         self.web = WebListener(self, state)
         self._rule_timer = RuleTimer(self, store)
         self.refresher = Refresher(
@@ -219,6 +227,9 @@ class Daemon:
 
     async def flows(self, owners: bool = False) -> list[FlowInfo]:
         return await self.activity.flows(owners)
+
+    def close_off(self, port: int, is_closed: bool = True) -> None:
+        self.runtime.router.close_off(port, is_closed)
 
     def log(self, after: int, limit: int) -> list[LogEntry]:
         return self.runtime.router.table.log(after, limit)

@@ -17,7 +17,7 @@ from turnout.core.errors import Failure
 from turnout.core.rules import Not, OwnerIs, Private, Rule, default_action, parts_of
 from turnout.core.tasks import paced, supervise
 from turnout.core.verdict import BLOCK, kind_of
-from turnout.daemon.runtime import Runtime
+from turnout.gateway.host import Host
 from turnout.monitoring import metrics
 from turnout.monitoring.app_traffic import RECENT_SECONDS, AppTraffic, Reroutes
 from turnout.monitoring.events import Broadcast
@@ -25,9 +25,11 @@ from turnout.monitoring.node_watch import NodeWatch
 from turnout.monitoring.totals import Ledger
 from turnout.router.flow import Flow
 from turnout.router.local import is_ours
+from turnout.router.probes import Prober
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
 from turnout.router.table import describe
+from turnout.upstream.groups import Groups
 
 # FOLDED:
 # Which application a process counts as, and what that application's own rule says.
@@ -179,21 +181,24 @@ MAX_FORMER_RULES = 1024
 class Activity:
     def __init__(
         self,
-        runtime: Runtime,
+        router: Router,
+        groups: Groups,
+        prober: Prober,
+        host: Callable[[], Host | None],
         status: Callable[[], Status],
         installed: Callable[[], Awaitable[list[App]]],
     ) -> None:
-        self._runtime, self._status, self._list_installed = runtime, status, installed
-        self._router, self._table = runtime.router, runtime.router.table
+        self._host, self._status, self._list_installed = host, status, installed
+        self._router, self._table, self._owners = router, router.table, router.judge.owners
         self._ledger, self._traffic = Ledger(), AppTraffic()
         self.events = Broadcast(self._pulse, self._ledger.upstreams, self._table)
         self.notices = self.events.notices
         self._owner_sampler = OwnerSampler(self._router, self._credit)
-        self._nodes = NodeWatch(runtime, self.notices)
+        self._nodes = NodeWatch(router, groups, prober, self.notices)
         self.failing = self._nodes.failing
         self._reroutes = Reroutes(self.notices, self._router.snapshot)
         self._snapshot = self._router.snapshot
-        self._app_identity = AppIdentity(self._snapshot, runtime.owners)
+        self._app_identity = AppIdentity(self._snapshot, self._owners)
         self._installed: dict[str, App] = {}
         self._installed_until = 0.0
         self._in_kernel: list[Flow] = []
@@ -201,7 +206,6 @@ class Activity:
         self._looking: asyncio.Task[None] | None = None
         self._problem: str | None = None
         self._table.on_journal = self._enter_soon
-        runtime.on_repaired = self._tell_repair
 
     def start(self) -> None:
         self.follow()
@@ -221,7 +225,7 @@ class Activity:
         self._enter_journal()
         before = self._actions() if self._traffic else None
         self._snapshot = snapshot = self._router.snapshot
-        self._app_identity = AppIdentity(snapshot, self._runtime.owners)
+        self._app_identity = AppIdentity(snapshot, self._owners)
         if before is not None:
             self._traffic.follow_edit(before, self._actions())
         self._reroutes.follow(snapshot)
@@ -246,7 +250,7 @@ class Activity:
     async def close_flows(self, ids: Collection[int]) -> int:
         wanted = set(ids)
         relayed = [flow for flow in self._table if flow.id in wanted]
-        host, others = self._runtime.host, wanted - {flow.id for flow in relayed}
+        host, others = self._host(), wanted - {flow.id for flow in relayed}
         closed = await host.close_flows(others) if host and others else []
         for flow in relayed:
             if self._table.remove(flow) and flow.carrier:
@@ -316,7 +320,7 @@ class Activity:
             self._problem = None
 
     async def _poll_kernel(self) -> None:
-        self._in_kernel = await self._runtime.host.flows() if self._runtime.host else []
+        self._in_kernel = await host.flows() if (host := self._host()) else []
 
     def _enter_soon(self) -> None:
         asyncio.get_running_loop().call_later(JOURNAL_SECONDS, self._enter_journal)
@@ -358,7 +362,7 @@ class Activity:
     def _actions(self) -> dict[str, str]:
         return self._app_identity.expected | {"": default_action(self._snapshot.classifier.mode)}
 
-    def _tell_repair(self, missing: str) -> None:
+    def report_repair(self, missing: str) -> None:
         if self.notices.is_news("repair", REPAIR_QUIET_SECONDS):
             message = f"Another program changed the network, and Turnout put back {missing}"
             self.notices.post("firewall_repaired", "warning", message)

@@ -9,8 +9,8 @@ from typing import Literal
 
 import msgspec
 
-from turnout.api.server import Streamed
 from turnout.control.messages import Event, Logged, Notice, Pulse, Sample
+from turnout.control.routes import Streamed
 from turnout.core.errors import Failure
 from turnout.core.tasks import supervise
 from turnout.core.text import printable

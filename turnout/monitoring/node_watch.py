@@ -11,10 +11,11 @@ from typing import Literal
 from turnout.config.groups import routes_named
 from turnout.config.model import Config
 from turnout.core.protocols import Refusal, Refused
-from turnout.daemon.runtime import Runtime
 from turnout.monitoring.events import Notices
 from turnout.nodes.model import Node
-from turnout.router.probes import TEST_TIMEOUT
+from turnout.router.probes import TEST_TIMEOUT, Prober
+from turnout.router.router import Router
+from turnout.upstream.groups import Groups
 
 # FOLDED:
 # Turns one node's health and latencies into the few changes that are worth telling.
@@ -103,8 +104,9 @@ class _Followed:
 
 
 class NodeWatch:
-    def __init__(self, runtime: Runtime, notices: Notices) -> None:
-        self._runtime, self._notices = runtime, notices
+    def __init__(self, router: Router, groups: Groups, prober: Prober, notices: Notices) -> None:
+        self._router, self._groups, self._prober = router, groups, prober
+        self._notices = notices
         self._began = time.monotonic()
         self._followed: dict[str, _Followed] = {}  # a group's former pick stays, to see it fall
         self._routes: list[str] = []
@@ -121,25 +123,25 @@ class NodeWatch:
                 del self._followed[name]
 
     def tick(self, is_watched: bool) -> None:
-        runtime, now = self._runtime, time.monotonic()
-        nodes = runtime.router.snapshot.config.nodes
-        picks = set(filter(None, map(runtime.groups.pick, self._routes)))
+        now = time.monotonic()
+        nodes = self._router.snapshot.config.nodes
+        picks = set(filter(None, map(self._groups.pick, self._routes)))
         for name in (*self._routes, *picks):
             if name in nodes and name not in self._followed:
                 self._followed[name] = _Followed(nodes[name])
         for name, followed in self._followed.items():
             story = followed.story
-            if problem := runtime.groups.problem(name):
+            if problem := self._groups.problem(name):
                 story.forget_failures()
                 followed.measured_at = -math.inf
                 if name in self._routes:
-                    runtime.prober.latencies_ms.pop(name, None)
+                    self._prober.latencies_ms.pop(name, None)
             self._tell_health(name, story, problem or story.failing, now)
             if problem or not self._is_due(followed, is_watched, now):
                 continue
             followed.measured_at = now
             if name in picks:  # its group checks it
-                if (latency := runtime.prober.latencies_ms.get(name)) is not None:
+                if (latency := self._prober.latencies_ms.get(name)) is not None:
                     self._tell_latency(name, story, latency)
             elif name in self._routes:
                 followed.measuring = asyncio.create_task(self._measure(name, story))
@@ -164,9 +166,9 @@ class NodeWatch:
         return now - max(followed.measured_at, self._began) >= IDLE_SECONDS
 
     async def _measure(self, name: str, story: NodeEvents) -> None:
-        url = self._runtime.router.snapshot.config.probe
+        url = self._router.snapshot.config.probe
         try:
-            seconds = await self._runtime.prober.measure(name, url, TEST_TIMEOUT)
+            seconds = await self._prober.measure(name, url, TEST_TIMEOUT)
         except Refused as refused:
             if refused.refusal is not Refusal.OVERLOADED:  # our trouble, not the node's
                 story.failed(f"nothing gets through it: {refused}")

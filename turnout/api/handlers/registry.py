@@ -2,16 +2,14 @@
 
 import socket
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from turnout.api.backend import Backend
 from turnout.control.routes import Gives, Route, Takes
-
-if TYPE_CHECKING:
-    from turnout.daemon.daemon import Daemon
 
 
 class Call(NamedTuple):
-    daemon: "Daemon"
+    daemon: Backend
     connection: socket.socket
 
 

@@ -1,0 +1,87 @@
+"""What the control API needs from the running program, which the daemon implements."""
+
+import asyncio
+from collections.abc import Collection
+from typing import Protocol
+
+from turnout.api.applications import Applications
+from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch
+from turnout.config.model import Config
+from turnout.control.messages import (
+    Applied,
+    ExplainQuery,
+    Explanation,
+    FlowInfo,
+    LogEntry,
+    NodeTest,
+    NodeTestRequest,
+    Pinned,
+    Status,
+    Transfer,
+)
+from turnout.monitoring.activity import Activity
+from turnout.monitoring.history import History
+
+
+class Downloads(Protocol):
+    def update(self, names: Collection[str], only_missing: bool) -> list[Transfer]: ...
+
+    def transfers(self) -> list[Transfer]: ...
+
+
+class WebAccess(Protocol):
+    def link(self, asker: int | None) -> str: ...
+
+    def sign_in(self, ticket: str, user: int | None) -> str: ...
+
+    def sign_out(self) -> int: ...
+
+
+class Backend(Protocol):
+    activity: Activity
+    apps: Applications
+    history: History
+    reporting: asyncio.Lock  # one `check` or `doctor` at a time
+
+    @property
+    def refresher(self) -> Downloads: ...
+
+    @property
+    def web(self) -> WebAccess: ...
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def warnings(self) -> list[str]: ...
+
+    def close_off(self, port: int, is_closed: bool = True) -> None:
+        """Keeps the proxy's clients away from a loopback port of the API."""
+
+    async def status(self) -> Status: ...
+
+    async def flows(self, owners: bool = False) -> list[FlowInfo]: ...
+
+    def log(self, after: int, limit: int) -> list[LogEntry]: ...
+
+    async def explain(self, query: ExplainQuery) -> Explanation: ...
+
+    async def test_nodes(self, request: NodeTestRequest) -> list[NodeTest]: ...
+
+    async def reload(self) -> Applied: ...
+
+    async def edit(self, request: EditRequest) -> Applied: ...
+
+    async def rewrite(self, text: str, revision: str) -> Applied: ...
+
+    async def pause(self, seconds: float) -> Applied: ...
+
+    async def resume(self) -> Applied: ...
+
+    async def try_switch(self, switch: SetGateway | SetKillSwitch, seconds: float) -> Applied: ...
+
+    async def confirm(self) -> Applied: ...
+
+    async def pin_command(self, pid: int, action: str) -> Pinned: ...
+
+    async def open_portal(self, pid: int, seconds: float) -> Pinned: ...
