@@ -1,1 +1,1 @@
-"""Coverage-guided fuzzing of Turnout's parsers. See docs/fuzzing.md."""
+"""Coverage-guided fuzzing of Turnout's parsers. See docs/testing.md."""

@@ -1,4 +1,4 @@
-"""The fault campaign, in the namespaces of `tests.lab`. docs/security.md gives its figures.
+"""The fault campaign, in the namespaces of `tests.lab`. docs/testing.md gives its figures.
 
 | module | job |
 |---|---|

@@ -32,6 +32,7 @@ def test_every_route_has_a_handler():
 
 
 def test_the_manual_has_every_route_and_edit():
-    listed = set(re.findall(r"`(GET|POST) ([\w./-]+)`", MANUAL.partition("## Routes")[2]))
+    table = MANUAL.partition("## Routes")[2].partition("\n## ")[0]
+    listed = set(re.findall(r"`(GET|POST) ([\w./-]+)`", table))
     assert listed == {(r.method, r.path.removeprefix(routes.PREFIX)) for r in routes.ALL}
     assert [kind for kind in get_args(Edit) if f"`{kind.__name__}`" not in MANUAL] == []

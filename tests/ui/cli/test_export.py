@@ -19,7 +19,7 @@ def office(cli):
 
 
 def test_the_docs_hold_the_table_that_the_program_prints(cli):
-    page = (Path(__file__).parents[3] / "docs/export.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/import-export.md").read_text()
     assert f"\n\n{cli('capabilities', '--markdown').stdout}\n" in page
     cells = cli.json("capabilities", "--engine", "sing-box", "--platform", "android")
     supported = {cell["capability"]: cell["supported"] for cell in cells}
