@@ -76,7 +76,7 @@ def test_a_preview_agrees_with_the_edit(draft, what, warning):
     assert found.summary == [f"{what}: {line.partition(': ')[2]}"]
     assert found.rule in [rule.text for rule in config.active.rules]
     assert [warning in text for text in found.warnings] == [True] * bool(warning)
-    assert set(found.warnings) <= {text for _, text in profile_warnings(config.active)}
+    assert set(found.warnings) <= {each.text for each in profile_warnings(config.active)}
 
 
 def test_an_earlier_rule_for_the_lan_ends_that_warning():

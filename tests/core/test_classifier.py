@@ -100,7 +100,7 @@ def test_agrees_with_a_naive_matcher(rules, mode, sets, stored, seed):
 @settings(seeded, max_examples=100)
 @given(rule_lists, st.integers())
 def test_a_rule_called_shadowed_never_wins(rules, seed):
-    shadowed = {n for n, text in rule_warnings(rules, "exclusive") if "shadowed" in text}
+    shadowed = {w.number for w in rule_warnings(rules, "exclusive") if w.kind == "shadowed"}
     for facts in some_flows(seed):
         if UNKNOWN not in [getattr(facts, name) for name in Facts.__slots__]:
             assert naive.decide(rules, "exclusive", {}, facts).certain.rule not in shadowed

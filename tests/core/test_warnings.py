@@ -21,16 +21,16 @@ def warnings(texts, mode):
     ],
 )
 def test_only_the_narrower_rule_is_shadowed(wide, narrow):
-    [(number, text)] = warnings(f"{wide};{narrow}", "exclusive")
-    assert number == 2
-    assert "shadowed by rule 1" in text
+    [found] = warnings(f"{wide};{narrow}", "exclusive")
+    assert (found.number, found.kind, found.shadowed_by) == (2, "shadowed", 1)
+    assert "shadowed by rule 1" in found.text
     assert warnings(f"{narrow};{wide}", "exclusive") == []
 
 
 @pytest.mark.parametrize("texts", ["0.0.0.0/0", "::/0", "udp", "not geoip:de", "port:22 -> office"])
 def test_taking_the_lan_unnamed(texts):
-    [(_, text)] = warnings(texts, "inclusive")
-    assert "LAN" in text
+    [found] = warnings(texts, "inclusive")
+    assert found.kind == "tunnels_lan" and "LAN" in found.text
 
 
 @pytest.mark.parametrize(

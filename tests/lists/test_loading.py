@@ -89,7 +89,7 @@ def test_each_category_has_its_own_entry(tmp_path, folder):
     for _ in range(2):
         a, b, c = map(SetLoader(lambda: folder).load(sources).get, sources)
         assert (len(a.members), len(b.members), len(list(folder.iterdir()))) == (3000, 1, 2)
-        assert "has no geosite:c" in str(c)
+        assert "has no geosite:c" in str(c) and c.lacks_category
 
 
 @pytest.mark.parametrize(

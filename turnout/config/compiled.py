@@ -11,7 +11,7 @@ from turnout.core.classifier import Classifier
 from turnout.core.rules import NameIs, OwnerIs, Rule, default_action, parts_of
 from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK, TUNNEL, Mode
-from turnout.core.warnings import rule_warnings
+from turnout.core.warnings import RuleWarning, rule_warnings
 from turnout.lists.loading import SetLoader
 from turnout.lists.model import ListError, Loaded
 from turnout.nodes.wireguard import WireGuard
@@ -62,19 +62,19 @@ def classifier_of(
     return Classifier(rules, mode, sets, skipped)
 
 
-def profile_warnings(profile: Profile) -> list[tuple[int, str]]:
-    """Pairs of a rule's number and what is wrong with it. It loads no list."""
+def profile_warnings(profile: Profile) -> list[RuleWarning]:
+    """What is wrong with the profile's rules. It loads no list."""
     found = rule_warnings(profile.rules, profile.mode) if profile.enabled else []
     # Hiding a permanent rule for a while is what a temporary one is for.
-    hidden = [f" is shadowed by rule {at + 1} (" for at in profile.ends]
-    return [(n, text) for n, text in found if not any(phrase in text for phrase in hidden)]
+    temporary = {at + 1 for at in profile.ends}
+    return [warning for warning in found if warning.shadowed_by not in temporary]
 
 
 def config_warnings(config: Config) -> list[str]:
     profile = config.active
     problems = [
-        Problem(config.path, profile.lines[number - 1], text)
-        for number, text in profile_warnings(profile)
+        Problem(config.path, profile.lines[warning.number - 1], warning.text)
+        for warning in profile_warnings(profile)
     ]
     problems += _set_problems(config)
     problems += _resolver_problems(config)

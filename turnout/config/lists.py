@@ -179,7 +179,7 @@ def _vet_geodata(shelf: DownloadCache, categories: list[str], path: Path) -> Non
             if len(result.members):
                 continue
             result = ListError(f"{path}: {kind}:{source.category} has no entries")
-        elif " has no " not in str(result):  # the file itself cannot be read
+        elif not result.lacks_category:  # the file itself cannot be read
             raise result
         before = load_alone(source._replace(path=str(old))) if old and categories else None
         if isinstance(before, Loaded) and len(before.members):

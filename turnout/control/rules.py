@@ -25,8 +25,8 @@ def rules_of(config: Config, hits: Mapping[str | None, int] | None = None) -> Ru
     rows = rule_infos(profile, RuleRow)
     for row in rows:
         row.hits = unclaimed.pop(row.rule, 0)  # of two that are the same, only the first matches
-    for number, text in profile_warnings(profile):
-        rows[number - 1].warnings.append(text)
+    for warning in profile_warnings(profile):
+        rows[warning.number - 1].warnings.append(warning.text)
     return Rules(
         revision=config.revision,
         profile=config.profile or DEFAULT_PROFILE,
@@ -47,10 +47,11 @@ def check_rule(config: Config, draft: RuleDraft) -> RuleCheck:
         rules, number, what = _placed(config.active, rule, draft.before)
     except RuleError as error:
         return RuleCheck(error=str(error))
+    warnings = warnings_around(rules, number, config.active.mode)
     return RuleCheck(
         rule=rule.text,
         summary=[f"{what}: {summary.rule_route(config, rule)}"],
-        warnings=[*islice(warnings_around(rules, number, config.active.mode), MAX_DRAFT_WARNINGS)],
+        warnings=[warning.text for warning in islice(warnings, MAX_DRAFT_WARNINGS)],
     )
 
 

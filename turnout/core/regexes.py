@@ -7,6 +7,10 @@ _MAX_MEMORY = 32 << 20  # for one automaton, and only as it is used
 _PATTERNS_PER_SET = 512
 
 
+class RegexTooLarge(ValueError):
+    """The pattern is valid, but its automaton is over the memory limit."""
+
+
 def _options() -> Any:
     import re2
 
@@ -26,7 +30,9 @@ def compile_regex(pattern: str) -> Any:
     except re2.error as error:
         reason = error.args[0]
         text = reason.decode(errors="replace") if isinstance(reason, bytes) else reason
-        raise ValueError(f"not a regular expression that RE2 accepts ({text})") from None
+        # RE2's binding gives no code for the error, only its text.
+        kind = RegexTooLarge if text.startswith("pattern too large") else ValueError
+        raise kind(f"not a regular expression that RE2 accepts ({text})") from None
 
 
 class RegexSet:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from ipaddress import ip_network
+from typing import Literal, NamedTuple
 
 from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.relations import ANCHORED_KINDS, implies, overlap, wider_owners, within
@@ -33,41 +34,52 @@ _LAN = [
 ]
 
 
-def rule_warnings(rules: Sequence[Rule], mode: Mode) -> list[tuple[int, str]]:
-    """Pairs of a rule's number, from 1, and what is wrong with it."""
-    return sorted([*_shadowed(rules, mode), *_lan_takers(rules, mode)])
+class RuleWarning(NamedTuple):
+    number: int  # of the rule, from 1
+    kind: Literal["tunnels_lan", "shadowed"]
+    text: str  # only to be shown
+    shadowed_by: int | None = None  # the earlier rule's number
 
 
-def warnings_around(rules: Sequence[Rule], number: int, mode: Mode) -> Iterator[str]:
+def rule_warnings(rules: Sequence[Rule], mode: Mode) -> list[RuleWarning]:
+    """What is wrong with the rules, in their order."""
+    found = [*_tunnelling_lan(rules, mode), *_shadowed(rules, mode)]
+    return sorted(found, key=lambda warning: warning.number)
+
+
+def warnings_around(rules: Sequence[Rule], number: int, mode: Mode) -> Iterator[RuleWarning]:
     """What is wrong with one rule, and the later ones that it shadows. One pass over the rest."""
     rule, earlier = rules[number - 1], rules[: number - 1]
     for by, cover in enumerate(earlier, 1):
         if _covers(cover, rule):
-            yield _shadow(rule, by, cover, mode)
+            yield _shadow(number, rule, by, cover, mode)
             return
-    if any(_lan_takers([rule], mode)):
+    if any(_tunnelling_lan([rule], mode)):
         shields = [r for r in earlier if isinstance(r.condition, Private | InSet | AddressIn)]
         harmless = [Rule(shield.condition, DIRECT) for shield in shields]
-        yield from (text for _, text in _lan_takers([*harmless, rule], mode))
-    for later in rules[number:]:
+        yield from (
+            found._replace(number=number) for found in _tunnelling_lan([*harmless, rule], mode)
+        )
+    for later_number, later in enumerate(rules[number:], number + 1):
         if _covers(rule, later):
-            yield _shadow(later, number, rule, mode)
+            yield _shadow(later_number, later, number, rule, mode)
 
 
-def _shadowed(rules: Sequence[Rule], mode: Mode) -> Iterator[tuple[int, str]]:
+def _shadowed(rules: Sequence[Rule], mode: Mode) -> Iterator[RuleWarning]:
     earlier = _EarlierRules()
     for number, rule in enumerate(rules, 1):
         found = earlier.covering(rule)
         if found is None:
             earlier.add(number, rule)
             continue
-        yield number, _shadow(rule, *found, mode)
+        yield _shadow(number, rule, *found, mode)
 
 
-def _shadow(rule: Rule, by: int, cover: Rule, mode: Mode) -> str:
+def _shadow(number: int, rule: Rule, by: int, cover: Rule, mode: Mode) -> RuleWarning:
     same = cover.action_in(mode) == rule.action_in(mode)
     advice = "it can be removed" if same else "move it above that rule"
-    return f"'{rule}' is shadowed by rule {by} ('{cover}') and never matches: {advice}"
+    text = f"'{rule}' is shadowed by rule {by} ('{cover}') and never matches: {advice}"
+    return RuleWarning(number, "shadowed", text, by)
 
 
 class _EarlierRules:
@@ -162,7 +174,7 @@ def _may_resolve(test: Test) -> bool:
     return isinstance(test, AddressIn)
 
 
-def _lan_takers(rules: Sequence[Rule], mode: Mode) -> Iterator[tuple[int, str]]:
+def _tunnelling_lan(rules: Sequence[Rule], mode: Mode) -> Iterator[RuleWarning]:
     exposed = _LAN
     for number, rule in enumerate(rules, 1):
         parts = parts_of(rule.condition)
@@ -170,7 +182,8 @@ def _lan_takers(rules: Sequence[Rule], mode: Mode) -> Iterator[tuple[int, str]]:
             all(_lets_in(part, network) for part in parts) for network in exposed
         ):
             advice = "add `not private` to it, or put `private -> direct` above it"
-            yield number, f"'{rule}' also takes private (LAN) destinations into a tunnel: {advice}"
+            text = f"'{rule}' also takes private (LAN) destinations into a tunnel: {advice}"
+            yield RuleWarning(number, "tunnels_lan", text)
         elif rule.condition in (Private(), InSet("geoip:private")):
             return
         elif isinstance(rule.condition, AddressIn):

@@ -22,6 +22,7 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serv
 class _Answer(msgspec.Struct):
     entry: bytes = b""
     error: str = ""
+    lacks_category: bool = False
 
 
 def compile_apart(jobs: dict[Source, Identity], folder: Path) -> dict[Source, Loaded | ListError]:
@@ -44,7 +45,7 @@ def compile_apart(jobs: dict[Source, Identity], folder: Path) -> dict[Source, Lo
     answers = msgspec.msgpack.decode(done.stdout, type=list[_Answer])
     for (source, identity), answer in zip(jobs.items(), answers, strict=True):
         if answer.error:
-            results[source] = ListError(answer.error)
+            results[source] = ListError(answer.error, answer.lacks_category)
         else:
             is_stored = cache.store(folder, source, identity, answer.entry)
             mapped = cache.fetch(folder, source, identity) if is_stored else None
@@ -72,4 +73,4 @@ def _answer(source: Source, identity: Identity) -> _Answer:
     try:
         return _Answer(cache.encode(compile_source(source), identity))
     except ListError as error:
-        return _Answer(error=str(error))
+        return _Answer(error=str(error), lacks_category=error.lacks_category)

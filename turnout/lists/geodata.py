@@ -21,6 +21,7 @@ from turnout.lists.model import (
     LimitError,
     ListError,
     Loaded,
+    MissingCategory,
     ParsedList,
     Report,
     count_regex,
@@ -60,9 +61,9 @@ def read_country(path: str, code: str) -> ParsedList:
         raise ValueError(_DAMAGED) from None
     if not parsed.networks:
         if not (known := set().union(*codes.values())):
-            raise ValueError("this MaxMind database has no countries")
+            raise MissingCategory("this MaxMind database has no countries")
         close = ", ".join(get_close_matches(code, known))
-        raise ValueError(f"has no geoip:{code}" + (close and f" (did you mean {close}?)"))
+        raise MissingCategory(f"has no geoip:{code}" + (close and f" (did you mean {close}?)"))
     return parsed
 
 
@@ -217,7 +218,7 @@ def compile_category(path: str, kind: str, spec: str) -> Loaded:
         if code not in places:
             read(_read(path, next(iter(places.values()))), "")  # is it the wrong kind of file?
             close = ", ".join(get_close_matches(code, places))
-            raise ValueError(f"has no {kind}:{code}" + (close and f" (did you mean {close}?)"))
+            raise MissingCategory(f"has no {kind}:{code}" + (close and f" (did you mean {close}?)"))
         parsed = read(_read(path, places[code]), spec)
         return Loaded(parsed.compile(), Report(kind, parsed.skipped))
 
@@ -250,7 +251,7 @@ def _reporting(path: str, kind: str) -> Iterator[None]:
         other = "geoip" if kind == "geosite" else "geosite"
         raise ListError(f"{path}: not a {kind} file; it looks like a {other} file") from None
     except ValueError as error:
-        raise ListError(f"{path}: {error}") from None
+        raise ListError(f"{path}: {error}", isinstance(error, MissingCategory)) from None
 
 
 def _open(path: str, kind: str = "geosite") -> _Catalogue:
@@ -348,7 +349,7 @@ def _sites(entries: list[memoryview], spec: str) -> ParsedList:
     parsed.check_size()
     if missing := [attribute for attribute in wanted if attribute not in seen]:
         known = ", ".join(f"@{attribute}" for attribute in sorted(seen)) or "none"
-        raise ValueError(f"geosite:{code} has no attribute @{missing[0]} (it has {known})")
+        raise MissingCategory(f"geosite:{code} has no attribute @{missing[0]} (it has {known})")
     return parsed
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from turnout.core.conditions import PREFIXES
 from turnout.core.names import normalise_name
-from turnout.core.regexes import compile_regex
+from turnout.core.regexes import RegexTooLarge, compile_regex
 from turnout.core.rules import NameKind, OwnerIs
 from turnout.core.sets import Prefix, RuleSet, as_prefix
 from turnout.core.text import printable
@@ -25,8 +25,13 @@ MAX_EXAMPLE_LENGTH = 80
 class ListError(ValueError):
     """A list cannot be loaded. The message names the file and the cause, and is safe to print."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, lacks_category: bool = False) -> None:
         super().__init__(printable(message))
+        self.lacks_category = lacks_category
+
+
+class MissingCategory(ValueError):
+    """A geodata file can be read, but does not hold what was asked for."""
 
 
 class LimitError(ValueError):
@@ -169,9 +174,9 @@ def add_name(parsed: ParsedList, kind: NameKind, value: str) -> None:
 def count_regex(parsed: ParsedList, pattern: str) -> None:
     try:
         size = compile_regex(pattern).programsize
-    except ValueError as error:
-        if "too large" in str(error):  # finding that out is slow, so it is not done twice
-            raise LimitError("a regular expression is too large") from None
+    except RegexTooLarge:  # finding that out is slow, so it is not done twice
+        raise LimitError("a regular expression is too large") from None
+    except ValueError:
         parsed.budget.spend(0)
         raise
     parsed.budget.spend(size)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from turnout.lists import geodata
 from turnout.lists.formats import read_list
-from turnout.lists.model import ListError, Loaded, Report
+from turnout.lists.model import ListError, Loaded, MissingCategory, Report
 
 MAX_LIST_BYTES = 128 << 20
 TINY_FILE_BYTES = 4096  # compiled as quickly as it could be fetched from a cache
@@ -66,4 +66,4 @@ def _reporting(path: str) -> Iterator[None]:
     except OSError as error:
         raise ListError(f"{path}: cannot be read: {error.strerror}") from None
     except ValueError as error:
-        raise ListError(f"{path}: {error}") from None
+        raise ListError(f"{path}: {error}", isinstance(error, MissingCategory)) from None
