@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.config.model import Config, Profile
 from turnout.core.classifier import Classifier
 from turnout.core.grammar import parse_rule

@@ -30,8 +30,8 @@ packets in: tun.fragments.MAX_UNFINISHED tun.fragments.MAX_PIECES tun.fragments.
 pings: tun.portless.MAX_PENDING
 packets between: tun.backlog_linux.MAX_PARCELS tun.backlog_linux.MAX_BYTES
 MAC: router.neighbours.MAX_SOUGHT router.neighbours.MAX_REMEMBERED
-searches: apps.owners.MAX_SEARCHES
-owners: apps.owners.MAX_REMEMBERED apps.lineage.MAX_PROCESSES
+searches: apps.owners.lookup.MAX_SEARCHES
+owners: apps.owners.lookup.MAX_REMEMBERED apps.lineage.tree.MAX_PROCESSES
 commands: daemon.pins.MAX_PINS
 decisions: router.table.MAX_DECISIONS router.table.MAX_EVENTS
 warnings: daemon.log_limit.MAX_REPEATS daemon.log_limit.WINDOW_SECONDS

@@ -12,7 +12,7 @@ from contextlib import suppress
 import uvloop
 
 from tests.lab.machine import need
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 
 
 class Bench:

@@ -10,9 +10,9 @@ import sys
 import pytest
 
 from tests.apps.owner_bench import on_bench
-from turnout.apps.lineage import MAX_ANCESTORS, Image, Run
+from turnout.apps.lineage.tree import MAX_ANCESTORS, Image, Run
 from turnout.apps.model import App, Signs
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.apps.process_model import Program
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="kernel events need root")
@@ -51,7 +51,7 @@ async def test_launchers_that_are_gone_before_anyone_looks(bench):
 async def test_a_brief_script_is_known_by_its_short_name_without_fanotify(bench):
     script = bench.script("a-script-with-a-long-name", f"#!/bin/sh\n{bench.connect} &\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("turnout.apps.lineage_events_linux.ExecutedFiles", refuse)
+        patch.setattr("turnout.apps.lineage.events_linux.ExecutedFiles", refuse)
         await bench.owners.configure({f"app:{script}", "app:a-script-with-a-long-name"})
     launch_unseen(bench, script)
     assert len(await bench.next_keys()) == 2
@@ -98,7 +98,7 @@ async def test_an_exec_is_noticed_with_and_without_tracking(bench):
 @on_bench
 async def test_without_kernel_events_an_orphan_follows_its_session(bench):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("turnout.apps.owner_system_linux.PerfEvents", refuse)
+        patch.setattr("turnout.apps.owners.system_linux.PerfEvents", refuse)
         await bench.owners.configure({"app:launcher"})
     script = f"{bench.connect} & read go; {bench.connect} &"
     launcher = bench.start(bench.copy("dash", "launcher"), "-c", script, stdin=subprocess.PIPE)

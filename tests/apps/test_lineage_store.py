@@ -9,8 +9,8 @@ import pytest
 
 from tests.apps.owner_bench import on_bench
 from tests.apps.test_lineage import launch_unseen, needs_root
-from turnout.apps import lineage_store_linux as store
-from turnout.apps.owners import Owners
+from turnout.apps.lineage import store_linux as store
+from turnout.apps.owners.lookup import Owners
 
 pytestmark = needs_root
 KEYS = {"app:ruled-launcher"}

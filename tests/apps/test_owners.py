@@ -135,7 +135,7 @@ async def test_ids_in_control_groups(bench):
         peer = await bench.accept()
         look = f"""
 import asyncio
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 async def main():
     owners = Owners(lambda uids: [])
     await owners.configure({list(scopes)})
@@ -209,7 +209,7 @@ async def test_an_application_installed_later_is_noticed(bench):
     bench.start(program, *bench.arguments)
     peer = await bench.accept()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("turnout.apps.owners.RELOAD_SECONDS", 0)
+        patch.setattr("turnout.apps.owners.lookup.RELOAD_SECONDS", 0)
         async with asyncio.timeout(20):
             while not (owner := await bench.owner_at(peer)).keys:
                 await asyncio.sleep(0.01)
@@ -219,7 +219,7 @@ async def test_an_application_installed_later_is_noticed(bench):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_program_with_many_sockets_needs_no_scan_of_all_processes():
-    from turnout.apps.owner_holders_linux import RecentHolders
+    from turnout.apps.owners.holders_linux import RecentHolders
 
     holders, chance = RecentHolders(), random.Random(1)
     sockets = [socket.socket() for _ in range(300)]

@@ -9,11 +9,11 @@ from ctypes import c_int16, c_int32, c_uint8, c_uint16, c_uint32, c_uint64
 
 import pytest
 
-from turnout.apps import owner_system_darwin as records
 from turnout.apps.discovery.system_darwin import app_of
-from turnout.apps.owner_matching import Matcher
-from turnout.apps.owner_system_darwin import DarwinSystem
-from turnout.apps.owners import Owners, open_system
+from turnout.apps.owners import system_darwin as records
+from turnout.apps.owners.lookup import Owners, open_system
+from turnout.apps.owners.matching import Matcher
+from turnout.apps.owners.system_darwin import DarwinSystem
 from turnout.apps.process_model import Socket
 from turnout.core.addresses import pack
 

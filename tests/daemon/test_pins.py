@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.daemon.overrides import Pins
 
 

@@ -15,7 +15,7 @@ from dns.rcode import NXDOMAIN, REFUSED
 
 from tests.dns.mocks import values
 from tests.routing import snapshot_of
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.core.protocols import Answer
 from turnout.dns import cache, reply_cache, server, system
 from turnout.dns.server import PortableReader

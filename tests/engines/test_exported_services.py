@@ -14,8 +14,8 @@ from tests.lab.plan import COVER_SITE, HOST, LAN_GATEWAY
 from tests.lab.services import Services
 from tests.waiting import eventually
 from turnout.convert.exporting import sing_box_export, xray_export
+from turnout.convert.exporting.model import Export, ExportDns, ExportDnsServer
 from turnout.core.grammar import parse_rule
-from turnout.engines.export_model import Export, ExportDns, ExportDnsServer
 
 
 def serve_dot(lab):

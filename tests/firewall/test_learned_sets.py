@@ -9,7 +9,7 @@ import pytest
 
 from tests.lab.machine import need
 from tests.lab.probe import held
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.loader import parse_config
 from turnout.core.protocols import Answer

@@ -94,13 +94,13 @@ def test_waiting_datagrams_are_shared_out_and_given_back(peers, monkeypatch, lim
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_new_app_rules_take_one_look_at_each_descriptor(peers, monkeypatch):
-    from turnout.apps import owner_holders_linux
+    from turnout.apps.owners import holders_linux
 
-    links, read_link = [], owner_holders_linux._link
+    links, read_link = [], holders_linux._link
     monkeypatch.setattr(
-        owner_holders_linux, "_link", lambda *place: links.append(place) or read_link(*place)
+        holders_linux, "_link", lambda *place: links.append(place) or read_link(*place)
     )
-    monkeypatch.setattr(owner_holders_linux, "pids", list)  # which leaves this process
+    monkeypatch.setattr(holders_linux, "pids", list)  # which leaves this process
     target, senders = peers.udp().getsockname(), [peers.udp() for _ in range(300)]
 
     async def scenario():

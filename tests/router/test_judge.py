@@ -6,7 +6,7 @@ import pytest
 
 from tests.router.rig import flow_to, see
 from tests.routing import TableResolver, snapshot_of
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.config.model import GatewaySettings
 from turnout.core.facts import UNKNOWN
 from turnout.core.protocols import Refusal, Refused

@@ -8,7 +8,7 @@ import tracemalloc
 import pytest
 
 from tests.routing import snapshot_of
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.core.classifier import Classifier
 from turnout.core.facts import Facts
 from turnout.core.grammar import parse_rule

@@ -23,7 +23,7 @@ def user_at(connection: socket.socket) -> int | None:
             return transport.peer_uid(connection)
         if sys.platform != "linux":
             return None
-        from turnout.apps.owner_sockets_linux import peer_user
+        from turnout.apps.owners.sockets_linux import peer_user
 
         user = peer_user(connection)
     except OSError as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from turnout.apps import lineage_events_linux
+from turnout.apps.lineage import events_linux
 from turnout.core.errors import Failure
 from turnout.privileges import capabilities_linux as capabilities
 from turnout.privileges.capabilities_linux import NONE, PARENTING, Cap
@@ -25,7 +25,7 @@ def confine(config: Path, state: Path) -> None:
     if held:
         if len(os.listdir("/proc/self/task")) > 1:
             raise Failure("cannot give up privileges: something in this Python started a thread")
-        lineage_events_linux.reserve()
+        events_linux.reserve()
     needed = _NETWORK | Cap.SYS_PTRACE | capabilities.reading()
     if is_root:
         needed |= PARENTING | Cap.SETPCAP

@@ -130,7 +130,7 @@ def run(config_path: Path, verbose: bool) -> None:
 async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
     daemon = Daemon(store, state)
     if sys.platform == "linux":
-        from turnout.apps.lineage_events_linux import tend_reserved
+        from turnout.apps.lineage.events_linux import tend_reserved
 
         tend_reserved(asyncio.get_running_loop())
     keychain.may_ask = False  # it holds the key now, and a question would stop all traffic

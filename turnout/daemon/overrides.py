@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.config.edits import SetGateway, SetKillSwitch
 from turnout.core.durations import show_duration
 from turnout.core.errors import Failure

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from turnout.apps.catalog import Catalog
 from turnout.apps.model import App
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.config.host_support import require_host_support
 from turnout.dns.resolver import NameResolver
 from turnout.fastpath.reply_cache_policy import steadiness

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from turnout.core.addresses import as_address
 from turnout.core.text import printable
@@ -11,6 +11,7 @@ from turnout.nodes.model import ChildNode, FramedNode, Node
 from turnout.nodes.wireguard import WireGuard
 
 Json = dict[str, Any]
+Platform = Literal["linux", "macos", "windows", "android", "ios"]
 
 LOOPBACK: Final = "127.0.0.1"
 IDLE_SECONDS: Final = 7 * 24 * 3600  # keep-alives and the daemon, not this timer, end dead flows

@@ -13,6 +13,7 @@ from turnout.engines.common import (
     ChildUser,
     Json,
     Need,
+    Platform,
     UnknownSetting,
     VersionTable,
     host_header,
@@ -20,7 +21,6 @@ from turnout.engines.common import (
     own_prefixes,
     server_name,
 )
-from turnout.engines.export_model import Platform
 from turnout.nodes.link_shadowsocks import STREAM_CIPHERS
 from turnout.nodes.link_writer import port_list
 from turnout.nodes.model import (

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from turnout.apps.model import App
-from turnout.apps.owners import Owner, Owners
+from turnout.apps.owners.lookup import Owner, Owners
 from turnout.apps.process_model import Socket
 from turnout.control.messages import AppStatuses, FlowInfo, Pulse, Status, Totals
 from turnout.core.errors import Failure

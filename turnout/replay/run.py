@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from socket import IPPROTO_TCP, IPPROTO_UDP
 
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.model import Config
 from turnout.core.addresses import as_address

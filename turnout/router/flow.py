@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from turnout.apps.owners import Owner
+from turnout.apps.owners.lookup import Owner
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Fact, Facts, Transport
 from turnout.core.protocols import Carrier, Refused

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from turnout.apps.catalog import Catalog
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.model import Config
 from turnout.control.messages import ExplainQuery, Explanation

@@ -5,7 +5,7 @@ import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import Transport
 from turnout.core.protocols import (

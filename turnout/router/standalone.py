@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from turnout.apps.catalog import Catalog
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
 from turnout.core.protocols import Answer, Dialer, NameRoute

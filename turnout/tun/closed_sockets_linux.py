@@ -19,7 +19,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.apps.process_model import Socket
 from turnout.core import marks
 from turnout.core.verdict import DIRECT

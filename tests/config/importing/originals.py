@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 
 from tests.routing import TableResolver
-from turnout.apps.owners import Owners
+from turnout.apps.owners.lookup import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.edits import EditRequest
 from turnout.config.store import ConfigStore

@@ -42,7 +42,7 @@ async def open_portal(call: Call, request: PauseRequest) -> Pinned:
 def _peer_pid(connection: socket.socket) -> int:
     if connection.family != socket.AF_INET:
         return transport.peer_pid(connection)
-    from turnout.apps.owner_system_portable import pid_at
+    from turnout.apps.owners.system_portable import pid_at
 
     if (pid := pid_at("tcp", connection.getpeername(), connection.getsockname())) is None:
         raise Failure("cannot tell which process sent the request")

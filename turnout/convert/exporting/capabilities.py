@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, NamedTuple, get_args
 
+from turnout.convert.exporting.model import Engine, Export, Objection
 from turnout.convert.exporting.programs import is_package, is_path
 from turnout.core.conditions import is_windows_path
 from turnout.core.rules import (
@@ -21,7 +22,7 @@ from turnout.core.rules import (
 )
 from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK
-from turnout.engines.export_model import Engine, Export, Objection, Platform
+from turnout.engines.common import Platform
 
 ENGINES: Final[tuple[Engine, ...]] = get_args(Engine)
 PLATFORMS: Final[tuple[Platform, ...]] = get_args(Platform)

@@ -15,7 +15,7 @@ from math import prod
 from typing import Final
 
 from turnout.apps.model import App
-from turnout.apps.owner_matching import MULTI_CALL
+from turnout.apps.owners.matching import MULTI_CALL
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.errors import Problem
 from turnout.config.model import Config, DnsServer, Profile
@@ -27,12 +27,7 @@ from turnout.convert.exporting.capabilities import (
     supports,
     table_objections,
 )
-from turnout.convert.exporting.programs import is_path
-from turnout.core.errors import BadInput
-from turnout.core.rules import AllOf, Not, OwnerIs, Rule, Test, parts_of
-from turnout.engines import sing_box, xray
-from turnout.engines.common import Need, minimum
-from turnout.engines.export_model import (
+from turnout.convert.exporting.model import (
     Engine,
     Export,
     ExportDns,
@@ -40,8 +35,12 @@ from turnout.engines.export_model import (
     ExportGroup,
     ExportProxy,
     Objection,
-    Platform,
 )
+from turnout.convert.exporting.programs import is_path
+from turnout.core.errors import BadInput
+from turnout.core.rules import AllOf, Not, OwnerIs, Rule, Test, parts_of
+from turnout.engines import sing_box, xray
+from turnout.engines.common import Need, Platform, minimum
 from turnout.nodes.wireguard import WireGuard
 from turnout.upstream.engine import sing_box_child, xray_child
 from turnout.upstream.engine.builds import NoAnswerYet

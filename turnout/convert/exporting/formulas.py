@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, summarize_address_range
 from typing import Any, Final, Literal
 
+from turnout.convert.exporting.model import Export
 from turnout.core.private import PRIVATE_NETWORKS, PRIVATE_SUFFIXES
 from turnout.core.rules import (
     AddressIn,
@@ -25,7 +26,6 @@ from turnout.core.rules import (
     parts_of,
 )
 from turnout.core.sets import TRIE_KINDS, Prefix, RuleSet, as_prefix
-from turnout.engines.export_model import Export
 
 # FOLDED:
 # Sets of numbers as sorted, inclusive ranges. IPv6 addresses are numbered after IPv4's.

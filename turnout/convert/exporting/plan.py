@@ -23,12 +23,12 @@ from turnout.convert.exporting.formulas import (
     spans_of,
     without,
 )
+from turnout.convert.exporting.model import Export, ExportDnsServer, Objection
 from turnout.core.addresses import as_address
 from turnout.core.private import is_private_address
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import default_action
 from turnout.core.verdict import BLOCK, DIRECT
-from turnout.engines.export_model import Export, ExportDnsServer, Objection
 from turnout.nodes.model import HttpProxy, Node
 from turnout.nodes.wireguard import WireGuard
 

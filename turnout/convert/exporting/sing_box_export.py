@@ -7,6 +7,7 @@ from typing import Final
 
 from turnout.convert.exporting import formulas as f
 from turnout.convert.exporting.formulas import IPV4, IPV6, common, networks_of
+from turnout.convert.exporting.model import Export, Objection
 from turnout.convert.exporting.plan import TUN_ADDRESSES, Ask, ExportPlan, Lookup, Step, spelled
 from turnout.convert.exporting.programs import is_path, with_exe
 from turnout.core.addresses import as_address
@@ -14,7 +15,6 @@ from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.engines import sing_box
 from turnout.engines.common import Json, duration
-from turnout.engines.export_model import Export, Objection
 from turnout.lists.singbox import name_field
 
 MAX_INLINE_VALUES: Final = 32  # a longer list is written once, as a rule set

@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network, summariz
 from typing import Final, NamedTuple
 
 from turnout.convert.exporting.capabilities import own_block
+from turnout.convert.exporting.model import Export, Objection
 from turnout.convert.exporting.programs import is_package
 from turnout.core.address_map import Span, spans_where
 from turnout.core.addresses import as_address, show_endpoint
@@ -15,7 +16,6 @@ from turnout.core.private import is_private_address
 from turnout.core.rules import AddressIn, Network, parts_of
 from turnout.core.verdict import DIRECT, Verdict
 from turnout.engines.common import own_prefixes
-from turnout.engines.export_model import Export, Objection
 from turnout.nodes.wireguard import Peer, WireGuard
 
 # FOLDED:

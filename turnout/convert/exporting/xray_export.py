@@ -19,6 +19,7 @@ from turnout.convert.exporting.formulas import (
     networks_of,
     without,
 )
+from turnout.convert.exporting.model import Export, Objection
 from turnout.convert.exporting.plan import (
     BESIDES_NAME,
     TUN_ADDRESSES,
@@ -38,7 +39,6 @@ from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.engines import xray
 from turnout.engines.common import Json, duration
-from turnout.engines.export_model import Export, Objection
 from turnout.nodes.wireguard import WireGuard
 
 # FOLDED:

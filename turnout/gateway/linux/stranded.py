@@ -10,7 +10,7 @@ import logging
 import socket
 from collections.abc import Collection
 
-from turnout.apps.owner_sockets_linux import abort
+from turnout.apps.owners.sockets_linux import abort
 from turnout.core import marks
 from turnout.core.addresses import Endpoint
 from turnout.core.verdict import DIRECT

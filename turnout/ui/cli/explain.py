@@ -89,7 +89,7 @@ def from_program(query: ExplainQuery, program: str | None) -> ExplainQuery:
         program = os.path.abspath(shutil.which(program) or program)
     paths: list[str] = []
     if program and os.path.isabs(program):
-        from turnout.apps.owner_matching import paths_behind
+        from turnout.apps.owners.matching import paths_behind
 
         paths = paths_behind(program)
     return replace(query, app=program, uid=uid, app_paths=paths)

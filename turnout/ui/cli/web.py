@@ -83,7 +83,7 @@ class _Doorway(ThreadingHTTPServer):
             return False
         if self.uid is None or sys.platform != "linux":
             return True
-        from turnout.apps.owner_sockets_linux import peer_user
+        from turnout.apps.owners.sockets_linux import peer_user
 
         return peer_user(connection) == self.uid
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 
-from turnout.apps.lineage import Image, Lineage
+from turnout.apps.lineage.tree import Image, Lineage
 from turnout.apps.model import App
-from turnout.apps.owner_matching import RESOLVER_USERS, RESOLVERS, Matcher
+from turnout.apps.owners.matching import RESOLVER_USERS, RESOLVERS, Matcher
 from turnout.apps.process_model import (
     UNSEEN,
     LineageKeeper,
@@ -34,14 +34,14 @@ from turnout.core.text import printable
 def open_system() -> System | None:
     """None where owners cannot be found."""
     if sys.platform == "linux":
-        from turnout.apps.owner_system_linux import LinuxSystem
+        from turnout.apps.owners.system_linux import LinuxSystem
 
         return LinuxSystem()
     if sys.platform == "darwin":
-        from turnout.apps.owner_system_darwin import DarwinSystem, Kernel
+        from turnout.apps.owners.system_darwin import DarwinSystem, Kernel
 
         return DarwinSystem(Kernel())
-    from turnout.apps.owner_system_portable import PortableSystem
+    from turnout.apps.owners.system_portable import PortableSystem
 
     return PortableSystem()
 
@@ -86,7 +86,7 @@ class Owners:
         self._lineage = Lineage(self._system) if self._system else None
         self._store: LineageKeeper | None = None
         if sys.platform == "linux" and state and self._lineage:
-            from turnout.apps.lineage_store_linux import LineageStore
+            from turnout.apps.lineage.store_linux import LineageStore
 
             self._store = LineageStore(state / LINEAGE, self._lineage, self._rules_of)
         self._resolver_clients = open_resolver_clients()

@@ -17,7 +17,7 @@ from time import monotonic
 
 import msgspec
 
-from turnout.apps.lineage import Image, Lineage, Run
+from turnout.apps.lineage.tree import Image, Lineage, Run
 from turnout.apps.process_linux import read_text, status
 from turnout.apps.process_model import UNSEEN, Program, Status
 from turnout.core.tasks import supervise

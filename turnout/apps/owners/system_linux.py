@@ -5,30 +5,31 @@ import pwd
 from collections.abc import Collection
 from contextlib import suppress
 
-from turnout.apps import owner_holders_linux, owner_sockets_linux, process_linux
-from turnout.apps.lineage_events_linux import PerfEvents
-from turnout.apps.owner_sockets_linux import ping_socket
+from turnout.apps import process_linux
+from turnout.apps.lineage.events_linux import PerfEvents
+from turnout.apps.owners import holders_linux, sockets_linux
+from turnout.apps.owners.sockets_linux import ping_socket
 from turnout.apps.process_model import Events, Socket
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
 
 
 class LinuxSystem:
-    socket_at = staticmethod(owner_sockets_linux.socket_at)
+    socket_at = staticmethod(sockets_linux.socket_at)
     ping_socket = staticmethod(ping_socket)
     pids = staticmethod(process_linux.pids)
     status = staticmethod(process_linux.status)
     program = staticmethod(process_linux.program)
 
     def __init__(self) -> None:
-        self._sockets: owner_sockets_linux.ExactSockets | None = None
-        self._recent = owner_holders_linux.RecentHolders()
+        self._sockets: sockets_linux.ExactSockets | None = None
+        self._recent = holders_linux.RecentHolders()
 
     def socket(
         self, transport: Transport, local: Endpoint, remote: Endpoint | None
     ) -> Socket | None:
         if self._sockets is None:
-            self._sockets = owner_sockets_linux.ExactSockets()
+            self._sockets = sockets_linux.ExactSockets()
         return self._sockets.find(transport, local, remote)
 
     def likely_holder(self, inode: int) -> int | None:

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 from turnout.core.rules import Rule, default_action
 from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
+from turnout.engines.common import Platform
 from turnout.nodes.model import Node
 
 Engine = Literal["xray", "sing-box", "wireguard"]
-Platform = Literal["linux", "macos", "windows", "android", "ios"]
 
 
 class Objection(NamedTuple):

@@ -1,0 +1,1 @@
+"""Records which process started which, so that an `app:` rule covers its children too."""
