@@ -13,12 +13,12 @@ from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import Transport
 from turnout.core.log_throttle import LogThrottle
 from turnout.core.protocols import AnswerObserver, Families, NameRoute, Refusal, Refused, Routes
+from turnout.core.quota import Quota
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.dns import wire as messages
 from turnout.dns.cache import Cache, Entry
 from turnout.dns.local import by_suffix, special_reply, special_zone
-from turnout.dns.quota import Quota
 from turnout.dns.reply_cache import MAX_READY_SECONDS, Ready
 from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Target
 from turnout.dns.system import SystemConfig, SystemPaths

@@ -13,9 +13,9 @@ from typing import Any, Final, Protocol
 from turnout.core.addresses import Endpoint, as_address, family_of, pack, show_endpoint
 from turnout.core.errors import Failure
 from turnout.core.log_throttle import LogThrottle
+from turnout.core.quota import Quota
 from turnout.dns import wire
 from turnout.dns.cache import now
-from turnout.dns.quota import Quota
 from turnout.dns.resolver import NameResolver
 
 # FOLDED:

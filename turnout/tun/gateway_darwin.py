@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from turnout.core.addresses import Endpoint, pack
 from turnout.core.log_throttle import LogThrottle
 from turnout.core.protocols import DatagramLink
-from turnout.dns.quota import Quota
+from turnout.core.quota import Quota
 from turnout.dns.resolver import NameResolver
 from turnout.dns.server import MAX_CONNECTIONS, MAX_UDP_QUERIES, serve_stream
 from turnout.ext.packets import Packet, parse
