@@ -14,7 +14,7 @@ import h2.config
 import h2.connection
 import h2.events
 import h2.exceptions
-import httptools
+import h11
 
 from turnout.config.model import DnsServer
 from turnout.core.addresses import as_address, show_endpoint
@@ -186,23 +186,28 @@ class _Response:
 class Http1Connection(Connection):
     def __init__(self, server: DnsServer) -> None:
         super().__init__()
-        self._start = f"POST {_path(server)} HTTP/1.1\r\nhost: {_authority(server)}\r\n"
-        self._parser = httptools.HttpResponseParser(self)
+        self._target, self._host = _path(server), ("host", _authority(server))
+        self._http = h11.Connection(h11.CLIENT, MAX_RESPONSE)
         self._lock = asyncio.Lock()
         self._response = _Response()
         self._received = 0
-        self._has_length = False
 
     @property
     def capacity(self) -> int:
         return 1
 
     async def ask(self, query: bytes) -> bytes:
-        head = self._start + "".join(f"{key}: {value}\r\n" for key, value in _headers(query))
+        head = h11.Request(
+            method="POST", target=self._target, headers=[self._host, *_headers(query)]
+        )
         async with self._lock:
-            self._response, self._received, self._has_length = _Response(), 0, False
+            if self.closed or self._http.their_state is not h11.IDLE:  # it spoke unasked
+                self.close()
+                raise ConnectionError("closed the connection")
+            self._response, self._received = _Response(), 0
+            events = head, h11.Data(query), h11.EndOfMessage()
             try:
-                reply = await self._request(0, f"{head}\r\n".encode() + query)
+                reply = await self._request(0, b"".join(self._http.send(e) or b"" for e in events))
             except asyncio.CancelledError:
                 self.close()  # or the next asker would get this reply
                 raise
@@ -214,31 +219,33 @@ class Http1Connection(Connection):
             self.close("sent too much")
             return
         try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._parse(data)
+        except h11.ProtocolError:
             self.close("does not speak HTTP")
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._response.status and not self._has_length:
-            self._settle(0, self._response.outcome())
+        if not self.closed:
+            with contextlib.suppress(h11.ProtocolError):
+                self._parse(b"")  # ends a body that has no length
         super().connection_lost(exc)
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._has_length |= name.lower() in (b"content-length", b"transfer-encoding")
-        if name.lower() == b"age":
-            self._response.age = value
-
-    def on_headers_complete(self) -> None:
-        self._response.status = self._parser.get_status_code()
-
-    def on_body(self, body: bytes) -> None:
-        self._response.body += body
-
-    def on_message_complete(self) -> None:
-        if self._response.status >= 200:
-            self._settle(0, self._response.outcome())
-            if not self._parser.should_keep_alive():
-                self.close()
+    def _parse(self, data: bytes) -> None:
+        self._http.receive_data(data)
+        while isinstance(event := self._http.next_event(), h11.Event):
+            if isinstance(event, h11.Response):
+                self._response.status = event.status_code
+                self._response.age = dict(event.headers).get(b"age", b"")
+            elif isinstance(event, h11.Data):
+                self._response.body += event.data
+            elif isinstance(event, h11.EndOfMessage):
+                self._settle(0, self._response.outcome())
+                if self._http.our_state is h11.DONE and self._http.their_state is h11.DONE:
+                    self._http.start_next_cycle()
+                else:
+                    self.close()
+                    return
+            elif isinstance(event, h11.ConnectionClosed):
+                return
 
 
 class Http2Connection(Connection):

@@ -13,8 +13,6 @@ from http import HTTPStatus
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote, urljoin
 
-import h11
-
 from turnout import __version__
 from turnout.config.urls import Url, parse_url
 from turnout.core.errors import Failure
@@ -26,9 +24,7 @@ from turnout.storage.downloads import Validators
 MAX_REDIRECTS = 5
 MAX_SECONDS = 600.0
 MAX_SILENT_SECONDS = 30.0
-MAX_HEAD_BYTES = 64 << 10
 MAX_VALIDATOR_LENGTH = 256
-_READ_BYTES = 256 << 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _GZIP_MAGIC = b"\x1f\x8b"
 _CUT_SHORT = "the download was cut short"
@@ -90,8 +86,6 @@ async def download(
         cause = f"TLS failed: {error.reason}"
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else "the connection was lost"
-    except h11.ProtocolError:
-        cause = "no valid HTTP answer"
     raise DownloadError(f"{place.authority}: {cause}")
 
 
@@ -117,79 +111,62 @@ async def _get(
     place: Url, connect: Connect, validators: Validators, limit: int, progress: Progress | None
 ) -> Download | str:
     """The answer, or where it redirects to."""
+    from turnout.upstream import http_client  # loaded on first use, to save idle memory
+
     tls = await asyncio.to_thread(ssl.create_default_context) if place.scheme == "https" else None
     async with asyncio.timeout(MAX_SILENT_SECONDS):
         stream = await connect(place.host, place.port)
-        if stream.unread:
-            stream.socket.close()
-            raise DownloadError("it spoke first, so it is no web server")
-        reader, writer = await asyncio.open_connection(
-            sock=stream.socket, ssl=tls, server_hostname=place.host if tls else None
-        )
-    http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
-
-    async def next_event() -> object:
-        while (event := http.next_event()) is h11.NEED_DATA:
-            async with asyncio.timeout(MAX_SILENT_SECONDS):
-                http.receive_data(await reader.read(_READ_BYTES))
-        return event
-
+    if stream.unread:
+        stream.socket.close()
+        raise DownloadError("it spoke first, so it is no web server")
+    asking = http_client.get(place, stream, tls, _headers(place, validators), MAX_SILENT_SECONDS)
+    received: bytearray | None = None  # until the body starts
     try:
-        writer.write(http.send(_request(place, validators)) + http.send(h11.EndOfMessage()))
-        while not isinstance(head := await next_event(), h11.Response):
-            if not isinstance(head, h11.InformationalResponse):
-                raise DownloadError("no valid HTTP answer")
-        headers = {name.decode(): value.decode(errors="replace") for name, value in head.headers}
-        if head.status_code in _REDIRECTS and "location" in headers:
-            return headers["location"]
-        if head.status_code == HTTPStatus.NOT_MODIFIED and validators != Validators():
-            return Download(None, validators)
-        if head.status_code != HTTPStatus.OK:
-            raise DownloadError(f"it answered {_status(head.status_code)}", head.status_code)
-        total = int(headers["content-length"]) if "content-length" in headers else None
-        body = await _read_body(next_event, total, limit, progress)
-    finally:
-        writer.transport.abort()
+        async with asking as response:
+            headers = {k.decode().lower(): v.decode(errors="replace") for k, v in response.headers}
+            if response.status in _REDIRECTS and "location" in headers:
+                return headers["location"]
+            if response.status == HTTPStatus.NOT_MODIFIED and validators != Validators():
+                return Download(None, validators)
+            if response.status != HTTPStatus.OK:
+                raise DownloadError(f"it answered {_status(response.status)}", response.status)
+            total = int(headers["content-length"]) if "content-length" in headers else None
+            received = bytearray()
+            _check_size(total or 0, limit)
+            async for piece in response.aiter_stream():
+                received += piece
+                if progress:
+                    progress(len(received), total)
+                _check_size(len(received), limit)
+    except (http_client.BadReply, ConnectionError, ssl.SSLError) as error:
+        if received is not None:
+            raise DownloadError(f"{_CUT_SHORT} after {len(received):,} bytes") from None
+        if isinstance(error, http_client.BadReply):
+            raise DownloadError("no valid HTTP answer") from None
+        raise
+    body = bytes(received)
+    del received  # a list can be large, and unpacking makes another copy
     is_framed = total is not None or "transfer-encoding" in headers or body.startswith(_GZIP_MAGIC)
     body = await asyncio.to_thread(_unpack, body, headers.get("content-encoding", ""), limit)
     validators = Validators(_echo(headers, "etag"), _echo(headers, "last-modified"))
     return Download(body, validators, may_be_cut=not is_framed)
 
 
-def _request(place: Url, validators: Validators) -> h11.Request:
+def _headers(place: Url, validators: Validators) -> dict[str, str]:
     login = base64.b64encode(unquote(place.login).encode()).decode()
-    headers = {
-        "Host": place.authority,
+    return {
         "User-Agent": f"turnout/{__version__}",
         "Accept": "*/*",
         "Accept-Encoding": "gzip",
-        "Connection": "close",
         "Authorization": login and f"Basic {login}",
         "If-None-Match": validators.etag,
         "If-Modified-Since": validators.modified,
     }
-    return h11.Request(
-        method="GET", target=place.target, headers=[pair for pair in headers.items() if pair[1]]
-    )
 
 
-async def _read_body(
-    next_event: Callable[[], Awaitable[object]],
-    total: int | None,
-    limit: int,
-    progress: Progress | None,
-) -> bytes:
-    body = bytearray()
-    try:
-        while max(len(body), total or 0) <= limit:
-            if not isinstance(event := await next_event(), h11.Data):
-                return bytes(body)
-            body += event.data
-            if progress:
-                progress(len(body), total)
-    except (h11.RemoteProtocolError, ConnectionError, ssl.SSLError):
-        raise DownloadError(f"{_CUT_SHORT} after {len(body):,} bytes") from None
-    raise DownloadError(f"larger than the limit of {limit:,} bytes")
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise DownloadError(f"larger than the limit of {limit:,} bytes")
 
 
 def _unpack(body: bytes, encoding: str, limit: int) -> bytes:

@@ -1,8 +1,6 @@
-"""Times one HTTP request through a node, up to the reply's first line."""
+"""Times one HTTP request through a node, up to the end of the reply's head."""
 
-import asyncio
 import functools
-import re
 import ssl
 import time
 from collections.abc import Sequence
@@ -11,7 +9,7 @@ from turnout.config.urls import Url
 from turnout.core.protocols import Dialer, Refusal, Refused
 from turnout.core.text import printable
 
-_STATUS = re.compile(rb"HTTP/1\.[01] (\d{3})")
+_NO_REPLY = "closed with no reply"
 _SERVER_ERROR = 500  # what a proxy or a CDN on the way answers in the site's stead
 
 _tls_context = functools.cache(ssl.create_default_context)
@@ -19,28 +17,24 @@ _tls_context = functools.cache(ssl.create_default_context)
 
 async def time_request(dialer: Dialer, url: Url, hosts: Sequence[str]) -> float:
     """The caller sets the deadline."""
+    from turnout.upstream import http_client  # loaded on first use, to save idle memory
+
+    await http_client.warm_up()
     tls, authority = _tls_context() if url.scheme == "https" else None, url.authority
-    request = f"GET {url.target} HTTP/1.1\r\nHost: {authority}\r\nConnection: close\r\n\r\n"
     started = time.perf_counter()
     stream = await dialer.connect(hosts, url.port)
     try:
-        reader, writer = await asyncio.open_connection(
-            sock=stream.socket, ssl=tls, server_hostname=url.host if tls else None
-        )
-        try:
-            writer.write(request.encode())
-            line = stream.unread + await reader.readline()
-        finally:
-            writer.transport.abort()
+        async with http_client.get(url, stream, tls, {}) as response:
+            seconds = time.perf_counter() - started
     except ssl.SSLCertVerificationError as error:
         raise _failed(authority, f"bad certificate: {error.verify_message}") from None
+    except http_client.BadReply as bad:
+        raise _failed(authority, _NO_REPLY if bad.is_empty else "its reply is not HTTP") from None
     except (OSError, ValueError):
-        line = b""
-    if not (status := _STATUS.match(line)):
-        raise _failed(authority, "its reply is not HTTP" if line else "closed with no reply")
-    if int(status[1]) >= _SERVER_ERROR:
-        raise _failed(authority, f"HTTP status {int(status[1])}")
-    return time.perf_counter() - started
+        raise _failed(authority, _NO_REPLY) from None
+    if response.status >= _SERVER_ERROR:
+        raise _failed(authority, f"HTTP status {response.status}")
+    return seconds
 
 
 def _failed(authority: str, cause: str) -> Refused:
