@@ -34,7 +34,7 @@ searches: apps.owners.lookup.MAX_SEARCHES
 owners: apps.owners.lookup.MAX_REMEMBERED apps.lineage.tree.MAX_PROCESSES
 commands: daemon.pins.MAX_PINS
 decisions: router.table.MAX_DECISIONS router.table.MAX_EVENTS
-warnings: daemon.log_limit.MAX_REPEATS daemon.log_limit.WINDOW_SECONDS
+warnings: core.log_throttle.MAX_REPEATS core.log_throttle.WINDOW_SECONDS
 lines that: daemon.log_writer.MAX_WAITING_LINES
 limits shown: router.shares.MAX_SHORTAGES
 rows: daemon.activity.ledger.MAX_KEYS

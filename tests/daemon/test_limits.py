@@ -7,16 +7,16 @@ import uvloop
 from turnout.api import server
 from turnout.api.admission import ByToken
 from turnout.control.routes import Document
-from turnout.daemon import console
+from turnout.core import log_throttle
 
 
 def test_a_repeated_warning_is_cut_short_and_others_still_show(caplog, monkeypatch):
     log = logging.getLogger("turnout.test")
-    monkeypatch.setattr(caplog.handler, "filters", [console.Repeats()])
+    monkeypatch.setattr(caplog.handler, "filters", [log_throttle.Repeats()])
     for number in range(1000):
         log.warning("flood %d", number)
     log.warning("another")
-    assert len(caplog.messages) == console.MAX_REPEATS + 1
+    assert len(caplog.messages) == log_throttle.MAX_REPEATS + 1
     assert "left out" in caplog.messages[-2] and caplog.messages[-1] == "another"
 
 

@@ -1,7 +1,10 @@
 import logging
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from turnout.core import log_throttle
 from turnout.core.protocols import Refusal, Refused
 from turnout.router import shares
 from turnout.router.flow import Flow
@@ -59,6 +62,12 @@ def test_a_shortage_is_logged_once_and_shown_while_it_lasts(table, caplog, monke
         why = fill(table, GREEDY)[1]
         fill(table, GREEDY)
     assert caplog.messages == table.shortages.current() == [why]
-    monkeypatch.setattr(shares, "SHORTAGE_SECONDS", -1)
+    clock = SimpleNamespace(monotonic=time.monotonic)
+    monkeypatch.setattr(log_throttle, "time", clock)
+    start = time.monotonic()
+    clock.monotonic = lambda: start + shares.SHORTAGE_SECONDS - 1
     fill(table, GREEDY)
+    clock.monotonic = lambda: start + shares.SHORTAGE_SECONDS + 1
+    assert caplog.messages == table.shortages.current() == [why]
+    clock.monotonic = lambda: start + 2 * shares.SHORTAGE_SECONDS
     assert table.shortages.current() == []

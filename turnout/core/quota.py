@@ -1,4 +1,4 @@
-"""Divides a number of places among the hosts that ask."""
+"""Divides something limited among the hosts that ask, so that none can starve the others."""
 
 import asyncio
 from typing import Any, Final
@@ -7,22 +7,27 @@ HELD_FOR_EACH_FREE: Final = 2  # so a lone host gets two thirds, and the next tw
 
 
 class Quota:
-    __slots__ = ("_free", "_held")
+    """Counts what each source address holds. A subclass may have another rule in `has_room`."""
 
-    def __init__(self, places: int) -> None:
-        self._free = places
+    __slots__ = ("_held", "limit", "total")
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.total = limit, 0
         self._held: dict[str, int] = {}
 
-    def has_room(self, host: str) -> bool:
-        return self._held.get(host, 0) < HELD_FOR_EACH_FREE * self._free
+    def has_room(self, source: str) -> bool:
+        return self._held.get(source, 0) < HELD_FOR_EACH_FREE * (self.limit - self.total)
 
-    def hold(self, host: str, work: asyncio.Future[Any]) -> None:
+    def take(self, source: str, amount: int = 1) -> None:
+        self.total += amount
+        self._held[source] = self._held.get(source, 0) + amount
+
+    def give_back(self, source: str, amount: int = 1) -> None:
+        self.total -= amount
+        if left := self._held.pop(source, 0) - amount:
+            self._held[source] = left
+
+    def hold(self, source: str, work: asyncio.Future[Any]) -> None:
         """Takes a place until `work` is done."""
-        self._free -= 1
-        self._held[host] = self._held.get(host, 0) + 1
-        work.add_done_callback(lambda _: self._release(host))
-
-    def _release(self, host: str) -> None:
-        self._free += 1
-        if left := self._held.pop(host) - 1:
-            self._held[host] = left
+        self.take(source)
+        work.add_done_callback(lambda _: self.give_back(source))

@@ -7,13 +7,12 @@ import os
 import queue
 import sys
 import threading
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TextIO
 
 from turnout.control.messages import Status
 from turnout.core.addresses import show_endpoint
+from turnout.core.log_throttle import Repeats
 from turnout.core.text import printable
 
 # FOLDED:
@@ -56,40 +55,6 @@ class LogWriter:
             with contextlib.suppress(OSError):  # a closed terminal is no reason to stop
                 while rest:
                     rest = rest[os.write(self._descriptor, rest) :]
-
-
-# FOLDED:
-# Keeps a warning that traffic can repeat from filling the log.
-
-MAX_REPEATS = 40  # from one place in the code
-WINDOW_SECONDS = 60.0
-_LAST = " (more like this are left out for up to a minute)"
-
-
-@dataclass(slots=True)
-class _Window:
-    ends: float
-    count: int = 0
-
-
-class Repeats(logging.Filter):
-    """One for each handler."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._windows: dict[tuple[str, int], _Window] = {}
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno < logging.WARNING:
-            return True
-        place, now = (record.pathname, record.lineno), time.monotonic()
-        window = self._windows.get(place)
-        if window is None or window.ends < now:
-            window = self._windows[place] = _Window(now + WINDOW_SECONDS)
-        window.count += 1
-        if window.count == MAX_REPEATS and not (text := record.getMessage()).endswith(_LAST):
-            record.msg, record.args = text + _LAST, ()
-        return window.count <= MAX_REPEATS
 
 
 _ROOT = logging.getLogger("turnout")

@@ -2,11 +2,12 @@
 
 import logging
 import sys
-import time
 from collections import OrderedDict
 from typing import Generic, TypeVar
 
+from turnout.core.log_throttle import LogThrottle
 from turnout.core.protocols import Refusal, Refused
+from turnout.core.quota import Quota
 from turnout.router.local import is_ours
 
 log = logging.getLogger(__name__)
@@ -47,30 +48,23 @@ class Shortages:
     """The limits that were met lately, for the status. Each is logged once while it lasts."""
 
     def __init__(self) -> None:
-        self._until: dict[str, float] = {}
+        self._throttle = LogThrottle(log, SHORTAGE_SECONDS, MAX_SHORTAGES, renews=True)
 
     def report(self, message: str) -> None:
-        if message not in self._until or self._until[message] < time.monotonic():
-            if len(self.current()) >= MAX_SHORTAGES:
-                return
-            log.warning("%s", message)
-        self._until[message] = time.monotonic() + SHORTAGE_SECONDS
+        self._throttle.warn(message)
 
     def current(self) -> list[str]:
-        now = time.monotonic()
-        self._until = {message: until for message, until in self._until.items() if until >= now}
-        return list(self._until)
+        return [str(message) for message in self._throttle.subjects()]
 
 
-class Shares:
-    """Counts what each source address holds. `what` is a plural, such as "open flows"."""
+class Shares(Quota):
+    """A quota that keeps a part for this machine. `what` is a plural, such as "open flows"."""
 
-    __slots__ = ("_held", "_shortages", "_what", "limit", "total")
+    __slots__ = ("_shortages", "_what")
 
     def __init__(self, what: str, limit: int, shortages: Shortages) -> None:
-        self._what, self.limit, self._shortages = what, limit, shortages
-        self._held: dict[str, int] = {}
-        self.total = 0
+        super().__init__(limit)
+        self._what, self._shortages = what, shortages
 
     def has_room(self, source: str) -> bool:
         return fits(source, self._held.get(source, 0), self.total, self.limit)
@@ -85,15 +79,6 @@ class Shares:
     def check(self, source: str) -> None:
         if not self.admits(source):
             raise Refused(Refusal.OVERLOADED, self._shortage(source))
-
-    def take(self, source: str, amount: int = 1) -> None:
-        self.total += amount
-        self._held[source] = self._held.get(source, 0) + amount
-
-    def give_back(self, source: str, amount: int = 1) -> None:
-        self.total -= amount
-        if left := self._held.pop(source, 0) - amount:
-            self._held[source] = left
 
     def _shortage(self, source: str) -> str:
         return shortage(source, self._what, self.total, self.limit)

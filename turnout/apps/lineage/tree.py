@@ -5,6 +5,7 @@ Programs are recorded rather than the rules they met, so a rule added later appl
 
 import asyncio
 import logging
+import math
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from turnout.apps.process_model import (
     Status,
     System,
 )
+from turnout.core.log_throttle import LogThrottle
 from turnout.core.tasks import supervise
 
 MAX_ANCESTORS = 48  # distinct programs remembered for one process
@@ -83,7 +85,7 @@ class Lineage:
         self._events: Events | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._snapshots: asyncio.Task[None] | None = None
-        self._warned: set[str] = set()
+        self._log_throttle = LogThrottle(_log, math.inf)
         self.on_change: Callable[[int], None] | None = None
 
     def start(self) -> None:
@@ -95,7 +97,7 @@ class Lineage:
             self._events = self._system.events()
         except OSError as error:
             remedy = "; it takes root or CAP_PERFMON" if sys.platform == "linux" else ""
-            self._warn(
+            self._log_throttle.warn(
                 f"cannot follow processes as they start ({error.strerror}{remedy}): "
                 "an app rule may miss a program whose launcher exits at once"
             )
@@ -230,11 +232,6 @@ class Lineage:
             await asyncio.sleep(SNAPSHOT_SECONDS)
             await self.snapshot()
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            _log.warning(message)
-
     def _catch_up(self) -> None:
         if self._events and (events := self._events.drain()):
             self._apply(events)
@@ -290,7 +287,7 @@ class Lineage:
                 self._retire(pid)
 
     def _recover(self) -> None:
-        self._warn(
+        self._log_throttle.warn(
             "processes started faster than they could be followed: "
             "those whose launcher is unknown take the most protective route that an app rule "
             "could give them, until they are started again"

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import math
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from turnout.config.paths import LINEAGE
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
+from turnout.core.log_throttle import LogThrottle
 from turnout.core.tasks import supervise
 from turnout.core.text import printable
 
@@ -109,7 +111,7 @@ class Owners:
         self._dumping = asyncio.Semaphore(2)
         self._scanning = asyncio.Lock()
         self._next_scan: tuple[set[int], asyncio.Task[dict[int, tuple[int, int]]]] | None = None
-        self._warned: set[str] = set()
+        self._log_throttle = LogThrottle(_log, math.inf, MAX_REMEMBERED)
         self._knows_apps = False  # even if no rule names one
 
     @property
@@ -192,7 +194,7 @@ class Owners:
                 if owner and (owner.pid or not self.seeks_processes or finder.is_open(socket))
             }
         except OSError as error:
-            self._warn(
+            self._log_throttle.warn(
                 f"cannot tell which program asked the system's resolver ({error.strerror}): "
                 "look-ups take the first tunnel that an app rule could give them"
             )
@@ -313,13 +315,8 @@ class Owners:
         if self._resolver_clients and not (self._pins or self._keys):
             self._resolver_clients.stop()
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned and len(self._warned) < MAX_REMEMBERED:
-            self._warned.add(message)
-            _log.warning(printable(message))
-
     def _warn_of_look_up(self, error: OSError) -> None:
-        self._warn(f"cannot look up the owners of sockets: {error}")
+        self._log_throttle.warn(f"cannot look up the owners of sockets: {error}")
 
     async def _load(self, keys: frozenset[str]) -> None:
         users = {key for key in keys if key.startswith("user:")}
@@ -336,7 +333,7 @@ class Owners:
             if (uid := uids.get(key.removeprefix("user:"))) is not None:
                 self._user_keys[uid] = self._user_keys.get(uid, frozenset()) | {key}
             elif self._system:
-                self._warn(f"{key} matches nothing: there is no such user")
+                self._log_throttle.warn(f"{key} matches nothing: there is no such user")
         self._owners.clear()
         self._loaded_at = monotonic()
 
@@ -356,7 +353,7 @@ class Owners:
         try:
             self._apps = self._list_apps(uids)
         except (OSError, Failure) as error:
-            self._warn(f"rules that name an application's id may not match: {error}")
+            self._log_throttle.warn(f"rules that name an application's id may not match: {error}")
             self._seen.clear()  # so that the next unknown program prompts another look
         return Matcher(keys, self._apps)
 
