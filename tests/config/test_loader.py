@@ -217,6 +217,14 @@ def test_encodings(tmp_path, encoding):
     assert (profile.rules[0].text, profile.lines) == ("xn--bcher-kva.example", (3,))
 
 
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_file_is_written_with_the_encoding_and_mark_that_it_had(encoding, mark):
+    data = f"{mark}# bücher\n".encode(encoding)
+    read = source.decode_source(data, PATH)
+    assert (read.text, read.encode(PATH)) == ("# bücher\n", data)
+
+
 def test_unreadable_files(tmp_path):
     path = tmp_path / "config.yaml"
     path.write_bytes(b"version: 1\n# caf\xe9\n")

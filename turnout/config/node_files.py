@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 
 from turnout.config.errors import ConfigError
-from turnout.config.source import decode_source
+from turnout.core.text import decode_text
 from turnout.nodes.wireguard import MAX_FILE_BYTES, WgQuickError, WireGuard, parse_wg_quick
 from turnout.storage.keys import keychain
 from turnout.storage.sealing import OVERHEAD, SealError
@@ -47,7 +47,7 @@ def decode_node_file(data: bytes, path: Path) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError.at(path, None, f"a node's file may have {MAX_FILE_BYTES // 1024} KiB")
     # Only comments go beyond ASCII, so a legacy code page does no harm.
-    return decode_source(data, path, errors="replace").text
+    return decode_text(data, "replace")
 
 
 def parse_node_file(text: str, path: Path) -> WireGuard:

@@ -1,11 +1,12 @@
 """The file's bytes as text and back, however an editor saved them. Nothing else touches it."""
 
-import codecs
+import json
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnout.config.errors import ConfigError, StaleRevision
+from turnout.core.text import decode_text
 from turnout.storage.files import FileChanged, write_atomically, write_unless_changed
 from turnout.storage.keys import keychain
 from turnout.storage.private import witness_of
@@ -46,13 +47,11 @@ split_tunnel:
 
 MAX_FILE_BYTES = 16 * 2**20
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+# For writing: Python's codecs that add a mark would change the byte order to this machine's.
+_CODEC_AFTER_MARK = {
+    "\ufeff".encode(codec): codec
+    for codec in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+}
 _TOO_LARGE = f"a configuration may have at most {MAX_FILE_BYTES // 2**20} MiB"
 
 
@@ -72,7 +71,8 @@ class Source:
     stored: bytes | None = field(default=None, repr=False, compare=False)  # the file, as read
 
     def encode(self, path: Path) -> bytes:
-        data = self.mark + self.text.encode(self.encoding)
+        codec = _CODEC_AFTER_MARK.get(self.mark, self.encoding)
+        data = self.mark + self.text.encode(codec)
         if len(data) > MAX_FILE_BYTES:
             raise ConfigError.at(path, None, _TOO_LARGE)
         return data
@@ -113,13 +113,12 @@ def read_content(path: Path) -> Content:
 
 
 def decode_source(data: bytes, path: Path, errors: str = "strict") -> Source:
-    mark, encoding = _encoding_of(data)
-    data = data.removeprefix(mark)
+    encoding = json.detect_encoding(data)
     try:
-        return Source(data.decode(encoding, errors), encoding, mark)
+        return Source(decode_text(data, errors), encoding, data[: len("".encode(encoding))])
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        cause = f"this is not {encoding.upper()} text: save the file as UTF-8"
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        cause = f"this is not {error.encoding.upper()} text: save the file as UTF-8"
         raise ConfigError.at(path, line, cause) from None
 
 
@@ -159,13 +158,3 @@ def _refuse_if_it_was_encrypted(path: Path, what: str) -> None:
             "without encryption"
         )
         raise ConfigError.at(path, None, cause)
-
-
-def _encoding_of(data: bytes) -> tuple[bytes, str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return mark, encoding
-    # YAML starts with an ASCII character, whose zero byte gives unmarked UTF-16 away.
-    if data[:2].count(0) == 1:
-        return b"", "utf-16-le" if data[0] else "utf-16-be"
-    return b"", "utf-8"

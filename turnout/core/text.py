@@ -1,4 +1,11 @@
-"""Keeps outside text from acting on a terminal or forging a log line."""
+"""Decodes outside text, and keeps it from acting on a terminal or forging a log line."""
+
+import json
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """Reads UTF-8, UTF-16 or UTF-32, and drops the byte order mark if there is one."""
+    return data.decode(json.detect_encoding(data), errors)
 
 
 def printable(text: str) -> str:

@@ -1,11 +1,11 @@
 """The lines of a text list, however its editor saved them."""
 
-import codecs
 import re
 from collections.abc import Callable
 
 from turnout.core.names import MAX_NAME_LENGTH
 from turnout.core.rules import NameKind
+from turnout.core.text import decode_text
 from turnout.lists.model import MAX_ENTRIES, LimitError, ParsedList
 
 MAX_LINES = MAX_ENTRIES
@@ -15,12 +15,6 @@ MAX_LINE_LENGTH = 4096
 CLEAN_NAME = r"((?:[a-z0-9_-]{1,63}+\.)++[a-z][a-z0-9_-]{0,62}+)"
 COMMENT = re.compile(r"^[#!;]|^//|\s(?:[#!;]|//)")
 
-_WIDE_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark starts this one
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a"  # left by joining files, pasting, and DOS
 _HTML = re.compile(r"\A\s*<|^[ \t]*<(?:!doctype html|html)\b", re.I | re.M)
 
@@ -29,7 +23,7 @@ def decode(data: bytes) -> str:
     """With `\\n` for every line end. A byte that does not decode spoils only its own line."""
     if what := known_file(data):
         raise ValueError(f"not a text file that lists entries: it is {what}")
-    text = data.decode(_encoding(data), "replace").rstrip("\0")
+    text = decode_text(data, "replace").rstrip("\0")
     if "\0" in text:
         raise ValueError("not a text file, or a damaged one")
     for character in _INVISIBLE:
@@ -41,17 +35,6 @@ def decode(data: bytes) -> str:
     if text.count("\n") > MAX_LINES:
         raise LimitError(f"longer than the limit of {MAX_LINES:,} lines")
     return text
-
-
-def _encoding(data: bytes) -> str:
-    for mark, name in _WIDE_ENCODINGS:
-        if data.startswith(mark):
-            return name
-    even, odd = data[:4096:2], data[1:4096:2]
-    for name, high, low in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
-        if high.count(0) > len(high) // 2 and low.count(0) < len(low) // 8:
-            return name
-    return "utf-8"
 
 
 def read_lines(

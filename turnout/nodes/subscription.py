@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from turnout.core.text import decode_text
 from turnout.nodes.clash import link_from_clash
 from turnout.nodes.link_syntax import LinkError, decode_base64, split_link
 from turnout.nodes.links import parse_link
@@ -108,13 +109,12 @@ def is_subscription_url(text: str) -> bool:
 
 
 def _unwrap(data: bytes) -> str:
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace").strip()
+    text = decode_text(data, "replace").strip()
     lines = [line for line in text.splitlines() if not line.startswith("#")]
     # Base64 may be wrapped over many lines, or be a run of padded pieces.
     pieces = [decode_base64(piece) for piece in re.split("=+", "".join(lines))]
     if lines and None not in pieces:
-        inner = b"\n".join(filter(None, pieces)).decode("utf-8-sig", errors="replace").strip()
+        inner = decode_text(b"\n".join(filter(None, pieces)), "replace").strip()
         if "://" in inner or _CLASH.search(inner) or inner.startswith(("{", "<")):
             return inner
     return text

@@ -223,7 +223,11 @@ def _prompt(question: str) -> bytes:
 
 
 def _normal(secret: bytes) -> bytes:
-    """The same words make the same key, whichever system or editor they came through."""
+    """The same words make the same key, whichever system or editor they came through.
+
+    Not `decode_text`: these bytes are part of the file format. Any that are not UTF-8, such as a
+    random key that looks like UTF-16, must stay as they are for older files to open.
+    """
     with contextlib.suppress(UnicodeDecodeError):
         return unicodedata.normalize("NFC", secret.decode("utf-8-sig")).rstrip("\r\n").encode()
     return secret

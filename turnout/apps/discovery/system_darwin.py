@@ -14,6 +14,7 @@ from turnout.apps.discovery.scan import Broken, Reader, Scan, label, status_of
 from turnout.apps.discovery.users_posix import home_of, program_folders
 from turnout.apps.model import App, Signs, of_programs, rule_for
 from turnout.core.errors import Failure
+from turnout.core.text import decode_text
 
 # FOLDED:
 # macOS application bundles.
@@ -80,8 +81,7 @@ def _translated(reader: Reader, bundle: str, locales: list[str]) -> dict[str, An
             if data.startswith((b"bplist", b"<?xml")):
                 keys = parse_plist(data)
             else:
-                encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
-                keys = dict(_STRING.findall(data.decode(encoding, "replace")))
+                keys = dict(_STRING.findall(decode_text(data, "replace")))
         except Broken:
             continue
         if name := keys.get("CFBundleDisplayName") or keys.get("CFBundleName"):

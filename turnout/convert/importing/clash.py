@@ -11,6 +11,7 @@ from turnout.convert.importing.logic import UNKNOWN, Expression, Holds, Opposite
 from turnout.convert.importing.outbounds import Choice, Outbounds
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import InSet, NameKind
+from turnout.core.text import decode_text
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.nodes.clash import node_from_clash
 from turnout.nodes.links import format_link
@@ -261,7 +262,7 @@ def _read_provider(
     listed = provider.get("payload")
     if provider.get("type") == "file":
         data = found.read_beside(text(provider.get("path")))
-        listed = mapping(parse_yaml(data.decode("utf-8-sig", "replace"))).get("proxies")
+        listed = mapping(parse_yaml(decode_text(data, "replace"))).get("proxies")
     return _read_proxies(found, outbounds, listed, place)
 
 

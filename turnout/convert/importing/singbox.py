@@ -31,6 +31,7 @@ from turnout.convert.importing.logic import (
 )
 from turnout.convert.importing.outbounds import Choice, Outbounds
 from turnout.core.rules import InSet, NameKind
+from turnout.core.text import decode_text
 from turnout.core.verdict import BLOCK, DIRECT
 
 # FOLDED:
@@ -281,7 +282,7 @@ class Conditions:
             data = self._found.read_beside(text(entry.get("path")))
             if data.startswith(b"SRS"):
                 return self._found.add_copy(tag, data, f"route.rule_set ({tag})")
-            entry = mapping(parse_json(data.decode("utf-8-sig", "replace")), "a rule set")
+            entry = mapping(parse_json(decode_text(data, "replace")), "a rule set")
         return [mapping(rule, "a rule") for rule in items(entry.get("rules"))]
 
     def _listed(self, tag: str, name: str, place: str) -> Expression:
