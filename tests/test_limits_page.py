@@ -10,14 +10,15 @@ UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
 ROWS = """
 open flows: router.table.MAX_FLOWS
 descriptors: router.shares.SPARE_DESCRIPTORS
-new flows: router.turnstile.EACH_TURN
+new flows: router.router.EACH_TURN
 captured connections: tun.tcp.MAX_PENDING
 a captured client: tun.tcp.HANDSHAKE_TIMEOUT
+first packets: tun.hand_off_linux.MAX_HELD
 packets of direct: tun.hello_check_linux.MAX_HELD
-TCP sessions: tun.sessions.MAX_SESSIONS
-conntrack: tun.crowding_linux.COUNT_SECONDS
-handed-off: tun.kernel_flows.MAX_REMEMBERED
-UDP mappings: tun.udp.MAX_SOCKETS
+TCP sessions: tun.path.MAX_SESSIONS
+conntrack: tun.path_linux.COUNT_SECONDS
+handed-off: tun.kernel_flows_linux.MAX_REMEMBERED
+UDP mappings: tun.intakes.MAX_SOCKETS
 an idle UDP: router.datagrams.SWEEP_INTERVAL*IDLE_SWEEPS
 destinations: router.datagrams.MAX_DESTINATIONS
 UDP flows: router.datagrams.MAX_OPENING
@@ -26,26 +27,26 @@ datagrams held for all: router.datagrams.MAX_ALL_HELD_BYTES
 a QUIC hello: core.sniffing.MAX_QUIC_DATAGRAMS core.sniffing.MAX_QUIC_BYTES \
     router.datagrams.HELLO_TIMEOUT
 QUIC names: router.datagrams.MAX_SNIFFED_NAMES
-packets in: tun.fragments.MAX_UNFINISHED tun.fragments.MAX_PIECES tun.fragments.TIMEOUT
+packets in: tun.crafting.MAX_UNFINISHED tun.crafting.MAX_PIECES tun.crafting.TIMEOUT
 pings: tun.portless.MAX_PENDING
 packets between: tun.backlog_linux.MAX_PARCELS tun.backlog_linux.MAX_BYTES
 MAC: router.neighbours.MAX_SOUGHT router.neighbours.MAX_REMEMBERED
 searches: apps.owners.lookup.MAX_SEARCHES
 owners: apps.owners.lookup.MAX_REMEMBERED apps.lineage.tree.MAX_PROCESSES
-commands: daemon.pins.MAX_PINS
+commands: daemon.overrides.MAX_PINS
 decisions: router.table.MAX_DECISIONS router.table.MAX_EVENTS
 warnings: core.log_throttle.MAX_REPEATS core.log_throttle.WINDOW_SECONDS
-lines that: daemon.log_writer.MAX_WAITING_LINES
+lines that: daemon.console.MAX_WAITING_LINES
 limits shown: router.shares.MAX_SHORTAGES
-rows: daemon.activity.ledger.MAX_KEYS
-applications: daemon.activity.app_traffic.MAX_APPS daemon.activity.app_traffic.MAX_FLOWS_EACH_WAY
-notices: daemon.activity.notices.MAX_NOTICES
-API connections: daemon.control_server.MAX_CONNECTIONS_PER_USER
-an API request: control.limits.MAX_REQUEST_BYTES daemon.web_site.MAX_ANONYMOUS_BYTES
-sending: daemon.control_server.PEER_SECONDS
-one user's unread: daemon.control_server.MAX_UNREAD_BYTES
-event streams: daemon.activity.events.MAX_STREAMS
-browser sessions: daemon.web_sessions.MAX_PER_USER
+rows: monitoring.totals.MAX_KEYS
+applications: monitoring.app_traffic.MAX_APPS monitoring.app_traffic.MAX_FLOWS_EACH_WAY
+notices: monitoring.events.MAX_NOTICES
+API connections: api.server.MAX_CONNECTIONS_PER_USER
+an API request: control.messages.MAX_REQUEST_BYTES api.web_site.MAX_ANONYMOUS_BYTES
+sending: api.server.PEER_SECONDS
+one user's unread: api.server.MAX_UNREAD_BYTES
+event streams: monitoring.events.MAX_STREAMS
+browser sessions: api.web_sessions.MAX_PER_USER
 """
 
 
