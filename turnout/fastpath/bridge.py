@@ -9,7 +9,7 @@ from turnout.core.addresses import pack, show_endpoint
 from turnout.core.facts import UNKNOWN, Fact, Facts
 from turnout.core.protocols import Refused
 from turnout.core.verdict import DIRECT
-from turnout.relay.intake import Access, Arrival, Entrance, Handover, Policy, Reception
+from turnout.fastpath.interface import Access, NewFlow, Ingress, Handover, Policy, Acceptor
 from turnout.relay.sockets import reset
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
@@ -25,50 +25,50 @@ BATCHES_TO_FILL = 8
 _NAME = int(Fact.NAME)
 
 
-class Express:
+class FastPath:
     def __init__(
-        self, reception: Reception, judge: Judge, table: FlowTable, mark: int | None
+        self, acceptor: Acceptor, judge: Judge, table: FlowTable, mark: int | None
     ) -> None:
-        self._reception, self._judge, self._table, self._mark = reception, judge, table, mark
+        self._acceptor, self._judge, self._table, self._mark = acceptor, judge, table, mark
         self._classifier = judge.snapshot.classifier  # that which judged the flows yet to arrive
         self._own_ports: Collection[int] = ()
         self._takers: dict[int, Take] = {}
         self._aside_for: set[str] = set()
-        reception.on_arrivals, reception.on_handover = self._enter, self._hand_over
-        table.catch_up = reception.catch_up
+        acceptor.on_new_flows, acceptor.on_handover = self._enter, self._hand_over
+        table.catch_up = acceptor.catch_up
         judge.on_use = self._follow_snapshot
-        judge.observed.on_named = lambda address, named: reception.note_named(pack(address), named)
+        judge.observed.on_named = lambda address, named: acceptor.note_named(pack(address), named)
         self._follow_snapshot()
 
-    def open(self, entrance: Entrance, access: Access, take: Take) -> None:
-        self._takers[entrance] = take
-        self._reception.admit(entrance, access)
+    def open(self, ingress: Ingress, access: Access, take: Take) -> None:
+        self._takers[ingress] = take
+        self._acceptor.set_access(ingress, access)
 
-    def close(self, entrance: Entrance) -> None:
+    def close(self, ingress: Ingress) -> None:
         """Connections that are not flows yet end within moments."""
-        self._reception.admit(entrance, Access.NOBODY)
-        self._takers.pop(entrance, None)
+        self._acceptor.set_access(ingress, Access.NOBODY)
+        self._takers.pop(ingress, None)
 
     def listen(
-        self, listener: socket.socket, entrance: Entrance, on_stalled: Callable[[OSError], None]
+        self, listener: socket.socket, ingress: Ingress, on_stalled: Callable[[OSError], None]
     ) -> bool:
-        return self._reception.listen(listener, entrance, on_stalled)
+        return self._acceptor.listen(listener, ingress, on_stalled)
 
     def stop_listening(self, listener: socket.socket) -> None:
-        self._reception.stop_listening(listener)
+        self._acceptor.stop_listening(listener)
 
     def avoid_ports(self, own_ports: Collection[int]) -> None:
         self._own_ports = own_ports
         self._follow_snapshot()
 
-    def stand_aside(self, aside: bool, reason: str = "") -> None:
+    def suspend_for(self, aside: bool, reason: str = "") -> None:
         """While any reason holds, the loop sees each flow before it is dialled."""
         if aside != (reason in self._aside_for):
             self._aside_for ^= {reason}
             self._follow_snapshot()
 
     def _follow_snapshot(self) -> None:
-        self._reception.suspend()
+        self._acceptor.suspend()
         snapshot = self._judge.snapshot
         self._classifier = classifier = snapshot.classifier
         if snapshot.paused or snapshot.pins or snapshot.config.kill_switch == "lockdown":
@@ -76,7 +76,7 @@ class Express:
         if self._aside_for:
             return
         gateway = snapshot.config.gateway
-        self._reception.resume(
+        self._acceptor.resume(
             Policy(
                 classifier.native,
                 direct_rule=len(classifier.rules),  # `private` follows the user's rules
@@ -88,24 +88,24 @@ class Express:
             )
         )
 
-    def _enter(self, arrivals: list[Arrival]) -> None:
+    def _enter(self, new_flows: list[NewFlow]) -> None:
         table = self._table
-        for arrival in arrivals:
-            flow = self._flow_of(arrival)
-            flow.carrier = link = arrival.link
+        for new_flow in new_flows:
+            flow = self._flow_of(new_flow)
+            flow.carrier = link = new_flow.link
             if link is None or link.ended:
                 table.note(flow)
             else:
                 table.add(flow)
                 link.done = partial(table.remove, flow)
-        self._reception.leave_room(table.room // BATCHES_TO_FILL)
+        self._acceptor.leave_room(table.room // BATCHES_TO_FILL)
 
     def _hand_over(self, handover: Handover) -> None:
         refused, request = None, handover.request
         if handover.error and request is not None:
             refused = refusal_for(handover.error, show_endpoint(request.host, request.port))
             self._table.refuse(self._flow_of(request), refused)
-        take = self._takers.get(handover.entrance)
+        take = self._takers.get(handover.ingress)
         if handover.answered and (refused or take is None):
             reset(handover.socket)
         elif take is None:
@@ -113,17 +113,17 @@ class Express:
         else:
             take(handover, refused)
 
-    def _flow_of(self, arrival: Arrival) -> Flow:
+    def _flow_of(self, new_flow: NewFlow) -> Flow:
         """Numbers the flow, and leaves it as `Router.admit` would have."""
-        client, host, port = arrival.client, arrival.host, arrival.port
-        facts = Facts(arrival.name, host, port, "tcp", client[0], UNKNOWN, UNKNOWN)
-        if arrival.entrance == Entrance.SOCKS:
-            flow = Flow("socks", "tcp", client, host, port, arrival.listener, facts=facts)
+        client, host, port = new_flow.client, new_flow.host, new_flow.port
+        facts = Facts(new_flow.name, host, port, "tcp", client[0], UNKNOWN, UNKNOWN)
+        if new_flow.ingress == Ingress.SOCKS:
+            flow = Flow("socks", "tcp", client, host, port, new_flow.listener, facts=facts)
         else:
             flow = Flow("tun", "tcp", client, host, port, facts=facts)
         flow.verdict, flow.route = self._classifier.decide(facts).safest, DIRECT
-        facts.name = arrival.name or UNKNOWN
-        flow.tried = _NAME if arrival.sniffed else 0
-        self._table.count(flow, arrival.started)
-        self._table.nameless += arrival.nameless
+        facts.name = new_flow.name or UNKNOWN
+        flow.tried = _NAME if new_flow.sniffed else 0
+        self._table.count(flow, new_flow.started)
+        self._table.nameless += new_flow.nameless
         return flow

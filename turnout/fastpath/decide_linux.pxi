@@ -1,120 +1,96 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""Finds the flows that the classifier alone settles as direct. It must agree with `Judge`."""
+# Finds the flows that the classifier alone settles as direct. It must agree with `Judge`.
+#
+# Whoever calls `may_serve`, `find_true_ends` or `decide` holds the shared lock.
 
-from libc.stdint cimport uint8_t, uint32_t
-from libc.string cimport memcpy, memset
-
-from turnout.ext.classifier cimport (
-    FACT_ADDRESS,
-    FACT_MAC,
-    FACT_NAME,
-    FACT_OWNER,
-    FACT_PORT,
-    FACT_SOURCE,
-    FACT_TRANSPORT,
-    JUDGED,
-    TRANSPORT_TCP,
-    FlowFacts,
-    NativeClassifier,
-    Outcome,
-)
-from turnout.firewall.origin_linux cimport Ends, find_origin
-from turnout.relay cimport system_linux as c
-from turnout.relay.endpoints_linux cimport is_loopback, reaches_loopback, set_endpoint
-from turnout.relay.front_linux cimport (
-    ANYBODY,
-    LOOPBACK,
-    NAMED_SLOTS,
-    PORT_OWN,
-    PORT_SNIFFED,
-    Front,
-    Visit,
-)
+cdef enum Decision:
+    GO_DIRECT
+    SNIFF
+    ASK_PYTHON
 
 
-cdef uint8_t* named_slot(Front* front, const uint8_t* address, size_t size) noexcept nogil:
+cdef uint8_t* named_slot(Shared* shared, const uint8_t* address, size_t size) noexcept nogil:
     """Addresses may share a slot, which only sends more flows to Python."""
     cdef uint32_t digest = 2166136261U  # FNV-1a
     cdef size_t at
     for at in range(size):
         digest = (digest ^ address[at]) * 16777619U
-    return &front.named[digest % NAMED_SLOTS]
+    return &shared.named[digest % NAMED_SLOTS]
 
 
-cdef bint may_serve(const Front* front, const Visit* visit) noexcept nogil:
-    cdef int access = front.access[visit.entrance]
-    return access == ANYBODY or access == LOOPBACK and is_loopback(&visit.peer)
+cdef bint may_serve(const Shared* shared, const Pending* pending) noexcept nogil:
+    cdef int access = shared.access[pending.ingress]
+    return access == ANYBODY or access == LOOPBACK and is_loopback(&pending.peer)
 
 
-cdef bint find_true_ends(const Front* front, Visit* visit, int* conntrack) noexcept nogil:
+cdef bint find_true_ends(const Shared* shared, Pending* pending, int* conntrack) noexcept nogil:
     """False unless our own firewall rules redirected the connection."""
     cdef Ends accepted, origin
     cdef uint32_t mark = 0
-    if front.classifier == NULL:
+    if shared.classifier == NULL:
         return False
     if conntrack[0] < 0:
         conntrack[0] = c.socket(c.AF_NETLINK, c.SOCK_RAW | c.SOCK_CLOEXEC, c.NETLINK_NETFILTER)
-    accepted.address_size = visit.peer.size
-    memcpy(accepted.source, visit.peer.address, 16)
-    memcpy(accepted.destination, visit.local.address, 16)
-    accepted.source_port, accepted.destination_port = visit.peer.port, visit.local.port
+    accepted.address_size = pending.peer.size
+    memcpy(accepted.source, pending.peer.address, 16)
+    memcpy(accepted.destination, pending.local.address, 16)
+    accepted.source_port, accepted.destination_port = pending.peer.port, pending.local.port
     if not find_origin(conntrack[0], &accepted, &origin, &mark):
         return False
-    set_endpoint(&visit.client, origin.source, origin.address_size, origin.source_port)
-    set_endpoint(&visit.target, origin.destination, origin.address_size, origin.destination_port)
-    return mark & front.mark_mask == front.redirect_mark
+    set_endpoint(&pending.client, origin.source, origin.address_size, origin.source_port)
+    set_endpoint(&pending.target, origin.destination, origin.address_size, origin.destination_port)
+    return mark & shared.mark_mask == shared.redirect_mark
 
 
-cdef bint is_plain(Front* front, const Visit* visit) noexcept nogil:
+cdef bint is_plain(Shared* shared, const Pending* pending) noexcept nogil:
     """Whether nothing but the rules has a say."""
     return (
-        front.classifier != NULL
-        and may_serve(front, visit)
-        and c.shared_get(&front.room) > 0
-        and visit.target.port != 0
-        and not front.ports[visit.target.port] & PORT_OWN
-        and (is_loopback(&visit.peer) or not reaches_loopback(&visit.target))
-        and not c.shared_get_byte(named_slot(front, visit.target.address, visit.target.size))
+        shared.classifier != NULL
+        and may_serve(shared, pending)
+        and c.shared_get(&shared.room) > 0
+        and pending.target.port != 0
+        and not shared.ports[pending.target.port] & PORT_OWN
+        and (is_loopback(&pending.peer) or not reaches_loopback(&pending.target))
+        and not c.shared_get_byte(named_slot(shared, pending.target.address, pending.target.size))
     )
 
 
-cdef void describe(const Visit* visit, FlowFacts* facts) noexcept nogil:
+cdef void describe(const Pending* pending, FlowFacts* facts) noexcept nogil:
     memset(facts, 0, sizeof(FlowFacts))
     facts.known = FACT_ADDRESS | FACT_PORT | FACT_TRANSPORT | FACT_SOURCE
     facts.unknown = FACT_NAME | FACT_MAC | FACT_OWNER
-    memcpy(facts.address, visit.target.address, 16)
-    memcpy(facts.source, visit.client.address, 16)
-    facts.address_size, facts.source_size = visit.target.size, visit.client.size
-    facts.transport, facts.port = TRANSPORT_TCP, visit.target.port
+    memcpy(facts.address, pending.target.address, 16)
+    memcpy(facts.source, pending.client.address, 16)
+    facts.address_size, facts.source_size = pending.target.size, pending.client.size
+    facts.transport, facts.port = TRANSPORT_TCP, pending.target.port
 
 
-cdef inline bint decide(Front* front, const FlowFacts* facts, Outcome* outcome) noexcept nogil:
-    return (<NativeClassifier>front.classifier).decide(facts, outcome, NULL) == JUDGED
+cdef inline bint classify(Shared* shared, const FlowFacts* facts, Outcome* outcome) noexcept nogil:
+    return (<NativeClassifier>shared.classifier).decide(facts, outcome, NULL) == JUDGED
 
 
-cdef inline uint32_t action_of(Front* front, uint32_t rule) noexcept nogil:
-    return (<NativeClassifier>front.classifier).actions[rule]
+cdef inline uint32_t action_of(Shared* shared, uint32_t rule) noexcept nogil:
+    return (<NativeClassifier>shared.classifier).actions[rule]
 
 
-cdef Ruling rule_on(Front* front, Visit* visit) noexcept nogil:
+cdef Decision decide(Shared* shared, Pending* pending) noexcept nogil:
     cdef FlowFacts facts
     cdef Outcome outcome
-    if not is_plain(front, visit):
+    if not is_plain(shared, pending):
         return ASK_PYTHON
-    describe(visit, &facts)
-    visit.nameless = False
-    if visit.name_size:
+    describe(pending, &facts)
+    pending.nameless = False
+    if pending.name_size:
         facts.known |= FACT_NAME
-        facts.name, facts.name_size = <const uint8_t*>visit.name, visit.name_size
-    elif not decide(front, &facts, &outcome):
+        facts.name, facts.name_size = <const uint8_t*>pending.name, pending.name_size
+    elif not classify(shared, &facts, &outcome):
         return ASK_PYTHON
     elif outcome.needs & FACT_NAME:
-        if front.ports[visit.target.port] & PORT_SNIFFED and not visit.sniffed:
+        if shared.ports[pending.target.port] & PORT_SNIFFED and not pending.sniffed:
             return SNIFF if outcome.needs == FACT_NAME else ASK_PYTHON
-        visit.nameless = True
+        pending.nameless = True
     facts.unknown &= ~FACT_NAME
-    if not decide(front, &facts, &outcome) or outcome.needs:
+    if not classify(shared, &facts, &outcome) or outcome.needs:
         return ASK_PYTHON
-    if action_of(front, outcome.rule) != action_of(front, front.direct_rule):
+    if action_of(shared, outcome.rule) != action_of(shared, shared.direct_rule):
         return ASK_PYTHON
     return GO_DIRECT

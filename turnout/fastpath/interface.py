@@ -13,7 +13,7 @@ from typing import Protocol
 from turnout.ext.classifier import NativeClassifier
 
 
-class Entrance(IntEnum):
+class Ingress(IntEnum):
     SOCKS = 0
     REDIRECTED = 1  # by the firewall
 
@@ -37,7 +37,7 @@ class Policy:
     mark_mask: int
 
 
-class ArrivedLink(Protocol):
+class NewLink(Protocol):
     """A `Link` that may have ended before Python hears of it."""
 
     done: Callable[[], object] | None
@@ -52,8 +52,8 @@ class ArrivedLink(Protocol):
 
 
 @dataclass(slots=True)
-class Arrival:
-    entrance: int
+class NewFlow:
+    ingress: int
     client: tuple[str, int]
     listener: tuple[str, int]
     host: str
@@ -62,36 +62,36 @@ class Arrival:
     sniffed: bool
     name: str | None
     nameless: bool  # a name could have changed the route, and none was found
-    link: ArrivedLink | None  # None in a handover
+    link: NewLink | None  # None in a handover
 
 
 @dataclass(slots=True)
 class Handover:
-    entrance: int
+    ingress: int
     socket: socket.socket
     peer: tuple[str, int]
     unread: bytes
     greeted: bool  # the SOCKS5 greeting has been read and answered
-    request: Arrival | None  # if it has been read
+    request: NewFlow | None  # if it has been read
     answered: bool  # the client believes that it is connected
     error: int  # why dialling failed, or 0
 
 
-class Reception(Protocol):
+class Acceptor(Protocol):
     """Used only from the thread of the relay's loop."""
 
-    on_arrivals: Callable[[list[Arrival]], None]  # in batches, and at each `catch_up`
+    on_new_flows: Callable[[list[NewFlow]], None]  # in batches, and at each `catch_up`
     on_handover: Callable[[Handover], None]
 
     def listen(
-        self, listener: socket.socket, entrance: Entrance, on_stalled: Callable[[OSError], None]
+        self, listener: socket.socket, ingress: Ingress, on_stalled: Callable[[OSError], None]
     ) -> bool:
         """Accepts until told to stop, or until it calls `on_stalled`. False if it cannot."""
 
     def stop_listening(self, listener: socket.socket) -> None:
         """Must come before the socket is closed."""
 
-    def admit(self, entrance: Entrance, access: Access) -> None: ...
+    def set_access(self, ingress: Ingress, access: Access) -> None: ...
 
     def suspend(self) -> None:
         """Hands everything over from now on. Each flow that it let through has been reported."""

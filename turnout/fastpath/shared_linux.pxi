@@ -1,23 +1,15 @@
-# What the workers share so as to take connections in without Python.
-
-from libc.stdint cimport int64_t, uint8_t, uint32_t
-
-from turnout.ext.sniff cimport SNIFF_NAME_SIZE
-from turnout.relay.endpoints_linux cimport Endpoint
-from turnout.relay.queues_linux cimport Entry, Queue
-from turnout.relay.system_linux cimport pthread_mutex_t, pthread_rwlock_t
-
+# The state that the workers share with the loop, and that of a connection being set up.
 
 cdef enum:
-    MAX_DOORS = 8
+    MAX_LISTENERS = 8
     NAMED_SLOTS = 1 << 19
 
-cdef enum:  # the values of `intake.Entrance`
+cdef enum:  # the values of `interface.Ingress`
     SOCKS
     REDIRECTED
-    ENTRANCES
+    INGRESSES
 
-cdef enum:  # the values of `intake.Access`
+cdef enum:  # the values of `interface.Access`
     NOBODY
     LOOPBACK
     ANYBODY
@@ -26,12 +18,12 @@ cdef enum:
     PORT_SNIFFED = 1
     PORT_OWN = 2
 
-cdef struct Door:
+cdef struct Listener:
     int fd  # of a listening socket, or -1
-    int entrance
+    int ingress
     int error  # why a worker has stopped accepting there
 
-cdef struct Front:
+cdef struct Shared:
     pthread_rwlock_t lock  # a worker holds it from a decision to the act; it guards this group
     void* classifier  # NULL while every flow is Python's
     uint32_t direct_rule  # any rule whose action is direct
@@ -39,20 +31,20 @@ cdef struct Front:
     uint32_t redirect_mark
     uint32_t mark_mask
     uint8_t ports[1 << 16]
-    int access[ENTRANCES]
-    Door doors[MAX_DOORS]
+    int access[INGRESSES]
+    Listener listeners[MAX_LISTENERS]
 
-    pthread_mutex_t arrivals_lock
-    Queue arrivals  # connections that have become flows
+    pthread_mutex_t new_flows_lock
+    Queue new_flows  # connections that have become flows
 
     # Atomic.
     uint8_t named[NAMED_SLOTS]  # how many addresses with known names fall in each slot
     int room  # how many more flows may open before Python has caught up
-    int news_told
+    int notified
     int workers
     int load  # the connections of all workers
 
-    int news_fd  # signalled when there is something that Python may collect at leisure
+    int notify_fd  # signalled when there is something that Python may collect at leisure
     int descriptor_ceiling  # atomic; descriptors from this number on are not for connections
 
 cdef enum Stage:
@@ -65,9 +57,9 @@ cdef enum Stage:
     HANDED_OVER
 
 # A connection that a worker accepted.
-cdef struct Visit:
+cdef struct Pending:
     Stage stage
-    int entrance
+    int ingress
     int worker
     bint greeted  # the SOCKS greeting has been answered
     bint requested  # `target` is known
@@ -83,7 +75,7 @@ cdef struct Visit:
     Endpoint target
     int name_size
     char name[SNIFF_NAME_SIZE]
-    Entry arrival
+    Entry new_flow
     # Its worker's list of those that are neither relayed nor handed over yet.
-    Visit* earlier
-    Visit* later
+    Pending* earlier
+    Pending* later

@@ -1,12 +1,42 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""The life of one relayed connection, as a state machine that a worker drives."""
+# The life of one relayed connection, as a state machine that a worker drives.
 
-from libc.stdint cimport int64_t
-from libc.stdlib cimport calloc, free
-from posix.unistd cimport close
+cdef enum State:
+    PENDING  # a worker accepted it, and its `pending` says how far it has come
+    JOINED  # its sockets are not watched yet
+    RELAYING
+    DRAINING  # one side is broken; the other is reset once it has what was received
+    CLOSED
 
-from turnout.relay cimport system_linux as c
-from turnout.relay.pump_linux cimport Side, backlog, drop_backlog, mark_broken, pump
+# What a connection needs from the thread that runs it.
+cdef struct Context:
+    int index
+    int epoll
+    int conntrack  # a netlink socket, or -1 until one is needed
+    int keepalive_idle
+    int64_t drain_patience  # times are in milliseconds
+    int64_t connect_patience
+    int64_t now
+    Shared* shared
+    Pending* latest_pending
+    int pending_count
+    int load  # its connections
+    Scratch scratch
+
+cdef struct Connection:
+    State state
+    Pending* pending  # NULL if Python joined it
+    Side client
+    Side upstream
+    int64_t delivered  # while draining: how much the survivor has, and since when
+    int64_t delivered_at
+
+    Entry runnable
+    Entry draining
+    Entry closed
+    # Guarded by the worker's lock.
+    Entry inbox
+    bint abort_wanted
+    bint retired  # the worker will never touch it again
 
 
 cdef Connection* new_connection() noexcept nogil:
@@ -22,13 +52,13 @@ cdef Connection* new_connection() noexcept nogil:
 cdef void free_connection(Connection* connection) noexcept nogil:
     free(connection.client.held)
     free(connection.upstream.held)
-    free(connection.visit)
+    free(connection.pending)
     free(connection)
 
 
 cdef void add_load(Context* context, int connections) noexcept nogil:
     context.load += connections
-    c.shared_add(&context.front.load, connections)
+    c.shared_add(&context.shared.load, connections)
 
 
 cdef void tune(int fd, int keepalive_idle) noexcept nogil:

@@ -1,10 +1,9 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""An address and port in the one spelling that the rules see, and the calls that take them."""
+# An address and port in the one spelling that the rules see, and the calls that take them.
 
-from libc.stdint cimport uint8_t, uint16_t
-from libc.string cimport memcmp, memcpy, memset
-
-from turnout.relay cimport system_linux as c
+cdef struct Endpoint:
+    uint8_t address[16]
+    uint8_t size  # 4 or 16
+    uint16_t port
 
 cdef union SocketAddress:
     c.sockaddr any

@@ -1,7 +1,7 @@
 import socket
 from collections.abc import Callable
 
-from turnout.relay.intake import Reception
+from turnout.fastpath.interface import Acceptor
 
 class NativeLink:
     @property
@@ -12,7 +12,7 @@ class NativeLink:
 
 class NativeRelay:
     @property
-    def reception(self) -> Reception: ...
+    def acceptor(self) -> Acceptor: ...
     def join(
         self,
         client: socket.socket,

@@ -1,30 +1,60 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""The Linux relay: hands sockets to worker threads, and reports their ends on the loop."""
+"""The Linux relay: hands sockets to worker threads, and reports their ends on the loop.
+
+The same threads run the TCP fast path, so its parts are compiled into this extension. All parts
+share the imports below, and each declares its types before the parts that use them.
+"""
 
 import asyncio
 import logging
 import os
+import resource
+import socket
 
+from turnout.fastpath.interface import NewFlow, Handover
+from turnout.relay import interface
 from turnout.relay.sockets import reset
 
 cimport cython
-from libc.stdint cimport uint64_t, uintptr_t
+from libc.errno cimport EAGAIN, ECONNABORTED, EINPROGRESS, EMFILE, ETIMEDOUT, errno
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memchr, memcmp, memcpy, memset
+from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
+from posix.unistd cimport close, read
 
-from turnout.relay cimport system_linux as c
-from turnout.relay.connection_linux cimport Connection, free_connection, new_connection
-from turnout.relay.front_linux cimport HANDED_OVER, Front
-from turnout.relay.pump_linux cimport hold
-from turnout.relay.queues_linux cimport Queue, pop, take_all
-from turnout.relay.reception_linux cimport NativeReception
-from turnout.relay.system_linux cimport counter_get
-from turnout.relay.worker_linux cimport (
-    Worker,
-    collect,
-    free_worker,
-    start_worker,
-    stop_worker,
-    submit,
+from turnout.ext cimport socks
+from turnout.ext.classifier cimport (
+    FACT_ADDRESS,
+    FACT_MAC,
+    FACT_NAME,
+    FACT_OWNER,
+    FACT_PORT,
+    FACT_SOURCE,
+    FACT_TRANSPORT,
+    JUDGED,
+    TRANSPORT_TCP,
+    FlowFacts,
+    NativeClassifier,
+    Outcome,
 )
+from turnout.ext.sniff cimport SNIFF_INCOMPLETE, SNIFF_NAME_SIZE, sniff_name
+from turnout.firewall.origin_linux cimport Ends, find_origin
+from turnout.relay cimport system_linux as c
+from turnout.relay.system_linux cimport counter_get, pthread_mutex_t, pthread_rwlock_t, pthread_t
+
+include "queues_linux.pxi"
+include "endpoints_linux.pxi"
+include "pipes_linux.pxi"
+include "pump_linux.pxi"
+include "../fastpath/shared_linux.pxi"
+include "connection_linux.pxi"
+include "../fastpath/decide_linux.pxi"
+include "../fastpath/pending_linux.pxi"
+include "../fastpath/listeners_linux.pxi"
+include "../fastpath/acceptor_linux.pxi"
+include "worker_linux.pxi"
 
 cdef enum:
     MAX_WORKERS = 16
@@ -78,7 +108,7 @@ cdef Connection* connection_with(bytes to_upstream, bytes to_client) except NULL
 
 @cython.final
 cdef class NativeRelay:
-    cdef readonly NativeReception reception
+    cdef readonly NativeAcceptor acceptor
     cdef object loop
     cdef dict links  # by the address of their connection
     cdef Worker* workers[MAX_WORKERS]
@@ -92,7 +122,7 @@ cdef class NativeRelay:
         self.worker_limit = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
         self.done_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self.loop.add_reader(self.done_fd, self._on_retired)
-        self.reception = NativeReception(self._start_workers, self._collect)
+        self.acceptor = NativeAcceptor(self._start_workers, self._collect)
 
     def join(self, client, upstream, to_upstream, to_client, done):
         cdef NativeLink link = NativeLink()
@@ -118,14 +148,14 @@ cdef class NativeRelay:
             return
         self.closed = True
         self.loop.remove_reader(self.done_fd)
-        self.reception.shut_doors()
+        self.acceptor.stop_all()
         for link in self.links.values():
             link.close()
         for i in range(self.started):
             with nogil:
                 stop_worker(self.workers[i])
         self._collect()
-        self.reception.close()
+        self.acceptor.close()
         for i in range(self.started):
             free_worker(self.workers[i])
         self.started = 0
@@ -145,17 +175,17 @@ cdef class NativeRelay:
         # In this order, so that no flow's end is seen before its beginning.
         for i in range(self.started):
             retired[i] = collect(self.workers[i])
-        arrivals = self.link_arrivals()
+        new_flows = self.take_new_flows()
         for i in range(self.started):
             while retired[i].first != NULL:
                 self.retire(<Connection*>pop(&retired[i]), i, handovers)
-        if self.reception.on_arrivals is not None:
-            self.reception.on_arrivals(arrivals)
+        if self.acceptor.on_new_flows is not None:
+            self.acceptor.on_new_flows(new_flows)
         for handover in handovers:
             if self.closed:
                 reset(handover.socket)
             else:
-                self.reception.on_handover(handover)
+                self.acceptor.on_handover(handover)
 
     cdef int choose_worker(self) except -2:
         """The least loaded, or a new one if all are in use. -1 if there is none to be had."""
@@ -171,7 +201,7 @@ cdef class NativeRelay:
         cdef Worker* worker
         try:
             worker = start_worker(
-                self.started, self.reception.front, self.done_fd, MAX_PIPES // self.worker_limit
+                self.started, self.acceptor.shared, self.done_fd, MAX_PIPES // self.worker_limit
             )
         except OSError as error:
             if not self.warned:
@@ -181,29 +211,29 @@ cdef class NativeRelay:
         self.warned = False
         self.workers[self.started] = worker
         self.started += 1
-        self.reception.welcome(worker.context.epoll)
+        self.acceptor.add_worker(worker.context.epoll)
         return True
 
-    cdef list link_arrivals(self):
-        cdef Front* front = self.reception.front
-        cdef list arrivals = []
+    cdef list take_new_flows(self):
+        cdef Shared* shared = self.acceptor.shared
+        cdef list new_flows = []
         cdef NativeLink link
-        c.pthread_mutex_lock(&front.arrivals_lock)
-        cdef Queue arrived = take_all(&front.arrivals)
-        c.pthread_mutex_unlock(&front.arrivals_lock)
-        while arrived.first != NULL:
+        c.pthread_mutex_lock(&shared.new_flows_lock)
+        cdef Queue opened = take_all(&shared.new_flows)
+        c.pthread_mutex_unlock(&shared.new_flows_lock)
+        while opened.first != NULL:
             link = NativeLink()
-            link.connection = <Connection*>pop(&arrived)
-            link.worker = self.workers[link.connection.visit.worker]
+            link.connection = <Connection*>pop(&opened)
+            link.worker = self.workers[link.connection.pending.worker]
             self.links[<uintptr_t>link.connection] = link
-            self.loads[link.connection.visit.worker] += 1
-            arrivals.append(self.reception.arrival_of(link.connection, link))
-        return arrivals
+            self.loads[link.connection.pending.worker] += 1
+            new_flows.append(self.acceptor.new_flow_of(link.connection, link))
+        return new_flows
 
     cdef int retire(self, Connection* connection, int worker, list handovers) except -1:
         cdef NativeLink link
-        if connection.visit != NULL and connection.visit.stage == HANDED_OVER:
-            handovers.append(self.reception.handover_of(connection))
+        if connection.pending != NULL and connection.pending.stage == HANDED_OVER:
+            handovers.append(self.acceptor.handover_of(connection))
         else:
             self.loads[worker] -= 1
             link = self.links.pop(<uintptr_t>connection)

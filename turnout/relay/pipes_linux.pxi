@@ -1,13 +1,17 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""One worker's pipes for splice. A connection borrows one only while bytes are in it."""
-
-from libc.stdlib cimport calloc, free
-from posix.unistd cimport close, read
-
-from turnout.relay cimport system_linux as c
+# One worker's pipes for splice. A connection borrows one only while bytes are in it.
 
 cdef enum:
+    PIPE_SIZE = 1 << 20
     SMALLEST_USEFUL_PIPE = 1 << 16
+
+cdef struct Pipe:
+    int ends[2]
+    size_t filled
+    Pipe* next
+
+cdef struct PipePool:
+    Pipe* spare
+    int allowance  # how many more may be opened
 
 
 cdef void close_pipe(PipePool* pool, Pipe* pipe) noexcept nogil:
@@ -40,8 +44,8 @@ cdef Pipe* take_pipe(PipePool* pool) noexcept nogil:
     return pipe
 
 
-cdef void drain(Pipe* pipe) noexcept nogil:
-    """Better than closing it: over the quota, there would be no other."""
+cdef void empty_pipe(Pipe* pipe) noexcept nogil:
+    """Discards its bytes. Closing it is worse: over the quota, there would be no other."""
     cdef char waste[16384]
     cdef ssize_t size = 1
     while pipe.filled and size > 0:
@@ -51,7 +55,7 @@ cdef void drain(Pipe* pipe) noexcept nogil:
 
 
 cdef void return_pipe(PipePool* pool, Pipe* pipe) noexcept nogil:
-    drain(pipe)
+    empty_pipe(pipe)
     if pipe.filled:  # one connection's bytes must never reach another
         close_pipe(pool, pipe)
     else:

@@ -1,13 +1,30 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""Moves bytes one way between two sockets: small messages by copying, bulk by splice."""
+# Moves bytes one way between two sockets: small messages by copying, bulk by splice.
 
-from libc.errno cimport EAGAIN, errno
-from libc.stdint cimport uint32_t
-from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
+cdef enum:
+    BUFFER_SIZE = 1 << 16
 
-from turnout.relay cimport system_linux as c
-from turnout.relay.pipes_linux cimport PIPE_SIZE, return_pipe, take_pipe
+# What the connections of one thread share.
+cdef struct Scratch:
+    PipePool pipes
+    char buffer[BUFFER_SIZE]
+
+# One socket, and the bytes on their way from it to the other: in `held` or `pipe`, never both.
+cdef struct Side:
+    void* connection
+    int fd
+    uint64_t count  # bytes taken from it; other threads read this
+    char* held
+    size_t held_start
+    size_t held_end
+    Pipe* pipe
+    bint readable
+    bint writable
+    bint closing  # an EOF or error waits behind its data
+    bint urgent  # it has sent out-of-band data, at which reads stop short and splice sticks
+    bint bulk  # its last read was large
+    bint ended  # nothing more will be read from it
+    bint shut  # it has been sent an EOF
+    bint broken
 
 cdef enum:
     TURN_BYTES = 1 << 19  # after this many, other connections get their turn

@@ -1,40 +1,33 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""A thread that drives connections from edge-triggered epoll, and never takes the GIL."""
+# A thread that drives connections from edge-triggered epoll, and never takes the GIL.
+#
+# `start_worker` and the functions after it are for one other thread, which owns the worker and
+# frees the connections that it collects.
 
-import os
+cdef struct Worker:
+    pthread_t thread
+    int wake_fd
+    int done_fd  # signalled when something in the outbox cannot wait
 
-from turnout.relay import interface
+    pthread_mutex_t lock  # guards the next four
+    Queue inbox  # connections to start or abort
+    Queue outbox  # retired connections
+    bint done_told
+    bint stopping
 
-from libc.errno cimport errno
-from libc.stdint cimport int64_t
-from libc.stdlib cimport calloc, free
-from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
-from posix.unistd cimport close
-
-from turnout.relay cimport system_linux as c
-from turnout.relay.connection_linux cimport (
-    ARRIVING,
-    CLOSED,
-    DRAINING,
-    JOINED,
-    Connection,
-    abort_connection,
-    add_load,
-    advance,
-)
-from turnout.relay.doors_linux cimport answer_door
-from turnout.relay.front_linux cimport MAX_DOORS, RELAYED, Front, Visit
-from turnout.relay.pipes_linux cimport close_spare_pipes, keep_one_spare_pipe
-from turnout.relay.pump_linux cimport Side, note_events
-from turnout.relay.queues_linux cimport Queue, pop, push, take_all
-from turnout.relay.visit_linux cimport advance_visit, tell_news
+    # The thread's own.
+    Queue runnable
+    Queue draining
+    Queue closed
+    int64_t next_drain_check
+    int64_t next_pipe_trim
+    int64_t next_deadline_check
+    Context context
 
 cdef enum:
     EVENTS_PER_ROUND = 256
     DRAIN_CHECK_INTERVAL = 20  # milliseconds
     PIPE_TRIM_INTERVAL = 1000
-    VISIT_CHECK_INTERVAL = 10
+    DEADLINE_INTERVAL = 10
     ACCEPTS_PER_ROUND = 8
 
 
@@ -57,10 +50,10 @@ cdef bint read_inbox(Worker* worker) noexcept nogil:
         push(&worker.runnable, &connection.runnable)
 
 
-cdef void accept_some(Worker* worker, int door) noexcept nogil:
+cdef void accept_some(Worker* worker, int listener) noexcept nogil:
     cdef Connection* connection
     for _ in range(ACCEPTS_PER_ROUND):
-        connection = answer_door(&worker.context, door)
+        connection = accept_next(&worker.context, listener)
         if connection == NULL:
             return
         push(&worker.runnable, &connection.runnable)
@@ -71,8 +64,8 @@ cdef void give_turns(Worker* worker) noexcept nogil:
     cdef Connection* connection
     while turns.first != NULL:
         connection = <Connection*>pop(&turns)
-        if connection.state == ARRIVING:
-            advance_visit(connection, &worker.context)
+        if connection.state == PENDING:
+            advance_pending(connection, &worker.context)
         if advance(connection, &worker.context):
             push(&worker.runnable, &connection.runnable)
         elif connection.state == DRAINING:
@@ -84,7 +77,7 @@ cdef void give_turns(Worker* worker) noexcept nogil:
 cdef void retire_closed(Worker* worker) noexcept nogil:
     cdef Queue closed = take_all(&worker.closed)
     cdef Connection* connection
-    cdef bint announce = False, news = False
+    cdef bint announce = False, notify = False
     if closed.first == NULL:
         return
     c.pthread_mutex_lock(&worker.lock)
@@ -94,16 +87,16 @@ cdef void retire_closed(Worker* worker) noexcept nogil:
         if not (connection.inbox.queued or connection.draining.queued):
             connection.retired = True
             add_load(&worker.context, -1)
-            if connection.visit != NULL and connection.visit.stage == RELAYED:
-                news = True
+            if connection.pending != NULL and connection.pending.stage == RELAYED:
+                notify = True
             elif not worker.done_told:
                 announce = worker.done_told = True
             push(&worker.outbox, &connection.closed)
     c.pthread_mutex_unlock(&worker.lock)
     if announce:
         c.eventfd_write(worker.done_fd, 1)
-    if news:
-        tell_news(worker.context.front)
+    if notify:
+        notify_loop(worker.context.shared)
 
 
 cdef int64_t milliseconds() noexcept nogil:
@@ -112,22 +105,22 @@ cdef int64_t milliseconds() noexcept nogil:
     return <int64_t>time.tv_sec * 1000 + time.tv_nsec // 1000000
 
 
-cdef void wake_overdue_visits(Worker* worker, bint stopping) noexcept nogil:
-    cdef Visit* visit = worker.context.latest_visit
-    while visit != NULL:
+cdef void wake_overdue(Worker* worker, bint stopping) noexcept nogil:
+    cdef Pending* pending = worker.context.latest_pending
+    while pending != NULL:
         if stopping:
-            visit.deadline = 0
-        if worker.context.now >= visit.deadline:
-            push(&worker.runnable, &(<Connection*>visit.arrival.connection).runnable)
-        visit = visit.earlier
+            pending.deadline = 0
+        if worker.context.now >= pending.deadline:
+            push(&worker.runnable, &(<Connection*>pending.new_flow.connection).runnable)
+        pending = pending.earlier
 
 
 cdef void run_timers(Worker* worker, bint stopping) noexcept nogil:
     cdef Connection* connection
     cdef int64_t now = worker.context.now
-    if stopping or now >= worker.next_visit_check:
-        worker.next_visit_check = now + VISIT_CHECK_INTERVAL
-        wake_overdue_visits(worker, stopping)
+    if stopping or now >= worker.next_deadline_check:
+        worker.next_deadline_check = now + DEADLINE_INTERVAL
+        wake_overdue(worker, stopping)
     if stopping or now >= worker.next_drain_check:
         worker.next_drain_check = now + DRAIN_CHECK_INTERVAL
         while worker.draining.first != NULL:
@@ -141,8 +134,8 @@ cdef void run_timers(Worker* worker, bint stopping) noexcept nogil:
 cdef int wait_time(Worker* worker) noexcept nogil:
     if worker.runnable.first != NULL:
         return 0
-    if worker.context.latest_visit != NULL:
-        return <int>(worker.next_visit_check - worker.context.now)
+    if worker.context.latest_pending != NULL:
+        return <int>(worker.next_deadline_check - worker.context.now)
     if worker.draining.first != NULL:
         return <int>(worker.next_drain_check - worker.context.now)
     if worker.context.scratch.pipes.spare != NULL and worker.context.scratch.pipes.spare.next:
@@ -163,7 +156,7 @@ cdef void* run(void* argument) noexcept nogil:
             side = <Side*>events[i].data.ptr
             if side == NULL:
                 stopping = read_inbox(worker)
-            elif <size_t>side <= MAX_DOORS:
+            elif <size_t>side <= MAX_LISTENERS:
                 accept_some(worker, <size_t>side - 1)
             else:
                 note_events(side, events[i].events)
@@ -197,7 +190,7 @@ cdef int launch(Worker* worker) noexcept nogil:
     return error
 
 
-cdef Worker* start_worker(int index, Front* front, int done_fd, int pipes) except NULL:
+cdef Worker* start_worker(int index, Shared* shared, int done_fd, int pipes) except NULL:
     cdef Worker* worker = <Worker*>calloc(1, sizeof(Worker))
     if worker == NULL:
         raise MemoryError()
@@ -206,7 +199,7 @@ cdef Worker* start_worker(int index, Front* front, int done_fd, int pipes) excep
     worker.context.keepalive_idle = interface.KEEPALIVE_IDLE
     worker.context.drain_patience = round(interface.DRAIN_TIMEOUT * 1000)
     worker.context.connect_patience = round(interface.CONNECT_TIMEOUT * 1000)
-    worker.context.index, worker.context.front = index, front
+    worker.context.index, worker.context.shared = index, shared
     c.pthread_mutex_init(&worker.lock, NULL)
     keep_one_spare_pipe(&worker.context.scratch.pipes)
     cdef int error = launch(worker)

@@ -1,26 +1,38 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""Reads the TUN. Translated TCP goes straight back, UDP takes its lane, and Python gets the rest.
+"""Reads the TUN. Translated TCP goes back, judged UDP takes the fast path, Python gets the rest.
 
 Each packet follows a virtio header, so the kernel hands over TCP in runs of up to 64 KiB and
 leaves their checksums unfinished. The event loop does the reading while only first packets come,
 which spares each a wake-up. Once whole flows do, `start` moves it to a thread without the GIL.
 """
 
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
+    PyThread_release_lock, PyThread_type_lock,
+)
 from libc.errno cimport EAGAIN, EINTR, errno
-from libc.stdlib cimport free
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memcmp, memcpy, memset
+from posix.uio cimport iovec
 from posix.unistd cimport read, write
 
 from turnout.ext.packets cimport UDP, Layout, add_words, locate, packet_of, put16
 from turnout.ext.translation cimport Translation
-from turnout.tun.backlog_linux cimport FROM_TUN, HANDLED, Backlog, Parcel
 from turnout.tun.frames_linux cimport NEEDS_CHECKSUM, Frame, VirtioHeader
-from turnout.tun.lanes_linux cimport Lanes
+from turnout.tun.runs_linux cimport MAX_PAYLOAD, Ports, Run, extend, fits, send_in, send_out
 from turnout.tun.syscalls_linux cimport (
-    EPOLL_CLOEXEC, epoll_create1, epoll_event, epoll_wait, eventfd_write, watch,
+    EPOLL_CLOEXEC, EPOLL_CTL_DEL, epoll_create1, epoll_ctl, epoll_event, epoll_wait, eventfd_write,
+    mmsghdr, ntohs, recvmmsg, sockaddr_in6, watch,
 )
 
 import os
 import threading
+
+from turnout.core.addresses import pack, unpack
+
+include "backlog_linux.pxi"
+include "udp_fastpath_linux.pxi"
 
 cdef enum:
     BATCH = 64
@@ -40,7 +52,7 @@ cdef class Pump:
     cdef int tun, poll, stopper, error
     cdef Translation translation
     cdef Backlog backlog
-    cdef readonly Lanes lanes  # None until `start`
+    cdef readonly UdpFastPath fast_path  # None until `start`
     cdef object thread
     cdef Frame frame
 
@@ -51,16 +63,16 @@ cdef class Pump:
     @property
     def descriptor(self):
         """Readable when `drain` has work. `start` changes it."""
-        return self.tun if self.thread is None else self.backlog.bell
+        return self.tun if self.thread is None else self.backlog.wake_fd
 
     def start(self):
         """After a failure, call `close`."""
-        self.backlog.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self.backlog.wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self.stopper = os.eventfd(0, os.EFD_CLOEXEC)
         self.poll = epoll_create1(EPOLL_CLOEXEC)
         if self.poll < 0 or watch(self.poll, self.tun) or watch(self.poll, self.stopper):
             raise OSError(errno, os.strerror(errno))
-        self.lanes = Lanes(self.tun, self.poll, self.backlog)
+        self.fast_path = UdpFastPath(self.tun, self.poll, self.backlog)
         thread = threading.Thread(target=self._run, name="pump", daemon=True)
         thread.start()
         self.thread = thread
@@ -69,19 +81,19 @@ cdef class Pump:
         if self.thread is not None and self.stopper >= 0:
             eventfd_write(self.stopper, 1)
             self.thread.join()
-        if self.lanes is not None:
-            self.lanes.poll = -1
-            self.lanes = None
-        for descriptor in (self.backlog.bell, self.stopper, self.poll):
+        if self.fast_path is not None:
+            self.fast_path.poll = -1
+            self.fast_path = None
+        for descriptor in (self.backlog.wake_fd, self.stopper, self.poll):
             if descriptor >= 0:
                 os.close(descriptor)
-        self.backlog.bell = self.stopper = self.poll = -1
+        self.backlog.wake_fd = self.stopper = self.poll = -1
 
     def drain(self):
-        """Returns a batch of the packets that belong to no session and no lane."""
+        """Returns a batch of the packets that belong to no session and no shortcut."""
         cdef list unclaimed = []
         cdef Layout layout
-        cdef Parcel* parcel
+        cdef Queued* queued
         cdef Frame* frame
         cdef int _
         if self.thread is None:
@@ -89,20 +101,20 @@ cdef class Pump:
         if self.error:
             raise OSError(self.error, os.strerror(self.error))
         for _ in range(BATCH):
-            parcel = self.backlog.pop()
-            if parcel == NULL:
+            queued = self.backlog.pop()
+            if queued == NULL:
                 break
             try:
-                if parcel.source == FROM_TUN:
-                    frame = <Frame*>parcel.data
-                    locate(frame.data, parcel.size - sizeof(VirtioHeader), &layout)
+                if queued.source == FROM_TUN:
+                    frame = <Frame*>queued.data
+                    locate(frame.data, queued.size - sizeof(VirtioHeader), &layout)
                     if frame.header.flags & NEEDS_CHECKSUM:
                         finish_checksum(frame, layout.length)
                     unclaimed.append(packet_of(frame.data[:layout.length], &layout))
-                elif parcel.source != HANDLED:
-                    self.lanes.deliver(parcel)
+                elif queued.source != HANDLED:
+                    self.fast_path.deliver(queued)
             finally:
-                free(parcel)
+                free(queued)
         return unclaimed
 
     def _run(self):
@@ -119,11 +131,11 @@ cdef class Pump:
                     return
                 if events[at].data.fd == self.tun:
                     self.read_batch()
-                    self.lanes.flush()
+                    self.fast_path.flush()
                 else:
-                    self.lanes.receive(events[at].data.fd)
-            self.backlog.ring()
-        eventfd_write(self.backlog.bell, 1)
+                    self.fast_path.receive(events[at].data.fd)
+            self.backlog.wake()
+        eventfd_write(self.backlog.wake_fd, 1)
 
     cdef void read_batch(self) noexcept nogil:
         cdef Frame* frame = &self.frame
@@ -138,8 +150,8 @@ cdef class Pump:
                 return
             if not locate(frame.data, size - <Py_ssize_t>sizeof(VirtioHeader), &layout):
                 continue
-            if layout.protocol == UDP and not layout.is_fragment and self.lanes is not None:
-                self.lanes.forward(frame, size, &layout)
+            if layout.protocol == UDP and not layout.is_fragment and self.fast_path is not None:
+                self.fast_path.forward(frame, size, &layout)
             elif self.translation.translate(
                 frame.data, &layout, frame.header.flags & NEEDS_CHECKSUM
             ):

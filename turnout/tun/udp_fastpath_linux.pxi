@@ -1,30 +1,21 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
-"""Carries judged UDP flows between the TUN and their outside sockets, with no Python.
+# Carries judged UDP flows between the TUN and their outside sockets, with no Python.
+#
+# A shortcut joins one client port to one remote port. An outlet is an outside socket that the loop
+# has lent out. A datagram with no shortcut, in either direction, goes to the loop by the backlog.
 
-A lane is one client port and one remote port. An outlet is an outside socket that the event loop
-has lent out. Whatever has no lane, in either direction, goes to the loop through the backlog.
-"""
+cdef struct Entry:
+    Ports ports
+    Entry* next  # in its bucket
+    int outlet
+    int64_t outlet_number  # since a descriptor is used again
+    bint has_failed  # so its datagrams go to the loop, which reports the error
+    uint64_t sent
+    uint64_t received
+    uint64_t datagrams
 
-from cpython.pythread cimport (
-    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
-    PyThread_release_lock,
-)
-from libc.stdint cimport uint8_t, uint64_t
-from libc.stdlib cimport calloc, free, malloc, realloc
-from libc.string cimport memcmp, memcpy, memset
-from posix.uio cimport iovec
-
-from turnout.ext.packets cimport UDP, Layout, locate
-from turnout.tun.backlog_linux cimport FROM_TUN, HANDLED, Backlog, Parcel
-from turnout.tun.frames_linux cimport Frame, VirtioHeader
-from turnout.tun.runs_linux cimport MAX_PAYLOAD, Ports, Run, extend, fits, send_in, send_out
-from turnout.tun.syscalls_linux cimport (
-    EPOLL_CTL_DEL, epoll_ctl, mmsghdr, ntohs, recvmmsg, sockaddr_in6, watch,
-)
-
-import os
-
-from turnout.core.addresses import pack, unpack
+ctypedef struct Outlet:
+    int64_t number  # 0 while this descriptor is not lent
+    Ports ports  # the client's half
 
 cdef enum:
     BUCKET_BITS = 14
@@ -53,11 +44,11 @@ cdef void send_counted(Entry* entry, Run* run) noexcept nogil:
         entry.has_failed = True
 
 
-cdef class Lane:
-    """Its counts outlast `close`."""
+cdef class Shortcut:
+    """One flow on the fast path. Its counts outlast `close`."""
 
     cdef Entry entry
-    cdef Lanes lanes
+    cdef UdpFastPath fast_path
 
     @property
     def sent(self):
@@ -72,18 +63,34 @@ cdef class Lane:
         return self.entry.datagrams
 
     def close(self):
-        """Once this returns, the lane carries nothing more."""
-        if self in self.lanes.open_lanes:
-            PyThread_acquire_lock(self.lanes.lock, WAIT_LOCK)
-            self.lanes.place_of(&self.entry.ports)[0] = self.entry.next
-            PyThread_release_lock(self.lanes.lock)
-            self.lanes.open_lanes.remove(self)
+        """Once this returns, the shortcut carries nothing more."""
+        if self in self.fast_path.shortcuts:
+            PyThread_acquire_lock(self.fast_path.lock, WAIT_LOCK)
+            self.fast_path.place_of(&self.entry.ports)[0] = self.entry.next
+            PyThread_release_lock(self.fast_path.lock)
+            self.fast_path.shortcuts.remove(self)
 
 
-cdef class Lanes:
+cdef class UdpFastPath:
+    cdef PyThread_type_lock lock  # over entries and outlets, and held while an outlet is in use
+    cdef Entry** buckets
+    cdef Outlet* outlets  # by descriptor
+    cdef int outlet_count
+    cdef int64_t last_number
+    cdef dict handlers
+    cdef set shortcuts
+    cdef uint64_t seed
+    cdef int tun, poll
+    cdef uint16_t identity  # of the next IPv4 reply
+    cdef Backlog backlog
+    # Only the pump's thread uses these.
+    cdef Run leaving
+    cdef uint8_t* payloads
+    cdef uint8_t* slots
+
     def __cinit__(self, int tun, int poll, Backlog backlog not None):
         self.tun, self.poll, self.backlog = tun, poll, backlog
-        self.handlers, self.open_lanes = {}, set()
+        self.handlers, self.shortcuts = {}, set()
         self.seed = int.from_bytes(os.urandom(8), "big")
         self.lock = PyThread_allocate_lock()
         self.buckets = <Entry**>calloc(1 << BUCKET_BITS, sizeof(Entry*))
@@ -128,7 +135,7 @@ cdef class Lanes:
         return taken
 
     def give_back(self, int descriptor):
-        """Once this returns, the socket may be closed. Its lanes carry nothing more."""
+        """Once this returns, the socket may be closed. Its shortcuts carry nothing more."""
         if 0 <= descriptor < self.outlet_count and self.outlets[descriptor].number:
             del self.handlers[self.outlets[descriptor].number]
             PyThread_acquire_lock(self.lock, WAIT_LOCK)
@@ -137,42 +144,42 @@ cdef class Lanes:
             PyThread_release_lock(self.lock)
 
     def open(self, int descriptor, remote):
-        """A lane from a borrowed socket's client to `remote`; None if there cannot be one."""
+        """A shortcut from a borrowed socket's client to `remote`; None if there cannot be one."""
         cdef bytes address = pack(remote[0])
-        cdef Lane lane = Lane.__new__(Lane)
+        cdef Shortcut shortcut = Shortcut.__new__(Shortcut)
         if not (0 <= descriptor < self.outlet_count and self.outlets[descriptor].number):
             return None
-        lane.lanes, lane.entry.outlet = self, descriptor
-        lane.entry.outlet_number = self.outlets[descriptor].number
-        lane.entry.ports = self.outlets[descriptor].ports
-        lane.entry.ports.remote_port = remote[1]
-        put_address(lane.entry.ports.remote, address, len(address))
-        cdef Entry** place = self.place_of(&lane.entry.ports)
-        if place[0] or len(address) != lane.entry.ports.address_size:
+        shortcut.fast_path, shortcut.entry.outlet = self, descriptor
+        shortcut.entry.outlet_number = self.outlets[descriptor].number
+        shortcut.entry.ports = self.outlets[descriptor].ports
+        shortcut.entry.ports.remote_port = remote[1]
+        put_address(shortcut.entry.ports.remote, address, len(address))
+        cdef Entry** place = self.place_of(&shortcut.entry.ports)
+        if place[0] or len(address) != shortcut.entry.ports.address_size:
             return None
-        self.open_lanes.add(lane)
+        self.shortcuts.add(shortcut)
         PyThread_acquire_lock(self.lock, WAIT_LOCK)
-        place[0] = &lane.entry
-        self.catch_up(&lane.entry)
+        place[0] = &shortcut.entry
+        self.send_waiting(&shortcut.entry)
         PyThread_release_lock(self.lock)
-        return lane
+        return shortcut
 
     cdef void forward(self, Frame* frame, Py_ssize_t size, const Layout* layout) noexcept nogil:
         """Takes a UDP packet from the TUN. It may stay here until `flush`."""
         cdef Ports ports
         cdef Run* run = &self.leaving
         cdef size_t length = layout.length - layout.payload
-        cdef bint has_lane = True
+        cdef bint has_shortcut = True
         read_ports(&ports, frame.data, layout)
         if not (run.count and memcmp(&ports, &run.ports, sizeof(Ports)) == 0 and fits(run, length)):
             self.flush()
             run.ports = ports
             PyThread_acquire_lock(self.lock, WAIT_LOCK)
-            has_lane = self.usable(&ports) != NULL
-            if not has_lane:  # within the lock, or `catch_up` could miss it
+            has_shortcut = self.usable(&ports) != NULL
+            if not has_shortcut:  # within the lock, or `send_waiting` could miss it
                 self.backlog.push(FROM_TUN, frame, size)
             PyThread_release_lock(self.lock)
-        if has_lane:
+        if has_shortcut:
             memcpy(self.payloads + run.size, frame.data + layout.payload, length)
             extend(run, self.payloads + run.size, length)
 
@@ -229,13 +236,13 @@ cdef class Lanes:
             send_in(self.tun, &run, &self.identity)
         PyThread_release_lock(self.lock)
 
-    cdef deliver(self, const Parcel* parcel):
-        """Gives the loop a datagram that came to an outlet and had no lane."""
-        cdef sockaddr_in6* sender = <sockaddr_in6*>parcel.data
-        on_datagram = self.handlers.get(parcel.source)
+    cdef deliver(self, const Queued* queued):
+        """Gives the loop a datagram that came to an outlet and had no shortcut."""
+        cdef sockaddr_in6* sender = <sockaddr_in6*>queued.data
+        on_datagram = self.handlers.get(queued.source)
         if on_datagram is not None:
             on_datagram(
-                parcel.data[sizeof(sockaddr_in6):parcel.size],
+                queued.data[sizeof(sockaddr_in6):queued.size],
                 unpack(sender.sin6_addr.s6_addr[:16]),
                 ntohs(sender.sin6_port),
             )
@@ -248,7 +255,7 @@ cdef class Lanes:
         return NULL
 
     cdef Entry** place_of(self, const Ports* ports) noexcept nogil:
-        """The pointer to that lane's entry, or else the null that ends its bucket."""
+        """The pointer to that shortcut's entry, or else the null that ends its bucket."""
         cdef uint64_t[5] words
         cdef uint64_t mixed = self.seed
         cdef int at
@@ -260,19 +267,19 @@ cdef class Lanes:
             place = &place[0].next
         return place
 
-    cdef void catch_up(self, Entry* entry) noexcept nogil:
-        """Sends what the backlog holds for a new lane, which later datagrams would overtake."""
+    cdef void send_waiting(self, Entry* entry) noexcept nogil:
+        """Sends what the backlog holds for a new shortcut, which later datagrams would overtake."""
         cdef Layout layout
         cdef Run run
         cdef uint8_t* data
         cdef sockaddr_in6* sender
         PyThread_acquire_lock(self.backlog.lock, WAIT_LOCK)
-        cdef Parcel* parcel = self.backlog.first
-        while parcel and not entry.has_failed:
-            data = parcel.data + sizeof(VirtioHeader)
+        cdef Queued* queued = self.backlog.first
+        while queued and not entry.has_failed:
+            data = queued.data + sizeof(VirtioHeader)
             if (
-                parcel.source == FROM_TUN
-                and locate(data, parcel.size - sizeof(VirtioHeader), &layout)
+                queued.source == FROM_TUN
+                and locate(data, queued.size - sizeof(VirtioHeader), &layout)
                 and layout.protocol == UDP
                 and not layout.is_fragment
             ):
@@ -281,18 +288,18 @@ cdef class Lanes:
                     run.count = run.size = 0
                     extend(&run, data + layout.payload, layout.length - layout.payload)
                     send_counted(entry, &run)
-                    parcel.source = FROM_TUN if entry.has_failed else HANDLED
-            elif parcel.source == entry.outlet_number:
-                sender = <sockaddr_in6*>parcel.data
+                    queued.source = FROM_TUN if entry.has_failed else HANDLED
+            elif queued.source == entry.outlet_number:
+                sender = <sockaddr_in6*>queued.data
                 if (
                     ntohs(sender.sin6_port) == entry.ports.remote_port
                     and memcmp(sender.sin6_addr.s6_addr, entry.ports.remote, 16) == 0
-                    and parcel.size - sizeof(sockaddr_in6) <= MAX_PAYLOAD
+                    and queued.size - sizeof(sockaddr_in6) <= MAX_PAYLOAD
                 ):
                     run.ports, run.count, run.size = entry.ports, 0, 0
-                    extend(&run, sender + 1, parcel.size - sizeof(sockaddr_in6))
+                    extend(&run, sender + 1, queued.size - sizeof(sockaddr_in6))
                     send_in(self.tun, &run, &self.identity)
                     entry.received += run.size
-                    parcel.source = HANDLED
-            parcel = parcel.next
+                    queued.source = HANDLED
+            queued = queued.next
         PyThread_release_lock(self.backlog.lock)

@@ -1,1 +1,0 @@
-# Its interface is C only: see pump_linux.pxd.

@@ -1,1 +1,0 @@
-# The relay makes it, and Python knows it as `intake.Reception`.
