@@ -29,7 +29,7 @@ a QUIC hello: core.sniffing.MAX_QUIC_DATAGRAMS core.sniffing.MAX_QUIC_BYTES \
 QUIC names: router.datagrams.MAX_SNIFFED_NAMES
 packets in: tun.crafting.MAX_UNFINISHED tun.crafting.MAX_PIECES tun.crafting.TIMEOUT
 pings: tun.portless.MAX_PENDING
-packets between: tun.backlog_linux.MAX_PARCELS tun.backlog_linux.MAX_BYTES
+packets between: tun.backlog_linux.MAX_PACKETS tun.backlog_linux.MAX_BYTES
 MAC: router.neighbours.MAX_SOUGHT router.neighbours.MAX_REMEMBERED
 searches: apps.owners.lookup.MAX_SEARCHES
 owners: apps.owners.lookup.MAX_REMEMBERED apps.lineage.tree.MAX_PROCESSES
@@ -52,7 +52,7 @@ browser sessions: api.web_sessions.MAX_PER_USER
 
 def value_of(constant):
     module, _, expression = f"turnout.{constant}".rpartition(".")
-    if (native := ROOT / f"{module.replace('.', '/')}.pyx").exists():  # its enums are not exported
+    if (native := ROOT / f"{module.replace('.', '/')}.pxi").exists():  # its enums are not exported
         return eval(re.search(rf"^ +{expression} = (.+)$", native.read_text(), re.M)[1])
     return eval(expression, vars(import_module(module)).copy())
 

@@ -8,6 +8,7 @@ import threading
 from tests.routing import loopback_router
 from turnout.config.model import ProxySettings
 from turnout.core.addresses import family_of
+from turnout.fastpath.bridge import attach_fast_path
 from turnout.proxy.server import ProxyServer
 
 TIMEOUT = 10
@@ -23,10 +24,13 @@ class Rig:
         self._sockets = contextlib.ExitStack()
         self._routing = loopback_router(RULES, hosts=HOSTS, make_relay=make_relay)
         self.router = self.run(self._routing.__aenter__())
-        self.server = ProxyServer(self.router)
+        self.server = self.run(self._make_server())
         self.apply()
         self.site = self.keep(socket.create_server(("127.0.0.1", 0)))
         self.port = self.site.getsockname()[1]
+
+    async def _make_server(self):
+        return ProxyServer(self.router, attach_fast_path(self.router))
 
     def run(self, job):
         return asyncio.run_coroutine_threadsafe(job, self._loop).result(TIMEOUT)

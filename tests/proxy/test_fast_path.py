@@ -1,7 +1,8 @@
-"""Flows by address, which the native relay takes in itself: both relays must tell one story."""
+"""Flows by address, which the fast path carries: it must behave as the router does without it."""
 
 import socket
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -10,7 +11,8 @@ from tests.router.rig import see
 from tests.routing import snapshot_of
 from tests.waiting import eventually
 from turnout.config.model import GatewaySettings
-from turnout.core.addresses import family_of, pack
+from turnout.core.addresses import family_of, pack, show_endpoint
+from turnout.relay.sockets import reset
 from turnout.router import table
 
 GREETING = b"\x05\x01\x00"
@@ -58,7 +60,7 @@ def get(name):
 def test_a_flow_is_listed_logged_counted_and_forgotten(rig):
     use(rig, "blocked.test -> block", f"port:{rig.port} -> direct")
     decided = []
-    rig.router.table.on_decision = decided.append
+    on_loop(rig, lambda: rig.router.table.watch_decisions(decided.append))
     client, code = call(rig, early=b"early")
     site = rig.accept()
     site.sendall(b"hi")
@@ -181,3 +183,77 @@ def test_the_limit_on_flows_holds(rig, monkeypatch):
     monkeypatch.setattr(rig.router.table.flows, "limit", 2)
     rig.flows()
     assert [call(rig)[1] for _ in range(3)] == [0, 0, 1]
+
+
+HOSTS = ("127.0.0.2", "127.0.0.3", "::1")
+NAMES = ("a.test", "www.a.test", "b.test", "ads.test")
+
+
+def some_rules(random, ports):
+    conditions = [
+        *(*HOSTS, *NAMES, "127.0.0.2/31", "full:a.test", "keyword:ww", "regexp:^ads"),
+        *(f"port:{port}" for port in ports),
+        *("tcp", "udp", "from:127.0.0.1", "from:192.0.2.1", "app:absent"),
+    ]
+    for _ in range(random.randint(0, 5)):
+        first, second = random.sample(conditions, 2)
+        condition = random.choice([first, first, f"not {first}", f"{first} not {second}"])
+        yield f"{condition} -> {random.choice(['direct', 'direct', 'tunnel', 'block'])}"
+
+
+def decision_for(rig, host, port, first_bytes):
+    """The client's address, and what the log says of its flow."""
+    seen = max((entry.id for entry in on_loop(rig, lambda: rig.router.table.log(0, 1))), default=0)
+    client, _ = call(rig, port, host, early=first_bytes)
+    address = client.getsockname()
+
+    def logged():
+        entries = on_loop(rig, lambda: rig.router.table.log(seen, 100))
+        return [each.flow for each in entries if each.flow.client == show_endpoint(*address)]
+
+    eventually(logged)
+    flow = logged()[0]
+    reset(client)
+    return address, (flow.action, flow.rule, flow.reason, flow.name)
+
+
+@pytest.mark.parametrize("rig", ["fastest"], indirect=True)
+def test_the_judge_agrees_with_every_native_decision(rig):
+    random, native, compared, handed_over = Random(1), [], 0, 0
+    sites = [socket.create_server((host, 0), family=family_of(host), backlog=512) for host in HOSTS]
+    targets = [rig.keep(site).getsockname()[:2] for site in sites]
+    ports = [port for _, port in targets]
+    acceptor = rig.router.relay.acceptor
+    enter = acceptor.on_new_flows
+
+    def note_and_enter(flows):
+        native.extend(flow.client for flow in flows)
+        enter(flows)
+
+    acceptor.on_new_flows = note_and_enter
+    for _ in range(60):
+        rules = list(some_rules(random, ports))
+        settings = {
+            "mode": random.choice(["inclusive", "exclusive"]),
+            "sniff": random.sample(ports, random.randint(0, 3)),
+            "paused": random.random() < 0.1,
+            "kill_switch": random.choices(["off", "lockdown"], [9, 1])[0],
+        }
+        use(rig, *rules, **settings)
+        if random.random() < 0.05:
+            on_loop(rig, lambda: see(rig.router.judge, random.choice(NAMES), HOSTS[0]))
+        for target in random.choices(targets, k=4):
+            first_bytes = random.choice([b"\0 no name", *(get(name.encode()) for name in NAMES)])
+            native.clear()
+            client, decision = decision_for(rig, *target, first_bytes)
+            if client not in native:
+                handed_over += 1
+                continue
+            on_loop(rig, lambda: rig.router.see_every_flow("test", True))
+            native.clear()
+            _, judged = decision_for(rig, *target, first_bytes)
+            on_loop(rig, lambda: rig.router.see_every_flow("test", False))
+            assert (decision[0], native) == ("direct", [])
+            assert decision == judged, (rules, settings, target, first_bytes)
+            compared += 1
+    assert min(compared, handed_over) > 40

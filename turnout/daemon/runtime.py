@@ -11,6 +11,7 @@ from turnout.apps.model import App
 from turnout.apps.owners.lookup import Owners
 from turnout.config.host_support import require_host_support
 from turnout.dns.resolver import NameResolver
+from turnout.fastpath.bridge import attach_fast_path
 from turnout.fastpath.reply_cache_policy import steadiness
 from turnout.gateway.dns_port import DnsPort
 from turnout.gateway.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
@@ -43,6 +44,7 @@ class Runtime:
             lambda: self.resolver.ready.clear(),
         )
         self.router = Router(snapshot, self.groups.dialer, make_relay(), self.owners, mark)
+        self._fast_path = attach_fast_path(self.router, mark)
         self.router.groups, self.router.judge.in_use = self.groups, self.groups.in_use
         self.resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
         self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
@@ -50,7 +52,7 @@ class Runtime:
         self.router.judge.observed.on_stale = self.resolver.ready.clear
         self.resolver.families = self.router.judge
         self.resolver.ready.steadiness = partial(steadiness, self.router.judge)
-        self.proxy = ProxyServer(self.router)
+        self.proxy = ProxyServer(self.router, self._fast_path)
         self.dns_port = DnsPort(self.resolver)
         self.host: Host | None = None
         self._hosts_file = HostsFile(self.router.judge, self._enforce)
@@ -186,6 +188,7 @@ class Runtime:
                 self.upstreams,
                 self.dns_port,
                 self.on_repaired,
+                self._fast_path,
             )
         )
         await self.host.apply()

@@ -1,4 +1,4 @@
-"""The flows that the relay accepts, judges and dials itself, entered in the table in batches."""
+"""Gives the native TCP fast path the rules, and enters its flows in the table in batches."""
 
 import socket
 from collections.abc import Callable, Collection
@@ -9,11 +9,10 @@ from turnout.core.addresses import pack, show_endpoint
 from turnout.core.facts import UNKNOWN, Fact, Facts
 from turnout.core.protocols import Refused
 from turnout.core.verdict import DIRECT
-from turnout.fastpath.interface import Access, NewFlow, Ingress, Handover, Policy, Acceptor
+from turnout.fastpath.interface import Acceptor, Access, Handover, Ingress, NewFlow, Policy
 from turnout.relay.sockets import reset
 from turnout.router.flow import Flow
-from turnout.router.judge import Judge
-from turnout.router.table import FlowTable
+from turnout.router.router import Router
 from turnout.upstream.sockets import refusal_for
 
 # Takes a connection over. It is given a refusal if dialling failed and the client awaits a reply.
@@ -25,17 +24,23 @@ BATCHES_TO_FILL = 8
 _NAME = int(Fact.NAME)
 
 
+def attach_fast_path(router: Router, mark: int | None = None) -> "FastPath | None":
+    """Call it before the router is used. None if its relay cannot accept connections."""
+    acceptor: Acceptor | None = getattr(router.relay, "acceptor", None)
+    return FastPath(acceptor, router, mark) if acceptor else None
+
+
 class FastPath:
-    def __init__(
-        self, acceptor: Acceptor, judge: Judge, table: FlowTable, mark: int | None
-    ) -> None:
+    def __init__(self, acceptor: Acceptor, router: Router, mark: int | None) -> None:
+        judge, table = router.judge, router.table
         self._acceptor, self._judge, self._table, self._mark = acceptor, judge, table, mark
         self._classifier = judge.snapshot.classifier  # that which judged the flows yet to arrive
         self._own_ports: Collection[int] = ()
         self._takers: dict[int, Take] = {}
-        self._aside_for: set[str] = set()
+        self._suspended_for: set[str] = set()
         acceptor.on_new_flows, acceptor.on_handover = self._enter, self._hand_over
-        table.catch_up = acceptor.catch_up
+        table.collect_from(acceptor.catch_up)
+        router.on_own_ports, router.see_every_flow = self._avoid_ports, self._suspend_for
         judge.on_use = self._follow_snapshot
         judge.observed.on_named = lambda address, named: acceptor.note_named(pack(address), named)
         self._follow_snapshot()
@@ -57,23 +62,21 @@ class FastPath:
     def stop_listening(self, listener: socket.socket) -> None:
         self._acceptor.stop_listening(listener)
 
-    def avoid_ports(self, own_ports: Collection[int]) -> None:
+    def _avoid_ports(self, own_ports: Collection[int]) -> None:
         self._own_ports = own_ports
         self._follow_snapshot()
 
-    def suspend_for(self, aside: bool, reason: str = "") -> None:
+    def _suspend_for(self, reason: str, applies: bool) -> None:
         """While any reason holds, the loop sees each flow before it is dialled."""
-        if aside != (reason in self._aside_for):
-            self._aside_for ^= {reason}
+        if applies != (reason in self._suspended_for):
+            self._suspended_for ^= {reason}
             self._follow_snapshot()
 
     def _follow_snapshot(self) -> None:
         self._acceptor.suspend()
         snapshot = self._judge.snapshot
         self._classifier = classifier = snapshot.classifier
-        if snapshot.paused or snapshot.pins or snapshot.config.kill_switch == "lockdown":
-            return
-        if self._aside_for:
+        if self._suspended_for or not snapshot.rules_alone_decide:
             return
         gateway = snapshot.config.gateway
         self._acceptor.resume(

@@ -1,8 +1,4 @@
-"""What a relay promises that can accept, judge and dial by itself.
-
-It carries only flows to an address that the classifier alone settles as direct. Every other
-connection is handed over as it stands, with nothing lost.
-"""
+"""The types that pass between the native TCP fast path and Python."""
 
 import socket
 from collections.abc import Callable, Collection
@@ -78,7 +74,7 @@ class Handover:
 
 
 class Acceptor(Protocol):
-    """Used only from the thread of the relay's loop."""
+    """Controls the threads that accept, decide and dial. Used only from the relay's loop."""
 
     on_new_flows: Callable[[list[NewFlow]], None]  # in batches, and at each `catch_up`
     on_handover: Callable[[Handover], None]

@@ -18,7 +18,7 @@ def steadiness(judge: Judge, name: str, source: str, answer: Answer | None) -> S
     The kernel needs no look: observing an answer makes its entries outlast the sightings.
     """
     snapshot, observed, now = judge.snapshot, judge.observed, time.time()
-    if snapshot.paused or Fact.MAC in snapshot.classifier.uses:
+    if snapshot.overrides or Fact.MAC in snapshot.classifier.uses:
         return None
     original, *rivals = judge.stands_for(name)
     if rivals or Fact.OWNER in snapshot.decide(facts_of_name(original, source)).needs:

@@ -13,6 +13,7 @@ from turnout.core import marks
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.dns.resolver import NameResolver
+from turnout.fastpath.bridge import FastPath
 from turnout.gateway.dns_port import DnsPort
 from turnout.gateway.linux import slim_pyroute2
 from turnout.router.flow import Flow
@@ -30,6 +31,7 @@ class HostParts:
     upstreams: Upstreams
     dns_port: DnsPort
     on_repaired: Callable[[str], None] = lambda what: None
+    fast_path: FastPath | None = None
 
     def network_changed(self) -> None:
         self.resolver.network_changed()

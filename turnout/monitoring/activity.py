@@ -164,8 +164,7 @@ class OwnerSampler:
 
     def _slow_down(self, slow: bool) -> None:
         """A flow that the relay takes by itself may be over before Python hears of it."""
-        if express := self._router.express:
-            asyncio.get_running_loop().call_soon(express.stand_aside, slow)
+        asyncio.get_running_loop().call_soon(self._router.see_every_flow, "owners", slow)
 
 
 log = logging.getLogger(__name__)
@@ -237,7 +236,6 @@ class Activity:
 
     def hits(self) -> Mapping[str | None, int]:
         """The flows that each rule has decided, by its text. None stands for the default."""
-        self._table.catch_up()
         return dict(self._table.hits)
 
     async def flows(self, owners: bool) -> list[FlowInfo]:

@@ -17,19 +17,37 @@ FLUSH_SECONDS = 120.0
 MAX_PENDING = 4096  # distinct apps, and distinct names, between two flushes
 
 
+class _Tally:
+    """The flows since the last flush."""
+
+    def __init__(self) -> None:
+        self.apps: Counts = {}
+        self.names: Counts = {}
+
+    def count(self, flow: Flow) -> None:
+        unmatched = flow.verdict.rule is None
+        if (name := flow.name) and len(names := self.names) < MAX_PENDING:
+            names[name, unmatched] = names.get((name, unmatched), 0) + 1
+        if (owner := flow.owner) and len(apps := self.apps) < MAX_PENDING:
+            key = owner.app_id or owner.name or "", unmatched
+            apps[key] = apps.get(key, 0) + 1
+
+    def take(self) -> tuple[Counts, Counts]:
+        apps, names, self.apps, self.names = self.apps, self.names, {}, {}
+        return apps, names
+
+
 class History:
     def __init__(self, state: Path, table: FlowTable) -> None:
         self._store = UsageStore(state)
         self._table = table
-        self._apps: Counts = {}
-        self._names: Counts = {}
+        self._tally = table.view(_Tally())
         self._file_turn = asyncio.Lock()
         self._flushing: asyncio.Task[None] | None = None
         self._failing = False
 
     def record(self, enabled: bool) -> None:
-        self._table.catch_up()
-        self._table.on_decision = self._count if enabled else None
+        self._table.watch_decisions(self._tally().count if enabled else None)
         if self._flushing is None:
             self._flushing = supervise("keep the usage history", self._flush_now_and_then)
 
@@ -40,25 +58,16 @@ class History:
         await self._flush()
 
     async def read(self) -> Usage:
-        self._table.catch_up()
         async with self._file_turn:
             usage = await asyncio.to_thread(self._store.read)
-            add_counts(usage, self._apps, self._names)
+            tally = self._tally()
+            add_counts(usage, tally.apps, tally.names)
         return usage
 
     async def wipe(self) -> None:
-        self._table.catch_up()
         async with self._file_turn:
-            self._apps, self._names = {}, {}
+            self._tally().take()
             await asyncio.to_thread(self._store.wipe)
-
-    def _count(self, flow: Flow) -> None:
-        unmatched = flow.verdict.rule is None
-        if (name := flow.name) and len(names := self._names) < MAX_PENDING:
-            names[name, unmatched] = names.get((name, unmatched), 0) + 1
-        if (owner := flow.owner) and len(apps := self._apps) < MAX_PENDING:
-            key = owner.app_id or owner.name or "", unmatched
-            apps[key] = apps.get(key, 0) + 1
 
     async def _flush_now_and_then(self) -> None:
         while True:
@@ -67,7 +76,7 @@ class History:
 
     async def _flush(self) -> None:
         async with self._file_turn:
-            apps, names, self._apps, self._names = self._apps, self._names, {}, {}
+            apps, names = self._tally().take()
             if not apps and not names:
                 return
             try:

@@ -19,7 +19,7 @@ from turnout.core.names import normalise_name
 from turnout.core.protocols import Stream
 from turnout.core.tasks import readable, writable
 from turnout.core.text import printable
-from turnout.relay.intake import Access
+from turnout.fastpath.interface import Access
 from turnout.relay.sockets import reset_on_close
 from turnout.router.flow import Flow
 from turnout.router.router import Router

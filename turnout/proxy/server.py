@@ -11,25 +11,26 @@ from turnout.config.model import ProxySettings
 from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
 from turnout.core.errors import Failure
 from turnout.core.protocols import Refused
-from turnout.fastpath.bridge import Express
+from turnout.fastpath.accept_loop import AcceptLoop
+from turnout.fastpath.bridge import FastPath
+from turnout.fastpath.interface import Handover, Ingress
 from turnout.proxy.client import READ_SIZE, Client, Gate, Rejected, Wire
 from turnout.proxy.http import serve_http
 from turnout.proxy.http_messages import error_response
 from turnout.proxy.socks import resume_socks, serve_socks
-from turnout.relay.intake import Entrance, Handover
 from turnout.relay.sockets import tune
 from turnout.router.router import Router
 from turnout.router.shares import Shares
 from turnout.router.table import DESCRIPTORS_EACH
 
-# FOLDED:
-# A listening socket that keeps accepting through a shortage of descriptors.
-
 BACKLOG = 4096
-ACCEPTS_PER_TURN = 64
-ACCEPT_PAUSE_SECONDS = 0.1
+MAX_CLIENTS = 16_384  # connections that the relay has not taken over
+
+log = logging.getLogger(__name__)
 
 OnAccept = Callable[[str, socket.socket, Endpoint], None]
+_Protocol = Callable[[Client], Awaitable[None]]
+_PROTOCOLS: dict[str, _Protocol] = {"socks": serve_socks, "http": serve_http}
 
 
 def canonical_endpoint(name: tuple[str, int]) -> Endpoint:
@@ -39,19 +40,25 @@ def canonical_endpoint(name: tuple[str, int]) -> Endpoint:
 
 
 class Listener:
+    """One proxy port, which can be closed and opened again."""
+
     _socket: socket.socket
 
     def __init__(
-        self, kind: str, wanted: Endpoint, gate: Gate, on_accept: OnAccept, express: Express | None
+        self,
+        kind: str,
+        wanted: Endpoint,
+        gate: Gate,
+        on_accept: OnAccept,
+        fast_path: FastPath | None,
     ) -> None:
         self.kind = kind
         self.wanted = wanted
         self.address, self.port = wanted
         self._gate = gate
-        self._express = express
+        self._fast_path = fast_path
         self._on_accept = on_accept
-        self._loop = asyncio.get_running_loop()
-        self._pause: asyncio.TimerHandle | None = None
+        self._accepting: AcceptLoop | None = None
 
     def open(self) -> None:
         family = family_of(self.address)
@@ -73,57 +80,32 @@ class Listener:
 
     def serve(self, kind: str) -> None:
         """Starts accepting, or changes the protocol."""
-        self._unwatch()
+        self._stop()
         self.kind = kind
-        self._watch()
+        fast_path = self._fast_path if kind == "socks" else None
+        self._accepting = AcceptLoop(
+            self._socket, self._accept, self._complain, fast_path, Ingress.SOCKS
+        )
 
     def close(self) -> None:
-        self._unwatch()
+        self._stop()
         self._socket.close()
 
-    def _unwatch(self) -> None:
-        if self._pause is not None:
-            self._pause.cancel()
-        self._loop.remove_reader(self._socket.fileno())
-        if self._express:
-            self._express.stop_listening(self._socket)
+    def _stop(self) -> None:
+        if self._accepting is not None:
+            self._accepting.stop()
+            self._accepting = None
 
-    def _watch(self) -> None:
-        express = self._express if self.kind == "socks" else None
-        if not (express and express.listen(self._socket, Entrance.SOCKS, self._wait_out)):
-            self._loop.add_reader(self._socket.fileno(), self._accept)
+    def _accept(self, sock: socket.socket, peer: Endpoint) -> None:
+        self._on_accept(self.kind, sock, canonical_endpoint(peer))
 
-    def _wait_out(self, error: OSError) -> None:
-        """The socket stays readable, so trying again at once would spin."""
+    def _complain(self, error: OSError) -> None:
         self._gate.complain("cannot accept proxy connections for now", str(error))
-        self._unwatch()
-        self._pause = self._loop.call_later(ACCEPT_PAUSE_SECONDS, self._watch)
-
-    def _accept(self) -> None:
-        for _ in range(ACCEPTS_PER_TURN):
-            try:
-                sock, peer = self._socket.accept()
-            except BlockingIOError:
-                return
-            except ConnectionError:
-                continue
-            except OSError as error:
-                self._wait_out(error)
-                return
-            self._on_accept(self.kind, sock, canonical_endpoint(peer))
-
-
-MAX_CLIENTS = 16_384  # connections that the relay has not taken over
-
-log = logging.getLogger(__name__)
-
-_Protocol = Callable[[Client], Awaitable[None]]
-_PROTOCOLS: dict[str, _Protocol] = {"socks": serve_socks, "http": serve_http}
 
 
 class ProxyServer:
-    def __init__(self, router: Router) -> None:
-        self._router = router
+    def __init__(self, router: Router, fast_path: FastPath | None) -> None:
+        self._router, self._fast_path = router, fast_path
         self._gate = Gate()
         self._listeners: list[Listener] = []
         self._clients: dict[asyncio.Task[None], tuple[Wire, str]] = {}
@@ -139,7 +121,7 @@ class ProxyServer:
 
         It never yields, so no client meets a new listener under the old access rules.
         """
-        spare, express = list(self._listeners), self._router.express
+        spare, fast_path = list(self._listeners), self._fast_path
         chosen: dict[str, Listener] = {}
         for kind, port in (("socks", settings.socks_port), ("http", settings.http_port)):
             if port is None:
@@ -151,12 +133,12 @@ class ProxyServer:
                 spare.remove(kept[0])
                 chosen[kind] = kept[0]
             else:
-                chosen[kind] = Listener(kind, wanted, self._gate, self._accept, express)
+                chosen[kind] = Listener(kind, wanted, self._gate, self._accept, fast_path)
         _replace(spare, [each for each in chosen.values() if each not in self._listeners])
         self._listeners = list(chosen.values())
         self._gate.configure(settings)
-        if express:
-            express.open(Entrance.SOCKS, self._gate.unchecked, self._take_over)
+        if fast_path:
+            fast_path.open(Ingress.SOCKS, self._gate.unchecked, self._take_over)
         for kind, listener in chosen.items():  # last, since the relay's threads accept at once
             listener.serve(kind)
 
@@ -164,8 +146,8 @@ class ProxyServer:
         for listener in self._listeners:
             listener.close()
         self._listeners = []
-        if self._router.express:
-            self._router.express.close(Entrance.SOCKS)
+        if self._fast_path:
+            self._fast_path.close(Ingress.SOCKS)
         for task in self._clients:
             task.cancel()
         await asyncio.gather(*self._clients, return_exceptions=True)

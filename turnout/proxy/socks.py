@@ -8,9 +8,9 @@ from turnout.core.addresses import Endpoint, family_of, pack
 from turnout.core.protocols import Refusal, Refused
 from turnout.ext import socks as parser
 from turnout.ext.socks import parse_datagram
+from turnout.fastpath.interface import Handover
 from turnout.proxy.client import Client, Rejected, socks_host
 from turnout.proxy.http_messages import error_response
-from turnout.relay.intake import Handover
 from turnout.router.datagrams import Association
 
 # FOLDED:

@@ -10,8 +10,6 @@ import socket
 from collections.abc import Callable
 from typing import Protocol
 
-from turnout.relay.intake import Reception
-
 KEEPALIVE_IDLE = 300  # seconds of silence before the kernel asks whether a peer still exists
 DRAIN_TIMEOUT = 30.0  # seconds that the survivor of a reset may go without taking a byte
 CONNECT_TIMEOUT = 10.0  # seconds, where the relay itself dials
@@ -34,10 +32,6 @@ class Link(Protocol):
 
 class Relay(Protocol):
     """Used only from the thread of the loop that it was made in."""
-
-    @property
-    def reception(self) -> Reception | None:
-        """None where the relay cannot accept connections itself."""
 
     def join(
         self,

@@ -222,8 +222,6 @@ class PortableLink:
 
 
 class PortableRelay:
-    reception = None
-
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.buffer = memoryview(bytearray(CHUNK))

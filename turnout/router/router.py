@@ -19,7 +19,6 @@ from turnout.core.protocols import (
     Stream,
 )
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
-from turnout.fastpath.bridge import Express
 from turnout.relay import Relay
 from turnout.router import local
 from turnout.router.datagrams import Association, Associations
@@ -49,9 +48,13 @@ class Router:
         self.judge = Judge(snapshot, lambda address: local.has_route(address, mark), owners)
         self.table = FlowTable()
         self.relay = relay
-        reception = relay.reception
-        self.express = Express(reception, self.judge, self.table, mark) if reception else None
-        self._server_names = ServerNames(self.judge, self.observe, self.express)
+        # A fast path sets these two. It must leave the router all flows to Turnout's own ports,
+        # and every flow while any named reason applies.
+        self.on_own_ports: Callable[[Collection[int]], None] = lambda ports: None
+        self.see_every_flow: Callable[[str, bool], None] = lambda reason, applies: None
+        self._server_names = ServerNames(
+            self.judge, self.observe, lambda applies: self.see_every_flow("FTP", applies)
+        )
         self._last_enforced = snapshot  # the rules that open flows were last checked against
         self._own_listeners: Collection[Endpoint] = ()
         self._control_ports: set[int] = set()
@@ -80,10 +83,7 @@ class Router:
         self._avoid_own_ports()
 
     def _avoid_own_ports(self) -> None:
-        if self.express:
-            self.express.avoid_ports(
-                {port for _, port in self._own_listeners} | self._control_ports
-            )
+        self.on_own_ports({port for _, port in self._own_listeners} | self._control_ports)
 
     async def carry(
         self, flow: Flow, client: Stream, accepted: Callable[[Endpoint | None], bytes]

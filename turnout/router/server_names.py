@@ -12,7 +12,6 @@ from typing import Final
 from turnout.core.addresses import as_address
 from turnout.core.facts import UNKNOWN
 from turnout.core.protocols import Answer, Refused
-from turnout.fastpath.bridge import Express
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
 from turnout.router.local import is_loopback
@@ -26,9 +25,12 @@ LOOKUP_TIMEOUT: Final = 2.0
 
 class ServerNames:
     def __init__(
-        self, judge: Judge, observe: Callable[[Answer], Awaitable[None]], express: Express | None
+        self,
+        judge: Judge,
+        observe: Callable[[Answer], Awaitable[None]],
+        see_every_flow: Callable[[bool], None],
     ) -> None:
-        self._judge, self._observe, self._express = judge, observe, express
+        self._judge, self._observe, self._see_every_flow = judge, observe, see_every_flow
         self._unlocated: set[Flow] = set()  # open FTP connections whose address only a node knows
 
     async def learn(self, flow: Flow, hosts: Sequence[str]) -> None:
@@ -56,12 +58,12 @@ class ServerNames:
     def opened(self, flow: Flow) -> None:
         if flow.is_unlocated and flow.port in FTP_PORTS:
             self._unlocated.add(flow)
-            self._update_express()
+            self._see_every_flow(bool(self._unlocated))
 
     def closed(self, flow: Flow) -> None:
         if flow in self._unlocated:
             self._unlocated.remove(flow)
-            self._update_express()
+            self._see_every_flow(bool(self._unlocated))
 
     def suggest(self, flow: Flow) -> None:
         """Lets a nameless flow that may be such a server's data connection have its name."""
@@ -75,7 +77,3 @@ class ServerNames:
     def _name_decides(self, flow: Flow) -> bool:
         nameless = replace(flow.facts, name=None, address=flow.address, by_name=False)
         return self._judge.snapshot.decide(nameless).safest != flow.verdict
-
-    def _update_express(self) -> None:
-        if self._express:
-            self._express.stand_aside(bool(self._unlocated), "FTP")

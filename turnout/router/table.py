@@ -5,7 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from turnout.control.messages import FlowCounts, FlowInfo, LogEntry
 from turnout.core.addresses import show_endpoint
@@ -21,6 +21,7 @@ MAX_DECISIONS = 2000
 MAX_EVENTS = 500  # kept apart, so that a burst of flows cannot push a warning out
 
 Level = Literal["info", "warning", "error"]
+Tally = TypeVar("Tally")
 
 
 class _Decision(NamedTuple):
@@ -42,18 +43,41 @@ class FlowTable:
         self._decisions: deque[_Decision] = deque(maxlen=MAX_DECISIONS)
         self._events: deque[LogEntry] = deque(maxlen=MAX_EVENTS)
         self._entry_ids = itertools.count(1)
-        self.on_decision: Callable[[Flow], None] | None = None
-        # Enters the flows that began or ended outside Python since it was last called.
-        self.catch_up: Callable[[], None] = lambda: None
+        self._on_decision: Callable[[Flow], None] | None = None
+        self._catch_up: Callable[[], None] = lambda: None
         self._total = self._refused = self.nameless = 0
-        self.hits: dict[str | None, int] = {}  # by the rule's text; None for the default
+        self._hits: dict[str | None, int] = {}
         self.on_number: Callable[[Flow], None] | None = None
         # Told when the journal of flows that began, ended or grew gets its first entry.
         self.on_journal: Callable[[], None] | None = None
         self._journal: list[Flow] = []
 
+    def collect_from(self, catch_up: Callable[[], None]) -> None:
+        """`catch_up` enters the flows that began or ended outside Python. Each read calls it."""
+        self._catch_up = catch_up
+
+    def watch_decisions(self, on_decision: Callable[[Flow], None] | None) -> None:
+        """Replaces the watcher, after telling the old one of every flow decided so far."""
+        self._catch_up()
+        self._on_decision = on_decision
+
+    def view(self, tally: Tally) -> Callable[[], Tally]:
+        """Returns a getter for what a watcher keeps, which is then as current as the table."""
+
+        def current() -> Tally:
+            self._catch_up()
+            return tally
+
+        return current
+
+    @property
+    def hits(self) -> dict[str | None, int]:
+        """How many flows each rule has decided, by its text. None stands for the default."""
+        self._catch_up()
+        return self._hits
+
     def __iter__(self) -> Iterator[Flow]:
-        self.catch_up()
+        self._catch_up()
         return iter(list(self._open.values()))
 
     @property
@@ -75,7 +99,7 @@ class FlowTable:
         flow.id, flow.started = self._total, started
 
     def number(self, flow: Flow) -> None:
-        self.catch_up()
+        self._catch_up()
         self.count(flow, time.time())
         self.flows.check(flow.client[0])
         self.descriptors.check(flow.client[0])
@@ -103,7 +127,7 @@ class FlowTable:
     def decided(self, flow: Flow, way: str) -> None:
         flow.way, verdict = way, flow.verdict
         if verdict.rule or (verdict.reason == "default" and verdict is not NOT_JUDGED):
-            self.hits[verdict.text] = self.hits.get(verdict.text, 0) + 1
+            self._hits[verdict.text] = self._hits.get(verdict.text, 0) + 1
         self.record(flow)
 
     def record(self, flow: Flow) -> None:
@@ -131,8 +155,8 @@ class FlowTable:
             return
         if not flow.way:
             self.decided(flow, flow.member or flow.route)
-        if self.on_decision is not None:
-            self.on_decision(flow)
+        if self._on_decision is not None:
+            self._on_decision(flow)
 
     def note_event(self, record: logging.LogRecord) -> None:
         level: Level = "info"
@@ -149,14 +173,14 @@ class FlowTable:
         )
 
     def counts(self) -> FlowCounts:
-        self.catch_up()
+        self._catch_up()
         return FlowCounts(
             open=len(self._open), total=self._total, refused=self._refused, nameless=self.nameless
         )
 
     def log(self, after: int, limit: int) -> list[LogEntry]:
         """The latest `limit` entries whose id is above `after`, oldest first."""
-        self.catch_up()
+        self._catch_up()
         records: list[_Decision | LogEntry] = [*self._decisions, *self._events]
         fresh = sorted((each for each in records if each.id > after), key=lambda each: each.id)
         latest = fresh[max(0, len(fresh) - limit) :]

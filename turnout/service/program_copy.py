@@ -21,7 +21,7 @@ from turnout.storage.trust import untrusted
 STAMP = ".turnout-service"  # marks a folder as ours to replace or remove
 CHECK_SECONDS = 3600  # only for a hang: compiling the bytecode takes a slow machine many minutes
 _UNSEEN_BY_THE_UNIT = ("/tmp", "/var/tmp", "/run", "/dev")
-_BUILD_LEFTOVERS = shutil.ignore_patterns("*.c", "*.pyx", "*.pxd", ".*")
+_BUILD_LEFTOVERS = shutil.ignore_patterns("*.c", "*.pyx", "*.pxd", "*.pxi", ".*")
 _REQUIREMENT = re.compile(r"\s*([\w.-]+)\s*(?:\[([^\]]*)\])?")
 _EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)""")
 

@@ -14,13 +14,14 @@ from turnout.dns.resolver import NameResolver
 from turnout.dns.server import MAX_CONNECTIONS, MAX_UDP_QUERIES, serve_stream
 from turnout.ext.packets import Packet, parse
 from turnout.ext.translation import Translation
+from turnout.fastpath.accept_loop import AcceptLoop
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.router.shares import Shortages
 from turnout.tun import routes_darwin
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
 from turnout.tun.crafting import ACK, RST, SYN, datagram, reset_for
-from turnout.tun.intakes import ACCEPT_PAUSE, Intakes, accept_some, listen
+from turnout.tun.intakes import Intakes, listen, warn_cannot_accept
 from turnout.tun.path import Ends, KernelPath, open_session
 from turnout.tun.system_darwin import Mac
 from turnout.tun.tcp import HANDSHAKE_TIMEOUT, TcpIntake
@@ -177,8 +178,8 @@ class Gateway:
         self._port_53 = Port53(self._resolver, self._path, self._intakes.tcp)
         self._resources.push_async_callback(self._port_53.close)
         for listener in listeners:
-            self._watch(listener)
-            self._resources.callback(self._loop.remove_reader, listener.fileno())
+            accepting = AcceptLoop(listener, self._intakes.tcp.accept, warn_cannot_accept)
+            self._resources.callback(accepting.stop)
         self._loop.add_reader(self._device.fileno(), self._read)
         self._resources.callback(self._loop.remove_reader, self._device.fileno())
         self._sweep()
@@ -186,16 +187,6 @@ class Gateway:
 
     async def close(self) -> None:
         await self._resources.aclose()
-
-    def _watch(self, listener: socket.socket) -> None:
-        if listener.fileno() >= 0:
-            self._loop.add_reader(listener.fileno(), self._accept, listener)
-
-    def _accept(self, listener: socket.socket) -> None:
-        if error := accept_some(listener, self._intakes.tcp.accept):
-            log.warning("cannot accept captured connections for now: %s", error.strerror)
-            self._loop.remove_reader(listener.fileno())
-            self._loop.call_later(ACCEPT_PAUSE, self._watch, listener)
 
     def _read(self) -> None:
         for _ in range(_READS_PER_TURN):

@@ -6,15 +6,15 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 
 from turnout.core import marks
 from turnout.core.addresses import Endpoint, family_of, pack
 from turnout.core.errors import Failure
 from turnout.core.tasks import supervise
 from turnout.ext.translation import Translation
-from turnout.fastpath.bridge import Express
-from turnout.relay.intake import Access, Entrance, Handover
+from turnout.fastpath.accept_loop import AcceptLoop
+from turnout.fastpath.bridge import FastPath
+from turnout.fastpath.interface import Access, Handover, Ingress
 from turnout.relay.sockets import reset
 from turnout.router.router import Router
 from turnout.tun import routes_linux
@@ -23,7 +23,7 @@ from turnout.tun.conntrack_accounting_linux import ConntrackAccounting
 from turnout.tun.device_linux import NAME, is_attached, open_device
 from turnout.tun.hand_off_linux import HandOff
 from turnout.tun.hello_check_linux import HelloCheck
-from turnout.tun.intakes import ACCEPT_PAUSE, Intakes, Take, accept_some, listen
+from turnout.tun.intakes import Intakes, listen, warn_cannot_accept
 from turnout.tun.path_linux import LinuxPath
 from turnout.tun.pump_linux import Pump
 from turnout.tun.tcp import TcpIntake
@@ -106,8 +106,13 @@ class Gateway:
     path: LinuxPath
 
     def __init__(
-        self, router: Router, accounting: ConntrackAccounting, on_lost: Callable[[], None]
+        self,
+        router: Router,
+        fast_path: FastPath | None,
+        accounting: ConntrackAccounting,
+        on_lost: Callable[[], None],
     ) -> None:
+        self._fast_path = fast_path
         self._router, self._accounting, self._on_lost = router, accounting, on_lost
         self._loop = asyncio.get_running_loop()
         self._resources = contextlib.AsyncExitStack()
@@ -155,12 +160,16 @@ class Gateway:
         self._resources.push_async_callback(hand_off.close)
         self._tcp = self._intakes.tcp
         for listener in listeners:
-            self._serve(listener, self._tcp.accept)
-        if express := self._router.express:
-            express.open(Entrance.REDIRECTED, Access.ANYBODY, self._take_over)
-            self._resources.callback(express.close, Entrance.REDIRECTED)
+            accepting = AcceptLoop(listener, self._tcp.accept, warn_cannot_accept)
+            self._resources.callback(accepting.stop)
+        if fast_path := self._fast_path:
+            fast_path.open(Ingress.REDIRECTED, Access.ANYBODY, self._take_over)
+            self._resources.callback(fast_path.close, Ingress.REDIRECTED)
         for listener in sniffing:
-            self._serve(listener, self._tcp.accept_for_sniffing, express)
+            accepting = AcceptLoop(
+                listener, self._tcp.accept_for_sniffing, warn_cannot_accept, fast_path
+            )
+            self._resources.callback(accepting.stop)
         self._loop.add_reader(self._descriptor, self._read)
         self._resources.callback(lambda: self._loop.remove_reader(self._pump.descriptor))
         self.self_test = SelfTest(self._tcp, own, self._is_portable)
@@ -174,7 +183,7 @@ class Gateway:
 
     def set_offload(self, offload: bool) -> None:
         """Without it whole flows cross the TUN, so the pump gets a thread, which it then keeps."""
-        if not offload and self._pump.lanes is None:
+        if not offload and self._pump.fast_path is None:
             try:
                 self._pump.start()
             except (OSError, RuntimeError) as error:
@@ -182,7 +191,7 @@ class Gateway:
                 raise Failure(f"cannot start the thread that reads the TUN: {error}") from None
             self._loop.remove_reader(self._descriptor)
             self._loop.add_reader(self._pump.descriptor, self._read)
-            self.path.lanes = self._pump.lanes
+            self.path.udp_fast_path = self._pump.fast_path
         self.path.offload = offload
 
     def take_from_port_53(self, connection: socket.socket, peer: Endpoint, unread: bytes) -> None:
@@ -198,32 +207,8 @@ class Gateway:
     def _listen(self, address: str) -> socket.socket:
         return self._resources.enter_context(listen(address))
 
-    def _serve(self, listener: socket.socket, take: Take, express: Express | None = None) -> None:
-        self._watch(listener, take, express)
-        self._resources.callback(self._loop.remove_reader, listener.fileno())
-        if express:
-            self._resources.callback(express.stop_listening, listener)
-
-    def _watch(self, listener: socket.socket, take: Take, express: Express | None) -> None:
-        if listener.fileno() < 0:
-            return
-        stalled = partial(self._wait_out, listener, take, express)
-        if not (express and express.listen(listener, Entrance.REDIRECTED, stalled)):
-            self._loop.add_reader(listener.fileno(), self._accept, listener, take)
-
-    def _wait_out(
-        self, listener: socket.socket, take: Take, express: Express | None, error: OSError
-    ) -> None:
-        log.warning("cannot accept captured connections for now: %s", error.strerror)
-        self._loop.remove_reader(listener.fileno())
-        self._loop.call_later(ACCEPT_PAUSE, self._watch, listener, take, express)
-
     def _take_over(self, handover: Handover, _refused: Exception | None) -> None:
         self._tcp.accept_for_sniffing(handover.socket, handover.peer, handover.unread)
-
-    def _accept(self, listener: socket.socket, take: Take) -> None:
-        if error := accept_some(listener, take):
-            self._wait_out(listener, take, None, error)
 
     def _read(self) -> None:
         try:
@@ -238,7 +223,7 @@ class Gateway:
     def _sweep(self) -> None:
         self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)
         self._translation.sweep()
-        # A lane's replies come out of the TUN too, whereas the loop's go by loopback.
-        self.path.lanes = None if self.obstacle else self._pump.lanes
+        # The fast path's replies come out of the TUN too, whereas the loop's go by loopback.
+        self.path.udp_fast_path = None if self.obstacle else self._pump.fast_path
         if self.lost:
             self._on_lost()

@@ -1,5 +1,6 @@
 """What every system's gateway has: its listeners, and the sorting of what the TUN brings."""
 
+import logging
 import socket
 from collections.abc import Callable, Iterable
 
@@ -98,11 +99,10 @@ class _ClientSocket:
 
 BACKLOG = 4096
 MAX_EXPECTED = 4096
-ACCEPT_PAUSE = 0.1
-_ACCEPTS_PER_TURN = 64
 _NOT_UNICAST = ("ff", "fe80:", "255.255.255.255", *(f"{first}." for first in range(224, 240)))
 
-Take = Callable[[socket.socket, Endpoint], None]
+
+log = logging.getLogger(__name__)
 
 
 class Intakes:
@@ -154,16 +154,5 @@ def listen(address: str) -> socket.socket:
     return listener
 
 
-def accept_some(listener: socket.socket, take: Take) -> OSError | None:
-    """Returns the error, such as a lack of descriptors, that calls for a pause."""
-    for _ in range(_ACCEPTS_PER_TURN):
-        try:
-            connection, peer = listener.accept()
-        except BlockingIOError:
-            break
-        except ConnectionError:
-            continue
-        except OSError as error:
-            return error
-        take(connection, peer[:2])
-    return None
+def warn_cannot_accept(error: OSError) -> None:
+    log.warning("cannot accept captured connections for now: %s", error.strerror)

@@ -26,8 +26,8 @@ from turnout.tun import crafting, path
 from turnout.tun.closed_sockets_linux import ClosedSockets
 from turnout.tun.conntrack_accounting_linux import ConntrackAccounting
 from turnout.tun.kernel_flows_linux import KernelFlows, digest_carried
-from turnout.tun.lanes_linux import Lane, Lanes
 from turnout.tun.path import open_session
+from turnout.tun.pump_linux import Shortcut, UdpFastPath
 from turnout.upstream.direct import PlainLink
 
 # FOLDED:
@@ -139,7 +139,7 @@ class LinuxPath:
     ) -> None:
         self.offload = True
         self.exits: Mapping[str, Exit] = {}
-        self.lanes: Lanes | None = None
+        self.udp_fast_path: UdpFastPath | None = None
         self.closed_sockets = ClosedSockets(
             router.judge.owners, lambda tracked: accounting.finish(tracked, self.flows)
         )
@@ -193,9 +193,9 @@ class LinuxPath:
     def watch_socket(self, flow: Flow) -> None:
         self.closed_sockets.watch_older(flow)
 
-    def shorten(self, flow: Flow, link: DatagramLink) -> Lane | None:
-        lanes = self.lanes
-        if lanes is None or flow.route != DIRECT or not isinstance(link, PlainLink):
+    def shorten(self, flow: Flow, link: DatagramLink) -> Shortcut | None:
+        fast_path = self.udp_fast_path
+        if fast_path is None or flow.route != DIRECT or not isinstance(link, PlainLink):
             return None
         # A big IPv6 reply must be split for a guest's link, and only `reply` does that.
         if ":" in flow.host and self.is_guest(flow.client[0]):
@@ -206,10 +206,10 @@ class LinuxPath:
             return None
 
         def borrow(descriptor: int, on_datagram: DatagramHandler) -> bool:
-            return lanes.borrow(descriptor, flow.client, on_datagram)
+            return fast_path.borrow(descriptor, flow.client, on_datagram)
 
-        outlet = link.lend(borrow, lanes.give_back)
-        return None if outlet is None else lanes.open(outlet, (flow.host, flow.port))
+        outlet = link.lend(borrow, fast_path.give_back)
+        return None if outlet is None else fast_path.open(outlet, (flow.host, flow.port))
 
     def adopt(self, flow: Flow, packet: Packet) -> bool:
         if not self.may_adopt(flow, packet):

@@ -153,7 +153,9 @@ class LinuxHost:
     async def _open_device(self, survey: survey_linux.Survey) -> None:
         self._gateway = None
         await self._device.aclose()
-        gateway = Gateway(self._router, self._accounting, lambda: self._notice(False))
+        gateway = Gateway(
+            self._router, self._parts.fast_path, self._accounting, lambda: self._notice(False)
+        )
         self._device.push_async_callback(gateway.close)
         await gateway.open(survey.routes)
         await asyncio.to_thread(gateway.path.flows.take_stock)
