@@ -8,6 +8,7 @@ from time import perf_counter, perf_counter_ns
 
 from bench.rules import some_names, some_networks
 from turnout import UNKNOWN, Classifier, Facts, RuleSet, load_geosite, parse_rule
+from turnout.core.addresses import pack
 from turnout.core.regexes import RegexSet
 from turnout.ext.decision_timer import mean_nanoseconds
 from turnout.lists.geodata import geosite_categories, geosite_entries
@@ -104,16 +105,45 @@ def measure(geosite: str | None, large: bool) -> dict[str, float]:
     return figures
 
 
+def compare_with_pytricia() -> dict[str, float]:
+    """Looks up the same addresses among the same IPv4 prefixes, with both called from Python."""
+    from pytricia import PyTricia  # only this comparison needs it
+
+    random = Random(1)
+    prefixes = [each for each in some_networks(random, LARGE_PREFIXES) if ":" not in each]
+    listed = [pack(each.partition("/")[0]) for each in random.choices(prefixes, k=FLOWS // 2)]
+    addresses = listed + [random.randbytes(4) for _ in listed]
+    random.shuffle(addresses)
+    ours, theirs = RuleSet(networks=prefixes).tree, PyTricia(32)
+    for prefix in prefixes:
+        theirs[prefix] = True
+    figures: dict[str, float] = {"prefixes": len(prefixes)}
+    for label, look_up in (("radix tree", ours.entries), ("pytricia", theirs.get)):
+        runs = []
+        for _ in range(5):
+            began = perf_counter_ns()
+            for address in addresses:
+                look_up(address)
+            runs.append((perf_counter_ns() - began) / len(addresses))
+        figures[f"{label}, ns"] = round(median(runs))
+    return figures
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.decisions", description=__doc__)
     parser.add_argument("--geosite", metavar="FILE", help="add a rule for each of its categories")
     parser.add_argument("--large", action="store_true", help="add a million names and more")
+    parser.add_argument(
+        "--pytricia", action="store_true", help="add it as the baseline for prefixes"
+    )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     arguments = parser.parse_args()
     try:
         figures = measure(arguments.geosite, arguments.large)
     except ListError as error:
         parser.error(str(error))
+    if arguments.pytricia:
+        figures |= compare_with_pytricia()
     table = "\n".join(f"{label:<24}{value:>10,}" for label, value in figures.items())
     print(json.dumps(figures) if arguments.json else table)
 

@@ -9,6 +9,7 @@ import pytest
 
 from turnout import Classifier, Facts, RuleSet, parse_rule
 from turnout.core import compiler
+from turnout.ext.radix import RadixBuilder
 
 NAMES = [("suffix", f"H{n}.example.") for n in range(3000)]
 
@@ -38,6 +39,25 @@ def test_every_enclosing_prefix_is_found(size):
     for address in map(ip_address, keys):
         found = members.entries(Facts(address=str(address)))
         assert sorted(map(ip_network, found)) == sorted(n for n in networks if address in n)
+
+
+@pytest.mark.parametrize("size", [4, 16])
+def test_the_radix_tree_agrees_with_pytricia(size):
+    pytricia = pytest.importorskip("pytricia")
+    random, builder, oracle = Random(size), RadixBuilder(), pytricia.PyTricia(8 * size)
+    keys = [bytes(random.choices(b"\x00\x01\x7f\x80\xfe\xff", k=size)) for _ in range(600)]
+    for key in keys[:400]:
+        length = random.randint(0, 8 * size)
+        builder.add(key, length)
+        oracle[str(ip_network((key, length), strict=False))] = None
+    tree = builder.build()
+    assert len(tree) == len(oracle)
+    for key in keys:
+        enclosing, prefix = [], oracle.get_key(str(ip_address(key)))
+        while prefix:
+            enclosing.append(ip_network(prefix))
+            prefix = oracle.parent(prefix)
+        assert sorted(map(ip_network, tree.entries(key))) == sorted(enclosing)
 
 
 def test_damage_is_refused():

@@ -1,4 +1,4 @@
-"""One accepted connection, and what both protocols do with it."""
+"""What SOCKS and HTTP share: an accepted connection, its buffered socket and the access rules."""
 
 import asyncio
 import hashlib
@@ -24,16 +24,25 @@ from turnout.relay.sockets import reset_on_close
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 
-# FOLDED:
-# The one spelling of a destination that the rules get to see.
+READ_SIZE = 64 * 1024
+
+HANDSHAKE_SECONDS = 10.0
+MAX_HANDSHAKES = 2048
+MAX_HANDSHAKES_PER_SOURCE = 256  # loopback is every local program, and has only the total
+COMPLAINT_SECONDS = 10.0
+LINGER_SECONDS = 2.0
 
 _NUMBER = r"(?:0x[0-9a-f]*|[0-9]+)"
 _ENDS_IN_NUMBER = re.compile(rf"(?:^|\.){_NUMBER}\Z")
 _LEGACY_ADDRESS = re.compile(rf"{_NUMBER}(?:\.{_NUMBER}){{0,3}}")
 
+Message = TypeVar("Message")
+
+log = logging.getLogger(__name__)
+
 
 def canonical_host(given: bytes) -> str:
-    """An address or a name. Raises ValueError for anything else."""
+    """The one spelling of an address or name that the rules see. Else raises ValueError."""
     host = given.decode()
     if address := as_address(host):
         return address
@@ -57,15 +66,9 @@ def _legacy_address(host: str) -> str | None:
     raise ValueError("the host ends in a number but is not an address")
 
 
-# FOLDED:
-# A raw socket with a read buffer, watched by the loop only while someone waits on it.
-
-READ_SIZE = 64 * 1024
-
-Message = TypeVar("Message")
-
-
 class Wire:
+    """A socket with a read buffer, watched by the loop only while someone waits on it."""
+
     __slots__ = ("bytes_read", "bytes_written", "owned", "socket", "unread")
 
     def __init__(self, sock: socket.socket, unread: bytes = b"") -> None:
@@ -145,17 +148,6 @@ class Wire:
                 return data
 
 
-# FOLDED:
-# Who may use the proxy, and how much a client can hold before it has said what it wants.
-
-HANDSHAKE_SECONDS = 10.0
-MAX_HANDSHAKES = 2048
-MAX_HANDSHAKES_PER_SOURCE = 256  # loopback is every local program, and has only the total
-COMPLAINT_SECONDS = 10.0
-
-log = logging.getLogger(__name__)
-
-
 def is_loopback(address: str) -> bool:
     return address.startswith("127.") or address == "::1"
 
@@ -165,6 +157,8 @@ def _digest(user: bytes, password: bytes) -> bytes:
 
 
 class Gate:
+    """Decides who may use the proxy, and limits the handshakes in progress."""
+
     def __init__(self) -> None:
         self._networks: list[ipaddress.IPv4Network | ipaddress.IPv6Network] = []
         self._logins: list[bytes] = []
@@ -242,9 +236,6 @@ class Gate:
             self._by_source[source].remove(task)
             if not self._by_source[source]:
                 del self._by_source[source]
-
-
-LINGER_SECONDS = 2.0
 
 
 class Rejected(Exception):

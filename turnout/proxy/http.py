@@ -21,12 +21,20 @@ from turnout.proxy.http_messages import (
     upgrade_headers,
 )
 
-# FOLDED:
-# The connection to a web server that a plain HTTP client's requests travel on.
+# A client that half-closed looks like one that left, so its server may not be silent for ever.
+HALF_CLOSED_SECONDS = 600.0
+KEEP_ALIVE_SECONDS = 300.0
+ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+STATUSES = {Refusal.BLOCKED: 403, Refusal.OVERLOADED: 503, Refusal.TIMED_OUT: 504}
+
+Job = Coroutine[object, object, None]
 
 
 class Origin:
-    """The carrier of one flow. Busy, it belongs to the task that made it; parked, to the loop."""
+    """The connection to a web server on which a plain HTTP client's requests travel, as one flow.
+
+    Busy, it belongs to the task that made it; parked, to the loop.
+    """
 
     def __init__(self, client: Client, host: str, port: int) -> None:
         task = asyncio.current_task()
@@ -91,20 +99,13 @@ class Origin:
             self._task.get_loop().remove_reader(self.wire.socket.fileno())
 
 
-# FOLDED:
-# One request and its response, streamed in both directions at once.
-
-# A client that half-closed looks like one that left, so its server may not be silent for ever.
-HALF_CLOSED_SECONDS = 600.0
-
-Job = Coroutine[object, object, None]
-
-
 class OriginFailed(Exception):
     """The server's response is missing, cut short or malformed."""
 
 
 class Exchange:
+    """One request and its response, streamed in both directions at once."""
+
     def __init__(self, request: Request, client: Wire, origin: Wire) -> None:
         self._request = request
         self._client, self._client_http = client, request.parser
@@ -238,11 +239,6 @@ async def _side_by_side(main: Job, side: Job, *, both: bool = False) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-KEEP_ALIVE_SECONDS = 300.0
-ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
-STATUSES = {Refusal.BLOCKED: 403, Refusal.OVERLOADED: 503, Refusal.TIMED_OUT: 504}
 
 
 async def serve_http(client: Client) -> None:

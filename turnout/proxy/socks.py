@@ -13,11 +13,26 @@ from turnout.proxy.client import Client, Rejected, socks_host
 from turnout.proxy.http_messages import error_response
 from turnout.router.datagrams import Association
 
-# FOLDED:
-# The UDP port of one SOCKS5 association.
-
 MAX_DATAGRAM = 65535
 DATAGRAMS_PER_TURN = 64
+
+CONNECT, UDP_ASSOCIATE = 1, 3
+NO_PASSWORD, PASSWORD = 0, 2
+SUCCEEDED, GENERAL_FAILURE, HOST_UNREACHABLE, BAD_COMMAND, BAD_ADDRESS_TYPE = 0, 1, 4, 7, 8
+REPLY_CODES = {
+    Refusal.NODE_DOWN: GENERAL_FAILURE,
+    Refusal.OVERLOADED: GENERAL_FAILURE,
+    Refusal.BLOCKED: 2,
+    Refusal.UNSUPPORTED: 3,
+    Refusal.NETWORK_UNREACHABLE: 3,
+    Refusal.NO_SUCH_NAME: HOST_UNREACHABLE,
+    Refusal.HOST_UNREACHABLE: HOST_UNREACHABLE,
+    Refusal.CONNECTION_REFUSED: 5,
+    Refusal.TIMED_OUT: 6,
+}
+GRANTED4, REJECTED4, UNKNOWN_USER4 = (bytes([0, code]) + bytes(6) for code in (90, 91, 93))
+
+Target = tuple[bool, bytes, int]
 
 
 def encode_endpoint(host: str, port: int) -> bytes:
@@ -30,6 +45,8 @@ def encode_endpoint(host: str, port: int) -> bytes:
 
 
 class UdpPort:
+    """The UDP socket of one SOCKS5 association."""
+
     def __init__(self, client: Client, declared_port: int) -> None:
         self._client = client
         self._port = declared_port
@@ -83,25 +100,6 @@ class UdpPort:
         datagram = bytes(3) + encode_endpoint(host, port) + payload
         with contextlib.suppress(OSError):  # a full buffer drops it, as a network would
             self._socket.sendto(datagram, (self._client.source, self._port))
-
-
-CONNECT, UDP_ASSOCIATE = 1, 3
-NO_PASSWORD, PASSWORD = 0, 2
-SUCCEEDED, GENERAL_FAILURE, HOST_UNREACHABLE, BAD_COMMAND, BAD_ADDRESS_TYPE = 0, 1, 4, 7, 8
-REPLY_CODES = {
-    Refusal.NODE_DOWN: GENERAL_FAILURE,
-    Refusal.OVERLOADED: GENERAL_FAILURE,
-    Refusal.BLOCKED: 2,
-    Refusal.UNSUPPORTED: 3,
-    Refusal.NETWORK_UNREACHABLE: 3,
-    Refusal.NO_SUCH_NAME: HOST_UNREACHABLE,
-    Refusal.HOST_UNREACHABLE: HOST_UNREACHABLE,
-    Refusal.CONNECTION_REFUSED: 5,
-    Refusal.TIMED_OUT: 6,
-}
-GRANTED4, REJECTED4, UNKNOWN_USER4 = (bytes([0, code]) + bytes(6) for code in (90, 91, 93))
-
-Target = tuple[bool, bytes, int]
 
 
 async def serve_socks(client: Client) -> None:
