@@ -237,7 +237,7 @@ def test_the_judge_agrees_with_every_native_decision(rig):
             "mode": random.choice(["inclusive", "exclusive"]),
             "sniff": random.sample(ports, random.randint(0, 3)),
             "paused": random.random() < 0.1,
-            "kill_switch": random.choices(["off", "lockdown"], [9, 1])[0],
+            "chosen_kill_switch": random.choices(["off", "lockdown"], [9, 1])[0],
         }
         use(rig, *rules, **settings)
         if random.random() < 0.05:
