@@ -19,14 +19,14 @@ TCP sessions: tun.path.MAX_SESSIONS
 conntrack: tun.path_linux.COUNT_SECONDS
 handed-off: tun.kernel_flows_linux.MAX_REMEMBERED
 UDP mappings: tun.intakes.MAX_SOCKETS
-an idle UDP: router.datagrams.SWEEP_INTERVAL*IDLE_SWEEPS
+an idle UDP: router.associations.SWEEP_INTERVAL*IDLE_SWEEPS
 destinations: router.datagrams.MAX_DESTINATIONS
-UDP flows: router.datagrams.MAX_OPENING
+UDP flows: router.associations.MAX_OPENING
 datagrams held for one: router.datagrams.MAX_HELD router.datagrams.MAX_HELD_BYTES
-datagrams held for all: router.datagrams.MAX_ALL_HELD_BYTES
+datagrams held for all: router.associations.MAX_ALL_HELD_BYTES
 a QUIC hello: core.sniffing.MAX_QUIC_DATAGRAMS core.sniffing.MAX_QUIC_BYTES \
     router.datagrams.HELLO_TIMEOUT
-QUIC names: router.datagrams.MAX_SNIFFED_NAMES
+QUIC names: router.associations.MAX_SNIFFED_NAMES
 packets in: tun.crafting.MAX_UNFINISHED tun.crafting.MAX_PIECES tun.crafting.TIMEOUT
 pings: tun.portless.MAX_PENDING
 packets between: tun.backlog_linux.MAX_PACKETS tun.backlog_linux.MAX_BYTES

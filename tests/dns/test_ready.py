@@ -36,7 +36,7 @@ def judged(world, rules=()):
         judge.learn(answer)
 
     world.route_name, world.observe = judge.route_name, observe
-    judge.observed.on_stale = world.resolver.ready.clear
+    judge.changes.on_stale_answers(world.resolver.ready.clear)
     world.resolver.ready.steadiness = partial(steadiness, judge)
     return judge
 

@@ -129,7 +129,7 @@ def test_a_repair_or_a_refused_write_makes_earlier_answers_stale(run, monkeypatc
 
     async def scenario(answer, firewall_sync, judge):
         stale = asyncio.Event()
-        judge.observed.on_stale = stale.set
+        judge.changes.on_stale_answers(stale.set)
         await answer("bank.example", ADDRESSES[0])
         await firewall_sync.apply(POLICY)
         assert not stale.is_set()

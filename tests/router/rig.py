@@ -4,6 +4,7 @@ import asyncio
 import socket
 
 from turnout.core.protocols import Answer, Stream
+from turnout.router import streams
 from turnout.router.flow import Flow
 from turnout.upstream.direct import DirectDialer
 
@@ -77,4 +78,8 @@ class Peers:
         """Starts a flow, and returns the client's socket, the flow and the task that carries it."""
         near, far = map(self._own, socket.socketpair())
         flow = flow_to(host, port)
-        return near, flow, asyncio.create_task(router.carry(flow, Stream(far), lambda _: b""))
+        return (
+            near,
+            flow,
+            asyncio.create_task(streams.carry(router, flow, Stream(far), lambda _: b"")),
+        )

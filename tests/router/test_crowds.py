@@ -12,8 +12,9 @@ from tests.router.rig import read
 from tests.routing import loopback_router, snapshot_of
 from tests.waiting import until
 from turnout.core.facts import UNKNOWN
-from turnout.router import datagrams, local, neighbours
+from turnout.router import associations, local, neighbours
 from turnout.router import router as burst_limiter
+from turnout.router.datagrams import Association
 from turnout.router.flow import Flow
 from turnout.router.shares import FairCache
 
@@ -69,14 +70,14 @@ def test_without_descriptors_a_source_is_taken_for_neither_guest_nor_machine(mon
     [("MAX_OPENING", 24, "being opened"), ("MAX_ALL_HELD_BYTES", 30_000, "waiting datagrams")],
 )
 def test_waiting_datagrams_are_shared_out_and_given_back(peers, monkeypatch, limit, value, words):
-    monkeypatch.setattr(datagrams, limit, value)
+    monkeypatch.setattr(associations, limit, value)
     peer = peers.udp()
 
     async def scenario():
         async with loopback_router() as router:
 
             def send(source, port):
-                association = router.associate("tun", (source, port), lambda *_: None, None)
+                association = Association(router, "tun", (source, port), lambda *_: None, None)
                 return association.send(bytes(1000), *peer.getsockname())
 
             for _ in range(2):

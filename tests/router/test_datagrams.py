@@ -14,6 +14,7 @@ from tests.routing import loopback_router, snapshot_of
 from tests.waiting import until
 from turnout.config.model import GatewaySettings
 from turnout.router import datagrams
+from turnout.router.datagrams import Association
 
 SNIFF_ALL = GatewaySettings(strict=True)
 
@@ -22,7 +23,9 @@ SNIFF_ALL = GatewaySettings(strict=True)
 async def associated(rules=(), hosts=None, **settings):
     async with loopback_router(rules, hosts, **settings) as router:
         nodes, replies = with_nodes(router, "home", "spare"), []
-        association = router.associate("socks", CLIENT, lambda *reply: replies.append(reply), None)
+        association = Association(
+            router, "socks", CLIENT, lambda *reply: replies.append(reply), None
+        )
         yield router, association, nodes, replies
 
 

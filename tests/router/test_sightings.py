@@ -41,7 +41,7 @@ def small_tables(monkeypatch):
 @pytest.mark.parametrize("rules", [[], ["port:25 -> block"], ["cdn.example udp", "app:curl"]])
 def test_an_answer_takes_as_many_decisions_in_any_crowd(rules, monkeypatch):
     judge, calls, stale = judge_of(*rules), [], []
-    judge.observed.on_stale = lambda: stale.append(1)
+    judge.changes.on_stale_answers(lambda: stale.append(1))
     for method in ("decide", "treatment"):
         real = getattr(Classifier, method)
         monkeypatch.setattr(Classifier, method, lambda *a, real=real: calls.append(1) or real(*a))

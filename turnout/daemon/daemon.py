@@ -370,17 +370,9 @@ class Daemon:
         save: Callable[[], Awaitable[None]] | None = None,
     ) -> int:
         try:
-            await self.runtime.switch(overrides.over(compiled.snapshot), save)
-            try:
-                return await self.runtime.finish()
-            except (OSError, Failure) as error:
-                raise Failure(
-                    f"the change is made but incomplete: {error}; trying again"
-                ) from error
-            finally:
-                self._follow(compiled, overrides)
-        except OSError as error:
-            raise Failure(f"cannot apply the change: {error.strerror or error}") from error
+            return await self.runtime.switch(
+                overrides.over(compiled.snapshot), lambda: self._follow(compiled, overrides), save
+            )
         finally:
             if self.runtime.is_unsettled:
                 self._settle_soon()

@@ -1,6 +1,7 @@
 """The daemon's parts, and the one way that a snapshot is applied to them."""
 
 import logging
+import sys
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
@@ -10,16 +11,18 @@ from turnout.apps.catalog import Catalog
 from turnout.apps.model import App
 from turnout.apps.owners.lookup import Owners
 from turnout.config.host_support import require_host_support
+from turnout.core.errors import Failure
 from turnout.dns.resolver import NameResolver
 from turnout.fastpath.bridge import attach_fast_path
 from turnout.fastpath.reply_cache_policy import steadiness
 from turnout.gateway.dns_port import DnsPort
-from turnout.gateway.host import Host, HostParts, has_leftovers, make_host, needs_host, own_mark
+from turnout.gateway.host import Host, HostParts, has_leftovers, needs_host, own_mark
 from turnout.gateway.hosts_file import HostsFile
 from turnout.gateway.learned_names import recall
 from turnout.nodes.model import Node
 from turnout.proxy.server import ProxyServer
 from turnout.relay import make_relay
+from turnout.router.changes import Changes
 from turnout.router.local import is_ours
 from turnout.router.probes import Prober
 from turnout.router.router import Router
@@ -38,24 +41,27 @@ class Runtime:
         self._app_warnings: set[str] = set()
         self.owners = Owners(self._installed_apps, state)
         self.upstreams = Upstreams(mark, lambda name: self.resolver.bootstrap(name, fresh=True))
+        changes = Changes()
         self.groups = Groups(
             self.upstreams,
             lambda *probe: self.prober.measure(*probe),
-            lambda: self.resolver.ready.clear(),
+            changes.answers_went_stale,
         )
-        self.router = Router(snapshot, self.groups.dialer, make_relay(), self.owners, mark)
+        self.router = Router(
+            snapshot, self.groups.dialer, make_relay(), self.owners, mark, self.groups, changes
+        )
         self._fast_path = attach_fast_path(self.router, mark)
-        self.router.groups, self.router.judge.in_use = self.groups, self.groups.in_use
         self.resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
         self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
+        # The resolver asks the judge for routes, and the judge asks it for addresses.
         self.router.judge.resolver = self.resolver
-        self.router.judge.observed.on_stale = self.resolver.ready.clear
+        changes.on_stale_answers(self.resolver.ready.clear)
         self.resolver.families = self.router.judge
         self.resolver.ready.steadiness = partial(steadiness, self.router.judge)
         self.proxy = ProxyServer(self.router, self._fast_path)
         self.dns_port = DnsPort(self.resolver)
         self.host: Host | None = None
-        self._hosts_file = HostsFile(self.router.judge, self._enforce)
+        self._hosts_file = HostsFile(self.router.judge, self.router.enforce)
         self.on_repaired: Callable[[str], None] = lambda what: None
         self._nodes = snapshot.config.nodes  # as open flows know them
         self._has_leftovers = False  # the network may hold changes that no host owns
@@ -70,15 +76,37 @@ class Runtime:
         await self._listen(snapshot)
         self._has_leftovers = has_leftovers(self._state)
         await self._adopt(snapshot)
-        await self.finish()
+        await self._finish()
 
     async def switch(
-        self, snapshot: Snapshot, save: Callable[[], Awaitable[None]] | None = None
-    ) -> None:
-        """Applies a snapshot to new flows and calls `save`, or undoes it all. `finish` follows.
+        self,
+        snapshot: Snapshot,
+        on_kept: Callable[[], None],
+        save: Callable[[], Awaitable[None]] | None = None,
+    ) -> int:
+        """Applies a snapshot, saves it and ends the flows that it reroutes. Returns their number.
 
-        Nothing here may end a flow that is open: the change can still fail.
+        Until `save` has returned, any failure brings the old snapshot back. After that the change
+        stays, and `on_kept` is called even if the rest fails. Where neither could be completed,
+        `is_unsettled` is left set, and switching again completes it.
         """
+        try:
+            await self._apply_or_roll_back(snapshot, save)
+            try:
+                return await self._finish()
+            except (OSError, Failure) as error:
+                raise Failure(
+                    f"the change is made but incomplete: {error}; trying again"
+                ) from error
+            finally:
+                on_kept()
+        except OSError as error:
+            raise Failure(f"cannot apply the change: {error.strerror or error}") from error
+
+    async def _apply_or_roll_back(
+        self, snapshot: Snapshot, save: Callable[[], Awaitable[None]] | None
+    ) -> None:
+        """Ends no flow that was open before, since the change can still fail."""
         require_host_support(snapshot.config)
         before, began = self.router.snapshot, time.time()
         self.is_unsettled = True
@@ -92,10 +120,10 @@ class Runtime:
             await self._adopt(before)
             rejected = _differing(snapshot.config.nodes, before.config.nodes)
             self.router.end_flows_since(began, rejected)
-            await self.finish(keep_guard=None)
+            await self._finish(keep_guard=None)
             raise
 
-    async def finish(self, keep_guard: bool | None = False) -> int:
+    async def _finish(self, keep_guard: bool | None = False) -> int:
         """Ends what the snapshot in use has no place for, and returns the number of such flows."""
         config = self.router.snapshot.config
         if not config.gateway.enabled:
@@ -173,10 +201,6 @@ class Runtime:
         self._has_leftovers = False
         self._name_own_resolvers()
 
-    async def _enforce(self, addresses: list[str]) -> None:
-        if self.router.on_learned is not None:
-            await self.router.on_learned(addresses)
-
     async def _start_host(self) -> None:
         await self._hosts_file.teach()  # before the first flow is captured
         self._hosts_file.follow()
@@ -199,6 +223,18 @@ class Runtime:
         host, self.host = self.host, None
         if host is not None:
             await host.close(keep_guard)
+
+
+def make_host(parts: HostParts) -> Host:
+    if sys.platform == "darwin":
+        from turnout.gateway.darwin.host import DarwinHost
+
+        return DarwinHost(parts)
+    if sys.platform != "linux":
+        raise Failure("the gateway and the kill switch work only on Linux and macOS")
+    from turnout.gateway.linux.host import LinuxHost
+
+    return LinuxHost(parts)
 
 
 def _differing(nodes: Mapping[str, Node], others: Mapping[str, Node]) -> set[str]:

@@ -41,7 +41,7 @@ class FastPath:
         acceptor.on_new_flows, acceptor.on_handover = self._enter, self._hand_over
         table.collect_from(acceptor.catch_up)
         router.on_own_ports, router.see_every_flow = self._avoid_ports, self._suspend_for
-        judge.on_use = self._follow_snapshot
+        judge.changes.on_new_rules(self._follow_snapshot)
         judge.observed.on_named = lambda address, named: acceptor.note_named(pack(address), named)
         self._follow_snapshot()
 

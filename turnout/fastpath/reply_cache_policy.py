@@ -13,7 +13,7 @@ _TTL_ROUNDING = 1  # a TTL counts down in whole seconds, so a later one can reac
 
 
 def steadiness(judge: Judge, name: str, source: str, answer: Answer | None) -> Steady | None:
-    """For queries from `source`, once `answer` is observed, and unless `on_stale` is called.
+    """For queries from `source`, once `answer` is observed, and until answers go stale.
 
     The kernel needs no look: observing an answer makes its entries outlast the sightings.
     """

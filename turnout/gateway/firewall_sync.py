@@ -46,9 +46,7 @@ class FirewallSync:
         direct meanwhile.
         """
         async with self._lock:
-            if repair or self.policy is None:
-                self._judge.observed.on_stale()
-            changes = await self._all_changes()
+            changes = await self._all_changes(is_kernel_in_doubt=repair or self.policy is None)
             later = []
             if self.policy and policy.steering and policy.steering.gateway and not repair:
                 later = self._take_additions(changes)
@@ -115,19 +113,21 @@ class FirewallSync:
             try:
                 await self._run(lambda: self._firewall.learn(changes))
             except FirewallError as error:
-                self._judge.observed.on_stale()
                 log.warning("a bypass table refused a change, so all is written again: %s", error)
                 # Every address, since stale entries may be what has filled the set.
-                await self._write(self.policy, await self._all_changes(), repair=True)
+                changes = await self._all_changes(is_kernel_in_doubt=True)
+                await self._write(self.policy, changes, repair=True)
 
     async def _write(self, policy: Policy, changes: Changes, repair: bool) -> None:
         # No answer may leave on the strength of entries that the kernel may have lost.
-        self._judge.observed.on_stale()
+        self._judge.changes.answers_went_stale()
         await self._run(lambda: self._firewall.apply(policy, changes, repair))
         self.policy = policy
 
-    async def _all_changes(self) -> dict[str, Learned | None]:
+    async def _all_changes(self, is_kernel_in_doubt: bool) -> dict[str, Learned | None]:
         """Traffic goes on meanwhile. An answer that comes now waits for its own turn."""
+        if is_kernel_in_doubt:
+            self._judge.changes.answers_went_stale()
         observed = self._judge.observed
         addresses = observed.addresses()
         addresses += observed.unnamed(self._firewall.learned)

@@ -11,11 +11,9 @@ from turnout.config.model import Config
 from turnout.control.messages import KernelStatus
 from turnout.core import marks
 from turnout.core.addresses import Endpoint
-from turnout.core.errors import Failure
 from turnout.dns.resolver import NameResolver
 from turnout.fastpath.bridge import FastPath
 from turnout.gateway.dns_port import DnsPort
-from turnout.gateway.linux import slim_pyroute2
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.upstream.manager import Upstreams
@@ -83,16 +81,3 @@ def own_mark() -> int | None:
 def has_leftovers(state: Path) -> bool:
     is_mac_root = sys.platform == "darwin" and os.geteuid() == 0
     return (is_mac_root or own_mark() is not None) and (state / "undo.json").exists()
-
-
-def make_host(parts: HostParts) -> Host:
-    if sys.platform == "darwin":
-        from turnout.gateway.darwin.host import DarwinHost
-
-        return DarwinHost(parts)
-    if sys.platform != "linux":
-        raise Failure("the gateway and the kill switch work only on Linux and macOS")
-    slim_pyroute2.prepare()
-    from turnout.gateway.linux.host import LinuxHost
-
-    return LinuxHost(parts)

@@ -21,6 +21,7 @@ from turnout.core.tasks import readable, writable
 from turnout.core.text import printable
 from turnout.fastpath.interface import Access
 from turnout.relay.sockets import reset_on_close
+from turnout.router import streams
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 
@@ -266,7 +267,7 @@ class Client:
         self, host: str, port: int, accepted: Callable[[Endpoint | None], bytes]
     ) -> None:
         """Gives the connection to the router, unless that raises `Refused`."""
-        await self.router.carry(self.flow(host, port), self.wire.stream, accepted)
+        await streams.carry(self.router, self.flow(host, port), self.wire.stream, accepted)
         self.wire.owned = False
 
     async def part(self, reply: bytes) -> None:

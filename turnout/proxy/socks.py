@@ -91,8 +91,12 @@ class UdpPort:
         if self._association is None:
             # Only now is the client's socket known, by which the router finds its owner.
             self._port = sender_port
-            self._association = client.router.associate(
-                client.ingress, (client.source, sender_port), self._reply, self.endpoint
+            self._association = Association(
+                client.router,
+                client.ingress,
+                (client.source, sender_port),
+                self._reply,
+                self.endpoint,
             )
         self._association.send(datagram[size:], host, port)
 

@@ -4,28 +4,21 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Carrier, DatagramHandler, DatagramLink, Dialer, Refusal, Refused
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
 from turnout.core.verdict import BLOCK, DIRECT
+from turnout.router.associations import IDLE_SWEEPS
 from turnout.router.flow import Flow
-from turnout.router.shares import FairCache, Shares, Shortages
+from turnout.router.router import Router
 
-if TYPE_CHECKING:
-    from turnout.router.router import Router
-
-SWEEP_INTERVAL = 30.0
-IDLE_SWEEPS = 10  # five minutes, as RFC 4787 recommends
 REFUSAL_MEMORY = 1.0  # spares the log a line for each datagram
 MAX_DESTINATIONS = 4096  # for one socket
 MAX_HELD = 1024  # datagrams that wait for one verdict
 MAX_HELD_BYTES = 1 << 20
-MAX_OPENING = 16_384  # destinations that wait for a verdict or a link, over all sockets
-MAX_ALL_HELD_BYTES = 32 << 20
 HELD_OVERHEAD = 256  # what a held datagram costs beyond its payload, roughly
-MAX_SNIFFED_NAMES = 8192
 HELLO_TIMEOUT = 1.0
 
 
@@ -34,57 +27,6 @@ class Shortcut(Carrier, Protocol):
 
     @property
     def datagrams(self) -> int: ...
-
-
-class Associations:
-    """Every open association, swept for idle destinations by one timer."""
-
-    def __init__(self, shortages: Shortages) -> None:
-        self.opening = Shares("UDP flows being opened", MAX_OPENING, shortages)
-        self.held = Shares("bytes of waiting datagrams", MAX_ALL_HELD_BYTES, shortages)
-        self._open: set[Association] = set()
-        self._timer: asyncio.TimerHandle | None = None
-        self._sniffed: FairCache[tuple[Endpoint, str, int], str] = FairCache(MAX_SNIFFED_NAMES)
-
-    def add(self, association: "Association") -> None:
-        self._open.add(association)
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(SWEEP_INTERVAL, self.sweep)
-
-    def discard(self, association: "Association") -> None:
-        self._open.discard(association)
-
-    def sweep(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(SWEEP_INTERVAL, self.sweep) if self._open else None
-        for association in list(self._open):
-            association.sweep()
-
-    def forget_refusals(self) -> None:
-        for association in list(self._open):
-            association.forget_refusals()
-
-    def close_links_of(self, nodes: Collection[str]) -> None:
-        for association in list(self._open):
-            association.close_links_of(nodes)
-
-    def name_of(self, flow: Flow, sniffed: str | None) -> str | None:
-        """The name just sniffed, or else the last one between the same two ports.
-
-        QUIC says its name once, and goes on sending after a reload or a node's death has ended
-        its flow. Judged without the name, the rest of it could go direct.
-        """
-        key = flow.client, flow.host, flow.port
-        earlier = self._sniffed.pop(flow.client[0], key)
-        if name := sniffed or earlier:
-            self._sniffed.put(flow.client[0], key, name)
-        return name
-
-    def close(self) -> None:
-        for association in list(self._open):
-            association.close()
-        if self._timer is not None:
-            self._timer.cancel()
 
 
 class _Destination:
@@ -127,14 +69,13 @@ class Association:
 
     def __init__(
         self,
-        router: "Router",
-        registry: Associations,
+        router: Router,
         ingress: str,
         client: Endpoint,
         reply: DatagramHandler,
         listener: Endpoint | None,
     ) -> None:
-        self._router, self._registry, self._reply = router, registry, reply
+        self._router, self._registry, self._reply = router, router.associations, reply
         self._ingress, self._client, self._listener = ingress, client, listener
         self._destinations: dict[Endpoint, _Destination] = {}
         self._dialled: dict[tuple[Dialer | None, str, int], _Destination] = {}
@@ -148,7 +89,7 @@ class Association:
         self.on_refused: Callable[[Flow, bytes], None] | None = None
         self.on_released: Callable[[Flow], None] | None = None
         self.on_empty: Callable[[], None] | None = None
-        registry.add(self)
+        self._registry.add(self)
 
     def send(self, payload: bytes, host: str, port: int, judged: Flow | None = None) -> bool:
         """Returns whether the datagram is being held for its verdict."""
@@ -256,13 +197,12 @@ class Association:
                     destination.opening = None
                     self.drop(destination)
                     return
-                snapshot = router.snapshot
+                checkpoint = router.judge.changes.checkpoint()
                 dialer, hosts = await router.select_dialer(flow)
                 link = await self._link(dialer, ":" in hosts[0])
                 dialer.check(hosts[0], "udp")
-                if snapshot is router.snapshot:
+                if not await router.judge.settle_if_changed(flow, checkpoint):
                     break
-                await router.judge.settle(flow)
         except Refused as refused:
             destination.opening = None
             self._refuse(destination, refused)

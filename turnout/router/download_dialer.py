@@ -1,6 +1,7 @@
 """Connections of Turnout's own, for downloads: by a chosen route, or by the one the rules give."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 
 from turnout.core.classifier import Classifier
 from turnout.core.facts import Fact
@@ -29,6 +30,19 @@ class DownloadDialer:
         self, via: str | None, host: str, port: int, *, public_only: bool = False
     ) -> Stream:
         """Dials a host. With `public_only` its addresses are checked, and those are dialled."""
+        checkpoint = self._judge.changes.checkpoint()
+        while True:
+            dialer, hosts = await self._select_dialer(via, host, port, public_only)
+            if checkpoint.advance():
+                continue
+            stream = await dialer.connect(hosts, port)
+            if not checkpoint.advance():
+                return stream
+            stream.socket.close()
+
+    async def _select_dialer(
+        self, via: str | None, host: str, port: int, public_only: bool
+    ) -> tuple[Dialer, Sequence[str]]:
         snapshot = self._judge.snapshot.without_overrides()
         judge, flow = self._begin(snapshot, host, port)
         if via is not None:
@@ -37,7 +51,8 @@ class DownloadDialer:
         else:
             await self._settle(judge, flow)
             if Fact.LIST in flow.unsettled and _is_dead_end(snapshot, flow):
-                judge, flow = self._begin(_without_unloaded(snapshot), host, port)
+                loaded = await asyncio.to_thread(_without_unloaded, snapshot)
+                judge, flow = self._begin(loaded, host, port)
                 await self._settle(judge, flow)
         if flow.route == BLOCK:
             cause = "the rules block it; give it a `via`"
@@ -52,11 +67,10 @@ class DownloadDialer:
         hosts = await judge.hosts(flow, dialer.takes_names and not public_only)
         if public_only and any(map(is_inside, hosts)):
             raise Refused(Refusal.BLOCKED, "a redirect led to it, and it has a private address")
-        return await dialer.connect(hosts, port)
+        return dialer, hosts
 
     def _begin(self, snapshot: Snapshot, host: str, port: int) -> tuple[Judge, Flow]:
-        judge = Judge(snapshot, lambda _address: True, self._judge.owners)
-        judge.resolver, judge.in_use = self._judge.resolver, self._judge.in_use
+        judge = self._judge.under(snapshot)
         flow = Flow("download", "tcp", ("127.0.0.1", 0), host, port)
         judge.begin(flow)
         flow.facts.mac = flow.facts.owner = None

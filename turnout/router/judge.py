@@ -14,6 +14,7 @@ from turnout.core.private import is_private_address
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
 from turnout.core.tasks import paced
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
+from turnout.router.changes import Changes, Checkpoint
 from turnout.router.families import by_family, may_yield, yields
 from turnout.router.flow import Flow
 from turnout.router.local import is_ours, is_ours_if_known
@@ -42,27 +43,39 @@ class Judge:
     resolver: Resolver  # set once it exists, since it asks this judge for its routes
 
     def __init__(
-        self, snapshot: Snapshot, reachable: Callable[[str], bool], owners: Owners
+        self,
+        snapshot: Snapshot,
+        reachable: Callable[[str], bool],
+        owners: Owners,
+        in_use: Callable[[str], str] = lambda route: route,
+        changes: Changes | None = None,
     ) -> None:
-        self.owners = owners
+        """`in_use` gives the member that a group has picked, and any other route as it is."""
+        self.owners, self.in_use = owners, in_use
+        self.changes = changes or Changes()
         self.snapshot = snapshot
         # The same object for as long as it is equal, or each open flow would compare them all.
         self._rule_keys = snapshot.rule_keys
-        self.observed = ObservedNames(snapshot)
+        self.observed = ObservedNames(snapshot, self.changes.answers_went_stale)
         self._neighbours = Neighbours()
         self._waiting = WaitingClients()
         self._reachable = reachable
         self._contested: dict[str, None] = {}
         self._log_throttle = LogThrottle(log)
-        self.on_use: Callable[[], None] = lambda: None
-        self.in_use: Callable[[str], str] = lambda route: route  # a group's pick, else the route
 
     def use(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+        """The one place where the rules in force are replaced."""
+        before, self.snapshot = self.snapshot, snapshot
         if snapshot.rule_keys != self._rule_keys:
             self._rule_keys = snapshot.rule_keys
         self.observed.use(snapshot)
-        self.on_use()
+        self.changes.rules_applied(are_new=snapshot is not before)
+
+    def under(self, snapshot: Snapshot) -> "Judge":
+        """A judge for other rules, which shares this one's resolver and groups."""
+        judge = Judge(snapshot, lambda _address: True, self.owners, self.in_use)
+        judge.resolver = self.resolver
+        return judge
 
     def begin(self, flow: Flow) -> None:
         """Fills in the facts that cost nothing, unless others have been fetched already."""
@@ -106,6 +119,18 @@ class Judge:
             if sniffs:
                 self.take_name(flow, await sniff())
                 await self.settle(flow)
+
+    async def settle_if_changed(self, flow: Flow, checkpoint: Checkpoint) -> bool:
+        """After a wait: settles the flow again if the rules changed, and says whether they did."""
+        if not checkpoint.advance():
+            return False
+        await self.settle(flow)  # its last step evaluates the flow under the rules in force
+        checkpoint.advance()
+        return True
+
+    def may_stay(self, flow: Flow, route: str) -> bool:
+        """Whether a flow that was dialled by `route`, and judged again, may keep its upstream."""
+        return flow.route == route and self.snapshot.allows(route, flow.node)
 
     def needs_hello(self, flow: Flow) -> bool:
         """Whether the flow goes direct on what its address suggests, and its own name may not."""

@@ -29,7 +29,9 @@ def wall_clock() -> float:
 
 
 class ObservedNames:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, on_stale: Callable[[], None] = lambda: None) -> None:
+        """`on_stale` is called when an answer seen before could take another route, or be new."""
+        self._on_stale = on_stale
         self.now: Callable[[], float] = wall_clock  # a replay puts its capture's clock here
         self._classifier = snapshot.classifier
         self.shortages = Shortages()
@@ -56,11 +58,8 @@ class ObservedNames:
         # Called when an address gains its first name, or loses its last.
         self.on_named: Callable[[str, bool], None] = lambda _address, _named: None
         self._addresses.on_named = lambda address, named: self.on_named(address, named)
-        # Called when an answer seen before could now take another route, or be news again.
-        self.on_stale: Callable[[], None] = lambda: None
 
     def use(self, snapshot: Snapshot) -> None:
-        self.on_stale()
         if snapshot.classifier is not self._classifier:
             self._classifier = snapshot.classifier
             self._addresses.rules_changed()
@@ -141,7 +140,7 @@ class ObservedNames:
         earlier = self._aliases.add(alias, name, expires, asker)
         after = self._aliases.live(alias, now)
         if after and len(after.speakers) > treatments:  # the alias inherits another route
-            self.on_stale()
+            self._on_stale()
         if _rounded(expires) > _rounded(earlier):
             self._announce(("alias", alias, name, _rounded(expires)))
         self._make_room(self._aliases)
@@ -168,7 +167,7 @@ class ObservedNames:
 
     def _make_room(self, table: NameTable) -> list[str]:
         if forgotten := table.make_room():
-            self.on_stale()
+            self._on_stale()
         return forgotten
 
     def _announce(self, sighting: Sighting) -> None:

@@ -11,7 +11,6 @@ from turnout.core.facts import Transport
 from turnout.core.protocols import (
     Answer,
     Carrier,
-    DatagramHandler,
     Dialer,
     NameRoute,
     Refusal,
@@ -21,12 +20,12 @@ from turnout.core.protocols import (
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.relay import Relay
 from turnout.router import local
-from turnout.router.datagrams import Association, Associations
+from turnout.router.associations import Associations
+from turnout.router.changes import Changes
 from turnout.router.flow import USUAL_WAY, Flow
 from turnout.router.judge import Judge, Sniff
 from turnout.router.server_names import ServerNames
 from turnout.router.snapshot import Snapshot
-from turnout.router.streams import Accept, Connection, Divert
 from turnout.router.table import FlowTable
 from turnout.upstream.direct import DirectDialer
 from turnout.upstream.groups import Groups
@@ -44,8 +43,17 @@ class Router:
         relay: Relay,
         owners: Owners,
         mark: int | None = None,
+        groups: Groups | None = None,
+        changes: Changes | None = None,
     ) -> None:
-        self.judge = Judge(snapshot, lambda address: local.has_route(address, mark), owners)
+        self.groups = groups
+        self.judge = Judge(
+            snapshot,
+            lambda address: local.has_route(address, mark),
+            owners,
+            groups.in_use if groups else lambda route: route,
+            changes,
+        )
         self.table = FlowTable()
         self.relay = relay
         # A fast path sets these two. It must leave the router all flows to Turnout's own ports,
@@ -59,7 +67,6 @@ class Router:
         self._own_listeners: Collection[Endpoint] = ()
         self._control_ports: set[int] = set()
         self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
-        self.groups: Groups | None = None
         self._dialers, self._mark = dialers, mark
         self._burst_limiter = BurstLimiter()
         self.associations = Associations(self.table.shortages)
@@ -85,23 +92,6 @@ class Router:
     def _avoid_own_ports(self) -> None:
         self.on_own_ports({port for _, port in self._own_listeners} | self._control_ports)
 
-    async def carry(
-        self, flow: Flow, client: Stream, accepted: Callable[[Endpoint | None], bytes]
-    ) -> None:
-        """Carries a proxy client's connection. After `Refused` the socket is the caller's."""
-
-        async def accept(upstream: Stream | None) -> Stream:
-            with contextlib.suppress(OSError):  # the relay finds out that a side has gone
-                bound = upstream.socket.getsockname()[:2] if upstream else None
-                client.socket.send(accepted(bound))
-            return client
-
-        await self.connect(flow, accept)
-
-    async def connect(self, flow: Flow, accept: Accept, divert: Divert | None = None) -> None:
-        """Carries a TCP flow whose handshake `accept` completes. Raises only before that."""
-        await Connection(self, flow, accept).run(divert)
-
     async def open(self, flow: Flow, carrier: Carrier) -> Stream:
         """Dials for a caller that moves the bytes itself, and calls `finish` afterwards."""
         try:
@@ -112,11 +102,6 @@ class Router:
             raise
         self.track(flow, carrier)
         return upstream
-
-    def associate(
-        self, ingress: str, client: Endpoint, reply: DatagramHandler, listener: Endpoint | None
-    ) -> Association:
-        return Association(self, self.associations, ingress, client, reply, listener)
 
     async def take_turn(self, source: str) -> None:
         """Lets other sources' new flows pass, if this one has just had many."""
@@ -151,11 +136,10 @@ class Router:
         """Connects by the flow's route, and again if the rules change it in the meantime."""
         failed: set[str] = set()
         while True:
-            snapshot, route = self.snapshot, flow.route
+            checkpoint, route = self.judge.changes.checkpoint(), flow.route
             dialer, hosts = await self.select_dialer(flow)
-            if snapshot is not self.snapshot:  # not even a handshake may take the old route
-                await self.judge.settle(flow)
-                continue
+            if await self.judge.settle_if_changed(flow, checkpoint):
+                continue  # not even a handshake may take the old route
             try:
                 upstream = await dialer.connect(hosts, flow.port)
             except Refused as refused:
@@ -170,13 +154,11 @@ class Router:
             try:
                 if flow.facts.by_name:
                     await self._server_names.learn(flow, hosts)
-                while snapshot is not self.snapshot:
-                    snapshot = self.snapshot
-                    await self.judge.settle(flow)
+                await self.judge.settle_if_changed(flow, checkpoint)
             except BaseException:
                 upstream.socket.close()
                 raise
-            if flow.route == route and snapshot.allows(route, flow.node):
+            if self.judge.may_stay(flow, route):
                 return upstream
             upstream.socket.close()
 
@@ -254,9 +236,13 @@ class Router:
         return await self.judge.route_name(name, asker, transport)
 
     async def observe(self, answer: Answer) -> None:
-        touched = self.judge.learn(answer)
-        if touched and self.on_learned is not None:
-            await self.on_learned(touched)
+        if touched := self.judge.learn(answer):
+            await self.enforce(touched)
+
+    async def enforce(self, addresses: Sequence[str]) -> None:
+        """Returns once the firewall, if there is one, holds what these addresses call for."""
+        if self.on_learned is not None:
+            await self.on_learned(addresses)
 
     async def has_other_member(self, flow: Flow, refused: Refused, failed: set[str]) -> bool:
         """Whether the flow's group, told of the failure, has moved to a member not yet tried."""

@@ -5,16 +5,15 @@ import contextlib
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from turnout.core.protocols import Refused, Stream
+from turnout.core.addresses import Endpoint
+from turnout.core.protocols import Refusal, Refused, Stream
 from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, sniff_stream
 from turnout.core.verdict import DIRECT
 from turnout.relay.sockets import reset
 from turnout.router.flow import Flow
-
-if TYPE_CHECKING:
-    from turnout.router.router import Router
+from turnout.router.router import Router
 
 # Completes the client's handshake. It is given the upstream if that is connected already.
 Accept = Callable[[Stream | None], Awaitable[Stream]]
@@ -30,19 +29,34 @@ ODD_PORT_TIMEOUT = 1.0  # there, what looks like the start of a hello may be a w
 SILENCE_TIMEOUT = 300.0
 
 
+async def carry(
+    router: Router, flow: Flow, client: Stream, accepted: Callable[[Endpoint | None], bytes]
+) -> None:
+    """Carries a proxy client's connection. After `Refused` the socket is the caller's."""
+
+    async def accept(upstream: Stream | None) -> Stream:
+        with contextlib.suppress(OSError):  # the relay finds out that a side has gone
+            bound = upstream.socket.getsockname()[:2] if upstream else None
+            client.socket.send(accepted(bound))
+        return client
+
+    await Connection(router, flow, accept).run()
+
+
 class Connection:
     """The client's handshake is completed only after dialling, unless a name must be sniffed."""
 
     __slots__ = ("_accept", "_client", "_early", "_early_route", "_early_rules", "_flow", "_router")
 
-    def __init__(self, router: "Router", flow: Flow, accept: Accept) -> None:
+    def __init__(self, router: Router, flow: Flow, accept: Accept) -> None:
         self._router, self._flow, self._accept = router, flow, accept
         self._client: Stream | None = None
         self._early: asyncio.Task[Stream] | None = None
         self._early_route = ""
-        self._early_rules = router.snapshot
+        self._early_rules = router.judge.changes.checkpoint()
 
-    async def run(self, divert: Divert | None) -> None:
+    async def run(self, divert: Divert | None = None) -> None:
+        """Raises only while the client's handshake is incomplete."""
         router, flow = self._router, self._flow
         upstream = None
         try:
@@ -50,7 +64,7 @@ class Connection:
             if self._client is None and divert is not None and divert(flow):
                 return
             upstream = await self._dial()
-            snapshot = router.snapshot
+            checkpoint = router.judge.changes.checkpoint()
             if self._client is None:
                 self._client = await self._accept(upstream)
         except BaseException as error:
@@ -74,10 +88,10 @@ class Connection:
             lambda: router.finish(flow),
         )
         router.track(flow, link)
-        if snapshot is not router.snapshot:
+        if checkpoint.rules_changed:
             route = flow.route
             router.judge.evaluate(flow)
-            if flow.route != route or not router.snapshot.allows(route, flow.node):
+            if not router.judge.may_stay(flow, route):
                 link.close()
 
     async def _dial(self) -> Stream:
@@ -93,7 +107,7 @@ class Connection:
 
     def _early_holds(self) -> bool:
         """Whether the early dial took the flow's route, under the settings that hold now."""
-        return self._early_route == self._flow.route and self._early_rules is self._router.snapshot
+        return self._early_route == self._flow.route and not self._early_rules.rules_changed
 
     async def _sniff(self) -> str | None:
         self._client = client = await self._accept(None)
@@ -123,7 +137,7 @@ class Connection:
             if has_begun or self._early is not None:
                 return await spoke
             while True:
-                self._early_rules = self._router.snapshot
+                self._early_rules.advance()
                 nameless = replace(self._flow, facts=replace(self._flow.facts))
                 self._router.judge.evaluate(nameless)
                 # Even a bare connection would show a tunnelled site's address to the local network.
@@ -131,7 +145,7 @@ class Connection:
                 await asyncio.wait([spoke], timeout=LONG_SILENCE if risky else SHORT_SILENCE)
                 if spoke.done():
                     return True
-                if self._early_rules is self._router.snapshot:
+                if not self._early_rules.rules_changed:
                     break
             self._early_route = nameless.route
             self._early = early = asyncio.create_task(self._dial_early(nameless))
@@ -150,12 +164,14 @@ class Connection:
         failed: set[str] = set()
         while True:
             dialer, hosts = await self._router.select_dialer(nameless)
+            if self._early_rules.rules_changed:  # `_dial` drops this attempt and makes another
+                raise Refused(Refusal.BLOCKED, "the rules have changed")
             self._flow.member = nameless.member
             try:
                 return await dialer.connect(hosts, nameless.port)
             except Refused as refused:
                 may_retry = await self._router.has_other_member(nameless, refused, failed)
-                if not may_retry or self._early_rules is not self._router.snapshot:
+                if not may_retry or self._early_rules.rules_changed:
                     raise
 
     def _drop_early(self) -> None:

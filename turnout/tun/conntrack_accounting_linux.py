@@ -10,9 +10,9 @@ from turnout.core import marks
 from turnout.core.protocols import Exit
 from turnout.core.tasks import paced, supervise
 from turnout.firewall.conntrack_linux import Endings, Tracked, ending
+from turnout.router.changes import Checkpoint
 from turnout.router.flow import Flow
 from turnout.router.router import Router
-from turnout.router.snapshot import Snapshot
 from turnout.tun.kernel_flows_linux import KernelFlows, carried, cut, routes_of
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class _Entry:
 
     flow: Flow
     tracked: Tracked
-    judged_by: Snapshot | None
+    judged_at: Checkpoint | None
     sent: int = 0
     received: int = 0
     is_missing: bool = False
@@ -138,8 +138,8 @@ class ConntrackAccounting:
         for entry in entries:
             if not entry.flow.id:
                 self._router.table.count(entry.flow, time.time())
-        snapshot = self._router.snapshot
-        stale = [each for each in entries if each.judged_by is not snapshot]  # rules may have moved
+        checkpoint = self._router.judge.changes.checkpoint()
+        stale = [each for each in entries if not each.judged_at or each.judged_at.rules_changed]
         verdicts = await known.verdicts_now([entry.flow for entry in stale])
         for entry, verdict in zip(stale, verdicts, strict=True):
-            entry.judged_by, entry.flow.verdict = snapshot, verdict
+            entry.judged_at, entry.flow.verdict = checkpoint, verdict

@@ -70,7 +70,7 @@ class HandOff:
         self._tasks: set[asyncio.Task[None]] = set()
         self._shares = Shares("packets that wait for a verdict", MAX_HELD, router.table.shortages)
         self._verdicts: FairCache[bytes, _Verdict] = FairCache(MAX_REMEMBERED)
-        self._judged_by = router.snapshot
+        self._checkpoint = router.judge.changes.checkpoint()
         self._queue = Queue(FIRST_PACKETS.number, self._receive)
 
     async def close(self) -> None:
@@ -124,8 +124,8 @@ class HandOff:
             self._path.send(with_checksum(packet), mark=0)
 
     def _earlier_verdict(self, packet: Packet, key: bytes, sender: Sender) -> int | None:
-        if self._judged_by is not self._router.snapshot:
-            self._judged_by, self._verdicts = self._router.snapshot, FairCache(MAX_REMEMBERED)
+        if self._checkpoint.advance():
+            self._verdicts = FairCache(MAX_REMEMBERED)
         known = self._verdicts.get(packet.source, key)
         if known is None or known.until < time.monotonic():
             return None

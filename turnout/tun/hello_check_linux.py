@@ -70,7 +70,7 @@ class HelloCheck:
         self._waiting: dict[_Key, tuple[_Hello, asyncio.Task[None]]] = {}
         self._verdicts: FairCache[_Key, tuple[int, bool]] = FairCache(MAX_REMEMBERED)
         self._direct: set[object] = set()
-        self._judged_by = router.snapshot
+        self._checkpoint = router.judge.changes.checkpoint()
         self._shares = Shares("packets of waiting hellos", MAX_HELD, router.table.shortages)
         self._queue = Queue(HELLOS.number, self._receive)
 
@@ -125,8 +125,8 @@ class HelloCheck:
         if name is INCOMPLETE:
             return False
         judge = self._router.judge
-        if self._judged_by is not judge.snapshot or len(self._direct) >= MAX_REMEMBERED:
-            self._judged_by, self._direct = judge.snapshot, set()
+        if self._checkpoint.advance() or len(self._direct) >= MAX_REMEMBERED:
+            self._direct = set()
         facts = name, packet.source, packet.destination, packet.destination_port, packet.protocol
         if facts in self._direct or (flow := self._flow_named(packet, name)) is None:
             return True

@@ -60,7 +60,7 @@ class UdpIntake:
 class _ClientSocket:
     def __init__(self, router: Router, path: KernelPath, client: Endpoint) -> None:
         self._path, self._client = path, client
-        self.association: Association = router.associate("tun", client, self._reply, None)
+        self.association: Association = Association(router, "tun", client, self._reply, None)
         self.association.divert = self._divert
         self.association.shorten = path.shorten
         self.association.on_refused = self._refuse

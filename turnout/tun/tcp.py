@@ -18,6 +18,7 @@ from turnout.router.flow import USUAL_WAY, Flow
 from turnout.router.judge import Progress
 from turnout.router.router import Router
 from turnout.router.shares import Shares
+from turnout.router.streams import Connection
 from turnout.router.table import DESCRIPTORS_EACH
 from turnout.tun.crafting import ACK, RST, SYN, reset_for
 from turnout.tun.path import Ends, KernelPath
@@ -162,7 +163,7 @@ class TcpIntake:
         flow.is_checked_later = self._path.offload
         with contextlib.suppress(TimeoutError):  # the client has gone
             try:
-                await self._router.connect(flow, accept, divert)
+                await Connection(self._router, flow, accept).run(divert)
             except Refused:
                 self._reset(syn)
 
@@ -171,7 +172,7 @@ class TcpIntake:
             return client
 
         try:
-            await self._router.connect(_flow_of(ends), accept)
+            await Connection(self._router, _flow_of(ends), accept).run()
         except BaseException as error:
             reset(client.socket)
             if not isinstance(error, Refused):
