@@ -219,7 +219,7 @@ async def test_an_application_installed_later_is_noticed(bench):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_program_with_many_sockets_needs_no_scan_of_all_processes():
-    from turnout.apps.owners.holders_linux import RecentHolders
+    from turnout.apps.owners.system_linux import RecentHolders
 
     holders, chance = RecentHolders(), random.Random(1)
     sockets = [socket.socket() for _ in range(300)]

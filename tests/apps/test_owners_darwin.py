@@ -10,7 +10,7 @@ from ctypes import c_int16, c_int32, c_uint8, c_uint16, c_uint32, c_uint64
 import pytest
 
 from turnout.apps.discovery.system_darwin import app_of
-from turnout.apps.owners import system_darwin as records
+from turnout.apps.owners import system_darwin
 from turnout.apps.owners.lookup import Owners, open_system
 from turnout.apps.owners.matching import Matcher
 from turnout.apps.owners.system_darwin import DarwinSystem
@@ -79,7 +79,7 @@ def table(*entries):
 
 
 def pid_in(data, transport, local, remote):
-    holder = records.holder_in(data, transport, local, remote)
+    holder = system_darwin.holder_in(data, transport, local, remote)
     return holder and holder.pid
 
 
@@ -90,7 +90,7 @@ def test_a_connection_is_found_by_both_ends(added):
         entry(10, HERE, ELSEWHERE, added=added),
         entry(11, HERE, THERE, added=added),
     )
-    assert records.holder_in(data, "tcp", HERE, THERE) == (501, 11, 0)
+    assert system_darwin.holder_in(data, "tcp", HERE, THERE) == (501, 11, 0)
     assert pid_in(data, "tcp", HERE, ("198.51.100.3", 443)) is None
     assert pid_in(data, "tcp", HERE, None) is None
 
@@ -115,7 +115,7 @@ def test_an_empty_table_has_no_owner_and_a_strange_one_is_an_error():
     assert pid_in(table()[:24], "tcp", HERE, THERE) is None
     for data in (table(bytes(64)), table(record(0x10, bytes(40))), table(entry(1, HERE))[:100]):
         with pytest.raises(OSError, match="unknown layout"):
-            records.holder_in(data, "tcp", HERE, THERE)
+            system_darwin.holder_in(data, "tcp", HERE, THERE)
 
 
 def test_a_socket_opened_for_an_app_is_that_apps():
@@ -131,12 +131,18 @@ def test_a_socket_opened_for_an_app_is_that_apps():
 
 def test_process_records():
     info = BsdInfo(status=2, ppid=3, uid=501, pgid=4, seconds=5, microseconds=6)
-    assert ctypes.sizeof(info) == records.BSD_INFO_BYTES
-    assert records.process_in(bytes(info)) == (3, 501, 4, 5_000_006)
-    assert records.process_in(bytes(BsdInfo(status=5))) is records.process_in(b"") is None
-    assert records.folder_in(b"\1" * 152 + b"/Users/me\0junk") == "/Users/me"
-    assert records.arguments_in(b"\3\0\0\0/bin/sh\0\0\0sh\0\0a b\0KEY=x\0") == ["sh", "", "a b"]
-    assert records.arguments_in(b"") == []
+    assert ctypes.sizeof(info) == system_darwin.BSD_INFO_BYTES
+    assert system_darwin.process_in(bytes(info)) == (3, 501, 4, 5_000_006)
+    assert (
+        system_darwin.process_in(bytes(BsdInfo(status=5))) is system_darwin.process_in(b"") is None
+    )
+    assert system_darwin.folder_in(b"\1" * 152 + b"/Users/me\0junk") == "/Users/me"
+    assert system_darwin.arguments_in(b"\3\0\0\0/bin/sh\0\0\0sh\0\0a b\0KEY=x\0") == [
+        "sh",
+        "",
+        "a b",
+    ]
+    assert system_darwin.arguments_in(b"") == []
 
 
 def test_a_helper_belongs_to_the_outermost_bundle():
@@ -144,14 +150,17 @@ def test_a_helper_belongs_to_the_outermost_bundle():
     path = f"{bundle}/Contents/Frameworks/Foo Helper.app/Contents/MacOS/Foo Helper"
     keys = {"app:Foo", f"app:{bundle}", "app:com.example.foo", "process:Foo Helper"}
     matcher = Matcher(keys, [app_of(bundle, {"CFBundleIdentifier": "com.example.foo"})])
-    assert matcher.judge(records.program_of(path, [path], "/"), ()) == (keys, "com.example.foo")
-    other = records.program_of("/Applications/Foo.application/run", [], "/")
+    assert matcher.judge(system_darwin.program_of(path, [path], "/"), ()) == (
+        keys,
+        "com.example.foo",
+    )
+    other = system_darwin.program_of("/Applications/Foo.application/run", [], "/")
     assert matcher.judge(other, ()) == (set(), None)
 
 
 def test_a_script_is_known_by_its_own_name():
     python = "/Library/Frameworks/Python.framework/Resources/Python.app/Contents/MacOS/Python"
-    program = records.program_of(python, [python, "-u", "./sync.py"], "/Users/me")
+    program = system_darwin.program_of(python, [python, "-u", "./sync.py"], "/Users/me")
     assert (program.name, program.path) == ("sync.py", "/Users/me/sync.py")
 
 

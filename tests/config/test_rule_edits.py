@@ -11,7 +11,7 @@ from turnout.config.editor import MAX_SUMMARY_LINES, Editor
 from turnout.config.edits import AddRule, DropExpired, MoveRule, RemoveNode, RemoveRule
 from turnout.config.errors import ConfigError
 from turnout.config.loader import parse_config
-from turnout.config.temporary import lists_expired, next_end, without_expired
+from turnout.config.profiles import lists_expired, next_end, without_expired
 
 PATH = Path("/c/config.yaml")
 HEAD = "nodes: {home: 'socks5://127.0.0.1:9'}\nsplit_tunnel:\n  rules:\n"

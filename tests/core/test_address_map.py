@@ -4,7 +4,6 @@ from random import Random
 import pytest
 
 from turnout import Classifier, Facts, RuleSet, parse_rule
-from turnout.core import compiler
 from turnout.core.address_map import spans_where
 
 
@@ -56,8 +55,8 @@ def test_sets_indexed_apart_decide_as_merged_ones_do(monkeypatch):
     }
     rules = [parse_rule(f"{name} -> block") for name in sets]
     merged = Classifier(rules, "exclusive", sets)
-    monkeypatch.setattr(compiler, "MIN_NAMES_APART", 1)
-    monkeypatch.setattr(compiler, "MIN_NETWORKS_APART", 1)
+    monkeypatch.setattr("turnout.core.classifier.MIN_NAMES_APART", 1)
+    monkeypatch.setattr("turnout.core.classifier.MIN_NETWORKS_APART", 1)
     apart = Classifier(rules, "exclusive", sets)
     addresses = [str(ip_address(s) + n) for s in ("203.0.113.0", "2001:db8::") for n in range(256)]
     flows = [Facts(name=name) for name in names] + [Facts(address=each) for each in addresses]

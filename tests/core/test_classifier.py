@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from tests.core import naive
 from turnout import UNKNOWN, Classifier, Fact, Facts, Rule, RuleSet, parse_rule
-from turnout.core import compiler
 from turnout.core import rules as r
 from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.warnings import rule_warnings
@@ -89,8 +88,8 @@ def test_agrees_with_a_naive_matcher(rules, mode, sets, stored, seed):
     compiled = {name: members and members.compile() for name, members in sets.items()}
     with pytest.MonkeyPatch.context() as patch:
         if stored:
-            patch.setattr(compiler, "MIN_NAMES_APART", 1)
-            patch.setattr(compiler, "MIN_NETWORKS_APART", 1)
+            patch.setattr("turnout.core.classifier.MIN_NAMES_APART", 1)
+            patch.setattr("turnout.core.classifier.MIN_NETWORKS_APART", 1)
             compiled = {k: v and RuleSet.from_buffer(v.to_bytes()) for k, v in compiled.items()}
         classifier = Classifier(rules, mode, compiled)
     for facts in some_flows(seed):
@@ -120,7 +119,9 @@ def test_a_fact_is_needed_only_when_it_changes_the_action():
 
 def test_regexes_run_only_when_they_could_change_the_verdict(monkeypatch):
     asked = []
-    monkeypatch.setattr(compiler.Compiled, "regex_atoms", lambda _, name: asked.append(name) or [])
+    monkeypatch.setattr(
+        "turnout.core.classifier.Compiled.regex_atoms", lambda _, name: asked.append(name) or []
+    )
     classifier = classifier_of("a.example", "regexp:^x port:80")
     for name, port in [("a.example", 80), ("b.example", 443), ("c.example", 80)]:
         classifier.decide(Facts(name=name, port=port))

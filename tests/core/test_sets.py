@@ -8,7 +8,6 @@ from random import Random
 import pytest
 
 from turnout import Classifier, Facts, RuleSet, parse_rule
-from turnout.core import compiler
 from turnout.ext.radix import RadixBuilder
 
 NAMES = [("suffix", f"H{n}.example.") for n in range(3000)]
@@ -69,8 +68,8 @@ def test_damage_is_refused():
 
 @pytest.mark.parametrize("apart_from", [1, 1000])
 def test_damage_behind_a_right_checksum_does_no_harm(apart_from, monkeypatch):
-    monkeypatch.setattr(compiler, "MIN_NAMES_APART", apart_from)
-    monkeypatch.setattr(compiler, "MIN_NETWORKS_APART", apart_from)
+    monkeypatch.setattr("turnout.core.classifier.MIN_NAMES_APART", apart_from)
+    monkeypatch.setattr("turnout.core.classifier.MIN_NETWORKS_APART", apart_from)
     random, used = Random(1), 0
     data = RuleSet(NAMES[:5], ["192.0.2.0/24", "2001:db8::/32"]).to_bytes()
     for _ in range(300):

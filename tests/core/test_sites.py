@@ -1,6 +1,6 @@
 import pytest
 
-from turnout.core.sites import registrable
+from turnout.core.names import registrable
 
 
 @pytest.mark.parametrize(

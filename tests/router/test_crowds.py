@@ -95,13 +95,13 @@ def test_waiting_datagrams_are_shared_out_and_given_back(peers, monkeypatch, lim
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_new_app_rules_take_one_look_at_each_descriptor(peers, monkeypatch):
-    from turnout.apps.owners import holders_linux
+    from turnout.apps.owners import system_linux
 
-    links, read_link = [], holders_linux._link
+    links, read_link = [], system_linux._link
     monkeypatch.setattr(
-        holders_linux, "_link", lambda *place: links.append(place) or read_link(*place)
+        system_linux, "_link", lambda *place: links.append(place) or read_link(*place)
     )
-    monkeypatch.setattr(holders_linux, "pids", list)  # which leaves this process
+    monkeypatch.setattr(system_linux, "pids", list)  # which leaves this process
     target, senders = peers.udp().getsockname(), [peers.udp() for _ in range(300)]
 
     async def scenario():

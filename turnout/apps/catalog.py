@@ -1,4 +1,8 @@
-"""The installed applications: found once, remembered briefly, and never sent anywhere."""
+"""Lists the installed applications, using this platform's module in `discovery`.
+
+A scan's result is a `Snapshot`, kept in memory and in a cache file until it is too old or its
+sources change. It is never sent anywhere.
+"""
 
 import logging
 import os
@@ -19,8 +23,16 @@ from turnout.apps.discovery.launchers import base_name
 from turnout.apps.discovery.scan import Broken, Reader, Scan, Stamps, rights_of, stamp_of, status_of
 from turnout.apps.model import App, Signs, marks_of, rule_for, spellings
 
-# FOLDED:
-# What discovery needs from an operating system.
+VERSION = 1
+LIFETIME = 300.0
+MAX_CACHE_BYTES = 32 * 1024 * 1024
+CLOCK_TICK = 0.02  # two changes this close together may carry the same file time
+
+log = logging.getLogger(__name__)
+
+MAX_SNAPSHOTS = 8  # one for each set of users that was asked about
+
+_ENVIRONMENT = ("HOME", "PATH", "XDG_DATA_HOME", "XDG_DATA_DIRS", "LC_ALL", "LC_MESSAGES", "LANG")
 
 
 class System(Protocol):
@@ -39,15 +51,6 @@ class System(Protocol):
 def this_system() -> System:
     name = {"darwin": "darwin", "win32": "windows"}.get(sys.platform, "linux")
     return cast(System, import_module(f"turnout.apps.discovery.system_{name}"))
-
-
-# FOLDED:
-# A scan's result, how long it holds, and its cache file.
-
-VERSION = 1
-LIFETIME = 300.0
-MAX_CACHE_BYTES = 32 * 1024 * 1024
-CLOCK_TICK = 0.02  # two changes this close together may carry the same file time
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -71,7 +74,7 @@ class Snapshot(msgspec.Struct, frozen=True):
         return True
 
 
-def load(path: Path | None) -> Snapshot | None:
+def load_snapshot(path: Path | None) -> Snapshot | None:
     """None unless the file is sound and this user's own, since it decides what a rule matches."""
     if path is None or (status := status_of(str(path))) is None:
         return None
@@ -84,7 +87,7 @@ def load(path: Path | None) -> Snapshot | None:
     return stored if stored.version == VERSION else None
 
 
-def save(snapshot: Snapshot, path: Path) -> None:
+def save_snapshot(snapshot: Snapshot, path: Path) -> None:
     try:
         content = msgspec.msgpack.encode(snapshot)
     except UnicodeEncodeError:
@@ -107,13 +110,6 @@ def _is_mine(path: Path) -> bool:
         return False
 
 
-log = logging.getLogger(__name__)
-
-MAX_SNAPSHOTS = 8  # one for each set of users that was asked about
-
-_ENVIRONMENT = ("HOME", "PATH", "XDG_DATA_HOME", "XDG_DATA_DIRS", "LC_ALL", "LC_MESSAGES", "LANG")
-
-
 class Catalog:
     """Every method blocks on the disk, and may be called from any thread."""
 
@@ -129,7 +125,7 @@ class Catalog:
         users = self._system.other_users(uids)
         key = repr((users, [os.environ.get(name) for name in (*_ENVIRONMENT, "LANGUAGE")]))
         with self._lock:
-            known = self._snapshots.pop(key, None) or load(self._cache)
+            known = self._snapshots.pop(key, None) or load_snapshot(self._cache)
             if refresh or known is None or known.key != key or not known.is_current():
                 known = self._scan(key, users)
             self._snapshots[key] = known
@@ -185,7 +181,7 @@ class Catalog:
         made = Snapshot(VERSION, key, started, scan.stamps(), apps, scan.warnings)
         if self._cache is not None:
             try:
-                save(made, self._cache)
+                save_snapshot(made, self._cache)
             except OSError as error:
                 log.debug("cannot cache the applications in %s: %s", self._cache, error.strerror)
         return made

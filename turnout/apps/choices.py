@@ -1,14 +1,17 @@
-"""What an application picker shows, and the edits for what was picked. It needs no daemon."""
+"""Turns applications into rules, and rules back into what an application picker shows.
+
+Applications are routed one at a time, by category, or by a preset. `RuleIndex` tells which rule is
+an application's own and which others take its traffic. None of it needs the daemon.
+"""
 
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from turnout.apps.model import App, enclosing_folders, marks_of, spellings
-from turnout.apps.presets import all_presets, route_app, rule_text
-from turnout.config.edits import AddRule, Edit, EditRequest, ReplaceRules, SetMode
+from turnout.config.edits import AddRule, Edit, EditRequest, ProfileContents, ReplaceRules, SetMode
 from turnout.config.errors import StaleRevision
 from turnout.config.model import Config, Profile
 from turnout.core.app_choices import AppEntry, AppRoutes, Apps
@@ -24,12 +27,49 @@ from turnout.core.rules import (
     TransportIs,
     parts_of,
 )
-from turnout.core.verdict import BLOCK, Mode
+from turnout.core.verdict import BLOCK, TUNNEL, Mode, kind_of
 
-# FOLDED:
-# Which of a profile's rules are an application's own, and which others take its traffic.
+# The categories that take the tunnel; everything else goes direct.
+BUILT_IN_PRESETS: Mapping[str, Sequence[str]] = {
+    "work": ("office", "email", "messaging", "development"),
+    "privacy": ("browser", "messaging"),
+    "performance": ("browser",),
+}
 
 _BEYOND_LAN = Not(Private())
+
+
+def route_app(condition: str, action: str) -> AddRule:
+    """The edit that routes the app with this `App.rule`, in place of an earlier choice for it.
+
+    On the way to a tunnel it leaves the app's LAN traffic direct.
+    """
+    whole, beyond_lan = condition, f"{condition} not private"
+    if kind_of(action.lower()) == TUNNEL:
+        return AddRule(beyond_lan, action, replaces=whole)
+    return AddRule(whole, action, replaces=beyond_lan)
+
+
+def rule_text(edit: AddRule) -> str:
+    return parse_rule(f"{edit.rule} -> {edit.via}").text
+
+
+def in_categories(apps: Iterable[App], categories: Collection[str]) -> list[App]:
+    return sorted((app for app in apps if app.category in categories), key=lambda app: app.id)
+
+
+def route_apps(apps: Iterable[App], action: str) -> list[AddRule]:
+    conditions = dict.fromkeys(app.rule for app in apps if app.rule is not None)
+    return [route_app(condition, action) for condition in conditions]
+
+
+def all_presets(own: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+    """By lower-case name. The user's own come in place of built-in ones of the same name."""
+    return {**BUILT_IN_PRESETS, **{name.lower(): listed for name, listed in own.items()}}
+
+
+def preset_profile(routes: Iterable[AddRule]) -> ProfileContents:
+    return ProfileContents(mode="inclusive", rules=[rule_text(edit) for edit in routes])
 
 
 class RuleIndex:

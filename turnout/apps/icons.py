@@ -43,7 +43,7 @@ class Icons:
     def _contents(self, name: str | None, wanted: int) -> Iterator[bytes]:
         if sys.platform != "linux" or not name:
             return
-        from turnout.apps.readable_linux import read_as
+        from turnout.apps.discovery.rights_linux import read_as
 
         for path in self._paths(name):
             if (data := read_as(self._uid, path, MAX_ICON_BYTES, wanted)) is not None:

@@ -1,4 +1,4 @@
-"""An installed application, and how its processes are recognised."""
+"""An installed application, and the `Signs` by which its processes are recognised."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -48,9 +48,6 @@ class App(Struct, frozen=True, kw_only=True):
     running: bool = False
     hidden: bool = False  # recognised, but kept out of menus and plain listings
 
-
-# FOLDED:
-# Small operations on `Signs`.
 
 NONE = Signs()
 

@@ -1,4 +1,8 @@
-"""What is known about processes, and what a platform must supply to find it out."""
+"""What is known about processes, and what a platform must supply to find it out.
+
+It also holds what all platforms share: finding the script or Windows program in a process's
+arguments.
+"""
 
 import ntpath
 import re
@@ -12,6 +16,9 @@ from turnout.core.conditions import is_windows_path
 from turnout.core.facts import Transport
 
 SHORT_NAME_BYTES = 15  # all that the kernel keeps of a command's name
+
+_VERSION = re.compile(r"(?<=[a-z])[0-9][0-9.]*[a-z]?$")
+_WINE = re.compile(r"wine(64)?(-preloader|-stable|-development)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,17 +174,9 @@ class System(Protocol):
     def close(self) -> None: ...
 
 
-# FOLDED:
-# Numbers for users, on systems that give them only names.
-
-
 def number_of(user: str) -> int:
     """Neither case nor a leading `DOMAIN\\` counts."""
     return zlib.crc32(user.rpartition("\\")[2].casefold().encode(errors="replace"))
-
-
-# FOLDED:
-# Finds the script or Windows program in a process's arguments.
 
 
 class _Syntax(NamedTuple):
@@ -198,8 +197,6 @@ _INTERPRETERS = {
     "php": _Syntax(r"-r", r"-[cd]"),
     "java": _JAVA,
 }
-_VERSION = re.compile(r"(?<=[a-z])[0-9][0-9.]*[a-z]?$")
-_WINE = re.compile(r"wine(64)?(-preloader|-stable|-development)?")
 
 
 def is_interpreter(name: str) -> bool:

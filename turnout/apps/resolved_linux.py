@@ -3,6 +3,9 @@
 nss-resolve keeps a Varlink connection open for the length of each look-up, so the asker is at the
 other end of one. That holds only while resolved has no other kind of client, and then none is
 named. Its stub on port 53 has none, since that port is captured.
+
+`BusLookUps` monitors the system bus for D-Bus clients. It gets only the calls of resolved's look-up
+methods and resolved's replies, and reads only their headers.
 """
 
 import asyncio
@@ -20,12 +23,6 @@ from typing import NamedTuple
 
 from turnout.apps.process_model import Socket
 
-# FOLDED:
-# Tells whether systemd-resolved has a D-Bus look-up under way, by monitoring the system bus.
-#
-# The monitor gets only the calls of resolved's look-up methods and resolved's replies, and only
-# their headers are read.
-
 BUS_SOCKET = "/run/dbus/system_bus_socket"
 PING_TIMEOUT = 1.0
 LOOK_UP_TIMEOUT = 120.0  # resolved's own
@@ -41,6 +38,18 @@ _MATCHES = (
     ),
     *(f"type='{kind}',sender='org.freedesktop.resolve1'" for kind in ("method_return", "error")),
 )
+
+VARLINK_SOCKET = "/run/systemd/resolve/io.systemd.Resolve"
+LATE_START_SECONDS = 5.0  # for look-ups that began before the bus was monitored
+LISTENER_CHECK_SECONDS = 10
+
+_USUAL_PORTS = (53, 5353, 5355)  # the stub, mDNS and LLMNR
+_SOCK_DIAG, _BY_FAMILY, _REQUEST, _LISTEN = 4, 20, 1, 10
+_SHOW_NAME_PEER_UID = 0x01 | 0x04 | 0x40
+_NAME, _PEER, _UID = 0, 2, 7
+_QUERY = struct.Struct("=IHH8xB3xIII8s")
+_ANSWER = struct.Struct("=4xH12xB13x")  # message type, state
+_ATTRIBUTE = struct.Struct("=HH")
 
 
 class _Header(NamedTuple):
@@ -217,19 +226,6 @@ def _string(text: str) -> bytes:
 
 def _padded(data: bytes, size: int) -> bytes:
     return data + bytes(-len(data) % size)
-
-
-VARLINK_SOCKET = "/run/systemd/resolve/io.systemd.Resolve"
-LATE_START_SECONDS = 5.0  # for look-ups that began before the bus was monitored
-LISTENER_CHECK_SECONDS = 10
-
-_USUAL_PORTS = (53, 5353, 5355)  # the stub, mDNS and LLMNR
-_SOCK_DIAG, _BY_FAMILY, _REQUEST, _LISTEN = 4, 20, 1, 10
-_SHOW_NAME_PEER_UID = 0x01 | 0x04 | 0x40
-_NAME, _PEER, _UID = 0, 2, 7
-_QUERY = struct.Struct("=IHH8xB3xIII8s")
-_ANSWER = struct.Struct("=4xH12xB13x")  # message type, state
-_ATTRIBUTE = struct.Struct("=HH")
 
 
 class _UnixSocket(NamedTuple):

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from turnout.apps.choices import route_app, rule_text
 from turnout.apps.model import App
-from turnout.apps.presets import route_app, rule_text
 from turnout.config.edits import AddRule, ProfileContents
 from turnout.core.grammar import RuleError, parse_rule
+from turnout.core.names import registrable
 from turnout.core.rules import NameIs, Not, OwnerIs, Private, default_action, leaves_of, parts_of
-from turnout.core.sites import registrable
 from turnout.core.usage import Tally, Usage
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from turnout.core.errors import Failure
-from turnout.core.sites import registrable
+from turnout.core.names import registrable
 from turnout.core.usage import Tally, Usage
 from turnout.storage.private import read_private, write_private
 

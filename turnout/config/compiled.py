@@ -91,7 +91,9 @@ def _set_problems(config: Config) -> Iterator[Problem]:
         error = origin.record().error if isinstance(origin, DownloadCache) else None
         if result is None:
             why = f" ({error})" if error else ""
-            text = f"{reference} has not been fetched{why}: {_meanwhile(config, reference)}"
+            text = (
+                f"{reference} has not been fetched{why}: {_effect_until_fetched(config, reference)}"
+            )
             yield Problem(config.path, line, text)
         elif isinstance(result, ListError):
             yield Problem(config.path, line, f"{reference} cannot be loaded: {result}")
@@ -107,7 +109,7 @@ def _set_problems(config: Config) -> Iterator[Problem]:
                 yield Problem(config.path, line, text)
 
 
-def _meanwhile(config: Config, reference: str) -> str:
+def _effect_until_fetched(config: Config, reference: str) -> str:
     users = [(n, rule) for n, rule in enumerate(config.active.rules, 1) if reference in rule.sets]
     effects = [f"rule {n} is skipped and blocks nothing" for n, r in users if r.action == BLOCK]
     if len(effects) < len(users):

@@ -1,7 +1,7 @@
 """Edits YAML by splicing its text, so that everything else stays as it was written.
 
 Each result is read back and compared with what was meant. A layout that cannot be spliced is
-refused, never damaged.
+refused, never damaged. A new value is quoted only where a reader could take it for something else.
 """
 
 import re
@@ -17,13 +17,17 @@ from yaml.resolver import Resolver
 from turnout.config.errors import ConfigError
 from turnout.config.tree import Value, parse_tree
 
-# FOLDED:
-# Writes values as YAML, in quotes only where a reader could take them for something else.
-
-Data: TypeAlias = "str | int | bool | list[Data] | dict[str, Data] | None"
-
 _PLAIN = re.compile(r"(?!.*(?:: | #|:$| $))[\w/].*")
 _FLOW_SIGNS = re.compile(r"[,\[\]{}?:]")
+
+_FILLER = r"(?:\s|#[^\r\n]*+|[&!]\S*+)*+"
+_DASH = re.compile(_FILLER + "-")
+_COMMA = re.compile(_FILLER + ",")
+_COLON = re.compile(_FILLER + r":(?:[ \t]+[&!]\S*)*")  # with the value's anchor and tag
+_REST_OF_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)?")
+
+
+Data: TypeAlias = "str | int | bool | list[Data] | dict[str, Data] | None"
 
 
 def inline(data: Data, *, flow: bool = False, quote: str = "") -> str:
@@ -63,12 +67,6 @@ def _reads_as_text(text: str) -> bool:
 
 
 Keys = Sequence[str | int]
-
-_FILLER = r"(?:\s|#[^\r\n]*+|[&!]\S*+)*+"
-_DASH = re.compile(_FILLER + "-")
-_COMMA = re.compile(_FILLER + ",")
-_COLON = re.compile(_FILLER + r":(?:[ \t]+[&!]\S*)*")  # with the value's anchor and tag
-_REST_OF_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)?")
 
 
 class Document:

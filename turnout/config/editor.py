@@ -1,7 +1,8 @@
 """Carries out typed edits on the file's text.
 
-Only the result has to be valid, so an edit can repair a file: remove a bad rule, or add the node
-that a rule names.
+Edits of profiles, presets, lists and DNS servers are here; `rule_edits` and `node_edits` have the
+rest. Only the result has to be valid, so an edit can repair a file: remove a bad rule, or add the
+node that a rule names.
 """
 
 import hashlib
@@ -31,34 +32,35 @@ from turnout.config.tree import show_key
 from turnout.core.conditions import LIST_NAME
 from turnout.core.text import printable
 
-# FOLDED:
-# Selecting, saving, replacing and deleting profiles, and saving presets.
-
 NAME_FORM = "up to 64 letters, digits, spaces, '.', '_' and '-'"
 _NAME = re.compile(r"\w(?:[\w. -]{0,62}[\w.-])?")
+
+_COPY_NAME = re.compile(r"turnout-list-[0-9a-f]{16}\.list")
+
+MAX_SUMMARY_LINES = 40
 
 
 def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text))
 
 
-def use(draft: Draft, name: str) -> None:
+def _use_profile(draft: Draft, name: str) -> None:
     _require(draft, name)
     if name != draft.active_name():
         draft.set(["profile"], None if name == DEFAULT_PROFILE else name)
     draft.report(f"Using profile {name}", summary.unlisted_route)
 
 
-def save(draft: Draft, edit: edits.SaveProfile) -> None:
+def _save_profile(draft: Draft, edit: edits.SaveProfile) -> None:
     draft.active_keys()  # refuses a file that selects a missing profile
     reader = Reader(draft.path)
     contents = _contents(draft, draft.active_name(), reader)
     if reader.problems:
         raise ConfigError.listing(reader.problems)
-    put(draft, edits.PutProfile(edit.name, contents, edit.replace))
+    _put_profile(draft, edits.PutProfile(edit.name, contents, edit.replace))
 
 
-def put(draft: Draft, edit: edits.PutProfile) -> None:
+def _put_profile(draft: Draft, edit: edits.PutProfile) -> None:
     name, keys = edit.name, profile_keys(edit.name)
     what = "Saved profile"
     if name not in draft.profile_names():
@@ -79,7 +81,7 @@ def put(draft: Draft, edit: edits.PutProfile) -> None:
     draft.report(f"{what} {name} with {count}", lambda config: summary.standing(config, name))
 
 
-def delete(draft: Draft, name: str) -> None:
+def _delete_profile(draft: Draft, name: str) -> None:
     _require(draft, name)
     if name == DEFAULT_PROFILE:
         raise draft.refusal("the default profile cannot be deleted; `turnout st clear` empties it")
@@ -89,7 +91,7 @@ def delete(draft: Draft, name: str) -> None:
     draft.report(f"Deleted profile {name}", summary.unlisted_route)
 
 
-def save_preset(draft: Draft, edit: edits.SavePreset) -> None:
+def _save_preset(draft: Draft, edit: edits.SavePreset) -> None:
     _check_name(draft, "preset", edit.name)
     try:
         categories = list(dict.fromkeys(map(parse_category, edit.categories)))
@@ -124,13 +126,7 @@ def _check_name(draft: Draft, kind: str, name: str) -> None:
         raise draft.refusal(f"{show_key(name)} cannot name a {kind}: use {NAME_FORM}")
 
 
-# FOLDED:
-# Adding and removing lists.
-
-_COPY_NAME = re.compile(r"turnout-list-[0-9a-f]{16}\.list")
-
-
-def add(draft: Draft, edit: edits.AddList) -> None:
+def _add_list(draft: Draft, edit: edits.AddList) -> None:
     name = edit.name
     if not LIST_NAME.fullmatch(name):
         raise draft.refusal(f"{show_key(name)} {BAD_NAME}")
@@ -157,7 +153,7 @@ def add(draft: Draft, edit: edits.AddList) -> None:
         raise draft.refusal(cause, lists[name].key_line)
 
 
-def remove(draft: Draft, name: str) -> None:
+def _remove_list(draft: Draft, name: str) -> None:
     if name not in (lists := draft.entries(["lists"])):
         raise draft.refusal(no_such("list", name, lists))
     refuse_if_used(draft, f"list {name}", lambda rule: f"list:{name}" in rule.sets, "remove")
@@ -184,11 +180,7 @@ def _use_of(name: str) -> Callable[[Config], str]:
     return effect
 
 
-# FOLDED:
-# Filling in DNS servers.
-
-
-def offer(draft: Draft, edit: edits.OfferDns) -> None:
+def _offer_dns(draft: Draft, edit: edits.OfferDns) -> None:
     settings = [(["dns", "direct"], edit.direct), (["dns", "tunnel"], edit.tunnel)]
     settings += [(["dns", "names", suffix], servers) for suffix, servers in edit.names.items()]
     for keys, servers in settings:
@@ -200,9 +192,6 @@ def offer(draft: Draft, edit: edits.OfferDns) -> None:
             draft.report(f"Set {'.'.join(keys)}", lambda _: "it applies to every profile")
         else:
             draft.report(f"Kept {'.'.join(keys)}", lambda _: "the file sets it already")
-
-
-MAX_SUMMARY_LINES = 40
 
 
 class Editor:
@@ -250,25 +239,25 @@ class Editor:
             case edits.UseNode():
                 node_edits.use(self._written(), edit.name)
             case edits.AddList():
-                add(self._written(), edit)
+                _add_list(self._written(), edit)
             case edits.RemoveList():
-                remove(self._written(), edit.name)
+                _remove_list(self._written(), edit.name)
             case edits.UseProfile():
-                use(self._written(), edit.name)
+                _use_profile(self._written(), edit.name)
             case edits.SaveProfile():
-                save(self._written(), edit)
+                _save_profile(self._written(), edit)
             case edits.PutProfile():
-                put(self._written(), edit)
+                _put_profile(self._written(), edit)
             case edits.DeleteProfile():
-                delete(self._written(), edit.name)
+                _delete_profile(self._written(), edit.name)
             case edits.SavePreset():
-                save_preset(self._written(), edit)
+                _save_preset(self._written(), edit)
             case edits.SetHistory():
                 self._written().set(["history"], edit.enabled)
                 state = "on" if edit.enabled else "off"
                 self._draft.report(f"The usage history is {state}", summary.recording)
             case edits.OfferDns():
-                offer(self._written(), edit)
+                _offer_dns(self._written(), edit)
             case edits.SetGateway():
                 self._written().set(["gateway", "enabled"], edit.enabled)
                 state = "on" if edit.enabled else "off"

@@ -1,4 +1,7 @@
-"""Everything that a configuration has downloaded and kept fresh."""
+"""Lists the lists, geodata and subscriptions that a configuration downloads and keeps fresh.
+
+A subscription's secrets go to private files, never to the download cache.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,9 +18,6 @@ from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.subscription import MAX_BYTES
 from turnout.storage.downloads import DownloadCache, Feed, Record
 from turnout.storage.members import members_path, read_members, save_members
-
-# FOLDED:
-# Subscriptions as things to download. Their secrets go to private files, never to the shelf.
 
 PREFIX = "subscription:"
 _IF_NODES_ARE_DEAD = "; if its own nodes no longer work, give it `via: direct`"

@@ -1,4 +1,4 @@
-"""The `groups`, `subscriptions` and `probe` keys."""
+"""Reads the `groups`, `subscriptions` and `probe` keys, and reports on their members."""
 
 from collections.abc import Collection, Iterator
 
@@ -116,10 +116,6 @@ def _subscription(reader: Reader, name: str, value: Value, names: Collection[str
     plain = Subscription(reader.scalar(keys.get("url"), label, web_url, ""))
     every = reader.scalar(keys.get("every"), f"{label}: every", interval, plain.every)
     return Subscription(plain.url, every, via, value.key_line)
-
-
-# FOLDED:
-# What there is to say of a loaded configuration's groups and subscriptions.
 
 
 def member_warnings(config: Config) -> list[str]:

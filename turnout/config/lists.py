@@ -1,4 +1,4 @@
-"""The `lists`, `geosite` and `geoip` keys: the files and URLs behind sets."""
+"""Reads the `lists`, `geosite` and `geoip` keys, and finds the file or download behind each set."""
 
 import contextlib
 import os
@@ -91,10 +91,6 @@ def _read_source(
     for key in sorted(keys.keys() & {"every", "via"}):
         reader.note(keys[key].key_line, f"{label}.{key} is for a URL, and this is a file")
     return reader.path.absolute().parent / os.path.expanduser(written)
-
-
-# FOLDED:
-# Where each set that a rule can name is read from, and what must be downloaded for that.
 
 
 def cache_folder() -> Path:

@@ -1,14 +1,14 @@
-"""`split_tunnel` and the profiles that share its shape."""
+"""Reads `split_tunnel`, `profiles` and `presets`, and drops temporary rules that have ended."""
 
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from turnout.config.document import Data
 from turnout.config.edits import ProfileContents
-from turnout.config.model import Profile
+from turnout.config.model import Config, Profile
 from turnout.config.reader import Entries, Reader, as_text, boolean, one_of, suggestion
-from turnout.config.temporary import parse_end
 from turnout.config.tree import Value
 from turnout.core.grammar import RuleError, parse_rule, parse_typed
 from turnout.core.rules import Rule
@@ -21,6 +21,11 @@ ENGINES = ("xray", "sing-box", "wireguard")
 PROFILE_KEYS = ("enabled", "mode", "rules", "engines")
 _MODES: tuple[Mode, ...] = ("exclusive", "inclusive")
 _TYPED_KEYS = ("value", "type", "until")
+
+CATEGORIES = (
+    *("browser", "messaging", "email", "office", "development", "media", "graphics", "game"),
+    *("file-sharing", "network", "system", "other"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,15 +163,6 @@ def _yaml_hint(item: Value) -> str:
     return ""
 
 
-# FOLDED:
-# The user's own presets: each names the categories of applications that take the tunnel.
-
-CATEGORIES = (
-    *("browser", "messaging", "email", "office", "development", "media", "graphics", "game"),
-    *("file-sharing", "network", "system", "other"),
-)
-
-
 def parse_category(text: str) -> str:
     word = text.strip().lower()
     for spelling in (word, word.removesuffix("s")):
@@ -182,3 +178,50 @@ def read_presets(reader: Reader, value: Value | None) -> dict[str, tuple[str, ..
             reader.note(listed.key_line, f"presets.{name} needs categories, such as [browser]")
         presets[name] = reader.each(listed, f"presets.{name}", parse_category)
     return presets
+
+
+def parse_end(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise ValueError("must be a date and time such as 2030-01-31T18:00:00Z") from None
+    if moment.tzinfo is None:
+        raise ValueError("needs a time and its zone, as in 2030-01-31T18:00:00Z (Z is UTC)")
+    return moment.timestamp()
+
+
+def show_end(end: float) -> str:
+    return datetime.fromtimestamp(end, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def next_end(config: Config) -> float | None:
+    return min(
+        (end for profile in _profiles(config) for end in profile.ends.values()), default=None
+    )
+
+
+def lists_expired(config: Config) -> bool:
+    """Whether the file still held rules that had ended when it was read."""
+    return any(profile.expired for profile in _profiles(config))
+
+
+def without_expired(config: Config, now: float) -> Config:
+    profiles = {name: _unexpired(profile, now) for name, profile in config.profiles.items()}
+    return replace(config, split_tunnel=_unexpired(config.split_tunnel, now), profiles=profiles)
+
+
+def _profiles(config: Config) -> list[Profile]:
+    return [config.split_tunnel, *config.profiles.values()]
+
+
+def _unexpired(profile: Profile, now: float) -> Profile:
+    ends = profile.ends
+    kept = [at for at in range(len(profile.rules)) if at not in ends or ends[at] > now]
+    return replace(
+        profile,
+        rules=tuple(profile.rules[at] for at in kept),
+        lines=tuple(profile.lines[at] for at in kept),
+        ends={new: ends[at] for new, at in enumerate(kept) if at in ends},
+        expired=profile.expired + len(profile.rules) - len(kept),
+        engines={name: _unexpired(engine, now) for name, engine in profile.engines.items()},
+    )

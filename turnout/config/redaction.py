@@ -1,9 +1,13 @@
 """Replaces a configuration's secrets with placeholders, and puts them back after an edit.
 
 A value is hidden unless its key is known to hold no secret, so a misspelt key hides more, not less.
-A secret goes back only as a whole value, only where it is used as it was before, and only if it
-would be hidden there again. Otherwise an editor could move it into a rule, or onto the end of a URL
-of their own, and read it there.
+Values are found even in a file that is not valid YAML. A secret goes back only as a whole value,
+only where it is used as it was before, and only if it would be hidden there again. Otherwise an
+editor could move it into a rule, or onto the end of a URL of their own, and read it there.
+
+`accept_edit` is for someone who may use the daemon but cannot open the file. They see no secret.
+They cannot name a file for the daemon to read, nor change where it listens or whom it admits. What
+the file on disk or the running configuration says already is no change.
 """
 
 import re
@@ -24,11 +28,6 @@ from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.references import references
 from turnout.config.tree import Value, line_at, parse_tree
-
-# FOLDED:
-# Finds where each key and value stands in a configuration, also in one that is not valid YAML.
-
-Keys = tuple[str, ...]
 
 # The keys whose values are never secret, unless they hold a URL.
 PLAIN_KEYS = frozenset(
@@ -53,6 +52,37 @@ _KEY = re.compile(r"""["']?([\w.*-]++)["']? ?:(?!\S)""")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"?' r"|'((?:[^']|'')*+)'?")
 _PLAIN = re.compile(r"((?:\S|\s++(?=[^#]))++)")
 _PLAIN_IN_BRACKETS = re.compile(r"((?:[^\s,\]}]|\s++(?=[^#,\]}]))++)")
+
+_PLACEHOLDER = re.compile(r"<secret [\w.-]{1,700}>")
+_COMMENT = "comment"
+_OPEN_ROLE = "nodes"  # a link is never reported, and is sent to nobody but its own server
+_MISPLACED = "cannot be used here: leave it as it was, type the value in its place, or use sudo"
+
+_SERVER_WITHOUT_PATH = re.compile(r"(?:udp|tcp|tls|https)://[^/@?\s]*(?:/dns-query)?")
+_BROKEN_URL = re.compile(r"(?i)^https?[^\w.-]++\w|:\W?/\W?/")
+_NODE_FILE = re.compile(r"[\w ./~\\-]{1,200}\.conf")
+_BETWEEN_VALUES = re.compile(r"(#[^\r\n]*)|[^\s,\[\]{}]+")
+_SYNTAX = re.compile(r"""[-:?"'<.~]+|null|Null|NULL|!!\w+|\*[\w-]+|%YAML|1\.[12]""")
+_USERS_BLOCK = re.compile(r"\busers? ?:.*(?:\n[ \t#]{2}.*)*")
+_COMMENTED_ENTRY = re.compile(
+    r"""[#\s-]*+([^\s:]++):\s*+(["']?)((?:\S|\s++(?=[^#]))+?)\2(?:\s++#.*)?$"""
+)
+_SECRETS_IN_COMMENTS = (
+    re.compile(r"""(?<=["'])(\w{1,20}://(?!\.\.\.)[^"']+)"""),
+    re.compile(r"""(?<![\w"'])(\w{1,20}://(?!\.\.\.)(?:\S|\s++(?=[^#]))++)"""),
+    re.compile(r"(?i)(?:password|passphrase|secret|token|key)(?: ?[:=]| is )\s*+(.*\S)"),
+    re.compile(r"(?<!\S)([^\s:]++:[^\s@]++@\S+)"),
+    re.compile(r"(?<![\w+/=-])((?=[\w+/=-]{20})[A-Za-z_+/=-]*+\d[\w+/=-]*)"),  # a key or a UUID
+)
+
+_OWNER_SETTINGS = (
+    *("proxy.address", "proxy.socks_port", "proxy.http_port", "proxy.users", "proxy.allow"),
+    *("dns.address", "dns.port", "dns.allow", "control.users"),
+)
+_USE_SUDO = "`sudo turnout config edit`"
+
+
+Keys = tuple[str, ...]
 
 
 class Scalar(NamedTuple):
@@ -148,28 +178,6 @@ def _end_of(pattern: re.Pattern[str], text: str, start: int, end: int) -> int:
 
 
 Span = tuple[int, int]
-
-_PLACEHOLDER = re.compile(r"<secret [\w.-]{1,700}>")
-_COMMENT = "comment"
-_OPEN_ROLE = "nodes"  # a link is never reported, and is sent to nobody but its own server
-_MISPLACED = "cannot be used here: leave it as it was, type the value in its place, or use sudo"
-
-_SERVER_WITHOUT_PATH = re.compile(r"(?:udp|tcp|tls|https)://[^/@?\s]*(?:/dns-query)?")
-_BROKEN_URL = re.compile(r"(?i)^https?[^\w.-]++\w|:\W?/\W?/")
-_NODE_FILE = re.compile(r"[\w ./~\\-]{1,200}\.conf")
-_BETWEEN_VALUES = re.compile(r"(#[^\r\n]*)|[^\s,\[\]{}]+")
-_SYNTAX = re.compile(r"""[-:?"'<.~]+|null|Null|NULL|!!\w+|\*[\w-]+|%YAML|1\.[12]""")
-_USERS_BLOCK = re.compile(r"\busers? ?:.*(?:\n[ \t#]{2}.*)*")
-_COMMENTED_ENTRY = re.compile(
-    r"""[#\s-]*+([^\s:]++):\s*+(["']?)((?:\S|\s++(?=[^#]))+?)\2(?:\s++#.*)?$"""
-)
-_SECRETS_IN_COMMENTS = (
-    re.compile(r"""(?<=["'])(\w{1,20}://(?!\.\.\.)[^"']+)"""),
-    re.compile(r"""(?<![\w"'])(\w{1,20}://(?!\.\.\.)(?:\S|\s++(?=[^#]))++)"""),
-    re.compile(r"(?i)(?:password|passphrase|secret|token|key)(?: ?[:=]| is )\s*+(.*\S)"),
-    re.compile(r"(?<!\S)([^\s:]++:[^\s@]++@\S+)"),
-    re.compile(r"(?<![\w+/=-])((?=[\w+/=-]{20})[A-Za-z_+/=-]*+\d[\w+/=-]*)"),  # a key or a UUID
-)
 
 
 @dataclass(slots=True)
@@ -322,19 +330,6 @@ def _role(scalar: Scalar) -> str:
     elif keys[:2] in (("dns", "direct"), ("dns", "tunnel"), ("dns", "names")):
         keys = ("dns", "servers")
     return ".".join(keys) + (" key" if scalar.is_key else "")
-
-
-# FOLDED:
-# The whole file, as edited by someone who may steer the daemon but cannot open the file.
-#
-# They see no secret. They cannot name a file for the daemon to read, nor change where it listens or
-# whom it admits. What the file on disk or the running configuration says already is no change.
-
-_OWNER_SETTINGS = (
-    *("proxy.address", "proxy.socks_port", "proxy.http_port", "proxy.users", "proxy.allow"),
-    *("dns.address", "dns.port", "dns.allow", "control.users"),
-)
-_USE_SUDO = "`sudo turnout config edit`"
 
 
 def accept_edit(edited: str, on_disk: str, running: Config) -> tuple[str, Config]:

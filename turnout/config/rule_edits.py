@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from turnout.config import edits, summary
 from turnout.config.document import Data, Keys
 from turnout.config.draft import Draft
-from turnout.config.profiles import Scope, read_end, read_rule
+from turnout.config.profiles import Scope, read_end, read_rule, show_end
 from turnout.config.reader import Reader, whole_number
-from turnout.config.temporary import show_end
 from turnout.core.durations import show_duration
 from turnout.core.grammar import RuleError, parse_rule
 from turnout.core.rules import Rule

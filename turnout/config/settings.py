@@ -1,4 +1,4 @@
-"""The `proxy`, `dns`, `control` and `gateway` sections."""
+"""Reads the `proxy`, `dns`, `control` and `gateway` sections."""
 
 import ipaddress
 import re
@@ -19,9 +19,6 @@ from turnout.config.tree import Value, show_key
 from turnout.core.addresses import as_address
 from turnout.core.names import normalise_name
 
-# FOLDED:
-# The ways to write a DNS server.
-
 _SCHEMES: dict[str, tuple[Literal["udp", "tcp", "tls", "https"], int]] = {
     "udp": ("udp", 53),
     "tcp": ("tcp", 53),
@@ -29,6 +26,10 @@ _SCHEMES: dict[str, tuple[Literal["udp", "tcp", "tls", "https"], int]] = {
     "https": ("https", 443),
 }
 _FORMS = "must be system, IP[:PORT], tcp://IP[:PORT], tls://HOST[:PORT] or https://HOST/PATH"
+
+MAX_CREDENTIAL_BYTES = 255  # what SOCKS5 can carry
+
+_EVERY_ADDRESS = {"0.0.0.0", "::"}
 
 
 def parse_server(text: str) -> DnsServer:
@@ -80,11 +81,6 @@ def domain(text: str) -> str:
     if not name or name.rpartition(".")[2].isdigit():
         raise ValueError("must have a valid domain name")
     return name
-
-
-MAX_CREDENTIAL_BYTES = 255  # what SOCKS5 can carry
-
-_EVERY_ADDRESS = {"0.0.0.0", "::"}
 
 
 def read_proxy(reader: Reader, value: Value | None) -> ProxySettings:

@@ -1,4 +1,7 @@
-"""The file's bytes as text and back, however an editor saved them. Nothing else touches it."""
+"""Reads and writes the configuration file as text, however an editor saved it.
+
+Nothing else touches the file. `STARTER` is the text for someone who has not written one yet.
+"""
 
 import json
 import os
@@ -11,9 +14,6 @@ from turnout.storage.files import FileChanged, write_atomically, write_unless_ch
 from turnout.storage.keys import keychain
 from turnout.storage.private import witness_of
 from turnout.storage.sealing import OVERHEAD, Key, SealError, header_of, is_sealed
-
-# FOLDED:
-# The configuration of someone who has not written one yet.
 
 STARTER = """\
 # Turnout's configuration. Edit it by hand and run `turnout reload`, or use the
@@ -43,7 +43,6 @@ split_tunnel:
   #   turnout st add 192.0.2.0/24 --via direct
   rules: []
 """
-
 
 MAX_FILE_BYTES = 16 * 2**20
 

@@ -1,6 +1,13 @@
-"""Host names in the one form in which they are compared."""
+"""Normalises host names for comparison, and finds the site that a name belongs to."""
 
 import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+from turnout.core.private import is_private_name
+
+if TYPE_CHECKING:
+    from publicsuffixlist import PublicSuffixList
 
 MAX_NAME_LENGTH = 253
 MAX_LABEL_LENGTH = 63
@@ -44,3 +51,17 @@ def _fault(name: str) -> str:
     if "" in name.split("."):
         return "the name has an empty label (a stray dot)"
     return f"a label has at most {MAX_LABEL_LENGTH} characters"
+
+
+def registrable(name: str) -> str | None:
+    """The part that one owner holds. None for a private or reverse name, or a public suffix."""
+    if is_private_name(name) or name.endswith(".arpa"):
+        return None
+    return _public_suffixes().privatesuffix(name)
+
+
+@cache
+def _public_suffixes() -> "PublicSuffixList":
+    from publicsuffixlist import PublicSuffixList  # on first use, since most commands have none
+
+    return PublicSuffixList()

@@ -1,4 +1,4 @@
-"""The seams between the parts. The daemon injects an implementation of each."""
+"""The interfaces between the parts. The daemon injects an implementation of each."""
 
 import socket
 from collections.abc import Callable, Sequence

@@ -1,4 +1,7 @@
-"""Background work that must outlive its own errors."""
+"""Helpers for asyncio: supervising background work, pacing long loops, waiting on descriptors.
+
+A descriptor is watched by the event loop only while something waits for it.
+"""
 
 import asyncio
 import logging
@@ -10,6 +13,8 @@ from turnout.core.errors import BadInput, Failure
 RETRY_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
+
+_BETWEEN_YIELDS = 200
 
 
 def supervise(doing: str, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
@@ -33,12 +38,7 @@ def supervise(doing: str, work: Callable[[], Awaitable[None]]) -> asyncio.Task[N
     return asyncio.create_task(run())
 
 
-# FOLDED:
-# Long walks that let the event loop go on.
-
 Item = TypeVar("Item")
-
-_BETWEEN_YIELDS = 200
 
 
 async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
@@ -46,10 +46,6 @@ async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
         if count % _BETWEEN_YIELDS == 0:
             await asyncio.sleep(0)
         yield item
-
-
-# FOLDED:
-# Waiting for a descriptor, which the event loop watches only meanwhile.
 
 
 def _wake(waiter: asyncio.Future[None]) -> None:

@@ -10,8 +10,8 @@ from turnout.config.compiled import classifier_of
 from turnout.config.edits import DropExpired, EditRequest
 from turnout.config.errors import StaleRevision
 from turnout.config.model import Config
+from turnout.config.profiles import lists_expired, next_end, without_expired
 from turnout.config.store import ConfigStore
-from turnout.config.temporary import lists_expired, next_end, without_expired
 from turnout.core.errors import BadInput, Failure
 from turnout.core.tasks import supervise
 from turnout.router.snapshot import Snapshot

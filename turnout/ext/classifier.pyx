@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""Runs the plans that `turnout.core.compiler` compiles.
+"""Runs the plans that `turnout.core.classifier` compiles.
 
 The indexes turn a flow's facts into the atoms (single tests) that hold. Each atom triggers the few
 groups of rules that it could make true, and only those are evaluated, in three-valued logic.

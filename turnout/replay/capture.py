@@ -1,4 +1,7 @@
-"""Reads the frames of a pcap or pcapng file with scapy's raw readers, which dissect nothing."""
+"""Reads the frames of a pcap or pcapng file, and finds the IP packet in each.
+
+It uses scapy's raw readers, which dissect nothing.
+"""
 
 import gzip
 import logging
@@ -17,6 +20,13 @@ MAX_INTERFACES = 4096
 _GZIP = b"\x1f\x8b"
 _NEW_SECTION = b"\x0a\x0d\x0d\x0a"
 _CUT_SHORT = "is cut short"
+
+MAX_TAGS = 8
+_IP = (b"\x08\x00", b"\x86\xdd")
+_VLAN = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
+_PPPOE, _PPP_IP = b"\x88\x64", (b"\x00\x21", b"\x00\x57")
+_ETHERNET_HARDWARE = b"\x00\x01"
+_MAX_IP_SIZE = 0xFFFF
 
 
 class Frame(NamedTuple):
@@ -110,16 +120,6 @@ def _next_block(reader: Any, records: _Records) -> Frame | None:
     time = None if about.tshigh is None else (about.tshigh << 32 | about.tslow) / about.tsresol
     return Frame(time, about.linktype, data, about.wirelen)
 
-
-# FOLDED:
-# Finds the IP packet in a captured frame.
-
-MAX_TAGS = 8
-_IP = (b"\x08\x00", b"\x86\xdd")
-_VLAN = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
-_PPPOE, _PPP_IP = b"\x88\x64", (b"\x00\x21", b"\x00\x57")
-_ETHERNET_HARDWARE = b"\x00\x01"
-_MAX_IP_SIZE = 0xFFFF
 
 _Located = tuple[int, bytes] | None  # where the IP header starts, and the sender's MAC if any
 

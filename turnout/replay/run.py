@@ -1,4 +1,7 @@
-"""Takes a capture's packets in order, on the capture's own clock."""
+"""Replays a capture's packets in order, on the capture's own clock, and sums up the verdicts.
+
+A `Trial` is one configuration's judge, given the capture's facts in place of the machine's.
+"""
 
 import time
 from collections import Counter, OrderedDict
@@ -8,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from socket import IPPROTO_TCP, IPPROTO_UDP
 
+from msgspec import Struct
+
 from turnout.apps.owners.lookup import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.model import Config
@@ -15,8 +20,8 @@ from turnout.core.addresses import as_address
 from turnout.core.errors import BadInput
 from turnout.core.facts import UNKNOWN, Fact, Transport
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, kind_of
 from turnout.replay.capture import LINKS, Capture, Frame, Seen, unwrap
-from turnout.replay.report import MAX_LISTED_FLOWS, Changes, FlowRow, Outcome, Report, Tally
 from turnout.replay.tracking import DnsStream, StreamSniffer, Track, Tracker, answer_in, sequence_of
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
@@ -24,8 +29,10 @@ from turnout.router.snapshot import Snapshot
 from turnout.tun.crafting import Reassembler
 from turnout.tun.portless import portless_flow
 
-# FOLDED:
-# One configuration's judge, given a capture's facts in place of the machine's.
+VERSION = 1
+MAX_LISTED_FLOWS = 100_000
+MAX_CHANGES = 10_000
+MAX_EXAMPLES = 5
 
 _TRANSPORTS: dict[int, Transport] = {IPPROTO_TCP: "tcp", IPPROTO_UDP: "udp"}
 _DOUBTS = {
@@ -34,6 +41,145 @@ _DOUBTS = {
     Fact.NAME: "names sent on ports that gateway.sniff leaves out are not used",
     Fact.LIST: "a list has not loaded",
 }
+
+MAX_READERS = 1024  # flows with an unfinished hello, or with DNS over TCP
+_DNS_PORT = 53
+_KNOWN_LINKS = "replay reads Ethernet, Linux cooked, raw IP and loopback"
+_LOSSES = {
+    "link": f"packets skipped for their link type ({_KNOWN_LINKS})",
+    "damaged": "packets skipped for damaged or incomplete headers",
+    "cut": "packets captured only in part, which may hide names (use `tcpdump -s 0`)",
+    "fragments": "bytes skipped in fragments that made no whole packet",
+    "dns": "DNS replies that could not be read",
+    "readers": "flows whose hello or DNS replies were given up, with too many unfinished at once",
+    "crowded": "flows ended early and perhaps counted twice, with too many open at once",
+    "unlisted": f"flows counted but not listed, beyond the limit of {MAX_LISTED_FLOWS}",
+    "ungrouped": "changed flows counted but not grouped, with too many groups",
+}
+
+
+class Outcome(Struct, frozen=True):
+    action: str
+    node: str | None
+    rule: int | None
+    rule_text: str | None
+    reason: str
+
+    @property
+    def route(self) -> tuple[str, str | None]:
+        return self.action, self.node
+
+
+class Total(Struct, kw_only=True):
+    flows: int = 0
+    bytes: int = 0
+    nameless: int = 0
+
+    def add(self, size: int, name: str | None) -> None:
+        self.flows += 1
+        self.bytes += size
+        self.nameless += name is None
+
+
+class RuleTotal(Total):
+    outcome: Outcome
+
+
+class Change(Total):
+    before: Outcome
+    after: Outcome
+    examples: list[str] = []
+
+
+class FlowRow(Struct):
+    time: float
+    protocol: str
+    source: str
+    source_port: int
+    address: str
+    port: int
+    name: str | None
+    packets: int
+    sent: int
+    received: int
+    outcome: Outcome
+    against: Outcome | None
+
+
+class Routing(Struct):
+    """How one configuration routes the capture."""
+
+    config: str
+    total: Total
+    actions: dict[str, Total]
+    rules: list[RuleTotal]
+
+
+class Report(Struct, kw_only=True):
+    version: int = VERSION
+    capture: str
+    packets: int
+    dns_answers: int
+    skipped: dict[str, int]
+    seconds: float
+    packets_per_second: int
+    routing: Routing
+    against: Routing | None
+    changed: Total | None
+    changes: list[Change] | None
+    flows: list[FlowRow] | None
+    warnings: list[str]
+
+
+class Tally:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._total = Total()
+        self._actions = {action: Total() for action in (DIRECT, TUNNEL, BLOCK)}
+        self._rules: dict[Outcome, RuleTotal] = {}
+
+    def add(self, flow: Flow, size: int, name: str | None) -> Outcome:
+        kind, number = kind_of(flow.route), flow.verdict.rule
+        node = flow.route if kind == TUNNEL != flow.route else None
+        text = None if number is None else self._config.active.rules[number - 1].text
+        outcome = Outcome(kind, node, number, text, flow.verdict.reason)
+        by_rule = self._rules.setdefault(outcome, RuleTotal(outcome=outcome))
+        for total in self._total, self._actions[kind], by_rule:
+            total.add(size, name)
+        return by_rule.outcome
+
+    def routing(self) -> Routing:
+        rules = sorted(
+            self._rules.values(),
+            key=lambda row: (row.outcome.rule is None, row.outcome.rule or 0, -row.bytes),
+        )
+        return Routing(str(self._config.path), self._total, self._actions, rules)
+
+
+class Changes:
+    def __init__(self) -> None:
+        self.total = Total()
+        self._groups: dict[tuple[Outcome, Outcome], Change] = {}
+
+    def add(self, row: FlowRow) -> None:
+        before, after, size = row.outcome, row.against, row.sent + row.received
+        if after is None or before.route == after.route:
+            return
+        self.total.add(size, row.name)
+        if (before, after) not in self._groups and len(self._groups) >= MAX_CHANGES:
+            return
+        change = self._groups.setdefault((before, after), Change(before=before, after=after))
+        change.add(size, row.name)
+        example = row.name or row.address
+        if len(change.examples) < MAX_EXAMPLES and example not in change.examples:
+            change.examples.append(example)
+
+    def groups(self) -> list[Change]:
+        return sorted(self._groups.values(), key=lambda change: -change.bytes)
+
+    @property
+    def ungrouped(self) -> int:
+        return self.total.flows - sum(change.flows for change in self._groups.values())
 
 
 class Trial:
@@ -89,22 +235,6 @@ class Trial:
                 flow.facts, name=flow.name, owner=UNKNOWN, mac=flow.facts.mac or UNKNOWN
             )
             self._doubts.update(self._snapshot.decide(facts).needs & (Fact.OWNER | Fact.MAC))
-
-
-MAX_READERS = 1024  # flows with an unfinished hello, or with DNS over TCP
-_DNS_PORT = 53
-_KNOWN_LINKS = "replay reads Ethernet, Linux cooked, raw IP and loopback"
-_LOSSES = {
-    "link": f"packets skipped for their link type ({_KNOWN_LINKS})",
-    "damaged": "packets skipped for damaged or incomplete headers",
-    "cut": "packets captured only in part, which may hide names (use `tcpdump -s 0`)",
-    "fragments": "bytes skipped in fragments that made no whole packet",
-    "dns": "DNS replies that could not be read",
-    "readers": "flows whose hello or DNS replies were given up, with too many unfinished at once",
-    "crowded": "flows ended early and perhaps counted twice, with too many open at once",
-    "unlisted": f"flows counted but not listed, beyond the limit of {MAX_LISTED_FLOWS}",
-    "ungrouped": "changed flows counted but not grouped, with too many groups",
-}
 
 
 def replay(path: Path, config: Config, against: Config | None, list_flows: bool) -> Report:

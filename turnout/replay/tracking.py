@@ -1,4 +1,7 @@
-"""Groups packets into flows, and tells who began each one."""
+"""Groups packets into flows, and tells who began each one.
+
+TCP segments are put back in order before they reach the sniffers and the DNS reader.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -17,13 +20,15 @@ from turnout.replay.capture import Seen
 from turnout.router.flow import Flow
 from turnout.tun.crafting import ACK, FIN, RST, SYN
 
-# FOLDED:
-# Feeds captured segments, in whatever order they came, to the sniffers and the DNS digest.
-
 MAX_HELD_SEGMENTS = 256
 MAX_HELD_BYTES = 1 << 16
 MAX_STRAY_SEGMENTS = 8  # looked through for a hello when the handshake was not captured
 SEQUENCES = 1 << 32
+
+MAX_OPEN_FLOWS = 65_536
+IDLE = 300.0  # for all but an open TCP connection, which only a new SYN ends
+_FIRST_UNPRIVILEGED, _FIRST_EPHEMERAL = 1024, 32_768
+_ECHOES = {IPPROTO_ICMP: (b"\x08", b"\x00"), IPPROTO_ICMPV6: (b"\x80", b"\x81")}
 
 
 class _Reordering:
@@ -102,11 +107,6 @@ def answer_in(reply: bytes) -> Answer | None:
         return None
     return digest(query, reply, ipv6=True, strip_ech=False).answer
 
-
-MAX_OPEN_FLOWS = 65_536
-IDLE = 300.0  # for all but an open TCP connection, which only a new SYN ends
-_FIRST_UNPRIVILEGED, _FIRST_EPHEMERAL = 1024, 32_768
-_ECHOES = {IPPROTO_ICMP: (b"\x08", b"\x00"), IPPROTO_ICMPV6: (b"\x80", b"\x81")}
 
 _Key = tuple[int, Endpoint, Endpoint]
 

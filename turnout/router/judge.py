@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
-from turnout.apps.owners.lookup import Owner, Owners
-from turnout.apps.resolver_clients import WaitingClients
+from turnout.apps.owners.lookup import Owner, Owners, WaitingClients
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.facts import UNKNOWN, Fact, Facts, Transport, Unknown
 from turnout.core.log_throttle import LogThrottle

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.apps.discovery.files import entry, program, write
-from turnout.apps import catalog as snapshot
-from turnout.apps.catalog import Catalog
+from turnout.apps.catalog import CLOCK_TICK, Catalog, load_snapshot
 from turnout.apps.discovery import desktop, system_linux
 
 
@@ -64,20 +63,20 @@ def test_broken_entries_are_skipped_with_their_place(share):
 def test_the_cache_holds_until_a_change_or_its_end(share, tmp_path, monkeypatch):
     cache = tmp_path / "state/apps.cache"
     first = entry(share, "first", "x")
-    time.sleep(2 * snapshot.CLOCK_TICK)
+    time.sleep(2 * CLOCK_TICK)
     apps = Catalog(cache).apps()
-    made = snapshot.load(cache).made
+    made = load_snapshot(cache).made
     assert cache.stat().st_mode & 0o777 == 0o600
     catalog = Catalog(cache)
-    assert (catalog.apps(), snapshot.load(cache).made) == (apps, made)
+    assert (catalog.apps(), load_snapshot(cache).made) == (apps, made)
     entry(share, "second", "x")
     assert "second" in by_id(catalog.apps())
     first.unlink()
     assert "first" not in by_id(catalog.apps())
     cache.write_bytes(b"damaged")
     assert "second" in by_id(Catalog(cache).apps())
-    monkeypatch.setattr(snapshot, "LIFETIME", 0)
-    assert not snapshot.load(cache).is_current()
+    monkeypatch.setattr("turnout.apps.catalog.LIFETIME", 0)
+    assert not load_snapshot(cache).is_current()
 
 
 def test_versions_games_and_last_use(share, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ import plistlib
 import pytest
 
 from tests.apps.discovery.files import shortcut, write
-from turnout.apps.discovery import shortcuts, system_windows
+from turnout.apps.discovery import shortcuts, windows_records
 from turnout.apps.discovery.scan import Broken, Reader, Scan
 from turnout.apps.discovery.system_darwin import bundles
 from turnout.apps.model import Signs
@@ -41,7 +41,7 @@ def test_a_shortcut_cut_anywhere_is_refused():
 def test_windows_records_of_one_application_are_merged():
     def link(name, *contents):
         parsed = shortcuts.parse(shortcut(*contents))
-        return system_windows.from_shortcut(rf"C:\Menu\{name}.lnk", parsed)
+        return windows_records.from_shortcut(rf"C:\Menu\{name}.lnk", parsed)
 
     home = r"C:\Program Files\Surf"
     values = {
@@ -51,12 +51,12 @@ def test_windows_records_of_one_application_are_merged():
         "InstallLocation": home,
     }
     wide = {"DisplayName": "Wide", "InstallLocation": "C:\\Program Files\\"}
-    surf, broad, mail, chat = system_windows.merged(
+    surf, broad, mail, chat = windows_records.merged(
         [
-            system_windows.from_uninstall_key("Surf_is1", values),
-            system_windows.from_uninstall_key("Part", values | {"SystemComponent": 1}),
-            system_windows.from_uninstall_key("Wide", wide),
-            system_windows.from_app_path("surf.exe", {"": rf"{home}\surf.exe"}),
+            windows_records.from_uninstall_key("Surf_is1", values),
+            windows_records.from_uninstall_key("Part", values | {"SystemComponent": 1}),
+            windows_records.from_uninstall_key("Wide", wide),
+            windows_records.from_app_path("surf.exe", {"": rf"{home}\surf.exe"}),
             link("Surf", rf"{home}\surf.exe"),
             link("Prompt", r"C:\Windows\cmd.exe"),
             link("Mail", r"C:\G\chrome.exe", "--app-id=abc"),
@@ -74,8 +74,8 @@ def test_store_packages():
         b'<Package xmlns="urn:x"><Properties><DisplayName>Notes</DisplayName></Properties>'
         b"<Applications><Application/></Applications></Package>"
     )
-    app = system_windows.from_package(name, values, manifest)
+    app = windows_records.from_package(name, values, manifest)
     assert (app.id, app.name, app.version) == ("X.Notes", "Notes", "1.2.0.0")
-    assert system_windows.from_package(name, values, b"<Package/>") is None
+    assert windows_records.from_package(name, values, b"<Package/>") is None
     with pytest.raises(Broken):
-        system_windows.from_package(name, values, manifest[:-3])
+        windows_records.from_package(name, values, manifest[:-3])

@@ -22,9 +22,8 @@ from turnout.core.addresses import as_address
 from turnout.core.conditions import PREFIXES, parse_network
 from turnout.core.errors import BadInput
 from turnout.core.grammar import parse_rule
-from turnout.core.names import normalise_name
+from turnout.core.names import normalise_name, registrable
 from turnout.core.rules import AddressIn, Test, leaves_of
-from turnout.core.sites import registrable
 from turnout.core.text import printable
 
 # FOLDED:

@@ -1,4 +1,7 @@
-"""Sees through launchers to what a command line starts. Touches no file."""
+"""Splits a command line into words, and follows launchers to the program that it starts.
+
+Nothing is evaluated, and no file is touched.
+"""
 
 import posixpath
 import re
@@ -8,9 +11,6 @@ from typing import Literal
 
 from turnout.apps.discovery import launchers
 from turnout.apps.discovery.scan import Broken
-
-# FOLDED:
-# Splits command lines into words. Nothing is evaluated.
 
 MAX_LINE = 8192
 
@@ -26,6 +26,15 @@ _SHELL_TOKEN = re.compile(
 _QUOTING = re.compile(_QUOTED, re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r"""\\([\\"$`])""")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+
+MAX_NESTING = 12
+
+_STEAM_GAME = re.compile(r"steam://(?:rungameid|run|launch)/(\d+)|(?:^| )-applaunch (\d+)")
+_WEB_APP = re.compile(r"--(app|app-id|ssb|application-mode)(=|$)")
+_ADDRESS = re.compile(r"(?!steam:)([a-z][\w+.-]*://|lutris:|bottles:)")
+_KEYWORDS = frozenset({"if", "then", "else", "elif", "do", "while", "until", "!", "{"})
+_VALUED = frozenset({"-W", "-X", "-I", "-r", "--require", "-o", "-O", "--rcfile", "-p"})
+_INLINE = frozenset({"-c", "-e", "-E", "--eval"})
 
 
 def split(line: str) -> list[str]:
@@ -63,16 +72,6 @@ def _unquoted(match: re.Match[str]) -> str:
     if text[0] == "\\":
         return text[1].strip("\n")
     return text[1:-1] if text[0] == "'" else _ESCAPE_IN_QUOTES.sub(r"\1", text[1:-1])
-
-
-MAX_NESTING = 12
-
-_STEAM_GAME = re.compile(r"steam://(?:rungameid|run|launch)/(\d+)|(?:^| )-applaunch (\d+)")
-_WEB_APP = re.compile(r"--(app|app-id|ssb|application-mode)(=|$)")
-_ADDRESS = re.compile(r"(?!steam:)([a-z][\w+.-]*://|lutris:|bottles:)")
-_KEYWORDS = frozenset({"if", "then", "else", "elif", "do", "while", "until", "!", "{"})
-_VALUED = frozenset({"-W", "-X", "-I", "-r", "--require", "-o", "-O", "--rcfile", "-p"})
-_INLINE = frozenset({"-c", "-e", "-E", "--eval"})
 
 
 @dataclass(frozen=True, slots=True)

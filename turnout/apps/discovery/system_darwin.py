@@ -1,4 +1,4 @@
-"""Discovery on macOS: bundles, Steam and `ps`."""
+"""Finds applications on macOS: from bundles, Steam and `ps`."""
 
 import os
 import plistlib
@@ -16,12 +16,13 @@ from turnout.apps.model import App, Signs, of_programs, rule_for
 from turnout.core.errors import Failure
 from turnout.core.text import decode_text
 
-# FOLDED:
-# macOS application bundles.
+__all__ = ["installed", "other_users", "program_folders", "running"]
 
 MAX_DEPTH = 2  # of plain folders, such as Utilities
 
 _STRING = re.compile(r'^\s*"?(CFBundle\w*Name)"?\s*=\s*"([^"\n]*)"', re.MULTILINE)
+
+_SHARED = ("/Applications", "/System/Applications")
 
 
 def bundles(
@@ -87,11 +88,6 @@ def _translated(reader: Reader, bundle: str, locales: list[str]) -> dict[str, An
         if name := keys.get("CFBundleDisplayName") or keys.get("CFBundleName"):
             return {"CFBundleDisplayName": name}
     return {}
-
-
-__all__ = ["installed", "other_users", "program_folders", "running"]
-
-_SHARED = ("/Applications", "/System/Applications")
 
 
 def other_users(uids: Collection[int]) -> list[int]:

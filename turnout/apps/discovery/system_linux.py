@@ -1,4 +1,4 @@
-"""Discovery on Linux: XDG folders, Flatpak, Snap, Steam and /proc."""
+"""Finds applications on Linux: from XDG folders, Flatpak, Snap, Steam and /proc."""
 
 import os
 from collections.abc import Collection
@@ -15,10 +15,23 @@ from turnout.apps.discovery.users_posix import absolute, home_of, program_folder
 from turnout.apps.model import NONE, App, Signs, joined, rule_for
 from turnout.apps.process_linux import DELETED, pids, read_text, scopes_of, variables_of
 
-# FOLDED:
-# The programs that run now, from /proc.
+__all__ = ["installed", "other_users", "program_folders", "running"]
 
 _NAMELESS = ("/dev/fd/", "/dev/stdin", "/proc/", "/memfd:")
+
+SESSIONS = "/run/user"
+
+_PACKAGED = (
+    "/var/lib/flatpak/exports/share",
+    "/var/lib/snapd/desktop",
+    "/run/current-system/sw/share",
+)
+_STEAM = (
+    ".local/share/Steam",
+    ".steam/steam",
+    ".var/app/com.valvesoftware.Steam/.local/share/Steam",
+    "snap/steam/common/.local/share/Steam",
+)
 
 
 def running() -> list[Signs]:
@@ -66,23 +79,6 @@ def _link(path: str) -> str:
         return os.readlink(path).removesuffix(DELETED)
     except OSError:
         return ""
-
-
-__all__ = ["installed", "other_users", "program_folders", "running"]
-
-SESSIONS = "/run/user"
-
-_PACKAGED = (
-    "/var/lib/flatpak/exports/share",
-    "/var/lib/snapd/desktop",
-    "/run/current-system/sw/share",
-)
-_STEAM = (
-    ".local/share/Steam",
-    ".steam/steam",
-    ".var/app/com.valvesoftware.Steam/.local/share/Steam",
-    "snap/steam/common/.local/share/Steam",
-)
 
 
 def other_users(uids: Collection[int]) -> list[int]:

@@ -1,7 +1,10 @@
-"""Every fork, exec and exit, from perf's side-band records.
+"""Reports every fork, exec and exit, from perf's side-band records.
 
 Unlike the proc connector they reach any network namespace, and they name the executable, so a
 launcher is known even if it is gone before we wake.
+
+The full paths of `#!` scripts come from fanotify, which takes CAP_SYS_ADMIN. Without it, a script
+that is gone before /proc can be read leaves only its short name.
 """
 
 import asyncio
@@ -29,11 +32,6 @@ from turnout.apps.process_model import (
     shorten,
 )
 
-# FOLDED:
-# The full paths of `#!` scripts as they start, from fanotify. Opening it takes CAP_SYS_ADMIN.
-#
-# Without it, a script that is gone before /proc can be read leaves only its short name.
-
 MAX_PROCESSES = 4096
 MAX_FILES_EACH = 32
 MAX_READS = 256
@@ -50,6 +48,34 @@ _EVENT = struct.Struct("=16xii")
 _EVENTS_PER_READ = 64  # each comes with an open descriptor
 _LOCAL = re.compile(r"ext[234]|xfs|btrfs|f2fs|zfs|bcachefs|tmpfs|overlay|squashfs|erofs|ntfs3?")
 _LOADER = re.compile(r".*/ld(64)?[-.][^/]*")
+
+MAX_PASSES = 8
+MAX_LOADING = 4096
+
+_SYSCALLS = {
+    "x86_64": 298,
+    "aarch64": 241,
+    "riscv64": 241,
+    "loongarch64": 241,
+    "ppc64le": 319,
+    "i686": 336,
+    "armv7l": 364,
+    "armv6l": 364,
+    "s390x": 331,
+}
+_SOFTWARE, _DUMMY, _SAMPLE_TIME, _CLOSE_ON_EXEC, _MONOTONIC = 1, 9, 4, 8, 1
+# mmap, comm, task, watermark, sample_id_all, mmap2, comm_exec, use_clockid
+_FLAGS = sum(1 << bit for bit in (8, 9, 13, 14, 18, 23, 24, 25))
+_ATTRIBUTES = struct.Struct("=IIQQQQQI40xi")
+_LOST, _COMM, _EXIT, _FORK, _MMAP2 = 2, 3, 4, 7, 10
+_COMM_EXEC = 1 << 13
+_HEAD, _TAIL = 128, 129  # in 64-bit words of the first page
+_HEADER = struct.Struct("=IHH")
+_IDS = struct.Struct("=II")
+_TASK = struct.Struct("=III")
+_NUMBER = struct.Struct("=Q")
+_INODE_AT, _FILE_AT = 40, 64
+_LARGEST_RECORD = 4096 + 128
 
 
 class ExecutedFiles:
@@ -110,25 +136,6 @@ class ExecutedFiles:
     def close(self) -> None:
         os.close(self.descriptor)
 
-
-MAX_PASSES = 8
-MAX_LOADING = 4096
-
-_SYSCALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "loongarch64": 241, "ppc64le": 319}
-_SYSCALLS |= {"i686": 336, "armv7l": 364, "armv6l": 364, "s390x": 331}
-_SOFTWARE, _DUMMY, _SAMPLE_TIME, _CLOSE_ON_EXEC, _MONOTONIC = 1, 9, 4, 8, 1
-# mmap, comm, task, watermark, sample_id_all, mmap2, comm_exec, use_clockid
-_FLAGS = sum(1 << bit for bit in (8, 9, 13, 14, 18, 23, 24, 25))
-_ATTRIBUTES = struct.Struct("=IIQQQQQI40xi")
-_LOST, _COMM, _EXIT, _FORK, _MMAP2 = 2, 3, 4, 7, 10
-_COMM_EXEC = 1 << 13
-_HEAD, _TAIL = 128, 129  # in 64-bit words of the first page
-_HEADER = struct.Struct("=IHH")
-_IDS = struct.Struct("=II")
-_TASK = struct.Struct("=III")
-_NUMBER = struct.Struct("=Q")
-_INODE_AT, _FILE_AT = 40, 64
-_LARGEST_RECORD = 4096 + 128
 
 _Record = tuple[int, int, int, bytes]  # time, type, flags, body
 

@@ -1,4 +1,9 @@
-"""Who owns a socket, and which `app:`, `process:` and `user:` keys that process meets."""
+"""Finds who owns a socket, and which `app:`, `process:` and `user:` keys that process meets.
+
+For a question that came through the system's resolver, `WaitingClients` narrows down who asked. A
+connection carries one look-up at a time. So a client that is known to wait for one name did not ask
+for another, and a slow look-up by one app does not decide the route of the others'.
+"""
 
 import asyncio
 import functools
@@ -29,8 +34,13 @@ from turnout.core.log_throttle import LogThrottle
 from turnout.core.tasks import supervise
 from turnout.core.text import printable
 
-# FOLDED:
-# Picks this platform's way to find owners.
+MAX_SEARCHES = 1024
+MAX_QUICK_MISSES = 16  # once so many wait for a scan, later searches join it without a quick look
+MAX_REMEMBERED = 1024
+MAX_USERS = 256
+RELOAD_SECONDS = 5
+
+_log = logging.getLogger(__name__)
 
 
 def open_system() -> System | None:
@@ -55,15 +65,6 @@ def open_resolver_clients() -> ResolverClients | None:
 
         return ResolvedClients()
     return None
-
-
-MAX_SEARCHES = 1024
-MAX_QUICK_MISSES = 16  # once so many wait for a scan, later searches join it without a quick look
-MAX_REMEMBERED = 1024
-MAX_USERS = 256
-RELOAD_SECONDS = 5
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -469,3 +470,38 @@ class Owners:
         is_resolver = not RESOLVERS.isdisjoint(program.names)
         name, path = printable(program.name), printable(program.path)
         return Owner(pid, uid, name, path, app_id, held, is_resolver)
+
+
+class WaitingClients:
+    def __init__(self) -> None:
+        self._names: dict[Socket, list[str]] = {}  # of the queries that have no reply yet
+        self._asking_in_parallel: set[Socket] = set()
+
+    def possible_askers(self, name: str, clients: Collection[Socket]) -> list[Socket]:
+        if clients:
+            self._asking_in_parallel.intersection_update(clients)
+        if name.startswith("_"):  # a service's targets are then looked up all at once
+            self._asking_in_parallel.update(clients)
+        return [
+            client
+            for client in clients
+            if client in self._asking_in_parallel
+            or all(_may_go_with(name, other) for other in self._names.get(client, ()))
+        ]
+
+    def add(self, client: Socket, name: str) -> Callable[[], None]:
+        """Notes that the client waits for the name. Returns what to call before the reply."""
+        names = self._names.setdefault(client, [])
+        names.append(name)
+
+        def remove() -> None:
+            names.remove(name)
+            if not names:
+                del self._names[client]
+
+        return remove
+
+
+def _may_go_with(name: str, other: str) -> bool:
+    """Whether one look-up can ask for both: under two search domains, or for a zone's keys."""
+    return name.partition(".")[0] == other.partition(".")[0] or other.endswith(f".{name}")

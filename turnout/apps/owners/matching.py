@@ -1,4 +1,7 @@
-"""Which `app:` and `process:` keys a program meets, and which pass down to it."""
+"""Works out which `app:` and `process:` keys a program meets, and which it inherits.
+
+Browsers, wrappers and resolvers are special cases, known by name alone.
+"""
 
 import ntpath
 import os
@@ -11,9 +14,6 @@ from typing import NamedTuple
 from turnout.apps.model import App
 from turnout.apps.process_model import UNSEEN, Program, is_interpreter, shorten
 from turnout.core.conditions import is_windows_path
-
-# FOLDED:
-# Programs that are known by name alone.
 
 # Grouped, because a browser is often a script that starts a binary with another name.
 _BROWSERS = {
@@ -78,6 +78,11 @@ RESOLVERS = frozenset(
 # One binary behind many links: the link's target says nothing about the program.
 MULTI_CALL = frozenset({"snap", "flatpak", "busybox", "toybox", "coreutils", "firejail"})
 
+MAX_REMEMBERED = 4096
+
+_SNAP_COMMAND = re.compile(r"(?:/var/lib/snapd)?/snap/bin/([^./]+)[^/]*")
+_FLATPAK_COMMAND = re.compile(r".*/flatpak/exports/bin/([^/]+)")
+
 
 def browser_family(program: Program) -> str | None:
     for name in (*sorted(program.names), program.short_name, program.flatpak or ""):
@@ -92,11 +97,7 @@ def is_wrapper(program: Program) -> bool:
     return name in _WRAPPERS or is_interpreter(name)
 
 
-MAX_REMEMBERED = 4096
-
 _Mark = tuple[str, str]  # a kind of sign, and its value
-_SNAP_COMMAND = re.compile(r"(?:/var/lib/snapd)?/snap/bin/([^./]+)[^/]*")
-_FLATPAK_COMMAND = re.compile(r".*/flatpak/exports/bin/([^/]+)")
 
 
 class _Match(NamedTuple):

@@ -1,4 +1,7 @@
-"""Finds a socket's inode and user through sock_diag, and aborts one."""
+"""Finds a socket's inode and user through sock_diag, and aborts a socket.
+
+sock_diag does not list ping sockets, so those are looked up in /proc.
+"""
 
 import contextlib
 import errno
@@ -128,10 +131,6 @@ def _answers(netlink: socket.socket) -> Iterator[tuple[int, int, int, bytes, int
                 return
             yield _ANSWER.unpack_from(data, at)
             at += (length + 3) & ~3
-
-
-# FOLDED:
-# Finds the socket that sent an echo request. sock_diag does not list these.
 
 
 def ping_socket(is_ipv6: bool, identifier: int) -> Socket | None:

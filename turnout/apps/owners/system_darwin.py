@@ -1,4 +1,8 @@
-"""macOS's answers about sockets, processes and users."""
+"""Asks macOS about sockets, processes and users, through sysctl and libproc.
+
+Only `Kernel` makes calls. The functions above it parse the records, whose layouts are xnu's:
+netinet/in_pcb.h and sys/socketvar.h, which pack to four bytes, and sys/proc_info.h.
+"""
 
 import ctypes
 import errno
@@ -12,12 +16,6 @@ from typing import NamedTuple
 from turnout.apps.process_model import Events, Program, Socket, Status, script_in, shorten
 from turnout.core.addresses import Endpoint, unpack
 from turnout.core.facts import Transport
-
-# FOLDED:
-# Reads the records that macOS's kernel gives about sockets and processes. It makes no calls.
-#
-# The layouts are xnu's: netinet/in_pcb.h and sys/socketvar.h, which pack to four bytes, and
-# sys/proc_info.h.
 
 MAX_ARGUMENTS = 64
 MAX_PATH_LENGTH = 1024
@@ -34,6 +32,14 @@ _FOLDER_AT = 152  # pvi_cdir.vip_path
 
 BSD_INFO_BYTES = _BSD_INFO.size
 FOLDERS_BYTES = 2 * (_FOLDER_AT + MAX_PATH_LENGTH)
+
+MAX_ATTEMPTS = 4
+MAX_REPLY_BYTES = 64 << 20
+
+_CTL_KERN, _KERN_PROCARGS2 = 1, 49
+_PROC_PIDTBSDINFO, _PROC_PIDVNODEPATHINFO = 3, 9
+_PROC_PIDPATHINFO_MAXSIZE = 4096
+_SPARE_PIDS = 256  # for those that start between the two calls
 
 
 class Holder(NamedTuple):
@@ -137,18 +143,6 @@ def program_of(executable: str, arguments: Sequence[str], folder: str) -> Progra
             path = os.path.normpath(located)
             paths.add(path)
     return Program(name, path, executable, frozenset(names), frozenset(paths))
-
-
-# FOLDED:
-# The sysctl and libproc calls behind owners on macOS.
-
-MAX_ATTEMPTS = 4
-MAX_REPLY_BYTES = 64 << 20
-
-_CTL_KERN, _KERN_PROCARGS2 = 1, 49
-_PROC_PIDTBSDINFO, _PROC_PIDVNODEPATHINFO = 3, 9
-_PROC_PIDPATHINFO_MAXSIZE = 4096
-_SPARE_PIDS = 256  # for those that start between the two calls
 
 
 class Kernel:

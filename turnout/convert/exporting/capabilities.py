@@ -1,10 +1,12 @@
-"""What each engine can express on each platform. The validator and the docs both read this."""
+"""The table of what each engine can express on each platform, and the check of rules against it.
+
+The docs are generated from the same table.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, NamedTuple, get_args
 
-from turnout.convert.exporting.model import Engine, Export, Objection
-from turnout.convert.exporting.programs import is_package, is_path
+from turnout.convert.exporting.model import Engine, Export, Objection, is_package, is_path
 from turnout.core.conditions import is_windows_path
 from turnout.core.rules import (
     AddressIn,
@@ -36,6 +38,26 @@ TITLES: Final = {
     "windows": "Windows",
     "android": "Android",
     "ios": "iOS",
+}
+
+_DESKTOPS: Final[tuple[Platform, ...]] = ("linux", "macos", "windows")
+
+_CONSENT = "the system's VPN consent"
+_BY_THE_APP = "the app reconnects"
+
+_PLAIN_TESTS = {
+    PortIn: "port",
+    TransportIs: "transport",
+    SourceIn: "source",
+    MacIs: "mac",
+    Private: "cidr",
+}
+_ADVICE = {
+    "app": "route by destination instead",
+    "domain": "list its addresses instead, or export to sing-box or xray",
+    "user": "name the user's programs instead",
+    "mac": "name the host's address instead",
+    "block": "export to sing-box or xray",
 }
 
 
@@ -74,10 +96,7 @@ def _fact(note: str, on_phones: str = "") -> dict[Platform, Cell]:
     return {each: Cell(None, on_phones or note if each in PHONES else note) for each in PLATFORMS}
 
 
-_DESKTOPS: Final[tuple[Platform, ...]] = ("linux", "macos", "windows")
 _YES, _NO, _ON_DESKTOPS = _yes(), _no(), _yes(only=_DESKTOPS)
-_CONSENT = "the system's VPN consent"
-_BY_THE_APP = "the app reconnects"
 
 TABLE: Final[Mapping[str, Capability]] = {
     "app_name": Capability("an app by name", _ON_DESKTOPS, _ON_DESKTOPS, _NO),
@@ -175,25 +194,6 @@ def _variants(row: Capability, engine: Engine, platforms: Sequence[Platform]) ->
         yield from map(str, alike)
     else:
         yield from (f"{c} ({', '.join(where)})" for c, where in alike.items() if c != Cell(False))
-
-
-# FOLDED:
-# Holds each rule against the capability table.
-
-_PLAIN_TESTS = {
-    PortIn: "port",
-    TransportIs: "transport",
-    SourceIn: "source",
-    MacIs: "mac",
-    Private: "cidr",
-}
-_ADVICE = {
-    "app": "route by destination instead",
-    "domain": "list its addresses instead, or export to sing-box or xray",
-    "user": "name the user's programs instead",
-    "mac": "name the host's address instead",
-    "block": "export to sing-box or xray",
-}
 
 
 def own_block(export: Export) -> str:

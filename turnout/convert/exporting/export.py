@@ -1,4 +1,7 @@
-"""From a configuration to an engine's own, or to every reason why there is none."""
+"""Turns a configuration into an engine's own, or gives every reason why it cannot.
+
+A rule's applications first become the programs that the engine would see.
+"""
 
 import json
 import os
@@ -35,8 +38,8 @@ from turnout.convert.exporting.model import (
     ExportGroup,
     ExportProxy,
     Objection,
+    is_path,
 )
-from turnout.convert.exporting.programs import is_path
 from turnout.core.errors import BadInput
 from turnout.core.rules import AllOf, Not, OwnerIs, Rule, Test, parts_of
 from turnout.engines import sing_box, xray
@@ -46,9 +49,6 @@ from turnout.upstream.engine import sing_box_child, xray_child
 from turnout.upstream.engine.builds import NoAnswerYet
 from turnout.upstream.engine.installed import COMMAND_WAIT
 from turnout.upstream.programs import find_program
-
-# FOLDED:
-# Turns a rule's applications into the programs that an engine would see.
 
 MAX_VARIANTS: Final = 256
 

@@ -1,4 +1,7 @@
-"""A rule's condition as and, or and not over lists of values, with its sets written out."""
+"""Rewrites a rule's condition as and, or and not over lists of values, with its sets written out.
+
+Ports and addresses are `Spans`: sorted, inclusive ranges, with IPv6 numbered after IPv4.
+"""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -27,12 +30,16 @@ from turnout.core.rules import (
 )
 from turnout.core.sets import TRIE_KINDS, Prefix, RuleSet, as_prefix
 
-# FOLDED:
-# Sets of numbers as sorted, inclusive ranges. IPv6 addresses are numbered after IPv4's.
+_IPV6_START = 2**33  # the gap keeps a range from joining the two families
+
+SPANNED: Final = ("address", "source", "port", "transport")
+TRANSPORTS: Final = ("tcp", "udp")
+
+_TRIE_NODE = struct.Struct("=IIB")  # parent, kinds of entry, size of the label
+
 
 Spans = tuple[tuple[int, int], ...]
 
-_IPV6_START = 2**33  # the gap keeps a range from joining the two families
 IPV4: Final[Spans] = ((0, 2**32 - 1),)
 IPV6: Final[Spans] = ((_IPV6_START, _IPV6_START + 2**128 - 1),)
 
@@ -84,10 +91,6 @@ def networks_of(spans: Spans) -> list[str]:
 
 
 Kind = Literal["name", "address", "source", "port", "transport", "program", "user"]
-SPANNED: Final = ("address", "source", "port", "transport")
-TRANSPORTS: Final = ("tcp", "udp")
-
-_TRIE_NODE = struct.Struct("=IIB")  # parent, kinds of entry, size of the label
 
 
 class Inexpressible(Exception):

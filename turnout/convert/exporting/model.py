@@ -1,5 +1,9 @@
-"""What an exporter is given, and how it declines. Plain values: nothing here reads a file."""
+"""What an exporter is given, how it declines, and the forms in which a rule names a program.
 
+These are plain values: nothing here reads a file.
+"""
+
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -9,6 +13,9 @@ from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
 from turnout.engines.common import Platform
 from turnout.nodes.model import Node
+
+_PACKAGE = re.compile(r"[A-Za-z]\w*(\.[A-Za-z]\w*)+", re.ASCII)
+
 
 Engine = Literal["xray", "sing-box", "wireguard"]
 
@@ -91,3 +98,16 @@ class Export:
             if action not in (DIRECT, BLOCK):
                 found.setdefault(self.target(action), number)
         return found
+
+
+def is_package(value: str) -> bool:
+    return bool(_PACKAGE.fullmatch(value)) and not value.lower().endswith(".exe")
+
+
+def is_path(program: str) -> bool:
+    return "/" in program or "\\" in program
+
+
+def with_exe(program: str) -> str:
+    """A Windows program's name or path. A folder stays as it is."""
+    return program if program.lower().endswith((".exe", ".com", "/", "\\")) else f"{program}.exe"

@@ -1,4 +1,8 @@
-"""A profile as ordered steps, for flows and for DNS questions, before any engine's spelling."""
+"""Turns a profile into ordered steps, for flows and for DNS questions, in no engine's syntax.
+
+Names are lists of (kind, name) entries. Besides a rule's kinds there are `any`, for every name, and
+`single`, for those of one label.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,17 +36,22 @@ from turnout.core.verdict import BLOCK, DIRECT
 from turnout.nodes.model import HttpProxy, Node
 from turnout.nodes.wireguard import WireGuard
 
-# FOLDED:
-# Lists of (kind, name) entries: their intersection, and their spelling for an engine.
-#
-# Besides a rule's kinds there are `any`, for every name, and `single`, for those of one label.
-
-Entry = tuple[str, str]
-
 MAX_PATTERNS: Final = 2000  # an engine tries them one by one
 
 _INDEXED = ("suffix", "sub", "full")
 _REGEX_TOKEN = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|.", re.S)
+
+# Past this, names are not written a second time with a trailing dot; such a request is refused.
+MAX_DOTTED_NAMES: Final = 5000
+TUN_ADDRESSES: Final = ("172.19.0.1/30", "fdfe:dcba:9876::1/126")
+SYSTEM: Final = (ExportDnsServer("system"),)
+OWNER: Final = ("program", "user")
+BESIDES_NAME: Final = ("address", "source", "port", "transport", *OWNER)
+
+_UNMATCHED = ("private", "default")
+
+
+Entry = tuple[str, str]
 
 
 def spelled(entries: Sequence[Entry], dotted: bool) -> Iterator[Entry]:
@@ -169,16 +178,6 @@ def _in_order(first: str, second: str) -> Iterator[str]:
     for size in range(1, min(len(first), len(second)) + 1):
         if first.endswith(second[:size]):
             yield re.escape(first + second[size:])
-
-
-# Past this, names are not written a second time with a trailing dot; such a request is refused.
-MAX_DOTTED_NAMES: Final = 5000
-TUN_ADDRESSES: Final = ("172.19.0.1/30", "fdfe:dcba:9876::1/126")
-SYSTEM: Final = (ExportDnsServer("system"),)
-OWNER: Final = ("program", "user")
-BESIDES_NAME: Final = ("address", "source", "port", "transport", *OWNER)
-
-_UNMATCHED = ("private", "default")
 
 
 class Step(NamedTuple):

@@ -7,9 +7,8 @@ from typing import Final
 
 from turnout.convert.exporting import formulas as f
 from turnout.convert.exporting.formulas import IPV4, IPV6, common, networks_of
-from turnout.convert.exporting.model import Export, Objection
+from turnout.convert.exporting.model import Export, Objection, is_path, with_exe
 from turnout.convert.exporting.plan import TUN_ADDRESSES, Ask, ExportPlan, Lookup, Step, spelled
-from turnout.convert.exporting.programs import is_path, with_exe
 from turnout.core.addresses import as_address
 from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT

@@ -1,4 +1,7 @@
-"""A profile as a wg-quick file: one node, with the rules flattened into its AllowedIPs."""
+"""Writes a profile as a wg-quick file for one node.
+
+The ordered rules are flattened into each peer's AllowedIPs by asking the classifier.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -6,8 +9,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network, summariz
 from typing import Final, NamedTuple
 
 from turnout.convert.exporting.capabilities import own_block
-from turnout.convert.exporting.model import Export, Objection
-from turnout.convert.exporting.programs import is_package
+from turnout.convert.exporting.model import Export, Objection, is_package
 from turnout.core.address_map import Span, spans_where
 from turnout.core.addresses import as_address, show_endpoint
 from turnout.core.classifier import Classifier
@@ -18,12 +20,11 @@ from turnout.core.verdict import DIRECT, Verdict
 from turnout.engines.common import own_prefixes
 from turnout.nodes.wireguard import Peer, WireGuard
 
-# FOLDED:
-# Flattens ordered rules into the networks of each WireGuard peer, by asking the classifier.
-
 # Never routed. Cutting only `::1` out of it would take a hundred prefixes, and fill a QR code.
 _UNROUTED: Final = ip_network("::/16")
 _SIZES: Final = {4: 4, 6: 16}  # by IP version
+
+NETWORKS_PER_LINE: Final = 256
 
 
 class Flattened(NamedTuple):
@@ -90,9 +91,6 @@ class _Flattener:
 def _prefixes(span: Span, size: int) -> Iterator[Network]:
     first, last = (ip_address(end.to_bytes(size)) for end in (span[0], span[1] - 1))
     return summarize_address_range(first, last)
-
-
-NETWORKS_PER_LINE: Final = 256
 
 
 def objections(export: Export) -> list[Objection]:

@@ -1,4 +1,9 @@
-"""Writes a whole profile as a configuration for stock Xray."""
+"""Writes a whole profile as a configuration for stock Xray.
+
+Xray's rules have one list for each fact and no `not`, so the steps are flattened first. A negated
+range is complemented. For negated names or programs, the rules below are repeated for just the
+flows that the `not` lets through, ahead of the rule itself.
+"""
 
 import json
 import re
@@ -19,7 +24,7 @@ from turnout.convert.exporting.formulas import (
     networks_of,
     without,
 )
-from turnout.convert.exporting.model import Export, Objection
+from turnout.convert.exporting.model import Export, Objection, is_path, with_exe
 from turnout.convert.exporting.plan import (
     BESIDES_NAME,
     TUN_ADDRESSES,
@@ -33,19 +38,12 @@ from turnout.convert.exporting.plan import (
     names_without,
     spelled,
 )
-from turnout.convert.exporting.programs import is_path, with_exe
 from turnout.core.addresses import show_endpoint
 from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.engines import xray
 from turnout.engines.common import Json, duration
 from turnout.nodes.wireguard import WireGuard
-
-# FOLDED:
-# Flattens ordered steps into what Xray has: rules of one list for each fact, and no `not`.
-#
-# A negated range is complemented. For negated names or programs, the rules below are repeated for
-# just the flows that the `not` lets through, ahead of the rule itself.
 
 MAX_ADDED_RULES: Final = 5000
 
@@ -64,6 +62,15 @@ _TOO_MANY = (
 _RESERVED = ("local", "localdomain", "localhost", "lan", "home.arpa", "example", "invalid", "test")
 
 _T = TypeVar("_T")
+
+NXDOMAIN: Final = 3
+DEFAULT_PROBE: Final = "https://www.gstatic.com/generate_204"
+DEFAULT_PROBE_SECONDS: Final = 60
+
+_PREFIXES = {"suffix": "domain:", "sub": "domain:."}
+_RESOLVED = {"domainStrategy": "ForceIPv4v6"}  # never the system's resolver behind the rules' back
+
+
 Clause = dict[str, tuple[Any, ...]]  # the values of each fact; all facts must match
 
 
@@ -182,14 +189,6 @@ def _reserved(names: Sequence[Entry]) -> list[Entry]:
             as_it_is = re.search(ending, text) is not None
             found.append((kind, text if as_it_is else rf"(?:{text}).*\b(?:{ending})$"))
     return found
-
-
-NXDOMAIN: Final = 3
-DEFAULT_PROBE: Final = "https://www.gstatic.com/generate_204"
-DEFAULT_PROBE_SECONDS: Final = 60
-
-_PREFIXES = {"suffix": "domain:", "sub": "domain:."}
-_RESOLVED = {"domainStrategy": "ForceIPv4v6"}  # never the system's resolver behind the rules' back
 
 
 def objections(export: Export) -> list[Objection]:

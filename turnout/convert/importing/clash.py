@@ -1,23 +1,29 @@
-"""The proxies, groups, rules and DNS of Clash and mihomo."""
+"""Reads a Clash or mihomo configuration: proxies, groups, rules, rule providers and DNS."""
 
 import re
 from collections.abc import Callable
 from functools import partial
 
-from turnout.convert.importing import logic, resolvers, spelling
+from turnout.convert.importing import logic
 from turnout.convert.importing.fields import Fields, items, mapping, parse_yaml, shown, text, texts
-from turnout.convert.importing.findings import OWN_SETTINGS, Findings, ForeignRule
+from turnout.convert.importing.findings import (
+    DNS_BY_NAME_ONLY,
+    DNS_TUNING,
+    NO_HOSTS,
+    OWN_SETTINGS,
+    Findings,
+    ForeignRule,
+    use_dns_server,
+    use_dns_servers_for,
+)
 from turnout.convert.importing.logic import UNKNOWN, Expression, Holds, Opposite, both, either
-from turnout.convert.importing.outbounds import Choice, Outbounds
+from turnout.convert.importing.outbounds import CHAINED, Choice, Outbounds
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import InSet, NameKind
 from turnout.core.text import decode_text
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.nodes.clash import node_from_clash
 from turnout.nodes.links import format_link
-
-# FOLDED:
-# Clash's conditions, written `TYPE,value`, and its rule providers.
 
 MAX_NESTING = 32
 
@@ -34,6 +40,9 @@ _PREFIXES = {
     "UID": "user",
 }
 _WITH_COMMAS = ("AND", "OR", "NOT", "DOMAIN-REGEX", "PROCESS-PATH-REGEX", "PROCESS-NAME-REGEX")
+
+_READ = ("proxies", "proxy-groups", "proxy-providers", "rules", "rule-providers", "mode", "dns")
+_BUILT_IN = {"DIRECT": DIRECT, "COMPATIBLE": DIRECT, "REJECT": BLOCK, "REJECT-DROP": BLOCK}
 
 
 def split_rule(line: str, has_target: bool) -> tuple[str, str, str, list[str]]:
@@ -176,14 +185,10 @@ def _pattern(value: str) -> Expression:
     return logic.name("full", value)
 
 
-_READ = ("proxies", "proxy-groups", "proxy-providers", "rules", "rule-providers", "mode", "dns")
-_BUILT_IN = {"DIRECT": DIRECT, "COMPATIBLE": DIRECT, "REJECT": BLOCK, "REJECT-DROP": BLOCK}
-
-
 def read(found: Findings, document: Fields) -> None:
     for key, value in document.items():
         if key in ("hosts", "tunnels", "script") and value:
-            found.refuse(key, resolvers.NO_HOSTS if key == "hosts" else "Turnout has no such thing")
+            found.refuse(key, NO_HOSTS if key == "hosts" else "Turnout has no such thing")
         elif key not in _READ:
             found.ignore(key, OWN_SETTINGS)
     outbounds = _read_outbounds(found, document)
@@ -239,7 +244,7 @@ def _read_proxies(found: Findings, outbounds: Outbounds, listed: object, section
         tags.append(tag := text(proxy.get("name")))
         with found.part(f"{section}[{index}] ({tag})"):
             if proxy.get("dialer-proxy"):
-                raise ValueError(spelling.CHAINED)
+                raise ValueError(CHAINED)
             if proxy.get("interface-name"):
                 raise ValueError("a route cannot be tied to an interface")
             action = _BUILT_IN.get(text(proxy.get("type")).upper())
@@ -298,7 +303,7 @@ def _choice(found: Findings, group: Fields, members: list[str], place: str) -> C
     if kind == "load-balance":
         found.note(place, "uses its fastest node rather than spreading the flows")
     elif kind != "url-test":
-        raise ValueError(spelling.CHAINED if kind == "relay" else f"no group is like {shown(kind)}")
+        raise ValueError(CHAINED if kind == "relay" else f"no group is like {shown(kind)}")
     return Choice(place, members, "fastest")
 
 
@@ -313,7 +318,7 @@ def _read_dns(found: Findings, dns: Fields, outbounds: Outbounds) -> None:
                 with found.part(f"{place}[{index}]"):
                     server, _, option = written.partition("#")
                     via = outbounds.actions.get(option.partition("&")[0], DIRECT)
-                    resolvers.use(found, server, via != DIRECT or key == "fallback")
+                    use_dns_server(found, server, via != DIRECT or key == "fallback")
             if key == "fallback" and value:
                 found.note(place, "these are asked for the names that take the tunnel")
         elif key == "nameserver-policy":
@@ -321,8 +326,8 @@ def _read_dns(found: Findings, dns: Fields, outbounds: Outbounds) -> None:
                 with found.part(f"{place} ({names})"):
                     suffixes = [name.strip() for name in names.split(",")]
                     if not all(suffix.startswith("+.") for suffix in suffixes):
-                        raise ValueError(resolvers.BY_NAME_ONLY)
+                        raise ValueError(DNS_BY_NAME_ONLY)
                     plain = (server.partition("#")[0] for server in texts(servers))
-                    resolvers.use_for(found, (suffix[2:] for suffix in suffixes), plain)
+                    use_dns_servers_for(found, (suffix[2:] for suffix in suffixes), plain)
         elif key != "enable":
-            found.ignore(place, resolvers.TUNING)
+            found.ignore(place, DNS_TUNING)

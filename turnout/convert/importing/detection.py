@@ -1,4 +1,7 @@
-"""Finds out whose configuration a file is, and hands it to that tool's reader."""
+"""Finds out whose configuration a file is, and hands it to that tool's reader.
+
+A wg-quick file is read here: it is one node, with its AllowedIPs as the split.
+"""
 
 from pathlib import Path
 
@@ -19,17 +22,19 @@ from turnout.core.verdict import DIRECT
 from turnout.lists.text import without_comments
 from turnout.nodes.wireguard import WgQuickError, looks_like_wg_quick, parse_wg_quick, split_lines
 
-# FOLDED:
-# A wg-quick file: one node, and its AllowedIPs as the split.
-
 _REFUSED = {
     **dict.fromkeys(("preup", "postup", "predown", "postdown"), "commands are never run"),
     **dict.fromkeys(("includedapplications", "excludedapplications"), "write app: rules for these"),
 }
 _EVERYTHING = ("0.0.0.0/0", "::/0")
 
+MAX_FILE_BYTES = 16 * 2**20
 
-def read(found: Findings, text: str, name: str) -> None:
+_READERS = {"Xray": xray.read, "sing-box": singbox.read, "Clash": clash.read}
+_UNKNOWN = "not an Xray, sing-box or Clash configuration, nor a wg-quick file"
+
+
+def _read_wg_quick(found: Findings, text: str, name: str) -> None:
     lines = split_lines(text)
     for index, line in enumerate(lines):
         key, _, value = (part.strip() for part in line.partition("#")[0].partition("="))
@@ -68,12 +73,6 @@ def read(found: Findings, text: str, name: str) -> None:
         found.note("AllowedIPs", "has no ::/0, so IPv6 addresses go direct, as with wg-quick")
 
 
-MAX_FILE_BYTES = 16 * 2**20
-
-_READERS = {"Xray": xray.read, "sing-box": singbox.read, "Clash": clash.read}
-_UNKNOWN = "not an Xray, sing-box or Clash configuration, nor a wg-quick file"
-
-
 def read_foreign(data: bytes, path: Path, existing: Existing) -> tuple[str, Findings]:
     """The tool's name and what the file holds."""
     if len(data) > MAX_FILE_BYTES:
@@ -82,7 +81,7 @@ def read_foreign(data: bytes, path: Path, existing: Existing) -> tuple[str, Find
     text = decode_source(data, path, errors="replace").text
     try:
         if looks_like_wg_quick(text):
-            read(found, text, path.stem)
+            _read_wg_quick(found, text, path.stem)
             return "wg-quick", found
         document = _parse(decode_source(data, path).text.replace("\r\n", "\n").replace("\r", "\n"))
         tool = _tool_of(document)

@@ -1,4 +1,7 @@
-"""Typed access to another tool's document, where any value may have any type."""
+"""Parses another tool's JSON or YAML, and gives typed access to values that may have any type.
+
+JSON may have comments. Errors give a line and never quote it: it may hold a secret.
+"""
 
 import json
 import re
@@ -9,13 +12,12 @@ import yaml
 
 from turnout.lists.text import as_strict_json
 
-# FOLDED:
-# JSON with comments, and YAML. Errors give a line and never quote it: it may hold a secret.
-
 MAX_DEPTH = 100
 MAX_VALUES = 2_000_000  # counting each use of a YAML alias
 
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
+
+MAX_SHOWN = 80
 
 
 class DocumentError(ValueError):
@@ -90,8 +92,6 @@ def _check_bounds(depth: int, total: int) -> None:
 
 
 Fields = Mapping[str, Any]
-
-MAX_SHOWN = 80
 
 
 def mapping(value: object, what: str = "this") -> Fields:

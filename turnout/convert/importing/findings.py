@@ -1,8 +1,8 @@
-"""What a foreign configuration holds, in Turnout's terms, and what it holds besides."""
+"""Collects what a foreign configuration holds in Turnout's terms, and remarks on the rest."""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -13,6 +13,7 @@ from turnout.config import edits
 from turnout.config.model import Pick
 from turnout.config.node_edits import node_of
 from turnout.config.profiles import BUILT_IN_ACTIONS
+from turnout.config.settings import domain, parse_server
 from turnout.convert.importing.logic import Expression
 from turnout.core.verdict import DIRECT
 from turnout.lists.formats import read_list
@@ -22,6 +23,11 @@ MAX_NAME_LENGTH = 48
 MAX_LIST_BYTES = 32 * 2**20
 
 OWN_SETTINGS = "Turnout keeps its own listeners, log and settings"
+
+DNS_BY_NAME_ONLY = "a DNS server can be chosen by a name's suffix or its route, not like this"
+NO_FAKE_ADDRESSES = "Turnout routes by name without fake addresses"
+NO_HOSTS = "Turnout has no table of fixed answers; the system's hosts file can hold them"
+DNS_TUNING = "Turnout's resolver sees to this itself"
 
 
 class Remark(NamedTuple):
@@ -160,3 +166,26 @@ def _checked(url: str) -> str:
 def _plain(tag: str, kind: str) -> str:
     name = re.sub(r"[^\w.-]+", "-", tag).strip(".-")[:MAX_NAME_LENGTH] or kind
     return f"{name}-{kind}" if name.lower() in BUILT_IN_ACTIONS else name
+
+
+def dns_server(written: str) -> str:
+    if written.lower() in ("localhost", "local", "system://") or written.startswith("dhcp://"):
+        return "system"
+    try:
+        parse_server(written)
+    except ValueError as error:
+        raise ValueError(f"a DNS server {error}") from None
+    return written
+
+
+def use_dns_server(found: Findings, written: str, tunnelled: bool) -> None:
+    spelled = dns_server(written)
+    route = "tunnel" if tunnelled and spelled != "system" else "direct"
+    if spelled not in (servers := found.dns.setdefault(route, [])):
+        servers.append(spelled)
+
+
+def use_dns_servers_for(found: Findings, suffixes: Iterable[str], servers: Iterable[str]) -> None:
+    spelled = list(map(dns_server, servers))
+    for suffix in suffixes:
+        found.dns_names.setdefault(domain(suffix), spelled)

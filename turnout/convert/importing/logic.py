@@ -1,4 +1,7 @@
-"""Conditions of any and/or/not shape, flattened into ordered rules that only have `and`."""
+"""Builds conditions from foreign rules' fields, and flattens them into rules with only `and`.
+
+A long run of values in one field becomes a list.
+"""
 
 import json
 import re
@@ -29,6 +32,22 @@ from turnout.core.rules import (
 from turnout.lists.singbox import name_field
 
 MAX_EXPANSION = 2048  # alternatives that one foreign rule may turn into
+
+MAX_INLINE_VALUES = 24
+
+# What the `private` code of the v2fly address database holds.
+GEOIP_PRIVATE = (
+    *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16"),
+    *("172.16.0.0/12", "192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16"),
+    *("198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/3"),
+    *("::/127", "fc00::/7", "fe80::/10", "ff00::/8"),
+)
+# What sing-box and mihomo call private without a database.
+NOT_PUBLIC = (
+    *("0.0.0.0/32", "10.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
+    *("192.168.0.0/16", "224.0.0.0/4", "::/127", "fc00::/7", "fe80::/10", "ff00::/8"),
+)
+
 
 Part = Test | Not
 
@@ -145,25 +164,6 @@ def opposite(part: Part) -> Part:
 def _check_size(count: int) -> None:
     if count > MAX_EXPANSION:
         raise ValueError(f"its combinations would take more than {MAX_EXPANSION} rules")
-
-
-# FOLDED:
-# The values of a rule's fields, as tests. A long run of them becomes a list.
-
-MAX_INLINE_VALUES = 24
-
-# What the `private` code of the v2fly address database holds.
-GEOIP_PRIVATE = (
-    *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16"),
-    *("172.16.0.0/12", "192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16"),
-    *("198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/3"),
-    *("::/127", "fc00::/7", "fe80::/10", "ff00::/8"),
-)
-# What sing-box and mihomo call private without a database.
-NOT_PUBLIC = (
-    *("0.0.0.0/32", "10.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
-    *("192.168.0.0/16", "224.0.0.0/4", "::/127", "fc00::/7", "fe80::/10", "ff00::/8"),
-)
 
 
 class NeverMatchesError(ValueError):

@@ -1,14 +1,24 @@
-"""What each tag of a foreign configuration leads to."""
+"""Works out what each outbound tag of a foreign configuration leads to.
 
+An outbound is rewritten as a share link or a wg-quick file, whose usual reader then validates it.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
+from urllib.parse import quote
 
 from turnout.config.model import Pick
-from turnout.convert.importing.fields import shown
+from turnout.convert.importing.fields import joined, shown, text
 from turnout.convert.importing.findings import Findings
+from turnout.core.addresses import show_endpoint
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+from turnout.nodes.link_syntax import parse_host, parse_port
 
 MAX_NESTING = 32
+
+CHAINED = "a node cannot be reached through another"
+EVERYTHING = "0.0.0.0/0,::/0"
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,3 +97,27 @@ class Outbounds:
             found.refuse(choice.place, "has no usable node; skipping blocks its traffic")
             return BLOCK
         return found.add_group(tag, list(dict.fromkeys(members)), choice.pick)
+
+
+def server_endpoint(host: object, port: object) -> str:
+    return show_endpoint(parse_host(text(host).strip("[]")), parse_port(text(port)))
+
+
+def share_link(
+    scheme: str, secrets: Iterable[object], server: str, options: Mapping[str, object]
+) -> str:
+    user = ":".join(quote(text(secret), safe="") for secret in secrets).removesuffix(":")
+    query = "&".join(
+        f"{key}={quote(joined(value), safe='')}" for key, value in options.items() if value
+    )
+    return f"{scheme}://{user}{'@' * bool(user)}{server}{'?' * bool(query)}{query}"
+
+
+def wg_quick(interface: Mapping[str, object], peers: Iterable[Mapping[str, object]]) -> str:
+    lines = []
+    for heading, section in [("Interface", interface), *(("Peer", peer) for peer in peers)]:
+        lines.append(f"[{heading}]")
+        lines += [f"{key} = {joined(value)}" for key, value in section.items() if value]
+    if not all(line.isprintable() for line in lines):
+        raise ValueError("a WireGuard setting holds a control character")
+    return "\n".join(lines) + "\n"

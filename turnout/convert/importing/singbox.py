@@ -1,11 +1,14 @@
-"""sing-box's routing and DNS."""
+"""Reads a sing-box configuration: outbounds, endpoints, routing and DNS.
+
+A rule's fields fall into groups: all groups must hold, and any one field of each.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from turnout.convert.importing import logic, resolvers, spelling
+from turnout.convert.importing import logic
 from turnout.convert.importing.fields import (
     Fields,
     folded,
@@ -16,7 +19,18 @@ from turnout.convert.importing.fields import (
     text,
     texts,
 )
-from turnout.convert.importing.findings import OWN_SETTINGS, Findings, ForeignRule
+from turnout.convert.importing.findings import (
+    DNS_BY_NAME_ONLY,
+    DNS_TUNING,
+    NO_FAKE_ADDRESSES,
+    NO_HOSTS,
+    OWN_SETTINGS,
+    Findings,
+    ForeignRule,
+    dns_server,
+    use_dns_server,
+    use_dns_servers_for,
+)
 from turnout.convert.importing.logic import (
     ALWAYS,
     NEVER,
@@ -29,24 +43,54 @@ from turnout.convert.importing.logic import (
     either,
     terms_of,
 )
-from turnout.convert.importing.outbounds import Choice, Outbounds
+from turnout.convert.importing.outbounds import (
+    CHAINED,
+    EVERYTHING,
+    Choice,
+    Outbounds,
+    server_endpoint,
+    share_link,
+    wg_quick,
+)
 from turnout.core.rules import InSet, NameKind
 from turnout.core.text import decode_text
 from turnout.core.verdict import BLOCK, DIRECT
 
-# FOLDED:
-# sing-box's outbounds and endpoints as nodes.
-
 _TIES = ("bind_interface", "inet4_bind_address", "inet6_bind_address", "netns")
 _CERTIFICATES = ("certificate", "certificate_path", "certificate_public_key_sha256")
 
+MAX_NESTING = 32
 
-def action_of(found: Findings, tag: str, outbound: Fields, place: str) -> str:
+_NAME_KINDS: dict[str, NameKind] = {
+    "domain": "full",
+    "domain_suffix": "suffix",
+    "domain_keyword": "keyword",
+    "domain_regex": "regexp",
+}
+_OWNERS = {"process_name": "process", "process_path": "process", "user": "user", "user_id": "user"}
+_GROUPS = {
+    **dict.fromkeys((*_NAME_KINDS, "geosite", "geoip", "ip_cidr", "ip_is_private"), "destination"),
+    **dict.fromkeys(("source_ip_cidr", "source_ip_is_private", "source_geoip"), "source"),
+    "port_range": "port",
+}
+_ACTION_KEYS = (
+    *("type", "invert", "action", "outbound", "method", "no_drop", "sniffer", "timeout"),
+    *("strategy", "server", "disable_cache", "rewrite_ttl", "client_subnet"),
+    *("udp_timeout", "udp_connect", "udp_disable_domain_unmapping"),
+    *("network_strategy", "fallback_delay", "override_address", "override_port"),
+    *("tls_fragment", "tls_record_fragment", "tls_fragment_fallback_delay"),
+)
+
+_ALTERING = ("override_address", "override_port", "tls_fragment", "tls_record_fragment")
+_TUN_SPLITS = ("route_address", "route_exclude_address", "include_", "exclude_")
+
+
+def _action_of(found: Findings, tag: str, outbound: Fields, place: str) -> str:
     kind = text(outbound.get("type"))
     if kind == "block":
         return BLOCK
     if outbound.get("detour"):
-        raise ValueError(spelling.CHAINED)
+        raise ValueError(CHAINED)
     if any(map(outbound.get, _TIES)):
         raise ValueError("a route cannot be tied to an interface or a source address")
     if kind == "direct":
@@ -88,7 +132,7 @@ def _link(kind: str, outbound: Fields) -> str:
             secrets, options = [get("username"), get("password")], {}
         case _:
             raise ValueError(f"Turnout has no {shown(kind)} nodes")
-    return spelling.link(scheme, secrets, spelling.endpoint(get("server"), port), options)
+    return share_link(scheme, secrets, server_endpoint(get("server"), port), options)
 
 
 def _tls(tls: Fields) -> dict[str, object]:
@@ -138,7 +182,7 @@ def _wireguard(outbound: Fields) -> str:
         "MTU": outbound.get("mtu") or 1408,  # sing-box's own
         "Reserved": peers[0].get("reserved"),
     }
-    return spelling.wg_quick(interface, map(_peer, peers))
+    return wg_quick(interface, map(_peer, peers))
 
 
 def _peer(peer: Fields) -> dict[str, object]:
@@ -146,36 +190,11 @@ def _peer(peer: Fields) -> dict[str, object]:
     return {
         "PublicKey": peer.get("public_key") or peer.get("peer_public_key"),
         "PresharedKey": peer.get("pre_shared_key"),
-        "Endpoint": host and spelling.endpoint(host, port or peer.get("server_port")),
-        "AllowedIPs": peer.get("allowed_ips") or spelling.EVERYTHING,
+        "Endpoint": host and server_endpoint(host, port or peer.get("server_port")),
+        "AllowedIPs": peer.get("allowed_ips") or EVERYTHING,
         "PersistentKeepalive": peer.get("persistent_keepalive_interval"),
     }
 
-
-# FOLDED:
-# sing-box's conditions. Fields fall into groups: all groups must hold, and any field of each.
-
-MAX_NESTING = 32
-
-_NAME_KINDS: dict[str, NameKind] = {
-    "domain": "full",
-    "domain_suffix": "suffix",
-    "domain_keyword": "keyword",
-    "domain_regex": "regexp",
-}
-_OWNERS = {"process_name": "process", "process_path": "process", "user": "user", "user_id": "user"}
-_GROUPS = {
-    **dict.fromkeys((*_NAME_KINDS, "geosite", "geoip", "ip_cidr", "ip_is_private"), "destination"),
-    **dict.fromkeys(("source_ip_cidr", "source_ip_is_private", "source_geoip"), "source"),
-    "port_range": "port",
-}
-_ACTION_KEYS = (
-    *("type", "invert", "action", "outbound", "method", "no_drop", "sniffer", "timeout"),
-    *("strategy", "server", "disable_cache", "rewrite_ttl", "client_subnet"),
-    *("udp_timeout", "udp_connect", "udp_disable_domain_unmapping"),
-    *("network_strategy", "fallback_delay", "override_address", "override_port"),
-    *("tls_fragment", "tls_record_fragment", "tls_fragment_fallback_delay"),
-)
 
 Groups = dict[str, list[Expression]]
 
@@ -311,10 +330,6 @@ def _country(code: str, given: bool) -> Expression:
     return logic.prefixed("geoip", code, given)
 
 
-_ALTERING = ("override_address", "override_port", "tls_fragment", "tls_record_fragment")
-_TUN_SPLITS = ("route_address", "route_exclude_address", "include_", "exclude_")
-
-
 def read(found: Findings, document: Fields) -> None:
     route = mapping(document.get("route"), "route")
     for key in document:
@@ -362,9 +377,9 @@ def _read_outbounds(found: Findings, document: Fields, final: str) -> Outbounds:
                     outbounds.choices[tag] = choice
                 elif kind == "dns":
                     outbounds.internal.add(tag)
-                    found.ignore(place, resolvers.TUNING)
+                    found.ignore(place, DNS_TUNING)
                 else:
-                    outbounds.actions[tag] = action_of(found, tag, outbound, place)
+                    outbounds.actions[tag] = _action_of(found, tag, outbound, place)
     if not final:
         outbounds.actions[final] = DIRECT
     outbounds.settle(final, "route.final")
@@ -396,7 +411,7 @@ def _read_rule(
 def _read_dns(found: Findings, dns: Fields, outbounds: Outbounds) -> None:
     for key in dns:
         if key not in ("servers", "rules", "final"):
-            found.ignore(f"dns.{key}", resolvers.TUNING)
+            found.ignore(f"dns.{key}", DNS_TUNING)
     servers: dict[str, tuple[str, bool]] = {}
     fakes = set()
     for index, written in enumerate(items(dns.get("servers"))):
@@ -405,32 +420,32 @@ def _read_dns(found: Findings, dns: Fields, outbounds: Outbounds) -> None:
             tag, detour = text(entry.get("tag") or index), text(entry.get("detour"))
             if "fakeip" in (entry.get("type"), entry.get("address")):
                 fakes.add(tag)
-                found.ignore(place, resolvers.NO_FAKES)
+                found.ignore(place, NO_FAKE_ADDRESSES)
             else:
                 # The older form, with `address`, goes by the default outbound.
                 usual = found.default if "address" in entry else DIRECT
                 route = outbounds.action(detour, place) if detour else usual
-                servers[tag] = resolvers.server(_dns_address(entry)), route != DIRECT
+                servers[tag] = dns_server(_dns_address(entry)), route != DIRECT
     final = text(dns.get("final")) or next(iter(servers), "")
     if final in servers:
-        resolvers.use(found, *servers[final])
+        use_dns_server(found, *servers[final])
     for index, written in enumerate(items(dns.get("rules"))):
         with found.part(place := f"dns.rules[{index}]"):
             rule = mapping(written, "a rule")
             tag, keys = text(rule.get("server")), rule.keys() - {"server", "action"}
             if tag in fakes or keys in ({"outbound"}, {"clash_mode"}):
-                found.ignore(place, resolvers.TUNING)
+                found.ignore(place, DNS_TUNING)
             elif tag in servers and keys == {"domain_suffix"}:
                 suffixes = (each.removeprefix(".") for each in texts(rule["domain_suffix"]))
-                resolvers.use_for(found, suffixes, [servers[tag][0]])
+                use_dns_servers_for(found, suffixes, [servers[tag][0]])
             else:
-                raise ValueError(resolvers.BY_NAME_ONLY)
+                raise ValueError(DNS_BY_NAME_ONLY)
 
 
 def _dns_address(entry: Fields) -> str:
     kind, host = text(entry.get("type")), text(entry.get("server"))
     if kind == "hosts":
-        raise ValueError(resolvers.NO_HOSTS)
+        raise ValueError(NO_HOSTS)
     if not kind or kind in ("local", "dhcp"):
         return "system" if kind else text(entry.get("address"))
     address = f"{kind}://[{host}]" if ":" in host else f"{kind}://{host}"

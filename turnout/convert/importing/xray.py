@@ -1,10 +1,13 @@
-"""Xray's routing: a rule's fields must all hold, and any one value of a field will do."""
+"""Reads an Xray configuration: outbounds, routing and DNS.
+
+A rule's fields must all hold, and any one value of a field will do.
+"""
 
 import base64
 import json
 import re
 
-from turnout.convert.importing import logic, resolvers, spelling
+from turnout.convert.importing import logic
 from turnout.convert.importing.fields import (
     Fields,
     folded,
@@ -15,7 +18,17 @@ from turnout.convert.importing.fields import (
     text,
     texts,
 )
-from turnout.convert.importing.findings import OWN_SETTINGS, Findings, ForeignRule
+from turnout.convert.importing.findings import (
+    DNS_BY_NAME_ONLY,
+    DNS_TUNING,
+    NO_FAKE_ADDRESSES,
+    NO_HOSTS,
+    OWN_SETTINGS,
+    Findings,
+    ForeignRule,
+    use_dns_server,
+    use_dns_servers_for,
+)
 from turnout.convert.importing.logic import (
     ALWAYS,
     NEVER,
@@ -27,17 +40,31 @@ from turnout.convert.importing.logic import (
     either,
     opposite,
 )
-from turnout.convert.importing.outbounds import Choice, Outbounds
+from turnout.convert.importing.outbounds import (
+    CHAINED,
+    EVERYTHING,
+    Choice,
+    Outbounds,
+    server_endpoint,
+    share_link,
+    wg_quick,
+)
 from turnout.core.rules import NameKind
 from turnout.core.verdict import BLOCK, DIRECT
 
-# FOLDED:
-# Xray's outbounds as nodes.
-
 _SCHEMES = {"shadowsocks": "ss", "socks": "socks5", "hysteria": "hysteria2"}
 
+_NAME_KINDS: dict[str, NameKind] = {
+    "domain": "suffix",
+    "full": "full",
+    "keyword": "keyword",
+    "regexp": "regexp",
+}
+_NOT_CONDITIONS = ("type", "outboundtag", "balancertag", "ruletag", "domainmatcher")
+_LABELS = ("remarks", "comment", "id", "enabled")  # left by graphical clients
 
-def action_of(found: Findings, tag: str, outbound: Fields, place: str) -> str:
+
+def _action_of(found: Findings, tag: str, outbound: Fields, place: str) -> str:
     protocol = text(outbound.get("protocol")).lower()
     settings = folded(outbound.get("settings"), "settings")
     stream = folded(outbound.get("streamsettings"), "streamSettings")
@@ -45,7 +72,7 @@ def action_of(found: Findings, tag: str, outbound: Fields, place: str) -> str:
     if protocol in ("blackhole", "block"):
         return BLOCK
     if folded(outbound.get("proxysettings")).get("tag") or sockets.get("dialerproxy"):
-        raise ValueError(spelling.CHAINED)
+        raise ValueError(CHAINED)
     if sockets.get("interface") or outbound.get("sendthrough") not in (None, "0.0.0.0", "::"):
         raise ValueError("a route cannot be tied to an interface or a source address")
     if protocol in ("freedom", "direct"):
@@ -87,8 +114,8 @@ def _link(protocol: str, settings: Fields, stream: Fields) -> str:
     else:
         cipher = user.get("security" if protocol == "vmess" else "encryption")
         options |= {"flow": user.get("flow"), "encryption": cipher}
-    address = spelling.endpoint(server.get("address"), server.get("port"))
-    return spelling.link(_SCHEMES.get(protocol, protocol), secrets, address, options)
+    address = server_endpoint(server.get("address"), server.get("port"))
+    return share_link(_SCHEMES.get(protocol, protocol), secrets, address, options)
 
 
 def _stream(stream: Fields) -> dict[str, object]:
@@ -142,28 +169,18 @@ def _wireguard(settings: Fields) -> str:
             "PublicKey": _key(peer.get("publickey")),
             "PresharedKey": _key(peer.get("presharedkey")),
             "Endpoint": peer.get("endpoint"),
-            "AllowedIPs": peer.get("allowedips") or spelling.EVERYTHING,
+            "AllowedIPs": peer.get("allowedips") or EVERYTHING,
             "PersistentKeepalive": peer.get("keepalive"),
         }
         for peer in map(folded, items(settings.get("peers")))
     )
-    return spelling.wg_quick(interface, peers)
+    return wg_quick(interface, peers)
 
 
 def _key(value: object) -> str:
     key = text(value)
     is_hex = re.fullmatch("[0-9a-fA-F]{64}", key)
     return base64.b64encode(bytes.fromhex(key)).decode() if is_hex else key
-
-
-_NAME_KINDS: dict[str, NameKind] = {
-    "domain": "suffix",
-    "full": "full",
-    "keyword": "keyword",
-    "regexp": "regexp",
-}
-_NOT_CONDITIONS = ("type", "outboundtag", "balancertag", "ruletag", "domainmatcher")
-_LABELS = ("remarks", "comment", "id", "enabled")  # left by graphical clients
 
 
 def read(found: Findings, document: Fields) -> None:
@@ -210,9 +227,9 @@ class _Routing:
             with self._found.part(place := f"outbounds[{index}] ({tag})"):
                 if protocol == "dns":
                     outbounds.internal.add(tag)
-                    self._found.ignore(place, resolvers.TUNING)
+                    self._found.ignore(place, DNS_TUNING)
                 else:
-                    outbounds.actions[tag] = action_of(self._found, tag, outbound, place)
+                    outbounds.actions[tag] = _action_of(self._found, tag, outbound, place)
         for index, written in enumerate(items(self._routing.get("balancers"))):
             with self._found.part(place := f"routing.balancers[{index}]"):
                 self._read_balancer(folded(written, "a balancer"), tags, place)
@@ -340,15 +357,15 @@ def _process(value: str) -> Expression:
 def _read_dns(found: Findings, dns: Fields) -> None:
     for key, value in dns.items():
         if key == "hosts" and value:
-            found.refuse("dns.hosts", resolvers.NO_HOSTS)
+            found.refuse("dns.hosts", NO_HOSTS)
         elif key != "servers":
-            found.ignore(f"dns.{key}", resolvers.TUNING)
+            found.ignore(f"dns.{key}", DNS_TUNING)
     for index, written in enumerate(items(dns.get("servers"))):
         with found.part(place := f"dns.servers[{index}]"):
             entry = {"address": written} if isinstance(written, str) else folded(written)
             address = text(entry.get("address"))
             if address == "fakedns":
-                found.ignore(place, resolvers.NO_FAKES)
+                found.ignore(place, NO_FAKE_ADDRESSES)
                 continue
             if entry.get("port") and "://" not in address and address != "localhost":
                 address = f"[{address}]" if ":" in address else address
@@ -358,9 +375,9 @@ def _read_dns(found: Findings, dns: Fields) -> None:
                 found.refuse(place, "answers cannot be filtered by their addresses")
             if not names:
                 tunnelled = server == address and found.default not in (DIRECT, BLOCK)
-                resolvers.use(found, server, tunnelled)
+                use_dns_server(found, server, tunnelled)
             for name in names:
                 if name.startswith("domain:"):
-                    resolvers.use_for(found, [name.removeprefix("domain:")], [server])
+                    use_dns_servers_for(found, [name.removeprefix("domain:")], [server])
                 else:
-                    found.refuse(place, f"{shown(name)}: {resolvers.BY_NAME_ONLY}")
+                    found.refuse(place, f"{shown(name)}: {DNS_BY_NAME_ONLY}")

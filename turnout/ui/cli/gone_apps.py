@@ -41,7 +41,7 @@ def parse_categories(words: Iterable[str]) -> list[str]:
 
 def route_categories(categories: Sequence[str], action: str) -> "list[AddRule]":
     from turnout.apps.catalog import Catalog
-    from turnout.apps.presets import in_categories, route_apps
+    from turnout.apps.choices import in_categories, route_apps
 
     apps = in_categories(Catalog().apps(), categories)
     if unknown := [app.name for app in apps if app.rule is None]:

@@ -194,7 +194,7 @@ def preset(
 
     The apps in the preset's categories take the tunnel; everything else goes direct.
     """
-    from turnout.apps.presets import all_presets, preset_profile
+    from turnout.apps.choices import all_presets, preset_profile
     from turnout.config.loader import no_such
 
     invocation = Invocation(ctx)

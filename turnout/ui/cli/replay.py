@@ -12,7 +12,7 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.replay.report import FlowRow, Outcome, Report, Routing, Total
+    from turnout.replay.run import FlowRow, Outcome, Report, Routing, Total
 
 _COLUMNS = ("FLOWS", "BYTES", "NO NAME")
 
