@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from turnout.convert.importing import logic
+from turnout.convert.importing import values
 from turnout.convert.importing.fields import Fields, items, mapping, parse_yaml, shown, text, texts
 from turnout.convert.importing.findings import (
     DNS_BY_NAME_ONLY,
@@ -68,7 +68,7 @@ class Conditions:
     def read(self, kind: str, value: str, options: list[str], place: str, depth: int) -> Expression:
         try:
             return self._read(kind, value, options, place, depth)
-        except logic.NeverMatchesError as error:
+        except values.NeverMatchesError as error:
             self._found.ignore(place, f"{shown(value)} never matches there: {error}")
             return either([])
         except ValueError as error:
@@ -95,29 +95,29 @@ class Conditions:
                     return Opposite(parts[0])
                 return both(parts) if kind == "AND" else either(parts)
             case "DOMAIN-SUFFIX" if value.startswith("."):
-                raise logic.NeverMatchesError("Clash puts a dot before it itself")
+                raise values.NeverMatchesError("Clash puts a dot before it itself")
             case _ if kind in _NAME_KINDS:
-                return logic.name(_NAME_KINDS[kind], value.lower())
+                return values.name(_NAME_KINDS[kind], value.lower())
             case _ if kind in _PREFIXES:
-                return logic.prefixed(_PREFIXES[kind], value)
+                return values.prefixed(_PREFIXES[kind], value)
             case "DOMAIN-REGEX":
-                return logic.name("regexp", value if value == value.lower() else f"(?i){value}")
+                return values.name("regexp", value if value == value.lower() else f"(?i){value}")
             case "DOMAIN-WILDCARD":
                 pattern = re.escape(value.lower()).replace(r"\*", ".*").replace(r"\?", ".")
-                return logic.name("regexp", f"^{pattern}$")
+                return values.name("regexp", f"^{pattern}$")
             case "PROCESS-PATH-REGEX":
-                return logic.program_pattern(value)
+                return values.program_pattern(value)
             case "IP-CIDR" | "IP-CIDR6":
-                return logic.network(value, self._given(options, depth))
+                return values.network(value, self._given(options, depth))
             case "GEOIP" if value.lower() in ("lan", "private"):
-                ranges = logic.NOT_PUBLIC if value.lower() == "lan" else logic.GEOIP_PRIVATE
-                return logic.networks(ranges, self._given(options, depth))
+                ranges = values.NOT_PUBLIC if value.lower() == "lan" else values.GEOIP_PRIVATE
+                return values.networks(ranges, self._given(options, depth))
             case "GEOIP":
-                return logic.prefixed("geoip", value, self._given(options, depth))
+                return values.prefixed("geoip", value, self._given(options, depth))
             case "DST-PORT":
-                return logic.ports(value.split("/"))
+                return values.ports(value.split("/"))
             case "NETWORK":
-                return logic.transports([value])
+                return values.transports([value])
             case "RULE-SET":
                 return self._provided(value, options, place, depth)
         raise ValueError("Turnout has no such condition")
@@ -141,11 +141,11 @@ class Conditions:
         if provider.get("type") == "inline":
             readers: dict[str, Callable[[str], Expression]] = {
                 "domain": _pattern,
-                "ipcidr": partial(logic.network, given=given),
+                "ipcidr": partial(values.network, given=given),
             }
             nested = partial(self._nested, place=place, depth=depth, more=tuple(options))
             read = readers.get(behaviour, nested)
-            return logic.any_value(found, place, texts(provider.get("payload")), read)
+            return values.any_value(found, place, texts(provider.get("payload")), read)
         if behaviour == "classical" and "no-resolve" in options:
             found.note(place, "names are looked up for the networks in it that allow that")
         # Without the format, a bare name would be read as a suffix, where Clash means it exactly.
@@ -177,12 +177,12 @@ def _pattern(value: str) -> Expression:
     value = value.lower()
     if "*" in value:
         start = {"+": r"(^|\.)", ".": r"\."}.get(value[0], "^")
-        return logic.name(
+        return values.name(
             "regexp", start + re.escape(value.lstrip("+.")).replace(r"\*", "[^.]+") + "$"
         )
     if value.startswith(("+.", ".")):
-        return logic.name("suffix", value.removeprefix("+."))
-    return logic.name("full", value)
+        return values.name("suffix", value.removeprefix("+."))
+    return values.name("full", value)
 
 
 def read(found: Findings, document: Fields) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from turnout.config.errors import ConfigError
 from turnout.config.source import decode_source
-from turnout.convert.importing import clash, logic, singbox, xray
+from turnout.convert.importing import clash, singbox, values, xray
 from turnout.convert.importing.fields import (
     DocumentError,
     Fields,
@@ -58,7 +58,7 @@ def _read_wg_quick(found: Findings, text: str, name: str) -> None:
     found.private_direct = True
 
     def route(networks: list[str], to: str, given: bool) -> None:
-        tests = logic.any_value(found, "AllowedIPs", networks, lambda n: logic.network(n, given))
+        tests = values.any_value(found, "AllowedIPs", networks, lambda n: values.network(n, given))
         found.rules.append(ForeignRule("AllowedIPs", tests, to))
 
     if _EVERYTHING[0] not in allowed:

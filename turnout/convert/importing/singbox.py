@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from turnout.convert.importing import logic
+from turnout.convert.importing import values
 from turnout.convert.importing.fields import (
     Fields,
     folded,
@@ -234,33 +234,33 @@ class Conditions:
         return groups
 
     def _field(self, key: str, written: list[str], place: str) -> Expression:
-        any_value = partial(logic.any_value, self._found, place, written)
+        any_value = partial(values.any_value, self._found, place, written)
         match key:
             case _ if key in _NAME_KINDS:
                 return any_value(partial(_name, _NAME_KINDS[key]))
             case _ if key in _OWNERS:
-                return any_value(partial(logic.prefixed, _OWNERS[key]))
+                return any_value(partial(values.prefixed, _OWNERS[key]))
             case "process_path_regex":
-                return any_value(logic.program_pattern)
+                return any_value(values.program_pattern)
             case "geosite":
-                return any_value(partial(logic.prefixed, "geosite"))
+                return any_value(partial(values.prefixed, "geosite"))
             case "geoip":
                 return self._address(lambda given: any_value(partial(_country, given=given)))
             case "ip_cidr":
-                return self._address(lambda given: any_value(partial(logic.network, given=given)))
+                return self._address(lambda given: any_value(partial(values.network, given=given)))
             case "ip_is_private":
-                return self._address(partial(logic.networks, logic.NOT_PUBLIC))
+                return self._address(partial(values.networks, values.NOT_PUBLIC))
             case "ip_version" if written in (["4"], ["6"]):
-                return logic.network("0.0.0.0/0" if written == ["4"] else "::/0", given=True)
+                return values.network("0.0.0.0/0" if written == ["4"] else "::/0", given=True)
             case "source_ip_cidr":
-                return any_value(partial(logic.prefixed, "from"))
+                return any_value(partial(values.prefixed, "from"))
             case "source_ip_is_private":
-                return logic.sources(logic.NOT_PUBLIC)
+                return values.sources(values.NOT_PUBLIC)
             case "port" | "port_range":
                 closed = (re.sub(":$", ":65535", re.sub("^:", "0:", each)) for each in written)
-                return logic.ports(each.replace(":", "-") for each in closed)
+                return values.ports(each.replace(":", "-") for each in closed)
             case "network":
-                return logic.transports(written)
+                return values.transports(written)
             case "clash_mode":
                 self._found.note(place, f"is read for the mode {shown(self._mode)} alone")
                 return ALWAYS if written[0].lower() == self._mode.lower() else NEVER
@@ -320,14 +320,14 @@ def _all_groups(groups: Groups) -> Expression:
 
 def _name(kind: NameKind, value: str) -> Expression:
     if kind != "regexp" and value != value.lower():
-        raise logic.NeverMatchesError("sing-box compares it with names in lower case")
-    return logic.name(kind, value)
+        raise values.NeverMatchesError("sing-box compares it with names in lower case")
+    return values.name(kind, value)
 
 
 def _country(code: str, given: bool) -> Expression:
     if code == "private":
-        return logic.networks(logic.NOT_PUBLIC, given)
-    return logic.prefixed("geoip", code, given)
+        return values.networks(values.NOT_PUBLIC, given)
+    return values.prefixed("geoip", code, given)
 
 
 def read(found: Findings, document: Fields) -> None:

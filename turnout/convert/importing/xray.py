@@ -7,7 +7,7 @@ import base64
 import json
 import re
 
-from turnout.convert.importing import logic
+from turnout.convert.importing import values
 from turnout.convert.importing.fields import (
     Fields,
     folded,
@@ -275,17 +275,17 @@ class _Routing:
         found = self._found
         match key:
             case "domain" | "domains":
-                return logic.any_value(found, place, _strings(value), _name)
+                return values.any_value(found, place, _strings(value), _name)
             case "ip":
                 return self._addresses(_strings(value), place, given)
             case "source" | "sourceip":
-                return logic.any_value(found, place, _strings(value), _source)
+                return values.any_value(found, place, _strings(value), _source)
             case "port":
-                return logic.ports(joined(value).split(","))
+                return values.ports(joined(value).split(","))
             case "network":
-                return logic.transports(joined(value).split(","))
+                return values.transports(joined(value).split(","))
             case "process":
-                return logic.any_value(found, place, _strings(value), _process)
+                return values.any_value(found, place, _strings(value), _process)
             case "inboundtag":
                 if self._inbounds and self._inbounds <= set(texts(value)):
                     return ALWAYS
@@ -301,12 +301,12 @@ class _Routing:
                 unwanted += _spelled_out(value.replace("!", "", 1))
             else:
                 wanted += _spelled_out(value)
-        inside = logic.any_value(self._found, place, wanted, lambda each: _address(each, given))
+        inside = values.any_value(self._found, place, wanted, lambda each: _address(each, given))
         outside = [Holds(opposite(_address(each, given).part), given) for each in unwanted]
         # A negation holds only within the address families that it names.
         families = {"::/0" if ":" in each else "0.0.0.0/0" for each in unwanted}
         if len(families) == 1 and not any(each.startswith("geoip:") for each in unwanted):
-            outside.append(logic.network(families.pop(), given))
+            outside.append(values.network(families.pop(), given))
         return either([inside, both(outside) if outside else NEVER])
 
 
@@ -315,43 +315,43 @@ def _strings(value: object) -> list[str]:
 
 
 def _spelled_out(value: str) -> list[str]:
-    return list(logic.GEOIP_PRIVATE) if value.lower() == "geoip:private" else [value]
+    return list(values.GEOIP_PRIVATE) if value.lower() == "geoip:private" else [value]
 
 
 def _address(value: str, given: bool) -> Holds:
     if value.startswith("geoip:"):
-        return logic.prefixed("geoip", value.removeprefix("geoip:"), given)
+        return values.prefixed("geoip", value.removeprefix("geoip:"), given)
     if value.startswith("ext"):
         raise ValueError("only the one geoip file can be used")
-    return logic.network(value, given)
+    return values.network(value, given)
 
 
 def _source(value: str) -> Expression:
     if value.startswith(("!", "geoip:!")):
         raise ValueError("a source cannot be negated here")
-    return logic.sources(_spelled_out(value))
+    return values.sources(_spelled_out(value))
 
 
 def _name(value: str) -> Expression:
     prefix, colon, rest = value.partition(":")
     if not colon:
-        return logic.name("keyword", value.lower())
+        return values.name("keyword", value.lower())
     if prefix == "geosite":
-        return logic.prefixed("geosite", rest)
+        return values.prefixed("geosite", rest)
     if prefix == "dotless":
-        part = logic.name("keyword", rest) if rest else logic.name("regexp", ".")
-        return both([part, Opposite(logic.name("keyword", "."))])
+        part = values.name("keyword", rest) if rest else values.name("regexp", ".")
+        return both([part, Opposite(values.name("keyword", "."))])
     if prefix.startswith("ext"):
         raise ValueError("only the one geosite file can be used")
     if prefix not in _NAME_KINDS:
-        raise logic.NeverMatchesError("Xray does not know that prefix")
-    return logic.name(_NAME_KINDS[prefix], rest if prefix == "regexp" else rest.lower())
+        raise values.NeverMatchesError("Xray does not know that prefix")
+    return values.name(_NAME_KINDS[prefix], rest if prefix == "regexp" else rest.lower())
 
 
 def _process(value: str) -> Expression:
     if value in ("self/", "xray/"):
-        raise logic.NeverMatchesError("Turnout's own traffic passes no rule")
-    return logic.prefixed("process", value)
+        raise values.NeverMatchesError("Turnout's own traffic passes no rule")
+    return values.prefixed("process", value)
 
 
 def _read_dns(found: Findings, dns: Fields) -> None:
