@@ -60,13 +60,13 @@ def test_members_load_offline_and_damage_leaves_the_config_valid(load):
 )
 def test_a_first_download_avoids_the_subscriptions_own_nodes(load, more, via):
     [feed] = subscription_feeds(load(ACME + more))
-    assert feed.shelf.remote.via == via
+    assert feed.cache.remote.via == via
 
 
 def test_an_update_follows_the_rules_even_if_the_tunnel_is_its_own_nodes(load):
     save_members("acme", URL, b"socks5://a.test:2#A")
     [feed] = subscription_feeds(load(ACME))
-    assert feed.shelf.remote.via is None and "via: direct" in feed.if_unreachable
+    assert feed.cache.remote.via is None and "via: direct" in feed.if_unreachable
 
 
 def test_a_subscriptions_via_is_read_without_case(load):

@@ -39,17 +39,17 @@ def subscription_feeds(config: Config) -> list[Feed]:
     return [
         Feed(
             name=PREFIX + name,
-            shelf=_ReceiptCache(PREFIX + name, Remote(each.url, each.every, _via(config, name))),
+            cache=_ReceiptCache(PREFIX + name, Remote(each.url, each.every, _via(config, name))),
             limit=MAX_BYTES,
-            vet=lambda _receipt: None,
-            absorb=partial(_absorb, name, each.url),
+            validate=lambda _receipt: None,
+            store_secrets=partial(_store_members, name, each.url),
             if_unreachable=_IF_NODES_ARE_DEAD if each.members and each.via is None else "",
         )
         for name, each in config.subscriptions.items()
     ]
 
 
-def _absorb(name: str, url: str, download: bytes) -> bytes:
+def _store_members(name: str, url: str, download: bytes) -> bytes:
     try:
         save_members(name, url, download)
     except ValueError as error:

@@ -144,21 +144,21 @@ def list_feeds(config: Config, also: Collection[str] = ()) -> list[Feed]:
     """Every list with a URL, and the geodata that the rules use or `also` names."""
     feeds, used = [], used_sets(config)
     for name, settings in config.lists.items():
-        if isinstance(shelf := origin_of(config, f"list:{name}"), DownloadCache):
-            vet = partial(vet_list, settings.format)
-            feeds.append(Feed(f"list:{name}", shelf, MAX_LIST_BYTES, vet))
+        if isinstance(cache := origin_of(config, f"list:{name}"), DownloadCache):
+            validate = partial(validate_list, settings.format)
+            feeds.append(Feed(f"list:{name}", cache, MAX_LIST_BYTES, validate))
     for kind in GEODATA:
         categories = [each.partition(":")[2] for each in used if file_name(each) == kind]
-        if isinstance(shelf := origin_of(config, kind), DownloadCache) and (
+        if isinstance(cache := origin_of(config, kind), DownloadCache) and (
             categories or kind in also
         ):
             feeds.append(
-                Feed(kind, shelf, MAX_FILE_BYTES, partial(_vet_geodata, shelf, categories))
+                Feed(kind, cache, MAX_FILE_BYTES, partial(_validate_geodata, cache, categories))
             )
     return feeds
 
 
-def vet_list(format: str | None, path: Path) -> None:
+def validate_list(format: str | None, path: Path) -> None:
     loaded = load_alone(Source(str(path), format))
     if isinstance(loaded, ListError):
         raise loaded
@@ -166,9 +166,9 @@ def vet_list(format: str | None, path: Path) -> None:
         raise ListError(f"{path}: it has no entries")
 
 
-def _vet_geodata(shelf: DownloadCache, categories: list[str], path: Path) -> None:
+def _validate_geodata(cache: DownloadCache, categories: list[str], path: Path) -> None:
     """A category that the old copy lacks as well is a mistake in the rules, not in the file."""
-    kind, old = shelf.kind, shelf.copy()
+    kind, old = cache.kind, cache.copy()
     sources = [Source(str(path), kind, category) for category in categories or ["private"]]
     for source, result in SetLoader(cache_folder).load(sources).items():
         if isinstance(result, Loaded):

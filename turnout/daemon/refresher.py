@@ -40,9 +40,9 @@ class _Job:
 class Refresher:
     def __init__(self, daemon: Refreshed, download_dialer: DownloadDialer) -> None:
         self._daemon, self._download_dialer = daemon, download_dialer
-        self._jobs: dict[tuple[str, str], _Job] = {}  # the latest, by name and shelf
-        self._failed: dict[str, Record] = {}  # by shelf, since the disk may not take a record
-        self._in_use: dict[str, tuple[str, str | None]] = {}  # each shelf's digest and error
+        self._jobs: dict[tuple[str, str], _Job] = {}  # the latest, by name and cache
+        self._failed: dict[str, Record] = {}  # by cache, since the disk may not take a record
+        self._in_use: dict[str, tuple[str, str | None]] = {}  # each cache's digest and error
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
         self._wake = asyncio.Event()
         self._watching: asyncio.Task[None] | None = None
@@ -58,7 +58,7 @@ class Refresher:
                 del self._jobs[key]
                 self._failed.pop(key[1], None)
                 self._in_use.pop(key[1], None)
-        missing = [feed for feed in feeds if feed.shelf.copy() is None]
+        missing = [feed for feed in feeds if feed.cache.copy() is None]
         idle = [feed for feed in missing if not self._is_busy(feed)]
         self._wake.set()
         if idle:  # even before their retry is due: the change may have mended their route
@@ -66,7 +66,7 @@ class Refresher:
 
     def update(self, names: Collection[str], only_missing: bool) -> list[Transfer]:
         feeds = feeds_named(self._daemon.config, names)
-        wanted = (f for f in feeds if not only_missing or self._is_busy(f) or not f.shelf.copy())
+        wanted = (f for f in feeds if not only_missing or self._is_busy(f) or not f.cache.copy())
         return [self._begin(feed).transfer for feed in wanted]
 
     def transfers(self) -> list[Transfer]:
@@ -82,8 +82,8 @@ class Refresher:
             waits = []
             for feed in feeds_of(self._daemon.config):
                 if not self._is_busy(feed):
-                    record = self._failed.get(feed.shelf.key) or feed.shelf.record()
-                    waits.append(min(LOOK_SECONDS, feed.shelf.wait(record, time.time())))
+                    record = self._failed.get(feed.cache.key) or feed.cache.record()
+                    waits.append(min(LOOK_SECONDS, feed.cache.wait(record, time.time())))
                     if not waits[-1]:
                         self._begin(feed)
             with contextlib.suppress(TimeoutError):
@@ -102,10 +102,10 @@ class Refresher:
     async def _run(self, feed: Feed, transfer: Transfer) -> None:
         from turnout.upstream.updating import update
 
-        key, connect = feed.shelf.key, partial(self._download_dialer.connect, feed.shelf.remote.via)
+        key, connect = feed.cache.key, partial(self._download_dialer.connect, feed.cache.remote.via)
         try:
             async with self._slots:
-                before = self._failed.get(key) or feed.shelf.record()
+                before = self._failed.get(key) or feed.cache.record()
                 record = await update(feed, connect, transfer.advance)
             transfer.changed, transfer.error = record.digest != before.digest, record.error
             if self._in_use.get(key) != (record.digest, record.error):
@@ -121,10 +121,10 @@ class Refresher:
         self._wake.set()
 
     def _note(self, feed: Feed, transfer: Transfer) -> None:
-        last = self._failed.pop(feed.shelf.key, Record())
+        last = self._failed.pop(feed.cache.key, Record())
         if transfer.error is not None:
-            self._failed[feed.shelf.key] = Record(
-                digest=feed.shelf.record().digest,
+            self._failed[feed.cache.key] = Record(
+                digest=feed.cache.record().digest,
                 tried=time.time(),
                 failures=last.failures + 1,
                 error=transfer.error,
@@ -136,4 +136,4 @@ class Refresher:
 
 
 def _key(feed: Feed) -> tuple[str, str]:
-    return feed.name, feed.shelf.key
+    return feed.name, feed.cache.key

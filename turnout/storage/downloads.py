@@ -106,11 +106,11 @@ class Feed:
     """Something that is kept fresh."""
 
     name: str  # such as `list:ads` or `geosite`
-    shelf: DownloadCache
+    cache: DownloadCache
     limit: int  # in bytes
-    vet: Callable[[Path], None]  # blocks; raises a ValueError unless that file is fit for use
-    # For secrets: stores a download elsewhere, and returns a receipt to shelve in its place.
-    absorb: Callable[[bytes], bytes] | None = None
+    validate: Callable[[Path], None]  # blocks; raises a ValueError unless that file is fit for use
+    # For secrets: stores a download elsewhere, and returns a receipt to cache in its place.
+    store_secrets: Callable[[bytes], bytes] | None = None
     if_unreachable: str = ""  # advice, added to the error
 
 
@@ -120,7 +120,7 @@ def digest_of(data: bytes) -> str:
 
 def prune(feeds: Iterable[Feed]) -> None:
     """Deletes old files of URLs that are no longer asked for."""
-    keys = tuple(feed.shelf.key for feed in feeds)
+    keys = tuple(feed.cache.key for feed in feeds)
     with contextlib.suppress(OSError):
         for path in _folder().iterdir():
             is_old = time.time() - path.stat().st_mtime > MAX_UNUSED_SECONDS

@@ -51,12 +51,12 @@ _CHECKSUM = re.compile(rb"(?:\xef\xbb\xbf)?\s*([0-9a-fA-F]{64})(?:\s|$)")
 
 async def update(feed: Feed, connect: Connect, progress: Progress | None = None) -> Record:
     """Returns the record as it now stands; a failure is its `error`."""
-    shelf = feed.shelf
-    await asyncio.to_thread(shelf.drop_if_damaged)
-    old = shelf.record()
+    cache = feed.cache
+    await asyncio.to_thread(cache.drop_if_damaged)
+    old = cache.record()
     try:
         body, validators, may_be_cut = await download(
-            shelf.remote.url,
+            cache.remote.url,
             connect,
             validators=old.validators,
             limit=feed.limit,
@@ -65,13 +65,13 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
         now = time.time()
         new = Record(1, old.digest, validators, old.changed, checked=now, tried=now)
         if body is not None:
-            if shelf.kind in GEODATA:
+            if cache.kind in GEODATA:
                 await _verify(feed, body, connect)
-            if body and may_be_cut and feed.absorb is None:
+            if body and may_be_cut and feed.store_secrets is None:
                 await _confirm_whole(feed, body, connect)
             if (digest := await asyncio.to_thread(_shelve, feed, body, old)) != old.digest:
                 new = replace(new, digest=digest, changed=now)
-        await asyncio.to_thread(shelf.save, new)
+        await asyncio.to_thread(cache.save, new)
     except DownloadError as error:
         cause = str(error) + ("" if error.status else feed.if_unreachable)
     except ValueError as error:
@@ -81,28 +81,28 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
     else:
         if new.digest != old.digest:
             with contextlib.suppress(OSError):
-                shelf.keep_only(new.digest, old.digest)  # a reader may be about to open the old
+                cache.keep_only(new.digest, old.digest)  # a reader may be about to open the old
         return new
     cause = printable(cause)[:MAX_ERROR_LENGTH]
-    failed = replace(shelf.record(), tried=time.time(), failures=old.failures + 1, error=cause)
+    failed = replace(cache.record(), tried=time.time(), failures=old.failures + 1, error=cause)
     with contextlib.suppress(OSError):
-        await asyncio.to_thread(shelf.save, failed)
+        await asyncio.to_thread(cache.save, failed)
     return failed
 
 
 def _shelve(feed: Feed, body: bytes, old: Record) -> str:
     if not body or body.isspace():
         raise ValueError("the download is empty")
-    if feed.absorb:
-        body = feed.absorb(body)
-    elif feed.shelf.kind not in GEODATA:
+    if feed.store_secrets:
+        body = feed.store_secrets(body)
+    elif feed.cache.kind not in GEODATA:
         refuse_notice(body)
     digest = digest_of(body)
     if digest != old.digest:
-        path = feed.shelf.path_of(digest)
+        path = feed.cache.path_of(digest)
         write_atomically(path, body)
         try:
-            feed.vet(path)
+            feed.validate(path)
         except ValueError as error:
             path.unlink(missing_ok=True)
             cause = str(error).replace(str(path), "").lstrip(": ")
@@ -112,20 +112,20 @@ def _shelve(feed: Feed, body: bytes, old: Record) -> str:
 
 async def _confirm_whole(feed: Feed, body: bytes, connect: Connect) -> None:
     """Two transfers seldom break off at the same byte."""
-    old = await asyncio.to_thread(copy.read_bytes) if (copy := feed.shelf.copy()) else b""
+    old = await asyncio.to_thread(copy.read_bytes) if (copy := feed.cache.copy()) else b""
     if body == old:
         return
     if old.startswith(body) and b"\n" not in old[len(body) - 1 : len(body) + 2]:
         raise ValueError("the download was cut short in the middle of a line")
-    again = await download(feed.shelf.remote.url, connect, limit=feed.limit)
+    again = await download(feed.cache.remote.url, connect, limit=feed.limit)
     if len(again.body or b"") != len(body):
         raise ValueError("the download may be cut short: it has no length, and two tries differ")
 
 
 async def _verify(feed: Feed, body: bytes, connect: Connect) -> None:
     """Against `URL.sha256sum`, which the v2fly releases must have and a mirror may."""
-    url = feed.shelf.remote.url
-    is_required = url == GEODATA[feed.shelf.kind].url
+    url = feed.cache.remote.url
+    is_required = url == GEODATA[feed.cache.kind].url
     parts = urlsplit(url)
     beside = parts._replace(path=f"{parts.path or '/'}.sha256sum").geturl()
     try:

@@ -31,7 +31,7 @@ def fetch(
 
     config = invocation.load()
     feeds = feeds_named(config, names)
-    return _fetch_here(config, [f for f in feeds if not only_missing or not f.shelf.copy()])
+    return _fetch_here(config, [f for f in feeds if not only_missing or not f.cache.copy()])
 
 
 def fetch_needed(config: "Config") -> list[Transfer]:
@@ -41,7 +41,7 @@ def fetch_needed(config: "Config") -> list[Transfer]:
 
     names = {file_name(reference): None for reference in used_sets(config)}
     feeds = feeds_named(config, names) if names else []
-    return _fetch_here(config, [feed for feed in feeds if not feed.shelf.copy()])
+    return _fetch_here(config, [feed for feed in feeds if not feed.cache.copy()])
 
 
 def _fetch_here(config: "Config", feeds: Sequence["Feed"]) -> list[Transfer]:
@@ -60,7 +60,7 @@ async def _fetch_one(config: "Config", feed: "Feed", show: Show) -> Transfer:
     from turnout.router.standalone import standalone
     from turnout.upstream.updating import update
 
-    transfer, before = Transfer(name=feed.name), feed.shelf.record()
+    transfer, before = Transfer(name=feed.name), feed.cache.record()
 
     def advance(received: int, total: int | None) -> None:
         transfer.advance(received, total)
@@ -71,7 +71,7 @@ async def _fetch_one(config: "Config", feed: "Feed", show: Show) -> Transfer:
         Snapshot(config, build_classifier(config, unattended=True))
     ) as download_dialer:
         record = await update(
-            feed, partial(download_dialer.connect, feed.shelf.remote.via), advance
+            feed, partial(download_dialer.connect, feed.cache.remote.via), advance
         )
     transfer.done, transfer.error = True, record.error
     transfer.changed = record.digest != before.digest
