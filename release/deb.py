@@ -125,7 +125,9 @@ def _system_files(interpreter: Path) -> Iterator[tuple[Path | str, bytes]]:
         PACKAGE_PROGRAM: program_copy.launcher(PACKAGE_FOLDER),
         PACKAGE_FOLDER / "pyvenv.cfg": program_copy.virtualenv_config(interpreter),
         "usr/lib/NetworkManager/conf.d/turnout.conf": systemd.NETWORK_MANAGER_CONFIG,
-        "usr/share/applications/turnout.desktop": install_linux.entry(PACKAGE_PROGRAM, "turnout"),
+        "usr/share/applications/turnout.desktop": install_linux.desktop_entry(
+            PACKAGE_PROGRAM, "turnout"
+        ),
         "usr/share/icons/hicolor/scalable/apps/turnout.svg": install_linux.ICON_SOURCE.read_text(),
         "usr/share/lintian/overrides/turnout": (TEMPLATES / "lintian-overrides").read_text(),
     }

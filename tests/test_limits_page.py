@@ -38,15 +38,15 @@ decisions: router.table.MAX_DECISIONS router.table.MAX_EVENTS
 warnings: core.log_throttle.MAX_REPEATS core.log_throttle.WINDOW_SECONDS
 lines that: daemon.console.MAX_WAITING_LINES
 limits shown: router.shares.MAX_SHORTAGES
-rows: monitoring.totals.MAX_KEYS
+rows: monitoring.metrics.MAX_KEYS
 applications: monitoring.app_traffic.MAX_APPS monitoring.app_traffic.MAX_FLOWS_EACH_WAY
 notices: monitoring.events.MAX_NOTICES
 API connections: api.server.MAX_CONNECTIONS_PER_USER
-an API request: control.messages.MAX_REQUEST_BYTES api.web_site.MAX_ANONYMOUS_BYTES
+an API request: control.messages.MAX_REQUEST_BYTES api.web_listener.MAX_ANONYMOUS_BYTES
 sending: api.server.PEER_SECONDS
 one user's unread: api.server.MAX_UNREAD_BYTES
 event streams: monitoring.events.MAX_STREAMS
-browser sessions: api.web_sessions.MAX_PER_USER
+browser sessions: api.web_listener.MAX_PER_USER
 """
 
 

@@ -5,7 +5,7 @@ import socket
 import uvloop
 
 from turnout.api import server
-from turnout.api.admission import ByToken
+from turnout.api.server import ByToken
 from turnout.control.routes import Document
 from turnout.core import log_throttle
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.daemon.threaded import NO_PORTS, QUIET, ThreadedDaemon
-from turnout.api import web_sessions, web_site
+from turnout.api import web_listener
 from turnout.apps.discovery.scan import rights_of
 from turnout.control import loopback, routes
 
@@ -27,7 +27,7 @@ def served(tmp_path, monkeypatch):
     (static := tmp_path / "static/views").mkdir(parents=True)
     (static.parent / "index.html").write_text("<p>page")
     (static / "apps.js").write_text("export {}")
-    monkeypatch.setattr(web_site, "ROOT", static.parent)
+    monkeypatch.setattr(web_listener, "STATIC_ROOT", static.parent)
     with ThreadedDaemon(tmp_path, monkeypatch) as threaded:
         yield threaded
 
@@ -163,7 +163,7 @@ def test_the_files_need_no_token_and_nothing_else_is_served(served):
     for part in ("default-src 'self'", "frame-ancestors 'none'"):
         assert part in page.headers["Content-Security-Policy"]
     assert browser.send("/views/apps.js?x").headers["Content-Type"].startswith("text/javascript")
-    (web_site.ROOT / "link.js").symlink_to(served.config)
+    (web_listener.STATIC_ROOT / "link.js").symlink_to(served.config)
     for path in (
         *("/../config.yaml", "/%2e%2e/config.yaml", "/views/..%2f..%2fconfig.yaml"),
         *(f"/{served.config}", "/..\\config.yaml", "/views", "/%00", "/link.js", "/" + "x" * 999),
@@ -200,17 +200,17 @@ def test_an_unreadable_store_signs_nobody_in(served, caplog, text):
 
 def test_tickets_and_sessions_expire_and_the_port_then_closes(served, monkeypatch):
     browser, late = invited(served.start(NO_PORTS)).sign_in(), invited(served)
-    later(monkeypatch, web_sessions.TICKET_SECONDS + 1)
+    later(monkeypatch, web_listener.TICKET_SECONDS + 1)
     assert late.status("/v1/web/session", {"ticket": late.ticket}) == 403
     assert browser.status() == 200
-    later(monkeypatch, web_sessions.SESSION_SECONDS)
+    later(monkeypatch, web_listener.SESSION_SECONDS)
     assert browser.status() == 401
     served.client.reload()
     assert closes(browser.port)
 
 
 def test_the_oldest_session_makes_room(served, monkeypatch):
-    monkeypatch.setattr(web_sessions, "MAX_PER_USER", 2)
+    monkeypatch.setattr(web_listener, "MAX_PER_USER", 2)
     served.start(NO_PORTS)
     browsers = [invited(served).sign_in() for _ in range(3)]
     assert [browser.status() for browser in browsers] == [401, 200, 200]

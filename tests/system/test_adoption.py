@@ -18,7 +18,9 @@ def test_the_service_gets_the_key_and_not_the_passphrase(tmp_path):
     write_source(user.config, Source("nodes: {office: office.conf}\n", key=key), overwrite=True)
     user.config.with_name("office.conf").write_text(FILE)
 
-    install.write(install.prepare(user.config, layout.config, user), layout.config, layout.state)
+    install.write_adopted(
+        install.prepare_adoption(user.config, layout.config, user), layout.config, layout.state
+    )
     stored = b"".join(p.read_bytes() for p in (tmp_path / "etc").rglob("*") if p.is_file())
     assert not any(secret in stored for secret in (b"horse", b"office", PRIVATE.encode()))
     key_file = tmp_path / "etc/credstore/turnout.key"

@@ -18,7 +18,7 @@ from turnout.config.source import Source, write_source
 from turnout.core.errors import Failure
 from turnout.firewall import libnftables, nft_queue
 from turnout.service import doctor_linux
-from turnout.service.firewalls_linux import Ruleset
+from turnout.service.doctor_linux import Ruleset
 from turnout.storage.sealing import Key, Kind
 from turnout.upstream.engine import installed
 from turnout.upstream.engine.sing_box_child import SING_BOX

@@ -1,4 +1,4 @@
-"""From a request to its handler and back: the route, the message's shape, and errors."""
+"""Finds a request's handler, decodes its message, and turns errors into HTTP statuses."""
 
 import logging
 from http import HTTPStatus
@@ -7,10 +7,9 @@ from typing import Any
 
 import msgspec
 
-from turnout.api.admission import Denied
 from turnout.api.backend import Backend
-from turnout.api.handlers.registry import HANDLERS, Call
-from turnout.api.server import Reply, Request
+from turnout.api.handlers import HANDLERS, Call
+from turnout.api.server import Denied, Reply, Request
 from turnout.config.errors import StaleRevision
 from turnout.control import routes
 from turnout.control.messages import Problem
@@ -19,14 +18,14 @@ from turnout.core.errors import BadInput, Failure
 
 log = logging.getLogger(__name__)
 
-for _name in ("activity", "apps", "configuration", "file", "overrides", "rules", "sources", "web"):
+for _name in ("activity", "apps", "configuration", "file", "overrides", "rules", "web"):
     import_module(f"turnout.api.handlers.{_name}")
 
 _ROUTES = {(route.method, route.path): route for route in routes.ALL}
 
 
 async def dispatch(daemon: Backend, request: Request, from_browser: bool = False) -> Reply:
-    """For a request that has been admitted. It does not raise."""
+    """Answers a request that has been admitted. It does not raise."""
     route = _ROUTES.get((request.method, request.path))  # type: ignore[arg-type]
     if route is None:
         is_known = any(path == request.path for _, path in _ROUTES)
@@ -35,7 +34,7 @@ async def dispatch(daemon: Backend, request: Request, from_browser: bool = False
     if from_browser and not route.for_browsers:
         return Reply(403, Problem(f"{route.path} is only offered on the control socket"))
     try:
-        answer = await HANDLERS[route](Call(daemon, request.connection), _taken(route, request))
+        answer = await HANDLERS[route](Call(daemon, request.connection), _decode(route, request))
         if isinstance(answer, Document | EventStream):
             return Reply(200, answer)
         return Reply(200, msgspec.Raw(msgspec.json.encode(answer)))
@@ -52,7 +51,7 @@ async def dispatch(daemon: Backend, request: Request, from_browser: bool = False
         return Reply(500, Problem(f"internal error ({type(error).__name__}); see `turnout log`"))
 
 
-def _taken(route: Route[Any, Any], request: Request) -> object:
+def _decode(route: Route[Any, Any], request: Request) -> object:
     if route.takes is Nothing:
         return Nothing()
     try:

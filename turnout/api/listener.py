@@ -4,10 +4,9 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from turnout.api.admission import Admission, ByToken, ByUser
 from turnout.api.backend import Backend
 from turnout.api.dispatch import dispatch
-from turnout.api.server import Reply, Request, serving
+from turnout.api.server import Admission, ByToken, ByUser, Reply, Request, serving
 from turnout.control import loopback, transport
 from turnout.core.errors import Failure
 

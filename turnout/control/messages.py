@@ -11,9 +11,7 @@ from turnout.core.app_choices import Apps as Apps
 from turnout.core.facts import Transport
 from turnout.core.verdict import ActionKind, Mode, Reason
 
-# FOLDED:
-# Bounds that the control API's server and its clients agree on.
-
+# Limits that the server and its clients agree on.
 MAX_REQUEST_BYTES: Final = 2 * 1024 * 1024
 MAX_PROFILE_BYTES: Final = 1024 * 1024
 MAX_EXPLAIN_BATCH: Final = 500
@@ -287,8 +285,7 @@ class ExplainOutcome(Struct):
     error: str | None = None
 
 
-# FOLDED:
-# What the control API says of rules and profiles.
+# Rules and profiles.
 
 
 class RuleRow(RuleInfo, kw_only=True):
@@ -351,8 +348,7 @@ class ProfileImport(Struct, forbid_unknown_fields=True):
     with_nodes: bool = False  # also add the nodes that the text holds
 
 
-# FOLDED:
-# What the control API says of applications.
+# Applications.
 
 
 class AppQuery(Struct, forbid_unknown_fields=True):
@@ -397,8 +393,7 @@ class AppStatuses(Struct, kw_only=True):
     notes: list[str] = []  # traffic that these figures cannot see
 
 
-# FOLDED:
-# What the control API says of traffic, and the events that it streams.
+# Traffic and events.
 
 
 class FlowQuery(Struct, forbid_unknown_fields=True):
@@ -473,8 +468,7 @@ class EventQuery(Struct, forbid_unknown_fields=True):
     log: bool = False  # also send `Logged`
 
 
-# FOLDED:
-# What the control API says of the configuration file as a whole.
+# The configuration file as a whole.
 
 
 class ConfigText(Struct, kw_only=True):
@@ -538,8 +532,7 @@ class KeyMessage(Struct, forbid_unknown_fields=True):
         return "KeyMessage()"
 
 
-# FOLDED:
-# What the control API says of setting Turnout up, and of signing a browser in.
+# Set-up, and signing a browser in.
 
 
 class Setup(Struct, kw_only=True):

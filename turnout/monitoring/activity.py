@@ -1,4 +1,7 @@
-"""Joins the observers to the flow table, and answers for them."""
+"""Feeds the flow table to the totals, notices and event streams, and answers the API from them.
+
+Flows are counted in batches, off their own path. Nothing here changes a flow's route.
+"""
 
 import asyncio
 import contextlib
@@ -21,8 +24,8 @@ from turnout.gateway.host import Host
 from turnout.monitoring import metrics
 from turnout.monitoring.app_traffic import RECENT_SECONDS, AppTraffic, Reroutes
 from turnout.monitoring.events import Broadcast
+from turnout.monitoring.metrics import Ledger
 from turnout.monitoring.node_watch import NodeWatch
-from turnout.monitoring.totals import Ledger
 from turnout.router.flow import Flow
 from turnout.router.local import is_ours
 from turnout.router.probes import Prober
@@ -31,12 +34,22 @@ from turnout.router.snapshot import Snapshot
 from turnout.router.table import describe
 from turnout.upstream.groups import Groups
 
-# FOLDED:
-# Which application a process counts as, and what that application's own rule says.
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 10.0
+MAX_LOOKUPS_A_SECOND = 200  # each holds up a new flow, so a flood's are left for `find`
+SAMPLES_A_SECOND = 20
+
+TICK_SECONDS = 1.0
+JOURNAL_SECONDS = 0.05  # flows are entered in batches, off their own path
+PULSE_TIMEOUT, REPORT_TIMEOUT = 0.4, 3.0  # for the look-ups, which then go on behind
+CATALOG_SECONDS = 60.0
+REPAIR_QUIET_SECONDS = 60.0
+MAX_FORMER_RULES = 1024
 
 
 class AppIdentity:
-    """For one snapshot."""
+    """Which application a process counts as, and what its own rule says, for one snapshot."""
 
     def __init__(self, snapshot: Snapshot, owners: Owners) -> None:
         self._classifier, self._owners = snapshot.classifier, owners
@@ -80,51 +93,48 @@ def _whole_program(rule: Rule) -> str | None:
     return None
 
 
-# FOLDED:
-# Finds the applications that no rule needed, for as long as somebody looks.
-
-ATTENTION_SECONDS = 10.0
-GLANCES_A_SECOND = 200  # each holds up a new flow, so a flood's are left for `find`
-SAMPLES_A_SECOND = 20
-
-
 class OwnerSampler:
+    """Finds the owners of flows that no rule needed, while a client is watching."""
+
     def __init__(self, router: Router, on_found: Callable[[Flow], None]) -> None:
         self._router, self._on_found = router, on_found
         self._owners: Owners = router.judge.owners
         self._until = 0.0
-        self._glances = self._samples = self._total = 0
+        self._lookups = self._samples = self._total = 0
         self._lock = asyncio.Lock()
 
     @property
-    def is_attending(self) -> bool:
+    def is_watching(self) -> bool:
         return self._router.table.on_number is not None
 
-    async def attend(self) -> None:
+    async def watch(self) -> None:
         """From now on, and for a while, new flows are looked at before they can end."""
         await self._owners.learn_apps()
-        self._until = time.monotonic() + ATTENTION_SECONDS
-        if not self.is_attending:
-            self._router.table.on_number = self._glance
+        self._until = time.monotonic() + WATCH_SECONDS
+        if not self.is_watching:
+            self._router.table.on_number = self._on_new_flow
             self._total = self._router.table.counts().total
-            self._slow_down(True)
+            self._suspend_fast_path(True)
 
     def tick(self) -> None:
-        """Once a second."""
+        """Renews the budgets, and stops watching when the time is up. Call it once a second."""
         self._samples = 0
-        if not self.is_attending:
+        if not self.is_watching:
             return
-        before, self._total, self._glances = self._total, self._router.table.counts().total, 0
-        is_over, is_flood = time.monotonic() > self._until, self._total - before > GLANCES_A_SECOND
+        before, self._total, self._lookups = self._total, self._router.table.counts().total, 0
+        is_over, is_flood = (
+            time.monotonic() > self._until,
+            self._total - before > MAX_LOOKUPS_A_SECOND,
+        )
         if is_over:
             self._router.table.on_number = None
-        self._slow_down(not (is_over or is_flood))
+        self._suspend_fast_path(not (is_over or is_flood))
 
     def sample(self, flow: Flow) -> None:
-        """A quick look at a few flows, even when nobody attends."""
+        """A quick look at a few flows, even when nobody watches."""
         if self._samples < SAMPLES_A_SECOND:
             self._samples += 1
-            self._look_quickly(flow)
+            self._guess_owner(flow)
 
     async def find(self, flows: Iterable[Flow]) -> None:
         """Each flow is looked for once. One scan of the processes, on a thread, serves them all."""
@@ -140,14 +150,14 @@ class OwnerSampler:
                 if flow in sockets:
                     self._found(flow, holders.get(sockets[flow]))
 
-    def _glance(self, flow: Flow) -> None:
-        self._glances += 1
-        if self._glances == GLANCES_A_SECOND:
-            self._slow_down(False)
-        elif self._glances < GLANCES_A_SECOND and not flow.program:
-            self._look_quickly(flow)
+    def _on_new_flow(self, flow: Flow) -> None:
+        self._lookups += 1
+        if self._lookups == MAX_LOOKUPS_A_SECOND:
+            self._suspend_fast_path(False)
+        elif self._lookups < MAX_LOOKUPS_A_SECOND and not flow.program:
+            self._guess_owner(flow)
 
-    def _look_quickly(self, flow: Flow) -> None:
+    def _guess_owner(self, flow: Flow) -> None:
         if socket := self._socket_of(flow):
             flow.seen_owner = self._owners.likely_holder_of(socket)
 
@@ -162,22 +172,14 @@ class OwnerSampler:
         remote = flow.listener or (flow.host, flow.port)
         return self._owners.socket_of(flow.transport, flow.client, remote)
 
-    def _slow_down(self, slow: bool) -> None:
+    def _suspend_fast_path(self, suspended: bool) -> None:
         """A flow that the relay takes by itself may be over before Python hears of it."""
-        asyncio.get_running_loop().call_soon(self._router.see_every_flow, "owners", slow)
-
-
-log = logging.getLogger(__name__)
-
-TICK_SECONDS = 1.0
-JOURNAL_SECONDS = 0.05  # flows are entered in batches, off their own path
-PULSE_TIMEOUT, REPORT_TIMEOUT = 0.4, 3.0  # for the look-ups, which then go on behind
-CATALOG_SECONDS = 60.0
-REPAIR_QUIET_SECONDS = 60.0
-MAX_FORMER_RULES = 1024
+        asyncio.get_running_loop().call_soon(self._router.see_every_flow, "owners", suspended)
 
 
 class Activity:
+    """`host` gives the gateway, which comes and goes with the configuration."""
+
     def __init__(
         self,
         router: Router,
@@ -202,7 +204,7 @@ class Activity:
         self._installed_until = 0.0
         self._in_kernel: list[Flow] = []
         self._ticking: asyncio.Task[None] | None = None
-        self._looking: asyncio.Task[None] | None = None
+        self._scanning: asyncio.Task[None] | None = None
         self._problem: str | None = None
         self._table.on_journal = self._enter_soon
 
@@ -212,7 +214,7 @@ class Activity:
 
     async def close(self) -> None:
         self._table.on_number = self._table.on_journal = None
-        tasks: list[asyncio.Task[Any]] = [task for task in (self._ticking, self._looking) if task]
+        tasks: list[asyncio.Task[Any]] = [task for task in (self._ticking, self._scanning) if task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -220,7 +222,7 @@ class Activity:
         await self._nodes.close()
 
     def follow(self) -> None:
-        """After each new snapshot."""
+        """Takes up the router's new snapshot. Call it after each change."""
         self._enter_journal()
         before = self._actions() if self._traffic else None
         self._snapshot = snapshot = self._router.snapshot
@@ -240,7 +242,7 @@ class Activity:
 
     async def flows(self, owners: bool) -> list[FlowInfo]:
         if owners:
-            await self._look(REPORT_TIMEOUT, afresh=True)
+            await self._scan(REPORT_TIMEOUT, afresh=True)
         else:
             await self._poll_kernel()
         return sorted(map(describe, [*self._table, *self._in_kernel]), key=lambda flow: flow.id)
@@ -264,7 +266,7 @@ class Activity:
         return self._ledger.totals()
 
     async def app_statuses(self) -> AppStatuses:
-        await self._look(REPORT_TIMEOUT, afresh=True)
+        await self._scan(REPORT_TIMEOUT, afresh=True)
         return self._app_statuses()
 
     async def metrics(self) -> bytes:
@@ -274,7 +276,7 @@ class Activity:
         return metrics.render(self._status(), self._ledger.upstreams, len(self._in_kernel), notices)
 
     async def _pulse(self) -> Pulse:
-        await self._look(PULSE_TIMEOUT)
+        await self._scan(PULSE_TIMEOUT)
         return Pulse(apps=self._app_statuses(), status=self._status(), traffic=[])
 
     def _app_statuses(self) -> AppStatuses:
@@ -291,20 +293,20 @@ class Activity:
         statuses.notes += filter(None, [self._problem])
         return statuses
 
-    async def _look(self, time_limit: float, afresh: bool = False) -> None:
-        """Callers share one look. `afresh`: one that began before the call will not do."""
+    async def _scan(self, time_limit: float, afresh: bool = False) -> None:
+        """Callers share one scan. `afresh`: one that began before the call will not do."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(time_limit):
-                if afresh and self._looking:
-                    await asyncio.wait([self._looking])
-                if self._looking is None or self._looking.done():
-                    self._looking = asyncio.create_task(self._look_around())
-                await asyncio.wait([self._looking])
+                if afresh and self._scanning:
+                    await asyncio.wait([self._scanning])
+                if self._scanning is None or self._scanning.done():
+                    self._scanning = asyncio.create_task(self._scan_once())
+                await asyncio.wait([self._scanning])
 
-    async def _look_around(self) -> None:
+    async def _scan_once(self) -> None:
         try:
             await self._poll_kernel()
-            await self._owner_sampler.attend()
+            await self._owner_sampler.watch()
             await self._owner_sampler.find([*self._table, *self._in_kernel])
             if time.monotonic() > self._installed_until:
                 self._installed_until = time.monotonic() + CATALOG_SECONDS
@@ -371,7 +373,7 @@ class Activity:
             await asyncio.sleep(TICK_SECONDS)
             try:
                 self._owner_sampler.tick()
-                self._nodes.tick(self._owner_sampler.is_attending)
+                self._nodes.tick(self._owner_sampler.is_watching)
             except Exception:  # or no node would be watched again, and nobody told
                 log.exception("cannot check the nodes")
             if time.monotonic() - tidied > RECENT_SECONDS:

@@ -1,4 +1,4 @@
-"""Where each application's open and recent flows went."""
+"""Tracks where each application's open and recent flows went, and notices unexpected routes."""
 
 import time
 from collections import deque
@@ -11,7 +11,7 @@ from turnout.control.messages import AppStatus, AppStatuses
 from turnout.core.private import is_private_address, is_private_name
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, kind_of
 from turnout.monitoring.events import Notices
-from turnout.monitoring.totals import Sums
+from turnout.monitoring.metrics import Sums
 from turnout.router.flow import Flow
 from turnout.router.snapshot import Snapshot
 
@@ -19,6 +19,12 @@ RECENT_SECONDS = 30.0
 MAX_APPS = 512
 MAX_FLOWS_EACH_WAY = 16_384
 DNS_PORT = 53
+
+NOTICE_QUIET_SECONDS = 3600.0  # for one application, route and cause
+MAX_NOTICES_A_MINUTE = 5
+MAX_DESTINATIONS = 4096
+
+_HOW = {DIRECT: "direct", TUNNEL: "through the VPN"}
 
 
 def is_incidental(flow: Flow) -> bool:
@@ -113,16 +119,6 @@ def _state(
     return "blocked" if refused else "inactive"
 
 
-# FOLDED:
-# Notices an application whose traffic takes a route that no edit explains.
-
-QUIET_SECONDS = 3600.0  # for one application, route and cause
-MAX_A_MINUTE = 5
-MAX_DESTINATIONS = 4096
-
-_HOW = {DIRECT: "direct", TUNNEL: "through the VPN"}
-
-
 def _intent(snapshot: Snapshot) -> Hashable:
     """What the user has asked for. A download changes routes and leaves this as it was."""
     classifier = snapshot.classifier
@@ -130,11 +126,13 @@ def _intent(snapshot: Snapshot) -> Hashable:
 
 
 class Reroutes:
+    """Posts a notice when an application's traffic takes a route that no edit explains."""
+
     def __init__(self, notices: Notices, snapshot: Snapshot) -> None:
         self._notices = notices
         self._intent, self._since = _intent(snapshot), 0.0
         self._last: dict[tuple[str, str, int, str], str] = {}
-        self._posted: deque[float] = deque(maxlen=MAX_A_MINUTE)
+        self._posted: deque[float] = deque(maxlen=MAX_NOTICES_A_MINUTE)
 
     def follow(self, snapshot: Snapshot) -> None:
         if _intent(snapshot) != self._intent:
@@ -165,9 +163,9 @@ class Reroutes:
 
     def _post(self, app: str, flow: Flow, contrast: str) -> None:
         now, kind, rule = time.monotonic(), kind_of(flow.way), flow.verdict.text
-        if len(self._posted) == MAX_A_MINUTE and now - self._posted[0] < 60:
+        if len(self._posted) == MAX_NOTICES_A_MINUTE and now - self._posted[0] < 60:
             return
-        if not self._notices.is_news((app, kind, rule), QUIET_SECONDS):
+        if not self._notices.is_news((app, kind, rule), NOTICE_QUIET_SECONDS):
             return
         self._posted.append(now)
         cause = f"the rule '{rule}' decided" if rule else "no rule matched"

@@ -1,4 +1,7 @@
-"""The event streams. Each keeps only its place, so a reader that stalls holds no backlog."""
+"""Notices, and the event streams that carry them with the status and the log.
+
+Each stream keeps only its position, so a reader that stalls holds no backlog.
+"""
 
 import asyncio
 import logging
@@ -15,11 +18,8 @@ from turnout.core.errors import Failure
 from turnout.core.tasks import supervise
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT
-from turnout.monitoring.totals import Sums
+from turnout.monitoring.metrics import Sums
 from turnout.router.table import FlowTable
-
-# FOLDED:
-# The recent notices.
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,15 @@ _SETTINGS: dict[Kind, Literal["nodes", "protection", "apps"]] = {
     "app_rerouted": "apps",
 }
 
+MAX_STREAMS = 32
+MAX_SAMPLES = 120
+MAX_LOGGED = 200  # in one event
+PULSE_SECONDS = 1.0
+
 
 class Notices:
+    """The recent notices, and how many of each kind were posted."""
+
     def __init__(self, on_post: Callable[[], None] = lambda: None) -> None:
         self._on_post = on_post
         self._recent: deque[Notice] = deque(maxlen=MAX_NOTICES)
@@ -80,12 +87,6 @@ class Notices:
         self._on_post()
 
 
-MAX_STREAMS = 32
-MAX_SAMPLES = 120
-MAX_LOGGED = 200  # in one event
-PULSE_SECONDS = 1.0
-
-
 def _frame(event: Event) -> bytes:
     return b"data: " + msgspec.json.encode(event) + b"\n\n"
 
@@ -99,8 +100,8 @@ class Broadcast:
         self._take_pulse, self._upstreams, self._table = take_pulse, upstreams, table
         self.notices = Notices(self._wake)
         self.streams = 0
-        self._news = asyncio.Event()  # replaced after each use
-        self._beating: asyncio.Task[None] | None = None
+        self._updated = asyncio.Event()  # replaced after each use
+        self._pulsing: asyncio.Task[None] | None = None
         self._samples: deque[Sample] = deque(maxlen=MAX_SAMPLES)
         self._sample_count = 0
         self._pulse: Pulse | None = None
@@ -112,9 +113,9 @@ class Broadcast:
         return Streamed(self._frames(with_log))
 
     async def close(self) -> None:
-        if self._beating:
-            self._beating.cancel()
-            await asyncio.gather(self._beating, return_exceptions=True)
+        if self._pulsing:
+            self._pulsing.cancel()
+            await asyncio.gather(self._pulsing, return_exceptions=True)
 
     async def _frames(self, with_log: bool) -> AsyncGenerator[bytes]:
         notice_id = self.notices.last_id
@@ -122,13 +123,13 @@ class Broadcast:
         sent: Pulse | None = None
         sample_count = 0
         self.streams += 1
-        if self._beating is None or self._beating.done():
-            self._beating = supervise("report the daemon's state", self._beat)
+        if self._pulsing is None or self._pulsing.done():
+            self._pulsing = supervise("report the daemon's state", self._send_pulses)
         try:
             while self._pulse is None:
-                await self._news.wait()
+                await self._updated.wait()
             while True:
-                news, frames = self._news, []
+                updated, frames = self._updated, []
                 if self._pulse is not sent:
                     frames.append(self._pulse_with(self._sample_count - sample_count))
                     sent, sample_count = self._pulse, self._sample_count
@@ -140,7 +141,7 @@ class Broadcast:
                     entry_id = entries[-1].id
                 if frames:
                     yield b"".join(frames)
-                await news.wait()
+                await updated.wait()
         finally:
             self.streams -= 1
 
@@ -151,7 +152,7 @@ class Broadcast:
         traffic = list(self._samples)[max(0, len(self._samples) - samples) :]
         return _frame(msgspec.structs.replace(self._pulse, traffic=traffic))
 
-    async def _beat(self) -> None:
+    async def _send_pulses(self) -> None:
         while self._samples and self._samples[0].time < time.time() - MAX_SAMPLES * PULSE_SECONDS:
             self._samples.popleft()
         before: tuple[float, list[int]] | None = None
@@ -183,8 +184,8 @@ class Broadcast:
         ]
 
     def _wake(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+        self._updated.set()
+        self._updated = asyncio.Event()
 
 
 def _sample(*rates: float) -> Sample:

@@ -17,10 +17,7 @@ from turnout.router.probes import TEST_TIMEOUT, Prober
 from turnout.router.router import Router
 from turnout.upstream.groups import Groups
 
-# FOLDED:
-# Turns one node's health and latencies into the few changes that are worth telling.
-
-DOWN_SECONDS = 2.0  # a shorter outage is not told
+DOWN_SECONDS = 2.0  # a shorter outage is not reported
 UP_SECONDS = 2.0  # doubled by each relapse
 MAX_UP_SECONDS = 300.0
 RELAPSE_SECONDS = 600.0
@@ -28,12 +25,17 @@ BASELINE_SAMPLES, MIN_BASELINE_SAMPLES = 20, 3
 SLOW_FACTOR, SLOW_MARGIN_MS = 3, 150.0
 IN_A_ROW = 3
 
+IDLE_SECONDS, WATCHED_SECONDS, DOUBT_SECONDS = 30.0, 5.0, 1.0  # between two measurements
+SLOW_QUIET_SECONDS = 600.0
+
 
 class NodeEvents:
+    """Turns one node's health and latencies into the few changes that are worth a notice."""
+
     def __init__(self) -> None:
-        self.is_down = False  # as last told
+        self.is_down = False  # as last reported
         self._differs_since: float | None = None
-        self._up_after, self._told_up = UP_SECONDS, -math.inf
+        self._up_after, self._reported_up = UP_SECONDS, -math.inf
         self._usual: deque[float] = deque(maxlen=BASELINE_SAMPLES)
         self._high: list[float] = []
         self._is_slow = False
@@ -64,9 +66,9 @@ class NodeEvents:
             return None
         self.is_down, self._differs_since = is_down, None
         if not is_down:
-            self._told_up = now
+            self._reported_up = now
             return "up"
-        is_relapse = now - self._told_up < RELAPSE_SECONDS
+        is_relapse = now - self._reported_up < RELAPSE_SECONDS
         self._up_after = min(2 * self._up_after, MAX_UP_SECONDS) if is_relapse else UP_SECONDS
         return "down"
 
@@ -91,14 +93,10 @@ class NodeEvents:
         return self._is_slow
 
 
-IDLE_SECONDS, WATCHED_SECONDS, DOUBT_SECONDS = 30.0, 5.0, 1.0  # between two measurements
-SLOW_QUIET_SECONDS = 600.0
-
-
 @dataclass(slots=True)
 class _Followed:
     node: Node
-    story: NodeEvents = field(default_factory=NodeEvents)
+    events: NodeEvents = field(default_factory=NodeEvents)
     measured_at: float = -math.inf
     measuring: asyncio.Task[None] | None = None
 
@@ -130,25 +128,25 @@ class NodeWatch:
             if name in nodes and name not in self._followed:
                 self._followed[name] = _Followed(nodes[name])
         for name, followed in self._followed.items():
-            story = followed.story
+            events = followed.events
             if problem := self._groups.problem(name):
-                story.forget_failures()
+                events.forget_failures()
                 followed.measured_at = -math.inf
                 if name in self._routes:
                     self._prober.latencies_ms.pop(name, None)
-            self._tell_health(name, story, problem or story.failing, now)
+            self._report_health(name, events, problem or events.failing, now)
             if problem or not self._is_due(followed, is_watched, now):
                 continue
             followed.measured_at = now
             if name in picks:  # its group checks it
                 if (latency := self._prober.latencies_ms.get(name)) is not None:
-                    self._tell_latency(name, story, latency)
+                    self._report_latency(name, events, latency)
             elif name in self._routes:
-                followed.measuring = asyncio.create_task(self._measure(name, story))
+                followed.measuring = asyncio.create_task(self._measure(name, events))
 
     def failing(self, name: str) -> str | None:
         """Why a node that accepts connections is down all the same."""
-        return followed.story.failing if (followed := self._followed.get(name)) else None
+        return followed.events.failing if (followed := self._followed.get(name)) else None
 
     async def close(self) -> None:
         tasks = [each.measuring for each in self._followed.values() if each.measuring]
@@ -159,30 +157,32 @@ class NodeWatch:
     def _is_due(self, followed: _Followed, is_watched: bool, now: float) -> bool:
         if followed.measuring and not followed.measuring.done():
             return False
-        if followed.story.is_in_doubt:
+        if followed.events.is_in_doubt:
             return now - followed.measured_at >= DOUBT_SECONDS
         if is_watched:
             return now - followed.measured_at >= WATCHED_SECONDS
         return now - max(followed.measured_at, self._began) >= IDLE_SECONDS
 
-    async def _measure(self, name: str, story: NodeEvents) -> None:
+    async def _measure(self, name: str, events: NodeEvents) -> None:
         url = self._router.snapshot.config.probe
         try:
             seconds = await self._prober.measure(name, url, TEST_TIMEOUT)
         except Refused as refused:
             if refused.refusal is not Refusal.OVERLOADED:  # our trouble, not the node's
-                story.failed(f"nothing gets through it: {refused}")
+                events.failed(f"nothing gets through it: {refused}")
         else:
-            self._tell_latency(name, story, seconds * 1000)
+            self._report_latency(name, events, seconds * 1000)
 
-    def _tell_health(self, name: str, story: NodeEvents, problem: str | None, now: float) -> None:
-        change = story.health(problem is not None, now)
+    def _report_health(
+        self, name: str, events: NodeEvents, problem: str | None, now: float
+    ) -> None:
+        change = events.health(problem is not None, now)
         if change == "down":
             self._notices.post("node_down", "error", f"Node {name} went down: {problem}", name)
         elif change == "up":
             self._notices.post("node_up", "info", f"Node {name} works again", name)
 
-    def _tell_latency(self, name: str, story: NodeEvents, latency: float) -> None:
-        if story.measured(latency) and self._notices.is_news(("slow", name), SLOW_QUIET_SECONDS):
-            message = f"Node {name} is slow: {latency:.0f} ms, and usually {story.baseline:.0f} ms"
+    def _report_latency(self, name: str, events: NodeEvents, latency: float) -> None:
+        if events.measured(latency) and self._notices.is_news(("slow", name), SLOW_QUIET_SECONDS):
+            message = f"Node {name} is slow: {latency:.0f} ms, and usually {events.baseline:.0f} ms"
             self._notices.post("node_slow", "warning", message, name)

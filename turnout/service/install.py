@@ -1,4 +1,7 @@
-"""Installs and removes the service. Each step is reported once it is done."""
+"""Installs and removes the service, moving the user's configuration to it and back.
+
+Each step is reported once it is done.
+"""
 
 import contextlib
 import itertools
@@ -37,9 +40,6 @@ from turnout.storage.sealing import Header, Key, Kind, SealError, is_sealed
 from turnout.storage.trust import untrusted
 from turnout.upstream.engine.installed import unusable_nodes
 
-# FOLDED:
-# Moves a user's configuration to the service, and back.
-
 FILES = "files"  # beside the configuration: what it refers to
 
 
@@ -75,7 +75,7 @@ def invoking_user(layout: Layout, config_folder: str) -> User:
     return User(entry.pw_name, entry.pw_uid, layout.at(Path("/", entry.pw_dir)), config_folder)
 
 
-def prepare(origin: Path, target: Path, user: User) -> Adopted:
+def prepare_adoption(origin: Path, target: Path, user: User) -> Adopted:
     """Validates `origin` and rewrites it to stand at `target`. Nothing is written yet."""
     source = read_source(origin)
     located, moved = Document(source.text, origin), Document(source.text, origin)
@@ -106,7 +106,7 @@ def prepare(origin: Path, target: Path, user: User) -> Adopted:
     return Adopted(config, replace(source, text=moved.text), files, frozenset(node_files))
 
 
-def write(adopted: Adopted, target: Path, state: Path) -> list[str]:
+def write_adopted(adopted: Adopted, target: Path, state: Path) -> list[str]:
     """Returns what there is to say about encryption."""
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     key, key_file, notes = adopted.source.key, service_key_file(target), []
@@ -221,7 +221,7 @@ def install(
     os.umask(0o022)
     user, target = invoking_user(layout, manager.config_folder), layout.config
     origin = _origin(target, chosen, user.config, replace_config)
-    adopted = prepare(origin, target, user)
+    adopted = prepare_adoption(origin, target, user)
     if layout.packaged and not layout.staged and not PACKAGE_FOLDER.samefile(sys.prefix):
         raise Failure(
             f"Turnout's package is installed: run `sudo {PACKAGE_PROGRAM} service install`, or "
@@ -242,7 +242,7 @@ def install(
         yield _link_command(layout.at(COMMAND_LINK))
     if origin != target and target.exists():
         yield f"Kept the service's earlier configuration as {set_aside(target)}."
-    notes = write(adopted, target, layout.state)
+    notes = write_adopted(adopted, target, layout.state)
     if origin == target:
         yield f"Kept {target}; --replace-config takes yours instead."
     elif origin.exists():

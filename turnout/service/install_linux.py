@@ -29,16 +29,21 @@ from turnout.service.layout import (
 )
 from turnout.storage.files import write_atomically
 
-# FOLDED:
-# The entry in the desktop's menu that opens the web app.
-
-ENTRY = Path("/usr/local/share/applications/turnout.desktop")
+DESKTOP_ENTRY = Path("/usr/local/share/applications/turnout.desktop")
 ICON = Path("/usr/local/share/pixmaps/turnout.svg")
 
 ICON_SOURCE = Path(__file__).parent.parent / "ui/web/static/icon.svg"
 
+NETWORK_MANAGER_FILE = Path("/etc/NetworkManager/conf.d/turnout.conf")
+NMCLI_SECONDS = 300
+_REMOVED = "package-removed"  # in the state folder: the service stopped only for that reason
+_AFTER_A_FAILED_START = (
+    "The kill switch may be closed. `sudo turnout doctor` and `journalctl -u turnout` say why it "
+    "failed, and `sudo turnout down` opens the network"
+)
 
-def entry(program: Path, icon: str) -> str:
+
+def desktop_entry(program: Path, icon: str) -> str:
     """The text of the desktop entry. `icon` is a path, or a name in the icon theme."""
     return f"""\
 [Desktop Entry]
@@ -55,15 +60,15 @@ Terminal=false
 """
 
 
-def files(layout: Layout) -> list[Path]:
-    return [layout.at(ENTRY), layout.at(ICON)]
+def _launcher_files(layout: Layout) -> list[Path]:
+    return [layout.at(DESKTOP_ENTRY), layout.at(ICON)]
 
 
-def install(layout: Layout) -> str:
-    """The service does not need it, so a failure is only reported."""
+def _add_launcher(layout: Layout) -> str:
+    """Adds the web app to the desktop's menu. A failure is only reported."""
     # The icon is named by its path, so that no theme's cache has to be rebuilt.
-    contents = entry(PROGRAM, str(ICON)).encode(), ICON_SOURCE.read_bytes()
-    for path, data in zip(files(layout), contents, strict=True):
+    contents = desktop_entry(PROGRAM, str(ICON)).encode(), ICON_SOURCE.read_bytes()
+    for path, data in zip(_launcher_files(layout), contents, strict=True):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)  # a link there must not be followed
@@ -71,15 +76,6 @@ def install(layout: Layout) -> str:
         except OSError as error:
             return f"Added no launcher, as {path} cannot be written ({error.strerror})."
     return "Added Turnout to the desktop's menu; it runs `turnout web`."
-
-
-NETWORK_MANAGER_FILE = Path("/etc/NetworkManager/conf.d/turnout.conf")
-NMCLI_SECONDS = 300
-_REMOVED = "package-removed"  # in the state folder: the service stopped only for that reason
-_AFTER_A_FAILED_START = (
-    "The kill switch may be closed. `sudo turnout doctor` and `journalctl -u turnout` say why it "
-    "failed, and `sudo turnout down` opens the network"
-)
 
 
 class Systemd:
@@ -94,7 +90,7 @@ class Systemd:
         self.files = [
             layout.at(ENABLING_LINK),
             *(self.folder / f"{name}{end}" for name in self._units for end in ("", ".d")),
-            *files(layout),
+            *_launcher_files(layout),
             layout.at(NETWORK_MANAGER_FILE),
         ]
 
@@ -202,7 +198,7 @@ class Systemd:
             write_atomically(self.folder / name, text.encode(), 0o644)
         self._enable_unit(UNIT_FOLDER)
         yield f"Wrote {' and '.join(self._units)} to {self.folder}, and enabled them."
-        yield install(self._layout)
+        yield _add_launcher(self._layout)
         snippet = self._layout.at(NETWORK_MANAGER_FILE)
         if snippet.parent.parent.is_dir():
             snippet.parent.mkdir(exist_ok=True)
@@ -214,7 +210,7 @@ class Systemd:
         layout = self._layout
         hiding = [self.folder / name for name in self._units if _names_copy(self.folder / name)]
         if hiding:
-            hiding += [*files(layout), layout.at(NETWORK_MANAGER_FILE)]
+            hiding += [*_launcher_files(layout), layout.at(NETWORK_MANAGER_FILE)]
         if program_copy.is_our_link(link := layout.at(COMMAND_LINK)):
             hiding.append(link)
         for path in filter(os.path.lexists, hiding):

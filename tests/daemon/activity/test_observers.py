@@ -9,7 +9,7 @@ from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
 from turnout.control.messages import Total
 from turnout.core.classifier import Classifier
 from turnout.core.verdict import Verdict
-from turnout.monitoring import app_traffic, metrics, totals
+from turnout.monitoring import app_traffic, metrics
 from turnout.monitoring.app_traffic import RECENT_SECONDS, AppTraffic
 from turnout.monitoring.events import Notices
 from turnout.monitoring.node_watch import NodeEvents
@@ -81,14 +81,14 @@ def test_a_changed_route_is_told_once_unless_an_edit_explains_it():
     ]
     for number in range(100):
         watch.check(f"app{number}", "tunnel", flow_by("direct"), snapshot)
-    assert len(notices.after(0)) == app_traffic.MAX_A_MINUTE
+    assert len(notices.after(0)) == app_traffic.MAX_NOTICES_A_MINUTE
 
 
 def test_lan_and_dns_do_not_mix_an_app_and_old_flows_are_forgotten():
     traffic = AppTraffic()
 
     def state(now):
-        return traffic.statuses({}, {}, totals.Sums(), now).apps[0].state
+        return traffic.statuses({}, {}, metrics.Sums(), now).apps[0].state
 
     for number, place in enumerate([("10.0.0.1", 80), ("::1", 80), ("198.51.100.9", 53)], 2):
         traffic.see("mail", flow_by("direct", *place, number), 0)
@@ -103,12 +103,12 @@ def test_lan_and_dns_do_not_mix_an_app_and_old_flows_are_forgotten():
 
 
 def test_full_totals_keep_the_biggest_rows_and_every_byte():
-    sums, count = totals.Sums(), 3 * totals.MAX_KEYS
+    sums, count = metrics.Sums(), 3 * metrics.MAX_KEYS
     sums.add("big", 1, 10**9, 0)
     for number in range(count):
         sums.add(str(number), 1, 1, 2)
     rows = sums.ranked()
-    assert len(rows) <= totals.MAX_KEYS and [row.key for row in rows[:2]] == ["big", totals.OTHER]
+    assert len(rows) <= metrics.MAX_KEYS and [row.key for row in rows[:2]] == ["big", metrics.OTHER]
     assert sum(row.flows for row in rows) == count + 1
     assert sum(row.received for row in rows) == 2 * count
 

@@ -12,7 +12,7 @@ import pytest
 from tests.daemon.test_web import Browser, needs_root
 from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
 from turnout.apps.discovery.scan import rights_of
-from turnout.ui.cli import web
+from turnout.ui.cli import web_opener
 
 BROWSER = """#!/bin/bash
 cd "$(dirname "$0")"; echo "$(id -u) $1" > started; url=$1
@@ -59,17 +59,17 @@ def test_the_browser_is_signed_in_with_no_ticket_in_its_arguments(cli, served, d
 
 @needs_root
 def test_the_redirect_is_only_for_its_user_and_its_address():
-    with web._Doorway(61001, (200, {}, "")) as doorway:
+    with web_opener._Redirector(61001, (200, {}, "")) as redirector:
         for uid, path, expected in (
-            (61002, doorway.path, False),
+            (61002, redirector.path, False),
             (61001, "/guess", False),
-            (61001, doorway.path, True),
+            (61001, redirector.path, True),
         ):
             with rights_of(uid):
                 visitor = socket.socket()
-            visitor.connect(doorway.server_address)
-            with visitor, doorway.socket.accept()[0] as connection:
-                assert doorway.admits(path, connection) is expected
+            visitor.connect(redirector.server_address)
+            with visitor, redirector.socket.accept()[0] as connection:
+                assert redirector.admits(path, connection) is expected
 
 
 def test_the_link_is_printed_on_request_or_when_no_browser_starts(cli, served):

@@ -1,6 +1,6 @@
 """Flows, the log, and what is counted from them."""
 
-from turnout.api.handlers.registry import Call, handles
+from turnout.api.handlers import Call, handles
 from turnout.control import routes
 from turnout.control.messages import (
     AppStatuses,

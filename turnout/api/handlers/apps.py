@@ -2,8 +2,8 @@
 
 import asyncio
 
-from turnout.api.admission import user_at
-from turnout.api.handlers.registry import Call, handles
+from turnout.api.handlers import Call, handles
+from turnout.api.server import user_at
 from turnout.config.errors import StaleRevision
 from turnout.control import routes
 from turnout.control.messages import Applied, AppQuery, AppRoutes, Apps, Favourite, Suggested

@@ -1,4 +1,4 @@
-"""The daemon's state and its file."""
+"""Handlers for the status, set-up, edits, profiles, nodes, lists and downloads."""
 
 import asyncio
 import ctypes
@@ -8,20 +8,26 @@ from pathlib import Path
 
 import msgspec
 
-from turnout.api import live_encryption
-from turnout.api.handlers.registry import Call, handles
+from turnout.api.handlers import Call, handles
 from turnout.config.edits import EditRequest
 from turnout.config.host_support import HAS_HOST, unsupported
 from turnout.config.model import Config
 from turnout.control import routes
+from turnout.control.lists import describe_lists
 from turnout.control.messages import (
     Applied,
+    ListInfo,
+    ListQuery,
+    NodeTest,
+    NodeTestRequest,
     Outline,
     ProfileFile,
     ProfileImport,
     ProfileQuery,
     Setup,
     Status,
+    Transfer,
+    UpdateRequest,
 )
 from turnout.control.outline import outline_of
 from turnout.control.routes import Document, Nothing
@@ -29,13 +35,13 @@ from turnout.core.errors import BadInput
 from turnout.storage.keys import service_key_file
 from turnout.storage.private import is_encrypted
 
-# FOLDED:
-# What this daemon could switch on. Finding out blocks.
-
 _NEEDS_ROOT = "the gateway needs root: stop Turnout and run `sudo turnout service install`"
 
 
 def setup_of(config: Config) -> Setup:
+    """Reports what this daemon could switch on. It blocks."""
+    from turnout.api import live_encryption
+
     has_rules = any(each.rules for each in (config.split_tunnel, *config.profiles.values()))
     setup = Setup(
         fresh=not (config.nodes or config.subscriptions or has_rules),
@@ -105,7 +111,6 @@ async def _edit(call: Call, request: EditRequest) -> Applied:
 
 @handles(routes.SETUP)
 async def setup(call: Call, _: Nothing) -> Setup:
-
     return await asyncio.to_thread(setup_of, call.daemon.config)
 
 
@@ -133,3 +138,23 @@ async def import_profile(call: Call, wanted: ProfileImport) -> Applied:
         raise BadInput(naming_fields(str(error))) from None
     warnings = [*map(naming_fields, plan.warnings), *applied.warnings]
     return msgspec.structs.replace(applied, summary=applied.summary + plan.hints, warnings=warnings)
+
+
+@handles(routes.TEST_NODES)
+async def test_nodes(call: Call, request: NodeTestRequest) -> list[NodeTest]:
+    return await call.daemon.test_nodes(request)
+
+
+@handles(routes.LISTS)
+async def lists(call: Call, query: ListQuery) -> list[ListInfo]:
+    return await asyncio.to_thread(describe_lists, call.daemon.config, query.name)
+
+
+@handles(routes.UPDATE)
+async def update(call: Call, wanted: UpdateRequest) -> list[Transfer]:
+    return call.daemon.refresher.update(wanted.names, wanted.only_missing)
+
+
+@handles(routes.TRANSFERS)
+async def transfers(call: Call, _: Nothing) -> list[Transfer]:
+    return call.daemon.refresher.transfers()

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import msgspec
 
-from turnout.api.admission import Denied, user_at
-from turnout.api.handlers.registry import Call, handles
+from turnout.api.handlers import Call, handles
+from turnout.api.server import Denied, user_at
 from turnout.config.paths import state_dir
 from turnout.config.revision import revision_of
 from turnout.config.source import read_leniently

@@ -1,8 +1,8 @@
-"""What holds for a while without being written to the file."""
+"""Handlers for temporary overrides, which are never written to the file."""
 
 import socket
 
-from turnout.api.handlers.registry import Call, handles
+from turnout.api.handlers import Call, handles
 from turnout.control import routes, transport
 from turnout.control.messages import Applied, ExecRequest, PauseRequest, Pinned, TrialRequest
 from turnout.control.routes import Nothing

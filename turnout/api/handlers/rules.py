@@ -1,10 +1,10 @@
-"""What the rules are, and what they would do."""
+"""Handlers that list, check, propose and explain rules."""
 
 import asyncio
 from collections.abc import Iterator
 from ipaddress import ip_address
 
-from turnout.api.handlers.registry import Call, handles
+from turnout.api.handlers import Call, handles
 from turnout.control import routes
 from turnout.control.messages import (
     MAX_EXPLAIN_BATCH,
@@ -26,12 +26,11 @@ from turnout.core.names import normalise_name, registrable
 from turnout.core.rules import AddressIn, Test, leaves_of
 from turnout.core.text import printable
 
-# FOLDED:
-# Conditions that match a flow, for the front ends to offer as a new rule.
+MAX_CONCURRENT_EXPLAINS = 32  # for each request; any of them may wait for a resolver
 
 
 def propose_rules(flow: FlowInfo) -> list[Proposal]:
-    """The likeliest first. What no rule can spell is left out."""
+    """Conditions that match the flow, likeliest first. What no rule can express is left out."""
     proposals: dict[str, Proposal] = {}
     for label, *wanted in _candidates(flow):
         try:
@@ -76,9 +75,6 @@ def _plain_name(name: str | None) -> str | None:
 
 def _test(prefix: str, value: str) -> Test:
     return PREFIXES[prefix](value) if prefix else AddressIn(parse_network(value))
-
-
-MAX_CONCURRENT_EXPLAINS = 32  # for each request; any of them may wait for a resolver
 
 
 @handles(routes.RULES)

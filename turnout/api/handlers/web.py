@@ -1,7 +1,7 @@
 """Signing browsers in and out."""
 
-from turnout.api.admission import user_at
-from turnout.api.handlers.registry import Call, handles
+from turnout.api.handlers import Call, handles
+from turnout.api.server import user_at
 from turnout.control import routes
 from turnout.control.messages import Session, SignedOut, Ticket, WebLink
 from turnout.control.routes import Nothing

@@ -68,14 +68,13 @@ def restore(
     from turnout.config.compiled import build_classifier
     from turnout.control.instance import running_pid, sole_instance
     from turnout.storage import archive
-    from turnout.storage import archive as restoring
 
     invocation, source, state = Invocation(ctx), Path(file).absolute(), state_dir()
     invocation.require_file("a backup can change every setting")
     config, unpacked, warnings = invocation.config_path, archive.unpack(source), []
     live = invocation.own_daemon() is not None
     busy = live or running_pid(state) is not None
-    plan = restoring.plan(unpacked, source, config, state, with_state=not busy)
+    plan = archive.plan(unpacked, source, config, state, with_state=not busy)
     if busy and unpacked.state:
         warnings.append("the daemon keeps what it has learned; stop it to restore that as well")
     key = None if plain else _key_of(config)
@@ -89,7 +88,7 @@ def restore(
     with ExitStack() as stack:
         if not busy:
             stack.enter_context(sole_instance(state))
-        kept = stack.enter_context(restoring.restored(plan, key, keep=not discard))
+        kept = stack.enter_context(archive.restored(plan, key, keep=not discard))
         try:
             if live:
                 warnings += invocation.client.reload().warnings

@@ -1,19 +1,35 @@
-"""`capabilities`: what each engine can express."""
+"""`capabilities`: what each engine can express. Also the `--engine` and `--platform` options."""
 
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
 from turnout.core.errors import BadInput
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import JSON_OPTION, Command, examples, new_app
-from turnout.ui.cli.targets import EngineOption, PlatformOption, one_of
+
+T = TypeVar("T", bound=str)
+
+ENGINE_HELP = "xray, sing-box or wireguard."
+EngineOption = Annotated[str | None, typer.Option("--engine", metavar="ENGINE", help=ENGINE_HELP)]
+PlatformOption = Annotated[
+    str | None,
+    typer.Option("--platform", metavar="PLATFORM", help="linux, macos, windows, android or ios."),
+]
 
 MIN_CELL_WIDTH = 14
+
+
+def one_of(choices: Sequence[T], text: str, what: str) -> T:
+    for choice in choices:
+        if choice == text.lower():
+            return choice
+    raise BadInput(f"there is no {what} {text!r}; choose from {', '.join(choices)}")
+
 
 app = new_app()
 

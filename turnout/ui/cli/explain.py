@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec.structs import replace
 
-from turnout.apps.process_model import number_of
 from turnout.control.messages import MAX_EXPLAIN_BATCH, ExplainOutcome, ExplainQuery, Explanation
 from turnout.core.errors import BadInput
 from turnout.ui.cli import fetching, output
@@ -84,7 +83,12 @@ def explain(
 
 def from_program(query: ExplainQuery, program: str | None) -> ExplainQuery:
     """The query as this user's. The program is looked up here, since the daemon does not look."""
-    uid = number_of(getpass.getuser()) if sys.platform == "win32" else os.getuid()
+    if sys.platform == "win32":
+        from turnout.apps.process_model import number_of
+
+        uid = number_of(getpass.getuser())
+    else:
+        uid = os.getuid()
     if program and (os.sep in program or shutil.which(program)):
         program = os.path.abspath(shutil.which(program) or program)
     paths: list[str] = []

@@ -10,10 +10,10 @@ import typer
 
 from turnout.core.errors import BadInput
 from turnout.ui.cli import output
+from turnout.ui.cli.capabilities import ENGINE_HELP, PlatformOption, one_of
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.gone_apps import cached_catalog
 from turnout.ui.cli.invocation import Invocation
-from turnout.ui.cli.targets import ENGINE_HELP, PlatformOption, one_of
 
 if TYPE_CHECKING:
     from turnout.config.model import Config

@@ -1,4 +1,4 @@
-"""Rules that name an application which is no longer there."""
+"""The installed applications as commands see them: by category, and which ruled ones are gone."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -8,11 +8,11 @@ from turnout.config.paths import state_dir
 from turnout.core.errors import BadInput, Failure
 from turnout.ui.cli import output
 
-# FOLDED:
-# The installed applications, for a front end that finds them by itself.
-
 if TYPE_CHECKING:
     from turnout.apps.catalog import Catalog
+    from turnout.config.edits import AddRule
+    from turnout.control.messages import Outline
+    from turnout.core.rules import Rule
 
 
 def cached_catalog() -> "Catalog":
@@ -21,13 +21,6 @@ def cached_catalog() -> "Catalog":
 
     state = state_dir()
     return Catalog(state / "apps.cache" if os.path.isdir(state) else None)
-
-
-# FOLDED:
-# From category names on the command line to rules for the installed applications.
-
-if TYPE_CHECKING:
-    from turnout.config.edits import AddRule
 
 
 def parse_categories(words: Iterable[str]) -> list[str]:
@@ -52,11 +45,6 @@ def route_categories(categories: Sequence[str], action: str) -> "list[AddRule]":
             "`turnout apps` shows each one's category"
         )
     return routes
-
-
-if TYPE_CHECKING:
-    from turnout.control.messages import Outline
-    from turnout.core.rules import Rule
 
 
 def rules_of(outline: "Outline") -> "list[Rule]":

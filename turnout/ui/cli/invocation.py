@@ -1,4 +1,4 @@
-"""One command line's shared options, and the file and daemon that they lead to."""
+"""One command line's shared options, and the configuration, daemon and input files it names."""
 
 import os
 import sys
@@ -127,10 +127,6 @@ class Invocation:
             return True
         output.warn(f"the running daemon uses {running}, not {self.config_path}")
         return False
-
-
-# FOLDED:
-# Input that a command line names: a file, or `-` for stdin.
 
 
 def label_of(file: str) -> Path:

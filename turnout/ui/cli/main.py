@@ -21,7 +21,7 @@ COMMANDS = {
     "flows": "reports",
     "log": "reports",
     "web": "web",
-    "tui": "tui",
+    "tui": "web",
     "reload": "lifecycle",
     "check": "check",
     "explain": "explain",
@@ -48,7 +48,7 @@ COMMANDS = {
     "config": "config",
     "backup": "backup",
     "restore": "backup",
-    "doctor": "doctor",
+    "doctor": "check",
     "service": "service",
 }
 

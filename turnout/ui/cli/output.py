@@ -15,6 +15,9 @@ from turnout.core.text import printable
 
 MAX_COLUMN_WIDTH = 60  # a longer cell pushes only its own row out of line
 
+_FLAGS = {"or replace it": "--force", "Give an address.": "--ip", "Name an app.": "--app"}
+_SUDO_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 
 def prepare_streams() -> None:
     """Copes with streams that were closed at the start, and with a locale that is not UTF-8."""
@@ -98,14 +101,6 @@ def size(octets: int) -> str:
         if octets >= scale:
             return f"{octets / scale:.1f} {unit}"
     return f"{octets} B"
-
-
-# FOLDED:
-# Adds what only the command line needs to messages that every front end shows.
-
-
-_FLAGS = {"or replace it": "--force", "Give an address.": "--ip", "Name an app.": "--app"}
-_SUDO_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def with_flag(message: str) -> str:

@@ -22,11 +22,10 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.gone_apps import parse_categories, route_categories
 from turnout.ui.cli.invocation import Invocation
 
-# FOLDED:
-# Turns the words of a command line into a rule, noticing what the shell did to them.
-
 _KEYWORDS = frozenset({"not", "tcp", "udp", "private", "no-resolve"})
 _GLOB_ADVICE = "quote a rule that holds a `*`, as in '*.example.com'"
+
+_MODES: dict[str, Mode] = {"exclusive": "exclusive", "inclusive": "inclusive"}
 
 
 class RuleCommand(Command):
@@ -111,8 +110,6 @@ ExistingRule = Annotated[
         autocompletion=completion.rules,
     ),
 ]
-
-_MODES: dict[str, Mode] = {"exclusive": "exclusive", "inclusive": "inclusive"}
 
 
 @group.command(

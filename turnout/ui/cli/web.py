@@ -1,176 +1,19 @@
-"""`web`: opens the web app, signed in."""
+"""`web` and `tui`: open the web app and the terminal UI."""
 
-import contextlib
 import os
-import secrets
-import shlex
-import shutil
-import socket
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from socketserver import TCPServer
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from turnout.control import routes
 from turnout.control.client import AccessDenied, NotRunning
-from turnout.control.loopback import LOOPBACK
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.keys import keychain
+from turnout.storage.private import is_encrypted
 from turnout.ui.cli import output
-from turnout.ui.cli.browser import invoking_user
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
-
-# FOLDED:
-# Takes the user's browser to a secret link, which no command line may hold.
-#
-# The browser is sent to a port of this process, which redirects it once. On Linux the port answers
-# only its user, which also suits Snap and Flatpak browsers, as they cannot read a private file.
-# Elsewhere, and for root, the way to the port is kept in such a file.
-
-WAIT_SECONDS = 45.0
-_NOTIFIERS = (
-    ("notify-send", "--icon=dialog-error", "Turnout"),
-    ("zenity", "--error", "--no-markup", "--text"),
-    ("kdialog", "--error"),
-    ("xmessage",),
-)
-
-
-def open_privately(url: str) -> None:
-    """Returns once the browser has been sent there."""
-    _show(303, {"Location": url}, "")
-
-
-def show_problem(text: str) -> None:
-    """For a command that has no terminal."""
-    try:
-        _show(200, {"Content-Type": "text/plain; charset=utf-8"}, text)
-    except Failure:
-        notify(text)
-
-
-def notify(text: str) -> None:
-    for command in _NOTIFIERS:
-        with contextlib.suppress(OSError):
-            if subprocess.run([*command, text], check=False).returncode == 0:
-                return
-
-
-class _Doorway(ThreadingHTTPServer):
-    timeout = 0.05
-
-    def __init__(self, uid: int | None, reply: tuple[int, dict[str, str], str]) -> None:
-        super().__init__((LOOPBACK, 0), _Visit)
-        self.uid, self.reply, self.was_used = uid, reply, False
-        self.path = f"/{secrets.token_urlsafe()}"
-        self.url = f"http://{LOOPBACK}:{self.socket.getsockname()[1]}{self.path}"
-
-    def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # without the look-up of this machine's name
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """A visitor who leaves early is of no interest."""
-
-    def admits(self, path: str, connection: socket.socket) -> bool:
-        if not secrets.compare_digest(path.encode(), self.path.encode()):
-            return False
-        if self.uid is None or sys.platform != "linux":
-            return True
-        from turnout.apps.owners.sockets_linux import peer_user
-
-        return peer_user(connection) == self.uid
-
-
-class _Visit(BaseHTTPRequestHandler):
-    server: _Doorway
-    timeout = 10
-
-    def do_GET(self) -> None:
-        if not self.server.admits(self.path, self.connection):
-            self.send_error(403)
-            return
-        status, headers, text = self.server.reply
-        body = text.encode(errors="replace")
-        self.send_response(status)
-        fixed = {"Content-Length": str(len(body)), "Cache-Control": "no-store"}
-        for name, value in (headers | fixed).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-        self.server.was_used = True
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
-
-
-def _show(status: int, headers: dict[str, str], text: str) -> None:
-    environment = dict(os.environ)
-    user = invoking_user(environment)
-    # Root's id proves nothing: the service's proxy ports connect with it, for anyone.
-    uid = (user.get("user", os.geteuid()) or None) if sys.platform == "linux" else None
-    if user and os.path.isdir(runtime := f"/run/user/{user['user']}"):
-        environment["XDG_RUNTIME_DIR"] = runtime  # sudo drops it, and a browser needs it
-    try:
-        with _Doorway(uid, (status, headers, text)) as doorway, _way_to(doorway, user) as target:
-            opener = _start(target, environment, user)
-            deadline = time.monotonic() + WAIT_SECONDS
-            while not doorway.was_used:
-                if opener is not None and opener.poll():
-                    raise Failure(f"the browser did not start (status {opener.returncode})")
-                if time.monotonic() > deadline:
-                    raise Failure(f"no browser came within {WAIT_SECONDS:.0f} s")
-                doorway.handle_request()
-    except OSError as error:
-        raise Failure(f"no browser could be started ({error.strerror})") from None
-
-
-@contextlib.contextmanager
-def _way_to(doorway: _Doorway, user: dict[str, Any]) -> Iterator[str]:
-    if doorway.uid is not None:
-        yield doorway.url
-        return
-    with tempfile.TemporaryDirectory(prefix="turnout-", ignore_cleanup_errors=True) as folder:
-        page = Path(folder, "open.html")
-        page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={doorway.url}">')
-        if sys.platform != "win32" and user:
-            for path in (page, folder):
-                os.chown(path, user["user"], user["group"])
-        yield page.as_uri()
-
-
-def _start(
-    target: str, environment: dict[str, str], user: dict[str, Any]
-) -> "subprocess.Popen[bytes] | None":
-    if sys.platform == "win32":
-        os.startfile(target)
-        return None
-    words = _opener(environment)
-    is_templated = any("%s" in word for word in words)
-    argv = [word.replace("%s", target) for word in words] if is_templated else [*words, target]
-    quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    return subprocess.Popen(argv, env=environment, start_new_session=True, **user | quiet)
-
-
-def _opener(environment: dict[str, str]) -> list[str]:
-    with contextlib.suppress(ValueError):
-        if chosen := shlex.split(environment.get("BROWSER", "").partition(os.pathsep)[0]):
-            return chosen
-    if sys.platform == "darwin":
-        return ["open"]
-    if not (environment.get("DISPLAY") or environment.get("WAYLAND_DISPLAY")):
-        raise Failure("this session has no desktop")
-    for name in ("xdg-open", "x-www-browser", "firefox", "chromium"):
-        if shutil.which(name):
-            return [name]
-    raise Failure("no browser was found")
-
 
 app = new_app()
 
@@ -190,6 +33,7 @@ def web(
 
     A link signs one browser in, within two minutes. With --json it is printed, not opened.
     """
+    from turnout.ui.cli.web_opener import notify, open_privately, show_problem
 
     invocation = Invocation(ctx)
     if sign_out:
@@ -235,3 +79,49 @@ def _sign_out(invocation: Invocation) -> None:
         output.say_json(signed_out)
     else:
         output.say(f"Signed {output.count(signed_out.sessions, 'browser')} out.")
+
+
+@app.command(cls=Command, epilog=examples("turnout tui", "ssh -t router.lan turnout tui"))
+def tui(ctx: typer.Context) -> None:
+    """Watch flows, and edit rules, apps, nodes and profiles, in the terminal.
+
+    All but the live views work with the daemon stopped. Press ? in it for the keys.
+    """
+    invocation = Invocation(ctx)
+    if invocation.json:
+        raise BadInput("`turnout tui` prints no JSON; try `turnout status --json`")
+    _require_terminal()
+    path = invocation.config_path
+    if (
+        not os.path.exists(path) or is_encrypted(path)
+    ) and not invocation.own_daemon_if_reachable():
+        _open_file(invocation)
+    keychain.may_ask = False  # a prompt would fight the screen for the keyboard
+
+    from turnout.ui.tui.app import TurnoutApp
+    from turnout.ui.tui.backend import Backend
+
+    screen = TurnoutApp(Backend(path, invocation.client))
+    screen.run(mouse=False)  # which leaves selecting and copying to the terminal
+    if screen.crash:
+        raise screen.crash
+
+
+def _require_terminal() -> None:
+    if not all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        raise Failure(
+            "`turnout tui` needs a terminal; over SSH use `ssh -t`, "
+            "and in a script `turnout status` or `turnout flows`"
+        )
+    if os.environ.get("TERM") == "dumb":
+        raise Failure("`turnout tui` needs a terminal that can move its cursor, but TERM is dumb")
+
+
+def _open_file(invocation: Invocation) -> None:
+    """Asks for a passphrase now, and refuses a --config that is a typo."""
+    from turnout.config.source import read_content
+
+    if os.path.exists(invocation.config_path):
+        read_content(invocation.config_path)
+    else:
+        invocation.load()

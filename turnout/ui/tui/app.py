@@ -17,13 +17,13 @@ from turnout.ui.tui.apps_page import AppsPage
 from turnout.ui.tui.backend import Backend, News
 from turnout.ui.tui.dialogs import Confirm, Field, Form, Help, Search
 from turnout.ui.tui.flows_page import FlowsPage
-from turnout.ui.tui.keys import KeyBar, key, listed
 from turnout.ui.tui.nodes_page import NodesPage
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.profiles_page import ProfilesPage
 from turnout.ui.tui.rules_page import RulesPage
 from turnout.ui.tui.session import Session, on_thread
 from turnout.ui.tui.status_page import StatusPage
+from turnout.ui.tui.table import KeyBar, key, listed
 from turnout.ui.tui.text import ERROR, FAINT, GOOD, LEVELS, WARNING, fitted, plain
 
 PAGES = (StatusPage, FlowsPage, RulesPage, AppsPage, NodesPage, ProfilesPage)

@@ -13,14 +13,22 @@ from turnout.control.messages import AppEntry, AppRoutes, Apps
 from turnout.core.rules import default_action, listed_action
 from turnout.core.verdict import BLOCK, Mode, kind_of
 from turnout.ui.tui.dialogs import Search
-from turnout.ui.tui.keys import key
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session, on_thread
-from turnout.ui.tui.table import Column, Table
+from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import FAINT, WARNING, lines, plain, route, warning
 
-# FOLDED:
-# What the app picker's ticks mean, until they are saved.
+_COLUMNS = (
+    Column("", 3),
+    Column("APP", 22, share=3),
+    Column("CATEGORY", 13),
+    Column("ROUTE", 14, share=1),
+    Column("", 9),
+)
+_MODES = {
+    "inclusive": "Only ticked apps use the VPN. The others go direct.",
+    "exclusive": "Ticked apps skip the VPN. The others use it.",
+}
 
 
 class Ticks:
@@ -81,19 +89,6 @@ class Ticks:
 def in_bulk(apps: Iterable[AppEntry]) -> list[AppEntry]:
     """Those that a key for many may change: it never lifts a block."""
     return [app for app in apps if app.routable and app.action != BLOCK]
-
-
-_COLUMNS = (
-    Column("", 3),
-    Column("APP", 22, share=3),
-    Column("CATEGORY", 13),
-    Column("ROUTE", 14, share=1),
-    Column("", 9),
-)
-_MODES = {
-    "inclusive": "Only ticked apps use the VPN. The others go direct.",
-    "exclusive": "Ticked apps skip the VPN. The others use it.",
-}
 
 
 class AppsPage(Page[Apps]):

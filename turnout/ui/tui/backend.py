@@ -43,13 +43,15 @@ from turnout.ui.cli.editing import edit_file
 from turnout.ui.cli.gone_apps import cached_catalog
 from turnout.ui.cli.invocation import is_same_file
 
-# FOLDED:
-# The routes of the control API that the configuration file can answer by itself.
-
 FRESH_SECONDS = 10.0  # temporary rules end, and files that it names change, with no sign in it
+
+RETRY_SECONDS = 1.0
+PROBLEMS = (BadInput, Failure, OSError)
 
 
 class Offline:
+    """Answers those routes of the control API that need only the configuration file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self.signature: object = None  # of the file, at the last look
@@ -138,10 +140,6 @@ class Offline:
 
     def _route_apps(self, request: AppRoutes) -> Applied:
         return edit_file(self._path, edits_for(self._config(), [*self._listed.values()], request))
-
-
-RETRY_SECONDS = 1.0
-PROBLEMS = (BadInput, Failure, OSError)
 
 
 class Away(NamedTuple):

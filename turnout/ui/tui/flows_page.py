@@ -16,12 +16,10 @@ from turnout.core.errors import Failure
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.ui.cli import output
 from turnout.ui.tui import text
-from turnout.ui.tui.dialogs import Search
-from turnout.ui.tui.keys import key
+from turnout.ui.tui.dialogs import RuleDialog, Search
 from turnout.ui.tui.page import Page
-from turnout.ui.tui.rule_dialogs import RuleDialog
 from turnout.ui.tui.session import Session, on_thread
-from turnout.ui.tui.table import Column, Table
+from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import FAINT, GOOD, lines, plain, route
 
 _COLUMNS = (

@@ -16,10 +16,9 @@ from turnout.ui.cli import output
 from turnout.ui.cli.node_sources import parse_node_text, read_node
 from turnout.ui.tui import text
 from turnout.ui.tui.dialogs import Confirm, Field, Form
-from turnout.ui.tui.keys import key
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session, on_thread
-from turnout.ui.tui.table import Column, Table
+from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import ERROR, FAINT, GOOD, lines, plain
 
 _COLUMNS = (

@@ -14,10 +14,9 @@ from turnout.core.errors import BadInput
 from turnout.core.rules import default_action
 from turnout.core.verdict import TUNNEL
 from turnout.ui.tui.dialogs import Confirm, Field, Form
-from turnout.ui.tui.keys import key
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session
-from turnout.ui.tui.table import Column, Table
+from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import FAINT, GOOD, WARNING, plain, route
 
 PREVIEWED_RULES = 20

@@ -17,12 +17,10 @@ from turnout.core.rules import listed_action
 from turnout.core.verdict import TUNNEL, Mode
 from turnout.ui.cli import output
 from turnout.ui.tui import text
-from turnout.ui.tui.dialogs import Confirm
-from turnout.ui.tui.keys import key
+from turnout.ui.tui.dialogs import Confirm, ExplainDialog, RuleDialog
 from turnout.ui.tui.page import Page
-from turnout.ui.tui.rule_dialogs import ExplainDialog, RuleDialog
 from turnout.ui.tui.session import Session
-from turnout.ui.tui.table import Column, Table
+from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import FAINT, WARNING, lines, plain, route, warning
 
 _COLUMNS = (

@@ -1,4 +1,4 @@
-"""What the pages and the dialogs share."""
+"""The state that the pages and dialogs share, and how they run blocking work."""
 
 import asyncio
 import threading
@@ -17,10 +17,10 @@ from turnout.ui.cli.output import count
 from turnout.ui.tui.backend import PROBLEMS, Away, Backend
 from turnout.ui.tui.text import ERROR, GOOD, lines, paragraphs, plain, warning
 
-# FOLDED:
-# Blocking work, kept off the event loop.
-
 Result = TypeVar("Result")
+
+KEPT_SAMPLES = 300
+KEPT_NOTICES = 20
 
 
 async def on_thread(work: Callable[[], Result]) -> Result:
@@ -36,10 +36,6 @@ async def on_thread(work: Callable[[], Result]) -> Result:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(outcome)
-
-
-KEPT_SAMPLES = 300
-KEPT_NOTICES = 20
 
 
 class Session:

@@ -18,9 +18,9 @@ from turnout.ui.cli import output
 from turnout.ui.cli.protection import override_seconds
 from turnout.ui.tui import text
 from turnout.ui.tui.dialogs import Field, Form
-from turnout.ui.tui.keys import key
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session
+from turnout.ui.tui.table import key
 from turnout.ui.tui.text import (
     ERROR,
     FAINT,

@@ -1,4 +1,7 @@
-"""Styled text in the terminal's own 16 colours. A shape or a word repeats what a colour says."""
+"""Styled text and shared phrases, in the terminal's own 16 colours.
+
+A shape or a word repeats whatever a colour says.
+"""
 
 import time
 from collections.abc import Iterable
@@ -18,6 +21,14 @@ STATES = {
     "mixed": ("◐", "mixed", WARNING),
     "blocked": ("✕", "blocked", ERROR),
     "inactive": ("○", "inactive", FAINT),
+}
+
+_NO_RULE: dict[Reason, str] = {
+    "rule": "a rule that has since changed",
+    "default": "no rule matched, so the default applies",
+    "private": "no rule matched, and private destinations go direct",
+    "exec": "chosen by `turnout exec`",
+    "portal": "let out by `turnout portal`",
 }
 
 
@@ -58,18 +69,6 @@ def fitted(text: Text, width: int, right: bool = False) -> Text:
     cell.truncate(width, overflow="ellipsis")
     cell.align("right" if right else "left", width)
     return cell
-
-
-# FOLDED:
-# Phrases that more than one page uses.
-
-_NO_RULE: dict[Reason, str] = {
-    "rule": "a rule that has since changed",
-    "default": "no rule matched, so the default applies",
-    "private": "no rule matched, and private destinations go direct",
-    "exec": "chosen by `turnout exec`",
-    "portal": "let out by `turnout portal`",
-}
 
 
 def decider(number: int | None, rule: str | None, reason: Reason) -> str:
