@@ -6,7 +6,7 @@ import sys
 
 from tests.apps.discovery.files import entry, program
 from tests.ui.tui.driving import piloted
-from turnout.ui.tui.table import listed
+from turnout.ui.tui.widgets import listed
 
 SECRET = "hunter2hunter2"
 LINK = f"socks5://me:{SECRET}@127.0.0.1:9"

@@ -9,9 +9,9 @@ from msgspec.structs import asdict
 from turnout.apps.model import App, Category
 from turnout.config.errors import ConfigError
 from turnout.core.errors import BadInput, Failure
-from turnout.ui.cli import editing, gone_apps, output
+from turnout.ui.cli import editing, installed_apps, output
 from turnout.ui.cli.framework import Command, examples, new_app
-from turnout.ui.cli.gone_apps import cached_catalog
+from turnout.ui.cli.installed_apps import cached_catalog
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
@@ -115,8 +115,8 @@ def _rules_by_value(invocation: Invocation) -> "dict[str, RuleInfo]":
         output.warn(f"rules are not shown: {str(error).splitlines()[0]}")
         return {}
     found: dict[str, RuleInfo] = {}
-    for listed, rule in zip(outline.rules, gone_apps.rules_of(outline), strict=True):
-        for kind, _, value in (key.partition(":") for key in gone_apps.required(rule)):
+    for listed, rule in zip(outline.rules, installed_apps.rules_of(outline), strict=True):
+        for kind, _, value in (key.partition(":") for key in installed_apps.required(rule)):
             if kind != "user":
                 found.setdefault(value, listed)
     return found
@@ -136,12 +136,12 @@ def _prune(invocation: Invocation, dry_run: bool) -> None:
     from turnout.config.edits import RemoveRule
 
     outline = invocation.outline()
-    rules = gone_apps.rules_of(outline)
-    gone = set(gone_apps.missing(rules))
+    rules = installed_apps.rules_of(outline)
+    gone = set(installed_apps.missing(rules))
     dead = [
         listed
         for listed, rule in zip(outline.rules, rules, strict=True)
-        if gone & gone_apps.required(rule)
+        if gone & installed_apps.required(rule)
     ]
     if dead and not dry_run:
         # By condition, not by number: the file may have changed meanwhile.

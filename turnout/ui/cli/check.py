@@ -8,7 +8,7 @@ from turnout.config.paths import SYSTEM_CONFIG, state_dir
 from turnout.control import routes
 from turnout.control.messages import CheckReport, CheckRequest, DoctorReport, Finding
 from turnout.core.errors import BadInput, Failure
-from turnout.ui.cli import gone_apps, output
+from turnout.ui.cli import installed_apps, output
 from turnout.ui.cli.capabilities import EngineOption, PlatformOption, one_of
 from turnout.ui.cli.framework import CONFIG_OPTION, Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
@@ -94,7 +94,7 @@ def _for_turnout(config: "Config") -> tuple[str, list[str], list[str]]:
     warnings += [
         f"node {name} is down: {why}" for name, why in unusable_nodes(config.nodes).items()
     ]
-    warnings += gone_apps.warnings(outline_of(config))
+    warnings += installed_apps.warnings(outline_of(config))
     return f"valid: {output.count(len(config.active.rules), 'rule')}", warnings, _notes(config)
 
 

@@ -12,7 +12,7 @@ from turnout.core.errors import BadInput
 from turnout.ui.cli import output
 from turnout.ui.cli.capabilities import ENGINE_HELP, PlatformOption, one_of
 from turnout.ui.cli.framework import Command, examples, new_app
-from turnout.ui.cli.gone_apps import cached_catalog
+from turnout.ui.cli.installed_apps import cached_catalog
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from turnout.core.errors import BadInput, Failure
 from turnout.core.verdict import TUNNEL
 from turnout.ui.cli import completion, editing, output
 from turnout.ui.cli.framework import Command, examples, new_app
-from turnout.ui.cli.gone_apps import parse_categories, route_categories
+from turnout.ui.cli.installed_apps import parse_categories, route_categories
 from turnout.ui.cli.invocation import Invocation, is_same_file, label_of, read_input
 
 group = new_app(

@@ -17,9 +17,9 @@ from turnout.core.durations import parse_duration, show_duration
 from turnout.core.errors import BadInput
 from turnout.core.rules import listed_action
 from turnout.core.verdict import Mode
-from turnout.ui.cli import completion, editing, gone_apps, output
+from turnout.ui.cli import completion, editing, installed_apps, output
 from turnout.ui.cli.framework import Command, examples, new_app
-from turnout.ui.cli.gone_apps import parse_categories, route_categories
+from turnout.ui.cli.installed_apps import parse_categories, route_categories
 from turnout.ui.cli.invocation import Invocation
 
 _KEYWORDS = frozenset({"not", "tcp", "udp", "private", "no-resolve"})
@@ -168,7 +168,7 @@ def add(
         raise BadInput("give either a RULE or --category, as in `turnout st add example.com`")
     editing.apply(invocation, *(replace(rule, before=before, seconds=seconds) for rule in rules))
     if words:
-        output.warn(*gone_apps.warnings_for_new(rules[0].rule))
+        output.warn(*installed_apps.warnings_for_new(rules[0].rule))
 
 
 def _seconds(text: str) -> float:
@@ -202,7 +202,7 @@ def list_rules(ctx: typer.Context) -> None:
     """List the rules in the order in which they are tried."""
     invocation = Invocation(ctx)
     outline = invocation.outline()
-    output.warn(*gone_apps.warnings(outline))
+    output.warn(*installed_apps.warnings(outline))
     if invocation.json:
         output.say_json({key: each for key, each in asdict(outline).items() if key != "profiles"})
         return

@@ -23,8 +23,8 @@ from turnout.ui.tui.profiles_page import ProfilesPage
 from turnout.ui.tui.rules_page import RulesPage
 from turnout.ui.tui.session import Session, on_thread
 from turnout.ui.tui.status_page import StatusPage
-from turnout.ui.tui.table import KeyBar, key, listed
 from turnout.ui.tui.text import ERROR, FAINT, GOOD, LEVELS, WARNING, fitted, plain
+from turnout.ui.tui.widgets import KeyBar, key, listed
 
 PAGES = (StatusPage, FlowsPage, RulesPage, AppsPage, NodesPage, ProfilesPage)
 

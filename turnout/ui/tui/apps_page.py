@@ -15,8 +15,8 @@ from turnout.core.verdict import BLOCK, Mode, kind_of
 from turnout.ui.tui.dialogs import Search
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session, on_thread
-from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import FAINT, WARNING, lines, plain, route, warning
+from turnout.ui.tui.widgets import Column, Table, key
 
 _COLUMNS = (
     Column("", 3),

@@ -40,7 +40,7 @@ from turnout.storage.keys import keychain
 from turnout.storage.private import config_header
 from turnout.storage.sealing import Header, Kind, SealError
 from turnout.ui.cli.editing import edit_file
-from turnout.ui.cli.gone_apps import cached_catalog
+from turnout.ui.cli.installed_apps import cached_catalog
 from turnout.ui.cli.invocation import is_same_file
 
 FRESH_SECONDS = 10.0  # temporary rules end, and files that it names change, with no sign in it

@@ -21,7 +21,6 @@ from turnout.ui.cli.explain import from_program
 from turnout.ui.tui import text
 from turnout.ui.tui.backend import PROBLEMS, Backend
 from turnout.ui.tui.session import on_thread, session_of
-from turnout.ui.tui.table import KeyBar, key
 from turnout.ui.tui.text import (
     ERROR,
     FAINT,
@@ -35,6 +34,7 @@ from turnout.ui.tui.text import (
     state,
     warning,
 )
+from turnout.ui.tui.widgets import KeyBar, key
 
 FORM_KEYS = (
     key("enter", "submit", ""),

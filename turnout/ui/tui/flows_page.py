@@ -19,8 +19,8 @@ from turnout.ui.tui import text
 from turnout.ui.tui.dialogs import RuleDialog, Search
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session, on_thread
-from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import FAINT, GOOD, lines, plain, route
+from turnout.ui.tui.widgets import Column, Table, key
 
 _COLUMNS = (
     Column("APP", 10, share=1),

@@ -18,8 +18,8 @@ from turnout.ui.tui import text
 from turnout.ui.tui.dialogs import Confirm, Field, Form
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session, on_thread
-from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import ERROR, FAINT, GOOD, lines, plain
+from turnout.ui.tui.widgets import Column, Table, key
 
 _COLUMNS = (
     Column("NAME", 12, share=1),

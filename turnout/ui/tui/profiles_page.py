@@ -16,8 +16,8 @@ from turnout.core.verdict import TUNNEL
 from turnout.ui.tui.dialogs import Confirm, Field, Form
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session
-from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import FAINT, GOOD, WARNING, plain, route
+from turnout.ui.tui.widgets import Column, Table, key
 
 PREVIEWED_RULES = 20
 _COLUMNS = (

@@ -20,8 +20,8 @@ from turnout.ui.tui import text
 from turnout.ui.tui.dialogs import Confirm, ExplainDialog, RuleDialog
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session
-from turnout.ui.tui.table import Column, Table, key
 from turnout.ui.tui.text import FAINT, WARNING, lines, plain, route, warning
+from turnout.ui.tui.widgets import Column, Table, key
 
 _COLUMNS = (
     Column("#", 4, right=True),

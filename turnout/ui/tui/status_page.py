@@ -20,7 +20,6 @@ from turnout.ui.tui import text
 from turnout.ui.tui.dialogs import Field, Form
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session
-from turnout.ui.tui.table import key
 from turnout.ui.tui.text import (
     ERROR,
     FAINT,
@@ -35,6 +34,7 @@ from turnout.ui.tui.text import (
     state,
     warning,
 )
+from turnout.ui.tui.widgets import key
 
 LABEL_WIDTH = 13
 SHOWN_NOTICES = 3
