@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.daemon.test_web import Browser, needs_root
+from tests.api.test_web import Browser, needs_root
 from tests.daemon.threaded import NO_PORTS, ThreadedDaemon
 from turnout.apps.discovery.scan import rights_of
 from turnout.ui.cli import web_opener

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.engines.test_differential import start
+from tests.convert.exporting.test_differential import start
 from tests.lab.clients import REFUSED, SocksClient
 from tests.lab.machine import need
 from tests.lab.plan import COVER_SITE, HOST, LAN_GATEWAY

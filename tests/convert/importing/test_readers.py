@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from tests.config.importing.originals import imported
+from tests.convert.importing.originals import imported
 from turnout.config.errors import ConfigError
 from turnout.nodes.links import parse_link
 

@@ -1,0 +1,3 @@
+from tests.proxy.conftest import rig
+
+__all__ = ["rig"]
