@@ -13,7 +13,7 @@ from turnout.config.errors import ConfigError
 from turnout.config.loader import parse_config
 from turnout.config.source import Source, read_source
 from turnout.core.errors import BadInput, Failure
-from turnout.storage import encryption, keys
+from turnout.storage import encryption, system_keyring
 from turnout.storage.keys import ATTENDED_KEYRING_SECONDS, may_create, service_key_file
 from turnout.storage.sealing import Key, Kind, SealError
 
@@ -86,7 +86,7 @@ def _new_key(config: Path) -> tuple[Key, str]:
         return Key.new(Kind.KEY_FILE, secret), str(key_file)
     key = Key.new(Kind.KEYRING, secret)
     try:
-        keys.store(key, ATTENDED_KEYRING_SECONDS)
+        system_keyring.store(key, ATTENDED_KEYRING_SECONDS)
     except SealError as error:
         raise Failure(f"{error}, so nothing was encrypted: {_USE_A_PASSPHRASE}") from None
     return key, "the system keyring"
@@ -109,7 +109,7 @@ def _encryption_problem(config: Path) -> str | None:
 @lru_cache(maxsize=1)
 def _keyring_problem(_period: float) -> str | None:
     try:
-        keys.probe(KEYRING_PROBE_SECONDS)
+        system_keyring.probe(KEYRING_PROBE_SECONDS)
     except SealError as error:
         return f"{error}: {_USE_A_PASSPHRASE}"
     return None

@@ -1,4 +1,4 @@
-"""One route's answers, ready to serve."""
+"""Caches one route's answers, ready to serve."""
 
 import sys
 import time

@@ -1,4 +1,7 @@
-"""Turns an upstream's reply into a cache entry that holds only what was asked for."""
+"""Parses an upstream's reply into a cache entry that holds only what was asked for.
+
+It forgives what the RFCs tell a recipient to ignore, and reads the public names in ECH configs.
+"""
 
 import re
 from collections.abc import Collection
@@ -22,13 +25,21 @@ from turnout.core.addresses import as_address
 from turnout.core.protocols import Answer
 from turnout.dns import cache, wire
 
-# FOLDED:
-# Parses an upstream's reply, forgiving what the RFCs tell a recipient to ignore.
-
 _SERVICES = (RdataType.SVCB, RdataType.HTTPS)
 _ALIAS_MODE = bytes(2)  # the priority
 _ADDITIONAL = 2
 _OPAQUE = RdataType.make(65534)  # for private use, so the parser does not look inside
+
+_VERSION = b"\xfe\x0d"
+_HOST_NAME = re.compile(rb"[a-z0-9_.-]+")
+
+MAX_CHAIN: Final = 16
+MAX_RECORDS: Final = 512  # and addresses; each costs time whenever the answer is served
+MAX_TTL: Final = 86400
+MAX_NEGATIVE_TTL: Final = 3600
+
+_PROOFS = (RdataType.NSEC, RdataType.NSEC3)
+_HINTS = (ParamKey.IPV4HINT, ParamKey.IPV6HINT)
 
 
 def parse_reply(reply: bytes, asked: int) -> tuple[dns.message.Message, bool]:
@@ -64,13 +75,6 @@ def _end_of_target(data: bytes) -> int:
     return at + 1 if data[at : at + 1] == b"\0" else len(data)
 
 
-# FOLDED:
-# Reads the public names in an ECHConfigList.
-
-_VERSION = b"\xfe\x0d"
-_HOST_NAME = re.compile(rb"[a-z0-9_.-]+")
-
-
 def public_names(config_list: bytes) -> list[str]:
     """Skips configs that are damaged or of another version, as a TLS client does."""
     names = []
@@ -91,15 +95,6 @@ def _vector(data: bytes, length_size: int) -> tuple[bytes, bytes]:
     """A length-prefixed field and what follows it; both are empty if it is cut short."""
     end = length_size + int.from_bytes(data[:length_size])
     return (data[length_size:end], data[end:]) if end <= len(data) else (b"", b"")
-
-
-MAX_CHAIN: Final = 16
-MAX_RECORDS: Final = 512  # and addresses; each costs time whenever the answer is served
-MAX_TTL: Final = 86400
-MAX_NEGATIVE_TTL: Final = 3600
-
-_PROOFS = (RdataType.NSEC, RdataType.NSEC3)
-_HINTS = (ParamKey.IPV4HINT, ParamKey.IPV6HINT)
 
 
 def digest(query: wire.Query, reply: bytes, *, ipv6: bool, strip_ech: bool) -> cache.Entry:

@@ -1,4 +1,4 @@
-"""Which names belong to the local network."""
+"""Tells which names belong to the local network, and answers special-use names itself."""
 
 from collections.abc import Mapping
 from typing import Final, TypeVar
@@ -35,6 +35,13 @@ _REGISTRY_LABELS = frozenset(
     | {"id", "in", "info", "ltd", "me", "mil", "ne", "net", "nom", "or", "org", "plc", "sch"}
 )
 
+LOOPBACK_TTL: Final = 3600
+
+_LOCALHOST, _DISCOVERY = "localhost", "resolver.arpa"
+_ZONES = {zone: zone for zone in (_LOCALHOST, _DISCOVERY, "invalid", "onion")}
+_ENDINGS = tuple(_ZONES)
+_LOOPBACK = {A: bytes((127, 0, 0, 1)), AAAA: (1).to_bytes(16)}
+
 
 def by_suffix(table: Mapping[str, _T], name: str) -> _T | None:
     """The value of the longest key that is `name` or a parent of it."""
@@ -59,17 +66,6 @@ def is_usable_domain(domain: str) -> bool:
         case [second, top]:
             return len(top) != 2 or second not in _REGISTRY_LABELS
     return True
-
-
-# FOLDED:
-# Special-use names, which are answered here and asked of nobody.
-
-LOOPBACK_TTL: Final = 3600
-
-_LOCALHOST, _DISCOVERY = "localhost", "resolver.arpa"
-_ZONES = {zone: zone for zone in (_LOCALHOST, _DISCOVERY, "invalid", "onion")}
-_ENDINGS = tuple(_ZONES)
-_LOOPBACK = {A: bytes((127, 0, 0, 1)), AAAA: (1).to_bytes(16)}
 
 
 def special_zone(name: str, is_claimed: bool) -> str | None:

@@ -1,4 +1,7 @@
-"""Answers each name through the route that its traffic takes."""
+"""Answers each name through the route that its traffic takes.
+
+An answer comes from that route's cache, from a query already under way, or from upstream.
+"""
 
 import asyncio
 import functools
@@ -16,7 +19,7 @@ from turnout.core.protocols import AnswerObserver, Families, NameRoute, Refusal,
 from turnout.core.quota import Quota
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT
-from turnout.dns import wire as messages
+from turnout.dns import wire
 from turnout.dns.cache import Cache, Entry
 from turnout.dns.local import by_suffix, special_reply, special_zone
 from turnout.dns.reply_cache import MAX_READY_SECONDS, Ready
@@ -25,12 +28,18 @@ from turnout.dns.system import SystemConfig, SystemPaths
 from turnout.dns.upstreams import Nameservers
 from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, RCODE, REFUSED, SERVFAIL, A, Query
 
-# FOLDED:
-# Finds an answer: in the route's cache, in a query already under way, or upstream.
-
 # For each list of servers on each route, so that one that hangs cannot starve the others.
 MAX_IN_FLIGHT: Final = 768
 MAX_JOINED: Final = 1536  # clients' queries that wait on one already in flight
+
+CANARY: Final = "use-application-dns.net"
+MAX_REFERRALS: Final = 4  # follow-up queries when a server stops at a CNAME
+# How long the other family is waited for, once one has settled the look-up.
+WAIT_FOR_IPV6_SECONDS: Final = 0.05
+WAIT_FOR_IPV4_SECONDS: Final = 0.5
+WAIT_FOR_CLAIM_SECONDS: Final = 1.0  # how long an IPv4 answer waits to hear of IPv6 addresses
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -114,16 +123,6 @@ def _check_room(quota: Quota, asker: str, plan: Plan) -> None:
         raise Refused(Refusal.OVERLOADED, f"too many DNS queries{whose} wait on {plan.targets[0]}")
 
 
-CANARY: Final = "use-application-dns.net"
-MAX_REFERRALS: Final = 4  # follow-up queries when a server stops at a CNAME
-# How long the other family is waited for, once one has settled the look-up.
-WAIT_FOR_IPV6_SECONDS: Final = 0.05
-WAIT_FOR_IPV4_SECONDS: Final = 0.5
-WAIT_FOR_CLAIM_SECONDS: Final = 1.0  # how long an IPv4 answer waits to hear of IPv6 addresses
-
-_log = logging.getLogger(__name__)
-
-
 class NameResolver:
     def __init__(
         self,
@@ -186,17 +185,17 @@ class NameResolver:
         await self._lookups.close()
         await self._upstreams.close()
 
-    async def answer(self, wire: bytes, asker: Endpoint, transport: Transport) -> bytes | None:
+    async def answer(self, data: bytes, asker: Endpoint, transport: Transport) -> bytes | None:
         """The reply to a client's message, or None if it must get none."""
-        query = messages.read_query(wire)
+        query = wire.read_query(data)
         if query is None:
             return None
         if query.error:
-            return messages.empty_reply(query, query.error)
+            return wire.empty_reply(query, query.error)
         if self._upstreams.is_own_probe(query.name):
-            return messages.empty_reply(query, REFUSED)
+            return wire.empty_reply(query, REFUSED)
         if query.name == CANARY and self._selector.settings.canary:
-            return messages.empty_reply(query, NXDOMAIN)
+            return wire.empty_reply(query, NXDOMAIN)
         try:
             if passed_on := self._pass_on(query, asker, transport):
                 return await self._reply(query, await asyncio.shield(passed_on), asker, transport)
@@ -208,7 +207,7 @@ class NameResolver:
                 if route.on_reply:
                     route.on_reply()
             if is_steady and transport == "udp" and generation == self.ready.replies.generation:
-                self.ready.keep(query.name, asker[0], wire, reply, entry)
+                self.ready.keep(query.name, asker[0], data, reply, entry)
             return reply
         except Refused as refused:
             message = f"cannot resolve {query.name}: {refused}"
@@ -216,7 +215,7 @@ class NameResolver:
         except Exception as error:  # an answer that the router has not taken in must not leave
             message = f"cannot answer for {query.name}: {type(error).__name__}: {error}"
             self._log_throttle.report(type(error).__name__, message, logging.ERROR)
-        return messages.empty_reply(query, SERVFAIL)
+        return wire.empty_reply(query, SERVFAIL)
 
     async def addresses(self, name: str, route: NameRoute, asker: str = "") -> Sequence[str]:
         if route.route == BLOCK:
@@ -301,7 +300,7 @@ class NameResolver:
     ) -> tuple[bytes, Entry | None, bool]:
         """The reply, the cache's entry that it was made from, and whether it may be kept ready."""
         if route.route == BLOCK:
-            return messages.empty_reply(query, NXDOMAIN), None, True
+            return wire.empty_reply(query, NXDOMAIN), None, True
         if zone := self._special_zone(query.name, route):
             return special_reply(query, zone), None, True
         self._refresh()
@@ -309,10 +308,10 @@ class NameResolver:
             entry = found if isinstance(found, Entry) else await asyncio.shield(found)
             is_withheld, is_steady = await self._weigh_families(query, entry, route, asker[0])
             if is_withheld:
-                return messages.empty_reply(query, NOERROR), None, is_steady
+                return wire.empty_reply(query, NOERROR), None, is_steady
             reply = await self._reply(query, entry, asker, transport, may_cache=not route.relayed)
             return reply, entry, is_steady
-        return messages.empty_reply(query, NOERROR), None, True
+        return wire.empty_reply(query, NOERROR), None, True
 
     async def _weigh_families(
         self, query: Query, entry: Entry, route: NameRoute, asker: str
@@ -325,7 +324,7 @@ class NameResolver:
             own = [each for each in entry.answer.addresses if (":" in each) == (kind == A)]
             if not own or not self.families.may_withhold(name, asker, own):
                 continue
-            for found in self._look_up([messages.sibling_query(query, kind)], route, asker=asker):
+            for found in self._look_up([wire.sibling_query(query, kind)], route, asker=asker):
                 other = found if isinstance(found, Entry) else await _other_family(found, kind)
                 is_steady &= other is not None and other.ttl_left() > MAX_READY_SECONDS
                 if other and self.families.withholds(name, asker, own, other.answer.addresses):
@@ -355,7 +354,7 @@ class NameResolver:
         if answer.addresses or answer.aliases or answer.cover_names:
             await self._observer.observe(answer)
         ttl, limit = answer.ttl if may_cache else 0, query.size_limit(transport)
-        return messages.stored_reply(query, entry.wire, entry.ttl_offsets, ttl, limit)
+        return wire.stored_reply(query, entry.wire, entry.ttl_offsets, ttl, limit)
 
     def _known_addresses(self, name: str) -> list[str]:
         if address := as_address(name):
@@ -391,7 +390,7 @@ class NameResolver:
 
 @functools.lru_cache(maxsize=256)
 def _address_queries(name: str) -> tuple[Query, Query]:
-    return messages.own_query(name, A), messages.own_query(name, AAAA)
+    return wire.own_query(name, A), wire.own_query(name, AAAA)
 
 
 async def _both_families(lookups: list[Entry | asyncio.Task[Entry]]) -> list[Entry]:
@@ -433,7 +432,7 @@ def _settles(entry: Entry) -> bool:
     """Some servers answer NXDOMAIN for AAAA alone, so only an A query's is believed."""
     if entry.answer.addresses:
         return True
-    return entry.type == A and messages.flags_of(entry.wire) & RCODE == NXDOMAIN
+    return entry.type == A and wire.flags_of(entry.wire) & RCODE == NXDOMAIN
 
 
 def _ipv4_first(addresses: list[str]) -> list[str]:

@@ -18,9 +18,6 @@ from turnout.dns import wire
 from turnout.dns.cache import now
 from turnout.dns.resolver import NameResolver
 
-# FOLDED:
-# Takes queries off a listener's UDP socket.
-
 HAS_ANCILLARY = hasattr(socket.socket, "recvmsg")
 
 _READS_PER_TURN = 64
@@ -28,6 +25,24 @@ _ANCILLARY_SIZE = 64
 
 Ancillary = list[tuple[int, int, bytes]]
 Received = tuple[bytes, Ancillary, Any]  # a message, its destination and its sender
+
+MAX_UDP_QUERIES: Final = 4096
+MAX_CONNECTIONS: Final = 256
+MAX_PIPELINED: Final = 32
+IDLE_SECONDS: Final = 10.0
+RECEIVE_BUFFER: Final = 1 << 20
+MAX_QUERY_SIZE: Final = wire.MAX_UDP_SIZE
+MAX_UNSENT: Final = 128 << 10  # for each connection, here and again in the kernel
+
+# Takes over a connection that is not DNS, with its peer and the bytes read off it.
+TakeOther = Callable[[socket.socket, Endpoint, bytes], None]
+
+_PORT_ATTEMPTS = 20
+_HEADER_SIZE = 12
+# Python names this option only from 3.12 on.
+_IP_PKTINFO: Final[int] = getattr(socket, "IP_PKTINFO", 26 if sys.platform == "darwin" else 8)
+
+_log = logging.getLogger(__name__)
 
 
 class Reader(Protocol):
@@ -100,25 +115,6 @@ def make_reader(udp: socket.socket, resolver: NameResolver) -> Reader:
                 "the native DNS reader was not built; using a slower one"
             )
     return PortableReader(udp)
-
-
-MAX_UDP_QUERIES: Final = 4096
-MAX_CONNECTIONS: Final = 256
-MAX_PIPELINED: Final = 32
-IDLE_SECONDS: Final = 10.0
-RECEIVE_BUFFER: Final = 1 << 20
-MAX_QUERY_SIZE: Final = wire.MAX_UDP_SIZE
-MAX_UNSENT: Final = 128 << 10  # for each connection, here and again in the kernel
-
-# Takes over a connection that is not DNS, with its peer and the bytes read off it.
-TakeOther = Callable[[socket.socket, Endpoint, bytes], None]
-
-_PORT_ATTEMPTS = 20
-_HEADER_SIZE = 12
-# Python names this option only from 3.12 on.
-_IP_PKTINFO: Final[int] = getattr(socket, "IP_PKTINFO", 26 if sys.platform == "darwin" else 8)
-
-_log = logging.getLogger(__name__)
 
 
 class DnsListener:

@@ -1,4 +1,8 @@
-"""What the engines' config writers share."""
+"""What the engines' config writers share, and which version of an engine a config needs.
+
+An engine's `VersionTable` lists every setting that Turnout may write. A setting that it does not
+list is an error, so a new one cannot reach an engine before its first version is known.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -56,13 +60,6 @@ def own_prefixes(node: WireGuard) -> list[str]:
 def duration(seconds: float) -> str:
     """As the engines read one, which is never with an exponent."""
     return f"{seconds:f}".rstrip("0").rstrip(".") + "s"
-
-
-# FOLDED:
-# Works out which version of an engine a config needs, from the config itself.
-#
-# An engine's table lists every setting that Turnout may write. A setting that it does not list is
-# an error, so a new one cannot reach an engine before its first version is known.
 
 
 class Version(NamedTuple):

@@ -220,13 +220,11 @@ def _filled(settings: Json) -> Json:
     return {key: value for key, value in settings.items() if value}
 
 
-# FOLDED:
+# 1.12.0 brought the form of DNS servers that every config of ours has.
 # The first version of sing-box that honours each setting.
 #
 # sing-box refuses a key that it does not know, and with it the whole config. The settings were
 # checked against `option/` in the source of 1.12.0, and are still loaded by 1.14.4.
-
-# 1.12.0 brought the form of DNS servers that every config of ours has.
 _OLDEST: Final = """
     top: log dns inbounds outbounds endpoints route; log: level;
     dns: servers rules final reverse_mapping;

@@ -317,14 +317,12 @@ def _security(security: Tls | Reality | None, name: str) -> Json:
     return {"security": kind, f"{kind}Settings": {k: v for k, v in settings.items() if v}}
 
 
-# FOLDED:
+# 25.8.3 is the first to honour `version`. `useSystemCA` asks for what all before 26.10.10 did.
 # The first version of Xray that honours each setting, and how a config demands its version.
 #
 # Xray ignores a key that it does not know. The versions come from `infra/conf` in its source, by
 # tag. Where a later tag fixed how a setting is enforced, that tag is given. None after 26.10.10 was
 # read, and between 26.7.28 and that only 26.9.9 and 26.9.30.
-
-# 25.8.3 is the first to honour `version`. `useSystemCA` asks for what all before 26.10.10 did.
 _OLDEST: Final = """
     top: log policy dns inbounds outbounds routing observatory version; version: min;
     log: loglevel access; policy: levels; levels: 0; 0: connIdle downlinkOnly;

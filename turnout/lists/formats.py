@@ -1,4 +1,4 @@
-"""Which reader a list's contents go to."""
+"""Detects a list's format from its contents alone, and hands it to that format's reader."""
 
 import re
 from collections import Counter
@@ -8,9 +8,6 @@ from itertools import islice
 from turnout.lists import adblock, clash, packed, plain, singbox
 from turnout.lists.model import ParsedList
 from turnout.lists.text import MAX_LINE_LENGTH, ZSTD_MAGIC, decode, is_srs, without_comment
-
-# FOLDED:
-# Tells a text list's format from its lines alone.
 
 MAX_VOTES = 5000
 STRAY_SHARE = 10  # marks on fewer than one line in so many are strays in a plain list
@@ -38,6 +35,21 @@ _CONFIGURATION = re.compile(
     r"\n(?:(?:proxies|proxy-groups|proxy-providers|rule-providers|split_tunnel):"
     r"|\[(?:Interface|Proxy|General)\])"
 )
+
+_TEXT: dict[str, Callable[[str], ParsedList]] = {
+    "plain": plain.read,
+    "hosts": plain.read_hosts,
+    "adblock": adblock.read,
+    "dnsmasq": plain.read_dnsmasq,
+    "v2fly": plain.read_v2fly,
+    "clash": clash.read,
+    "surge": clash.read_surge,
+    "surge-domain-set": plain.read_domain_set,
+    "sing-box": singbox.read,
+}
+_BINARY: dict[str, Callable[[bytes], ParsedList]] = {"mrs": packed.read_mrs, "srs": packed.read_srs}
+
+READERS = (*_TEXT, *_BINARY)  # the names that `format:` takes
 
 
 def detect(text: str) -> str:
@@ -76,22 +88,6 @@ def detect(text: str) -> str:
 def _is_decisive(format: str, head: str) -> bool:
     """v2fly reads bare names as a plain list does, and one lost exception would block too much."""
     return format == "v2fly" or (format == "adblock" and "\n@@" in head)
-
-
-_TEXT: dict[str, Callable[[str], ParsedList]] = {
-    "plain": plain.read,
-    "hosts": plain.read_hosts,
-    "adblock": adblock.read,
-    "dnsmasq": plain.read_dnsmasq,
-    "v2fly": plain.read_v2fly,
-    "clash": clash.read,
-    "surge": clash.read_surge,
-    "surge-domain-set": plain.read_domain_set,
-    "sing-box": singbox.read,
-}
-_BINARY: dict[str, Callable[[bytes], ParsedList]] = {"mrs": packed.read_mrs, "srs": packed.read_srs}
-
-READERS = (*_TEXT, *_BINARY)  # the names that `format:` takes
 
 
 def read_list(data: bytes, format: str | None = None) -> tuple[str, ParsedList]:

@@ -1,5 +1,6 @@
-"""Reads v2fly's `geosite.dat` and `geoip.dat`, and passes a MaxMind database on.
+"""Reads v2fly's `geosite.dat` and `geoip.dat`, and the countries of a MaxMind database.
 
+The first two are Protocol Buffers, of which only the wire format is needed here.
 Both are a list (field 1) of entries with a code (1) and items (2). A site's item is a kind (1), a
 value (2) and attributes (3); an address item is the packed address (1) and a prefix length (2).
 """
@@ -29,12 +30,21 @@ from turnout.lists.model import (
 )
 from turnout.lists.text import MMDB_TAIL_BYTES, is_mmdb, known_file
 
-# FOLDED:
-# The networks of one country in a MaxMind database.
-
 MAX_NODES = 20_000_000
 
 _DAMAGED = "the MaxMind database is truncated or damaged; download it again"
+
+Field = tuple[int, int | memoryview]
+
+_FIXED_SIZES = {1: 8, 5: 4}
+
+MAX_FILE_BYTES = 256 << 20
+MAX_CACHED_FILES = 8
+MAX_CACHED_SETS = 4096  # for each file
+
+_KINDS: dict[int, NameKind] = {0: "keyword", 1: "regexp", 2: "suffix", 3: "full"}
+
+log = logging.getLogger(__name__)
 
 
 def is_database(path: str) -> bool:
@@ -108,14 +118,6 @@ def _codes(record: Any) -> tuple[str, ...]:
     return tuple(value.lower() for value in values if isinstance(value, str))
 
 
-# FOLDED:
-# Just enough of the Protocol Buffers wire format to walk a message and skip what is not needed.
-
-Field = tuple[int, int | memoryview]
-
-_FIXED_SIZES = {1: 8, 5: 4}
-
-
 class Truncated(ValueError):
     """The message ends inside a field."""
 
@@ -156,15 +158,6 @@ def _varint(message: memoryview, at: int) -> tuple[int, int]:
     except IndexError:
         raise Truncated from None
     raise ValueError("not a Protocol Buffers message")
-
-
-MAX_FILE_BYTES = 256 << 20
-MAX_CACHED_FILES = 8
-MAX_CACHED_SETS = 4096  # for each file
-
-_KINDS: dict[int, NameKind] = {0: "keyword", 1: "regexp", 2: "suffix", 3: "full"}
-
-log = logging.getLogger(__name__)
 
 
 class _WrongKind(ValueError):

@@ -1,4 +1,7 @@
-"""What every reader produces, and what a load reports."""
+"""What every reader produces and a load reports, and the checks that add an entry to a list.
+
+Each `add_` function raises a `ValueError` that says why its entry cannot be used.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -20,6 +23,12 @@ MAX_REGEX_INSTRUCTIONS = 1_000_000  # of all a list's expressions, as RE2 compil
 MAX_NESTING = 16
 MAX_EXAMPLES = 20
 MAX_EXAMPLE_LENGTH = 80
+
+MAX_REGEX_LENGTH = 1024
+
+ADDRESS_LIKE = re.compile(r"(?:[0-9.]+|\[?[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*\]?)(?:/[0-9.]+)?", re.I)
+_KEYWORD = re.compile(r"[\w.-]{1,253}", re.ASCII)
+_WILDCARD = re.compile(r"[\w.*?-]+", re.ASCII)
 
 
 class ListError(ValueError):
@@ -142,16 +151,6 @@ class Report:
 class Loaded(NamedTuple):
     members: RuleSet
     report: Report
-
-
-# FOLDED:
-# Checks one entry and adds it to a list. A `ValueError` says why it cannot be used.
-
-MAX_REGEX_LENGTH = 1024
-
-ADDRESS_LIKE = re.compile(r"(?:[0-9.]+|\[?[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*\]?)(?:/[0-9.]+)?", re.I)
-_KEYWORD = re.compile(r"[\w.-]{1,253}", re.ASCII)
-_WILDCARD = re.compile(r"[\w.*?-]+", re.ASCII)
 
 
 def add_name(parsed: ParsedList, kind: NameKind, value: str) -> None:

@@ -1,4 +1,8 @@
-"""What `.srs` and `.mrs` files share: a bounded cursor, and a succinct trie of reversed names."""
+"""Reads binary rule sets: mihomo's `.mrs` and sing-box's `.srs`.
+
+An `.mrs` file is a header and then names or address ranges, under zstd. An `.srs` file is `SRS`,
+a version, and the rules under zlib. Both keep names reversed, in a succinct trie.
+"""
 
 import zlib
 from array import array
@@ -17,6 +21,33 @@ MAX_KEY_LENGTH = 512
 TRUNCATED = "the file is truncated or damaged; download it again"
 
 _BITS = bytes.maketrans(b"01", b"\0\1")
+
+_MAGIC, _VERSION = b"MRS", 1
+_DOMAIN, _IPCIDR = 0, 1
+_MAPPED = bytes(10) + b"\xff\xff"
+_STEP_BYTES = 256  # so few cannot unpack to more than about 8 MB
+
+NEWEST_VERSION = 5
+
+_DOMAINS, _SOURCES, _NETWORKS, _ADGUARD, _INTERFACES, _DEFAULT_INTERFACE = 2, 5, 6, 16, 21, 22
+_END = 255
+_STRINGS = {
+    1: "network",
+    3: "domain_keyword",
+    4: "domain_regex",
+    8: "source_port_range",
+    10: "port_range",
+    11: "process_name",
+    12: "process_path",
+    13: "package_name",
+    14: "wifi_ssid",
+    15: "wifi_bssid",
+    17: "process_path_regex",
+    23: "package_name_regex",
+}
+_NUMBERS = {0: ("query_type", 2), 7: ("source_port", 2), 9: ("port", 2), 18: ("network_type", 1)}
+_FLAGS = {19: "network_is_expensive", 20: "network_is_constrained"}
+_ANY_START, _LABEL_START, _ANY_END = "\r", "\n", "\b"  # marks within a trie's keys
 
 
 def check_unpacked(size: int) -> None:
@@ -110,15 +141,6 @@ def pair_up(exact: list[str], below: list[str]) -> tuple[list[str], list[str], l
     )
 
 
-# FOLDED:
-# mihomo's binary rule sets: under zstd, a header and then a trie of names or address ranges.
-
-_MAGIC, _VERSION = b"MRS", 1
-_DOMAIN, _IPCIDR = 0, 1
-_MAPPED = bytes(10) + b"\xff\xff"
-_STEP_BYTES = 256  # so few cannot unpack to more than about 8 MB
-
-
 def read_mrs(data: bytes) -> ParsedList:
     if not data.startswith(ZSTD_MAGIC):
         raise ValueError("not a mihomo .mrs file")
@@ -164,32 +186,6 @@ def _add_keys(parsed: ParsedList, keys: list[str]) -> None:
     for prefix, names in (("+.", suffixes), ("", exact), (".", below)):
         for name in names:
             parsed.attempt(add, prefix + name)
-
-
-# FOLDED:
-# sing-box's binary rule sets: `SRS`, a version, and the rules under zlib.
-
-NEWEST_VERSION = 5
-
-_DOMAINS, _SOURCES, _NETWORKS, _ADGUARD, _INTERFACES, _DEFAULT_INTERFACE = 2, 5, 6, 16, 21, 22
-_END = 255
-_STRINGS = {
-    1: "network",
-    3: "domain_keyword",
-    4: "domain_regex",
-    8: "source_port_range",
-    10: "port_range",
-    11: "process_name",
-    12: "process_path",
-    13: "package_name",
-    14: "wifi_ssid",
-    15: "wifi_bssid",
-    17: "process_path_regex",
-    23: "package_name_regex",
-}
-_NUMBERS = {0: ("query_type", 2), 7: ("source_port", 2), 9: ("port", 2), 18: ("network_type", 1)}
-_FLAGS = {19: "network_is_expensive", 20: "network_is_constrained"}
-_ANY_START, _LABEL_START, _ANY_END = "\r", "\n", "\b"  # marks within a trie's keys
 
 
 def read_srs(data: bytes) -> ParsedList:

@@ -1,4 +1,4 @@
-"""Lists with a bare name on each line: plain ones, v2fly's, and Surge's domain sets."""
+"""Reads lists of bare names: plain, v2fly's, Surge's domain sets, hosts files and dnsmasq's."""
 
 import re
 
@@ -28,6 +28,15 @@ _V2FLY_KINDS: dict[str, NameKind] = {
     "regexp": "regexp",
 }
 _V2FLY_ATTRIBUTES = re.compile(r"(?::@|\s[@&])[\w!-].*")
+
+_HOSTS_COMMENT = re.compile(COMMENT.pattern + "|#")
+_SINK = re.compile(r"0|0\.0\.0\.0|127\.0\.0\.1|0*+:0*+:[0:]*+1?")
+# What every hosts file says about the machine itself.
+_OWN_NAME = re.compile(
+    r"(?:localhost[46]?(?:\.localdomain[46]?)?|local|broadcasthost|ip6-[a-z]+|0\.0\.0\.0)\.?", re.I
+)
+
+_OPTION = re.compile(r'(?:--)?(server|local|address|ipset|nftset)\s*=\s*"?/(.*)/([^/]*)', re.I)
 
 
 def read(text: str) -> ParsedList:
@@ -86,18 +95,8 @@ def _add_to_domain_set(parsed: ParsedList, entry: str) -> None:
         add_host(parsed, "full", entry)
 
 
-# FOLDED:
-# Hosts files. A name that is pointed at nowhere is an entry, for that name alone.
-
-_HOSTS_COMMENT = re.compile(COMMENT.pattern + "|#")
-_SINK = re.compile(r"0|0\.0\.0\.0|127\.0\.0\.1|0*+:0*+:[0:]*+1?")
-# What every hosts file says about the machine itself.
-_OWN_NAME = re.compile(
-    r"(?:localhost[46]?(?:\.localdomain[46]?)?|local|broadcasthost|ip6-[a-z]+|0\.0\.0\.0)\.?", re.I
-)
-
-
 def read_hosts(text: str) -> ParsedList:
+    """Hosts files. A name that is pointed at nowhere is an entry, for that name alone."""
     common = rf"(?:0\.0\.0\.0|127\.0\.0\.1|::1?)[ \t]++(?!localhost|ip6-){CLEAN_NAME}"
     return read_lines(text, add_line, common, ("full",), _HOSTS_COMMENT)
 
@@ -122,13 +121,8 @@ def add_line(parsed: ParsedList, entry: str) -> None:
         raise ValueError(faults[0])
 
 
-# FOLDED:
-# dnsmasq options that name domains between slashes.
-
-_OPTION = re.compile(r'(?:--)?(server|local|address|ipset|nftset)\s*=\s*"?/(.*)/([^/]*)', re.I)
-
-
 def read_dnsmasq(text: str) -> ParsedList:
+    """dnsmasq options that name domains between slashes."""
     ordinary: set[str] = set()
 
     def add(parsed: ParsedList, entry: str) -> None:

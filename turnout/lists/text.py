@@ -1,4 +1,4 @@
-"""The lines of a text list, however its editor saved them."""
+"""Turns a text list into lines or strict JSON, and names the files that are mistaken for one."""
 
 import re
 from collections.abc import Callable
@@ -17,6 +17,30 @@ COMMENT = re.compile(r"^[#!;]|^//|\s(?:[#!;]|//)")
 
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a"  # left by joining files, pasting, and DOS
 _HTML = re.compile(r"\A\s*<|^[ \t]*<(?:!doctype html|html)\b", re.I | re.M)
+
+SRS_MAGIC = b"SRS"
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+MMDB_MARKER = b"\xab\xcd\xefMaxMind.com"
+MMDB_TAIL_BYTES = 128 << 10  # the marker and the metadata lie within these
+
+_STARTS = {
+    b"version https://git-lfs": "a Git LFS pointer",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"\xfd7zXZ\0": "compressed with xz; unpack it first",
+    b"BZh91AY": "compressed with bzip2; unpack it first",
+    b"7z\xbc\xaf": "a 7-Zip archive; unpack it first",
+    b"PK\x03\x04": "a zip archive or an office document",
+    b"\xd0\xcf\x11\xe0": "an office document; save it as plain text",
+    b"{\\rtf": "an RTF document; save it as plain text",
+    b"%PDF-": "a PDF document",
+    b"SQLite format": "an SQLite database",
+    b"W0F1dG9Qcm94eS": "an AutoProxy list in base64; decode it first",
+    ZSTD_MAGIC: "a mihomo .mrs rule set, or compressed with zstd",
+}
+
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 
 def decode(data: bytes) -> str:
@@ -73,30 +97,6 @@ def without_comment(line: str, comment: re.Pattern[str] = COMMENT) -> str:
     return line[: found.start()].rstrip() if (found := comment.search(line)) else line
 
 
-# FOLDED:
-# Names the files that are mistaken for lists, by how they start or end.
-
-SRS_MAGIC = b"SRS"
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-MMDB_MARKER = b"\xab\xcd\xefMaxMind.com"
-MMDB_TAIL_BYTES = 128 << 10  # the marker and the metadata lie within these
-
-_STARTS = {
-    b"version https://git-lfs": "a Git LFS pointer",
-    b"\x1f\x8b": "compressed with gzip; unpack it first",
-    b"\xfd7zXZ\0": "compressed with xz; unpack it first",
-    b"BZh91AY": "compressed with bzip2; unpack it first",
-    b"7z\xbc\xaf": "a 7-Zip archive; unpack it first",
-    b"PK\x03\x04": "a zip archive or an office document",
-    b"\xd0\xcf\x11\xe0": "an office document; save it as plain text",
-    b"{\\rtf": "an RTF document; save it as plain text",
-    b"%PDF-": "a PDF document",
-    b"SQLite format": "an SQLite database",
-    b"W0F1dG9Qcm94eS": "an AutoProxy list in base64; decode it first",
-    ZSTD_MAGIC: "a mihomo .mrs rule set, or compressed with zstd",
-}
-
-
 def is_srs(data: bytes) -> bool:
     return data.startswith(SRS_MAGIC) and data[3:4] < b"\t"  # a version, where text has a letter
 
@@ -113,17 +113,10 @@ def known_file(data: bytes) -> str | None:
     return next((what for start, what in _STARTS.items() if data.startswith(start)), None)
 
 
-# FOLDED:
-# JSON with comments and trailing commas, as engines read it. Lines keep their numbers.
-
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
-
-
 def without_comments(text: str) -> str:
     return _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
 
 
 def as_strict_json(text: str) -> str:
+    """JSON with comments and trailing commas, as engines read it. Lines keep their numbers."""
     return _LAST_COMMA.sub(lambda found: found[1] or "", without_comments(text))

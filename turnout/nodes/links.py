@@ -1,4 +1,4 @@
-"""Share links, as the usual clients and panels really write them."""
+"""Parses share links, as the usual clients and panels really write them."""
 
 import json
 import re
@@ -34,13 +34,22 @@ from turnout.nodes.model import (
 )
 from turnout.nodes.wireguard import Peer, WireGuard
 
-# FOLDED:
-# hysteria2:// and tuic:// links.
+__all__ = ["LinkError", "format_link", "parse_link"]
 
 MAX_PORT_RANGES: Final = 64
 
 _PORT_LIST = re.compile(r"(\[[^\]]*\]|[^:]*):(\d+[,;-][\d,;-]*)")
 _CONGESTION: Final = {"cubic": "cubic", "bbr": "bbr", "newreno": "new_reno"}
+
+MAX_LINK_LENGTH = 32768
+MAX_SOCKS_FIELD_BYTES = 255
+WIREGUARD_PORT = 51820
+
+_NOT_YET: Final = (
+    *("hysteria", "anytls", "ssr", "ssh"),
+    *("socks4", "socks4a", "naive+https", "juicity", "trojan-go"),
+)
+_VMESS_CIPHERS: Final = ("auto", "aes-128-gcm", "chacha20-poly1305", "none", "zero")
 
 
 def parse_hysteria2(body: str) -> Hysteria2:
@@ -111,19 +120,6 @@ def parse_tuic(body: str) -> Tuic:
 def _quic_tls(options: Options) -> Tls:
     """Panels add a browser's fingerprint to every link, though no client uses one over QUIC."""
     return replace(parse_tls(options), fingerprint="")
-
-
-__all__ = ["LinkError", "format_link", "parse_link"]
-
-MAX_LINK_LENGTH = 32768
-MAX_SOCKS_FIELD_BYTES = 255
-WIREGUARD_PORT = 51820
-
-_NOT_YET: Final = (
-    *("hysteria", "anytls", "ssr", "ssh"),
-    *("socks4", "socks4a", "naive+https", "juicity", "trojan-go"),
-)
-_VMESS_CIPHERS: Final = ("auto", "aes-128-gcm", "chacha20-poly1305", "none", "zero")
 
 
 def parse_link(text: str) -> Node:

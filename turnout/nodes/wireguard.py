@@ -1,4 +1,7 @@
-"""A WireGuard node, and the fields that its files and links share."""
+"""A WireGuard node, the fields that its files and links share, and the wg-quick file parser.
+
+Errors quote key names and nothing else, since any value may be a secret.
+"""
 
 import base64
 import ipaddress
@@ -17,6 +20,23 @@ MIN_IPV6_MTU: Final = 1280
 MAX_MTU: Final = 65_455
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+MAX_FILE_BYTES: Final = 2**19
+MAX_PEERS: Final = 256
+MAX_ADDRESSES: Final = 32
+
+T = TypeVar("T")
+
+_KEYS: Final = {
+    "interface": ("PrivateKey", "Address", "DNS", "MTU", "ListenPort", "Reserved"),
+    "peer": ("PublicKey", "PresharedKey", "Endpoint", "AllowedIPs", "PersistentKeepalive"),
+}
+_IGNORED: Final = ("table", "saveconfig", "fwmark", "name")  # Turnout routes and marks by itself
+_COMMANDS: Final = ("preup", "postup", "predown", "postdown")
+_APP_LISTS: Final = ("includedapplications", "excludedapplications")
+_AMNEZIA = re.compile(r"jc|jmin|jmax|itime|[shij][1-5]")
+_SECTION = re.compile(r"\[\s*(interface|peer)\s*\]", re.IGNORECASE)
+_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -153,27 +173,6 @@ def _interfaces(text: str, what: str) -> list[ipaddress.IPv4Interface | ipaddres
         except ValueError:
             raise LinkError(f"item {number} of {what} is not an address or a network") from None
     return found
-
-
-# FOLDED:
-# wg-quick files. Errors quote key names and nothing else, since any value may be a secret.
-
-MAX_FILE_BYTES: Final = 2**19
-MAX_PEERS: Final = 256
-MAX_ADDRESSES: Final = 32
-
-T = TypeVar("T")
-
-_KEYS: Final = {
-    "interface": ("PrivateKey", "Address", "DNS", "MTU", "ListenPort", "Reserved"),
-    "peer": ("PublicKey", "PresharedKey", "Endpoint", "AllowedIPs", "PersistentKeepalive"),
-}
-_IGNORED: Final = ("table", "saveconfig", "fwmark", "name")  # Turnout routes and marks by itself
-_COMMANDS: Final = ("preup", "postup", "predown", "postdown")
-_APP_LISTS: Final = ("includedapplications", "excludedapplications")
-_AMNEZIA = re.compile(r"jc|jmin|jmax|itime|[shij][1-5]")
-_SECTION = re.compile(r"\[\s*(interface|peer)\s*\]", re.IGNORECASE)
-_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 
 
 class WgQuickError(ValueError):

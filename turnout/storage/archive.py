@@ -1,4 +1,7 @@
-"""A backup: the configuration, the small files that it names and private state, in one file."""
+"""Packs the configuration, the small files that it names and private state into one backup.
+
+Restoring puts all of a backup's files in place, or none.
+"""
 
 import hashlib
 import os
@@ -31,6 +34,9 @@ VERSION = 1
 MAX_NAMED_FILE_BYTES = 4 << 20  # larger ones are data sets, which can be fetched again
 MAX_BACKUP_BYTES = 512 << 20
 MAX_NAME_BYTES = 200
+
+# These describe one machine, and steer what root does to its network.
+_MACHINE_STATE = ("instance", "control.sock", "undo.json", "boot-policy.json", "exec.json")
 
 
 class Named(msgspec.Struct, frozen=True):
@@ -112,13 +118,6 @@ def unpack(path: Path) -> Archive:
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         cause = "this is not a Turnout backup, or it is damaged"
     raise ConfigError.at(path, None, cause)
-
-
-# FOLDED:
-# Puts a backup's files in place, all of them or none.
-
-# These describe one machine, and steer what root does to its network.
-_MACHINE_STATE = ("instance", "control.sock", "undo.json", "boot-policy.json", "exec.json")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,7 @@
-"""Where keys come from. A key that was found once is held until the process ends."""
+"""Finds the key of an encrypted file. A key that was found is held until the process ends."""
 
 import contextlib
 import os
-import subprocess
 import sys
 import unicodedata
 from collections.abc import Iterator
@@ -13,67 +12,6 @@ from turnout.config.paths import SYSTEM_CONFIG
 from turnout.core.errors import BadInput
 from turnout.core.text import printable
 from turnout.storage.sealing import Header, Key, Kind, SealError, header_of, is_sealed
-
-# FOLDED:
-# Keys in the system's keyring, which may be absent, locked or deaf.
-#
-# It is asked by a child, which can be ended if it hangs and takes its libraries' memory with it.
-
-SERVICE = "turnout"
-_REFUSED = 3  # the child's status when its output is a reason
-
-
-def fetch(header: Header, seconds: float) -> bytes:
-    if not (found := _ask(header.key_id, b"", seconds)):
-        raise SealError("this user's keyring does not hold it")
-    return found
-
-
-def store(key: Key, seconds: float) -> None:
-    if _ask(key.header.key_id, text := key.export().strip(), seconds) != text:
-        raise SealError("the keyring did not keep the key")
-
-
-def probe(seconds: float) -> None:
-    """Raises SealError if there is no keyring. It opens none, so that no dialogue appears."""
-    _ask("", b"", seconds)
-
-
-def _ask(name: str, new: bytes, seconds: float) -> bytes:
-    command = [sys.executable, "-P", "-m", __name__, name]
-    try:
-        done = subprocess.run(command, input=new, capture_output=True, timeout=seconds)
-    except subprocess.TimeoutExpired:
-        raise SealError("the keyring does not answer") from None
-    if done.returncode == _REFUSED:
-        raise SealError(done.stdout.decode(errors="replace"))
-    if done.returncode:
-        raise SealError(f"the keyring failed with status {done.returncode}")
-    return done.stdout
-
-
-def _answer(name: str, new: str) -> tuple[int, str]:
-    """Stores `new` if there is any, and reads back what the keyring holds."""
-    try:
-        import keyring
-
-        backend = keyring.get_keyring()
-        if backend.priority <= 0:  # the backends that fail, or forget what they are given
-            return _REFUSED, "there is no system keyring here"
-        if not name:
-            return 0, ""
-        if new:
-            backend.set_password(SERVICE, name, new)
-        return 0, backend.get_password(SERVICE, name) or ""
-    except Exception as error:  # each backend has errors of its own, which may quote the key
-        return _REFUSED, f"the keyring failed ({type(error).__name__})"
-
-
-if __name__ == "__main__":
-    status, text = _answer(sys.argv[1], sys.stdin.read())
-    sys.stdout.write(text)
-    sys.exit(status)
-
 
 CREDENTIAL = "turnout.key"
 OWN_KEY_FOLDER = "turnout-key"  # in /etc; the unit lets the daemon write there
@@ -125,8 +63,10 @@ class Keychain:
                 return self.hold(key)
             problem = "wrong passphrase" if header.kind is Kind.PASSPHRASE else "wrong key"
         if self.may_ask and header.kind is Kind.KEYRING:
+            from turnout.storage import system_keyring  # keeps subprocess out of start-up
+
             try:
-                if key := Key.fitting(header, fetch(header, self.keyring_seconds)):
+                if key := Key.fitting(header, system_keyring.fetch(header, self.keyring_seconds)):
                     return self.hold(key)
                 problem = "wrong key in the keyring"
             except SealError as error:

@@ -1,4 +1,7 @@
-"""Whoever can write the configuration, the state or the program holds the daemon's privileges."""
+"""Checks who can write the configuration, the state or the program.
+
+Whoever can holds the daemon's privileges.
+"""
 
 import os
 import stat

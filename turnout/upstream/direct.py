@@ -1,4 +1,4 @@
-"""The way out that uses no node."""
+"""Dials destinations directly, through no node."""
 
 import socket
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""One HTTP GET over a stream that the caller dials. No message holds a URL's path or password."""
+"""Downloads one URL through the caller's dialer. No message holds a URL's path or password."""
 
 import asyncio
 import base64

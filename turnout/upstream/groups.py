@@ -1,4 +1,4 @@
-"""Checks the members of groups, and keeps each group's pick up to date."""
+"""Checks the members of groups, and picks each group's member from their recent checks."""
 
 import asyncio
 import contextlib
@@ -16,13 +16,23 @@ from turnout.core.protocols import Dialer, Refusal, Refused
 from turnout.core.tasks import supervise
 from turnout.upstream.manager import Upstreams
 
-# FOLDED:
-# Which member a group should use, going by each one's recent checks. No I/O and no clock.
-
 FAILURES_TO_FALL: Final = 2  # one lost packet moves nothing
 PASSES_TO_RISE: Final = 3  # before a member takes traffic from one that works
 MARGIN: Final = 1.2  # how much slower the member in use must be before it is left
 MARGIN_SECONDS: Final = 0.010
+
+IN_USE_INTERVAL: Final = 2.0
+SPARE_INTERVAL: Final = 5.0  # or a second for each member, in a bigger group
+MIN_INTERVAL: Final = 0.25  # however many flows fail
+MIN_TIMEOUT, MAX_TIMEOUT = 1.0, 5.0
+TIMEOUT_LATENCIES: Final = 4
+FIRST_PICK_WAIT: Final = 1.0
+MAX_PARALLEL_CHECKS: Final = 16  # of spare members; one in use never queues
+
+Measure = Callable[[str, str | None, float], Awaitable[float]]  # node, URL, timeout: seconds
+_Key = tuple[str, str | None]  # groups that ask the same of a node share its checks
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -85,20 +95,6 @@ def _fastest(up: Mapping[str, Record], current: str | None) -> str:
         if up[name].is_stable and worst * MARGIN + MARGIN_SECONDS < best_of_current:
             return name
     return current
-
-
-IN_USE_INTERVAL: Final = 2.0
-SPARE_INTERVAL: Final = 5.0  # or a second for each member, in a bigger group
-MIN_INTERVAL: Final = 0.25  # however many flows fail
-MIN_TIMEOUT, MAX_TIMEOUT = 1.0, 5.0
-TIMEOUT_LATENCIES: Final = 4
-FIRST_PICK_WAIT: Final = 1.0
-MAX_PARALLEL_CHECKS: Final = 16  # of spare members; one in use never queues
-
-Measure = Callable[[str, str | None, float], Awaitable[float]]  # node, URL, timeout: seconds
-_Key = tuple[str, str | None]  # groups that ask the same of a node share its checks
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)

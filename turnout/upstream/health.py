@@ -1,4 +1,4 @@
-"""Where a node's server is, and whether it accepts connections."""
+"""Looks up a node's server, and probes whether it answers over TCP or UDP."""
 
 import asyncio
 import errno
@@ -38,20 +38,33 @@ from turnout.upstream.sockets import (
 )
 from turnout.upstream.uplinks import uplinks
 
-# FOLDED:
-# Datagrams that a UDP-based server answers without a login. Nothing here does I/O.
-#
-# They are well-formed, since servers ignore noise and some stop listening after it.
-
 _QUIC_PAYLOAD_BYTES: Final = 1162  # makes a datagram of 1,200, the least that is answered
 _PING_AND_EMPTY_HELLO: Final = bytes.fromhex("01 060004 01000000")
 _KCP_HEADER_BYTES: Final = {"srtp": 4, "utp": 4, "wechat-video": 13, "dtls": 13, "wireguard": 4}
 # Data is acknowledged at once, unlike a ping. As number 1 of 0, it is never passed on.
 _KCP_DATA: Final = bytes.fromhex("01 00 00000000 00000001 00000000 0001 00")
 
+RESEND_INTERVAL: Final = 0.7
+
+Bootstrap = Callable[[str], Awaitable[Sequence[str]]]
+
+FIRST_PROBE_WAIT: Final = 1.5  # after this, a new node that has not answered counts as down
+PROBE_TIMEOUT: Final = 4.0
+PROBE_INTERVAL: Final = 1.0
+QUICK_PROBE_TIMEOUT: Final = 0.5
+RESOLVE_TIMEOUT: Final = 5.0
+RESOLVE_INTERVAL: Final = 5.0  # while a node that has addresses is down
+
+log = logging.getLogger(__name__)
+
 
 def greeting(node: Node) -> list[bytes]:
-    """Empty when masks hide the protocol in a way that only the engine knows."""
+    """Datagrams that a UDP-based server answers without a login.
+
+    They are well-formed, since servers ignore noise and some stop listening after it.
+
+    Empty when masks hide the protocol in a way that only the engine knows.
+    """
     if isinstance(node, FramedNode):
         if '"udp"' in node.framing.masks:
             return []
@@ -109,12 +122,6 @@ def _kcp_scrambled(body: bytes) -> bytes:
     return bytes(packet)
 
 
-# FOLDED:
-# Asks a UDP-based server whether it is there.
-
-RESEND_INTERVAL: Final = 0.7
-
-
 async def first_to_answer(
     hosts: Sequence[str], port: int, greeting: Sequence[bytes], mark: int | None, timeout: float
 ) -> str:
@@ -162,18 +169,6 @@ async def _answered(sock: socket.socket, greeting: Sequence[bytes]) -> bool:
         sock.recv(2048)
         return True
     return False
-
-
-Bootstrap = Callable[[str], Awaitable[Sequence[str]]]
-
-FIRST_PROBE_WAIT: Final = 1.5  # after this, a new node that has not answered counts as down
-PROBE_TIMEOUT: Final = 4.0
-PROBE_INTERVAL: Final = 1.0
-QUICK_PROBE_TIMEOUT: Final = 0.5
-RESOLVE_TIMEOUT: Final = 5.0
-RESOLVE_INTERVAL: Final = 5.0  # while a node that has addresses is down
-
-log = logging.getLogger(__name__)
 
 
 async def look_up(host: str, bootstrap: Bootstrap) -> list[str]:

@@ -1,4 +1,4 @@
-"""All the ways out, kept in step with the configured nodes."""
+"""Keeps a dialer for each route, in step with the configured nodes."""
 
 import asyncio
 import sys

@@ -1,4 +1,8 @@
-"""The kernel gives up a listing of links or routes when they change while it is read."""
+"""Retries netlink listings that a change interrupts, and chooses our policy rules' priorities.
+
+A rule that is added with no priority, as wg-quick's are, is put ahead of all others. So no fixed
+priority keeps ours ahead of other programs' rules.
+"""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -10,6 +14,11 @@ ATTEMPTS = 10
 
 Takes = ParamSpec("Takes")
 Gives = TypeVar("Gives")
+
+FIRST_PRIORITY = 2  # 0 is the local table's, and each of our rules has a second one before it
+
+_LOCAL_TABLE = 255
+_INVERTED = 2
 
 
 def was_interrupted(error: BaseException | None) -> bool:
@@ -34,18 +43,6 @@ def rereading(work: Callable[Takes, Gives]) -> Callable[Takes, Gives]:
         return work(*arguments, **options)
 
     return repeat
-
-
-# FOLDED:
-# Chooses priorities that keep our policy rules ahead of other programs' rules.
-#
-# A rule that is added with no priority, as wg-quick's are, is put ahead of all others. So no fixed
-# priority will do.
-
-FIRST_PRIORITY = 2  # 0 is the local table's, and each of our rules has a second one before it
-
-_LOCAL_TABLE = 255
-_INVERTED = 2
 
 
 def priority_for(mark: int, usual: int, rules: Iterable[Any]) -> int:

@@ -1,4 +1,4 @@
-"""Finding, starting and ending the programs that run as children."""
+"""Finds, starts, watches and ends the programs that run as children."""
 
 import asyncio
 import os
@@ -21,6 +21,16 @@ Role = Literal["plain", "marking", "link", "link-low-port"]
 
 SLOW_START: Final = 10.0  # after this, a child's nodes count as down until it is ready
 START_TIMEOUT: Final = 600.0  # after this, it is taken for hung and is started again
+
+FIRST_DELAY: Final = 0.1
+MAX_DELAY: Final = 2.0
+STABLE_SECONDS: Final = 10.0  # a life this long starts the delays afresh
+
+PING_INTERVAL: Final = 2.0
+SAMPLE_INTERVAL: Final = 1.0
+MAX_IDLE_SAMPLES: Final = 8
+MAX_CPU_SECONDS: Final = 120.0
+MAX_BLIND_SAMPLES: Final = 120  # where the system does not tell what a process is doing
 
 
 def find_program(name: str) -> str | None:
@@ -58,15 +68,9 @@ async def reap(child: subprocess.Popen[bytes]) -> int:
     return status
 
 
-# FOLDED:
-# How long to wait before starting again something that keeps dying.
-
-FIRST_DELAY: Final = 0.1
-MAX_DELAY: Final = 2.0
-STABLE_SECONDS: Final = 10.0  # a life this long starts the delays afresh
-
-
 class Backoff:
+    """How long to wait before starting again something that keeps dying."""
+
     def __init__(self) -> None:
         self._delay = FIRST_DELAY
 
@@ -76,23 +80,15 @@ class Backoff:
         return delay
 
 
-# FOLDED:
-# Notices a child that has stopped working although its process lives.
-#
-# The child is asked something that it answers by itself, so a dead server plays no part. Waiting
-# alone proves nothing on a slow machine: what counts is how often the child is found neither
-# running
-# nor waiting to run, and how much CPU time it spends without answering.
-
-PING_INTERVAL: Final = 2.0
-SAMPLE_INTERVAL: Final = 1.0
-MAX_IDLE_SAMPLES: Final = 8
-MAX_CPU_SECONDS: Final = 120.0
-MAX_BLIND_SAMPLES: Final = 120  # where the system does not tell what a process is doing
-
-
 async def until_frozen(pid: int, ping: Callable[[], Awaitable[object]]) -> str:
-    """Returns once the child is frozen, and says how that shows. `ping` must not time out."""
+    """Notices a child that has stopped working although its process lives.
+
+    The child is asked something that it answers by itself, so a dead server plays no part. Waiting
+    alone proves nothing on a slow machine: what counts is how often the child is found neither
+    running nor waiting to run, and how much CPU time it spends without answering.
+
+    Returns once the child is frozen, and says how that shows. `ping` must not time out.
+    """
     while True:
         await asyncio.sleep(PING_INTERVAL)
         answer = asyncio.create_task(_attempt(ping))

@@ -1,4 +1,4 @@
-"""Opens and connects marked, non-blocking sockets."""
+"""Opens and connects marked, non-blocking sockets, and reads those of UDP links."""
 
 import asyncio
 import errno
@@ -38,6 +38,9 @@ _REFUSALS: Final = {
     errno.ENOBUFS: Refusal.OVERLOADED,
     errno.ENOMEM: Refusal.OVERLOADED,
 }
+
+MAX_DATAGRAM: Final = 65535
+READS_PER_TURN: Final = 32  # so that one busy link cannot starve the loop
 
 
 def refusal_for(code: int | None, what: str) -> Refused:
@@ -181,14 +184,9 @@ def _more_telling(earlier: Refused | None, later: Refused) -> Refused:
     return later if earlier is None or earlier.refusal is Refusal.NETWORK_UNREACHABLE else earlier
 
 
-# FOLDED:
-# What every UDP link shares: a socket that the event loop reads until it is closed.
-
-MAX_DATAGRAM: Final = 65535
-READS_PER_TURN: Final = 32  # so that one busy link cannot starve the loop
-
-
 class SocketLink(ABC):
+    """What every UDP link shares: a socket that the event loop reads until it is closed."""
+
     def __init__(self, sock: socket.socket, on_datagram: DatagramHandler) -> None:
         self._socket = sock
         self._on_datagram = on_datagram

@@ -16,16 +16,21 @@ from turnout.storage.downloads import Feed, Record, digest_of
 from turnout.storage.files import write_atomically
 from turnout.upstream.download import Connect, DownloadError, Progress, download
 
-# FOLDED:
-# Tells a server's notice from a short list, which it would otherwise replace.
-
 MAX_NOTICE_BYTES = 4096
 
 _ONE_WORD = re.compile(rb"[^\w.]*[A-Za-z_-]+[^\w.]*")
 
+MAX_CHECKSUM_BYTES = 1 << 20  # room for a site that answers every path with its front page
+MAX_ERROR_LENGTH = 500
+_NOT_PUBLISHED = (400, 401, 403, 404, 410)
+_CHECKSUM = re.compile(rb"(?:\xef\xbb\xbf)?\s*([0-9a-fA-F]{64})(?:\s|$)")
+
 
 def refuse_notice(data: bytes) -> None:
-    """A word such as `error` reads as a top-level domain, and a notice may hold a host's name."""
+    """Tells a server's notice from a short list, which it would otherwise replace.
+
+    A word such as `error` reads as a top-level domain, and a notice may hold a host's name.
+    """
     if len(data) > MAX_NOTICE_BYTES:
         return
     try:
@@ -41,12 +46,6 @@ def refuse_notice(data: bytes) -> None:
         )
     if parsed.skipped.count > len(parsed):
         raise ValueError("the download is mostly not entries, probably a server's error message")
-
-
-MAX_CHECKSUM_BYTES = 1 << 20  # room for a site that answers every path with its front page
-MAX_ERROR_LENGTH = 500
-_NOT_PUBLISHED = (400, 401, 403, 404, 410)
-_CHECKSUM = re.compile(rb"(?:\xef\xbb\xbf)?\s*([0-9a-fA-F]{64})(?:\s|$)")
 
 
 async def update(feed: Feed, connect: Connect, progress: Progress | None = None) -> Record:
@@ -69,7 +68,7 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
                 await _verify(feed, body, connect)
             if body and may_be_cut and feed.store_secrets is None:
                 await _confirm_whole(feed, body, connect)
-            if (digest := await asyncio.to_thread(_shelve, feed, body, old)) != old.digest:
+            if (digest := await asyncio.to_thread(_store, feed, body, old)) != old.digest:
                 new = replace(new, digest=digest, changed=now)
         await asyncio.to_thread(cache.save, new)
     except DownloadError as error:
@@ -90,7 +89,7 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
     return failed
 
 
-def _shelve(feed: Feed, body: bytes, old: Record) -> str:
+def _store(feed: Feed, body: bytes, old: Record) -> str:
     if not body or body.isspace():
         raise ValueError("the download is empty")
     if feed.store_secrets:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.nodes.test_wg_quick import FILE, PRIVATE
-from turnout.storage import keys
+from turnout.storage import system_keyring
 from turnout.storage.private import tag_private
 from turnout.storage.sealing import COST, Header, Kind, SealError
 
@@ -95,7 +95,7 @@ def test_a_deaf_keyring_is_given_up_on(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "deaf.Keyring")
     with pytest.raises(SealError, match="does not answer"):
-        keys.fetch(Header(Kind.KEYRING, COST, bytes(16), bytes(16)), 0.5)
+        system_keyring.fetch(Header(Kind.KEYRING, COST, bytes(16), bytes(16)), 0.5)
 
 
 def test_a_terminal_is_asked_and_offered_the_editor_again(cli):

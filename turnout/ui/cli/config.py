@@ -164,11 +164,11 @@ def _new_key(file: Path, passphrase: bool, keyring: bool) -> tuple[Key, str]:
         return Key.new(Kind.PASSPHRASE, keychain.new_passphrase(file)), "your passphrase"
     if not keyring and service_key_file(file):
         return Key.new(Kind.KEY_FILE, fresh), "a new key"
-    from turnout.storage import keys
+    from turnout.storage import system_keyring
 
     key = Key.new(Kind.KEYRING, fresh)
     try:
-        keys.store(key, keychain.keyring_seconds)
+        system_keyring.store(key, keychain.keyring_seconds)
     except SealError as error:
         raise Failure(
             f"{error}, so nothing was encrypted. Choose --passphrase (or $TURNOUT_PASSPHRASE, "

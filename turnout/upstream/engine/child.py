@@ -1,4 +1,4 @@
-"""One engine process, from starting it to reaping it."""
+"""Runs one engine process, and serves its pipes without holding up the event loop."""
 
 import asyncio
 import errno
@@ -25,8 +25,22 @@ from turnout.upstream.programs import START_TIMEOUT, environment_for, kill, reap
 from turnout.upstream.sockets import connect_tcp
 from turnout.upstream.uplinks import uplinks
 
-# FOLDED:
-# Reading and writing a child's pipes without holding up the event loop.
+MAX_LINE_BYTES: Final = 16384
+MAX_SHOWN_CHARACTERS: Final = 300
+MAX_LINES_LOGGED: Final = 20  # for each child; the rest go to the debug level
+
+_SOCKS_GREETING = b"\x05\x01\x02"
+_PING_CONNECT_TIMEOUT = 3600.0  # the watchdog decides when to give up
+_SECRET_KEYS = frozenset(
+    {"user", "pass", "id", "password", "encryption", "publicKey", "shortId", "mldsa65Verify"}
+    | {"path", "serviceName", "spiderX", "extra", "secretKey", "preSharedKey", "auth", "value"}
+    | {"username", "uuid", "public_key", "short_id", "service_name", "private_key"}
+    | {"pre_shared_key", "plugin_opts"}
+)
+# The engines read further settings from these.
+_FOREIGN_VARIABLES = r"(?i)(xray|v2ray)[._].*|.*_proxy"
+
+log = logging.getLogger(__name__)
 
 
 class WatchedPipes:
@@ -72,24 +86,6 @@ class ThreadedPipes:
 
 def make_pipes() -> WatchedPipes | ThreadedPipes:
     return ThreadedPipes() if sys.platform == "win32" else WatchedPipes()
-
-
-MAX_LINE_BYTES: Final = 16384
-MAX_SHOWN_CHARACTERS: Final = 300
-MAX_LINES_LOGGED: Final = 20  # for each child; the rest go to the debug level
-
-_SOCKS_GREETING = b"\x05\x01\x02"
-_PING_CONNECT_TIMEOUT = 3600.0  # the watchdog decides when to give up
-_SECRET_KEYS = frozenset(
-    {"user", "pass", "id", "password", "encryption", "publicKey", "shortId", "mldsa65Verify"}
-    | {"path", "serviceName", "spiderX", "extra", "secretKey", "preSharedKey", "auth", "value"}
-    | {"username", "uuid", "public_key", "short_id", "service_name", "private_key"}
-    | {"pre_shared_key", "plugin_opts"}
-)
-# The engines read further settings from these.
-_FOREIGN_VARIABLES = r"(?i)(xray|v2ray)[._].*|.*_proxy"
-
-log = logging.getLogger(__name__)
 
 
 class Target(NamedTuple):

@@ -24,11 +24,6 @@ from turnout.upstream.node_dialer import NodeDialer
 from turnout.upstream.sockets import connect_tcp, open_socket
 from turnout.upstream.socks import encode_endpoint
 
-# FOLDED:
-# Datagrams inside a SOCKS connection to sing-box (its "UDP over TCP", version 2).
-#
-# A UDP association would open a port that any local program could send to without a login.
-
 RESERVED_SUFFIX: Final = ".udp-over-tcp.arpa"
 RENDEZVOUS: Final = (f"sp.v2{RESERVED_SUFFIX}", 0)
 MAX_PAYLOAD: Final = 8192  # sing-box ends the session at one that overflows its buffer
@@ -37,8 +32,23 @@ MAX_BACKLOG_BYTES: Final = 1 << 18  # beyond this, datagrams are dropped as a fu
 _IPV4, _IPV6, _NAME = 0, 1, 2
 _FROM_SOCKS: Final = {1: _IPV4, 4: _IPV6, 3: _NAME}
 
+MAX_XRAY_DATAGRAM: Final = 8192  # with its SOCKS header; Xray cuts a longer one short
+ASSOCIATION_ATTEMPTS: Final = 16
+PORT_REST_SECONDS: Final = 5.0
+
+# Xray binds with SO_REUSEPORT, so the kernel may give two associations one port. Either would then
+# get the other's datagrams and drop them, for as long as both lasted.
+_relay_ports: WeakValueDictionary[int, socks.SocksLink] = WeakValueDictionary()
+# It also keeps a port for a moment after its association has ended.
+_freed_at: dict[int, float] = {}
+
 
 class StreamLink:
+    """Datagrams inside a SOCKS connection to sing-box (its "UDP over TCP", version 2).
+
+    A UDP association would open a port that any local program could send to without a login.
+    """
+
     def __init__(self, stream: Stream, on_datagram: DatagramHandler) -> None:
         self._socket, self._incoming = stream[0], bytearray(stream[1])
         self._on_datagram = on_datagram
@@ -111,17 +121,6 @@ class StreamLink:
         host = frame[2:port_at].decode("ascii", "replace") if named else unpack(frame[1:port_at])
         self._on_datagram(frame[start:], host, int.from_bytes(frame[port_at : port_at + 2]))
         return True
-
-
-MAX_XRAY_DATAGRAM: Final = 8192  # with its SOCKS header; Xray cuts a longer one short
-ASSOCIATION_ATTEMPTS: Final = 16
-PORT_REST_SECONDS: Final = 5.0
-
-# Xray binds with SO_REUSEPORT, so the kernel may give two associations one port. Either would then
-# get the other's datagrams and drop them, for as long as both lasted.
-_relay_ports: WeakValueDictionary[int, socks.SocksLink] = WeakValueDictionary()
-# It also keeps a port for a moment after its association has ended.
-_freed_at: dict[int, float] = {}
 
 
 def _note_freed(port: int) -> None:

@@ -1,4 +1,4 @@
-"""A supervisor for each engine, and the reserve of nodes that their children may take along."""
+"""Keeps a supervisor for each engine, and the unused nodes that their children may also carry."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -16,14 +16,13 @@ from turnout.upstream.engine.installed import ENGINES, engine_for, shortcoming_o
 from turnout.upstream.engine.supervisor import EngineSupervisor
 from turnout.upstream.health import FIRST_PROBE_WAIT, Bootstrap, look_up
 
-# FOLDED:
-# The nodes that nothing has used yet. They are not probed, and at first not even looked up.
-
 MAX_LOOK_UPS: Final = 32  # at a time
 
 
 class Reserve:
-    """Once one is used, all are looked up and join the next child.
+    """The nodes that nothing has used yet. They are not probed, and at first not even looked up.
+
+    Once one is used, all are looked up and join the next child.
 
     Otherwise trying a subscription's nodes in turn would start a child for each.
     """
