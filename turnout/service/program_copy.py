@@ -109,7 +109,7 @@ def _build(folder: Path, interpreter: Path) -> None:
     _seal(folder)
     # The service cannot write bytecode later: its copy is read-only to it.
     trial = (
-        f"import turnout.daemon.main, turnout.daemon.host_{sys.platform}, turnout.ui.cli.service"
+        f"import turnout.daemon.main, turnout.gateway.{sys.platform}.host, turnout.ui.cli.service"
     )
     # Only the trial's status counts: a package may hold files that are not meant to compile.
     commands.run(str(python), "-I", "-m", "compileall", "-qq", str(packages), seconds=CHECK_SECONDS)
