@@ -12,7 +12,7 @@ from turnout.api.listener import serve_control
 from turnout.config.compiled import build_classifier
 from turnout.config.store import ConfigStore
 from turnout.control.messages import Applied, FlowCounts, Listener, LogEntry, NodeStatus, Status
-from turnout.router.offline import OfflineExplainer
+from turnout.router.standalone import OfflineExplainer
 
 # Resolvers on a closed loopback port, so that no test can ask a real one.
 SAFE_DNS = "dns: {direct: ['127.0.0.1:9'], tunnel: ['127.0.0.1:9']}\n"

@@ -12,8 +12,8 @@ from tests.routing import snapshot_of
 from tests.waiting import eventually
 from turnout.config.model import GatewaySettings
 from turnout.core.addresses import family_of, pack, show_endpoint
+from turnout.monitoring.flow_log import describe, log_entries
 from turnout.relay.sockets import reset
-from turnout.router import table
 
 GREETING = b"\x05\x01\x00"
 
@@ -50,7 +50,7 @@ def use(rig, *rules, sniff=(), paused=False, **settings):
 
 
 def messages(rig):
-    return [entry.message for entry in on_loop(rig, lambda: rig.router.table.log(0, 100))]
+    return [entry.message for entry in on_loop(rig, lambda: log_entries(rig.router.table, 0, 100))]
 
 
 def get(name):
@@ -66,7 +66,7 @@ def test_a_flow_is_listed_logged_counted_and_forgotten(rig):
     site.sendall(b"hi")
     assert (code, read(site, 5), read(client, 2)) == (0, b"early", b"hi")
     [flow] = rig.flows()
-    shown = table.describe(flow)
+    shown = describe(flow)
     assert (shown.ingress, shown.rule, shown.sent, shown.received) == ("socks", 2, 5, 2)
     assert (flow.client, flow.listener) == (client.getsockname(), client.getpeername())
     assert messages(rig) == [f"tcp 127.0.0.1:{rig.port} -> direct (rule 2)"]
@@ -203,12 +203,14 @@ def some_rules(random, ports):
 
 def decision_for(rig, host, port, first_bytes):
     """The client's address, and what the log says of its flow."""
-    seen = max((entry.id for entry in on_loop(rig, lambda: rig.router.table.log(0, 1))), default=0)
+    seen = max(
+        (entry.id for entry in on_loop(rig, lambda: log_entries(rig.router.table, 0, 1))), default=0
+    )
     client, _ = call(rig, port, host, early=first_bytes)
     address = client.getsockname()
 
     def logged():
-        entries = on_loop(rig, lambda: rig.router.table.log(seen, 100))
+        entries = on_loop(rig, lambda: log_entries(rig.router.table, seen, 100))
         return [each.flow for each in entries if each.flow.client == show_endpoint(*address)]
 
     eventually(logged)

@@ -46,6 +46,7 @@ from turnout.daemon.rule_timer import RuleTimer, unexpired
 from turnout.daemon.runtime import Runtime
 from turnout.firewall import leftover
 from turnout.monitoring.activity import Activity
+from turnout.monitoring.flow_log import log_entries
 from turnout.monitoring.history import History
 from turnout.router.download_dialer import DownloadDialer
 from turnout.router.explain import explain
@@ -232,7 +233,7 @@ class Daemon:
         self.runtime.router.close_off(port, is_closed)
 
     def log(self, after: int, limit: int) -> list[LogEntry]:
-        return self.runtime.router.table.log(after, limit)
+        return log_entries(self.runtime.router.table, after, limit)
 
     async def explain(self, query: ExplainQuery) -> Explanation:
         return await explain(self.runtime.router.judge, query, self.runtime.groups.dialer)

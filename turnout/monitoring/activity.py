@@ -24,6 +24,7 @@ from turnout.gateway.host import Host
 from turnout.monitoring import metrics
 from turnout.monitoring.app_traffic import RECENT_SECONDS, AppTraffic, Reroutes
 from turnout.monitoring.events import Broadcast
+from turnout.monitoring.flow_log import describe
 from turnout.monitoring.metrics import Ledger
 from turnout.monitoring.node_watch import NodeWatch
 from turnout.router.flow import Flow
@@ -31,7 +32,6 @@ from turnout.router.local import is_ours
 from turnout.router.probes import Prober
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
-from turnout.router.table import describe
 from turnout.upstream.groups import Groups
 
 log = logging.getLogger(__name__)

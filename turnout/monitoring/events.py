@@ -18,6 +18,7 @@ from turnout.core.errors import Failure
 from turnout.core.tasks import supervise
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT
+from turnout.monitoring.flow_log import log_entries
 from turnout.monitoring.metrics import Sums
 from turnout.router.table import FlowTable
 
@@ -119,7 +120,7 @@ class Broadcast:
 
     async def _frames(self, with_log: bool) -> AsyncGenerator[bytes]:
         notice_id = self.notices.last_id
-        entry_id = max((entry.id for entry in self._table.log(0, 1)), default=0)
+        entry_id = max((entry.id for entry in log_entries(self._table, 0, 1)), default=0)
         sent: Pulse | None = None
         sample_count = 0
         self.streams += 1
@@ -135,7 +136,7 @@ class Broadcast:
                     sent, sample_count = self._pulse, self._sample_count
                 frames += map(_frame, self.notices.after(notice_id))
                 notice_id = self.notices.last_id
-                if with_log and (entries := self._table.log(entry_id, MAX_LOGGED)):
+                if with_log and (entries := log_entries(self._table, entry_id, MAX_LOGGED)):
                     missed = entries[-1].id - entry_id > len(entries)
                     frames.append(_frame(Logged(entries=entries, missed=missed)))
                     entry_id = entries[-1].id

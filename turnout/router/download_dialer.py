@@ -1,7 +1,8 @@
 """Connections of Turnout's own, for downloads: by a chosen route, or by the one the rules give."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from turnout.core.classifier import Classifier
 from turnout.core.facts import Fact
@@ -12,6 +13,7 @@ from turnout.nodes.wireguard import WireGuard
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot
+from turnout.router.standalone import Standalone
 from turnout.upstream.download import is_inside
 
 
@@ -84,6 +86,16 @@ class DownloadDialer:
     async def _bring_up(self, route: str) -> None:
         if self._start is not None and route not in (DIRECT, BLOCK, TUNNEL):
             await self._start(route)
+
+
+@contextlib.asynccontextmanager
+async def without_daemon(snapshot: Snapshot) -> AsyncIterator[DownloadDialer]:
+    """A dialer for a command that downloads while no daemon runs."""
+    parts = Standalone(snapshot)
+    try:
+        yield DownloadDialer(parts.judge, parts.dialer, parts.start)
+    finally:
+        await parts.close()
 
 
 def _is_dead_end(snapshot: Snapshot, flow: Flow) -> bool:

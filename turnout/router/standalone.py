@@ -1,28 +1,73 @@
 """A judge, a resolver and nodes for a command that runs while no daemon does."""
 
-import contextlib
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import Sequence
+from typing import Self
 
 from turnout.apps.catalog import Catalog
 from turnout.apps.owners.lookup import Owners
+from turnout.config.compiled import build_classifier
+from turnout.config.model import Config
+from turnout.control.messages import ExplainQuery, Explanation
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
-from turnout.core.protocols import Answer, Dialer, NameRoute
+from turnout.core.protocols import Answer, Dialer, NameRoute, Refusal, Refused
 from turnout.dns.resolver import NameResolver
-from turnout.router.download_dialer import DownloadDialer
+from turnout.router.explain import explain
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot
-from turnout.upstream.manager import Upstreams
 
 
-class Standalone:
-    """A resolver, and only those nodes that turn out to be needed."""
+class Offline:
+    """The daemon's judge and resolver, with no way out to the network."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._config = snapshot.config
-        self._started: set[str] = set()
         self.judge = Judge(snapshot, lambda _address: True, Owners(Catalog().apps))
         self.judge.resolver = self.resolver = NameResolver(self, self, snapshot.config.dns)
+
+    def dialer(self, route: str) -> Dialer:
+        raise Refused(Refusal.NODE_DOWN, "Turnout is not running")
+
+    async def route_name(
+        self, name: str, asker: Endpoint | None, transport: Transport
+    ) -> NameRoute:
+        return await self.judge.route_name(name, asker, transport)
+
+    async def observe(self, answer: Answer) -> None:
+        self.judge.learn(answer)
+
+
+class OfflineExplainer:
+    """Answers `explain` for callers that have no event loop."""
+
+    def __init__(self, config: Config) -> None:
+        self._judge = Offline(Snapshot(config, build_classifier(config))).judge
+        self._runner = asyncio.Runner()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self._judge.owners.close()
+        self._runner.close()
+
+    def explain(self, queries: Sequence[ExplainQuery]) -> list[Explanation]:
+        async def each() -> list[Explanation]:
+            await self._judge.owners.configure(self._judge.snapshot.rule_keys, track=False)
+            return [await explain(self._judge, query, None) for query in queries]
+
+        return self._runner.run(each())
+
+
+class Standalone(Offline):
+    """Adds a way out, through only those nodes that turn out to be needed."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        from turnout.upstream.manager import Upstreams  # slow to import, and `explain` needs none
+
+        super().__init__(snapshot)
+        self._config = snapshot.config
+        self._started: set[str] = set()
         self.upstreams = Upstreams(None, lambda name: self.resolver.bootstrap(name, fresh=True))
 
     async def start(self, route: str) -> None:
@@ -37,24 +82,7 @@ class Standalone:
             route = min(group.nodes, key=lambda n: bool(self.upstreams.problem(n)), default=route)
         return self.upstreams.dialer(route)
 
-    async def route_name(
-        self, name: str, asker: Endpoint | None, transport: Transport
-    ) -> NameRoute:
-        return await self.judge.route_name(name, asker, transport)
-
-    async def observe(self, answer: Answer) -> None:
-        self.judge.learn(answer)
-
     async def close(self) -> None:
         self.judge.owners.close()
         await self.resolver.close()
         await self.upstreams.close()
-
-
-@contextlib.asynccontextmanager
-async def standalone(snapshot: Snapshot) -> AsyncIterator[DownloadDialer]:
-    parts = Standalone(snapshot)
-    try:
-        yield DownloadDialer(parts.judge, parts.dialer, parts.start)
-    finally:
-        await parts.close()

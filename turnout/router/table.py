@@ -7,11 +7,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, TypeVar
 
-from turnout.control.messages import FlowCounts, FlowInfo, LogEntry
-from turnout.core.addresses import show_endpoint
+from turnout.control.messages import FlowCounts, LogEntry
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.text import printable
-from turnout.core.verdict import BLOCK, TUNNEL, kind_of
+from turnout.core.verdict import BLOCK
 from turnout.router.flow import NOT_JUDGED, Flow
 from turnout.router.shares import Shares, Shortages, descriptors_for_flows
 
@@ -24,7 +23,7 @@ Level = Literal["info", "warning", "error"]
 Tally = TypeVar("Tally")
 
 
-class _Decision(NamedTuple):
+class LoggedFlow(NamedTuple):
     id: int
     time: float
     flow: Flow
@@ -40,7 +39,7 @@ class FlowTable:
         # Whatever else holds sockets for a client, such as a handshake, takes from these too.
         self.descriptors = Shares("descriptors for flows", descriptors_for_flows(), self.shortages)
         self._crowding: set[str] = set()  # sources that had no room left when last seen
-        self._decisions: deque[_Decision] = deque(maxlen=MAX_DECISIONS)
+        self._decisions: deque[LoggedFlow] = deque(maxlen=MAX_DECISIONS)
         self._events: deque[LogEntry] = deque(maxlen=MAX_EVENTS)
         self._entry_ids = itertools.count(1)
         self._on_decision: Callable[[Flow], None] | None = None
@@ -150,7 +149,7 @@ class FlowTable:
             self.note(flow, f"refused: {refused}", "warning")
 
     def note(self, flow: Flow, outcome: str = "", level: Level = "info") -> None:
-        self._decisions.append(_Decision(next(self._entry_ids), time.time(), flow, outcome, level))
+        self._decisions.append(LoggedFlow(next(self._entry_ids), time.time(), flow, outcome, level))
         if outcome:
             return
         if not flow.way:
@@ -178,60 +177,9 @@ class FlowTable:
             open=len(self._open), total=self._total, refused=self._refused, nameless=self.nameless
         )
 
-    def log(self, after: int, limit: int) -> list[LogEntry]:
+    def latest(self, after: int, limit: int) -> list[LoggedFlow | LogEntry]:
         """The latest `limit` entries whose id is above `after`, oldest first."""
         self._catch_up()
-        records: list[_Decision | LogEntry] = [*self._decisions, *self._events]
+        records: list[LoggedFlow | LogEntry] = [*self._decisions, *self._events]
         fresh = sorted((each for each in records if each.id > after), key=lambda each: each.id)
-        latest = fresh[max(0, len(fresh) - limit) :]
-        return [each if isinstance(each, LogEntry) else _entry(each) for each in latest]
-
-
-def describe(flow: Flow) -> FlowInfo:
-    kind, program = kind_of(flow.route), flow.program
-    return FlowInfo(
-        id=flow.id,
-        started=flow.started,
-        ingress=flow.ingress,
-        transport=flow.protocol or flow.transport,
-        client=show_endpoint(*flow.client),
-        name=flow.name,
-        address=flow.address,
-        port=flow.port,
-        action=kind,
-        node=flow.node if kind == TUNNEL != flow.route else None,
-        rule=flow.verdict.rule,
-        rule_text=flow.verdict.text,
-        reason=flow.verdict.reason,
-        app=program.name if program else None,
-        app_id=program.app_id if program else None,
-        carrier="kernel" if flow.in_kernel else "relay",
-        sent=flow.carrier.sent if flow.carrier else 0,
-        received=flow.carrier.received if flow.carrier else 0,
-    )
-
-
-def _entry(decision: _Decision) -> LogEntry:
-    flow = decision.flow
-    why = f"rule {flow.verdict.rule}" if flow.verdict.rule else flow.verdict.reason
-    if flow.unsettled:
-        missing = ", ".join(str(fact.name).lower() for fact in flow.unsettled)
-        why += f", the most protective with the {missing} in doubt"
-    target = show_endpoint(flow.name or flow.host, flow.port)
-    if flow.protocol:
-        target = flow.name or flow.host
-    message = f"{flow.protocol or flow.transport} {target} -> {flow.route} ({why})"
-    if flow.member:
-        message += f" through {flow.member}"
-    if flow.owner and flow.owner.name:
-        message += f" for {flow.owner.name}"
-    if decision.outcome:
-        message += f": {decision.outcome}"
-    return LogEntry(
-        id=decision.id,
-        time=decision.time,
-        kind="decision",
-        level=decision.level,
-        message=printable(message),
-        flow=describe(flow),
-    )
+        return fresh[max(0, len(fresh) - limit) :]

@@ -19,7 +19,7 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.router.offline import OfflineExplainer
+    from turnout.router.standalone import OfflineExplainer
 
 MAX_LINE_BYTES = 16 * 1024
 READ_BYTES = 64 * 1024
@@ -104,7 +104,7 @@ def _explainer(invocation: Invocation, may_fetch: bool) -> Iterator[Ask]:
     if invocation.own_daemon_if_reachable():
         yield invocation.client.explain
         return
-    from turnout.router.offline import OfflineExplainer
+    from turnout.router.standalone import OfflineExplainer
 
     config = invocation.load()
     if may_fetch:

@@ -122,7 +122,7 @@ class Offline:
         return kept[2]
 
     def _explain(self, queries: list[ExplainQuery]) -> list[ExplainOutcome]:
-        from turnout.router.offline import OfflineExplainer
+        from turnout.router.standalone import OfflineExplainer
 
         with OfflineExplainer(self._config()) as explainer:
             return [ExplainOutcome(found) for found in explainer.explain(queries)]
