@@ -77,7 +77,7 @@ def test_a_deaf_watcher_still_notices_another_writer(firewall, lab, is_tampered)
     async def watch():
         notices = []
         with closing(Watcher(firewall.port_id, notices.append)) as watcher:
-            with watcher.deaf_for_one_transaction():
+            with watcher.ignoring_one_transaction():
                 firewall.apply(Policy(kill_switch=True), {})
                 if is_tampered:
                     lab.host.run("nft", "flush", "table", "inet", "turnout_guard")

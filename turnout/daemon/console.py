@@ -15,15 +15,19 @@ from turnout.core.addresses import show_endpoint
 from turnout.core.log_throttle import Repeats
 from turnout.core.text import printable
 
-# FOLDED:
-# Writes the log from a thread, so that a paused terminal or a full pipe stops no traffic.
-
 MAX_WAITING_LINES = 1000
 CLOSING_SECONDS = 2.0
 
+_ROOT = logging.getLogger("turnout")
+
+_terminal: "logging.StreamHandler[Any]" = logging.StreamHandler()
+
 
 class LogWriter:
-    """Stands in for a stream. It uses the descriptor, since a stream's lock would hang the exit."""
+    """Writes the log from a thread, so that a paused terminal or a full pipe stops no traffic.
+
+    Stands in for a stream. It uses the descriptor, since a stream's lock would hang the exit.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         self._descriptor, self._encoding = stream.fileno(), stream.encoding
@@ -57,9 +61,6 @@ class LogWriter:
                     rest = rest[os.write(self._descriptor, rest) :]
 
 
-_ROOT = logging.getLogger("turnout")
-
-
 class _PlainFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
@@ -74,9 +75,6 @@ class _RecordHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._note(record)
-
-
-_terminal: "logging.StreamHandler[Any]" = logging.StreamHandler()
 
 
 def log_to_terminal(verbose: bool) -> None:

@@ -1,4 +1,8 @@
-"""What the control API can ask of the running program. Changes take turns."""
+"""What the control API can ask of the running program.
+
+Changes are made one at a time, under one lock. Each is compiled off the event loop and handed to
+`Runtime.switch`, which keeps it or rolls it back.
+"""
 
 import asyncio
 import contextlib
@@ -54,21 +58,19 @@ from turnout.router.local import is_wildcard
 from turnout.router.snapshot import Snapshot
 from turnout.storage.members import with_members
 
-# FOLDED:
-# A missing file, or one that a failed save left empty, would turn all protection off.
-
 _BLANK_BYTES = 64
+
+log = logging.getLogger(__name__)
+
+_STILL_RUNNING = "the old rules still run"
 
 
 def require_file(path: Path, meanwhile: str) -> None:
+    """Refuses a missing or empty file, which would turn all protection off."""
     if not path.exists():
         raise ConfigError.at(path, None, f"the file is gone; {meanwhile}")
     if path.stat().st_size <= _BLANK_BYTES and not read_source(path).text.strip():
         raise ConfigError.at(path, None, f"the file is empty; {meanwhile}")
-
-
-# FOLDED:
-# Puts the daemon's state into the API's messages.
 
 
 def status_of(
@@ -119,11 +121,6 @@ def status_of(
         paused_until=overrides.pause.wall if overrides.pause else None,
         reverts_at=overrides.trial.wall if overrides.trial else None,
     )
-
-
-log = logging.getLogger(__name__)
-
-_STILL_RUNNING = "the old rules still run"
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,17 +30,23 @@ from turnout.storage.files import remove_old_drafts
 from turnout.storage.keys import keychain
 from turnout.storage.trust import untrusted
 
-# FOLDED:
-# A selector for systems that have only `select`.
-
 MAX_SOCKETS_AT_ONCE = 500  # Python's select() on Windows raises above 512
 MAX_WAIT_SECONDS = 0.25  # Ctrl-C does not interrupt it there
 BATCH_WAIT_SECONDS = 0.005  # one batch is waited for, and the others go unwatched meanwhile
 
 _Ready = list[tuple[selectors.SelectorKey, int]]
 
+log = logging.getLogger(__name__)
+
+SEND_SECONDS = 1.0
+
+MAX_DESCRIPTORS = 1 << 19
+GIL_TURN_SECONDS = 0.0002  # how long a thread that compiles rules can keep the event loop waiting
+
 
 class BatchingSelector(selectors.SelectSelector):
+    """A selector for systems that have only `select`."""
+
     def select(self, timeout: float | None = None) -> _Ready:
         keys = list(self.get_map().values())
         first, *others = [
@@ -64,14 +70,6 @@ def _ready_in(keys: list[selectors.SelectorKey], timeout: float) -> _Ready:
     return [(key, events[key.fd]) for key in keys if key.fd in events]
 
 
-# FOLDED:
-# Tells the service manager how the daemon is doing.
-
-log = logging.getLogger(__name__)
-
-SEND_SECONDS = 1.0
-
-
 def notify(state: str) -> None:
     """Sends a state such as `READY=1`. Does nothing unless systemd asked for it."""
     if sys.platform == "win32" or not (address := os.environ.get("NOTIFY_SOCKET")):
@@ -84,10 +82,6 @@ def notify(state: str) -> None:
             sender.sendto(state.encode(), address)
     except OSError as error:
         log.warning("cannot report to the service manager: %s", error)
-
-
-MAX_DESCRIPTORS = 1 << 19
-GIL_TURN_SECONDS = 0.0002  # how long a thread that compiles rules can keep the event loop waiting
 
 
 class Stop(enum.Enum):

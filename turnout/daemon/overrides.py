@@ -25,6 +25,12 @@ from turnout.storage.files import write_atomically
 
 Switch = SetGateway | SetKillSwitch
 
+log = logging.getLogger(__name__)
+
+VERSION = 1
+MAX_PINS = 256
+MAX_DETACHED = 64  # for each
+
 
 @dataclass(frozen=True, slots=True)
 class Deadline:
@@ -109,16 +115,6 @@ class Overrides:
         return found
 
 
-# FOLDED:
-# Commands that `exec` and `portal` have put on a route of their own.
-
-log = logging.getLogger(__name__)
-
-VERSION = 1
-MAX_PINS = 256
-MAX_DETACHED = 64  # for each
-
-
 class _Stored(msgspec.Struct):
     version: int
     commands: list[tuple[int, int, str]]  # the pid, when it started, and its action
@@ -126,7 +122,10 @@ class _Stored(msgspec.Struct):
 
 
 class Pins:
-    """`exec` is written down, so that a restart does not turn a running command loose."""
+    """Keeps the commands that `exec` and `portal` have put on a route of their own.
+
+    `exec` is written down, so that a restart does not turn a running command loose.
+    """
 
     def __init__(self, state: Path, owners: Owners) -> None:
         self._path, self._owners = state / "exec.json", owners

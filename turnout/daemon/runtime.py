@@ -1,4 +1,7 @@
-"""The daemon's parts, and the one way that a snapshot is applied to them."""
+"""Builds the daemon's parts, and applies each snapshot to them or rolls it back.
+
+No flow that was open before a change is ended until the change has been saved.
+"""
 
 import logging
 import sys

@@ -1,4 +1,9 @@
-"""Applies a policy to nftables, whole and atomically. Calls block; make them from one thread."""
+"""Applies a policy to nftables, whole and atomically. Calls block; make them from one thread.
+
+Which tables exist, and how large their sets are, is asked over netlink. libnftables reads every
+element of every set to answer either, and the kernel takes time in the square of a set's size to
+list it.
+"""
 
 import errno
 import math
@@ -17,6 +22,14 @@ from turnout.firewall.nft_queue import add_queue_chains
 from turnout.firewall.nft_steering import live_table
 from turnout.firewall.nft_text import Table, address, listed
 from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE, Changes, Learned, Policy
+
+MAX_LISTED = 1000
+
+_NFTABLES, _INET, _DUMP = 10, 1, 0x300
+_ERROR, _DONE = 2, 3
+_GET_TABLE, _GET_SET, _GET_ELEMENTS = 1, 10, 13
+_TABLE, _SET, _ELEMENTS, _COUNT = 1, 2, 3, 20
+_FLAGS, _INTERVAL_END = 3, 1
 
 
 class Nftables:
@@ -150,21 +163,6 @@ def _commands(table: str, elements: Mapping[str, list[str]], *verbs: str) -> Ite
 def _duration(seconds: float) -> str:
     minutes, rest = divmod(math.ceil(seconds), 60)
     return f"{minutes}m{rest}s"
-
-
-# FOLDED:
-# Asks the kernel which tables it holds and how large their sets are.
-#
-# libnftables reads every element of every set to answer either, and the kernel takes time in the
-# square of a set's size to list it.
-
-MAX_LISTED = 1000
-
-_NFTABLES, _INET, _DUMP = 10, 1, 0x300
-_ERROR, _DONE = 2, 3
-_GET_TABLE, _GET_SET, _GET_ELEMENTS = 1, 10, 13
-_TABLE, _SET, _ELEMENTS, _COUNT = 1, 2, 3, 20
-_FLAGS, _INTERVAL_END = 3, 1
 
 
 def has_table(table: str) -> bool:

@@ -22,9 +22,6 @@ from turnout.firewall.policy import (
     Range,
 )
 
-# FOLDED:
-# Every call of pfctl. Only our own anchor is ever loaded or flushed.
-
 PROGRAM = "/sbin/pfctl"
 ANCHOR = "com.apple/000.turnout"  # the stock ruleset calls com.apple/*, in alphabetical order
 TIMEOUT = 30
@@ -36,8 +33,17 @@ _HEIR = """trap '' HUP INT TERM
 while IFS= read -r line; do rules=$line; told=yes; done
 [ -z "$told" ] || printf %b "$rules" | "$0" -a "$1" -f -"""
 
+# Outbound: `ALL tcp SOURCE -> [TRANSLATED ->] DESTINATION STATE`. Inbound has `<-`.
+_OUTBOUND = re.compile(r"^(\S+) (\S+) (\S+)(?: -> \S+)? -> (\S+)", re.MULTILINE)
+
+TOKEN = "pf.token"
+# Each call is a transaction of its own, so those that shut come before those that open.
+_STEPS = (("withheld", "add"), ("bypass", "delete"), ("withheld", "delete"), ("bypass", "add"))
+
 
 class Pfctl:
+    """Makes every call of pfctl. Only our own anchor is ever loaded or flushed."""
+
     def __init__(self, program: str = PROGRAM) -> None:
         self.program = program
 
@@ -111,7 +117,7 @@ class Pfctl:
         return done
 
 
-class Heir:
+class ExitHook:
     """pf's rules outlive their maker, so a child replaces them when this process ends."""
 
     def __init__(self, program: str) -> None:
@@ -131,7 +137,7 @@ class Heir:
     def alive(self) -> bool:
         return self._child.poll() is None
 
-    def bequeath(self, rules: str) -> None:
+    def load_at_exit(self, rules: str) -> None:
         assert self._child.stdin is not None
         try:
             self._child.stdin.write(rules.replace("\n", "\\n").encode() + b"\n")
@@ -146,17 +152,13 @@ class Heir:
         return self._child.returncode == 0
 
 
-# FOLDED:
-# Finds, in pfctl's list of states, the flows that the policy no longer lets out.
-
-# Outbound: `ALL tcp SOURCE -> [TRANSLATED ->] DESTINATION STATE`. Inbound has `<-`.
-_OUTBOUND = re.compile(r"^(\S+) (\S+) (\S+)(?: -> \S+)? -> (\S+)", re.MULTILINE)
-
-
 def disallowed(
     listing: str, policy: Policy, learned: Mapping[str, Learned]
 ) -> set[tuple[str, str]]:
-    """As pairs of source and destination, which is all that pfctl can kill by."""
+    """Finds, in pfctl's list of states, the flows that the policy no longer lets out.
+
+    As pairs of source and destination, which is all that pfctl can kill by.
+    """
     tun = policy.steering.tun if policy.steering else None
     if tun is None and not policy.kill_switch:
         return set()
@@ -195,15 +197,10 @@ def _rank(text: str) -> tuple[int, int]:
     return parsed.version, int(parsed)
 
 
-TOKEN = "pf.token"
-# Each call is a transaction of its own, so those that shut come before those that open.
-_STEPS = (("withheld", "add"), ("bypass", "delete"), ("withheld", "delete"), ("bypass", "add"))
-
-
 class Pf:
     def __init__(self, journal: Journal, pfctl: Pfctl | None = None) -> None:
         self._journal, self._pfctl = journal, pfctl or Pfctl()
-        self._heir: Heir | None = None
+        self._exit_hook: ExitHook | None = None
         self._policy: Policy | None = None
         self._loaded = ""
         self.learned: dict[str, Learned] = {}
@@ -220,12 +217,12 @@ class Pf:
                 "pf's main ruleset does not call the anchors under com.apple/, so Turnout's rules "
                 "would do nothing; `sudo pfctl -f /etc/pf.conf` loads the stock one"
             )
-        heir = self._living_heir()
+        exit_hook = self._running_exit_hook()
         if self._policy is None and PERSISTENT_TABLE not in self.tables():
-            heir.bequeath("")
+            exit_hook.load_at_exit("")
         self._pfctl.load(rules)
         self._policy, self.learned = policy, learned
-        heir.bequeath(pf_rules.leftover(policy))
+        exit_hook.load_at_exit(pf_rules.leftover(policy))
         self._enable()
         self._loaded = self._pfctl.loaded()
         self._kill_disallowed()
@@ -258,8 +255,8 @@ class Pf:
     def intact(self) -> bool:
         """pf tells nobody when it is switched off or flushed, so it has to be asked."""
         return (
-            self._heir is not None
-            and self._heir.alive
+            self._exit_hook is not None
+            and self._exit_hook.alive
             and self._pfctl.holds(self._journal.settings.get(TOKEN, ""))
             and self._pfctl.calls_anchor()
             and self._pfctl.loaded() == self._loaded
@@ -276,8 +273,8 @@ class Pf:
 
     def close(self) -> None:
         """The steering goes, and the guard stays."""
-        heir, self._heir = self._heir, None
-        if heir is not None and not heir.finish() and self._policy is not None:
+        exit_hook, self._exit_hook = self._exit_hook, None
+        if exit_hook is not None and not exit_hook.finish() and self._policy is not None:
             self._pfctl.load(pf_rules.leftover(self._policy))
         self._policy = None
 
@@ -301,14 +298,14 @@ class Pf:
         withheld = sum(not entry.bypass for entry in self.learned.values())
         return not withheld or len(self._pfctl.entries("withheld")) == withheld
 
-    def _living_heir(self) -> Heir:
-        if self._heir is None or not self._heir.alive:
-            if self._heir is not None:
-                self._heir.finish()
-            self._heir = Heir(self._pfctl.program)
+    def _running_exit_hook(self) -> ExitHook:
+        if self._exit_hook is None or not self._exit_hook.alive:
+            if self._exit_hook is not None:
+                self._exit_hook.finish()
+            self._exit_hook = ExitHook(self._pfctl.program)
             if self._policy is not None:
-                self._heir.bequeath(pf_rules.leftover(self._policy))
-        return self._heir
+                self._exit_hook.load_at_exit(pf_rules.leftover(self._policy))
+        return self._exit_hook
 
     def _enable(self) -> None:
         """A crashed daemon's token is taken over, so that tokens do not pile up."""

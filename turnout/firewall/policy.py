@@ -9,6 +9,9 @@ from turnout.core.protocols import Exit
 
 Range = tuple[str, str]  # the first and the last address; no two touch or overlap
 
+LIVE_TABLE = "turnout"  # steers, and dies with the daemon
+PERSISTENT_TABLE = "turnout_guard"  # stays
+
 
 @dataclass(frozen=True, slots=True)
 class Capture:
@@ -83,12 +86,6 @@ class Learned:
     expires: float
 
 
-# FOLDED:
-# What the daemon needs of a firewall. Calls block; make them from one thread.
-
-LIVE_TABLE = "turnout"  # steers, and dies with the daemon
-PERSISTENT_TABLE = "turnout_guard"  # stays
-
 Changes = Mapping[str, Learned | None]
 
 
@@ -97,6 +94,8 @@ class FirewallError(Failure):
 
 
 class Firewall(Protocol):
+    """What the daemon needs of a firewall. Calls block; make them from one thread."""
+
     learned: dict[str, Learned]
 
     def apply(self, policy: Policy, changes: Changes, repair: bool = False) -> None:

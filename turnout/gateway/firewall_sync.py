@@ -70,7 +70,7 @@ class FirewallSync:
         table = PERSISTENT_TABLE if self.policy and self.policy.kill_switch else LIVE_TABLE
         return tables, await self._run(lambda: self._firewall.held(table))
 
-    async def in_turn(self, work: Callable[[], Result]) -> Result:
+    async def run_locked(self, work: Callable[[], Result]) -> Result:
         """For a call that only one backend has."""
         async with self._lock:
             return await self._run(work)

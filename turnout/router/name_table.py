@@ -1,6 +1,6 @@
 """A bounded table of the names that DNS answers led to each key, such as an address.
 
-Making room never sends a flow direct. At a key, the longest-lived name of each treatment speaks
+Making room never sends a flow direct. At a key, the longest-lived name of each treatment stands
 for the rest, and a key with a name that may not go direct is *guarded*: it stays until it expires.
 Guarded keys are charged to the hosts that asked, within a `Quota`, and have a limit of their own.
 """
@@ -15,19 +15,29 @@ from turnout.core.protocols import Refusal, Refused
 from turnout.core.verdict import DIRECT
 from turnout.router.shares import FREE_FOR_EACH_HELD, KEPT_FOR_MACHINE, FairCache, Shares, Shortages
 
-# FOLDED:
-# Shares of a table whose entries cannot be dropped early, with the end of each share paced.
-#
-# A host that could take its whole share at once would be refused until its entries expire. So it
-# gets three quarters at once, and the rest at a rate that lasts for an entry's lifetime: seconds
-# after a flood ends, the host is served again.
-
 PACED_PART = 0.25
 SAVED_SECONDS = 120  # a paced host may save up this much of its rate
 MAX_PACED_HOSTS = 1024
 
+SWEEP_SECONDS = 10.0
+KEYS_IN_SWEEP_STEP = 200
+_FEW_NAMES = 4
+
+# For a key and a name, a value shared by the names that the rules treat alike. DIRECT is harmless.
+Treatment = Callable[[str, str], Hashable]
+# A key's only name, in a fifth of the memory of `Names`: the name, its expiry, its treatment,
+# the generation of the rules that gave that, and the host that is charged.
+_Single = tuple[str, float, Hashable, int, str | None]
+
 
 class Quota(Shares):
+    """Shares out a table whose entries cannot be dropped early, and paces each share's end.
+
+    A host that could take its whole share at once would be refused until its entries expire. So it
+    gets three quarters at once, and the rest at a rate that lasts for an entry's lifetime: seconds
+    after a flood ends, the host is served again.
+    """
+
     __slots__ = ("_paid_until", "_seconds_each")
 
     def __init__(self, what: str, limit: int, shortages: Shortages, lifetime: float) -> None:
@@ -57,37 +67,26 @@ class Quota(Shares):
         self._paid_until.put("", source, min(paid_until, now) + cost)
 
 
-SWEEP_SECONDS = 10.0
-KEYS_IN_SWEEP_STEP = 200
-_FEW_NAMES = 4
-
-# For a key and a name, a value shared by the names that the rules treat alike. DIRECT is harmless.
-Treatment = Callable[[str, str], Hashable]
-# A key's only name, in a fifth of the memory of `Names`: the name, its expiry, its treatment,
-# the generation of the rules that gave that, and the host that is charged.
-_Single = tuple[str, float, Hashable, int, str | None]
-
-
 class Names:
     """The names at one key, oldest first, with when each expires."""
 
-    __slots__ = ("charged", "expiry", "judged_by", "next_expiry", "speakers")
+    __slots__ = ("charged", "expiry", "judged_by", "next_expiry", "representatives")
 
     def __init__(self, generation: int) -> None:
         self.expiry: dict[str, float] = {}
         self.next_expiry = math.inf
-        self.speakers: dict[Hashable, str] = {}
+        self.representatives: dict[Hashable, str] = {}
         self.judged_by = generation
-        self.charged: tuple[str, ...] = ()  # at most one host for each speaker
+        self.charged: tuple[str, ...] = ()  # at most one host for each representative
 
     @property
     def is_guarded(self) -> bool:
-        return len(self.speakers) > (DIRECT in self.speakers)
+        return len(self.representatives) > (DIRECT in self.representatives)
 
-    def nominate(self, name: str, treatment: Hashable) -> None:
-        speaker = self.speakers.get(treatment)
-        if speaker is None or self.expiry[speaker] <= self.expiry[name]:
-            self.speakers[treatment] = name
+    def offer_representative(self, name: str, treatment: Hashable) -> None:
+        representative = self.representatives.get(treatment)
+        if representative is None or self.expiry[representative] <= self.expiry[name]:
+            self.representatives[treatment] = name
 
 
 class NameTable:
@@ -147,8 +146,8 @@ class NameTable:
         if expires > earlier:
             self._count += not earlier
             names.next_expiry = min(names.next_expiry, expires)
-            names.nominate(name, self._treatment(key, name))
-            if len(names.expiry) - len(names.speakers) >= self._limit_at_key:
+            names.offer_representative(name, self._treatment(key, name))
+            if len(names.expiry) - len(names.representatives) >= self._limit_at_key:
                 self._thin(names, self._limit_at_key // 2)
             self._account(key, names, asker)
         if key in self._yielding:
@@ -197,7 +196,9 @@ class NameTable:
         elif names and names.next_expiry > now and len(names.expiry) <= _FEW_NAMES:
             return names.expiry.items()
         names = self.live(key, now)
-        return [(name, names.expiry[name]) for name in names.speakers.values()] if names else ()
+        return (
+            [(name, names.expiry[name]) for name in names.representatives.values()] if names else ()
+        )
 
     def live(self, key: str, now: float) -> Names | None:
         names = self._names(key)
@@ -210,7 +211,9 @@ class NameTable:
                 return None
             self._count -= len(names.expiry) - len(expiry)
             names.expiry, names.next_expiry = expiry, min(expiry.values())
-            names.speakers = {how: name for how, name in names.speakers.items() if name in expiry}
+            names.representatives = {
+                how: name for how, name in names.representatives.items() if name in expiry
+            }
             self._account(key, names)
         if names.judged_by != self._generation:
             self._judge(key, names)
@@ -224,7 +227,7 @@ class NameTable:
         name, expires, treatment, generation, charged = stored
         names = Names(generation)
         names.expiry[name] = names.next_expiry = expires
-        names.speakers[treatment] = name
+        names.representatives[treatment] = name
         names.charged = () if charged is None else (charged,)
         return names
 
@@ -232,7 +235,7 @@ class NameTable:
         if len(names.expiry) > 1:
             self._keys[key] = names
             return
-        ((treatment, name),) = names.speakers.items()
+        ((treatment, name),) = names.representatives.items()
         treatment = self._treatments.setdefault(treatment, treatment)
         charged = names.charged[0] if names.charged else None
         self._keys[key] = name, names.expiry[name], treatment, names.judged_by, charged
@@ -251,16 +254,16 @@ class NameTable:
         names, treatment = self.live(key, now), self._treatment(key, name)
         if names is None:
             return treatment != DIRECT
-        return treatment not in names.speakers
+        return treatment not in names.representatives
 
     def _judge(self, key: str, names: Names) -> None:
-        names.speakers, names.judged_by = {}, self._generation
+        names.representatives, names.judged_by = {}, self._generation
         for name in names.expiry:
-            names.nominate(name, self._treatment(key, name))
+            names.offer_representative(name, self._treatment(key, name))
         self._account(key, names)
 
     def _account(self, key: str, names: Names, asker: str = "") -> None:
-        due = len(names.speakers) if names.is_guarded else 0
+        due = len(names.representatives) if names.is_guarded else 0
         self._charge(names, due, sys.intern(asker))
         self._store(key, names)
         if len(names.expiry) > due:
@@ -279,9 +282,9 @@ class NameTable:
             names.charged = names.charged[:due]
 
     def _thin(self, names: Names, latest: int) -> None:
-        """Keeps the speakers, and that many of the latest names."""
+        """Keeps the representatives, and that many of the latest names."""
         before = names.expiry
-        kept = {*names.speakers.values(), *list(before)[len(before) - latest :]}
+        kept = {*names.representatives.values(), *list(before)[len(before) - latest :]}
         names.expiry = {name: expires for name, expires in before.items() if name in kept}
         self._count -= len(before) - len(kept)
 

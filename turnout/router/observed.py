@@ -112,7 +112,7 @@ class ObservedNames:
         if len(seen.expiry) <= _RECENT_NAMES:
             return tuple(seen.expiry)
         latest = next(reversed(seen.expiry))
-        return (*(name for name in seen.speakers.values() if name != latest), latest)
+        return (*(name for name in seen.representatives.values() if name != latest), latest)
 
     def deciding_names(self, address: str, now: float) -> Iterable[tuple[str, float]]:
         """Enough of the live names to stand for all of them, with when each expires."""
@@ -136,10 +136,10 @@ class ObservedNames:
     def add_alias(self, alias: str, name: str, expires: float, asker: str = "") -> None:
         now = self.now()
         before = self._aliases.live(alias, now)
-        treatments = len(before.speakers) if before else 0
+        treatments = len(before.representatives) if before else 0
         earlier = self._aliases.add(alias, name, expires, asker)
         after = self._aliases.live(alias, now)
-        if after and len(after.speakers) > treatments:  # the alias inherits another route
+        if after and len(after.representatives) > treatments:  # the alias inherits another route
             self._on_stale()
         if _rounded(expires) > _rounded(earlier):
             self._announce(("alias", alias, name, _rounded(expires)))
@@ -153,7 +153,7 @@ class ObservedNames:
     def add_cover_name(self, cover: str, name: str, expires: float, asker: str = "") -> None:
         expires = _rounded(expires)
         seen = self._covers.live(cover, self.now())
-        if seen is None or expires > seen.expiry[seen.speakers[None]]:
+        if seen is None or expires > seen.expiry[seen.representatives[None]]:
             self._covers.add(cover, name, expires, asker)
             self._announce(("cover", cover, name, expires))
             self._make_room(self._covers)

@@ -27,6 +27,11 @@ from turnout.upstream.http_probe import time_request
 TEST_TIMEOUT: Final = 5.0
 MAX_PARALLEL_TESTS: Final = 32
 
+NAME: Final = "health.invalid"  # any reply will do, and a resolver needs nobody's help for this one
+HEAD_START_SECONDS: Final = 0.4  # before the next way is tried as well
+
+_tls_context = functools.cache(tls_context)
+
 
 class Prober:
     def __init__(self, dialers: Callable[[str], Dialer], resolver: NameResolver) -> None:
@@ -104,17 +109,11 @@ async def probe_without_daemon(config: Config, request: NodeTestRequest) -> list
         await parts.close()
 
 
-# FOLDED:
-# Times one query through a node, on a connection of its own.
-
-NAME: Final = "health.invalid"  # any reply will do, and a resolver needs nobody's help for this one
-HEAD_START_SECONDS: Final = 0.4  # before the next way is tried as well
-
-_tls_context = functools.cache(tls_context)
-
-
 async def time_query(dialer: Dialer, servers: Sequence[DnsServer], bootstrap: Bootstrap) -> float:
-    """The seconds that the first reply took. The caller sets the deadline."""
+    """Times one DNS query through a node, on a connection of its own.
+
+    The seconds that the first reply took. The caller sets the deadline.
+    """
     # Some nodes drop UDP without a word, so a plain server is tried over TCP too.
     ways = [(server, True) for server in servers if server.scheme == "udp"]
     ways += [(server, False) for server in servers]

@@ -1,4 +1,9 @@
-"""What ingress talks to: judges flows, dials for them and keeps track of them."""
+"""Judges flows, dials for them and keeps track of them, for every ingress.
+
+Nothing is sent by a route that the rules in force do not give: after each wait, a flow is judged
+again if they have changed. No flow may come back into this machine with a trust that its client
+lacks.
+"""
 
 import asyncio
 import contextlib
@@ -33,6 +38,10 @@ from turnout.upstream.node_dialer import NodeDialer
 from turnout.upstream.sockets import refusal_for
 
 REJUDGE_TIMEOUT = 2.0  # for the look-ups that new rules need on open flows
+
+_OWN_PORT = "that is Turnout's own port"
+
+EACH_TURN = 16  # flows of one source in one turn of the event loop
 
 
 class Router:
@@ -129,7 +138,7 @@ class Router:
             dialer = DirectDialer(self._mark, link, source)
         by_name = await may_pass_name(flow, dialer, self._control_ports)
         hosts = await self.judge.hosts(flow, by_name)
-        check(flow, hosts, self._own_listeners, self._control_ports)
+        refuse_self_connect(flow, hosts, self._own_listeners, self._control_ports)
         return dialer, hosts
 
     async def dial(self, flow: Flow) -> Stream:
@@ -282,12 +291,6 @@ def _why_blocked(flow: Flow) -> str:
     return "blocked by Turnout's rules"
 
 
-# FOLDED:
-# Refuses flows that would come back into this machine with a trust that their client lacks.
-
-_OWN_PORT = "that is Turnout's own port"
-
-
 async def may_pass_name(flow: Flow, dialer: Dialer, control_ports: Collection[int]) -> bool:
     """Whether the node may resolve the name. One on this machine could find it to be here."""
     if not (dialer.takes_names and flow.facts.by_name and isinstance(dialer, NodeDialer)):
@@ -302,13 +305,14 @@ async def may_pass_name(flow: Flow, dialer: Dialer, control_ports: Collection[in
     return bool(addresses) and not any(map(_leads_here, addresses))
 
 
-def check(
+def refuse_self_connect(
     flow: Flow,
     hosts: Sequence[str],
     own_listeners: Collection[Endpoint],
     control_ports: Collection[int],
 ) -> None:
     # These two hold on any route, since a node may be a proxy on this machine.
+    """Refuses a flow that would reach this machine, or Turnout itself, as a local one."""
     if _is_remote(flow) and any(map(_leads_here, hosts)):
         raise Refused(Refusal.BLOCKED, "remote clients may not reach this machine by its proxy")
     if flow.port in control_ports and any(map(_may_be_loopback, hosts)):
@@ -341,14 +345,11 @@ def _leads_here(host: str) -> bool:
         raise refusal_for(error.errno, "cannot tell whether the address is local") from None
 
 
-# FOLDED:
-# Takes a burst of new flows a few at a time, so that other sources' flows pass between them.
-
-EACH_TURN = 16  # flows of one source in one turn of the event loop
-
-
 class BurstLimiter:
-    """Those who wait are bounded by their ingress's shares."""
+    """Admits a burst of new flows a few at a time, so that other sources' flows get through.
+
+    Those who wait are bounded by their ingress's shares.
+    """
 
     def __init__(self) -> None:
         self._passed: dict[str, int] = {}  # in this turn

@@ -18,6 +18,9 @@ SHORTAGE_SECONDS = 60.0
 MAX_SHORTAGES = 16
 SPARE_DESCRIPTORS = 1024  # for DNS, the API, pipes and files; a quarter of the limit at most
 
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
 
 def descriptors_for_flows() -> int:
     if sys.platform == "win32":
@@ -84,14 +87,9 @@ class Shares(Quota):
         return shortage(source, self._what, self.total, self.limit)
 
 
-# FOLDED:
-# A bounded memory in which a busy source pushes out its own entries, and not its neighbours'.
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
-
-
 class FairCache(Generic[Key, Value]):
+    """A bounded cache in which a busy source pushes out only its own entries."""
+
     def __init__(self, limit: int) -> None:
         self._limit, self._size = limit, 0
         self._by_source: dict[str, OrderedDict[Key, Value]] = {}

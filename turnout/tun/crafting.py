@@ -1,4 +1,4 @@
-"""The packets that the daemon makes: UDP replies and refusals."""
+"""Builds the packets that the daemon sends, and splits and joins IP fragments."""
 
 import random
 import struct
@@ -14,6 +14,12 @@ FIN, SYN, RST, ACK = 1, 2, 4, 16
 MAX_UDP_PAYLOAD = 65_507
 _HOP_LIMIT = 64
 _CHECKSUM_AT = {IPPROTO_TCP: 16, IPPROTO_UDP: 6, IPPROTO_ICMP: 2, IPPROTO_ICMPV6: 2}
+
+MAX_UNFINISHED = 256
+MAX_PIECES = 128
+TIMEOUT = 5.0
+_PIECE = 1216  # with any headers, within the 1280 bytes that every link carries
+_IPV6_FRAGMENT = 44
 
 
 def datagram(source: Endpoint, destination: Endpoint, payload: bytes) -> bytes:
@@ -69,16 +75,6 @@ def _checksummed(addresses: bytes, protocol: int, body: bytes) -> bytes:
     return before + (checksum(pseudo + before + bytes(2) + after) or 0xFFFF).to_bytes(2) + after
 
 
-# FOLDED:
-# Splits packets that raw sockets will not, and joins those that reach the TUN in pieces.
-
-MAX_UNFINISHED = 256
-MAX_PIECES = 128
-TIMEOUT = 5.0
-_PIECE = 1216  # with any headers, within the 1280 bytes that every link carries
-_IPV6_FRAGMENT = 44
-
-
 def split(data: bytes) -> list[bytes]:
     size = 40 if data[0] >> 4 == 6 else (data[0] & 15) * 4
     header, body, identity = data[:size], data[size:], random.randrange(1, 1 << 16)
@@ -101,6 +97,8 @@ class _Unfinished:
 
 
 class Reassembler:
+    """Joins the packets that reach the TUN in fragments."""
+
     def __init__(self, now: Callable[[], float] = lambda: time.monotonic()) -> None:
         self._now = now
         self._unfinished: FairCache[tuple[str, int, int], _Unfinished] = FairCache(MAX_UNFINISHED)

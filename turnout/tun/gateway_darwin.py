@@ -26,15 +26,21 @@ from turnout.tun.path import Ends, KernelPath, open_session
 from turnout.tun.system_darwin import Mac
 from turnout.tun.tcp import HANDSHAKE_TIMEOUT, TcpIntake
 
-# FOLDED:
-# Answers DNS inside the TUN, whichever server was meant, where no firewall redirects it.
-
 log = logging.getLogger(__name__)
 
 LINGER_SECONDS = 1.0  # the session must outlast the last segments
 
+HEADER_SIZE = 4
+# A utun puts the address family before each packet, by macOS's numbers and in network order.
+_HEADERS = {4: (2).to_bytes(HEADER_SIZE), 6: (30).to_bytes(HEADER_SIZE)}
+
+_READS_PER_TURN = 128
+_MAX_FRAME = HEADER_SIZE + 65_535
+
 
 class Port53:
+    """Answers DNS inside the TUN, whichever server was meant, where no firewall redirects it."""
+
     def __init__(self, resolver: NameResolver, path: KernelPath, tcp: TcpIntake) -> None:
         self._resolver, self._path, self._tcp = resolver, path, tcp
         self._queries: set[asyncio.Task[None]] = set()
@@ -80,15 +86,9 @@ class Port53:
             await asyncio.sleep(LINGER_SECONDS)
 
 
-# FOLDED:
-# The portable path alone: the kernel carries no flow, and TCP is rewritten to a listener.
-
-HEADER_SIZE = 4
-# A utun puts the address family before each packet, by macOS's numbers and in network order.
-_HEADERS = {4: (2).to_bytes(HEADER_SIZE), 6: (30).to_bytes(HEADER_SIZE)}
-
-
 class DarwinPath:
+    """The portable path alone: the kernel carries no flow, and TCP goes to a listener."""
+
     offload = False
 
     def __init__(
@@ -145,10 +145,6 @@ class DarwinPath:
     def _write(self, packet: bytes) -> None:
         with contextlib.suppress(OSError):  # a loss is left to the sender, as on any link
             self._device.send(_HEADERS[packet[0] >> 4] + packet)
-
-
-_READS_PER_TURN = 128
-_MAX_FRAME = HEADER_SIZE + 65_535
 
 
 class Gateway:

@@ -28,11 +28,6 @@ from turnout.tun.path_linux import LinuxPath
 from turnout.tun.pump_linux import Pump
 from turnout.tun.tcp import TcpIntake
 
-# FOLDED:
-# Finds out whether another firewall drops what the portable path writes to the TUN.
-#
-# An accept in our table cannot overrule a drop in theirs, and the loss is silent.
-
 log = logging.getLogger(__name__)
 
 INTERVAL = 30.0
@@ -50,6 +45,11 @@ OBSTACLE = (
 
 
 class SelfTest:
+    """Finds out whether another firewall drops what the portable path writes to the TUN.
+
+    An accept in our table cannot overrule a drop in theirs, and the loss is silent.
+    """
+
     def __init__(self, intake: TcpIntake, own: Sequence[str], applies: Callable[[], bool]) -> None:
         self.failing = False
         self._intake, self._own, self._applies = intake, own, applies

@@ -17,13 +17,18 @@ from turnout.tun.path import Ends, KernelPath
 from turnout.tun.portless import PortlessIntake
 from turnout.tun.tcp import TcpIntake
 
-# FOLDED:
-# UDP from the TUN, with one association for each client socket.
-
 MAX_SOCKETS = 16_384
+
+BACKLOG = 4096
+MAX_EXPECTED = 4096
+_NOT_UNICAST = ("ff", "fe80:", "255.255.255.255", *(f"{first}." for first in range(224, 240)))
+
+log = logging.getLogger(__name__)
 
 
 class UdpIntake:
+    """Takes UDP from the TUN, with one association for each client socket."""
+
     def __init__(self, router: Router, path: KernelPath) -> None:
         self._router, self._path = router, path
         self._sockets: dict[Endpoint, _ClientSocket] = {}
@@ -95,14 +100,6 @@ class _ClientSocket:
     def _refuse(self, flow: Flow, payload: bytes) -> None:
         error = port_unreachable(self._client, (flow.host, flow.port), payload)
         self._path.reply(error, self._client[0])
-
-
-BACKLOG = 4096
-MAX_EXPECTED = 4096
-_NOT_UNICAST = ("ff", "fe80:", "255.255.255.255", *(f"{first}." for first in range(224, 240)))
-
-
-log = logging.getLogger(__name__)
 
 
 class Intakes:

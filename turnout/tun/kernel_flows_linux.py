@@ -1,4 +1,7 @@
-"""The flows that the kernel carries. Conntrack is their table; their facts are fetched anew."""
+"""Lists, judges again, ends and prolongs the flows that the kernel carries.
+
+Conntrack is their table, and their facts are fetched anew. Plain functions block.
+"""
 
 import asyncio
 import contextlib
@@ -30,6 +33,11 @@ _SETTLING_SECONDS = 10  # by then a flow that was handed off is in conntrack
 
 _Key = tuple[str, tuple[str, int], str, int]
 
+_RELAYED_LEASE = 900  # seconds
+_CUT_LEASE = 86_400
+
+Digest = TypeVar("Digest")
+
 
 class KernelFlows:
     def __init__(self, router: Router, closed_sockets: ClosedSockets) -> None:
@@ -56,16 +64,16 @@ class KernelFlows:
         recent = time.time() - _SETTLING_SECONDS
         ended = {key: flow for _, key, flow in self._remembered.items() if flow.started < recent}
 
-        def strike_out(live: Iterator[Tracked]) -> None:
+        def remove_live(live: Iterator[Tracked]) -> None:
             for each in live:
                 ended.pop(_key(_flow_of(_from_client(each))), None)
 
         if ended:
-            await digest_carried(strike_out)
+            await digest_carried(remove_live)
         for flow in ended.values():
             self.forget(flow)
 
-    def take_stock(self) -> None:
+    def note_existing_flows(self) -> None:
         """Notes which connections are older than the steering. It blocks."""
         self._inherited = {("tcp", each.local, *each.remote) for each in open_sockets("tcp")}
         client_ports = client_udp_ports()
@@ -232,15 +240,6 @@ def _flow_of(ends: Ends) -> Flow:
 
 def _key(flow: Flow) -> _Key:
     return flow.protocol or flow.transport, flow.client, flow.host, flow.port
-
-
-# FOLDED:
-# Lists, ends and prolongs the connections that the kernel carries. Plain functions block.
-
-_RELAYED_LEASE = 900  # seconds
-_CUT_LEASE = 86_400
-
-Digest = TypeVar("Digest")
 
 
 def forget_all() -> None:

@@ -14,6 +14,8 @@ from turnout.router.shares import Shortages, fits, shortage
 
 Ends = tuple[str, int, str, int]
 
+MAX_SESSIONS = 64_512  # one for each port from 1024 up
+
 
 class KernelPath(Protocol):
     @property
@@ -57,14 +59,11 @@ class KernelPath(Protocol):
     def reply(self, packet: bytes, client: str) -> None: ...
 
 
-# FOLDED:
-# Shares out the portable path's TCP sessions, which can outlast their flows by hours.
-
-MAX_SESSIONS = 64_512  # one for each port from 1024 up
-
-
 def open_session(translation: Translation, syn: Packet, shortages: Shortages) -> int:
-    """Returns the port that the listener will see."""
+    """Takes one of the portable path's TCP sessions, which can outlast their flows by hours.
+
+    Returns the port that the listener will see.
+    """
     total = translation.count
     if fits(syn.source, translation.held_by(syn), total, MAX_SESSIONS):
         return translation.open(syn)

@@ -30,14 +30,19 @@ from turnout.tun.path import open_session
 from turnout.tun.pump_linux import Shortcut, UdpFastPath
 from turnout.upstream.direct import PlainLink
 
-# FOLDED:
-# Keeps one host's handed-off flows from filling the kernel's connection table.
-
-GLANCE_SECONDS = 1.0
+TOTAL_CHECK_SECONDS = 1.0
 COUNT_SECONDS = 10.0  # counting by host reads the whole table
+
+_SO_BINDTOIFINDEX = 62
+
+_PING = (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
+# Tailscale drops these sources on every link but its own, so no reply could leave the TUN.
+_MESH_NETWORK = ip_network("100.64.0.0/10")
 
 
 class ConntrackQuota:
+    """Keeps one host's handed-off flows from filling the kernel's connection table."""
+
     def __init__(self, shortages: Shortages) -> None:
         self._shortages = shortages
         self._barred: dict[str, str] = {}  # with the reason
@@ -51,7 +56,7 @@ class ConntrackQuota:
             has_counted = False
             with contextlib.suppress(OSError):  # the next round is still in time
                 has_counted = await self.look()
-            await asyncio.sleep(COUNT_SECONDS if has_counted else GLANCE_SECONDS)
+            await asyncio.sleep(COUNT_SECONDS if has_counted else TOTAL_CHECK_SECONDS)
 
     async def look(self) -> bool:
         """Whether the table is over half full, which is when hosts are counted."""
@@ -71,13 +76,9 @@ class ConntrackQuota:
         return True
 
 
-# FOLDED:
-# Puts whole packets back into the kernel, with the mark that says where they go.
+class RawSender:
+    """Puts whole packets back into the kernel, with the mark that says where they go."""
 
-_SO_BINDTOIFINDEX = 62
-
-
-class Wire:
     def __init__(self) -> None:
         self._sockets: dict[tuple[socket.AddressFamily, int, bool], socket.socket] = {}
         self._socket(socket.AF_INET, marks.REPLY)  # fails now, not later, without CAP_NET_RAW
@@ -124,11 +125,6 @@ class Wire:
         return raw
 
 
-_PING = (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
-# Tailscale drops these sources on every link but its own, so no reply could leave the TUN.
-_MESH_NETWORK = ip_network("100.64.0.0/10")
-
-
 class LinuxPath:
     def __init__(
         self,
@@ -146,7 +142,7 @@ class LinuxPath:
         self.flows: KernelFlows = KernelFlows(router, self.closed_sockets)
         self.quota = ConntrackQuota(router.table.shortages)
         self._router, self._translation, self._own = router, translation, own
-        self._wire = Wire()
+        self._wire = RawSender()
         self._conntrack = Conntrack()
         self._origins = Origins()
 

@@ -8,10 +8,14 @@ from turnout.core.errors import Failure
 from turnout.firewall.journal import Journal
 from turnout.tun.addressing import Network, TunAddress
 
-# FOLDED:
-# How a Mac is connected, from the text of `netstat -rn`.
-
 _LOOPBACK = ip_network("127.0.0.0/8"), "lo0"
+
+Run = Callable[..., str]
+
+MTU = 9000
+# Each half outranks the default route, which stays as the system set it.
+HALVES = tuple(map(ip_network, ("0.0.0.0/1", "128.0.0.0/1", "::/1", "8000::/1")))
+_SCOPED = "scoped default "
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +57,10 @@ class Survey:
 
 
 def parse_routes(text: str) -> Survey:
-    """Leaves out the entries that the kernel makes for single neighbours and destinations."""
+    """Reads how a Mac is connected from the text of `netstat -rn`.
+
+    Leaves out the entries that the kernel makes for single neighbours and destinations.
+    """
     routes = []
     version, link_column = 0, 0
     for words in map(str.split, text.splitlines()):
@@ -95,14 +102,6 @@ def _network(text: str, version: int) -> Network | None:
 def _has_neighbours(network: Network) -> bool:
     special = network.is_link_local or network.is_multicast or network.is_loopback
     return not special and network.num_addresses > 1
-
-
-Run = Callable[..., str]
-
-MTU = 9000
-# Each half outranks the default route, which stays as the system set it.
-HALVES = tuple(map(ip_network, ("0.0.0.0/1", "128.0.0.0/1", "::/1", "8000::/1")))
-_SCOPED = "scoped default "
 
 
 def survey(run: Run) -> Survey:

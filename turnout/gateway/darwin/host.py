@@ -30,15 +30,17 @@ from turnout.tun.routes_darwin import Survey, parse_listening_ports
 from turnout.tun.system_darwin import Mac
 from turnout.upstream.uplinks import Way, uplinks
 
-# FOLDED:
-# Hears on the routing socket that a route, an address or a link has changed.
-
 # struct rt_msghdr of net/route.h, up to rtm_flags. All messages begin with length, version, type.
 _HEADER = struct.Struct("=3xB4xI")
 _ROUTE_CHANGES = (0x1, 0x2, 0x3)  # RTM_ADD, RTM_DELETE, RTM_CHANGE
 _LINK_CHANGES = (0xC, 0xD, 0xE)  # RTM_NEWADDR, RTM_DELADDR, RTM_IFINFO
 _PER_HOST = 0x400 | 0x20000  # RTF_LLINFO, RTF_WASCLONED: these come and go with the traffic
 _READS_PER_TURN = 64
+
+log = logging.getLogger(__name__)
+
+PF_CHECK_SECONDS = 3.0  # pf announces no change and expires no entry
+_FAR_AWAY = {4: "203.0.113.1", 6: "2001:db8::1"}  # only looked up in the routes
 
 
 def is_change(message: bytes) -> bool:
@@ -49,6 +51,8 @@ def is_change(message: bytes) -> bool:
 
 
 class Watcher:
+    """Hears on the routing socket that a route, an address or a link has changed."""
+
     def __init__(self, routing: socket.socket, on_change: Callable[[], None]) -> None:
         self._socket, self._on_change = routing, on_change
         self._loop = asyncio.get_running_loop()
@@ -69,12 +73,6 @@ class Watcher:
             except OSError:  # messages were lost
                 self._on_change()
                 return
-
-
-log = logging.getLogger(__name__)
-
-PF_CHECK_SECONDS = 3.0  # pf announces no change and expires no entry
-_FAR_AWAY = {4: "203.0.113.1", 6: "2001:db8::1"}  # only looked up in the routes
 
 
 class DarwinHost:
@@ -208,7 +206,9 @@ class DarwinHost:
 
     async def _journalled(self, change: Callable[..., object], *arguments: object) -> None:
         """On pf's thread, so that only one thread writes the journal."""
-        await self._firewall_sync.in_turn(lambda: change(self._mac.run, self._journal, *arguments))
+        await self._firewall_sync.run_locked(
+            lambda: change(self._mac.run, self._journal, *arguments)
+        )
 
     def _bind_to(self, ways: Collection[Way]) -> None:
         if uplinks.use(ways):
@@ -241,7 +241,7 @@ class DarwinHost:
         run, server, resolver = self._mac.run, gateway.addresses[0].peer, self._parts.resolver
         if self._dns_set_for != (now := (server, self._survey, self._default_routes)):
             links = {route.link for route in self._survey.routes if route.is_default}
-            displaced = await self._firewall_sync.in_turn(
+            displaced = await self._firewall_sync.run_locked(
                 lambda: services_darwin.claim(run, self._journal, server, links)
             )
             resolver.set_displaced_servers(displaced)
@@ -257,8 +257,8 @@ class DarwinHost:
         ):
             return
         self._pf_checked = time.monotonic()
-        if await self._firewall_sync.in_turn(self._pf.intact):
-            await self._firewall_sync.in_turn(self._pf.expire)
+        if await self._firewall_sync.run_locked(self._pf.intact):
+            await self._firewall_sync.run_locked(self._pf.expire)
         else:
             self._tampered = True
             self._reconciler.notice()

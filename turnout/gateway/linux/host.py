@@ -136,7 +136,7 @@ class LinuxHost:
         await self._open_device(self._survey)
         self._owns_network = True
         self._journal.begin()
-        await self._firewall_sync.in_turn(self._firewall.prepare_steering)
+        await self._firewall_sync.run_locked(self._firewall.prepare_steering)
         self._learned_names = LearnedNames(self._parts.state, self._router.judge.observed)
         self._upkeep.callback(self._learned_names.close)
         self._began = time.monotonic()
@@ -158,7 +158,7 @@ class LinuxHost:
         )
         self._device.push_async_callback(gateway.close)
         await gateway.open(survey.routes)
-        await asyncio.to_thread(gateway.path.flows.take_stock)
+        await asyncio.to_thread(gateway.path.flows.note_existing_flows)
         captures = []
         for address, relay_port, sniff_port in zip(
             gateway.addresses, gateway.relay_ports, gateway.sniff_ports, strict=True
@@ -211,7 +211,7 @@ class LinuxHost:
         sysctl_linux.remember(self._journal, sysctl_linux.ACCOUNTING)
         is_first = self._firewall_sync.policy is None
         is_bulk = is_first and len(policy.direct) > MANY_RANGES
-        with self._watcher.deaf_for_one_transaction() if is_bulk else contextlib.nullcontext():
+        with self._watcher.ignoring_one_transaction() if is_bulk else contextlib.nullcontext():
             await self._firewall_sync.apply(policy, repair)
         if is_first:
             await asyncio.to_thread(forget_uncaptured_queries)
@@ -269,14 +269,13 @@ class LinuxHost:
         self._learned_names.tidy()
 
 
-# FOLDED:
-# Finds the server that a captured DNS query was meant for.
-
-
 def intended_server(
     captures: Iterable[Capture], asker: Endpoint, transport: Transport
 ) -> str | None:
-    """Only for a query from this machine to another."""
+    """Finds the server that a captured DNS query was meant for.
+
+    Only for a query from this machine to another.
+    """
     if not is_ours(asker[0]):
         return None
     protocol = IPPROTO_TCP if transport == "tcp" else IPPROTO_UDP
@@ -289,10 +288,6 @@ def intended_server(
     return None
 
 
-# FOLDED:
-# Turns the snapshot and the machine's state into the firewall policy and the sysctls.
-
-
 def plan(
     planner: Planner,
     snapshot: Snapshot,
@@ -301,6 +296,7 @@ def plan(
     exits: Collection[Exit],
     journal: Journal,
 ) -> Policy:
+    """Turns the snapshot and the machine's state into the firewall policy."""
     on_link = tuple(network for link in survey.links for network in link.networks)
     guests = _guests(snapshot.config, survey, journal)
     return planner.policy(snapshot, on_link, steering, guests, exits)

@@ -1,4 +1,4 @@
-"""Aborts the tunnelled connections of programs whose own address the machine has lost.
+"""Ends the connections that were made from an address which the machine has since lost.
 
 No packet can reach such a socket, not even a reset, so the kernel is asked to fail it.
 """
@@ -20,15 +20,17 @@ from turnout.router.router import Router
 from turnout.tun.survey_linux import open_sockets
 from turnout.upstream.manager import Upstreams
 
-# FOLDED:
-# Ends what was connected to a node from an address that the machine has lost.
-#
-# No reset can reach such a connection, so a call or a game that it carries would hang for minutes.
-
 log = logging.getLogger(__name__)
+
+_Pair = tuple[Endpoint, Endpoint]  # a socket's own end, and the far one
 
 
 class Roaming:
+    """Ends what was connected to a node from an address that the machine has lost.
+
+    Otherwise a call or a game that such a connection carries would hang for minutes.
+    """
+
     def __init__(self, router: Router, upstreams: Upstreams) -> None:
         self._router, self._upstreams = router, upstreams
         self._sources: dict[str, str | None] = {}  # by node
@@ -54,10 +56,9 @@ class Roaming:
             self._router.end_flows_by(stranded)
 
 
-_Pair = tuple[Endpoint, Endpoint]  # a socket's own end, and the far one
-
-
 class StrandedClients:
+    """Aborts the tunnelled connections of programs whose own address is gone."""
+
     def __init__(self, router: Router) -> None:
         self._router = router
         self._waiting: set[_Pair] = set()  # remembered, since their flows may end meanwhile

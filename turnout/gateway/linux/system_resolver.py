@@ -12,6 +12,11 @@ from turnout.router.snapshot import Snapshot
 from turnout.tun.device_linux import NAME
 from turnout.tun.gateway_linux import Gateway
 
+log = logging.getLogger(__name__)
+
+DEVICE_STATES = Path("/run/NetworkManager/devices")  # a file for each link's number
+COMMAND_SECONDS = 60
+
 
 class SystemResolver:
     def __init__(self) -> None:
@@ -38,20 +43,13 @@ class SystemResolver:
             await resolved_linux.flush_caches()
 
 
-# FOLDED:
-# Takes our links back from NetworkManager, which would list them and reset their DNS servers.
-#
-# The service has a file that keeps NetworkManager off them from the start. This covers a daemon
-# that
-# was run by hand, and leaves nothing behind: the setting goes with the link.
-
-log = logging.getLogger(__name__)
-
-DEVICE_STATES = Path("/run/NetworkManager/devices")  # a file for each link's number
-COMMAND_SECONDS = 60
-
-
 class NetworkManager:
+    """Takes our links back from NetworkManager, which would reset their DNS servers.
+
+    The service has a file that keeps NetworkManager off them from the start. This covers a daemon
+    that was run by hand, and leaves nothing behind: the setting goes with the link.
+    """
+
     def __init__(self) -> None:
         self._asked: set[int] = set()
 

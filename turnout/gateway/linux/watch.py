@@ -36,7 +36,7 @@ class Watcher:
             each.close()
 
     @contextlib.contextmanager
-    def deaf_for_one_transaction(self) -> Iterator[None]:
+    def ignoring_one_transaction(self) -> Iterator[None]:
         """While anyone listens, the kernel spends a page of memory on each element written.
 
         It counts transactions, so another one in that time still shows.
