@@ -32,6 +32,28 @@ def test_a_silent_client_hears_the_banner_over_one_connection(peers):
     uvloop.run(scenario())
 
 
+def test_an_early_dial_does_not_take_a_route_that_changed_while_it_waited(peers):
+    async def scenario():
+        async with loopback_router(["a.example -> home"], gateway=SNIFF_ALL) as router:
+            nodes, server = with_nodes(router, "home"), peers.listener()
+            select_dialer = router.select_dialer
+
+            async def overtaken(flow):
+                router.select_dialer, chosen = select_dialer, await select_dialer(flow)
+                router.judge.use(snapshot_of(["127.0.0.1 -> home"], gateway=SNIFF_ALL))
+                return chosen
+
+            router.select_dialer = overtaken
+            client, flow, carrying = peers.call(router, *server.getsockname())
+            await until(lambda: router.select_dialer is not overtaken)
+            client.send(hello := client_hello("b.example"))
+            assert await read(await peers.accept(server)) == hello
+            await carrying
+            assert flow.route == "home" and not nodes["direct"].dialled
+
+    uvloop.run(scenario())
+
+
 def test_a_late_hello_still_picks_the_route(peers, monkeypatch):
     monkeypatch.setattr(streams, "HELLO_TIMEOUT", 0.05)
 

@@ -150,7 +150,7 @@ class Daemon:
         self._expiry: asyncio.Task[None] | None = None
         self._settling: asyncio.Task[None] | None = None
         self.on_config: Callable[[Config], None] | None = None
-        self.runtime = Runtime(state, self._compiled.snapshot)
+        self.runtime = Runtime(state, self._compiled.snapshot, self._report_repair)
         self._pins = Pins(state, self.runtime.owners)
         self.history = History(state, self.runtime.router.table)
         self.apps = Applications(state, self.runtime.catalog)
@@ -162,7 +162,6 @@ class Daemon:
             self.own_status,
             self.apps.installed,
         )
-        self.runtime.on_repaired = self.activity.report_repair
         self.web = WebListener(self, state)
         self._rule_timer = RuleTimer(self, store)
         self.refresher = Refresher(
@@ -218,6 +217,9 @@ class Daemon:
         )
         status.leftover_guard = self._leftover_guard()
         return status
+
+    def _report_repair(self, what: str) -> None:
+        self.activity.report_repair(what)
 
     def _leftover_guard(self) -> LeftoverGuard | None:
         """A daemon with a firewall has replaced whatever it found."""

@@ -37,8 +37,8 @@ log = logging.getLogger(__name__)
 
 
 class Runtime:
-    def __init__(self, state: Path, snapshot: Snapshot) -> None:
-        self._state = state
+    def __init__(self, state: Path, snapshot: Snapshot, on_repaired: Callable[[str], None]) -> None:
+        self._state, self._on_repaired = state, on_repaired
         mark = own_mark()
         self.catalog = Catalog()
         self._app_warnings: set[str] = set()
@@ -65,7 +65,6 @@ class Runtime:
         self.dns_port = DnsPort(self.resolver)
         self.host: Host | None = None
         self._hosts_file = HostsFile(self.router.judge, self.router.enforce)
-        self.on_repaired: Callable[[str], None] = lambda what: None
         self._nodes = snapshot.config.nodes  # as open flows know them
         self._has_leftovers = False  # the network may hold changes that no host owns
         self.is_unsettled = False  # a switch was neither completed nor undone
@@ -214,7 +213,7 @@ class Runtime:
                 self.resolver,
                 self.upstreams,
                 self.dns_port,
-                self.on_repaired,
+                self._on_repaired,
                 self._fast_path,
             )
         )
