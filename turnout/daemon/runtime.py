@@ -54,13 +54,17 @@ class Runtime:
             snapshot, self.groups.dialer, make_relay(), self.owners, mark, self.groups, changes
         )
         self._fast_path = attach_fast_path(self.router, mark)
-        self.resolver: NameResolver = NameResolver(self.router, self.router, snapshot.config.dns)
+        self.resolver: NameResolver = NameResolver(
+            self.router,
+            self.router,
+            snapshot.config.dns,
+            families=self.router.judge,
+            steadiness=partial(steadiness, self.router.judge),
+        )
         self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
         # The resolver asks the judge for routes, and the judge asks it for addresses.
         self.router.judge.resolver = self.resolver
         changes.on_stale_answers(self.resolver.ready.clear)
-        self.resolver.families = self.router.judge
-        self.resolver.ready.steadiness = partial(steadiness, self.router.judge)
         self.proxy = ProxyServer(self.router, self._fast_path)
         self.dns_port = DnsPort(self.resolver)
         self.host: Host | None = None

@@ -19,11 +19,11 @@ Steadiness = Callable[[str, str, Answer | None], Steady | None]
 
 
 class Ready:
-    """Whoever sets `steadiness` calls `clear` before anything that ends it early."""
+    """Holds the replies. Whoever gives `steadiness` subscribes `clear` to what ends it early."""
 
-    def __init__(self) -> None:
+    def __init__(self, steadiness: Steadiness | None = None) -> None:
         self.replies = ReadyReplies()
-        self.steadiness: Steadiness | None = None
+        self.steadiness = steadiness
         self._wall_offset = time.time() - now()
 
     def clear(self) -> None:

@@ -22,7 +22,7 @@ from turnout.core.verdict import BLOCK, DIRECT
 from turnout.dns import wire
 from turnout.dns.cache import Cache, Entry
 from turnout.dns.local import by_suffix, special_reply, special_zone
-from turnout.dns.reply_cache import MAX_READY_SECONDS, Ready
+from turnout.dns.reply_cache import MAX_READY_SECONDS, Ready, Steadiness
 from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Target
 from turnout.dns.system import SystemConfig, SystemPaths
 from turnout.dns.upstreams import Nameservers
@@ -130,16 +130,18 @@ class NameResolver:
         observer: AnswerObserver,
         settings: DnsSettings,
         paths: SystemPaths | None = None,
+        families: Families | None = None,
+        steadiness: Steadiness | None = None,
     ) -> None:
         self._routes = routes
         self._observer = observer
         self._system = SystemConfig(paths or SystemPaths())
         self._selector = Selector(routes, self._system, settings)
         self._upstreams = Nameservers(routes, self.bootstrap)
-        self.ready = Ready()
+        self.ready = Ready(steadiness)
         self._lookups = Lookups(self._upstreams, settings.strip_ech, self.ready.clear)
         self._log_throttle = LogThrottle(_log)
-        self.families: Families | None = None
+        self.families = families
         # Where a query was going before port 53 was captured.
         self.intended_server: Callable[[Endpoint, Transport], str | None] | None = None
 
