@@ -13,6 +13,7 @@ descriptors: router.shares.SPARE_DESCRIPTORS
 new flows: router.turnstile.EACH_TURN
 captured connections: tun.tcp.MAX_PENDING
 a captured client: tun.tcp.HANDSHAKE_PATIENCE
+first packets: tun.hand_off_linux.MAX_HELD
 packets of direct: tun.hello_check_linux.MAX_HELD
 TCP sessions: tun.sessions.MAX_SESSIONS
 conntrack: tun.crowding_linux.COUNT_SECONDS

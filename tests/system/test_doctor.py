@@ -112,7 +112,7 @@ def test_a_broken_configuration_does_not_stop_the_other_checks(lab, turnout):
     done = turnout.attempt("doctor")
     assert done.returncode == 1
     assert f"{turnout.config}:2" in done.stdout
-    assert "inet other in" in done.stdout
+    assert "inet other out" in done.stdout
 
 
 def test_busy_ports_and_missing_links(lab, turnout):

@@ -184,6 +184,7 @@ class LinuxHost:
             gateway=settings.enabled,
             offload=settings.offload,
             paused=snapshot.paused,
+            tests_owners=bool(snapshot.rule_keys or snapshot.pins),
             listening_ports=self._listening_ports,
             client_udp_ports=self._client_udp_ports if young else frozenset(),
         )

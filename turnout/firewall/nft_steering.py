@@ -370,7 +370,9 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
             else ()
         ),
         # Without offload too, since only there can a datagram's socket be watched.
-        f"meta iif 0 meta l4proto udp {_JUDGE}" if steering.gateway else "",
+        f"meta iif 0 meta l4proto udp {_JUDGE}"
+        if steering.gateway and steering.tests_owners
+        else "",
         (_JUDGE if steering.offload else _ASK) if steering.gateway else "accept",
     )
 

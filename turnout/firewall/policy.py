@@ -36,6 +36,7 @@ class Steering:
     gateway: bool  # False: only port 53 is captured
     offload: bool
     paused: bool = False
+    tests_owners: bool = False  # a verdict may depend on the program or user
     # From before the daemon started, so that older connections are told apart.
     listening_ports: frozenset[int] = frozenset()
     client_udp_ports: frozenset[int] = frozenset()

@@ -68,7 +68,9 @@ def test_the_first_run_leads_to_a_working_split(turnout, lab, desktop, browser):
     assert "gateway" not in turnout.config.read_text()
     answer(page, "Keep it")
     expect(page.get_by_text("A change is on trial")).to_be_hidden()
-    page.get_by_role("radio", name="If Turnout crashes").click()
+    expect(page.get_by_role("radio", name="If Turnout crashes")).to_be_checked()
+    page.get_by_role("radio", name="Nothing goes direct").click()
+    answer(page, "Lock down")
     answer(page, "Undo")
     expect(page.get_by_text("Undone.", exact=True)).to_be_visible()
     button(page, "Next").click()
@@ -79,7 +81,7 @@ def test_the_first_run_leads_to_a_working_split(turnout, lab, desktop, browser):
     button(page, "Finish").click()
     expect(page.locator("h1")).to_have_text("Dashboard")
     status = turnout.status()
-    assert (status["gateway"], status["kill_switch"], status["reverts_at"]) == (True, "off", None)
+    assert (status["gateway"], status["kill_switch"], status["reverts_at"]) == (True, "on", None)
 
 
 def test_bulk_choices_survive_a_stale_write_and_are_not_dropped_unasked(turnout, desktop, browser):
