@@ -21,10 +21,10 @@ def test_a_node_whose_checks_fail_is_down_in_the_status(running, monkeypatch):
     monkeypatch.setattr(running.daemon.runtime.groups, "problem", lambda _: None)
     followed = running.daemon.activity._nodes._followed
     eventually(lambda: "home" in followed, "the node is watched")
-    story = followed["home"].story
-    running.on_loop(story.measured, 10)
+    events = followed["home"].events
+    running.on_loop(events.measured, 10)
     assert running.client.status().nodes[0].up
-    running.on_loop(lambda: [story.failed("silence") for _ in range(3)])
+    running.on_loop(lambda: [events.failed("silence") for _ in range(3)])
     assert not running.client.status().nodes[0].up
 
 
