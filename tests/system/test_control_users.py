@@ -215,9 +215,9 @@ def test_encryption_changes_while_the_daemon_runs(service):
 
 def test_only_root_chooses_the_key_and_no_browser_has_these_routes(service):
     script = (
-        "from turnout import ControlClient; from turnout.control import routes as r\n"
+        "from turnout import ControlClient; from turnout.control import messages, routes as r\n"
         "from turnout.storage.sealing import Key, Kind; key = Key.new(Kind.KEY_FILE, b'mine')\n"
-        "message = r.file.KeyMessage(key.header.encode(), key.export().decode())\n"
+        "message = messages.KeyMessage(key.header.encode(), key.export().decode())\n"
         "ControlClient().call(r.ENCRYPT_WITH_KEY, message)"
     )
     assert "only root" in service.run("-c", script, program=sys.executable, status=1).stderr

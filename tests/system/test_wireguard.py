@@ -17,7 +17,7 @@ from tests.waiting import eventually
 SERVER = plan.NODES["wireguard"]
 HAND_OFF = {"offload": True}
 CLOSED_PORT = 9
-REMOVE_LEFTOVERS = "from turnout.upstream import wireguard_linux as w; w.remove_leftovers()"
+REMOVE_LEFTOVERS = "from turnout.upstream.wireguard import routes_linux as w; w.remove_leftovers()"
 
 
 def variant(lab, name, **changes):
