@@ -71,8 +71,11 @@ class Leg:
             faults = Faults(stage, resolvers, self._load, apps, tasks, self._brief)
             for number, kinds in enumerate(rounds, 1):
                 await self._inject(faults, number, kinds)
-            for task in (*loads, probe):
-                task.cancel()
+            running = {*loads, probe}
+            while running:  # `wait_for` loses a cancellation that comes with its result
+                for task in running:
+                    task.cancel()
+                _, running = await asyncio.wait(running, timeout=1)
         self._leaks.read()
         self._take_down(before)
         for resolver in resolvers:
