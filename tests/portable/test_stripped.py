@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -11,6 +12,7 @@ import sys
 import threading
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from pathlib import Path
 
 import dns.message
@@ -24,6 +26,16 @@ from tests.xray_server import NAME, xray_server
 POINTER = "export sing-box --platform windows"
 
 
+def free_ports():
+    """Ports below the ephemeral range, which no other test's socket is given meanwhile."""
+    for port in random.SystemRandom().sample(range(20_000, 30_000), 100):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            continue
+        yield port
+
+
 class Program:
     def __init__(self, folder, kind, **variables):
         self.command = [sys.executable, str(Path(__file__).with_name("stripped.py")), kind]
@@ -31,9 +43,7 @@ class Program:
         self.endpoint = folder / "state" / "control" / "endpoint.json"
         places = {"TURNOUT_CONFIG": str(self.config), "TURNOUT_STATE": str(folder / "state")}
         self.environment = os.environ | places | variables
-        with ExitStack() as held:
-            taken = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-            self.socks, self.http, self.dns = (each.getsockname()[1] for each in taken)
+        self.socks, self.http, self.dns = islice(free_ports(), 3)
 
     def configure(self, more, direct="127.0.0.1:9"):
         self.config.write_text(
