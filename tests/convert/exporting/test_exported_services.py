@@ -13,8 +13,9 @@ from tests.lab.machine import need
 from tests.lab.plan import COVER_SITE, HOST, LAN_GATEWAY
 from tests.lab.services import Services
 from tests.waiting import eventually
+from turnout.config.model import DnsServer
 from turnout.convert.exporting import sing_box_export, xray_export
-from turnout.convert.exporting.model import Export, ExportDns, ExportDnsServer
+from turnout.convert.exporting.model import Export, ExportDns
 from turnout.core.grammar import parse_rule
 
 
@@ -56,7 +57,7 @@ def test_a_group_with_dot_behind_a_guarded_port(lab, turnout, engine, pick):
 
 
 def export_of(engine, platform, *rules):
-    servers = (ExportDnsServer("udp", "192.0.2.53"),)
+    servers = (DnsServer("udp", "192.0.2.53"),)
     return Export(
         engine=engine,
         platform=platform,

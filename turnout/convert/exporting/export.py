@@ -10,7 +10,7 @@ import shutil
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from itertools import product
@@ -21,7 +21,7 @@ from turnout.apps.model import App
 from turnout.apps.owners.matching import MULTI_CALL
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.errors import Problem
-from turnout.config.model import Config, DnsServer, Profile
+from turnout.config.model import Config, Profile
 from turnout.convert.exporting import sing_box_export, wireguard_export
 from turnout.convert.exporting.capabilities import (
     PHONES,
@@ -34,9 +34,7 @@ from turnout.convert.exporting.model import (
     Engine,
     Export,
     ExportDns,
-    ExportDnsServer,
     ExportGroup,
-    ExportProxy,
     Objection,
     is_path,
 )
@@ -330,18 +328,14 @@ def _export_of(config: Config, engine: Engine, platform: Platform, tun: bool) ->
         nodes=config.nodes,
         groups={n: ExportGroup(g.nodes, g.pick, g.every, g.url) for n, g in config.groups.items()},
         selected=config.selected,
-        proxy=ExportProxy(**asdict(config.proxy)),
+        proxy=config.proxy,
         dns=ExportDns(
-            _servers(dns.direct),
-            _servers(dns.tunnel),
-            {suffix: _servers(servers) for suffix, servers in dns.names.items()},
+            dns.direct,
+            dns.tunnel,
+            dns.names,
             dns.address,
             dns.port,
             dns.allow,
         ),
         sniff="all" if config.gateway.strict else config.gateway.sniff,
     )
-
-
-def _servers(servers: tuple[DnsServer, ...]) -> tuple[ExportDnsServer, ...]:
-    return tuple(ExportDnsServer(**asdict(server)) for server in servers)

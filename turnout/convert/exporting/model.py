@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from turnout.config.model import DnsServer, ProxySettings
 from turnout.core.rules import Rule, default_action
 from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
@@ -27,28 +28,10 @@ class Objection(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class ExportProxy:
-    address: str = "127.0.0.1"
-    socks_port: int | None = 1080
-    http_port: int | None = 8080
-    users: Mapping[str, str] = field(default_factory=dict, repr=False)
-    allow: tuple[str, ...] = ()  # source networks
-
-
-@dataclass(frozen=True, slots=True)
-class ExportDnsServer:
-    scheme: Literal["system", "udp", "tcp", "tls", "https"]
-    host: str = ""  # an address; for tls and https also a name
-    port: int = 53
-    path: str = ""  # https only
-    tls_name: str = ""  # the certificate's name, when `host` is an address
-
-
-@dataclass(frozen=True, slots=True)
 class ExportDns:
-    direct: tuple[ExportDnsServer, ...]
-    tunnel: tuple[ExportDnsServer, ...]
-    names: Mapping[str, tuple[ExportDnsServer, ...]] = field(default_factory=dict)  # by suffix
+    direct: tuple[DnsServer, ...]
+    tunnel: tuple[DnsServer, ...]
+    names: Mapping[str, tuple[DnsServer, ...]] = field(default_factory=dict)  # by suffix
     address: str = "127.0.0.1"
     port: int | None = 1053
     allow: tuple[str, ...] = ()  # source networks; empty means private ones
@@ -80,7 +63,7 @@ class Export:
     nodes: Mapping[str, Node] = field(default_factory=dict)
     groups: Mapping[str, ExportGroup] = field(default_factory=dict)
     selected: str | None = None  # a node or a group; None when there is no node
-    proxy: ExportProxy = ExportProxy()
+    proxy: ProxySettings = field(default_factory=ProxySettings)
     dns: ExportDns
     sniff: frozenset[int] | Literal["all"] = frozenset({80, 443})
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Final, NamedTuple
 
+from turnout.config.model import DnsServer
 from turnout.convert.exporting import formulas as f
 from turnout.convert.exporting.formulas import (
     FALSE,
@@ -27,7 +28,7 @@ from turnout.convert.exporting.formulas import (
     spans_of,
     without,
 )
-from turnout.convert.exporting.model import Export, ExportDnsServer, Objection
+from turnout.convert.exporting.model import Export, Objection
 from turnout.core.addresses import as_address
 from turnout.core.private import is_private_address
 from turnout.core.regexes import compile_regex
@@ -44,7 +45,7 @@ _REGEX_TOKEN = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*
 # Past this, names are not written a second time with a trailing dot; such a request is refused.
 MAX_DOTTED_NAMES: Final = 5000
 TUN_ADDRESSES: Final = ("172.19.0.1/30", "fdfe:dcba:9876::1/126")
-SYSTEM: Final = (ExportDnsServer("system"),)
+SYSTEM: Final = (DnsServer("system"),)
 OWNER: Final = ("program", "user")
 BESIDES_NAME: Final = ("address", "source", "port", "transport", *OWNER)
 
@@ -190,7 +191,7 @@ class Step(NamedTuple):
 class Ask(NamedTuple):
     """A DNS server, and the route to it."""
 
-    server: ExportDnsServer
+    server: DnsServer
     route: str
 
 
@@ -305,7 +306,7 @@ class ExportPlan:
             found.append(Lookup(step.when, usual, step.rule))
         return found
 
-    def _exception(self, servers: Iterable[ExportDnsServer], step: Step) -> Iterator[Ask]:
+    def _exception(self, servers: Iterable[DnsServer], step: Step) -> Iterator[Ask]:
         for server in servers:
             nearby = server.scheme == "system" or is_private_address(server.host)
             route = DIRECT if nearby and step.reason in _UNMATCHED else step.route
@@ -319,7 +320,7 @@ class ExportPlan:
         for name in self.members(route):
             if not isinstance(node := self.nodes[name], WireGuard) or not node.dns_servers:
                 return asks(self.export.dns.tunnel, route)
-            own += (Ask(ExportDnsServer("udp", host), name) for host in node.dns_servers)
+            own += (Ask(DnsServer("udp", host), name) for host in node.dns_servers)
         return tuple(own)
 
     def node_hosts(self) -> list[str]:
@@ -354,7 +355,7 @@ class ExportPlan:
             yield "an address rule matches a name when any of its addresses of one family does"
 
 
-def asks(servers: Iterable[ExportDnsServer], route: str) -> tuple[Ask, ...]:
+def asks(servers: Iterable[DnsServer], route: str) -> tuple[Ask, ...]:
     return tuple(Ask(server, route) for server in servers)
 
 
