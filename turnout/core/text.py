@@ -11,4 +11,5 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
 def printable(text: str) -> str:
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    # No codec: one is loaded on first use, which fails just when a shortage has to be logged.
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
