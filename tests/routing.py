@@ -9,7 +9,7 @@ from turnout.core.classifier import Classifier
 from turnout.core.grammar import parse_rule
 from turnout.core.protocols import Refusal, Refused
 from turnout.relay import make_relay
-from turnout.router.router import Router
+from turnout.router.router import Router, no_firewall
 from turnout.router.snapshot import Snapshot
 from turnout.upstream.manager import Upstreams
 
@@ -40,7 +40,7 @@ class TableResolver:
 
 @contextlib.asynccontextmanager
 async def loopback_router(
-    rules=(), hosts=None, mode="inclusive", make_relay=make_relay, **settings
+    rules=(), hosts=None, mode="inclusive", make_relay=make_relay, enforce=no_firewall, **settings
 ):
     async def no_bootstrap(name):
         raise Refused(Refusal.NO_SUCH_NAME, name)
@@ -48,8 +48,15 @@ async def loopback_router(
     snapshot = snapshot_of(rules, mode, **settings)
     upstreams, relay = Upstreams(None, no_bootstrap), make_relay()
     await upstreams.apply(snapshot.config.nodes)
-    router = Router(snapshot, upstreams.dialer, relay, Owners(lambda _uids: []))
-    router.judge.resolver = TableResolver(hosts or {})
+    resolver = TableResolver(hosts or {})
+    router = Router(
+        snapshot,
+        upstreams.dialer,
+        relay,
+        Owners(lambda _uids: []),
+        lambda: resolver,
+        enforce=enforce,
+    )
     try:
         yield router
     finally:

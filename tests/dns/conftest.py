@@ -5,11 +5,18 @@ import pytest
 import uvloop
 
 from tests.dns.mocks import World
+from turnout.router import observed
 
 
 @pytest.fixture
 def world(tmp_path):
     return World(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def far_from_a_renewal(monkeypatch):
+    """In the last second of a sighting's step, a reply is rightly not kept."""
+    monkeypatch.setattr(observed, "_rounded", lambda expires: expires // 1000 * 1000 + 2000)
 
 
 @pytest.hookimpl(tryfirst=True)

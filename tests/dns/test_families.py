@@ -14,7 +14,6 @@ V4, V6 = "192.0.2.1", "2001:db8::1"
 
 def dual_stack(world, rules, ttl=300):
     judge = world.resolver.families = judged(world, rules)
-    judge.resolver = world.resolver
     world.direct.answers["a.example", "A"] = [f"a.example. {ttl} A {V4}"]
     world.direct.answers["a.example", "AAAA"] = [f"a.example. 300 AAAA {V6}"]
     world.direct.answers["a.example", "HTTPS"] = [f"a.example. 300 HTTPS 1 . ipv6hint={V6}"]

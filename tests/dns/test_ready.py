@@ -29,7 +29,12 @@ LOOPBACK = socket.inet_aton("127.0.0.1")
 
 def judged(world, rules=()):
     """Puts a real judge behind the world's resolver, wired as in the daemon."""
-    judge = Judge(snapshot_of(rules, selected="home"), lambda _: True, Owners(lambda _: []))
+    judge = Judge(
+        snapshot_of(rules, selected="home"),
+        lambda _: True,
+        Owners(lambda _: []),
+        lambda: world.resolver,
+    )
 
     async def observe(answer):
         world.observed.append(answer)
@@ -39,12 +44,6 @@ def judged(world, rules=()):
     judge.changes.on_stale_answers(world.resolver.ready.clear)
     world.resolver.ready.steadiness = partial(steadiness, judge)
     return judge
-
-
-@pytest.fixture(autouse=True)
-def far_from_a_renewal(monkeypatch):
-    """In the last second of a sighting's step, a reply is rightly not kept."""
-    monkeypatch.setattr(observed, "_rounded", lambda expires: expires // 1000 * 1000 + 2000)
 
 
 def wire_of(name="a.example", kind="A", **options):

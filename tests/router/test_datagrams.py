@@ -20,11 +20,11 @@ SNIFF_ALL = GatewaySettings(strict=True)
 
 
 @contextlib.asynccontextmanager
-async def associated(rules=(), hosts=None, **settings):
+async def associated(rules=(), hosts=None, shorten=None, **settings):
     async with loopback_router(rules, hosts, **settings) as router:
         nodes, replies = with_nodes(router, "home", "spare"), []
         association = Association(
-            router, "socks", CLIENT, lambda *reply: replies.append(reply), None
+            router, "socks", CLIENT, lambda *reply: replies.append(reply), None, shorten=shorten
         )
         yield router, association, nodes, replies
 
@@ -194,8 +194,7 @@ def test_a_flow_lives_while_its_shortcut_is_busy_and_keeps_both_counts(peers):
     shortcut = SimpleNamespace(sent=10, received=20, datagrams=0, close=lambda: closed.append(1))
 
     async def scenario():
-        async with associated() as (router, association, _, _):
-            association.shorten = lambda _flow, _link: shortcut
+        async with associated(shorten=lambda *_: shortcut) as (router, association, _, _):
             await deliver(association, peer)
             (flow,) = router.table
             for busy in (True, False):

@@ -17,13 +17,13 @@ SILENCE = Refused(Refusal.TIMED_OUT, "no answer")
 
 
 def judge_of(rules, hosts=None, mode="inclusive", **settings):
-    judge = Judge(
+    resolver = TableResolver(hosts or {})
+    return Judge(
         snapshot_of(rules, mode, selected="home", **settings),
         lambda _: True,
         Owners(lambda _uids: []),
+        lambda: resolver,
     )
-    judge.resolver = TableResolver(hosts or {})
-    return judge
 
 
 def settle(judge, host, port=443, hello=None):

@@ -12,7 +12,8 @@ from tests.router.rig import read, with_nodes
 from tests.routing import loopback_router, snapshot_of
 from tests.waiting import until
 from turnout.config.model import GatewaySettings, Group
-from turnout.core.protocols import Refusal, Refused
+from turnout.core.protocols import Answer, Refusal, Refused
+from turnout.firewall.policy import FirewallError
 from turnout.router import streams
 
 SNIFF_ALL = GatewaySettings(strict=True)
@@ -187,5 +188,15 @@ def test_a_silent_client_fails_over_to_another_member(peers):
             assert await read(client) == b"220 hello"
             await carrying
             assert flow.node == "b"
+
+    uvloop.run(scenario())
+
+
+def test_an_answer_that_the_firewall_cannot_take_is_refused():
+    async def scenario():
+        enforce = AsyncMock(side_effect=FirewallError("Too many open files"))
+        async with loopback_router(["a.example -> block"], enforce=enforce) as router:
+            with pytest.raises(Refused, match="Too many open files"):
+                await router.observe(Answer("a.example", (), ("192.0.2.1",), 60))
 
     uvloop.run(scenario())

@@ -14,7 +14,7 @@ from turnout.config.errors import StaleRevision
 from turnout.control import routes
 from turnout.control.messages import Problem
 from turnout.control.routes import Document, EventStream, Nothing, Route
-from turnout.core.errors import BadInput, Failure
+from turnout.core.errors import BadInput, Failure, NeedsRoot
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,8 @@ async def dispatch(daemon: Backend, request: Request, from_browser: bool = False
         return Reply(403, Problem(str(error)))
     except BadInput as error:
         return Reply(400, Problem(str(error)))
+    except NeedsRoot as error:
+        return Reply(500, Problem(str(error), needs_root=True))
     except (Failure, OSError) as error:  # such as no descriptor left, which is no bug
         return Reply(500, Problem(str(error)))
     except Exception as error:

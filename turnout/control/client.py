@@ -42,7 +42,7 @@ from turnout.control.messages import (
     UpdateRequest,
 )
 from turnout.control.routes import Document, EventStream, Gives, Route, Takes
-from turnout.core.errors import BadInput, Failure
+from turnout.core.errors import BadInput, Failure, NeedsRoot
 from turnout.core.usage import Usage
 
 REPORT_TIMEOUT = 5.0
@@ -196,7 +196,10 @@ class ControlClient:
             with client.getresponse() as response:
                 if response.status != http.client.OK:
                     problem = _decode(response.read(), Problem)
-                    raise _ERRORS.get(response.status, Failure)(problem.error)
+                    kind = (
+                        NeedsRoot if problem.needs_root else _ERRORS.get(response.status, Failure)
+                    )
+                    raise kind(problem.error)
                 yield connection, response
 
     def _connect(self, timeout: float) -> tuple[socket.socket, dict[str, str]]:

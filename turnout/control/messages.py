@@ -272,10 +272,11 @@ class ListInfo(Struct, kw_only=True):
     skipped_lines: list[SkippedLine] = []  # the first few
 
 
-class Problem(Struct):
+class Problem(Struct, omit_defaults=True):
     """The body of every error reply: 400 bad input or config, 409 a stale revision, 500 other."""
 
     error: str
+    needs_root: bool = False  # the daemon runs without it
 
 
 class ExplainOutcome(Struct):

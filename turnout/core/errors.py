@@ -7,6 +7,10 @@ class Failure(Exception):
     """Something could not be done. Commands exit with status 1."""
 
 
+class NeedsRoot(Failure):
+    """The process that tried it lacks the privileges."""
+
+
 class BadInput(Exception):
     """The request itself is wrong. Commands exit with status 2."""
 

@@ -140,8 +140,11 @@ class Compiled:
 
 
 class Daemon:
-    def __init__(self, store: ConfigStore, state: Path) -> None:
-        self._store, self._state = store, state
+    def __init__(
+        self, store: ConfigStore, state: Path, on_config: Callable[[Config], None] = lambda _: None
+    ) -> None:
+        """`on_config` is called after each change that is kept."""
+        self._store, self._state, self._on_config = store, state, on_config
         self._compiled = Compiled.of(store.load(), unattended=True)
         self._overrides = Overrides()
         self._started = time.time()
@@ -149,7 +152,6 @@ class Daemon:
         self.reporting = asyncio.Lock()  # one `check` or `doctor` at a time
         self._expiry: asyncio.Task[None] | None = None
         self._settling: asyncio.Task[None] | None = None
-        self.on_config: Callable[[Config], None] | None = None
         self.runtime = Runtime(state, self._compiled.snapshot, self._report_repair)
         self._pins = Pins(state, self.runtime.owners)
         self.history = History(state, self.runtime.router.table)
@@ -384,8 +386,7 @@ class Daemon:
         self.activity.follow()
         self.web.review()
         self._hold(overrides)
-        if self.on_config is not None:
-            self.on_config(self.config)
+        self._on_config(self.config)
         heap.trim_soon()
 
     def _settle_soon(self) -> None:

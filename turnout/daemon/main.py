@@ -122,7 +122,7 @@ def run(config_path: Path, verbose: bool) -> None:
 
 
 async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
-    daemon = Daemon(store, state)
+    daemon = Daemon(store, state, _admit_users)
     if sys.platform == "linux":
         from turnout.apps.lineage.events_linux import tend_reserved
 
@@ -143,7 +143,6 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
             daemon, control_socket(), stop if loopback.is_needed() else None
         )
         try:
-            daemon.on_config = _admit_users
             _admit_users(daemon.config)
             for warning in daemon.warnings:
                 log.warning("%s", warning)
@@ -215,6 +214,8 @@ def _admit_users(config: Config) -> None:
         return
     try:
         transport.admit_users(control_socket(), config.control.users)
+    except FileNotFoundError:
+        pass  # a change during start-up, before the socket is made
     except OSError as error:
         log.warning("cannot open the control socket to control.users: %s", error.strerror)
 

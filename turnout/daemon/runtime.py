@@ -6,7 +6,7 @@ No flow that was open before a change is ended until the change has been saved.
 import logging
 import sys
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,9 @@ from turnout.apps.catalog import Catalog
 from turnout.apps.model import App
 from turnout.apps.owners.lookup import Owners
 from turnout.config.host_support import require_host_support
+from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
+from turnout.core.facts import Transport
 from turnout.dns.resolver import NameResolver
 from turnout.fastpath.bridge import attach_fast_path
 from turnout.fastpath.reply_cache_policy import steadiness
@@ -51,7 +53,15 @@ class Runtime:
             changes.answers_went_stale,
         )
         self.router = Router(
-            snapshot, self.groups.dialer, make_relay(), self.owners, mark, self.groups, changes
+            snapshot,
+            self.groups.dialer,
+            make_relay(),
+            self.owners,
+            lambda: self.resolver,
+            mark,
+            self.groups,
+            changes,
+            self._enforce,
         )
         self._fast_path = attach_fast_path(self.router, mark)
         self.resolver: NameResolver = NameResolver(
@@ -60,15 +70,14 @@ class Runtime:
             snapshot.config.dns,
             families=self.router.judge,
             steadiness=partial(steadiness, self.router.judge),
+            intended_server=self._intended_server,
         )
         self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
-        # The resolver asks the judge for routes, and the judge asks it for addresses.
-        self.router.judge.resolver = self.resolver
         changes.on_stale_answers(self.resolver.ready.clear)
         self.proxy = ProxyServer(self.router, self._fast_path)
         self.dns_port = DnsPort(self.resolver)
         self.host: Host | None = None
-        self._hosts_file = HostsFile(self.router.judge, self.router.enforce)
+        self._hosts_file = HostsFile(self.router.judge, self._enforce)
         self._nodes = snapshot.config.nodes  # as open flows know them
         self._has_leftovers = False  # the network may hold changes that no host owns
         self.is_unsettled = False  # a switch was neither completed nor undone
@@ -158,6 +167,13 @@ class Runtime:
             await self.upstreams.close()
         finally:
             await self._stop_host(keep_guard)
+
+    async def _enforce(self, addresses: Sequence[str]) -> None:
+        if self.host is not None:
+            await self.host.learn(addresses)
+
+    def _intended_server(self, asker: Endpoint, transport: Transport) -> str | None:
+        return self.host.intended_server(asker, transport) if self.host else None
 
     def _installed_apps(self, uids: Collection[int]) -> list[App]:
         apps = self.catalog.apps(uids)

@@ -132,7 +132,9 @@ class NameResolver:
         paths: SystemPaths | None = None,
         families: Families | None = None,
         steadiness: Steadiness | None = None,
+        intended_server: Callable[[Endpoint, Transport], str | None] = lambda *_: None,
     ) -> None:
+        """`intended_server` tells where a query was going before port 53 was captured."""
         self._routes = routes
         self._observer = observer
         self._system = SystemConfig(paths or SystemPaths())
@@ -142,8 +144,7 @@ class NameResolver:
         self._lookups = Lookups(self._upstreams, settings.strip_ech, self.ready.clear)
         self._log_throttle = LogThrottle(_log)
         self.families = families
-        # Where a query was going before port 53 was captured.
-        self.intended_server: Callable[[Endpoint, Transport], str | None] | None = None
+        self._intended_server = intended_server
 
     def configure(self, settings: DnsSettings, changed_routes: Collection[str] = ()) -> None:
         old, self._selector.settings = self._selector.settings, settings
@@ -337,9 +338,9 @@ class NameResolver:
         self, query: Query, asker: Endpoint, transport: Transport
     ) -> asyncio.Task[Entry] | None:
         """A forwarder on this machine, asked by us, needs its own server's answer and not ours."""
-        if self.intended_server is None or not self._upstreams.is_asking_here(query.name):
+        if not self._upstreams.is_asking_here(query.name):
             return None
-        if (server := self.intended_server(asker, transport)) is None:
+        if (server := self._intended_server(asker, transport)) is None:
             return None
         target = Target(DnsServer("udp", server), DIRECT)
         return self._lookups.fetch(query, Plan("a forwarder", (target,), "a forwarder"), True)

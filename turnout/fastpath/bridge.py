@@ -1,7 +1,7 @@
 """Gives the native TCP fast path the rules, and enters its flows in the table in batches."""
 
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 from turnout.core import marks
@@ -35,14 +35,12 @@ class FastPath:
         judge, table = router.judge, router.table
         self._acceptor, self._judge, self._table, self._mark = acceptor, judge, table, mark
         self._classifier = judge.snapshot.classifier  # that which judged the flows yet to arrive
-        self._own_ports: Collection[int] = ()
+        self._router = router
         self._takers: dict[int, Take] = {}
-        self._suspended_for: set[str] = set()
         acceptor.on_new_flows, acceptor.on_handover = self._enter, self._hand_over
         table.collect_from(acceptor.catch_up)
-        router.on_own_ports, router.see_every_flow = self._avoid_ports, self._suspend_for
         judge.changes.on_new_rules(self._follow_snapshot)
-        judge.observed.on_named = lambda address, named: acceptor.note_named(pack(address), named)
+        judge.observed.watch_named(lambda address, named: acceptor.note_named(pack(address), named))
         self._follow_snapshot()
 
     def open(self, ingress: Ingress, access: Access, take: Take) -> None:
@@ -62,21 +60,11 @@ class FastPath:
     def stop_listening(self, listener: socket.socket) -> None:
         self._acceptor.stop_listening(listener)
 
-    def _avoid_ports(self, own_ports: Collection[int]) -> None:
-        self._own_ports = own_ports
-        self._follow_snapshot()
-
-    def _suspend_for(self, reason: str, applies: bool) -> None:
-        """While any reason holds, the loop sees each flow before it is dialled."""
-        if applies != (reason in self._suspended_for):
-            self._suspended_for ^= {reason}
-            self._follow_snapshot()
-
     def _follow_snapshot(self) -> None:
         self._acceptor.suspend()
         snapshot = self._judge.snapshot
         self._classifier = classifier = snapshot.classifier
-        if self._suspended_for or not snapshot.rules_alone_decide:
+        if self._router.must_see_every_flow or not snapshot.rules_alone_decide:
             return
         gateway = snapshot.config.gateway
         self._acceptor.resume(
@@ -84,7 +72,7 @@ class FastPath:
                 classifier.native,
                 direct_rule=len(classifier.rules),  # `private` follows the user's rules
                 sniffed_ports=None if gateway.strict or gateway.sniff == "all" else gateway.sniff,
-                own_ports=self._own_ports,
+                own_ports=self._router.own_ports,
                 mark=self._mark,
                 redirect_mark=marks.RELAY,
                 mark_mask=marks.MASK,

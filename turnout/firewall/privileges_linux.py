@@ -1,6 +1,6 @@
 """Which of the capabilities that the gateway needs this process has."""
 
-from turnout.core.errors import Failure
+from turnout.core.errors import NeedsRoot
 from turnout.privileges.capabilities_linux import Cap, effective_of
 
 
@@ -11,4 +11,4 @@ def missing_capabilities() -> list[str]:
 
 def require_privileges(purpose: str) -> None:
     if missing := missing_capabilities():
-        raise Failure(f"{purpose} needs root: {' and '.join(missing)} missing. Run it with sudo")
+        raise NeedsRoot(f"{purpose} needs root: {' and '.join(missing)} missing. Run it with sudo")

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +11,7 @@ from turnout.config.model import Config
 from turnout.control.messages import KernelStatus
 from turnout.core import marks
 from turnout.core.addresses import Endpoint
+from turnout.core.facts import Transport
 from turnout.dns.resolver import NameResolver
 from turnout.fastpath.bridge import FastPath
 from turnout.gateway.dns_port import DnsPort
@@ -46,6 +47,12 @@ class Host(Protocol):
 
     async def apply(self) -> None:
         """Makes the system match the router's snapshot, or raises `Failure`."""
+
+    async def learn(self, addresses: Sequence[str]) -> None:
+        """Returns once the firewall holds what these addresses call for."""
+
+    def intended_server(self, asker: Endpoint, transport: Transport) -> str | None:
+        """The server that a captured DNS query from this machine to another was meant for."""
 
     async def judge_again(self, changed_nodes: Collection[str]) -> int: ...
 

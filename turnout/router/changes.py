@@ -21,6 +21,7 @@ class Changes:
         return Checkpoint(self)
 
     def on_new_rules(self, listener: Listener) -> None:
+        """`listener` is also called when what a fast path may decide changes for another reason."""
         self._rule_listeners.append(listener)
 
     def on_stale_answers(self, listener: Listener) -> None:
@@ -30,6 +31,9 @@ class Changes:
     def rules_applied(self, are_new: bool) -> None:
         self.generation += are_new
         self.answers_went_stale()
+        self.fast_path_limits_changed()
+
+    def fast_path_limits_changed(self) -> None:
         for listener in self._rule_listeners:
             listener()
 

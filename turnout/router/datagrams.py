@@ -74,7 +74,18 @@ class Association:
         client: Endpoint,
         reply: DatagramHandler,
         listener: Endpoint | None,
+        *,
+        divert: Callable[[Flow, list[bytes]], bool] | None = None,
+        shorten: Callable[[Flow, DatagramLink], Shortcut | None] | None = None,
+        on_refused: Callable[[Flow, bytes], None] | None = None,
+        on_released: Callable[[Flow], None] | None = None,
+        on_empty: Callable[[], None] | None = None,
     ) -> None:
+        """An ingress may hand a flow to the kernel (`divert`) or carry it natively (`shorten`).
+
+        It may also hear of a refusal, that a flow's datagrams are held no more, or that no flow
+        is left.
+        """
         self._router, self._registry, self._reply = router, router.associations, reply
         self._ingress, self._client, self._listener = ingress, client, listener
         self._destinations: dict[Endpoint, _Destination] = {}
@@ -82,13 +93,8 @@ class Association:
         self._links: dict[tuple[Dialer, bool], asyncio.Task[DatagramLink]] = {}
         self._given_names: set[Dialer] = set()
         self._descriptors = 0  # of its links
-        # Set by an ingress that can hand a flow to the kernel, carry it natively, report a
-        # refusal, or must be told that a flow's datagrams are held no more, or no flow is left.
-        self.divert: Callable[[Flow, list[bytes]], bool] | None = None
-        self.shorten: Callable[[Flow, DatagramLink], Shortcut | None] | None = None
-        self.on_refused: Callable[[Flow, bytes], None] | None = None
-        self.on_released: Callable[[Flow], None] | None = None
-        self.on_empty: Callable[[], None] | None = None
+        self._divert, self._shorten = divert, shorten
+        self._on_refused, self._on_released, self._on_empty = on_refused, on_released, on_empty
         self._registry.add(self)
 
     def send(self, payload: bytes, host: str, port: int, judged: Flow | None = None) -> bool:
@@ -105,8 +111,8 @@ class Association:
         if destination.link is not None:
             self._forward(destination, destination.link, payload)
         elif destination.refused:
-            if self.on_refused is not None:
-                self.on_refused(destination.flow, payload)
+            if self._on_refused is not None:
+                self._on_refused(destination.flow, payload)
         elif self._may_hold(destination):
             destination.held.append(payload)
             destination.held_bytes += len(payload) + HELD_OVERHEAD
@@ -120,8 +126,8 @@ class Association:
 
     def drop(self, destination: _Destination) -> None:
         self._forget(destination)
-        if not self._destinations and self.on_empty is not None:
-            self.on_empty()
+        if not self._destinations and self._on_empty is not None:
+            self._on_empty()
 
     def drop_if_other_route(self, judged: Flow) -> None:
         destination = self._destinations.get((judged.host, judged.port))
@@ -158,10 +164,10 @@ class Association:
         self._registry.discard(self)
 
     def _turn_away(self, payload: bytes, host: str, port: int) -> None:
-        if self.on_refused is not None:
-            self.on_refused(Flow(self._ingress, "udp", self._client, host, port), payload)
-        if not self._destinations and self.on_empty is not None:
-            self.on_empty()
+        if self._on_refused is not None:
+            self._on_refused(Flow(self._ingress, "udp", self._client, host, port), payload)
+        if not self._destinations and self._on_empty is not None:
+            self._on_empty()
 
     def _may_hold(self, destination: _Destination) -> bool:
         has_room = len(destination.held) < MAX_HELD and destination.held_bytes < MAX_HELD_BYTES
@@ -172,8 +178,8 @@ class Association:
         if held:
             self._registry.held.give_back(self._client[0], destination.held_bytes)
             destination.held_bytes = 0
-            if self.on_released is not None:
-                self.on_released(destination.flow)
+            if self._on_released is not None:
+                self._on_released(destination.flow)
         return held
 
     def _begin(self, flow: Flow, replacing: _Destination | None) -> _Destination:
@@ -193,7 +199,7 @@ class Association:
         try:
             await router.admit(flow, functools.partial(self._sniff, destination))
             while True:
-                if self.divert is not None and self.divert(flow, destination.held):
+                if self._divert is not None and self._divert(flow, destination.held):
                     destination.opening = None
                     self.drop(destination)
                     return
@@ -221,8 +227,8 @@ class Association:
         router.track(flow, destination)
         for payload in self._release(destination):
             self._forward(destination, link, payload)
-        if self.shorten is not None and destination.link is not None:
-            destination.shortcut = self.shorten(flow, link)
+        if self._shorten is not None and destination.link is not None:
+            destination.shortcut = self._shorten(flow, link)
 
     async def _sniff(self, destination: _Destination) -> str | None:
         sniffer, fed = QuicSniffer(), 0
@@ -297,8 +303,8 @@ class Association:
         self._router.table.refuse(destination.flow, refused)
         destination.refused = True
         destination.cut_off()
-        if (held := self._release(destination)) and self.on_refused is not None:
-            self.on_refused(destination.flow, held[0])
+        if (held := self._release(destination)) and self._on_refused is not None:
+            self._on_refused(destination.flow, held[0])
         asyncio.get_running_loop().call_later(REFUSAL_MEMORY, self._expire, destination)
 
     def _expire(self, destination: _Destination) -> None:

@@ -38,19 +38,26 @@ class Progress(Enum):
     MUST_WAIT = auto()
 
 
-class Judge:
-    resolver: Resolver  # set once it exists, since it asks this judge for its routes
+def no_resolver() -> Resolver:
+    """For a judge whose flows all come by address."""
+    raise Refused(Refusal.UNSUPPORTED, "no name can be looked up here")
 
+
+class Judge:
     def __init__(
         self,
         snapshot: Snapshot,
         reachable: Callable[[str], bool],
         owners: Owners,
+        resolver: Callable[[], Resolver] = no_resolver,
         in_use: Callable[[str], str] = lambda route: route,
         changes: Changes | None = None,
     ) -> None:
-        """`in_use` gives the member that a group has picked, and any other route as it is."""
-        self.owners, self.in_use = owners, in_use
+        """`in_use` gives the member that a group has picked, and any other route as it is.
+
+        `resolver` is a getter, since the resolver in turn asks this judge for its routes.
+        """
+        self.owners, self._resolver, self.in_use = owners, resolver, in_use
         self.changes = changes or Changes()
         self.snapshot = snapshot
         # The same object for as long as it is equal, or each open flow would compare them all.
@@ -62,6 +69,10 @@ class Judge:
         self._contested: dict[str, None] = {}
         self._log_throttle = LogThrottle(log)
 
+    @property
+    def resolver(self) -> Resolver:
+        return self._resolver()
+
     def use(self, snapshot: Snapshot) -> None:
         """The one place where the rules in force are replaced."""
         before, self.snapshot = self.snapshot, snapshot
@@ -72,9 +83,7 @@ class Judge:
 
     def under(self, snapshot: Snapshot) -> "Judge":
         """A judge for other rules, which shares this one's resolver and groups."""
-        judge = Judge(snapshot, lambda _address: True, self.owners, self.in_use)
-        judge.resolver = self.resolver
-        return judge
+        return Judge(snapshot, lambda _address: True, self.owners, self._resolver, self.in_use)
 
     def begin(self, flow: Flow) -> None:
         """Fills in the facts that cost nothing, unless others have been fetched already."""

@@ -92,7 +92,15 @@ class Names:
 class NameTable:
     """`limit` is for the sightings that may be forgotten. The quota has that of the others."""
 
-    def __init__(self, treatment: Treatment, limit: int, limit_at_key: int, quota: Quota) -> None:
+    def __init__(
+        self,
+        treatment: Treatment,
+        limit: int,
+        limit_at_key: int,
+        quota: Quota,
+        on_named: Callable[[str, bool], None] = lambda _key, _named: None,
+    ) -> None:
+        """`on_named` is called when a key gains its first name, or loses its last."""
         self._treatment, self._limit, self._limit_at_key = treatment, limit, limit_at_key
         self._quota = quota
         self._keys: dict[str, Names | _Single] = {}
@@ -101,7 +109,7 @@ class NameTable:
         self._yielding: OrderedDict[str, None] = OrderedDict()  # keys that may give up names
         self._count = self._generation = 0
         self._swept_at = -math.inf
-        self.on_named: Callable[[str, bool], None] = lambda _key, _named: None
+        self._on_named = on_named
 
     def __contains__(self, key: str) -> bool:
         return key in self._keys
@@ -138,7 +146,7 @@ class NameTable:
         names = self._names(key)
         if names is None:
             names = self._keys[key] = Names(self._generation)
-            self.on_named(key, True)
+            self._on_named(key, True)
         elif names.judged_by != self._generation:
             self._judge(key, names)
         earlier = names.expiry.pop(name, 0.0)
@@ -295,4 +303,4 @@ class NameTable:
         self._count -= len(names.expiry)
         self._charge(names, 0)
         self._yielding.pop(key, None)
-        self.on_named(key, False)
+        self._on_named(key, False)

@@ -40,6 +40,7 @@ class ObservedNames:
             MAX_SIGHTINGS,
             MAX_NAMES_AT_ADDRESS,
             self._quota("learned addresses", MAX_GUARDED_SIGHTINGS, GRACE),
+            self._tell_named,
         )
         self._aliases = NameTable(
             self._at_alias,
@@ -55,9 +56,15 @@ class ObservedNames:
         )
         self.recalled = False  # what earlier daemons learned has been added
         self.on_sighting: Callable[[Sighting], None] | None = None
-        # Called when an address gains its first name, or loses its last.
-        self.on_named: Callable[[str, bool], None] = lambda _address, _named: None
-        self._addresses.on_named = lambda address, named: self.on_named(address, named)
+        self._named_watchers: list[Callable[[str, bool], None]] = []
+
+    def watch_named(self, watcher: Callable[[str, bool], None]) -> None:
+        """`watcher` is called when an address gains its first name, or loses its last."""
+        self._named_watchers.append(watcher)
+
+    def _tell_named(self, address: str, is_named: bool) -> None:
+        for watcher in self._named_watchers:
+            watcher(address, is_named)
 
     def use(self, snapshot: Snapshot) -> None:
         if snapshot.classifier is not self._classifier:

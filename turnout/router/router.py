@@ -9,9 +9,11 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 
 from turnout.apps.owners.lookup import Owners
 from turnout.core.addresses import Endpoint, as_address
+from turnout.core.errors import Failure
 from turnout.core.facts import Transport
 from turnout.core.protocols import (
     Answer,
@@ -20,6 +22,7 @@ from turnout.core.protocols import (
     NameRoute,
     Refusal,
     Refused,
+    Resolver,
     Stream,
 )
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
@@ -43,6 +46,12 @@ _OWN_PORT = "that is Turnout's own port"
 
 EACH_TURN = 16  # flows of one source in one turn of the event loop
 
+Enforce = Callable[[Sequence[str]], Awaitable[None]]
+
+
+async def no_firewall(_addresses: Sequence[str]) -> None:
+    pass
+
 
 class Router:
     def __init__(
@@ -51,31 +60,31 @@ class Router:
         dialers: Callable[[str], Dialer],
         relay: Relay,
         owners: Owners,
+        resolver: Callable[[], Resolver],
         mark: int | None = None,
         groups: Groups | None = None,
         changes: Changes | None = None,
+        enforce: Enforce = no_firewall,
     ) -> None:
-        self.groups = groups
+        """`enforce` returns once the firewall holds what the given addresses call for."""
+        self.groups, self._enforce = groups, enforce
         self.judge = Judge(
             snapshot,
             lambda address: local.has_route(address, mark),
             owners,
+            resolver,
             groups.in_use if groups else lambda route: route,
             changes,
         )
         self.table = FlowTable()
         self.relay = relay
-        # A fast path sets these two. It must leave the router all flows to Turnout's own ports,
-        # and every flow while any named reason applies.
-        self.on_own_ports: Callable[[Collection[int]], None] = lambda ports: None
-        self.see_every_flow: Callable[[str, bool], None] = lambda reason, applies: None
+        self._reasons_to_see_all: set[str] = set()
         self._server_names = ServerNames(
-            self.judge, self.observe, lambda applies: self.see_every_flow("FTP", applies)
+            self.judge, self.observe, partial(self.see_every_flow, "FTP")
         )
         self._last_enforced = snapshot  # the rules that open flows were last checked against
         self._own_listeners: Collection[Endpoint] = ()
         self._control_ports: set[int] = set()
-        self.on_learned: Callable[[Sequence[str]], Awaitable[None]] | None = None
         self._dialers, self._mark = dialers, mark
         self._burst_limiter = BurstLimiter()
         self.associations = Associations(self.table.shortages)
@@ -91,15 +100,27 @@ class Router:
     @own_listeners.setter
     def own_listeners(self, listeners: Collection[Endpoint]) -> None:
         self._own_listeners = listeners
-        self._avoid_own_ports()
+        self.judge.changes.fast_path_limits_changed()
 
     def close_off(self, port: int, is_closed: bool = True) -> None:
         """Keeps flows from a loopback port of the API, where they would pass for the daemon's."""
         (self._control_ports.add if is_closed else self._control_ports.discard)(port)
-        self._avoid_own_ports()
+        self.judge.changes.fast_path_limits_changed()
 
-    def _avoid_own_ports(self) -> None:
-        self.on_own_ports({port for _, port in self._own_listeners} | self._control_ports)
+    @property
+    def own_ports(self) -> set[int]:
+        """A fast path must leave flows to these ports to the router."""
+        return {port for _, port in self._own_listeners} | self._control_ports
+
+    @property
+    def must_see_every_flow(self) -> bool:
+        return bool(self._reasons_to_see_all)
+
+    def see_every_flow(self, reason: str, applies: bool) -> None:
+        """While any reason applies, no fast path dials a flow by itself."""
+        if applies != (reason in self._reasons_to_see_all):
+            self._reasons_to_see_all ^= {reason}
+            self.judge.changes.fast_path_limits_changed()
 
     async def open(self, flow: Flow, carrier: Carrier) -> Stream:
         """Dials for a caller that moves the bytes itself, and calls `finish` afterwards."""
@@ -245,13 +266,14 @@ class Router:
         return await self.judge.route_name(name, asker, transport)
 
     async def observe(self, answer: Answer) -> None:
+        """Files an answer, and returns once the firewall follows it. Raises only `Refused`."""
         if touched := self.judge.learn(answer):
-            await self.enforce(touched)
-
-    async def enforce(self, addresses: Sequence[str]) -> None:
-        """Returns once the firewall, if there is one, holds what these addresses call for."""
-        if self.on_learned is not None:
-            await self.on_learned(addresses)
+            try:
+                await self._enforce(touched)
+            except (Failure, OSError) as error:
+                raise Refused(
+                    Refusal.OVERLOADED, f"the firewall was not updated: {error}"
+                ) from None
 
     async def has_other_member(self, flow: Flow, refused: Refused, failed: set[str]) -> bool:
         """Whether the flow's group, told of the failure, has moved to a member not yet tried."""
@@ -311,8 +333,8 @@ def refuse_self_connect(
     own_listeners: Collection[Endpoint],
     control_ports: Collection[int],
 ) -> None:
-    # These two hold on any route, since a node may be a proxy on this machine.
     """Refuses a flow that would reach this machine, or Turnout itself, as a local one."""
+    # These two hold on any route, since a node may be a proxy on this machine.
     if _is_remote(flow) and any(map(_leads_here, hosts)):
         raise Refused(Refusal.BLOCKED, "remote clients may not reach this machine by its proxy")
     if flow.port in control_ports and any(map(_may_be_loopback, hosts)):

@@ -22,8 +22,9 @@ class Offline:
     """The daemon's judge and resolver, with no way out to the network."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.judge = Judge(snapshot, lambda _address: True, Owners(Catalog().apps))
-        self.judge.resolver = self.resolver = NameResolver(self, self, snapshot.config.dns)
+        self.resolver = NameResolver(self, self, snapshot.config.dns)
+        owners = Owners(Catalog().apps)
+        self.judge = Judge(snapshot, lambda _address: True, owners, lambda: self.resolver)
 
     def dialer(self, route: str) -> Dialer:
         raise Refused(Refusal.NODE_DOWN, "Turnout is not running")

@@ -42,8 +42,8 @@ class UdpIntake:
                 destination = packet.destination, packet.destination_port
                 self._path.reply(port_unreachable(client, destination, packet.payload), client[0])
                 return
-            known = self._sockets[client] = _ClientSocket(self._router, self._path, client)
-            known.association.on_empty = lambda: self._forget(client)
+            known = _ClientSocket(self._router, self._path, client, lambda: self._forget(client))
+            self._sockets[client] = known
             self._shares.take(packet.source)
         known.send(packet, judged)
 
@@ -63,13 +63,22 @@ class UdpIntake:
 
 
 class _ClientSocket:
-    def __init__(self, router: Router, path: KernelPath, client: Endpoint) -> None:
+    def __init__(
+        self, router: Router, path: KernelPath, client: Endpoint, on_empty: Callable[[], None]
+    ) -> None:
         self._path, self._client = path, client
-        self.association: Association = Association(router, "tun", client, self._reply, None)
-        self.association.divert = self._divert
-        self.association.shorten = path.shorten
-        self.association.on_refused = self._refuse
-        self.association.on_released = self._forget_originals
+        self.association: Association = Association(
+            router,
+            "tun",
+            client,
+            self._reply,
+            None,
+            divert=self._divert,
+            shorten=path.shorten,
+            on_refused=self._refuse,
+            on_released=self._forget_originals,
+            on_empty=on_empty,
+        )
         # The packets behind held payloads. Handed on whole, they keep their TTL and ECN bits.
         self._originals: dict[Endpoint, dict[bytes, Packet]] = {}
 

@@ -35,8 +35,8 @@ def imported(folder, document):
 
 
 def turnout_routes(config, flows, hosts):
-    judge = Judge(Snapshot(config, build_classifier(config)), lambda _: True, Owners(lambda _: []))
-    judge.resolver = TableResolver(hosts)
+    snapshot, resolver = Snapshot(config, build_classifier(config)), TableResolver(hosts)
+    judge = Judge(snapshot, lambda _: True, Owners(lambda _: []), lambda: resolver)
 
     async def route(host, port):
         flow = _flow_of(judge, ExplainQuery(host, port=port), is_daemon=False)

@@ -6,11 +6,12 @@ import logging
 import socket
 import struct
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from turnout.control.messages import KernelStatus
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
+from turnout.core.facts import Transport
 from turnout.dns import services_darwin
 from turnout.firewall.journal import Journal
 from turnout.firewall.pf import Pf
@@ -126,6 +127,12 @@ class DarwinHost:
                 await self._begin()
             await self._match(repair=False)
 
+    async def learn(self, addresses: Sequence[str]) -> None:
+        await self._firewall_sync.learn(addresses)
+
+    def intended_server(self, asker: Endpoint, transport: Transport) -> str | None:
+        return None
+
     async def judge_again(self, changed_nodes: Collection[str]) -> int:
         """The relayed flows are the router's, and pf's states go with each change of policy."""
         return 0
@@ -162,8 +169,6 @@ class DarwinHost:
         self._listening_ports = parse_listening_ports(sockets)
         self._learned_names = LearnedNames(self._parts.state, self._router.judge.observed)
         self._upkeep.callback(self._learned_names.close)
-        self._router.on_learned = self._firewall_sync.learn
-        self._upkeep.callback(setattr, self._router, "on_learned", None)
         self._reconciler.start(self._upkeep)
         self._began = True
 

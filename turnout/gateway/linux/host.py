@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from socket import IPPROTO_TCP, IPPROTO_UDP
 
 from turnout.config.model import Config
@@ -91,6 +90,12 @@ class LinuxHost:
             self._roaming.note_new_nodes()
             await self._keep_system_resolver()
 
+    async def learn(self, addresses: Sequence[str]) -> None:
+        await self._firewall_sync.learn(addresses)
+
+    def intended_server(self, asker: Endpoint, transport: Transport) -> str | None:
+        return intended_server(self._captures, asker, transport) if self._gateway else None
+
     async def judge_again(self, changed_nodes: Collection[str]) -> int:
         if self._gateway is None:
             return 0
@@ -144,8 +149,6 @@ class LinuxHost:
             each.local[1] for each in survey_linux.open_sockets("tcp") if each.listening
         )
         self._client_udp_ports = survey_linux.client_udp_ports()
-        self._router.on_learned = self._firewall_sync.learn
-        self._upkeep.callback(setattr, self._router, "on_learned", None)
         self._accounting.start()
         self._upkeep.callback(self._accounting.close)
         self._reconciler.start(self._upkeep)
@@ -172,8 +175,6 @@ class LinuxHost:
                 Capture(str(address.network), address.own, relay_port, sniff_port, listener.port)
             )
         self._gateway, self._captures = gateway, tuple(captures)
-        self._parts.resolver.intended_server = functools.partial(intended_server, self._captures)
-        self._device.callback(setattr, self._parts.resolver, "intended_server", None)
 
     async def _match(self, repair: bool) -> list[str]:
         """Returns what was missing of the routes."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from turnout.core.durations import parse_duration
-from turnout.core.errors import BadInput, Failure
+from turnout.core.errors import BadInput, Failure, NeedsRoot
 from turnout.ui.cli import editing, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
@@ -148,9 +148,7 @@ def _switch(
             editing.apply(invocation, switch, *more)
         else:
             _try(invocation, switch, revert_after)
-    except Failure as error:
-        if "needs root" not in str(error):
-            raise
+    except NeedsRoot:
         # Repeating this command with sudo would not help: it is the daemon that is not root.
         raise Failure(
             "this needs root, and the daemon runs without. Stop it, repeat this command, "
