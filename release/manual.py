@@ -8,7 +8,7 @@ import typer
 from typer.completion import get_completion_script  # type: ignore[attr-defined]
 
 from turnout import __version__
-from turnout.config.paths import SYSTEM_CONFIG, SYSTEM_STATE
+from turnout.storage.paths import SYSTEM_CONFIG, SYSTEM_STATE
 from turnout.ui.cli import main
 
 _ENDING = {

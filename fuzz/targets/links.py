@@ -6,12 +6,12 @@ from pathlib import Path
 
 from fuzz.inputs import TEXT_WORDS, YAML_WORDS, check_message, words
 from turnout.config.errors import ConfigError
+from turnout.config.members import _read_yaml
 from turnout.config.node_files import decode_node_file, parse_node_file
 from turnout.nodes.links import LinkError, format_link, parse_link
 from turnout.nodes.model import Node
 from turnout.nodes.subscription import name_entries, read_subscription
 from turnout.nodes.wireguard import WireGuard
-from turnout.storage.members import _read_yaml
 
 MAX_LENGTH = 2048
 WORDS = [

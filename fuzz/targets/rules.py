@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 from fuzz.inputs import TEXT_WORDS, YAML_WORDS, check_message, scratch_file, words
-from turnout.config import node_files
+from turnout.config import members, node_files
 from turnout.config.errors import ConfigError
 from turnout.config.loader import parse_config
 from turnout.config.source import decode_source
@@ -13,7 +13,6 @@ from turnout.core.facts import UNKNOWN, Facts
 from turnout.core.grammar import RuleError, parse_rule
 from turnout.core.rules import RESERVED_WORDS, Rule
 from turnout.core.warnings import rule_warnings
-from turnout.storage import members
 
 MAX_LENGTH = 2048
 WORDS = [

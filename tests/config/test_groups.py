@@ -3,7 +3,7 @@ import pytest
 from turnout.config.errors import ConfigError
 from turnout.config.feeds import subscription_feeds
 from turnout.config.loader import parse_config
-from turnout.storage.members import members_path, save_members
+from turnout.config.members import members_path, save_members
 
 URL = "https://provider.test/sub?token=secret"
 HOME = "nodes: {home: 'socks5://a.test:1'}\n"

@@ -5,12 +5,12 @@ import sys
 import msgspec
 import pytest
 
-from turnout.config import edits
+from turnout.config import edits, encryption
 from turnout.config.edits import AddNode, AddRule, EditRequest, MoveRule, RemoveNode, RemoveRule
 from turnout.config.errors import ConfigError
 from turnout.config.source import STARTER, read_content
 from turnout.config.store import ConfigStore, StaleRevision
-from turnout.storage import encryption, files
+from turnout.storage import files
 from turnout.storage.sealing import Key, Kind
 
 LINK = "socks5://bob:hunter2@127.0.0.1:9"

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from turnout.config import encryption
 from turnout.config.errors import ConfigError
 from turnout.config.loader import parse_config
 from turnout.config.source import Source, read_source
 from turnout.core.errors import BadInput, Failure
-from turnout.storage import encryption, system_keyring
+from turnout.storage import system_keyring
 from turnout.storage.keys import ATTENDED_KEYRING_SECONDS, may_create, service_key_file
 from turnout.storage.sealing import Key, Kind, SealError
 

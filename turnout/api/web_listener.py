@@ -23,12 +23,12 @@ import msgspec
 from turnout.api.backend import Backend
 from turnout.api.dispatch import dispatch
 from turnout.api.server import Denied, Headers, Reply, Request, serving, user_at
-from turnout.config.paths import WEB_SESSIONS
 from turnout.control import routes, transport
 from turnout.control.loopback import LOOPBACK
 from turnout.control.messages import Problem
 from turnout.control.routes import Document, Streamed
 from turnout.core.errors import Failure
+from turnout.storage.paths import WEB_SESSIONS
 from turnout.storage.private import read_private, write_private
 
 log = logging.getLogger(__name__)

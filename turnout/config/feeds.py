@@ -9,15 +9,15 @@ from functools import partial
 
 from turnout.config.groups import routes_named
 from turnout.config.lists import list_feeds
-from turnout.config.model import GEODATA, Config, Remote
+from turnout.config.members import members_path, read_members, save_members
+from turnout.config.model import GEODATA, Config
 from turnout.config.tree import show_key
 from turnout.config.urls import parse_url
 from turnout.core.errors import BadInput
 from turnout.core.private import is_private_host
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.subscription import MAX_BYTES
-from turnout.storage.downloads import DownloadCache, Feed, Record
-from turnout.storage.members import members_path, read_members, save_members
+from turnout.storage.downloads import DownloadCache, Feed, Record, Remote
 
 PREFIX = "subscription:"
 _IF_NODES_ARE_DEAD = "; if its own nodes no longer work, give it `via: direct`"

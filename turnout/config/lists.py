@@ -6,8 +6,7 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from turnout.config.model import DEFAULT_EVERY, GEODATA, Config, ListSettings, Remote
-from turnout.config.paths import state_dir
+from turnout.config.model import GEODATA, Config, ListSettings
 from turnout.config.reader import Entries, Reader, filled, interval, one_of, suggestion
 from turnout.config.tree import Value, show_key
 from turnout.config.urls import parse_url
@@ -18,8 +17,9 @@ from turnout.lists.geodata import MAX_FILE_BYTES
 from turnout.lists.loading import SetLoader
 from turnout.lists.model import ListError, Loaded
 from turnout.lists.source import MAX_LIST_BYTES, Source
-from turnout.storage.downloads import DownloadCache, Feed
+from turnout.storage.downloads import DEFAULT_EVERY, DownloadCache, Feed, Remote
 from turnout.storage.files import make_folder
+from turnout.storage.paths import state_dir
 
 BAD_NAME = "cannot name a list: use up to 64 letters, digits, '.', '_' and '-'"
 _SOURCE_KEYS = ("path", "url", "every", "via")

@@ -7,6 +7,7 @@ from pathlib import Path
 from turnout.config import groups, node_files, settings
 from turnout.config.errors import ConfigError
 from turnout.config.lists import read_geodata, read_lists
+from turnout.config.members import with_members
 from turnout.config.model import Config, KillSwitch
 from turnout.config.profiles import (
     BUILT_IN_ACTIONS,
@@ -32,7 +33,6 @@ from turnout.config.tree import Value, parse_tree, show_key
 from turnout.nodes.links import LinkError, parse_link
 from turnout.nodes.model import Node
 from turnout.nodes.wireguard import WireGuard
-from turnout.storage.members import with_members
 
 VERSION = 1
 

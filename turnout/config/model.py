@@ -8,6 +8,7 @@ from typing import Literal
 from turnout.core.rules import Rule
 from turnout.core.verdict import Mode
 from turnout.nodes.model import Node
+from turnout.storage.downloads import DEFAULT_EVERY, Remote
 
 KillSwitch = Literal["off", "on", "lockdown"]
 Pick = Literal["fastest", "failover"]
@@ -59,18 +60,6 @@ class GatewaySettings:
 
     def sniffs(self, port: int) -> bool:
         return self.strict or self.sniff == "all" or port in self.sniff
-
-
-DEFAULT_EVERY = 86_400.0
-
-
-@dataclass(frozen=True, slots=True)
-class Remote:
-    """Something that is downloaded, and again every so many seconds."""
-
-    url: str = field(repr=False)
-    every: float = DEFAULT_EVERY
-    via: str | None = None  # None: the route that the rules give the URL's host
 
 
 _RELEASE = "https://github.com/v2fly/{}/releases/latest/download/{}"

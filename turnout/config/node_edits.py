@@ -9,12 +9,12 @@ from turnout.config.draft import Draft
 from turnout.config.errors import ConfigError
 from turnout.config.groups import RouteNames
 from turnout.config.loader import check_node_name, no_such, parse_node, read_node
+from turnout.config.members import members_path, read_members
 from turnout.config.reader import Reader
 from turnout.config.rule_edits import refuse_if_used
 from turnout.core.errors import BadInput
 from turnout.nodes.model import Node
 from turnout.nodes.wireguard import WgQuickError, parse_wg_quick
-from turnout.storage.members import members_path, read_members
 
 _KINDS = ("node", "group", "subscription")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from turnout.config.document import Document, Keys
 from turnout.config.errors import ConfigError, Problem
 from turnout.config.node_files import locate
-from turnout.config.paths import SYSTEM_CONFIG
+from turnout.storage.paths import SYSTEM_CONFIG
 
 _PRIVATE_FOLDERS = ("/tmp", "/var/tmp")
 

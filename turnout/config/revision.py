@@ -9,8 +9,8 @@ import hmac
 import os
 from pathlib import Path
 
-from turnout.config.paths import state_dir
 from turnout.storage.files import write_atomically
+from turnout.storage.paths import state_dir
 
 KEY_FILE = "revision.key"
 KEY_BYTES = 32

@@ -14,7 +14,6 @@ from urllib.parse import urlencode
 import msgspec
 
 from turnout.config.edits import AddRule, Edit, EditRequest, RemoveRule, SetGateway, SetKillSwitch
-from turnout.config.paths import SYSTEM_STATE, control_socket
 from turnout.control import loopback, routes, transport
 from turnout.control.messages import (
     MAX_REQUEST_BYTES,
@@ -44,6 +43,7 @@ from turnout.control.messages import (
 from turnout.control.routes import Document, EventStream, Gives, Route, Takes
 from turnout.core.errors import BadInput, Failure, NeedsRoot
 from turnout.core.usage import Usage
+from turnout.storage.paths import SYSTEM_STATE, control_socket
 
 REPORT_TIMEOUT = 5.0
 WORK_TIMEOUT = 120.0  # compiling rules, starting an engine, resolving names

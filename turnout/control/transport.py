@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from turnout.config.paths import state_dir, sudo_user
+from turnout.storage.paths import state_dir, sudo_user
 
 if sys.platform == "linux":
     from turnout.control import system_linux as system

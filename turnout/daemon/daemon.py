@@ -23,6 +23,7 @@ from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.edits import Edit, EditRequest, SetGateway
 from turnout.config.errors import ConfigError
 from turnout.config.groups import describe_group
+from turnout.config.members import with_members
 from turnout.config.model import Config
 from turnout.config.source import read_source
 from turnout.config.store import ConfigStore, Edited
@@ -56,7 +57,6 @@ from turnout.router.download_dialer import DownloadDialer
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
 from turnout.router.snapshot import Snapshot
-from turnout.storage.members import with_members
 
 _BLANK_BYTES = 64
 

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from turnout.api.listener import serve_control
 from turnout.config.model import Config
-from turnout.config.paths import SYSTEM_CONFIG, control_socket, passed_over_config, state_dir
 from turnout.config.revision import hold_revision_key
 from turnout.config.store import ConfigStore
 from turnout.control import loopback, transport
@@ -28,6 +27,7 @@ from turnout.firewall.boot import is_shutting_down
 from turnout.gateway.host import has_leftovers
 from turnout.storage.files import remove_old_drafts
 from turnout.storage.keys import keychain
+from turnout.storage.paths import SYSTEM_CONFIG, control_socket, passed_over_config, state_dir
 from turnout.storage.trust import untrusted
 
 MAX_SOCKETS_AT_ONCE = 500  # Python's select() on Windows raises above 512

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from turnout.config.paths import SYSTEM_STATE
 from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE
+from turnout.storage.paths import SYSTEM_STATE
 
 _OPEN_IT = "`sudo turnout down` opens the network"
 WARNINGS = {

@@ -10,12 +10,12 @@ from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.errors import ConfigError
 from turnout.config.loader import load_config
 from turnout.config.model import Config
-from turnout.config.paths import is_closed
 from turnout.control.client import AccessDenied, ControlClient, NotRunning
 from turnout.control.messages import Status
 from turnout.core.addresses import family_of, show_endpoint
 from turnout.core.errors import Failure
 from turnout.service.findings import Finding, Subject, problem_if
+from turnout.storage.paths import is_closed
 from turnout.storage.sealing import SealError
 from turnout.upstream.engine.installed import unusable_nodes
 

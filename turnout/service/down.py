@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.config.paths import control_socket, state_dir
 from turnout.control import loopback
 from turnout.control.client import ControlClient
 from turnout.control.instance import running_pid
 from turnout.core.errors import Failure
+from turnout.storage.paths import control_socket, state_dir
 
 TIMEOUT = 8.0
 

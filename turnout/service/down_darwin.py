@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from turnout.config.paths import SYSTEM_STATE
 from turnout.core.errors import Failure
 from turnout.service import launchd
+from turnout.storage.paths import SYSTEM_STATE
 from turnout.tun.restore_darwin import open_journal, restore
 
 

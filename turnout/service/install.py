@@ -15,6 +15,7 @@ from typing import Protocol
 
 from turnout.config.compiled import build_classifier
 from turnout.config.document import Document
+from turnout.config.encryption import OLD, give_service_its_key, kept_copies, seal_all, state_files
 from turnout.config.errors import ConfigError
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
@@ -32,7 +33,6 @@ from turnout.service.layout import (
     Layout,
 )
 from turnout.service.program_copy import is_our_copy, is_our_link
-from turnout.storage.encryption import OLD, give_service_its_key, kept_copies, seal_all, state_files
 from turnout.storage.files import unused_name, write_atomically
 from turnout.storage.keys import service_key_file, service_key_files
 from turnout.storage.private import config_header, is_encrypted

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterator
 
-from turnout.config.paths import state_dir
 from turnout.control.client import ControlClient
 from turnout.control.instance import running_pid
 from turnout.core.errors import Failure
@@ -13,6 +12,7 @@ from turnout.service import launchd
 from turnout.service.down import take_down
 from turnout.service.layout import Layout
 from turnout.storage.files import write_atomically
+from turnout.storage.paths import state_dir
 
 START_SECONDS = 90
 

@@ -12,7 +12,6 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from turnout.config.paths import state_dir
 from turnout.core.errors import Failure
 from turnout.dns.resolved_linux import flush_caches
 from turnout.service import commands, down_linux, program_copy, systemd
@@ -28,6 +27,7 @@ from turnout.service.layout import (
     Layout,
 )
 from turnout.storage.files import write_atomically
+from turnout.storage.paths import state_dir
 
 DESKTOP_ENTRY = Path("/usr/local/share/applications/turnout.desktop")
 ICON = Path("/usr/local/share/pixmaps/turnout.svg")

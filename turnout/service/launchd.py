@@ -5,10 +5,10 @@ import subprocess
 import time
 from pathlib import Path
 
-from turnout.config.paths import SYSTEM_CONFIG, SYSTEM_STATE
 from turnout.core.errors import Failure
 from turnout.service import commands
 from turnout.service.layout import PROGRAM
+from turnout.storage.paths import SYSTEM_CONFIG, SYSTEM_STATE
 from turnout.storage.trust import untrusted
 
 LABEL = "turnout"

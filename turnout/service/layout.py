@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnout.config.paths import SYSTEM_CONFIG, SYSTEM_STATE
+from turnout.storage.paths import SYSTEM_CONFIG, SYSTEM_STATE
 
 PROGRAM_FOLDER = Path("/opt/turnout")
 PROGRAM = PROGRAM_FOLDER / "bin/turnout"

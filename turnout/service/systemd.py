@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from turnout.config.paths import SYSTEM_CONFIG, SYSTEM_STATE
 from turnout.firewall.boot import SYSTEMD_FOLDER
 from turnout.service import commands
 from turnout.service.layout import GUARD, SERVICE
 from turnout.storage.keys import OWN_KEY_FOLDER
+from turnout.storage.paths import SYSTEM_CONFIG, SYSTEM_STATE
 
 SERVICE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 NETWORK_MANAGER_CONFIG = """\

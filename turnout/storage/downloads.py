@@ -8,20 +8,29 @@ import contextlib
 import hashlib
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
-from turnout.config.model import Remote
-from turnout.config.paths import state_dir
 from turnout.storage.files import write_atomically
+from turnout.storage.paths import state_dir
 
+DEFAULT_EVERY = 86_400.0
 FIRST_RETRY_SECONDS = 2.0
 MAX_RETRY_SECONDS = 3600.0
 MAX_RETRY_SECONDS_WITHOUT_COPY = 60.0
 MAX_UNUSED_SECONDS = 30 * 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    """Something that is downloaded, and again every so many seconds."""
+
+    url: str = field(repr=False)
+    every: float = DEFAULT_EVERY
+    via: str | None = None  # None: the route that the rules give the URL's host
 
 
 class Validators(msgspec.Struct, frozen=True):

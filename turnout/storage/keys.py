@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from turnout.config.paths import SYSTEM_CONFIG
 from turnout.core.errors import BadInput
 from turnout.core.text import printable
+from turnout.storage.paths import SYSTEM_CONFIG
 from turnout.storage.sealing import Header, Key, Kind, SealError, header_of, is_sealed
 
 CREDENTIAL = "turnout.key"

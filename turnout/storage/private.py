@@ -12,9 +12,9 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
-from turnout.config.paths import config_path
 from turnout.storage.files import unused_name, write_atomically
 from turnout.storage.keys import keychain
+from turnout.storage.paths import config_path
 from turnout.storage.sealing import HEADER_BYTES, Header, Key, SealError, header_of, is_sealed
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,6 @@ import msgspec
 
 from turnout.api.handlers import Call, handles
 from turnout.api.server import Denied, user_at
-from turnout.config.paths import state_dir
 from turnout.config.revision import revision_of
 from turnout.config.source import read_leniently
 from turnout.control import routes, transport
@@ -31,6 +30,7 @@ from turnout.control.routes import Nothing
 from turnout.core import heap
 from turnout.core.errors import BadInput, Failure
 from turnout.storage.keys import keychain
+from turnout.storage.paths import state_dir
 from turnout.storage.private import config_header, read_private, write_private
 from turnout.storage.sealing import Key, header_of
 

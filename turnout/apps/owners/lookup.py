@@ -26,13 +26,13 @@ from turnout.apps.process_model import (
     Socket,
     System,
 )
-from turnout.config.paths import LINEAGE
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
 from turnout.core.log_throttle import LogThrottle
 from turnout.core.tasks import supervise
 from turnout.core.text import printable
+from turnout.storage.paths import LINEAGE
 
 MAX_SEARCHES = 1024
 MAX_QUICK_MISSES = 16  # once so many wait for a scan, later searches join it without a quick look

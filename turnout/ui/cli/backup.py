@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from turnout.config.errors import ConfigError
-from turnout.config.paths import state_dir
 from turnout.core.errors import BadInput, Failure
 from turnout.storage.files import write_atomically
 from turnout.storage.keys import keychain
+from turnout.storage.paths import state_dir
 from turnout.storage.private import config_header, is_private
 from turnout.storage.sealing import HEADER_BYTES, Key, Kind, SealError, header_of, is_sealed
 from turnout.ui.cli import output
@@ -29,7 +29,7 @@ def backup(ctx: typer.Context, file: File) -> None:
 
     The passphrase comes from --passphrase-file, $TURNOUT_PASSPHRASE or the terminal.
     """
-    from turnout.storage import archive
+    from turnout.config import archive
 
     invocation, target = Invocation(ctx), Path(file).absolute()
     config = invocation.config_path
@@ -65,9 +65,9 @@ def restore(
     Each file that it replaces is kept as NAME.old. An encrypted configuration stays encrypted,
     with its own key.
     """
+    from turnout.config import archive
     from turnout.config.compiled import build_classifier
     from turnout.control.instance import running_pid, sole_instance
-    from turnout.storage import archive
 
     invocation, source, state = Invocation(ctx), Path(file).absolute(), state_dir()
     invocation.require_file("a backup can change every setting")

@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from turnout.config.paths import sudo_user
 from turnout.core.addresses import Endpoint, show_endpoint
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.paths import sudo_user
 from turnout.ui.cli import output
 
 _FIREFOXES = ("firefox", "firefox-esr", "librewolf")

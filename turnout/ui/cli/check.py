@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from turnout.config.paths import SYSTEM_CONFIG, state_dir
 from turnout.control import routes
 from turnout.control.messages import CheckReport, CheckRequest, DoctorReport, Finding
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.paths import SYSTEM_CONFIG, state_dir
 from turnout.ui.cli import installed_apps, output
 from turnout.ui.cli.capabilities import EngineOption, PlatformOption, one_of
 from turnout.ui.cli.framework import CONFIG_OPTION, Command, examples, new_app

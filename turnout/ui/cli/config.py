@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 from turnout.config.errors import ConfigError
-from turnout.config.paths import state_dir
 from turnout.config.source import Source, read_source
 from turnout.control import routes
 from turnout.control.messages import KeyMessage
 from turnout.core.errors import BadInput, Failure
 from turnout.storage.files import write_atomically
 from turnout.storage.keys import keychain, service_key_file
+from turnout.storage.paths import state_dir
 from turnout.storage.private import is_encrypted
 from turnout.storage.sealing import Key, Kind, SealError
 from turnout.ui.cli import output
@@ -72,7 +72,7 @@ def encrypt(
     The key goes to the system keyring, unless a passphrase or a key file is given. A key file
     that does not exist is made.
     """
-    from turnout.storage import encryption
+    from turnout.config import encryption
 
     invocation = Invocation(ctx)
     file = invocation.config_path
@@ -112,7 +112,7 @@ def encrypt(
 @config.command(cls=Command, epilog=examples("turnout config decrypt"))
 def decrypt(ctx: typer.Context) -> None:
     """Turn the file, and all that was encrypted with it, back into plain text."""
-    from turnout.storage import encryption
+    from turnout.config import encryption
 
     invocation = Invocation(ctx)
     file = invocation.config_path

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from turnout.config.paths import state_dir
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.paths import state_dir
 from turnout.ui.cli import output
 
 if TYPE_CHECKING:

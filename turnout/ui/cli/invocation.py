@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import typer
 from msgspec.structs import asdict
 
-from turnout.config.paths import config_path, control_socket, is_closed
 from turnout.control.client import ControlClient, NotRunning, start_command
 from turnout.control.messages import Applied, Outline, Status
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.paths import config_path, control_socket, is_closed
 from turnout.storage.private import is_encrypted, use_config
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import CONFIG_OPTION, JSON_OPTION

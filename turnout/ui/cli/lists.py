@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnout.config.paths import SYSTEM_CONFIG, control_socket
 from turnout.control.messages import MAX_REQUEST_BYTES, ListInfo, Transfer
 from turnout.core.durations import show_duration
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.paths import SYSTEM_CONFIG, control_socket
 from turnout.ui.cli import editing, fetching, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation

@@ -117,8 +117,8 @@ def down(ctx: typer.Context) -> None:
 
     It works after a crash, needs no valid configuration, and is harmless to repeat.
     """
-    from turnout.config.paths import state_dir
     from turnout.service.down import take_down
+    from turnout.storage.paths import state_dir
 
     outcome = take_down(state_dir())
     if Invocation(ctx).json:

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from turnout.config.paths import control_socket
 from turnout.control import routes
 from turnout.control.client import AccessDenied, NotRunning
 from turnout.control.messages import (
@@ -22,6 +21,7 @@ from turnout.control.messages import (
 )
 from turnout.core.addresses import show_endpoint
 from turnout.core.errors import BadInput, Failure
+from turnout.storage.paths import control_socket
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnout.config.paths import state_dir
 from turnout.core.errors import BadInput, Failure
 from turnout.service.layout import Layout
+from turnout.storage.paths import state_dir
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import CONFIG_OPTION, Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnout.config.paths import state_dir
 from turnout.control.client import NotRunning
 from turnout.core.errors import BadInput, Failure
 from turnout.core.usage import Usage
+from turnout.storage.paths import state_dir
 from turnout.ui.cli import editing, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import TypeVar
 
 from turnout.config.compiled import build_classifier, config_warnings
+from turnout.config.encryption import UNSAVED
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.references import refuse_unseen_files
@@ -23,7 +24,6 @@ from turnout.control import routes
 from turnout.control.client import ControlClient
 from turnout.control.messages import Applied, NewConfigText, UnsavedText
 from turnout.core.errors import BadInput, Failure
-from turnout.storage.encryption import UNSAVED
 from turnout.storage.files import unused_name, write_atomically
 from turnout.ui.cli import output
 from turnout.ui.cli.invocation import Invocation

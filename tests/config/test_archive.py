@@ -1,8 +1,8 @@
 import pytest
 
+from turnout.config import archive as restoring
+from turnout.config.archive import Archive, Named
 from turnout.config.errors import ConfigError
-from turnout.storage import archive as restoring
-from turnout.storage.archive import Archive, Named
 
 
 def plan(folder, config="", files=None, state=None):

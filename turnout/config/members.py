@@ -9,10 +9,10 @@ import msgspec
 
 from turnout.config.errors import ConfigError
 from turnout.config.model import Config, Group
-from turnout.config.paths import state_dir
 from turnout.config.tree import parse_tree
 from turnout.nodes.links import LinkError, parse_link
 from turnout.nodes.subscription import Entry, name_entries, read_subscription
+from turnout.storage.paths import state_dir
 from turnout.storage.private import read_private, write_private
 
 VERSION: Final = 1

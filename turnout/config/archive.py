@@ -14,19 +14,19 @@ import msgspec
 
 from turnout.config import node_files
 from turnout.config.document import Document
+from turnout.config.encryption import OLD, give_service_its_key, state_files
 from turnout.config.errors import ConfigError
 from turnout.config.loader import config_from_tree
 from turnout.config.model import Config
-from turnout.config.paths import LINEAGE, WEB_SESSIONS
 from turnout.config.references import references
 from turnout.config.revision import revision_of
 from turnout.config.source import decode_source, read_source
 from turnout.config.store import ConfigStore
 from turnout.core.errors import Failure
-from turnout.storage.encryption import OLD, give_service_its_key, state_files
 from turnout.storage.files import unused_name, write_atomically
 from turnout.storage.keys import keychain, service_key_file
 from turnout.storage.learned import learned_file
+from turnout.storage.paths import LINEAGE, WEB_SESSIONS
 from turnout.storage.private import is_private, read_private, tag_private, witness_of
 from turnout.storage.sealing import Key, SealError, is_sealed
 

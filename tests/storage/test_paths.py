@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from turnout.config import paths
+from turnout.storage import paths
 
 
 def test_the_option_then_the_environment_then_the_service_then_the_user(tmp_path, monkeypatch):
