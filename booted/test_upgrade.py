@@ -27,7 +27,8 @@ def install_into_virtualenv(guest, source):
             compiling.mark_current(own / "tools.stamp")
         wheel = compiling.build_wheel(own, tools.python, tools.python_version)
         platform = f"--python-platform={toolchain.CPUS[image.arch]}-manylinux_2_36"
-        compiling.pip_install(staged, tools.python_version, platform, f"{wheel}[xray]")
+        wanted = "--find-links", work / "pytricia-wheel", f"{wheel}[xray]"
+        compiling.pip_install(staged, tools.python_version, platform, *wanted)
     compiling.run(*tools.prefix, toolchain.PYTHON, "-Im", "compileall", "-q", staged)
     bytecode = "".join(f"{path.relative_to(staged)},,\n" for path in staged.rglob("*.pyc"))
     with next(staged.glob("turnout-*/RECORD")).open("a") as record:

@@ -1,4 +1,4 @@
-"""Compiles Turnout into a wheel, in a copy of the sources that is kept between builds."""
+"""Compiles Turnout, and the one dependency that has no wheels, in folders kept between builds."""
 
 import filecmp
 import os
@@ -42,13 +42,31 @@ def pip_install(target: Path, python_version: str, *arguments: str | Path) -> No
 
 def build_wheel(work: Path, python: Command, python_version: str) -> Path:
     """Builds under `work`. The last word of `python` is the interpreter, and the rest run it."""
-    source, tools, wheels = work / "source", work / "tools", work / "wheel"
+    source, tools = work / "source", work / "tools"
     if not is_current(work / "tools.stamp"):  # another Cython writes other C
         for folder in (source, tools):
             shutil.rmtree(folder, ignore_errors=True)
         pip_install(tools, python_version, "setuptools", "Cython")
         mark_current(work / "tools.stamp")
     _copy_sources(source)
+    return _compile(source, work / "wheel", python, tools)
+
+
+def build_pytricia(work: Path, python: Command) -> Path:
+    """Builds pytricia's wheel with the tools that `build_wheel` has put under `work`."""
+    source, stamp = work / "pytricia", work / "pytricia.stamp"
+    if not is_current(stamp):
+        shutil.rmtree(source, ignore_errors=True)
+        run(
+            *(sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", "pytricia"),
+            *("--constraint", CONSTRAINTS, "--dest", source, "pytricia"),
+        )
+        run("tar", "-xf", *source.iterdir(), "--strip-components=1", "-C", source)
+        mark_current(stamp)
+    return _compile(source, work / "pytricia-wheel", python, work / "tools")
+
+
+def _compile(source: Path, wheels: Path, python: Command, tools: Path) -> Path:
     shutil.rmtree(wheels, ignore_errors=True)
     # Debugging symbols would be most of the extensions' size and of the compiler's time.
     settings = f"PYTHONPATH={tools}", "CPPFLAGS=-g0", "LDFLAGS=-s -Wl,-z,relro,-z,now"

@@ -60,13 +60,14 @@ def build(work: Path, suite: str, architecture: str, version: str) -> Path:
     tools = toolchain.prepare(suite, architecture, work)
     print(f"Compiling for {suite} on {architecture}, Python {tools.python_version}.", flush=True)
     wheel = compiling.build_wheel(work, tools.python, tools.python_version)
+    pytricia = compiling.build_pytricia(work, tools.python)
 
     shutil.rmtree(work / "debian", ignore_errors=True)
     tree = work / "debian/turnout"  # where dpkg's tools expect it
     interpreter = Path(f"/usr/bin/python{tools.python_version}")
     packages = PACKAGE_FOLDER / "lib" / interpreter.name / "site-packages"
     staged = tree / packages.relative_to("/")
-    shutil.copytree(_dependencies(work, tools, architecture, packages), staged)
+    shutil.copytree(_dependencies(work, tools, architecture, packages, pytricia), staged)
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(staged)
     _write_bytecode(tools, staged / "turnout", packages / "turnout")
@@ -93,7 +94,9 @@ def build(work: Path, suite: str, architecture: str, version: str) -> Path:
     return package
 
 
-def _dependencies(work: Path, tools: Toolchain, architecture: str, packages: Path) -> Path:
+def _dependencies(
+    work: Path, tools: Toolchain, architecture: str, packages: Path, compiled: Path
+) -> Path:
     """A folder that holds them, with their bytecode."""
     folder, stamp = work / "dependencies", work / "dependencies.stamp"
     if not compiling.is_current(stamp):
@@ -102,6 +105,7 @@ def _dependencies(work: Path, tools: Toolchain, architecture: str, packages: Pat
         platform = f"{toolchain.CPUS[architecture]}-manylinux_{_OLDEST_GLIBC}"
         compiling.pip_install(
             *(folder, tools.python_version, "--python-platform", platform),
+            *("--find-links", compiled.parent),
             *("--requirement", ROOT / "pyproject.toml", "--extra", "xray", "--extra", "replay"),
         )
         (folder / ".lock").unlink(missing_ok=True)

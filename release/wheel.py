@@ -1,4 +1,4 @@
-"""Builds a manylinux wheel for the Python that runs this, and this machine's architecture."""
+"""Builds manylinux wheels of Turnout and pytricia, for this Python and this architecture."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from release.compiling import BUILD, DIST, build_wheel, run
+from release.compiling import BUILD, DIST, build_pytricia, build_wheel, run
 
 
 def main() -> None:
@@ -14,7 +14,11 @@ def main() -> None:
     version = sysconfig.get_python_version()
     work = BUILD / f"wheel-{version}"
     print(f"Compiling for Python {version}.", flush=True)
-    plain = build_wheel(work, [sys.executable], version)
+    _publish(build_wheel(work, [sys.executable], version))
+    _publish(build_pytricia(work, [sys.executable]))
+
+
+def _publish(plain: Path) -> None:
     repaired = plain.parent / "repaired"
     path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"  # for patchelf
     run("env", path, sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", repaired, plain)

@@ -81,7 +81,15 @@ def test_the_manylinux_wheel_installs_without_a_compiler(tmp_path):
     (wheel,) = (tmp_path / "dist").glob(f"turnout-{__version__}-*manylinux*.whl")
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     options = "--only-binary", ":all:", "--no-compile", "--constraint", ROOT / "constraints.txt"
-    run(tmp_path / "venv/bin/pip", "install", *options, wheel, cwd=tmp_path)
+    run(
+        tmp_path / "venv/bin/pip",
+        "install",
+        *options,
+        "--find-links",
+        wheel.parent,
+        wheel,
+        cwd=tmp_path,
+    )
     shutil.rmtree(tmp_path / "build")
     assert_explains_a_rule(tmp_path / "venv/bin/turnout", tmp_path)
 

@@ -42,7 +42,7 @@ def test_every_enclosing_prefix_is_found(size):
 
 @pytest.mark.parametrize("size", [4, 16])
 def test_the_radix_tree_agrees_with_pytricia(size):
-    pytricia = pytest.importorskip("pytricia")
+    pytricia = pytest.importorskip("pytricia")  # Windows has none
     random, builder, oracle = Random(size), RadixBuilder(), pytricia.PyTricia(8 * size)
     keys = [bytes(random.choices(b"\x00\x01\x7f\x80\xfe\xff", k=size)) for _ in range(600)]
     for key in keys[:400]:

@@ -1,6 +1,6 @@
 """Runs Turnout on Linux without what Windows lacks: `python stripped.py KIND ARGUMENT...`.
 
-With the kind `linux`, uvloop, pyroute2, Unix sockets and the Linux extensions are gone. With
+With the kind `linux`, uvloop, pyroute2, pytricia, Unix sockets and Linux extensions are gone. With
 `win32` the rest goes too, Turnout's own modules see that platform, and
 Windows' API is stood in for.
 The argument `imports` imports every module that is not named for another system.
@@ -112,7 +112,7 @@ def select_as_windows(*groups, real=select.select):
 
 
 def strip_linux():
-    block("uvloop", "pyroute2", *map(module_name, PACKAGE.rglob("*_linux.pyx")))
+    block("uvloop", "pyroute2", "pytricia", *map(module_name, PACKAGE.rglob("*_linux.pyx")))
     remove(socket, "AF_UNIX")
     remove(asyncio, "open_unix_connection start_unix_server")
     socket.socketpair = socket_pair

@@ -20,11 +20,11 @@ SNIFF_ALL = GatewaySettings(strict=True)
 
 
 @contextlib.asynccontextmanager
-async def associated(rules=(), hosts=None, shorten=None, **settings):
+async def associated(rules=(), hosts=None, hooks=None, **settings):
     async with loopback_router(rules, hosts, **settings) as router:
         nodes, replies = with_nodes(router, "home", "spare"), []
         association = Association(
-            router, "socks", CLIENT, lambda *reply: replies.append(reply), None, shorten=shorten
+            router, "socks", CLIENT, lambda *reply: replies.append(reply), None, **hooks or {}
         )
         yield router, association, nodes, replies
 
@@ -174,9 +174,8 @@ def test_idle_destinations_are_swept_and_the_last_takes_the_outside_port_along(p
     busy, quiet = peers.udp(), peers.udp()
 
     async def scenario():
-        async with associated() as (router, association, nodes, _):
-            emptied = asyncio.Event()
-            association.on_empty = emptied.set
+        emptied = asyncio.Event()
+        async with associated(hooks={"on_empty": emptied.set}) as (router, association, nodes, _):
             await deliver(association, quiet)
             for left in ({port_of(busy)}, set()):
                 for _ in range(datagrams.IDLE_SWEEPS + 1):
@@ -194,7 +193,12 @@ def test_a_flow_lives_while_its_shortcut_is_busy_and_keeps_both_counts(peers):
     shortcut = SimpleNamespace(sent=10, received=20, datagrams=0, close=lambda: closed.append(1))
 
     async def scenario():
-        async with associated(shorten=lambda *_: shortcut) as (router, association, _, _):
+        async with associated(hooks={"shorten": lambda *_: shortcut}) as (
+            router,
+            association,
+            _,
+            _,
+        ):
             await deliver(association, peer)
             (flow,) = router.table
             for busy in (True, False):

@@ -6,9 +6,9 @@ from functools import partial
 from socket import AF_INET, AF_INET6, inet_ntop
 
 from turnout.core.address_map import spans_where
-from turnout.core.addresses import pack
 from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Facts
+from turnout.core.prefixes import PrefixTable
 from turnout.core.private import is_private_address
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.firewall.policy import Learned, Range
@@ -61,15 +61,13 @@ def private_ranges(snapshot: Snapshot, on_link: Collection[str]) -> tuple[Range,
     about an app should not cost the whole machine its LAN.
     """
     snapshot = snapshot.without_overrides()  # they end with the daemon
-    local = [_bounds(network) for network in (*on_link, *_ALWAYS_ON_LINK)]
+    local = PrefixTable((network, True) for network in (*on_link, *_ALWAYS_ON_LINK))
 
     def stays_open(address: str) -> bool:
         if not is_private_address(address):
             return False
         facts = facts_of_address(address)
-        packed = pack(address)
-        number = int.from_bytes(packed)
-        if any(size == len(packed) and low <= number < high for size, low, high in local):
+        if local.get(address):
             facts = replace(facts, source=None, mac=None, owner=None)
         decision = snapshot.decide(facts)
         return decision.certain.action == DIRECT and all(
@@ -118,14 +116,6 @@ def _name_takes(snapshot: Snapshot, facts: Facts) -> bool:
 def _is_direct(snapshot: Snapshot, facts: Facts) -> bool:
     decision = snapshot.decide(facts)
     return not decision.needs and snapshot.route(decision.certain, facts) == DIRECT
-
-
-def _bounds(network: str) -> tuple[int, int, int]:
-    """The size of its addresses in bytes, the first of them and the one after the last."""
-    first, _, length = network.partition("/")
-    packed = pack(first)
-    low = int.from_bytes(packed)
-    return len(packed), low, low + (1 << (len(packed) * 8 - int(length)) if length else 1)
 
 
 def _ranges_where(

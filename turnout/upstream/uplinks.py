@@ -17,11 +17,15 @@ class Uplinks:
 
     def __init__(self) -> None:
         self._ways: list[Way] = []
+        self._link_at: Callable[[str], str | None] = lambda _address: None
         self.link_towards: Callable[[str], str] = self._look_up
 
     def use(self, ways: Iterable[Way]) -> bool:
         """Whether they differ from the last ones."""
+        from turnout.core.prefixes import PrefixTable  # not on Windows, which gives no routes
+
         before, self._ways = self._ways, sorted(ways, key=lambda way: -way[0].prefixlen)
+        self._link_at = PrefixTable((str(network), link) for network, link in self._ways).get
         self.link_towards = functools.lru_cache(MAX_REMEMBERED)(self._look_up)
         return self._ways != before
 
@@ -41,10 +45,9 @@ class Uplinks:
             return next((link for network, link in self._ways if not network.prefixlen), "")
         if address.is_loopback or address.is_link_local:
             return ""
-        for network, link in self._ways:
-            if address in network:
-                return "" if link == LOOPBACK_LINK else link
-        return LOOPBACK_LINK  # so that it fails, where an unbound one would come back to us
+        if (link := self._link_at(str(address).partition("%")[0])) is None:
+            return LOOPBACK_LINK  # so that it fails, where an unbound one would come back to us
+        return "" if link == LOOPBACK_LINK else link
 
 
 def bind(sock: socket.socket, index: int) -> None:
