@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from turnout.config.document import Data
 from turnout.config.edits import ProfileContents
@@ -21,6 +22,8 @@ ENGINES = ("xray", "sing-box", "wireguard")
 PROFILE_KEYS = ("enabled", "mode", "rules", "engines")
 _MODES: tuple[Mode, ...] = ("exclusive", "inclusive")
 _TYPED_KEYS = ("value", "type", "until")
+
+_parse_rule = lru_cache(maxsize=2048)(parse_rule)  # an edit reads every rule twice more
 
 CATEGORIES = (
     *("browser", "messaging", "email", "office", "development", "media", "graphics", "game"),
@@ -109,7 +112,7 @@ def read_rule(reader: Reader, item: Value) -> Rule | None:
             return _read_typed(reader, item)
         text = as_text(item).data
         if isinstance(text, str) and not item.null:
-            return parse_rule(text)
+            return _parse_rule(text)
     except RuleError as error:
         reader.note(item.line, f"{error}{_yaml_hint(item)}")
         return None
