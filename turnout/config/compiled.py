@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from turnout.config.errors import ConfigError, Problem
-from turnout.config.groups import member_warnings
 from turnout.config.lists import cache_folder, file_name, origin_of, source_of, used_sets
 from turnout.config.model import Config, Profile
+from turnout.config.subscriptions import member_warnings
 from turnout.core.addresses import as_address
 from turnout.core.classifier import Classifier
 from turnout.core.rules import NameIs, OwnerIs, Rule, default_action, parts_of

@@ -67,9 +67,14 @@ class AddGroup(_Operation, frozen=True):
 
 class AddSubscription(_Operation, frozen=True):
     name: str
-    url: str
+    url: str = ""
     every: str | None = None
     via: str | None = None
+    user_agent: str | None = None
+    headers: dict[str, str] = {}
+    exclude: str | None = None
+    device_id: str | None = None
+    contents: str | None = None  # instead of a URL: the text of a file of links, never its path
 
     def __repr__(self) -> str:
         return f"AddSubscription(name={self.name!r})"  # the URL is secret

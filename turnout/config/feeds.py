@@ -17,7 +17,7 @@ from turnout.core.errors import BadInput
 from turnout.core.private import is_private_host
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.subscription import MAX_BYTES
-from turnout.storage.downloads import DownloadCache, Feed, Record, Remote
+from turnout.storage.downloads import DEFAULT_EVERY, DownloadCache, Feed, Record, Remote
 
 PREFIX = "subscription:"
 _IF_NODES_ARE_DEAD = "; if its own nodes no longer work, give it `via: direct`"
@@ -39,13 +39,16 @@ def subscription_feeds(config: Config) -> list[Feed]:
     return [
         Feed(
             name=PREFIX + name,
-            cache=_ReceiptCache(PREFIX + name, Remote(each.url, each.every, _via(config, name))),
+            cache=_ReceiptCache(
+                PREFIX + name, Remote(each.url, each.every or DEFAULT_EVERY, _via(config, name))
+            ),
             limit=MAX_BYTES,
             validate=lambda _receipt: None,
             store_secrets=partial(_store_members, name, each.url),
             if_unreachable=_IF_NODES_ARE_DEAD if each.members and each.via is None else "",
         )
         for name, each in config.subscriptions.items()
+        if each.url
     ]
 
 

@@ -1,13 +1,12 @@
-"""Reads the `groups`, `subscriptions` and `probe` keys, and reports on their members."""
+"""Reads the `groups` and `probe` keys, and works out each group's members."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
-from turnout.config.errors import Problem
-from turnout.config.model import Config, Group, Pick, Subscription
+from turnout.config.model import Config, Group, Pick
 from turnout.config.reader import Entries, Reader, filled, interval, one_of, suggestion
-from turnout.config.tree import Value, show_key
+from turnout.config.tree import show_key
 from turnout.config.urls import parse_url
-from turnout.core.verdict import DIRECT, TUNNEL
 
 MAX_GROUPS = 256
 MAX_SUBSCRIPTIONS = 32
@@ -95,46 +94,18 @@ def read_groups(reader: Reader, entries: Entries, names: Collection[str]) -> dic
     return groups
 
 
-def read_subscriptions(
-    reader: Reader, entries: Entries, names: Collection[str]
-) -> dict[str, Subscription]:
-    return {name: _subscription(reader, name, value, names) for name, value in entries.items()}
-
-
-def _subscription(reader: Reader, name: str, value: Value, names: Collection[str]) -> Subscription:
-    label = f"subscription {show_key(name)}"
-    keys = {} if value.null else {"url": value}
-    if isinstance(value.data, dict):
-        keys = reader.section(value, label, ("url", "every", "via"))
-    if "url" not in keys:
-        reader.note(value.key_line, f"{label} needs a URL")
-    via = reader.scalar(keys.get("via"), f"{label}: via", filled, None)
-    if via is not None and via.lower() in (DIRECT, TUNNEL):
-        via = via.lower()
-    elif via is not None and via not in names:
-        reader.note(keys["via"].line, f"{label}: via must be direct, tunnel, a node or a group")
-    plain = Subscription(reader.scalar(keys.get("url"), label, web_url, ""))
-    every = reader.scalar(keys.get("every"), f"{label}: every", interval, plain.every)
-    return Subscription(plain.url, every, via, value.key_line)
-
-
-def member_warnings(config: Config) -> list[str]:
-    """What subscriptions lack, and the names in use that they no longer have."""
-    warnings = []
-    for name, subscription in config.subscriptions.items():
-        causes = [subscription.problem] if subscription.problem else []
-        for gone in routes_named(config):
-            if subscription.members and gone.startswith(f"{name}.") and gone not in config.nodes:
-                causes.append(f"it has no node {gone} now, so what is sent there is refused")
-        for group_name, group in config.groups.items():
-            for gone in group.listed if subscription.members else ():
-                if gone.startswith(f"{name}.") and gone not in config.nodes:
-                    causes.append(f"it has no node {gone} now, so {group_name} does without it")
-        warnings += [
-            str(Problem(config.path, subscription.line, f"subscription {name}: {cause}"))
-            for cause in causes
-        ]
-    return warnings
+def with_groups_spelled_out(config: Config) -> Config:
+    """With each group's `nodes` worked out from `listed` and the subscriptions' members."""
+    groups, subscriptions = {}, config.subscriptions
+    for name, group in config.groups.items():
+        spelled = (
+            member
+            for listed in group.listed
+            for member in (subscriptions[listed].members if listed in subscriptions else [listed])
+        )
+        nodes = tuple(dict.fromkeys(member for member in spelled if member in config.nodes))
+        groups[name] = replace(group, nodes=nodes)
+    return replace(config, groups=groups)
 
 
 def routes_named(config: Config) -> list[str]:

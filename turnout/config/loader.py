@@ -29,6 +29,7 @@ from turnout.config.reader import (
 )
 from turnout.config.revision import revision_of
 from turnout.config.source import read_source
+from turnout.config.subscriptions import read_subscriptions
 from turnout.config.tree import Value, parse_tree, show_key
 from turnout.nodes.links import LinkError, parse_link
 from turnout.nodes.model import Node
@@ -83,7 +84,7 @@ def config_from_tree(
         chosen_kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, None),
         nodes=nodes,
         groups=groups.read_groups(reader, grouped, names),
-        subscriptions=groups.read_subscriptions(reader, subscribed, names),
+        subscriptions=read_subscriptions(reader, subscribed, names),
         probe=reader.scalar(top.get("probe"), "probe", groups.web_url, None),
         selected=_read_selected(reader, top, names, nodes, subscribed),
         lists=read_lists(reader, lists, scope.nodes),

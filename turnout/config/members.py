@@ -8,6 +8,7 @@ from typing import Any, Final
 import msgspec
 
 from turnout.config.errors import ConfigError
+from turnout.config.groups import with_groups_spelled_out
 from turnout.config.model import Config, Group
 from turnout.config.tree import parse_tree
 from turnout.nodes.links import LinkError, parse_link
@@ -76,27 +77,23 @@ def with_members(config: Config) -> Config:
     stale = {member for each in config.subscriptions.values() for member in each.members}
     nodes = {name: node for name, node in config.nodes.items() if name not in stale}
     groups, subscriptions = dict(config.groups), {}
+    remarks: dict[str, str] = {}
     for name, subscription in config.subscriptions.items():
         try:
             stored = read_members(name, subscription.url)
         except ValueError as error:
             found, problem = {}, str(error)
         else:
-            found = {f"{name}.{slug}": entry.node for slug, entry in stored.entries().items()}
+            found = {f"{name}.{slug}": entry for slug, entry in stored.entries().items()}
             problem = stored.skipped
             if lost := len(stored.members) - len(found):
                 problem = f"{lost} of its saved nodes cannot be used; run `turnout node update`"
-        nodes |= found
+        nodes |= {member: entry.node for member, entry in found.items()}
+        remarks |= {member: entry.remark for member, entry in found.items()}
         groups[name] = Group(tuple(found), listed=tuple(found))
         subscriptions[name] = replace(subscription, members=tuple(found), problem=problem)
-    for name, group in groups.items():
-        spelled = (
-            member
-            for listed in group.listed
-            for member in (subscriptions[listed].members if listed in subscriptions else [listed])
-        )
-        groups[name] = replace(group, nodes=tuple(dict.fromkeys(m for m in spelled if m in nodes)))
-    new = replace(config, nodes=nodes, groups=groups, subscriptions=subscriptions)
+    new = replace(config, nodes=nodes, groups=groups, subscriptions=subscriptions, remarks=remarks)
+    new = with_groups_spelled_out(new)
     return config if new == config else new
 
 

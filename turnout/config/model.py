@@ -8,7 +8,7 @@ from typing import Literal
 from turnout.core.rules import Rule
 from turnout.core.verdict import Mode
 from turnout.nodes.model import Node
-from turnout.storage.downloads import DEFAULT_EVERY, Remote
+from turnout.storage.downloads import Remote
 
 KillSwitch = Literal["off", "on", "lockdown"]
 Pick = Literal["fastest", "failover"]
@@ -86,9 +86,14 @@ class Group:
 
 @dataclass(frozen=True, slots=True)
 class Subscription:
-    url: str = field(repr=False)
-    every: float = DEFAULT_EVERY
+    url: str = field(repr=False)  # empty for a file
+    path: Path | None = None
+    every: float | None = None  # None: as often as the provider asks
     via: str | None = None
+    user_agent: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    exclude: str | None = None  # a pattern for the remarks of entries to leave out
+    device_id: str | None = field(default=None, repr=False)
     line: int = 1
     members: tuple[str, ...] = ()
     problem: str = ""  # why it has no members, or what its last download left out
@@ -118,6 +123,7 @@ class Config:
     nodes: Mapping[str, Node] = field(default_factory=dict)
     groups: Mapping[str, Group] = field(default_factory=dict)  # each subscription is one too
     subscriptions: Mapping[str, Subscription] = field(default_factory=dict)
+    remarks: Mapping[str, str] = field(default_factory=dict)  # of the subscriptions' members
     probe: str | None = field(default=None, repr=False)  # the URL that tests a node
     selected: str | None = None  # the default is already applied; None when there is no node
     lists: Mapping[str, ListSettings] = field(default_factory=dict)

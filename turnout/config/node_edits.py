@@ -49,8 +49,9 @@ def add_group(draft: Draft, edit: edits.AddGroup) -> None:
 
 
 def add_subscription(draft: Draft, edit: edits.AddSubscription) -> None:
-    url, optional = edit.url.strip(), {"every": edit.every, "via": edit.via}
-    data: dict[str, Data] = {key: value for key, value in optional.items() if value}
+    url = edit.url.strip()
+    optional = ("every", "via", "user_agent", "headers", "exclude", "device_id")
+    data: dict[str, Data] = {key: value for key in optional if (value := getattr(edit, key))}
     if not data and draft.text_at(["subscriptions", edit.name]) == url:
         draft.report(f"Subscription {edit.name} is already there", summary.tunnel_route)
         return

@@ -99,6 +99,20 @@ class NodeStatus(Struct, kw_only=True):
     tried: bool = True  # false for one of many nodes that nothing has used; `up` is then a guess
 
 
+class SubscriptionStatus(Struct, kw_only=True):
+    """What the provider last said about the account. None: it did not say."""
+
+    name: str
+    nodes: int
+    used: int | None = None  # in bytes, both ways
+    total: int | None = None  # None also for an account without a limit
+    expires: float | None = None
+    notices: list[str] = []  # the provider's own words
+    updated: float | None = None  # when the provider last confirmed the nodes
+    every: float | None = None  # seconds between updates; None for a file
+    warnings: list[str] = []  # that the quota or the time is running out
+
+
 class NodeTestRequest(Struct, forbid_unknown_fields=True):
     names: list[str] = []  # none: every node
     url: str | None = None
@@ -161,6 +175,7 @@ class Status(Struct, kw_only=True):
     leftover_guard: LeftoverGuard | None = None
     paused_until: float | None = None
     reverts_at: float | None = None  # when an unconfirmed switch is undone
+    subscriptions: list[SubscriptionStatus] = []
 
 
 class RuleInfo(Struct, kw_only=True):

@@ -248,7 +248,7 @@ def fetch_added(invocation: Invocation, name: str) -> None:
 
 
 def _report(invocation: Invocation, names: Sequence[str]) -> None:
-    from turnout.config.groups import member_warnings
+    from turnout.config.subscriptions import member_warnings
 
     daemon, members = invocation.own_daemon(), invocation.outline().groups
     for name in () if invocation.json else names:
