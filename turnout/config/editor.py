@@ -28,6 +28,7 @@ from turnout.config.profiles import (
 from turnout.config.reader import Reader
 from turnout.config.revision import revision_of
 from turnout.config.rule_edits import RuleList, drop_expired, refuse_if_used
+from turnout.config.settings import hosts_key, names_key
 from turnout.config.tree import show_key
 from turnout.core.conditions import LIST_NAME
 from turnout.core.text import printable
@@ -157,6 +158,10 @@ def _remove_list(draft: Draft, name: str) -> None:
     if name not in (lists := draft.entries(["lists"])):
         raise draft.refusal(no_such("list", name, lists))
     refuse_if_used(draft, f"list {name}", lambda rule: f"list:{name}" in rule.sets, "remove")
+    if (servers := draft.entries(["dns", "names"]).get(f"list:{name}")) is not None:
+        raise draft.refusal(
+            f"dns.names uses list {name}: take it out there first", servers.key_line
+        )
     written = _written(draft, name)
     draft.document.delete(["lists", name])
     others = (_written(draft, other) for other in draft.entries(["lists"]))
@@ -181,17 +186,37 @@ def _use_of(name: str) -> Callable[[Config], str]:
 
 
 def _offer_dns(draft: Draft, edit: edits.OfferDns) -> None:
-    settings = [(["dns", "direct"], edit.direct), (["dns", "tunnel"], edit.tunnel)]
-    settings += [(["dns", "names", suffix], servers) for suffix, servers in edit.names.items()]
-    for keys, servers in settings:
-        if not servers:
+    settings: list[tuple[list[str], Data]] = [
+        (["dns", "direct"], [*edit.direct]),
+        (["dns", "tunnel"], [*edit.tunnel]),
+    ]
+    for table, offered, spell in (
+        ("names", edit.names, names_key),
+        ("hosts", edit.hosts, hosts_key),
+    ):
+        written = {_spelled(key, spell): key for key in draft.entries(["dns", table])}
+        for key, values in offered.items():
+            settings.append(
+                (["dns", table, written.setdefault(_spelled(key, spell), key)], [*values])
+            )
+    if edit.ipv6 is not None:
+        settings.append((["dns", "ipv6"], edit.ipv6))
+    for keys, value in settings:
+        if value == []:
             continue
         old = draft.document.get(keys)
         if old is None or old.null:
-            draft.set(keys, [*servers])
+            draft.set(keys, value)
             draft.report(f"Set {'.'.join(keys)}", lambda _: "it applies to every profile")
         else:
             draft.report(f"Kept {'.'.join(keys)}", lambda _: "the file sets it already")
+
+
+def _spelled(key: str, spell: Callable[[str], str]) -> str:
+    try:
+        return spell(key)
+    except ValueError:
+        return key  # the loader says what is wrong with it
 
 
 class Editor:

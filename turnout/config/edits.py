@@ -111,11 +111,13 @@ class RemoveList(_Operation, frozen=True):
 
 
 class OfferDns(_Operation, frozen=True):
-    """Servers for the settings that the file leaves open."""
+    """Values for the DNS settings that the file leaves open."""
 
     direct: list[str] = []
     tunnel: list[str] = []
-    names: dict[str, list[str]] = {}
+    names: dict[str, list[str]] = {}  # by suffix, `geosite:NAME` or `list:NAME`
+    hosts: dict[str, list[str]] = {}  # addresses, by name or `*.suffix`
+    ipv6: bool | None = None
 
     def __repr__(self) -> str:
         return "OfferDns()"  # a DoH path can be an account's key

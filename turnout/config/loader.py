@@ -78,7 +78,7 @@ def config_from_tree(
         path=path.absolute(),
         revision=revision,
         proxy=settings.read_proxy(reader, top.get("proxy")),
-        dns=settings.read_dns(reader, top.get("dns")),
+        dns=settings.read_dns(reader, top.get("dns"), lists),
         control=settings.read_control(reader, top.get("control")),
         gateway=settings.read_gateway(reader, top.get("gateway")),
         chosen_kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, None),

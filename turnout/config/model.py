@@ -33,6 +33,15 @@ class DnsServer:
 
 
 @dataclass(frozen=True, slots=True)
+class SetServers:
+    """The servers that `dns.names` gives to the names in a set."""
+
+    reference: str  # `geosite:NAME` or `list:NAME`
+    servers: tuple[DnsServer, ...]
+    line: int = field(default=1, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
 class DnsSettings:
     address: str = "127.0.0.1"
     port: int | None = 1053
@@ -42,6 +51,16 @@ class DnsSettings:
     allow: tuple[str, ...] = ()  # source networks; empty means private ones
     canary: bool = True  # tell Firefox to leave its default DoH off
     strip_ech: bool = False
+    # Fixed answers, by name or by `*.suffix`.
+    hosts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    ipv6: bool = True
+    sets: tuple[SetServers, ...] = ()  # the rest of `dns.names`, in the file's order
+
+    @property
+    def exception_servers(self) -> list[DnsServer]:
+        """Every server in `dns.names`."""
+        listed = (*self.names.values(), *(each.servers for each in self.sets))
+        return [server for servers in listed for server in servers]
 
 
 @dataclass(frozen=True, slots=True)

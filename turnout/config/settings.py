@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Collection
 from dataclasses import fields
 from itertools import combinations
 from typing import Literal
@@ -13,10 +14,20 @@ from turnout.config.model import (
     DnsSettings,
     GatewaySettings,
     ProxySettings,
+    SetServers,
 )
-from turnout.config.reader import FALSE_WORDS, Reader, boolean, filled, whole_number
+from turnout.config.reader import (
+    FALSE_WORDS,
+    Entries,
+    Reader,
+    boolean,
+    filled,
+    suggestion,
+    whole_number,
+)
 from turnout.config.tree import Value, show_key
 from turnout.core.addresses import as_address
+from turnout.core.conditions import PREFIXES
 from turnout.core.names import normalise_name
 
 _SCHEMES: dict[str, tuple[Literal["udp", "tcp", "tls", "https"], int]] = {
@@ -29,6 +40,9 @@ _FORMS = "must be system, IP[:PORT], tcp://IP[:PORT], tls://HOST[:PORT] or https
 
 MAX_CREDENTIAL_BYTES = 255  # what SOCKS5 can carry
 
+MAX_FIXED_ADDRESSES = 64  # for one name
+
+_SET_KINDS = ("geosite", "list")
 _EVERY_ADDRESS = {"0.0.0.0", "::"}
 
 
@@ -83,6 +97,21 @@ def domain(text: str) -> str:
     return name
 
 
+def names_key(text: str) -> str:
+    """The one spelling of a key of `dns.names`: a suffix, or a set."""
+    kind, colon, name = text.partition(":")
+    if not colon:
+        return domain(text.removeprefix("*.").removeprefix("."))
+    if kind.lower() not in _SET_KINDS:
+        raise ValueError("expected a domain name, geosite:NAME or list:NAME")
+    return str(PREFIXES[kind.lower()](name))
+
+
+def hosts_key(text: str) -> str:
+    """The one spelling of a key of `dns.hosts`: a name, or `*.` and a suffix."""
+    return f"*.{domain(text[2:])}" if text.startswith("*.") else domain(text)
+
+
 def read_proxy(reader: Reader, value: Value | None) -> ProxySettings:
     usual = ProxySettings()
     get = reader.section(value, "proxy", [field.name for field in fields(usual)]).get
@@ -105,19 +134,24 @@ def read_proxy(reader: Reader, value: Value | None) -> ProxySettings:
     return proxy
 
 
-def read_dns(reader: Reader, value: Value | None) -> DnsSettings:
+def read_dns(reader: Reader, value: Value | None, lists: Collection[str]) -> DnsSettings:
     usual = DnsSettings()
-    get = reader.section(value, "dns", [field.name for field in fields(usual)]).get
+    keys = [field.name for field in fields(usual) if field.name != "sets"]
+    get = reader.section(value, "dns", keys).get
+    names = reader.mapping(get("names"), "dns.names")
     direct, tunnel = get("direct"), get("tunnel")
     return DnsSettings(
         reader.scalar(get("address"), "dns.address", _address, usual.address),
         reader.scalar(get("port"), "dns.port", _listener, usual.port),
         _read_servers(reader, direct, "dns.direct") if direct else usual.direct,
         _read_servers(reader, tunnel, "dns.tunnel") if tunnel else usual.tunnel,
-        _read_suffixes(reader, get("names")),
+        _read_suffixes(reader, {key: each for key, each in names.items() if ":" not in key}),
         reader.each(get("allow"), "dns.allow", _network),
         reader.scalar(get("canary"), "dns.canary", boolean, usual.canary),
         reader.scalar(get("strip_ech"), "dns.strip_ech", boolean, usual.strip_ech),
+        _read_hosts(reader, get("hosts")),
+        reader.scalar(get("ipv6"), "dns.ipv6", boolean, usual.ipv6),
+        _read_sets(reader, {key: each for key, each in names.items() if ":" in key}, lists),
     )
 
 
@@ -179,11 +213,11 @@ def _read_servers(reader: Reader, value: Value, label: str) -> tuple[DnsServer, 
     return reader.each(value, label, parse_server)
 
 
-def _read_suffixes(reader: Reader, value: Value | None) -> dict[str, tuple[DnsServer, ...]]:
+def _read_suffixes(reader: Reader, entries: Entries) -> dict[str, tuple[DnsServer, ...]]:
     names: dict[str, tuple[DnsServer, ...]] = {}
-    for written, servers in reader.mapping(value, "dns.names").items():
+    for written, servers in entries.items():
         try:
-            suffix = domain(written.removeprefix("*.").removeprefix("."))
+            suffix = names_key(written)
         except ValueError:
             reader.note(servers.key_line, f"{show_key(written)} in dns.names is not a domain name")
             continue
@@ -191,6 +225,44 @@ def _read_suffixes(reader: Reader, value: Value | None) -> dict[str, tuple[DnsSe
             reader.note(servers.key_line, f"dns.names has {suffix} twice")
         names[suffix] = _read_servers(reader, servers, f"dns.names[{suffix}]")
     return names
+
+
+def _read_sets(reader: Reader, entries: Entries, lists: Collection[str]) -> tuple[SetServers, ...]:
+    sets: dict[str, SetServers] = {}
+    for written, value in entries.items():
+        line = value.key_line
+        try:
+            reference = names_key(written)
+        except ValueError as error:
+            reader.note(line, f"{show_key(written)} in dns.names: {error}")
+            continue
+        kind, _, name = reference.partition(":")
+        if kind == "list" and name not in lists:
+            hint = suggestion(name, lists)
+            reader.note(line, f"dns.names: there is no list named '{name}'{hint}")
+        if reference in sets:
+            reader.note(line, f"dns.names has {reference} twice")
+        servers = _read_servers(reader, value, f"dns.names[{reference}]")
+        sets[reference] = SetServers(reference, servers, line)
+    return tuple(sets.values())
+
+
+def _read_hosts(reader: Reader, value: Value | None) -> dict[str, tuple[str, ...]]:
+    hosts: dict[str, tuple[str, ...]] = {}
+    for written, listed in reader.mapping(value, "dns.hosts").items():
+        line = listed.key_line
+        try:
+            name = hosts_key(written)
+        except ValueError:
+            reader.note(line, f"{show_key(written)} in dns.hosts is not a name or *.SUFFIX")
+            continue
+        if name in hosts:
+            reader.note(line, f"dns.hosts has {name} twice")
+        label = f"dns.hosts[{name}]"
+        hosts[name] = tuple(dict.fromkeys(reader.each(listed, label, _address)))
+        if listed.null or not listed.data or len(hosts[name]) > MAX_FIXED_ADDRESSES:
+            reader.note(line, f"{label} needs from 1 to {MAX_FIXED_ADDRESSES} addresses")
+    return hosts
 
 
 def _read_sniff(reader: Reader, value: Value) -> frozenset[int] | Literal["all"]:
