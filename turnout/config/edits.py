@@ -52,6 +52,7 @@ class AddNode(_Operation, frozen=True):
     name: str
     link: str = ""
     wg_quick: str | None = None  # instead of a link: the contents of a file, never its path
+    via: str | None = None  # the node or group that it is reached through
 
     def __repr__(self) -> str:
         return f"AddNode(name={self.name!r})"  # the rest is secret

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from turnout.config import groups, node_files, settings
+from turnout.config import chains, groups, node_files, settings
 from turnout.config.errors import ConfigError
 from turnout.config.lists import read_geodata, read_lists
 from turnout.config.members import with_members
@@ -65,7 +65,8 @@ def config_from_tree(
     reader.scalar(top.get("version"), "version", _version, VERSION)
     lists = reader.mapping(top.get("lists"), "lists")
     links = reader.mapping(top.get("nodes"), "nodes")
-    nodes = _read_nodes(reader, links, unsaved or {})
+    node_keys = {name: chains.node_keys(reader, name, value) for name, value in links.items()}
+    nodes = _read_nodes(reader, node_keys, unsaved or {})
     grouped = reader.mapping(top.get("groups"), "groups")
     subscribed = reader.mapping(top.get("subscriptions"), "subscriptions")
     _check_names(reader, grouped | subscribed)
@@ -83,6 +84,7 @@ def config_from_tree(
         gateway=settings.read_gateway(reader, top.get("gateway")),
         chosen_kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, None),
         nodes=nodes,
+        vias=chains.read_vias(reader, node_keys, names),
         groups=groups.read_groups(reader, grouped, names),
         subscriptions=read_subscriptions(reader, subscribed, names),
         probe=reader.scalar(top.get("probe"), "probe", groups.web_url, None),
@@ -99,7 +101,11 @@ def config_from_tree(
     settings.check_ports(reader, root, config.proxy, config.dns)
     if reader.problems:
         raise ConfigError.listing(reader.problems)
-    return with_members(config) if subscribed else config
+    config = with_members(config) if subscribed else config
+    chains.check_chains(reader, config, links)
+    if reader.problems:
+        raise ConfigError.listing(reader.problems)
+    return config
 
 
 def check_node_name(name: str) -> None:
@@ -162,10 +168,12 @@ def _kill_switch(text: str) -> KillSwitch:
     return "on" if word in TRUE_WORDS else "off"
 
 
-def _read_nodes(reader: Reader, links: Entries, unsaved: Mapping[str, Node]) -> dict[str, Node]:
+def _read_nodes(
+    reader: Reader, entries: Mapping[str, Entries], unsaved: Mapping[str, Node]
+) -> dict[str, Node]:
     nodes = {}
-    for name, value in links.items():
-        link = reader.scalar(value, f"the link of node {show_key(name)}", str, None)
+    for name, keys in entries.items():
+        link = reader.scalar(keys.get("link"), f"the link of node {show_key(name)}", str, None)
         if link is not None:
             try:
                 check_node_name(name)
@@ -173,7 +181,7 @@ def _read_nodes(reader: Reader, links: Entries, unsaved: Mapping[str, Node]) -> 
             except ConfigError as error:
                 reader.problems += error.problems
             except ValueError as error:
-                reader.note(value.key_line, str(error))
+                reader.note(keys["link"].key_line, str(error))
     return nodes
 
 

@@ -140,6 +140,7 @@ class Config:
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     chosen_kill_switch: KillSwitch | None = None  # None: it follows the gateway
     nodes: Mapping[str, Node] = field(default_factory=dict)
+    vias: Mapping[str, str] = field(default_factory=dict)  # what some nodes are reached through
     groups: Mapping[str, Group] = field(default_factory=dict)  # each subscription is one too
     subscriptions: Mapping[str, Subscription] = field(default_factory=dict)
     remarks: Mapping[str, str] = field(default_factory=dict)  # of the subscriptions' members

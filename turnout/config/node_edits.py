@@ -20,23 +20,25 @@ _KINDS = ("node", "group", "subscription")
 
 
 def add(draft: Draft, edit: edits.AddNode) -> None:
-    name, written = edit.name, edit.link.strip()
+    name, written, via = edit.name, edit.link.strip(), edit.via or None
     try:
         node = node_of(edit)
     except ValueError as error:
         raise draft.refusal(str(error)) from None
-    old = draft.text_at(["nodes", name])
+    old, old_via = _link_of(draft, name), draft.text_at(["nodes", name, "via"])
     if old is None:
         if edit.wg_quick is not None:
             written = node_files.new_copy_name()
             draft.unsaved[written] = node
             draft.new_files[node_files.locate(written, draft.path)] = edit.wg_quick
-        draft.set(["nodes", name], written)
-    elif old != written and (edit.wg_quick is None or _existing(draft, name, old) != node):
+        draft.set(["nodes", name], {"link": written, "via": via} if via else written)
+    elif old_via != via or (
+        old != written and (edit.wg_quick is None or _existing(draft, name, old) != node)
+    ):
         cause = f"there is already a node named {name}: remove it first, or pick another name"
         raise draft.refusal(cause, draft.entries(["nodes"])[name].key_line)
     what = f"Node {name} is already there" if old else f"Added node {name}, {node.describe()}"
-    draft.report(what, summary.tunnel_route)
+    draft.report(f"{what}, through {via}" if via else what, summary.tunnel_route)
 
 
 def add_group(draft: Draft, edit: edits.AddGroup) -> None:
@@ -117,17 +119,25 @@ def remove(draft: Draft, name: str) -> None:
         if any(member in going for member in Reader(draft.path).each(listed, "nodes", str)):
             cause = f"{kind} {name} is used by the group {group}: change that first"
             raise draft.refusal(cause, value.key_line)
+    for node, value in draft.entries(["nodes"]).items():
+        if node != name and draft.text_at(["nodes", node, "via"]) in going:
+            cause = f"the node {node} is reached through {kind} {name}: change that first"
+            raise draft.refusal(cause, value.key_line)
     refuse_if_used(draft, f"{kind} {name}", lambda rule: rule.action in going, "change")
-    written = draft.text_at(["nodes", name]) or ""
+    written = _link_of(draft, name) or ""
     if kind == "subscription" and (url := _url_of(draft, name)):
         draft.unused_files.append(members_path(name, url))
     draft.document.delete([f"{kind}s", name])
-    others = (draft.text_at(["nodes", other]) or "" for other in draft.entries(["nodes"]))
+    others = (_link_of(draft, other) or "" for other in draft.entries(["nodes"]))
     if node_files.is_copy(written) and not any(other.endswith(written) for other in others):
         draft.unused_files.append(node_files.locate(written, draft.path))
     if draft.text_at(["selected"]) in going:
         draft.document.set(["selected"], None)
     draft.report(f"Removed {kind} {name}", summary.tunnel_route)
+
+
+def _link_of(draft: Draft, node: str) -> str | None:
+    return draft.text_at(["nodes", node]) or draft.text_at(["nodes", node, "link"])
 
 
 def _existing(draft: Draft, name: str, written: str) -> Node | None:

@@ -43,7 +43,18 @@ NAMED_SECTIONS = frozenset({"nodes", "groups", "subscriptions", "lists", "profil
 KNOWN_KEYS = (
     PLAIN_KEYS
     | NAMED_SECTIONS
-    | {"proxy", "users", "dns", "names", "control", "server", "split_tunnel", "probe", "url"}
+    | {
+        "proxy",
+        "users",
+        "dns",
+        "names",
+        "control",
+        "server",
+        "split_tunnel",
+        "probe",
+        "url",
+        "link",
+    }
 )
 
 _PROPERTIES = re.compile(r"(?:[&!]\S*+\s*+)*+")
@@ -316,7 +327,7 @@ def _is_secret(scalar: Scalar) -> bool:
         return keys != ("control", "users")
     if re.search(r":\s", text) and "rules" not in below:  # an open quote took in other entries
         return True
-    if len(keys) == 2 and section in NAMED_SECTIONS:
+    if (len(keys) == 2 and section in NAMED_SECTIONS) or (section, *below) == ("nodes", "link"):
         return section == "subscriptions" or (section == "nodes" and not _NODE_FILE.fullmatch(text))
     is_plain = bool(below) and (below[-1] in PLAIN_KEYS or "rules" in below)
     return not (is_plain or keys[:2] == ("dns", "names") or keys[::2] == ("groups", "nodes"))
@@ -325,6 +336,8 @@ def _is_secret(scalar: Scalar) -> bool:
 def _role(scalar: Scalar) -> str:
     """What a value there is used for. Renaming a node or a list leaves that the same."""
     keys = scalar.keys
+    if keys[::2] == ("nodes", "link") and len(keys) == 3:
+        keys = keys[:2]
     if len(keys) > 1 and keys[0] in NAMED_SECTIONS:
         keys = (keys[0], *(() if keys[2:] == ("url",) and keys[0] != "groups" else keys[2:]))
     elif keys[:2] in (("dns", "direct"), ("dns", "tunnel"), ("dns", "names")):

@@ -30,6 +30,7 @@ def references(document: Document) -> Iterator[Reference]:
         if (entries := document.get([section])) and isinstance(entries.data, dict):
             for name in entries.data:
                 places += [[section, name], [section, name, "path"], [section, name, "url"]]
+                places += [[section, name, "link"]] if section == "nodes" else []
     for keys in places:
         value = document.get(keys)
         if value and isinstance(value.data, str) and not value.null and "://" not in value.data:

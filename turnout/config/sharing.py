@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnout.config import node_files
+from turnout.config.chains import node_keys
 from turnout.config.document import Data, block_lines
 from turnout.config.editor import NAME_FORM, is_name
 from turnout.config.edits import AddNode, ProfileContents
@@ -30,10 +31,12 @@ from turnout.config.tree import Value, parse_tree, show_key
 from turnout.core.errors import BadInput
 from turnout.core.grammar import parse_rule
 from turnout.core.rules import Rule, default_action
+from turnout.core.verdict import DIRECT
 from turnout.storage.private import read_private
 
 VERSION = 1
 _VERSION_KEY = "turnout_profile"
+_NODE_KEYS = ("link", "wg_quick", "via")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,19 +60,26 @@ def nodes_needed(contents: ProfileContents) -> list[str]:
 
 
 def node_secrets(config: Path, names: list[str]) -> dict[str, Data]:
-    """Each node's link, or its wg-quick file's text, from a valid configuration."""
+    """Each node's link, or its wg-quick file's text, and those of the nodes it is reached through."""
     root = parse_tree(read_source(config).text, config)
     reader = Reader(config)
     links = reader.mapping(reader.mapping(root, "the configuration").get("nodes"), "nodes")
     secrets: dict[str, Data] = {}
-    for name in names:
-        if name not in links:
+    pending = names[::-1]
+    while pending:
+        if (name := pending.pop()) not in links:
             cause = f"--with-nodes cannot export {name}: it is a group, or from a subscription"
             raise ConfigError.at(config, None, cause)
-        secrets[name] = written = str(links[name].data)
+        keys = node_keys(reader, name, links[name])
+        written = str(keys["link"].data)
+        entry: dict[str, Data] = {"link": written}
         if "://" not in written:
             path = node_files.locate(written, config)
-            secrets[name] = {"wg_quick": node_files.decode_node_file(read_private(path), path)}
+            entry = {"wg_quick": node_files.decode_node_file(read_private(path), path)}
+        if (via := reader.scalar(keys.get("via"), "via", str, DIRECT)).lower() != DIRECT:
+            entry["via"] = via
+            pending.append(via)
+        secrets[name] = written if list(entry) == ["link"] else entry
     return secrets
 
 
@@ -100,7 +110,12 @@ def parse_shared(
     name = name or reader.scalar(top.get("name"), "name", _name, None)
     offered = _read_nodes(reader, reader.mapping(top.get("nodes"), "nodes"))
     nodes = [
-        AddNode(renames.get(node.name, node.name), node.link, node.wg_quick)
+        AddNode(
+            renames.get(node.name, node.name),
+            node.link,
+            node.wg_quick,
+            node.via and renames.get(node.via, node.via),
+        )
         for node in offered
         if with_nodes and renames.get(node.name) not in (*here.nodes, *BUILT_IN_ACTIONS)
     ]
@@ -151,8 +166,11 @@ def _read_nodes(reader: Reader, entries: Entries) -> list[AddNode]:
     for name, value in entries.items():
         label = f"node {show_key(name)}"
         if isinstance(value.data, dict):
-            text = reader.section(value, label, ["wg_quick"]).get("wg_quick")
-            node = AddNode(name, wg_quick=reader.scalar(text, f"{label}: wg_quick", str, ""))
+            keys = reader.section(value, label, _NODE_KEYS)
+            link, wg_quick, via = (
+                reader.scalar(keys.get(key), f"{label}: {key}", str, None) for key in _NODE_KEYS
+            )
+            node = AddNode(name, link or "", wg_quick, via)
         else:
             node = AddNode(name, reader.scalar(value, label, str, ""))
         try:

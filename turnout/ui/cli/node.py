@@ -34,6 +34,7 @@ ExistingNode = Annotated[
         "turnout node add home link.txt",
         "turnout node add office wg0.conf",
         "turnout node add home -",
+        "turnout node add landing link.txt --via home",
         "turnout node add acme 'https://provider.example/sub?token=...'",
     ),
 )
@@ -51,7 +52,11 @@ def add(
         str | None, typer.Option(metavar="DURATION", help="How often a subscription is updated.")
     ] = None,
     via: Annotated[
-        str | None, typer.Option(metavar="ROUTE", help="The route that downloads a subscription.")
+        str | None,
+        typer.Option(
+            metavar="ROUTE",
+            help="The node or group to reach it through, or the route that downloads a subscription.",
+        ),
     ] = None,
 ) -> None:
     """Add a node from a share link or a WireGuard file, or a subscription from its URL.
@@ -60,7 +65,7 @@ def add(
     http:// links. A link holds a password: a file or stdin keeps it out of the process list and
     the shell's history. A wg-quick file is copied beside the configuration.
     """
-    from turnout.config.edits import AddSubscription, SetMode
+    from turnout.config.edits import AddNode, AddSubscription, SetMode
 
     if "://" in name:
         raise BadInput("the name comes before the link: turnout node add NAME LINK")
@@ -68,8 +73,10 @@ def add(
     added = read_node(name, source)
     if isinstance(added, AddSubscription):
         added = AddSubscription(name, added.url, every, via)
-    elif every or via:
-        raise BadInput("--every and --via are for a subscription, and this is a single node")
+    elif every:
+        raise BadInput("--every is for a subscription, and this is a single node")
+    else:
+        added = AddNode(name, added.link, added.wg_quick, via)
     edits: list[Edit] = [added]
     if at_terminal() and not invocation.json and _is_first_node(invocation):
         edits.append(SetMode(_ask_mode(name)))
