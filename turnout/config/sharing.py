@@ -60,7 +60,7 @@ def nodes_needed(contents: ProfileContents) -> list[str]:
 
 
 def node_secrets(config: Path, names: list[str]) -> dict[str, Data]:
-    """Each node's link, or its wg-quick file's text, and those of the nodes it is reached through."""
+    """The link or wg-quick text of each node, and of those that it is reached through."""
     root = parse_tree(read_source(config).text, config)
     reader = Reader(config)
     links = reader.mapping(reader.mapping(root, "the configuration").get("nodes"), "nodes")

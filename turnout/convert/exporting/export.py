@@ -19,6 +19,7 @@ from typing import Final
 
 from turnout.apps.model import App
 from turnout.apps.owners.matching import MULTI_CALL
+from turnout.config.chains import with_fronts
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.errors import Problem
 from turnout.config.model import Config, Profile
@@ -230,6 +231,11 @@ class Exporting:
             reason = "it is temporary, and an exported rule never ends"
             advice = f"remove it, make it permanent, or {own_block(export)}"
             found.append(Objection(index + 1, reason, advice))
+        for route, first in export.carriers().items():
+            for name in with_fronts(self._config, [route] if route else []):
+                if via := self._config.vias.get(name):
+                    reason = f"{name} is reached through {via}, and an export cannot chain nodes"
+                    found.append(Objection(first, reason, "use a node that has no `via`"))
         refused = {objection.rule_number for objection in found}
         kept: list[tuple[int, Rule]] = []
         for number, rule in enumerate(export.rules, 1):

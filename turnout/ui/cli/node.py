@@ -55,7 +55,7 @@ def add(
         str | None,
         typer.Option(
             metavar="ROUTE",
-            help="The node or group to reach it through, or the route that downloads a subscription.",
+            help="The node or group to reach it, or its URL, through.",
         ),
     ] = None,
 ) -> None:
