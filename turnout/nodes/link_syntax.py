@@ -15,6 +15,7 @@ from turnout.core.addresses import as_address
 from turnout.core.names import MAX_NAME_LENGTH
 
 MAX_TEXT_ID_BYTES = 30
+MAX_FIELD_NAME = 64
 
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _ENDPOINT = re.compile(r"(\[[^\]]*\]|[^:]*)(?::(.*))?")
@@ -124,3 +125,9 @@ def decode_base64_text(text: str) -> str | None:
         return None if raw is None else raw.decode("utf-8-sig")
     except UnicodeError:
         return None
+
+
+def field_name(key: str) -> str:
+    """A key as a report may show it. One that is no plain word may be a piece of a secret."""
+    plain = len(key) <= MAX_FIELD_NAME and re.fullmatch(r"[A-Za-z][A-Za-z_.-]*[0-9]{0,3}", key)
+    return key if plain else "unnamed"
