@@ -21,6 +21,7 @@ class ProxySettings:
     http_port: int | None = 8080
     users: Mapping[str, str] = field(default_factory=dict, repr=False)
     allow: tuple[str, ...] = ()  # source networks
+    mixed_port: int | None = None  # SOCKS and HTTP on one port
 
 
 @dataclass(frozen=True, slots=True)

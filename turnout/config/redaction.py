@@ -32,6 +32,7 @@ from turnout.config.tree import Value, line_at, parse_tree
 # The keys whose values are never secret, unless they hold a URL.
 PLAIN_KEYS = frozenset(
     {
+        "mixed_port",
         *("version", "address", "socks_port", "http_port", "allow", "port", "direct", "tunnel"),
         *("canary", "strip_ech", "enabled", "lan", "containers", "sniff", "offload", "strict"),
         *("kill_switch", "selected", "last_used", "profile", "history", "mode", "rules", "pick"),
@@ -88,7 +89,7 @@ _SECRETS_IN_COMMENTS = (
 
 _OWNER_SETTINGS = (
     *("proxy.address", "proxy.socks_port", "proxy.http_port", "proxy.users", "proxy.allow"),
-    *("dns.address", "dns.port", "dns.allow", "control.users"),
+    *("proxy.mixed_port", "dns.address", "dns.port", "dns.allow", "control.users"),
 )
 _USE_SUDO = "`sudo turnout config edit`"
 

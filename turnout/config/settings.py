@@ -122,6 +122,7 @@ def read_proxy(reader: Reader, value: Value | None) -> ProxySettings:
         reader.scalar(get("http_port"), "proxy.http_port", _listener, usual.http_port),
         _read_users(reader, get("users")),
         reader.each(get("allow"), "proxy.allow", _network),
+        reader.scalar(get("mixed_port"), "proxy.mixed_port", _listener, usual.mixed_port),
     )
     guarded = proxy.users or proxy.allow or len(reader.problems) > problems_before
     exposed = not ipaddress.ip_address(proxy.address).is_loopback
@@ -178,6 +179,7 @@ def check_ports(reader: Reader, root: Value, proxy: ProxySettings, dns: DnsSetti
     listeners = [
         ("proxy.socks_port", proxy.address, proxy.socks_port),
         ("proxy.http_port", proxy.address, proxy.http_port),
+        ("proxy.mixed_port", proxy.address, proxy.mixed_port),
         ("dns.port", dns.address, dns.port),
     ]
     for (one, host, port), (other, other_host, other_port) in combinations(listeners, 2):

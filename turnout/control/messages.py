@@ -126,7 +126,7 @@ class NodeTest(Struct, kw_only=True):
 
 
 class Listener(Struct):
-    kind: Literal["socks", "http", "dns"]
+    kind: Literal["socks", "http", "mixed", "dns"]
     address: str
     port: int
     transports: list[Transport]

@@ -124,7 +124,7 @@ def announce(status: Status, is_new: bool) -> None:
         lines += [
             f"  curl -x socks5h://{show_endpoint(each.address, each.port)} https://example.com"
             for each in status.listeners
-            if each.kind == "socks"
+            if each.kind in ("socks", "mixed")
         ]
     with contextlib.suppress(OSError):
         print("\n".join(map(printable, lines)), flush=True)

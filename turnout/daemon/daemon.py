@@ -82,7 +82,7 @@ def status_of(
 ) -> Status:
     config = runtime.router.snapshot.config
     listeners = [
-        Listener("socks" if kind == "socks" else "http", address, port, ["tcp"])
+        Listener(kind, address, port, ["tcp"])
         for kind, address, port in runtime.proxy.listeners
     ]
     if runtime.dns_port.endpoint:
@@ -354,7 +354,7 @@ class Daemon:
 
     def _open_socks(self) -> tuple[str, int] | None:
         for kind, address, port in self.runtime.proxy.listeners:
-            if kind == "socks" and not self.config.proxy.users:
+            if kind != "http" and not self.config.proxy.users:
                 return "127.0.0.1" if is_wildcard(address) else address, port
         return None
 

@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote
 
 from turnout.core.addresses import show_endpoint
+from turnout.nodes.interface import Interface, format_interface
 from turnout.nodes.link_syntax import LinkError
 from turnout.nodes.model import (
     Framing,
@@ -29,6 +30,8 @@ def format_link(node: Node) -> str:
     """The link holds the node's secrets. Raises `LinkError` for WireGuard with several peers."""
     if isinstance(node, WireGuard):
         return _wireguard(node)
+    if isinstance(node, Interface):
+        return format_interface(node)
     scheme, query = node.label, Query()
     if isinstance(node, Vless | Vmess | Trojan):
         query = _security(node.security) | _framing(node.framing)

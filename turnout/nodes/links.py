@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
-from turnout.nodes import wireguard
+from turnout.nodes import interface, wireguard
 from turnout.nodes.link_shadowsocks import parse_shadowsocks
 from turnout.nodes.link_stream import parse_stream, parse_tls
 from turnout.nodes.link_syntax import (
@@ -127,6 +127,8 @@ def parse_link(text: str) -> Node:
     text = text.strip().removeprefix("\ufeff")
     if len(text) > MAX_LINK_LENGTH:
         raise LinkError(f"a link may be at most {MAX_LINK_LENGTH} characters long")
+    if text.lower().startswith(interface.PREFIX):
+        return interface.parse_interface(text)
     scheme, separator, body = text.partition("://")
     scheme = scheme.lower()
     if scheme in _NOT_YET and separator:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from turnout.core.addresses import show_endpoint
+from turnout.nodes.interface import Interface
 from turnout.nodes.wireguard import WireGuard
 
 FramingKind = Literal["tcp", "ws", "grpc", "xhttp", "httpupgrade", "h2", "quic", "kcp"]
@@ -175,7 +176,7 @@ class HttpProxy(_Server):
 FramedNode = Vless | Vmess | Trojan
 EngineNode = FramedNode | Shadowsocks | Hysteria2 | Tuic  # spoken by an engine, not by Turnout
 ChildNode = EngineNode | WireGuard  # WireGuard only when it cannot have a link
-Node = EngineNode | SocksProxy | HttpProxy | WireGuard
+Node = EngineNode | SocksProxy | HttpProxy | WireGuard | Interface
 
 
 def security_of(node: Node) -> Tls | Reality | None:

@@ -6,6 +6,8 @@ import logging
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Literal
 
 from turnout.config.model import ProxySettings
 from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
@@ -28,9 +30,22 @@ MAX_CLIENTS = 16_384  # connections that the relay has not taken over
 
 log = logging.getLogger(__name__)
 
-OnAccept = Callable[[str, socket.socket, Endpoint], None]
+Kind = Literal["socks", "http", "mixed"]
+OnAccept = Callable[[Kind, socket.socket, Endpoint], None]
 _Protocol = Callable[[Client], Awaitable[None]]
-_PROTOCOLS: dict[str, _Protocol] = {"socks": serve_socks, "http": serve_http}
+
+
+async def _serve_mixed(client: Client) -> None:
+    """SOCKS begins with its version, which no HTTP method does."""
+    with client.gate.handshake(client.source):
+        await client.wire.fill()
+    if client.wire.unread[0] in (4, 5):
+        await serve_socks(replace(client, ingress="socks"))
+    else:
+        await serve_http(replace(client, ingress="http"))
+
+
+_PROTOCOLS: dict[Kind, _Protocol] = {"socks": serve_socks, "http": serve_http, "mixed": _serve_mixed}
 
 
 def canonical_endpoint(name: tuple[str, int]) -> Endpoint:
@@ -46,7 +61,7 @@ class Listener:
 
     def __init__(
         self,
-        kind: str,
+        kind: Kind,
         wanted: Endpoint,
         gate: Gate,
         on_accept: OnAccept,
@@ -78,7 +93,7 @@ class Listener:
         tune(self._socket)  # accepted sockets inherit it
         self.port = self._socket.getsockname()[1]
 
-    def serve(self, kind: str) -> None:
+    def serve(self, kind: Kind) -> None:
         """Starts accepting, or changes the protocol."""
         self._stop()
         self.kind = kind
@@ -113,7 +128,7 @@ class ProxyServer:
         self._descriptors = router.table.descriptors
 
     @property
-    def listeners(self) -> list[tuple[str, str, int]]:
+    def listeners(self) -> list[tuple[Kind, str, int]]:
         return [(each.kind, each.address, each.port) for each in self._listeners]
 
     async def apply(self, settings: ProxySettings) -> None:
@@ -122,8 +137,9 @@ class ProxyServer:
         It never yields, so no client meets a new listener under the old access rules.
         """
         spare, fast_path = list(self._listeners), self._fast_path
-        chosen: dict[str, Listener] = {}
-        for kind, port in (("socks", settings.socks_port), ("http", settings.http_port)):
+        chosen: dict[Kind, Listener] = {}
+        ports: dict[Kind, int | None] = {"socks": settings.socks_port, "http": settings.http_port, "mixed": settings.mixed_port}
+        for kind, port in ports.items():
             if port is None:
                 continue
             wanted = (settings.address, port)
@@ -152,14 +168,14 @@ class ProxyServer:
             task.cancel()
         await asyncio.gather(*self._clients, return_exceptions=True)
 
-    def _accept(self, kind: str, sock: socket.socket, peer: Endpoint) -> None:
+    def _accept(self, kind: Kind, sock: socket.socket, peer: Endpoint) -> None:
         self._start(kind, Wire(sock), peer, _PROTOCOLS[kind])
 
     def _take_over(self, handover: Handover, refused: Refused | None) -> None:
         wire = Wire(handover.socket, handover.unread)
         self._start("socks", wire, handover.peer, lambda it: resume_socks(it, handover, refused))
 
-    def _start(self, kind: str, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
+    def _start(self, kind: Kind, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
         source = peer[0]
         if not self._gate.admits(source):
             wire.close()
@@ -174,7 +190,7 @@ class ProxyServer:
         self._clients[task] = wire, source
         task.add_done_callback(self._finish)
 
-    async def _serve(self, kind: str, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
+    async def _serve(self, kind: Kind, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
         with contextlib.suppress(OSError, EOFError):  # the client left, or fell silent
             wire.socket.setblocking(False)
             local = canonical_endpoint(wire.socket.getsockname())
@@ -193,7 +209,7 @@ class ProxyServer:
             log.error("a proxy connection failed", exc_info=error)
 
 
-def _turn_away(kind: str, wire: Wire) -> None:
+def _turn_away(kind: Kind, wire: Wire) -> None:
     """At once, since waiting to hear the client would hold what there is too little of."""
     if kind == "http":
         with contextlib.suppress(OSError):

@@ -123,6 +123,7 @@ def _ports(subject: Subject) -> Iterator[Finding]:
     for key, address, port, kind in (
         ("proxy.socks_port", proxy.address, proxy.socks_port, socket.SOCK_STREAM),
         ("proxy.http_port", proxy.address, proxy.http_port, socket.SOCK_STREAM),
+        ("proxy.mixed_port", proxy.address, proxy.mixed_port, socket.SOCK_STREAM),
         ("dns.port", dns.address, dns.port, socket.SOCK_STREAM),
         ("dns.port", dns.address, dns.port, socket.SOCK_DGRAM),
     ):

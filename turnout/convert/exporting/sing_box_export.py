@@ -143,6 +143,7 @@ class _Writer:
         for tag, settings, address, port, allow in (
             ("socks", {"users": users}, proxy.address, proxy.socks_port, proxy.allow),
             ("http", {"users": users}, proxy.address, proxy.http_port, proxy.allow),
+            ("mixed", {"users": users}, proxy.address, proxy.mixed_port, proxy.allow),
             ("dns", {"type": "direct"}, dns.address, dns.port, dns.allow or PRIVATE_NETWORKS),
         ):
             if port is None:

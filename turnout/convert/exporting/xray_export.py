@@ -487,6 +487,8 @@ class _Writer:
         for tag, protocol, address, port, settings, allow in (
             ("socks", "socks", proxy.address, proxy.socks_port, socks, proxy.allow),
             ("http", "http", proxy.address, proxy.http_port, {"accounts": accounts}, proxy.allow),
+            # Xray's SOCKS port answers HTTP too.
+            ("mixed", "socks", proxy.address, proxy.mixed_port, socks, proxy.allow),
             (
                 "dns",
                 "dokodemo-door",

@@ -91,7 +91,7 @@ export function proxyAddresses() {
   if (!proxies.length)
     return note("warning", "No proxy port is open either, so nothing is covered.");
   const row = ({ kind, address, port }) => [
-    h("dt", kind === "socks" ? "SOCKS5 proxy" : "HTTP proxy"),
+    h("dt", { socks: "SOCKS5 proxy", http: "HTTP proxy", mixed: "SOCKS5 and HTTP proxy" }[kind]),
     h("dd", h("code", `${address.includes(":") ? `[${address}]` : address}:${port}`)),
   ];
   return [
