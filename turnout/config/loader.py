@@ -31,6 +31,7 @@ from turnout.config.revision import revision_of
 from turnout.config.source import read_source
 from turnout.config.subscriptions import read_subscriptions
 from turnout.config.tree import Value, parse_tree, show_key
+from turnout.nodes.interface import is_link
 from turnout.nodes.links import LinkError, parse_link
 from turnout.nodes.model import Node
 from turnout.nodes.wireguard import WireGuard
@@ -127,7 +128,7 @@ def parse_node(name: str, link: str) -> Node:
 
 def read_node(name: str, written: str, config: Path) -> Node:
     """A link, or the path of a wg-quick file. Raises ConfigError for what that file holds."""
-    if "://" in written:
+    if is_link(written):
         return parse_node(name, written)
     reason = "not a path"
     if written.strip() and written.isprintable():

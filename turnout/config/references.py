@@ -9,6 +9,7 @@ from typing import NamedTuple
 from turnout.config.document import Document, Keys
 from turnout.config.errors import ConfigError, Problem
 from turnout.config.node_files import locate
+from turnout.nodes.interface import is_link
 from turnout.storage.paths import SYSTEM_CONFIG
 
 _PRIVATE_FOLDERS = ("/tmp", "/var/tmp")
@@ -33,7 +34,7 @@ def references(document: Document) -> Iterator[Reference]:
                 places += [[section, name, "link"]] if section == "nodes" else []
     for keys in places:
         value = document.get(keys)
-        if value and isinstance(value.data, str) and not value.null and "://" not in value.data:
+        if value and isinstance(value.data, str) and not value.null and not is_link(value.data):
             yield Reference(keys, value.data, value.line)
 
 

@@ -32,6 +32,7 @@ from turnout.core.errors import BadInput
 from turnout.core.grammar import parse_rule
 from turnout.core.rules import Rule, default_action
 from turnout.core.verdict import DIRECT
+from turnout.nodes.interface import is_link
 from turnout.storage.private import read_private
 
 VERSION = 1
@@ -73,7 +74,7 @@ def node_secrets(config: Path, names: list[str]) -> dict[str, Data]:
         keys = node_keys(reader, name, links[name])
         written = str(keys["link"].data)
         entry: dict[str, Data] = {"link": written}
-        if "://" not in written:
+        if not is_link(written):
             path = node_files.locate(written, config)
             entry = {"wg_quick": node_files.decode_node_file(read_private(path), path)}
         if (via := reader.scalar(keys.get("via"), "via", str, DIRECT)).lower() != DIRECT:

@@ -82,8 +82,7 @@ def status_of(
 ) -> Status:
     config = runtime.router.snapshot.config
     listeners = [
-        Listener(kind, address, port, ["tcp"])
-        for kind, address, port in runtime.proxy.listeners
+        Listener(kind, address, port, ["tcp"]) for kind, address, port in runtime.proxy.listeners
     ]
     if runtime.dns_port.endpoint:
         listeners.append(Listener("dns", *runtime.dns_port.endpoint, ["udp", "tcp"]))

@@ -27,6 +27,11 @@ class Interface:
         return f"interface {self.link}"
 
 
+def is_link(text: str) -> bool:
+    """Whether what was given for a node is a link of any kind, and not a file's path."""
+    return "://" in text or text.strip().lower().startswith(PREFIX)
+
+
 def parse_interface(text: str) -> Interface:
     """Reads `interface:NAME`, with an optional `?dns=ADDRESS,ADDRESS` and `#remark`."""
     link, _, query = text[len(PREFIX) :].removeprefix("//").partition("#")[0].partition("?")

@@ -45,7 +45,11 @@ async def _serve_mixed(client: Client) -> None:
         await serve_http(replace(client, ingress="http"))
 
 
-_PROTOCOLS: dict[Kind, _Protocol] = {"socks": serve_socks, "http": serve_http, "mixed": _serve_mixed}
+_PROTOCOLS: dict[Kind, _Protocol] = {
+    "socks": serve_socks,
+    "http": serve_http,
+    "mixed": _serve_mixed,
+}
 
 
 def canonical_endpoint(name: tuple[str, int]) -> Endpoint:
@@ -138,7 +142,11 @@ class ProxyServer:
         """
         spare, fast_path = list(self._listeners), self._fast_path
         chosen: dict[Kind, Listener] = {}
-        ports: dict[Kind, int | None] = {"socks": settings.socks_port, "http": settings.http_port, "mixed": settings.mixed_port}
+        ports: dict[Kind, int | None] = {
+            "socks": settings.socks_port,
+            "http": settings.http_port,
+            "mixed": settings.mixed_port,
+        }
         for kind, port in ports.items():
             if port is None:
                 continue

@@ -12,6 +12,7 @@ from turnout.core.protocols import Dialer, Exit, Refusal, Refused
 from turnout.core.tasks import supervise
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT, TUNNEL
+from turnout.nodes.interface import Interface
 from turnout.nodes.model import ChildNode, HttpProxy, Node, SocksProxy
 from turnout.nodes.wireguard import WireGuard
 from turnout.upstream.direct import DirectDialer
@@ -241,6 +242,8 @@ class Upstreams:
         if isinstance(node, SocksProxy | HttpProxy):
             kind = SocksDialer if isinstance(node, SocksProxy) else HttpDialer
             return kind(name, node, ServerHealth(name, node, mark, bootstrap, lambda: None), mark)
+        if isinstance(node, Interface):
+            return UnusableDialer(name, node, Unusable(name, "this build cannot use links"), mark)
         if isinstance(node, WireGuard) and linked and self._links:
             if link := self._old_links.pop((name, node), None):
                 link.resume()

@@ -19,7 +19,7 @@ from turnout.lists.singbox import name_field
 MAX_INLINE_VALUES: Final = 32  # a longer list is written once, as a rule set
 
 _REJECT: Json = {"action": "reject", "no_drop": True}
-_PROXIES = ["socks", "http"]
+_PROXIES = ["socks", "http", "mixed"]
 
 
 def objections(export: Export) -> list[Objection]:

@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 def read_node(name: str, source: str) -> "AddNode | AddSubscription":
     from turnout.config.node_files import decode_node_file
+    from turnout.nodes.interface import is_link
     from turnout.nodes.wireguard import MAX_FILE_BYTES
 
-    if "://" in source:
+    if is_link(source):
         return _from_link(name, source.strip())
     if source == "-" and sys.stdin.isatty():
         return _from_link(name, typer.prompt("Link (not shown)", hide_input=True, err=True).strip())

@@ -12,6 +12,7 @@ from turnout.config.edits import Edit, RemoveNode, UseNode
 from turnout.control import routes
 from turnout.control.messages import NodeStatus, NodeTest, NodeTestRequest, Outline
 from turnout.core.errors import BadInput
+from turnout.nodes.interface import is_link
 from turnout.ui.cli import output
 from turnout.ui.cli.node_sources import parse_node_text, read_node
 from turnout.ui.tui import text
@@ -131,7 +132,7 @@ def _new_node(name: str, source: str) -> Edit:
         raise BadInput("The name is a word of your choice; the link goes in the field above.")
     if "\n" in source or "\r" in source:
         return parse_node_text(name, source.replace("\r\n", "\n").replace("\r", "\n"), "pasted")
-    if "://" not in source:
+    if not is_link(source):
         source = os.path.abspath(os.path.expanduser(source))
         if not os.path.isfile(source):  # not repeated, since it may be part of a secret
             raise BadInput("That is neither a link, such as vless://…, nor a file.")
