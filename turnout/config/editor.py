@@ -219,6 +219,23 @@ def _spelled(key: str, spell: Callable[[str], str]) -> str:
         return key  # the loader says what is wrong with it
 
 
+def _offer_geodata(draft: Draft, edit: edits.OfferGeodata) -> None:
+    for kind, url in {"geosite": edit.geosite, "geoip": edit.geoip, "asn": edit.asn}.items():
+        if url is None:
+            continue
+        if "://" not in url:
+            raise draft.refusal(f"{kind} needs a URL")
+        old = draft.document.get([kind])
+        if old is None or old.null:
+            draft.set([kind], url.strip())
+        elif isinstance(old.data, dict) and not old.data.keys() & {"path", "url"}:
+            draft.set([kind, "url"], url.strip())
+        else:
+            draft.report(f"Kept {kind}", lambda _: "the file sets it already")
+            continue
+        draft.report(f"Set {kind}", lambda _: "it applies to every profile")
+
+
 class Editor:
     def __init__(self, text: str, path: Path) -> None:
         self._draft = Draft(text, path)
@@ -283,6 +300,8 @@ class Editor:
                 self._draft.report(f"The usage history is {state}", summary.recording)
             case edits.OfferDns():
                 _offer_dns(self._written(), edit)
+            case edits.OfferGeodata():
+                _offer_geodata(self._written(), edit)
             case edits.SetGateway():
                 self._written().set(["gateway", "enabled"], edit.enabled)
                 state = "on" if edit.enabled else "off"

@@ -124,6 +124,17 @@ class OfferDns(_Operation, frozen=True):
         return "OfferDns()"  # a DoH path can be an account's key
 
 
+class OfferGeodata(_Operation, frozen=True):
+    """URLs for the geodata that the file leaves open."""
+
+    geosite: str | None = None
+    geoip: str | None = None
+    asn: str | None = None
+
+    def __repr__(self) -> str:
+        return "OfferGeodata()"  # a URL may hold a licence key
+
+
 class SetGateway(_Operation, frozen=True):
     enabled: bool
 
@@ -192,6 +203,7 @@ Edit = (
     | AddList
     | RemoveList
     | OfferDns
+    | OfferGeodata
     | SetGateway
     | SetLan
     | SetKillSwitch

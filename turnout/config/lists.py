@@ -1,4 +1,4 @@
-"""Reads the `lists`, `geosite` and `geoip` keys, and finds the file or download behind each set."""
+"""Reads the `lists` and geodata keys, and finds the file or download behind each set."""
 
 import contextlib
 import os
@@ -112,7 +112,7 @@ def used_sets(config: Config) -> dict[str, int]:
 
 
 def file_name(reference: str) -> str:
-    """`list:NAME` itself, or `geosite` or `geoip` for one of their categories."""
+    """`list:NAME` itself, or `geosite`, `geoip` or `asn` for one of their categories."""
     return reference if reference.startswith("list:") else reference.partition(":")[0]
 
 
@@ -121,7 +121,7 @@ def origin_of(config: Config, reference: str) -> Path | DownloadCache:
     if kind == "list":
         source, kind = config.lists[name].source, f"list {config.lists[name].format}"
     else:
-        source = config.geosite if kind == "geosite" else config.geoip
+        source = {"geosite": config.geosite, "geoip": config.geoip, "asn": config.asn}[kind]
     return DownloadCache(kind, source) if isinstance(source, Remote) else source
 
 

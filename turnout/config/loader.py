@@ -41,7 +41,7 @@ VERSION = 1
 _KEYS = (
     *("version", "proxy", "dns", "control", "gateway", "kill_switch", "nodes", "groups"),
     *("selected", "server", "lists", "geosite", "geoip", "split_tunnel", "profiles", "profile"),
-    *("presets", "history", "subscriptions", "probe"),
+    *("presets", "history", "subscriptions", "probe", "asn"),
 )
 _NODE_NAME = re.compile(r"\w[\w.-]{0,63}")
 _PLAIN_PATH = re.compile(r"[\w ./~\\-]{1,200}\.conf")
@@ -93,6 +93,7 @@ def config_from_tree(
         lists=read_lists(reader, lists, scope.nodes),
         geosite=read_geodata(reader, top, "geosite", scope.nodes),
         geoip=read_geodata(reader, top, "geoip", scope.nodes),
+        asn=read_geodata(reader, top, "asn", scope.nodes),
         split_tunnel=read_profile(reader, top.get("split_tunnel"), "split_tunnel", scope),
         profiles=profiles,
         profile=None if active == DEFAULT_PROFILE else active,

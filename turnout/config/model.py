@@ -86,6 +86,10 @@ _RELEASE = "https://github.com/v2fly/{}/releases/latest/download/{}"
 GEODATA = {
     "geosite": Remote(_RELEASE.format("domain-list-community", "dlc.dat")),
     "geoip": Remote(_RELEASE.format("geoip", "geoip.dat")),
+    # v2fly publishes none. This is the one that mihomo uses.
+    "asn": Remote(
+        "https://github.com/MetaCubeX/meta-rules-dat/releases/download/latest/GeoLite2-ASN.mmdb"
+    ),
 }
 
 
@@ -150,6 +154,7 @@ class Config:
     lists: Mapping[str, ListSettings] = field(default_factory=dict)
     geosite: Path | Remote = GEODATA["geosite"]
     geoip: Path | Remote = GEODATA["geoip"]
+    asn: Path | Remote = GEODATA["asn"]
     split_tunnel: Profile = field(default_factory=Profile)
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     profile: str | None = None

@@ -36,7 +36,7 @@ PLAIN_KEYS = frozenset(
         *("version", "address", "socks_port", "http_port", "allow", "port", "direct", "tunnel"),
         *("canary", "strip_ech", "enabled", "lan", "containers", "sniff", "offload", "strict"),
         *("kill_switch", "selected", "last_used", "profile", "history", "mode", "rules", "pick"),
-        *("every", "via", "format", "path", "geosite", "geoip", "gateway"),
+        *("every", "via", "format", "path", "geosite", "geoip", "asn", "gateway"),
     }
 )
 # The keys under these are names that the user chose.
@@ -364,7 +364,7 @@ def _refuse_new_files(
     """A file keeps its use: the lines that a list skips are reported, and a node's hold its key."""
     path = running.path
     known = {("lists", each.source) for each in running.lists.values()}
-    known |= {("geosite", running.geosite), ("geoip", running.geoip)}
+    known |= {("geosite", running.geosite), ("geoip", running.geoip), ("asn", running.asn)}
     written = {
         (each.keys[0], each.text)
         for each in before

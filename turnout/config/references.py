@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from turnout.config.document import Document, Keys
 from turnout.config.errors import ConfigError, Problem
+from turnout.config.model import GEODATA
 from turnout.config.node_files import locate
 from turnout.nodes.interface import is_link
 from turnout.storage.paths import SYSTEM_CONFIG
@@ -26,7 +27,7 @@ class Reference(NamedTuple):
 
 
 def references(document: Document) -> Iterator[Reference]:
-    places: list[Keys] = [["geosite"], ["geoip"], ["geosite", "path"], ["geoip", "path"]]
+    places: list[Keys] = [[kind, *key] for key in ([], ["path"]) for kind in GEODATA]
     for section in ("nodes", "lists"):
         if (entries := document.get([section])) and isinstance(entries.data, dict):
             for name in entries.data:

@@ -19,6 +19,7 @@ from turnout.core.facts import Fact, Facts
 from turnout.core.private import PRIVATE_NETWORKS, PRIVATE_SUFFIXES
 from turnout.core.regexes import RegexSet
 from turnout.core.rules import (
+    NETWORK_SETS,
     AddressIn,
     AllOf,
     Condition,
@@ -29,8 +30,10 @@ from turnout.core.rules import (
     OwnerIs,
     PortIn,
     Private,
+    ProtocolIn,
     Rule,
     SourceIn,
+    SourcePortIn,
     Test,
     TransportIs,
     default_action,
@@ -50,7 +53,10 @@ from turnout.ext.classifier import (
     PORT,
     PORT_BUCKETS,
     PRIVATE_NAME,
+    PROTOCOL,
+    PROTOCOLS,
     REGEX,
+    SOURCE_PORT,
     TRANSPORT,
     TRANSPORTS,
     NativeClassifier,
@@ -104,6 +110,7 @@ class Classifier:
         self.native = NativeClassifier(compiled)
         for situation in _COMMON_SITUATIONS:
             self.native.prepare(situation)
+            self.native.prepare(situation | Fact.PROTOCOL.value)
         self._decisions: dict[int | tuple[int, ...], Decision] = {}
         self._layers_beside_owners = [
             layer
@@ -387,7 +394,7 @@ class Compiled:
         if not isinstance(test, InSet):
             return isinstance(test, AddressIn)
         if (members := self._sets.get(test.reference)) is None:
-            return test.reference.startswith("geoip:")
+            return test.reference.startswith(NETWORK_SETS)
         return members.is_only_networks
 
     def _condition(self, condition: Condition) -> Term:
@@ -433,6 +440,11 @@ class Compiled:
                 self._owners.setdefault(key, []).append(atom)
             case PortIn(ranges):
                 term = self._leaf(PORT, tuple(chain(*ranges)), Fact.PORT)
+            case SourcePortIn(ranges):
+                term = self._leaf(SOURCE_PORT, tuple(chain(*ranges)), Fact.SOURCE_PORT)
+            case ProtocolIn(protocols):
+                bits = sum(PROTOCOLS[name] for name in protocols)
+                term = self._leaf(PROTOCOL, (bits,), Fact.PROTOCOL)
             case TransportIs(transport):
                 term = self._leaf(TRANSPORT, (TRANSPORTS[transport],), Fact.TRANSPORT)
             case InSet(reference):
@@ -448,7 +460,7 @@ class Compiled:
         self.uses |= Fact.LIST.value
         unknown = doubt(Fact.LIST.value)
         kind, _, category = reference.partition(":")
-        if kind == "geoip":
+        if reference.startswith(NETWORK_SETS):
             private = self._leaf(ATOM, (_PRIVATE_ADDRESS,), Fact.ADDRESS)
             if category == "private":
                 return join(ANY, [private, unknown])

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from difflib import get_close_matches
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
+from turnout.core.facts import APP_PROTOCOLS
 from turnout.core.names import normalise_name
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import (
@@ -18,7 +19,9 @@ from turnout.core.rules import (
     Network,
     OwnerIs,
     PortIn,
+    ProtocolIn,
     SourceIn,
+    SourcePortIn,
     Test,
 )
 
@@ -183,6 +186,22 @@ def _geoip(text: str) -> InSet:
     return InSet(f"geoip:{text.lower()}")
 
 
+def _asn(text: str) -> InSet:
+    found = re.fullmatch(r"(?:as)?([0-9]{1,10})", text, re.I | re.ASCII)
+    if not found or not 0 < int(found[1]) < 2**32:
+        raise ValueError("expected one network operator's number, as in asn:64496")
+    return InSet(f"asn:{int(found[1])}")
+
+
+def _protocols(text: str) -> ProtocolIn:
+    names = {name.strip() for name in text.lower().split(",")}
+    if names & {"tcp", "udp"}:
+        raise ValueError("write tcp or udp alone, without protocol:")
+    if not names.issubset(APP_PROTOCOLS):
+        raise ValueError(f"unknown protocol (known: {', '.join(APP_PROTOCOLS)})")
+    return ProtocolIn(tuple(name for name in APP_PROTOCOLS if name in names))
+
+
 def is_windows_path(text: str) -> bool:
     return _WINDOWS_PATH.match(text) is not None
 
@@ -232,9 +251,12 @@ PREFIXES: dict[str, Callable[[str], Test]] = {
     "regexp": _regexp,
     "geosite": _geosite,
     "geoip": _geoip,
+    "asn": _asn,
     "list": _list,
     "from": _source,
     "port": _ports,
+    "source-port": lambda text: SourcePortIn(_ports(text).ranges),
+    "protocol": _protocols,
     "app": lambda text: OwnerIs(f"app:{_program(text)}"),
     "process": lambda text: OwnerIs(f"process:{_program(text)}"),
     "user": _user,

@@ -7,9 +7,11 @@ IPv4-mapped; names are lower-case punycode with no trailing dot.
 
 from dataclasses import dataclass
 from enum import Enum, IntFlag
-from typing import Final, Literal
+from typing import Final, Literal, get_args
 
 Transport = Literal["tcp", "udp"]
+AppProtocol = Literal["bittorrent", "dns", "http", "quic", "ssh", "stun", "tls"]
+APP_PROTOCOLS: Final[tuple[AppProtocol, ...]] = get_args(AppProtocol)
 
 
 class Unknown(Enum):
@@ -33,6 +35,8 @@ class Fact(IntFlag):
     NAME = 32
     ADDRESS = 64
     LIST = 128  # a set that has not loaded, which no look-up on the flow can supply
+    SOURCE_PORT = 256
+    PROTOCOL = 512
 
 
 @dataclass(slots=True)
@@ -47,3 +51,5 @@ class Facts:
     # The client gave the name, not the address: `private` tests the name, and `no-resolve`
     # rules do not see the address.
     by_name: bool = False
+    source_port: int | Unknown | None = None
+    protocol: AppProtocol | Unknown | None = None  # what the first bytes show

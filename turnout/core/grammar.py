@@ -15,8 +15,10 @@ from turnout.core.rules import (
     OwnerIs,
     PortIn,
     Private,
+    ProtocolIn,
     Rule,
     SourceIn,
+    SourcePortIn,
     Test,
     TransportIs,
 )
@@ -32,7 +34,7 @@ _ACTIONS = (DIRECT, BLOCK, TUNNEL)
 _TOKEN = re.compile(
     r"""
       -> | →
-    | (?i:port):\s*[0-9-]+(?:\s*,\s*[0-9-]+)+(?<!-)(?=\s|->|→|$)
+    | (?i:(?:source-)?port):\s*[0-9-]+(?:\s*,\s*[0-9-]+)+(?<!-)(?=\s|->|→|$)
     | (?:\w+:)? (?: "(?:[^"]|"")*" | '[^']*' ) (?=\s|->|→|$)
     | (?:(?!->)[^\s→])+
     """,
@@ -45,7 +47,15 @@ _WORDS: dict[str, Test] = {
     "private": Private(),
 }
 # The canonical order: who, where to (the default rank), where from, how.
-_RANKS: dict[type, int] = {OwnerIs: 0, SourceIn: 2, MacIs: 2, PortIn: 3, TransportIs: 4}
+_RANKS: dict[type, int] = {
+    OwnerIs: 0,
+    SourceIn: 2,
+    MacIs: 2,
+    SourcePortIn: 3,
+    PortIn: 4,
+    TransportIs: 5,
+    ProtocolIn: 6,
+}
 
 
 class RuleError(ValueError):

@@ -9,7 +9,9 @@ from turnout.core.rules import (
     Not,
     OwnerIs,
     PortIn,
+    ProtocolIn,
     SourceIn,
+    SourcePortIn,
     Test,
     TransportIs,
 )
@@ -28,7 +30,9 @@ def implies(narrow: Test | Not, wide: Test | Not) -> bool:
             return _name_implies(a, b)
         case (AddressIn(inner), AddressIn(outer)) | (SourceIn(inner), SourceIn(outer)):
             return within(inner, outer)
-        case PortIn(some), PortIn(others):
+        case ProtocolIn(few), ProtocolIn(many):
+            return set(few) <= set(many)
+        case (PortIn(some), PortIn(others)) | (SourcePortIn(some), SourcePortIn(others)):
             return all(any(c <= a and b <= d for c, d in others) for a, b in some)
         case InSet(part), InSet(whole) if whole.startswith("geosite:"):
             return set(whole.split("@")) <= set(part.split("@"))
@@ -82,7 +86,9 @@ def _disjoint(one: Test | Not, other: Test) -> bool:
             return not (_name_implies(a, b) or _name_implies(b, a))
         case (AddressIn(first), AddressIn(second)) | (SourceIn(first), SourceIn(second)):
             return not overlap(first, second)
-        case PortIn(some), PortIn(others):
+        case ProtocolIn(these), ProtocolIn(those):
+            return set(these).isdisjoint(those)
+        case (PortIn(some), PortIn(others)) | (SourcePortIn(some), SourcePortIn(others)):
             return not any(a <= d and c <= b for a, b in some for c, d in others)
         case (TransportIs(), TransportIs()) | (MacIs(), MacIs()):
             return one != other

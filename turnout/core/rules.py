@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 from typing import Final, Literal
 
-from turnout.core.facts import Transport
+from turnout.core.facts import AppProtocol, Transport
 from turnout.core.verdict import DIRECT, TUNNEL, Mode
 
 Network = IPv4Network | IPv6Network
@@ -17,6 +17,8 @@ RESERVED_WORDS: Final = frozenset(
     {"tcp", "udp", "private", "not", "no-resolve", "direct", "block", "tunnel", "and", "or"}
 )
 
+NETWORK_SETS: Final = ("geoip:", "asn:")  # how the references start that hold only networks
+
 _NEEDS_QUOTES = re.compile(r"""[\s"'→]|->""")
 
 
@@ -26,6 +28,10 @@ def _quoted(value: str) -> str:
 
 def _show_network(network: Network) -> str:
     return str(network.network_address if network.prefixlen == network.max_prefixlen else network)
+
+
+def _show_ports(ranges: tuple[tuple[int, int], ...]) -> str:
+    return ",".join(f"{a}" if a == b else f"{a}-{b}" for a, b in ranges)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +74,23 @@ class PortIn:
     ranges: tuple[tuple[int, int], ...]  # inclusive, sorted and apart
 
     def __str__(self) -> str:
-        return "port:" + ",".join(f"{a}" if a == b else f"{a}-{b}" for a, b in self.ranges)
+        return f"port:{_show_ports(self.ranges)}"
+
+
+@dataclass(frozen=True, slots=True)
+class SourcePortIn:
+    ranges: tuple[tuple[int, int], ...]  # as in `PortIn`
+
+    def __str__(self) -> str:
+        return f"source-port:{_show_ports(self.ranges)}"
+
+
+@dataclass(frozen=True, slots=True)
+class ProtocolIn:
+    protocols: tuple[AppProtocol, ...]  # sorted
+
+    def __str__(self) -> str:
+        return "protocol:" + ",".join(self.protocols)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +112,7 @@ class OwnerIs:
 
 @dataclass(frozen=True, slots=True)
 class InSet:
-    reference: str  # `geosite:google@ads`, `geoip:de` or `list:NAME`
+    reference: str  # `geosite:google@ads`, `geoip:de`, `asn:64496` or `list:NAME`
 
     def __str__(self) -> str:
         return self.reference
@@ -102,7 +124,19 @@ class Private:
         return "private"
 
 
-Test = NameIs | AddressIn | SourceIn | MacIs | PortIn | TransportIs | OwnerIs | InSet | Private
+Test = (
+    NameIs
+    | AddressIn
+    | SourceIn
+    | MacIs
+    | PortIn
+    | SourcePortIn
+    | ProtocolIn
+    | TransportIs
+    | OwnerIs
+    | InSet
+    | Private
+)
 
 
 @dataclass(frozen=True, slots=True)

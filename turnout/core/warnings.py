@@ -16,8 +16,10 @@ from turnout.core.rules import (
     OwnerIs,
     PortIn,
     Private,
+    ProtocolIn,
     Rule,
     SourceIn,
+    SourcePortIn,
     Test,
     leaves_of,
     parts_of,
@@ -116,7 +118,9 @@ class _EarlierRules:
             case AddressIn(network) | SourceIn(network):
                 self._prefix_lengths.add(network.prefixlen)
                 return [_network_key(network, network.prefixlen)]
-            case PortIn(ranges):
+            case ProtocolIn(protocols):
+                return [ProtocolIn((each,)) for each in protocols]
+            case PortIn(ranges) | SourcePortIn(ranges):
                 return [
                     block
                     for first, last in ranges
@@ -138,7 +142,9 @@ class _EarlierRules:
             case AddressIn(network) | SourceIn(network):
                 lengths = (n for n in self._prefix_lengths if n <= network.prefixlen)
                 yield from (_network_key(network, length) for length in lengths)
-            case PortIn(ranges):
+            case ProtocolIn(protocols):
+                yield ProtocolIn(protocols[:1])
+            case PortIn(ranges) | SourcePortIn(ranges):
                 yield ranges[0][0] // _PORT_BLOCK
             case InSet(reference):
                 yield from (part, InSet(reference.partition("@")[0]))

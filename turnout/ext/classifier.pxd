@@ -16,6 +16,9 @@ cdef enum:  # the values of `turnout.core.facts.Fact`
     FACT_NAME = 32
     FACT_ADDRESS = 64
     FACT_LIST = 128
+    FACT_SOURCE_PORT = 256
+    FACT_PROTOCOL = 512
+    SITUATIONS = 1024
 
 cdef enum:
     TRANSPORT_TCP = 6
@@ -40,6 +43,8 @@ ctypedef struct FlowFacts:
     uint8_t source_size
     uint8_t transport
     uint16_t port
+    uint16_t source_port
+    uint8_t protocol  # one bit
     const uint32_t *supplied  # the atoms of the owner tests and regexes that hold
     size_t supplied_count
     bint regexes_tried
@@ -65,8 +70,7 @@ cdef class NativeClassifier:
     cdef size_t trie_count, tree_count
     cdef RadixView sources
     cdef KeywordAutomaton keywords
-    cdef PlanView *plans[256]
-    cdef PlanView plan_room[256]
+    cdef PlanView *plans[SITUATIONS]
     cdef const uint32_t *actions
     cdef uint32_t atom_count, uses
     cdef list holders

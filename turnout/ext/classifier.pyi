@@ -20,6 +20,9 @@ PENDING_REGEXES: int
 PRIVATE_NAME: int
 BY_NAME: int
 TRANSPORTS: dict[str, int]
+SOURCE_PORT: int
+PROTOCOL: int
+PROTOCOLS: dict[str, int]
 
 class _Compiled(Protocol):
     tries: list[tuple[SuffixTrie, int]]

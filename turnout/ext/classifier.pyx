@@ -19,11 +19,12 @@ from socket import AF_INET, AF_INET6, inet_pton
 
 cdef enum:  # an instruction is `operation, size in words, operands`
     OP_ATOM, OP_REGEX, OP_PORT, OP_TRANSPORT, OP_DOUBT, OP_NOT, OP_ALL, OP_ANY
+    OP_SOURCE_PORT, OP_PROTOCOL
 
 cdef enum:  # a truth is one of these two, or else the facts that it waits for
     NO = 0
     YES = 1 << 30
-    WAITS_FOR_REGEXES = 1 << 8
+    WAITS_FOR_REGEXES = 1 << 29
 
 cdef enum:  # triggers that follow the atoms
     BUCKETS = 1024
@@ -40,6 +41,8 @@ DOUBT, NOT, ALL, ANY = OP_DOUBT, OP_NOT, OP_ALL, OP_ANY
 PORT_BUCKETS, ALWAYS, PENDING_REGEXES = BUCKETS, ON_ALWAYS, ON_PENDING_REGEXES
 PRIVATE_NAME, BY_NAME = PRIVATE_NAME_ATOM, BY_NAME_BIT
 TRANSPORTS = {"tcp": TRANSPORT_TCP, "udp": TRANSPORT_UDP}
+SOURCE_PORT, PROTOCOL = OP_SOURCE_PORT, OP_PROTOCOL
+PROTOCOLS = {"bittorrent": 1, "dns": 2, "http": 4, "quic": 8, "ssh": 16, "stun": 32, "tls": 64}
 
 ctypedef struct Search:
     const PlanView *plan
@@ -74,6 +77,14 @@ cdef uint32_t evaluate(const Search *search, const uint32_t *code) noexcept nogi
     if operation == OP_NOT:
         truth = evaluate(search, operand)
         return YES if truth == NO else NO if truth == YES else truth
+    if operation == OP_SOURCE_PORT:
+        while operand < end and facts.known & FACT_SOURCE_PORT:
+            if operand[0] <= facts.source_port <= operand[1]:
+                return YES
+            operand += 2
+        return NO
+    if operation == OP_PROTOCOL:
+        return YES if facts.known & FACT_PROTOCOL and facts.protocol & operand[0] else NO
     decisive = NO if operation == OP_ALL else YES
     while operand < end:
         truth = evaluate(search, operand)
@@ -181,6 +192,12 @@ cdef void read_facts(object facts, uint32_t uses, FlowFacts *flow, list holders)
     value = facts.source if uses & FACT_SOURCE else None
     if note(flow, FACT_SOURCE, value, isinstance(value, str)):
         flow.source_size = read_address(value, flow.source)
+    value = facts.source_port if uses & FACT_SOURCE_PORT else None
+    if note(flow, FACT_SOURCE_PORT, value, isinstance(value, int)):
+        flow.source_port = value
+    value = facts.protocol if uses & FACT_PROTOCOL else None
+    if note(flow, FACT_PROTOCOL, value, isinstance(value, str)):
+        flow.protocol = PROTOCOLS[value]
     value = facts.mac if uses & FACT_MAC else None
     if note(flow, FACT_MAC, value, isinstance(value, str)):
         mac = bytes.fromhex(value.replace(":", ""))
@@ -216,9 +233,13 @@ cdef class NativeClassifier:
         self.atom_count, self.uses = compiled.atom_count, compiled.uses & ~FACT_LIST
 
     def __dealloc__(self):
+        cdef size_t situation
         free(self.indexes)
+        for situation in range(SITUATIONS):
+            if self.plans[situation] != NULL:
+                free(self.plans[situation])
 
-    def prepare(self, uint8_t situation):
+    def prepare(self, uint32_t situation):
         """Compiles the plan for flows that lack these facts (with `BY_NAME` or not)."""
         situation &= self.uses | BY_NAME_BIT
         if self.plans[situation] != NULL:
@@ -231,9 +252,13 @@ cdef class NativeClassifier:
             self.hold(plan.heads),
             self.hold(plan.triggered),
         )
+        cdef PlanView *room
         if self.plans[situation] == NULL:  # another thread may have been quicker
-            self.plan_room[situation] = view
-            self.plans[situation] = &self.plan_room[situation]
+            room = <PlanView *>calloc(1, sizeof(PlanView))
+            if room == NULL:
+                raise MemoryError
+            room[0] = view
+            self.plans[situation] = room
 
     def judge(self, facts):
         """The first rule that holds; with open rules before it, `(rule, needs, *open rules)`."""

@@ -10,7 +10,7 @@ What must stay true:
 1. The fast path only ever says "direct", and only where the judge would say the same. Any other
    connection is handed over as it stands, with no byte lost, so refusals exist only in Python.
 2. It runs only while `Snapshot.rules_alone_decide`, and while nothing has asked to see every flow.
-3. It knows only the addresses, the port and a sniffed name. A flow is handed over if a rule needs
+3. It knows only the addresses, the ports and a sniffed name. A flow is handed over if a rule needs
    another fact, if DNS has given its address a name, if it goes to one of Turnout's own ports, or
    if a remote client asks for loopback.
 4. A worker holds the shared lock from a decision to the `connect`, so not even a SYN follows

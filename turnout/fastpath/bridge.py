@@ -108,6 +108,7 @@ class FastPath:
         """Numbers the flow, and leaves it as `Router.admit` would have."""
         client, host, port = new_flow.client, new_flow.host, new_flow.port
         facts = Facts(new_flow.name, host, port, "tcp", client[0], UNKNOWN, UNKNOWN)
+        facts.source_port, facts.protocol = client[1], UNKNOWN
         if new_flow.ingress == Ingress.SOCKS:
             flow = Flow("socks", "tcp", client, host, port, new_flow.listener, facts=facts)
         else:

@@ -56,12 +56,13 @@ cdef bint is_plain(Shared* shared, const Pending* pending) noexcept nogil:
 
 cdef void describe(const Pending* pending, FlowFacts* facts) noexcept nogil:
     memset(facts, 0, sizeof(FlowFacts))
-    facts.known = FACT_ADDRESS | FACT_PORT | FACT_TRANSPORT | FACT_SOURCE
-    facts.unknown = FACT_NAME | FACT_MAC | FACT_OWNER
+    facts.known = FACT_ADDRESS | FACT_PORT | FACT_TRANSPORT | FACT_SOURCE | FACT_SOURCE_PORT
+    facts.unknown = FACT_NAME | FACT_MAC | FACT_OWNER | FACT_PROTOCOL
     memcpy(facts.address, pending.target.address, 16)
     memcpy(facts.source, pending.client.address, 16)
     facts.address_size, facts.source_size = pending.target.size, pending.client.size
     facts.transport, facts.port = TRANSPORT_TCP, pending.target.port
+    facts.source_port = pending.client.port
 
 
 cdef inline bint classify(Shared* shared, const FlowFacts* facts, Outcome* outcome) noexcept nogil:

@@ -17,8 +17,8 @@ TINY_FILE_BYTES = 4096  # compiled as quickly as it could be fetched from a cach
 
 class Source(NamedTuple):
     path: str
-    format: str | None = None  # `geosite`, `geoip`, or one of `formats.READERS`
-    category: str | None = None  # of a geosite or geoip file
+    format: str | None = None  # `geosite`, `geoip`, `asn`, or one of `formats.READERS`
+    category: str | None = None  # of a geodata file
 
 
 class Identity(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from turnout.apps.owners.lookup import Owner
 from turnout.core.addresses import Endpoint
-from turnout.core.facts import Fact, Facts, Transport
+from turnout.core.facts import UNKNOWN, AppProtocol, Fact, Facts, Transport, Unknown
 from turnout.core.protocols import Carrier, Refused
 from turnout.core.verdict import BLOCK, Verdict
 
@@ -43,6 +43,7 @@ class Flow:
     port: int
     listener: Endpoint | None = None  # the proxy port that the client connected to
     protocol: str | None = None  # for what is neither TCP nor UDP, and has no port
+    app_protocol: AppProtocol | Unknown | None = UNKNOWN  # if the ingress has seen the first bytes
 
     id: int = 0
     started: float = 0.0

@@ -93,6 +93,7 @@ class Judge:
         facts.source, facts.mac, facts.owner = flow.client[0], UNKNOWN, UNKNOWN
         if flow.protocol is None:
             facts.port, facts.transport = flow.port, flow.transport
+            facts.source_port, facts.protocol = flow.client[1] or None, flow.app_protocol
         if as_address(flow.host) is None:
             facts.name, facts.address, facts.by_name = flow.host, UNKNOWN, True
             return
@@ -458,9 +459,9 @@ def _is_guest(source: str) -> bool:
 def _asked_for(facts: Facts, address: str | Unknown) -> Facts:
     """As for a flow that gave its name, and would go to `address`."""
     rest = facts.port, facts.transport, facts.source, facts.mac, facts.owner
-    return Facts(facts.name, address, *rest, by_name=True)
+    return Facts(facts.name, address, *rest, True, facts.source_port, facts.protocol)
 
 
 def _without_name(facts: Facts) -> Facts:
     known = facts.address, facts.port, facts.transport, facts.source, facts.mac, facts.owner
-    return Facts(None, *known, facts.by_name)
+    return Facts(None, *known, facts.by_name, facts.source_port, facts.protocol)

@@ -11,7 +11,7 @@ from turnout.config.model import Config
 from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Fact, Facts, Unknown
 from turnout.core.private import is_private_address, is_private_name
-from turnout.core.rules import MacIs, Rule, leaves_of
+from turnout.core.rules import NETWORK_SETS, MacIs, Rule, leaves_of
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Decision, Verdict, kind_of
 from turnout.router.flow import NO_FACTS
 from turnout.router.local import is_ours
@@ -66,7 +66,9 @@ class Derived:
         )
         # A country's networks are left out, since they never choose a name's resolver.
         sets = classifier.sets
-        missing = {name for name in sets if sets[name] is None and not name.startswith("geoip:")}
+        missing = {
+            name for name in sets if sets[name] is None and not name.startswith(NETWORK_SETS)
+        }
         self.unloaded_tunnels = PossibleTunnels(
             classifier, lambda rule: missing and missing.intersection(rule.sets)
         )
@@ -168,14 +170,35 @@ class Snapshot:
 
 def facts_of_address(address: str, name: str | None = None) -> Facts:
     """What holds for every flow to an address, whoever starts it."""
-    return Facts(name, address, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN)
+    return Facts(
+        name,
+        address,
+        UNKNOWN,
+        UNKNOWN,
+        UNKNOWN,
+        UNKNOWN,
+        UNKNOWN,
+        source_port=UNKNOWN,
+        protocol=UNKNOWN,
+    )
 
 
 def facts_of_name(
     name: str, source: str | Unknown = UNKNOWN, mac: str | Unknown | None = UNKNOWN
 ) -> Facts:
     """What a DNS query tells of the flows that will follow it."""
-    return Facts(name, UNKNOWN, UNKNOWN, UNKNOWN, source, mac, UNKNOWN, by_name=True)
+    return Facts(
+        name,
+        UNKNOWN,
+        UNKNOWN,
+        UNKNOWN,
+        source,
+        mac,
+        UNKNOWN,
+        by_name=True,
+        source_port=UNKNOWN,
+        protocol=UNKNOWN,
+    )
 
 
 def _tests_mac(rule: Rule) -> bool:

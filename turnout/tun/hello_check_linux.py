@@ -132,7 +132,8 @@ class HelloCheck:
             return True
         if judge.settle_at_once(flow) is not Progress.SETTLED or flow.route != DIRECT:
             return False
-        if flow.tried == Fact.NAME:  # so it holds for any program, and any device with that address
+        # Then it holds for any program and socket, and any device with that address.
+        if flow.tried == Fact.NAME and Fact.SOURCE_PORT not in judge.snapshot.classifier.uses:
             self._direct.add(facts)
         return True
 

@@ -124,7 +124,8 @@ async def _confirm_whole(feed: Feed, body: bytes, connect: Connect) -> None:
 async def _verify(feed: Feed, body: bytes, connect: Connect) -> None:
     """Against `URL.sha256sum`, which the v2fly releases must have and a mirror may."""
     url = feed.cache.remote.url
-    is_required = url == GEODATA[feed.cache.kind].url
+    # The default ASN database is not known to come with one.
+    is_required = feed.cache.kind != "asn" and url == GEODATA[feed.cache.kind].url
     parts = urlsplit(url)
     beside = parts._replace(path=f"{parts.path or '/'}.sha256sum").geturl()
     try:

@@ -21,8 +21,10 @@ from turnout.core.rules import (
     OwnerIs,
     PortIn,
     Private,
+    ProtocolIn,
     Rule,
     SourceIn,
+    SourcePortIn,
     Test,
     TransportIs,
     leaves_of,
@@ -234,6 +236,8 @@ def _test(test: Test, export: Export, by_name: bool, unresolved: bool) -> Formul
             return PRIVATE_NAME if by_name else PRIVATE_ADDRESS
         case MacIs():
             raise Inexpressible("the engine cannot see a MAC address", "use the source address")
+        case SourcePortIn() | ProtocolIn():
+            raise Inexpressible(f"{test} cannot be exported", "remove the rule")
 
 
 def _owner(key: str) -> Formula:

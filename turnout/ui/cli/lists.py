@@ -80,7 +80,9 @@ def update(
     ctx: typer.Context,
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Lists, geosite or geoip. Default: all in use."),
+        typer.Argument(
+            metavar="[NAME]...", help="Lists, geosite, geoip or asn. Default: all in use."
+        ),
     ] = None,
 ) -> None:
     """Download lists now. One that fails keeps its old copy, and makes the status 1."""
@@ -100,7 +102,7 @@ def update(
 def show(
     ctx: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="A list, geosite or geoip.")
+        str | None, typer.Argument(metavar="[NAME]", help="A list, geosite, geoip or asn.")
     ] = None,
 ) -> None:
     """Show each list's format, size, age and last error, and what was skipped.

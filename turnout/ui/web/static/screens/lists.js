@@ -24,7 +24,7 @@ import { confirmed } from "../parts/dialog.js";
 import { attempt, report, Task } from "../parts/task.js";
 import { toast } from "../parts/toasts.js";
 
-const GEODATA = ["geosite", "geoip"];
+const GEODATA = ["geosite", "geoip", "asn"];
 const lists = new Resource(() => post("lists"), 15);
 const entry = { name: "", url: "", file: null, via: "" };
 const adding = new Task();
