@@ -75,6 +75,16 @@ def with_fronts(config: Config, routes: Iterable[str]) -> list[str]:
     return list(found)
 
 
+def ways(config: Config) -> dict[str, object]:
+    """For each node, a value that changes when it or a node before it does."""
+
+    def way(name: str) -> object:
+        via = config.vias.get(name)
+        return config.nodes.get(name), via, via and way(via)
+
+    return {**config.nodes, **{name: way(name) for name in config.vias}}
+
+
 def _next_to(config: Config, name: str) -> tuple[str, ...]:
     if name in config.vias:
         return (config.vias[name],)

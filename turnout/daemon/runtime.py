@@ -13,6 +13,7 @@ from pathlib import Path
 from turnout.apps.catalog import Catalog
 from turnout.apps.model import App
 from turnout.apps.owners.lookup import Owners
+from turnout.config.chains import ways
 from turnout.config.host_support import require_host_support
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
@@ -24,7 +25,6 @@ from turnout.gateway.dns_port import DnsPort
 from turnout.gateway.host import Host, HostParts, has_leftovers, needs_host, own_mark
 from turnout.gateway.hosts_file import HostsFile
 from turnout.gateway.learned_names import recall
-from turnout.nodes.model import Node
 from turnout.proxy.server import ProxyServer
 from turnout.relay import make_relay
 from turnout.router.changes import Changes
@@ -32,6 +32,7 @@ from turnout.router.local import is_ours
 from turnout.router.probes import Prober
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
+from turnout.upstream.chain.front import fronts_of
 from turnout.upstream.groups import Groups
 from turnout.upstream.manager import Upstreams
 
@@ -78,7 +79,7 @@ class Runtime:
         self.dns_port = DnsPort(self.resolver)
         self.host: Host | None = None
         self._hosts_file = HostsFile(self.router.judge, self._enforce)
-        self._nodes = snapshot.config.nodes  # as open flows know them
+        self._ways = ways(snapshot.config)  # as open flows know them
         self._has_leftovers = False  # the network may hold changes that no host owns
         self.is_unsettled = False  # a switch was neither completed nor undone
 
@@ -133,7 +134,7 @@ class Runtime:
         except Exception:
             await self._listen(before)
             await self._adopt(before)
-            rejected = _differing(snapshot.config.nodes, before.config.nodes)
+            rejected = _differing(ways(snapshot.config), ways(before.config))
             self.router.end_flows_since(began, rejected)
             await self._finish(keep_guard=None)
             raise
@@ -148,10 +149,10 @@ class Runtime:
             await self._restore_network(keep_guard)
         elif had_old_links and self.host is not None:
             await self.host.apply()
-        changed = _differing(self._nodes, config.nodes)
+        changed = _differing(self._ways, ways(config))
         in_kernel = await self.host.judge_again(changed) if self.host else 0
         ended = in_kernel + await self.router.judge_again(changed)
-        self._nodes, self.is_unsettled = config.nodes, False
+        self._ways, self.is_unsettled = ways(config), False
         return ended
 
     async def stop(self, keep_guard: bool | None) -> None:
@@ -200,7 +201,9 @@ class Runtime:
             await self._use(snapshot)
             await self._start_host()
         in_use = {config.selected, *(rule.action for rule in config.active.rules)}
-        changed = await self.upstreams.apply(config.nodes, config.nodes.keys() & in_use)
+        fronts = fronts_of(config.vias, self.groups, self.resolver)
+        changed = await self.upstreams.apply(config.nodes, config.nodes.keys() & in_use, fronts)
+        changed |= _differing(self._ways, ways(config))
         self.resolver.configure(config.dns, changed)
         for name in changed:
             self.prober.latencies_ms.pop(name, None)
@@ -259,5 +262,5 @@ def make_host(parts: HostParts) -> Host:
     return LinuxHost(parts)
 
 
-def _differing(nodes: Mapping[str, Node], others: Mapping[str, Node]) -> set[str]:
+def _differing(nodes: Mapping[str, object], others: Mapping[str, object]) -> set[str]:
     return {name for name, node in nodes.items() if others.get(name) != node}

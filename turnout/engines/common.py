@@ -11,7 +11,7 @@ from typing import Any, Final, Literal, NamedTuple
 
 from turnout.core.addresses import as_address
 from turnout.core.text import printable
-from turnout.nodes.model import ChildNode, FramedNode, Node
+from turnout.nodes.model import ChildNode, FramedNode, Node, SocksProxy
 from turnout.nodes.wireguard import WireGuard
 
 Json = dict[str, Any]
@@ -23,6 +23,20 @@ HOP_SECONDS: Final = 30  # Hysteria's own default
 
 
 @dataclass(frozen=True, slots=True)
+class Detour:
+    """A SOCKS port on loopback through which a child reaches a node's server."""
+
+    port: int
+    user: str = field(repr=False)
+    password: str = field(repr=False)
+    generation: int = 0  # a new one takes a new child
+
+    @property
+    def proxy(self) -> SocksProxy:
+        return SocksProxy(host=LOOPBACK, port=self.port, username=self.user, password=self.password)
+
+
+@dataclass(frozen=True, slots=True)
 class ChildUser:
     """A SOCKS login on the child, and the node that it leads to."""
 
@@ -31,6 +45,7 @@ class ChildUser:
     node: ChildNode
     address: str
     link: str = ""  # the one to bind to, where sockets have no marks
+    detour: Detour | None = None
 
 
 def sample_config(

@@ -93,7 +93,10 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
     inbound: Json = {"type": "socks", "listen": LOOPBACK, "listen_port": port, "users": logins}
     tagged = {f"node-{index}": user for index, user in enumerate(users)}
     written = [outbound(user.node, tag, address=user.address) for tag, user in tagged.items()]
-    for user, each in zip(users, written, strict=True):
+    for user, each in zip(users, list(written), strict=True):
+        if user.detour:
+            each["detour"] = f"front-{each['tag']}"
+            written.append(outbound(user.detour.proxy, each["detour"]))
         if user.link:
             each["bind_interface"] = user.link
     # Left alone, it ends a UDP session that began with DNS, NTP, STUN or QUIC in 10 to 30 s.
@@ -233,7 +236,8 @@ _OLDEST: Final = """
     inbounds: tag listen listen_port users routing_mark address auto_route strict_route
         type=socks type=http type=direct type=tun;
     users: username password;
-    outbounds: tag server server_port server_ports hop_interval bind_interface username password
+    outbounds: tag server server_port server_ports hop_interval bind_interface detour
+        username password
         uuid flow security alter_id method plugin plugin_opts packet_encoding obfs
         congestion_control udp_relay_mode transport tls outbounds url interval idle_timeout
         type=direct type=urltest type=socks type=http type=vless type=vmess type=trojan
@@ -243,7 +247,7 @@ _OLDEST: Final = """
         type=ws type=httpupgrade type=grpc type=http type=quic;
     tls: enabled server_name insecure alpn disable_sni utls reality;
     utls: enabled fingerprint; reality: enabled public_key short_id;
-    endpoints: type=wireguard tag private_key address mtu peers bind_interface;
+    endpoints: type=wireguard tag private_key address mtu peers bind_interface detour;
     peers: address port public_key pre_shared_key allowed_ips persistent_keepalive_interval
         reserved;
     route: rules rule_set final default_mark default_domain_resolver auto_detect_interface;

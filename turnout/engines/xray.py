@@ -105,6 +105,11 @@ def child_config(users: Sequence[ChildUser], port: int, mark: int | None) -> Jso
         if user.link:
             written["streamSettings"].setdefault("sockopt", {})["interface"] = user.link
     rules = [{"type": "field", "user": [u.name], "outboundTag": tag} for tag, u in tagged.items()]
+    for user, written in zip(users, list(outbounds), strict=True):
+        if user.detour:
+            front = f"front-{written['tag']}"
+            written["streamSettings"].setdefault("sockopt", {})["dialerProxy"] = front
+            outbounds.append(outbound(user.detour.proxy, front, mark=mark))
     for tag, user in tagged.items():
         if _ends_quiet_flows(user.node):
             detour, through = f"buffered-{tag}", {"sockopt": {"dialerProxy": tag}}

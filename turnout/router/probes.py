@@ -100,10 +100,10 @@ def nodes_to_test(config: Config, request: NodeTestRequest) -> dict[str, str | N
 
 async def probe_without_daemon(config: Config, request: NodeTestRequest) -> list[NodeTest]:
     """Starts the nodes concerned, for as long as their tests take."""
-    nodes = {name: config.nodes[name] for name in nodes_to_test(config, request)}
+    nodes = nodes_to_test(config, request)
     parts = Standalone(Snapshot(config, Classifier((), "exclusive", {})))
     try:
-        await parts.upstreams.apply(nodes, nodes)
+        await parts.start_all(nodes)
         return await Prober(parts.upstreams.dialer, parts.resolver).test(config, request)
     finally:
         await parts.close()

@@ -1,11 +1,12 @@
 """A judge, a resolver and nodes for a command that runs while no daemon does."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Self
 
 from turnout.apps.catalog import Catalog
 from turnout.apps.owners.lookup import Owners
+from turnout.config.chains import with_fronts
 from turnout.config.compiled import build_classifier
 from turnout.config.model import Config
 from turnout.control.messages import ExplainQuery, Explanation
@@ -72,16 +73,28 @@ class Standalone(Offline):
         self.upstreams = Upstreams(None, lambda name: self.resolver.bootstrap(name, fresh=True))
 
     async def start(self, route: str) -> None:
-        group = self._config.groups.get(route)
-        self._started.update(group.nodes if group else [route])
+        await self.start_all([route])
+
+    async def start_all(self, routes: Collection[str]) -> None:
+        """Also starts what they are reached through."""
+        from turnout.upstream.chain.front import fronts_of
+
+        self._started.update(with_fronts(self._config, routes))
         nodes = {n: node for n, node in self._config.nodes.items() if n in self._started}
-        await self.upstreams.apply(nodes)
+        fronts = fronts_of(self._config.vias, self, self.resolver)
+        await self.upstreams.apply(nodes, nodes.keys() & routes, fronts)
 
     def dialer(self, route: str) -> Dialer:
         """A group stands for its first member that is up."""
         if group := self._config.groups.get(route):
             route = min(group.nodes, key=lambda n: bool(self.upstreams.problem(n)), default=route)
         return self.upstreams.dialer(route)
+
+    def problem(self, name: str) -> str | None:
+        return self.upstreams.problem(name)
+
+    def suspect(self, node: str) -> None:
+        """No group is checked here."""
 
     async def close(self) -> None:
         self.judge.owners.close()

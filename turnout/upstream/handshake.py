@@ -17,9 +17,9 @@ _NAME = re.compile(r"[A-Za-z0-9_.*~+=-]{1,255}")
 
 
 class Conversation:
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, unread: bytes = b"") -> None:
         self.socket = sock
-        self._buffer = b""
+        self._buffer = unread
 
     async def send(self, data: bytes) -> None:
         while data:
@@ -65,11 +65,11 @@ class Conversation:
 
 
 @asynccontextmanager
-async def conversation(sock: socket.socket) -> AsyncIterator[Conversation]:
+async def conversation(sock: socket.socket, unread: bytes = b"") -> AsyncIterator[Conversation]:
     """Bounds the exchange, and closes the socket unless it succeeds."""
     try:
         async with asyncio.timeout(HANDSHAKE_TIMEOUT):
-            yield Conversation(sock)
+            yield Conversation(sock, unread)
     except BaseException as error:
         sock.close()
         if isinstance(error, TimeoutError):

@@ -15,6 +15,8 @@ from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.interface import Interface
 from turnout.nodes.model import ChildNode, HttpProxy, Node, SocksProxy
 from turnout.nodes.wireguard import WireGuard
+from turnout.relay import Relay, make_relay
+from turnout.upstream.chain.front import Front
 from turnout.upstream.direct import DirectDialer
 from turnout.upstream.engine import builds
 from turnout.upstream.engine.child import Engine, Target
@@ -40,6 +42,8 @@ class Upstreams:
     """`mark` goes on every socket, a child's too. Only `bootstrap` resolves the nodes' names."""
 
     def __init__(self, mark: int | None, bootstrap: Bootstrap) -> None:
+        self._fronts: Mapping[str, Front] = {}
+        self._relay: Relay | None = None  # made for the first chained node that needs it
         self._mark, self._bootstrap = mark, bootstrap
         self._direct = DirectDialer(mark)
         self._dialers: dict[str, NodeDialer[Node]] = {}
@@ -57,36 +61,50 @@ class Upstreams:
 
             self._links = link_linux.Links(mark)
 
-    async def apply(self, nodes: Mapping[str, Node], in_use: Collection[str] = ()) -> set[str]:
+    async def apply(
+        self,
+        nodes: Mapping[str, Node],
+        in_use: Collection[str] = (),
+        fronts: Mapping[str, Front] | None = None,
+    ) -> set[str]:
         """Switches to `nodes`, and returns the names whose node changed or went.
 
-        `in_use` names those that are selected or that a rule names. The WireGuard links of
-        the old nodes stay until `release_old_links`, so that switching back loses no flow.
+        `in_use` names those that are selected or that a rule names, and `fronts` what the chained
+        ones are reached through. The WireGuard links of the old nodes stay until
+        `release_old_links`, so that switching back loses no flow.
         """
         if self._follower is None:
             self._follower = supervise("follow the installed engines", self._follow_engines)
         async with self._lock:
-            return await self._apply(nodes, in_use)
+            return await self._apply(nodes, in_use, fronts or {})
 
-    async def _apply(self, nodes: Mapping[str, Node], in_use: Collection[str]) -> set[str]:
-        eager = _eager(nodes, in_use)
-        linked = await self._linkable({name: nodes[name] for name in nodes if name in eager})
+    async def _apply(
+        self, nodes: Mapping[str, Node], in_use: Collection[str], fronts: Mapping[str, Front]
+    ) -> set[str]:
+        eager = _eager(nodes, in_use, fronts)
+        linked = await self._linkable(
+            {name: nodes[name] for name in nodes if name in eager and name not in fronts}
+        )
         self._for_engines = {
             n: node for n, node in nodes.items() if isinstance(node, ChildNode) and n not in linked
         }
         builds.forget_failures()
         await self._choose_engines()
         outdated = {name for name, old in self._dialers.items() if nodes.get(name) != old.node}
+        outdated |= {name for name in self._dialers if fronts.get(name) != self._fronts.get(name)}
         # An engine may have been installed since.
         retried = {name for name, old in self._dialers.items() if self._may_recover(old)}
-        self._reserve.hold({n: v for n, v in self._reserve.nodes.items() if nodes.get(n) == v})
+        self._reserve.hold(
+            {n: v for n, v in self._reserve.nodes.items() if nodes.get(n) == v and n not in fronts}
+        )
         # The old device stops first: two with one key would take the session from each other.
         stopped = await self._drop(outdated | retried)
         if len(linked) + len(self._old_links) > len(marks.EXITS):
             await self.release_old_links()
-        added = []
+        added, self._fronts = [], fronts
         for name, node in nodes.items():
-            if name in eager and name not in self._dialers:
+            # The reserve looks its nodes up directly, so it never holds a chained one.
+            if (name in eager or name in fronts) and name not in self._dialers:
                 self._dialers[name] = self._make(name, node, name in linked)
                 added.append(self._dialers[name])
         self._reserve.hold({n: node for n, node in nodes.items() if n not in self._dialers})
@@ -175,6 +193,8 @@ class Upstreams:
         stopped = await self._drop(set(self._dialers))
         await self.release_old_links()
         await self._pool.close()
+        if self._relay:
+            self._relay.close()
         await asyncio.gather(*stopped, return_exceptions=True)
 
     async def _follow_engines(self) -> None:
@@ -198,7 +218,7 @@ class Upstreams:
                     await self._choose_engines()
                     for name, old in list(self._dialers.items()):
                         if self._may_recover(old):
-                            old.health.stop()
+                            old.stop()
                             self._dialers[name] = self._make(name, old.node, linked=False)
                             self._dialers[name].health.vigilant = old.health.vigilant
                     self._pool.refresh()
@@ -225,7 +245,7 @@ class Upstreams:
 
     async def _drop(self, names: set[str]) -> list[asyncio.Task[None]]:
         links = {name: link for name, link in self._open_links().items() if name in names}
-        stopped = [task for name in names for task in self._dialers[name].health.stop()]
+        stopped = [task for name in names for task in self._dialers[name].stop()]
         for name, link in links.items():
             await link.suspend()
             self._old_links[name, self._dialers[name].node] = link
@@ -239,6 +259,8 @@ class Upstreams:
 
     def _make(self, name: str, node: Node, linked: bool) -> NodeDialer[Node]:
         mark, bootstrap, moved = self._mark, self._bootstrap, self._node_moved
+        if name in self._fronts:
+            return self._make_chained(name, node)
         if isinstance(node, SocksProxy | HttpProxy):
             kind = SocksDialer if isinstance(node, SocksProxy) else HttpDialer
             return kind(name, node, ServerHealth(name, node, mark, bootstrap, lambda: None), mark)
@@ -260,6 +282,27 @@ class Upstreams:
         known = self._reserve.address_of(node.host)
         health = ServerHealth(name, node, mark, bootstrap, moved, known)
         return EngineDialer(name, node, health, mark, self._pool, engine)
+
+    def _make_chained(self, name: str, node: Node) -> NodeDialer[Node]:
+        from turnout.upstream.chain import dialers
+
+        front, mark = self._fronts[name], self._mark
+        if isinstance(node, SocksProxy):
+            return dialers.ChainedSocksDialer(name, node, front)
+        if isinstance(node, HttpProxy):
+            return dialers.ChainedHttpDialer(name, node, front)
+        assert isinstance(node, ChildNode)  # the loader gives an interface no front
+        try:
+            parts = front, mark, self._pool, engine_for(node, wait=0), self._chain_relay
+        except Failure as failure:
+            return UnusableDialer(name, node, Unusable(name, _explained(node, failure)), mark)
+        if isinstance(node, WireGuard):
+            return dialers.ChainedWireGuardDialer(name, node, *parts)
+        return dialers.ChainedEngineDialer(name, node, *parts)
+
+    def _chain_relay(self) -> Relay:
+        self._relay = self._relay or make_relay()
+        return self._relay
 
     def _node_moved(self) -> None:
         # While new nodes are being located, a refresh for all of them at once is about to come.
@@ -289,13 +332,18 @@ def _explained(node: Node, failure: Failure) -> str:
     return f"{why}{failure}"
 
 
-def _eager(nodes: Mapping[str, Node], in_use: Collection[str]) -> set[str]:
+def _eager(
+    nodes: Mapping[str, Node], in_use: Collection[str], fronts: Mapping[str, Front]
+) -> set[str]:
     """The nodes to start now. WireGuard is counted apart, as only these can get a link."""
     wireguard = {name for name, node in nodes.items() if isinstance(node, WireGuard)}
     few = (
         names for names in (wireguard, nodes.keys() - wireguard) if len(names) <= MAX_EAGER_NODES
     )
-    return set(in_use).union(*few)
+    eager = set(in_use).union(*few)
+    while more := {fronts[name].name for name in eager & fronts.keys()} - eager:
+        eager |= more
+    return eager
 
 
 def _missing(route: str) -> str:

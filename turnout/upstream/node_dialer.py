@@ -1,5 +1,6 @@
 """What the dialers of all nodes share: refusing, with the reason, while the node is down."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Generic, TypeVar
@@ -35,6 +36,14 @@ class NodeDialer(ABC, Generic[NodeKind]):
 
     def suspect(self) -> None:
         self.health.suspect()
+
+    async def confirm(self) -> None:
+        """Brings `problem` up to date for a flow that is about to be refused."""
+        await self.health.confirm()
+
+    def stop(self) -> list[asyncio.Task[None]]:
+        """Returns the cancelled tasks, to be awaited."""
+        return self.health.stop()
 
     @abstractmethod
     async def connect(self, hosts: Sequence[str], port: int) -> Stream: ...

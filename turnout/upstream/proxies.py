@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Final
 
-from turnout.core.addresses import as_address, family_of, show_endpoint
+from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
 from turnout.core.facts import Transport
 from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
 from turnout.nodes.model import HttpProxy, SocksProxy
@@ -34,9 +34,9 @@ class _ProxyDialer(NodeDialer[SocksProxy | HttpProxy]):
     async def connect(self, hosts: Sequence[str], port: int) -> Stream:
         failure = Refused(Refusal.NO_SUCH_NAME, "there is no address to connect to")
         for host in hosts[:MAX_HOSTS_TRIED]:
-            sock, _ = await self._reach_proxy()
+            stream, _ = await self._reach_proxy()
             try:
-                async with conversation(sock) as talk:
+                async with conversation(*stream) as talk:
                     await self._open_tunnel(talk, host, port)
                 return talk.stream()
             except Refused as refused:
@@ -48,13 +48,17 @@ class _ProxyDialer(NodeDialer[SocksProxy | HttpProxy]):
     @abstractmethod
     async def _open_tunnel(self, talk: Conversation, host: str, port: int) -> None: ...
 
-    async def _reach_proxy(self) -> tuple[socket.socket, str]:
+    async def _reach_proxy(self) -> tuple[Stream, str]:
         await self._require_up()
         try:
-            return await connect_tcp(self.health.addresses, self.node.port, self._mark)
+            return await self._dial_proxy()
         except Refused as refused:
             self.suspect()
             raise self._unreachable(refused) from None
+
+    async def _dial_proxy(self) -> tuple[Stream, str]:
+        sock, address = await connect_tcp(self.health.addresses, self.node.port, self._mark)
+        return Stream(sock), address
 
     def _blame(self, refused: Refused) -> Refused:
         return Refused(refused.refusal, f"node {self.name}: {refused}")
@@ -65,30 +69,38 @@ class SocksDialer(_ProxyDialer):
         await socks.request(talk, socks.CONNECT, (host, port), self._login)
 
     async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink:
+        return await self._associate(on_datagram)
+
+    async def _associate(self, on_datagram: DatagramHandler) -> DatagramLink:
         control, proxy = await self._reach_proxy()
         try:
-            async with conversation(control) as talk:
-                # A NAT may stand between us, so our own endpoint is left open.
-                anyone = ("::" if ":" in proxy else "0.0.0.0", 0)
-                host, port = await socks.request(talk, socks.UDP_ASSOCIATE, anyone, self._login)
-                address = _relay_address(host, proxy)
+            async with conversation(*control) as talk:
+                host, port = await self._request_relay(talk, proxy)
+                address = relay_address(host, proxy)
                 relay = open_socket(family_of(address), socket.SOCK_DGRAM, self._mark)
                 if not port or start_connect(relay, (address, port)):
                     relay.close()
                     raise Refused(Refusal.UNSUPPORTED, "the proxy's UDP relay cannot be reached")
         except Refused as refused:
             raise self._blame(refused) from None
-        return socks.SocksLink(relay, control, on_datagram)
+        return socks.SocksLink(relay, control.socket, on_datagram)
+
+    async def _request_relay(self, talk: Conversation, proxy: str) -> Endpoint:
+        # A NAT may stand between us, so our own endpoint is left open.
+        anyone = ("::" if ":" in proxy else "0.0.0.0", 0)
+        return await socks.request(talk, socks.UDP_ASSOCIATE, anyone, self._login)
 
     @property
     def _login(self) -> tuple[str, str]:
         return self.node.username, self.node.password
 
 
-def _relay_address(announced: str, proxy: str) -> str:
+def relay_address(announced: str, proxy: str) -> str:
     """Proxies often announce a wildcard, a name, or an address that only they can reach."""
     if as_address(announced) is None:
         return proxy
+    if as_address(proxy) is None:  # only its front knows its address
+        return announced if ipaddress.ip_address(announced).is_global else proxy
     relay, server = ipaddress.ip_address(announced), ipaddress.ip_address(proxy)
     hidden = (relay.is_loopback and not server.is_loopback) or (
         server.is_global and not relay.is_global

@@ -1,7 +1,6 @@
 """The client's side of SOCKS5 (RFC 1928 and 1929)."""
 
 import socket
-from contextlib import suppress
 from typing import Final
 
 from turnout.core.addresses import Endpoint, as_address, pack, unpack
@@ -74,6 +73,11 @@ async def _read_reply(talk: Conversation) -> Endpoint:
     if code:
         refusal, reason = _REPLIES.get(code, (Refusal.HOST_UNREACHABLE, "general failure"))
         raise Refused(refusal, f"the proxy answered: {reason}")
+    return await read_endpoint(talk)
+
+
+async def read_endpoint(talk: Conversation) -> Endpoint:
+    """The end of a request or a reply, from its reserved byte on."""
     _, kind = await talk.take(2)
     if kind != _NAME and kind not in _ADDRESS_SIZES:
         raise _not_socks()
@@ -115,7 +119,7 @@ class SocksLink(SocketLink):
     def send(self, payload: bytes, host: str, port: int) -> None:
         if self.closed:
             return
-        datagram = _DATAGRAM_PREFIX + encode_endpoint(host, port) + payload
+        datagram = encode_datagram(payload, host, port)
         if len(datagram) > self._max_datagram:
             message = f"a datagram of {len(payload)} bytes is too large for this node"
             raise Refused(Refusal.UNSUPPORTED, message)
@@ -131,26 +135,40 @@ class SocksLink(SocketLink):
         super().close()
 
     def _read_control(self) -> None:
-        with suppress(OSError):
-            try:
-                if self._control.recv(4096):
-                    return
-            except BlockingIOError:
-                return
-        self.close()
+        if has_hung_up(self._control):
+            self.close()
 
     def _received(self, datagram: bytes, sender: SocketAddress) -> None:
-        if len(datagram) < 7 or datagram[2]:  # fragments may be dropped, says the RFC
-            return
-        kind = datagram[3]
-        if kind == _NAME:
-            start, end = 5, 5 + datagram[4]
-        elif kind in _ADDRESS_SIZES:
-            start, end = 4, 4 + _ADDRESS_SIZES[kind]
-        else:
-            return
-        if len(datagram) < end + 2:
-            return
-        host = _decode_host(kind, datagram[start:end])
-        if kind != _NAME or is_name(host) or as_address(host):
-            self._on_datagram(datagram[end + 2 :], host, int.from_bytes(datagram[end : end + 2]))
+        if parts := decode_datagram(datagram):
+            self._on_datagram(*parts)
+
+
+def has_hung_up(control: socket.socket) -> bool:
+    """Reads an association's control connection, on which nothing more is said."""
+    try:
+        return not control.recv(4096)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+
+
+def encode_datagram(payload: bytes, host: str, port: int) -> bytes:
+    return _DATAGRAM_PREFIX + encode_endpoint(host, port) + payload
+
+
+def decode_datagram(datagram: bytes) -> tuple[bytes, str, int] | None:
+    """The payload, the host and the port. None for one that is to be dropped."""
+    if len(datagram) < 7 or datagram[2]:  # fragments may be dropped, says the RFC
+        return None
+    kind = datagram[3]
+    if kind == _NAME:
+        start, end = 5, 5 + datagram[4]
+    elif kind in _ADDRESS_SIZES:
+        start, end = 4, 4 + _ADDRESS_SIZES[kind]
+    else:
+        return None
+    if len(datagram) < end + 2:
+        return None
+    host = _decode_host(kind, datagram[start:end])
+    if kind == _NAME and not is_name(host) and not as_address(host):
+        return None
+    return datagram[end + 2 :], host, int.from_bytes(datagram[end : end + 2])

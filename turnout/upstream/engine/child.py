@@ -18,8 +18,9 @@ from typing import Final, NamedTuple
 
 from turnout.core.tasks import readable, supervise, writable
 from turnout.core.text import printable
-from turnout.engines.common import LOOPBACK, ChildUser, Json
+from turnout.engines.common import LOOPBACK, ChildUser, Detour, Json
 from turnout.nodes.model import ChildNode, Node
+from turnout.nodes.wireguard import WireGuard
 from turnout.upstream.handshake import Conversation
 from turnout.upstream.programs import START_TIMEOUT, environment_for, kill, reap, until_frozen
 from turnout.upstream.sockets import connect_tcp
@@ -91,6 +92,7 @@ def make_pipes() -> WatchedPipes | ThreadedPipes:
 class Target(NamedTuple):
     node: ChildNode
     address: str
+    detour: Detour | None = None  # with one, `address` is an alias that only the detour knows
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -115,14 +117,17 @@ class EngineChild:
             target: ChildUser(
                 secrets.token_hex(8),
                 secrets.token_hex(16),
-                *target,
-                uplinks.link_towards(target.address),
+                target.node,
+                target.address,
+                "" if target.detour else uplinks.link_towards(target.address),
+                target.detour,
             )
             for target in targets
         }
         self.port = _free_port()
         config = engine.child_config(list(self.users.values()), self.port, mark)
-        self._secrets = sorted(set(_secrets_in(config)), key=len, reverse=True)
+        aliases = (host for target in targets for host in _aliases(target))
+        self._secrets = sorted({*_secrets_in(config), *aliases}, key=len, reverse=True)
         self._mark = mark
         self._complaint = ""
         self._was_frozen = False
@@ -146,7 +151,8 @@ class EngineChild:
     @property
     def is_stranded(self) -> bool:
         """Whether a node is now reached by another link than the child binds to."""
-        return any(user.link != uplinks.link_towards(user.address) for user in self.users.values())
+        users = (user for user in self.users.values() if not user.detour)
+        return any(user.link != uplinks.link_towards(user.address) for user in users)
 
     @property
     def refused_config(self) -> bool:
@@ -236,6 +242,11 @@ def _free_port() -> int:
     with socket.socket() as sock:
         sock.bind((LOOPBACK, 0))
         return int(sock.getsockname()[1])
+
+
+def _aliases(target: Target) -> list[str]:
+    peers = target.node.peers if isinstance(target.node, WireGuard) else ()
+    return [target.address, *(peer.host for peer in peers)] if target.detour else []
 
 
 def _secrets_in(value: object, secret: bool = False) -> Iterator[str]:

@@ -156,6 +156,6 @@ class EnginePool:
 
 def _engine_or_none(target: Target) -> Engine | None:
     try:
-        return engine_for(*target, wait=0)
+        return engine_for(target.node, target.address, wait=0)
     except Failure:
         return None

@@ -14,9 +14,10 @@ from turnout.upstream.direct import open_plain_link
 from turnout.upstream.engine.child import Engine, Target
 from turnout.upstream.engine.dialer import EngineDialer
 from turnout.upstream.engine.pool import EnginePool
+from turnout.upstream.health import Health
 from turnout.upstream.node_dialer import NodeDialer
 from turnout.upstream.sockets import CheckedLink, connect_tcp
-from turnout.upstream.wireguard.health import AddressHealth, HandshakeHealth, PeerHealth
+from turnout.upstream.wireguard.health import AddressHealth, HandshakeHealth, PeerState
 
 if TYPE_CHECKING:
     from turnout.upstream.wireguard.link_linux import Link
@@ -25,12 +26,12 @@ if TYPE_CHECKING:
 class _Reach:
     """Which peer an address belongs to. WireGuard itself would drop the rest without a word."""
 
-    def __init__(self, name: str, node: WireGuard, health: PeerHealth, ipv6: bool) -> None:
+    def __init__(self, name: str, node: WireGuard, peers: list[PeerState], ipv6: bool) -> None:
         self._name = name
         self._carries = {4: node.carries(4), 6: ipv6}
         self._peers = {
             (network.version, int(network.netmask), int(network.network_address)): state
-            for state in health.peers
+            for state in peers
             for network in state.peer.allowed
         }
         self._masks = sorted({key[:2] for key in self._peers}, reverse=True)  # the longest first
@@ -76,7 +77,7 @@ class LinkDialer(NodeDialer[WireGuard]):
         super().__init__(name, node, health, link.exit.mark)
         self.link = link
         self.ipv6, self.dns_servers = node.carries(6) and link.ipv6, node.dns_servers
-        self._reach = _Reach(name, node, health, self.ipv6)
+        self._reach = _Reach(name, node, health.peers, self.ipv6)
 
     def problem(self) -> str | None:
         return self.link.problem or self.health.problem
@@ -113,31 +114,22 @@ class LinkDialer(NodeDialer[WireGuard]):
         return CheckedLink(plain, check)
 
 
-class EngineWireGuardDialer(EngineDialer):
+class WireGuardInEngine(EngineDialer):
     takes_names = False
 
     def __init__(
         self,
         name: str,
         node: WireGuard,
-        health: AddressHealth,
+        health: Health,
+        peers: list[PeerState],
         mark: int | None,
         pool: EnginePool,
         engine: Engine,
     ) -> None:
         super().__init__(name, node, health, mark, pool, engine)
-        self._wireguard, self._whereabouts = node, health
-        self._target: Target | None = None
         self.ipv6, self.dns_servers = node.carries(6), node.dns_servers
-        self._reach = _Reach(name, node, health, self.ipv6)
-
-    @property
-    def target(self) -> Target | None:
-        peers = self._whereabouts.reachable
-        known = self._target and self._target.node
-        if peers and not (isinstance(known, WireGuard) and known.peers == peers):
-            self._target = Target(replace(self._wireguard, peers=peers), peers[0].host)
-        return self._target
+        self._reach = _Reach(name, node, peers, self.ipv6)
 
     def check(self, host: str, transport: Transport) -> None:
         self._reach.check(host)
@@ -153,3 +145,26 @@ class EngineWireGuardDialer(EngineDialer):
         if as_address(host) is None:  # Xray would ask a resolver of its own choosing
             raise Refused(Refusal.UNSUPPORTED, f"{printable(host)} is not an address")
         self._reach.check(host)
+
+
+class EngineWireGuardDialer(WireGuardInEngine):
+    def __init__(
+        self,
+        name: str,
+        node: WireGuard,
+        health: AddressHealth,
+        mark: int | None,
+        pool: EnginePool,
+        engine: Engine,
+    ) -> None:
+        super().__init__(name, node, health, health.peers, mark, pool, engine)
+        self._wireguard, self._whereabouts = node, health
+        self._target: Target | None = None
+
+    @property
+    def target(self) -> Target | None:
+        peers = self._whereabouts.reachable
+        known = self._target and self._target.node
+        if peers and not (isinstance(known, WireGuard) and known.peers == peers):
+            self._target = Target(replace(self._wireguard, peers=peers), peers[0].host)
+        return self._target

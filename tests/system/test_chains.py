@@ -1,0 +1,77 @@
+"""Nodes behind other nodes, with real servers and a watch on the wire."""
+
+import json
+
+from tests.lab import plan
+from tests.lab.clients import REFUSED, route_of
+from tests.waiting import eventually
+
+
+def behind(front, link):
+    return {"link": link, "via": front}
+
+
+def problem_of(turnout, name):
+    return next(node["problem"] for node in turnout.status()["nodes"] if node["name"] == name)
+
+
+def by_name(lab, node, name):
+    """The node's link, with a name for its server."""
+    lab.nameserver.set(name, "A", node.address)
+    return node.link.replace(node.address, name)
+
+
+def test_only_the_first_server_of_a_chain_is_on_the_wire(turnout, lab):
+    sites = {kind: lab.site() for kind in ("xray", "socks", "http")}
+    nodes = [
+        "wireguard",
+        ("xray", behind("wireguard", by_name(lab, lab.xray, "landing.example"))),
+        ("socks", behind("wireguard", lab.socks.link)),
+        ("http", behind("socks", lab.http.link)),
+    ]
+    rules = [f"{site.v4} via {kind}" for kind, site in sites.items()]
+    client = turnout.serve("gateway", *rules, nodes=nodes, gateway={"offload": True})
+    for kind, site in sites.items():
+        assert client.route(site.v4) == kind
+    for kind in ("xray", "socks"):
+        assert client.datagrams().route(sites[kind].v4) == kind
+    assert all(each["ok"] for each in json.loads(turnout("node", "test", "--json")))
+    assert "via wireguard" in turnout.explain(sites["xray"].v4)[0]["upstream"]
+    turnout.stop()
+    assert json.loads(turnout("node", "test", "--json", "http"))[0]["ok"]
+
+    assert lab.wire.to(plan.NODES["wireguard"].v4)
+    assert not lab.wire.to(*(plan.NODES[kind].v4 for kind in sites))
+    assert not lab.wire.shows("landing")
+
+
+def test_a_chain_follows_its_group_and_is_refused_when_the_front_cannot_carry_it(turnout, lab):
+    site = lab.site()
+    nodes = [("inner", behind("fronts", lab.wireguard.link)), "socks", "http"]
+    groups = {"fronts": {"nodes": ["socks", "http"], "pick": "failover"}}
+    client = turnout.serve("socks", nodes=nodes, groups=groups)
+    assert client.route(site.v4) == client.datagrams().route(site.v4) == "wireguard"
+
+    lab.socks.kill()
+    eventually(lambda: "has no UDP" in (problem_of(turnout, "inner") or ""), "the reason")
+    assert client.route(site.v4) == REFUSED
+    assert not lab.wire.to(plan.NODES["wireguard"].v4, *site.addresses)
+
+
+def test_a_changed_front_ends_the_flows_behind_it(turnout, lab):
+    site = lab.site()
+    inner = ("inner", behind("front", lab.xray.link))
+    client = turnout.serve("socks", nodes=[inner, ("front", lab.socks.link)])
+    old = client.connect(site.v4)
+    assert route_of(old) == "xray"
+
+    turnout.configure(nodes=[inner, ("front", lab.http.link)])
+    turnout("reload")
+    lab.socks.kill()
+    assert client.route(site.v4) == "xray"
+    assert route_of(old) == REFUSED
+
+    lab.http.kill()
+    eventually(lambda: client.route(site.v4) == REFUSED and problem_of(turnout, "inner"))
+    assert "reached through front: node front is down" in problem_of(turnout, "inner")
+    assert not lab.wire.to(plan.NODES["xray"].v4, *site.addresses)

@@ -1,0 +1,137 @@
+"""Every kind of engine node, reached through a front that notes what it carries."""
+
+import asyncio
+import os
+import socket
+from contextlib import asynccontextmanager
+
+import pytest
+import uvloop
+
+from tests.sing_box_server import folder_with_sing_box, sing_box_server
+from tests.upstream.peers import (
+    LOCAL,
+    datagrams,
+    echoes,
+    nodes_of,
+    tcp_server,
+    udp_server,
+    upstreams,
+)
+from tests.upstream.test_xray import for_each
+from tests.xray_server import NAME
+from turnout.core.protocols import Refused
+from turnout.upstream import socks
+from turnout.upstream.chain.front import fronts_of
+from turnout.upstream.direct import DirectDialer
+from turnout.upstream.handshake import conversation
+from turnout.upstream.sockets import connect_tcp
+
+
+class NotingFront(DirectDialer):
+    def __init__(self):
+        super().__init__(None)
+        self.ports = set()
+
+    async def connect(self, hosts, port):
+        self.ports.add(port)
+        return await super().connect(hosts, port)
+
+
+class Surroundings:
+    """The routes and the resolver of a daemon that has one front."""
+
+    def __init__(self):
+        self.front = NotingFront()
+
+    def dialer(self, route):
+        return self.front
+
+    def problem(self, name):
+        return None
+
+    def suspect(self, node):
+        pass
+
+    async def addresses(self, name, route):
+        assert (name, route.claimed) == (NAME, True)
+        return [LOCAL]
+
+
+@asynccontextmanager
+async def chained(links):
+    asked_directly, around = [], Surroundings()
+
+    async def bootstrap(name):
+        asked_directly.append(name)
+        return []
+
+    async with upstreams(bootstrap=bootstrap) as manager:
+        fronts = fronts_of(dict.fromkeys(links, "front"), around, around)
+        await manager.apply(nodes_of(links), links, fronts)
+        yield manager, around
+    assert not asked_directly
+
+
+def test_every_kind_carries_tcp_and_udp_through_its_front(links, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(folder_with_sing_box(tmp_path)), prepend=os.pathsep)
+
+    async def scenario(kinds):
+        async with chained(kinds) as (manager, _), tcp_server() as tcp_port:
+
+            async def check(name):
+                dialer = manager.dialer(name)
+                assert await echoes(dialer, LOCAL, tcp_port)
+                with udp_server(bytes.upper) as port:
+                    async with datagrams(dialer) as (_, ask):
+                        assert await ask(b"x" * 1000, LOCAL, port) == (b"X" * 1000, LOCAL, port)
+                return True
+
+            assert await for_each(kinds, check) == {}
+
+    with sing_box_server(tmp_path) as boxed:
+        uvloop.run(scenario(links | boxed))
+
+
+def test_a_multiplexed_node_takes_a_new_front_at_once(links):
+    async def scenario():
+        async with chained({"in": links["vless-grpc"]}) as (manager, around), tcp_server() as port:
+            for _ in range(2):
+                around.front = NotingFront()
+                assert await echoes(manager.dialer("in"), LOCAL, port)
+                assert around.front.ports == {manager.dialer("in").node.port}
+
+    asyncio.run(scenario())
+
+
+def test_the_childs_port_serves_only_its_login_and_its_server(links):
+    async def scenario():
+        async with chained({"in": links["vless"]}) as (manager, _), tcp_server() as tcp_port:
+            _, alias, detour = manager.dialer("in").target
+            login = detour.user, detour.password
+
+            async def request(command, endpoint, login):
+                sock, _ = await connect_tcp([LOCAL], detour.port, None)
+                async with conversation(sock) as talk:
+                    return sock, await socks.request(talk, command, endpoint, login)
+
+            (await request(socks.CONNECT, (alias, tcp_port), login))[0].close()
+            for host, given in ((alias, ("", "")), (alias, (detour.user, "no")), (LOCAL, login)):
+                with pytest.raises(Refused):
+                    await request(socks.CONNECT, (host, tcp_port), given)
+
+            control, relay = await request(socks.UDP_ASSOCIATE, ("0.0.0.0", 0), login)
+            with (
+                control,
+                udp_server() as port,
+                socket.socket(type=socket.SOCK_DGRAM) as stranger,
+                socket.socket(type=socket.SOCK_DGRAM) as child,
+            ):
+                child.setblocking(False)
+                stranger.sendto(socks.encode_datagram(b"stranger", LOCAL, port), relay)
+                child.sendto(socks.encode_datagram(b"child", alias, port), relay)
+                async with asyncio.timeout(60):
+                    reply = await asyncio.get_running_loop().sock_recv(child, 100)
+                assert socks.decode_datagram(reply) == (b"child", alias, port)
+
+    asyncio.run(scenario())

@@ -1,0 +1,1 @@
+"""Nodes that are reached through another node or a group, called their front."""
