@@ -15,7 +15,7 @@ LAN = ("192.168.0.0", "192.168.255.255")
 
 
 def snapshot_of(*rules, mode="inclusive"):
-    classifier = classifier_of([parse_rule(rule) for rule in rules], mode, {})
+    classifier = classifier_of([parse_rule(rule) for rule in rules], mode, {}, {})
     return Snapshot(Config(Path("config.yaml"), selected="home"), classifier)
 
 

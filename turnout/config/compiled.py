@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from turnout.config.errors import ConfigError, Problem
+from turnout.config.groups import group_warnings
 from turnout.config.lists import cache_folder, file_name, origin_of, source_of, used_sets
 from turnout.config.model import Config, Profile
 from turnout.config.subscriptions import member_warnings
@@ -45,21 +46,26 @@ def build_classifier(
     if problems:
         raise ConfigError.listing(problems)
     rules, mode = (profile.rules, profile.mode) if profile.enabled else ((), "exclusive")
-    if previous and (previous.rules, previous.mode, previous.sets) == (rules, mode, sets):
+    wanted = rules, mode, sets, config.untunnelled_actions()
+    if previous and (previous.rules, previous.mode, previous.sets, previous.aliases) == wanted:
         return previous
-    return classifier_of(rules, mode, sets)
+    return classifier_of(*wanted)
 
 
 def classifier_of(
-    rules: Sequence[Rule], mode: Mode, sets: Mapping[str, RuleSet | None]
+    rules: Sequence[Rule],
+    mode: Mode,
+    sets: Mapping[str, RuleSet | None],
+    aliases: Mapping[str, str],
 ) -> Classifier:
     """Skips each rule that blocks by a set that is not loaded, since it would block everything."""
     skipped = {
         number
         for number, rule in enumerate(rules, 1)
-        if rule.action == BLOCK and any(sets.get(name) is None for name in rule.sets)
+        if BLOCK in (rule.action, aliases.get(rule.action_in(mode)))
+        and any(sets.get(name) is None for name in rule.sets)
     }
-    return Classifier(rules, mode, sets, skipped)
+    return Classifier(rules, mode, sets, skipped, aliases)
 
 
 def profile_warnings(profile: Profile) -> list[RuleWarning]:
@@ -81,7 +87,7 @@ def config_warnings(config: Config) -> list[str]:
     if config.selected is None and (line := _tunnel_line(config)) is not None:
         text = "there is no node, so tunnel traffic will be refused: turnout node add NAME LINK"
         problems.append(Problem(config.path, line, text))
-    return [str(problem) for problem in problems] + member_warnings(config)
+    return [str(problem) for problem in problems] + member_warnings(config) + group_warnings(config)
 
 
 def _set_problems(config: Config) -> Iterator[Problem]:
@@ -111,7 +117,10 @@ def _set_problems(config: Config) -> Iterator[Problem]:
 
 def _effect_until_fetched(config: Config, reference: str) -> str:
     users = [(n, rule) for n, rule in enumerate(config.active.rules, 1) if reference in rule.sets]
-    effects = [f"rule {n} is skipped and blocks nothing" for n, r in users if r.action == BLOCK]
+    blocking = [
+        n for n, r in users if config.follow_choices(r.action_in(config.active.mode)) == BLOCK
+    ]
+    effects = [f"rule {n} is skipped and blocks nothing" for n in blocking]
     if len(effects) < len(users):
         effects.append("whatever it might match takes the most protective route")
     return "; ".join(effects)
@@ -135,11 +144,11 @@ def _resolver_problems(config: Config) -> Iterator[Problem]:
     """The WireGuard nodes that are sent names, and have no DNS server within their reach."""
     profile, lines = config.active, {}
     if not profile.enabled or default_action(profile.mode) == TUNNEL:
-        lines[config.selected] = profile.mode_line
+        lines[config.follow_choices(TUNNEL)] = profile.mode_line
     for rule, line in zip(profile.rules, profile.lines, strict=True) if profile.enabled else ():
         action = rule.action_in(profile.mode)
         if any(isinstance(test, NameIs | OwnerIs) for test in parts_of(rule.condition)):
-            lines.setdefault(config.selected if action == TUNNEL else action, line)
+            lines.setdefault(config.follow_choices(action), line)
     exceptions = [server.host for servers in config.dns.names.values() for server in servers]
     for name, node in config.nodes.items():
         if name in lines and isinstance(node, WireGuard):

@@ -28,6 +28,7 @@ class Draft:
         self.unused_files: list[Path] = []  # to delete after it
         # Where traffic goes is known only once every edit is made.
         self.reports: list[tuple[str, Callable[[Config], str]]] = []
+        self.checks: list[Callable[[Config], None]] = []  # each may refuse the result
 
     def check_original(self) -> None:
         """Raises what was wrong before any edit, with the lines of the file as it stands."""

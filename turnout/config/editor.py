@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import assert_never
 
-from turnout.config import edits, node_edits, summary
+from turnout.config import edits, group_edits, node_edits, summary
 from turnout.config.document import Data
 from turnout.config.draft import Draft, profile_keys
 from turnout.config.errors import ConfigError
@@ -274,6 +274,10 @@ class Editor:
                 node_edits.add(self._written(), edit)
             case edits.AddGroup():
                 node_edits.add_group(self._written(), edit)
+            case edits.EditGroup():
+                group_edits.change(self._written(), edit)
+            case edits.ChooseMember():
+                group_edits.choose(self._written(), edit)
             case edits.AddSubscription():
                 node_edits.add_subscription(self._written(), edit)
             case edits.RemoveNode():
@@ -324,6 +328,8 @@ class Editor:
         except ConfigError:
             draft.check_original()
             raise
+        for check in draft.checks:
+            check(config)
         shown = draft.reports[:MAX_SUMMARY_LINES]
         lines = [printable(f"{what}: {effect(config)}") for what, effect in shown]
         if hidden := len(draft.reports) - len(shown):

@@ -61,9 +61,34 @@ class AddNode(_Operation, frozen=True):
 class AddGroup(_Operation, frozen=True):
     name: str
     nodes: list[str]
-    pick: Literal["fastest", "failover"] = "fastest"
+    pick: Literal["fastest", "failover", "manual", "balance"] = "fastest"
     every: str | None = None
     url: str | None = None
+    match: str | None = None
+    exclude: str | None = None
+    tolerance: str | None = None
+    title: str | None = None
+    selected: str | None = None
+
+
+class EditGroup(_Operation, frozen=True):
+    """None keeps a setting, and an empty text clears it."""
+
+    name: str
+    nodes: list[str] | None = None
+    pick: Literal["fastest", "failover", "manual", "balance", ""] | None = None
+    every: str | None = None
+    url: str | None = None
+    match: str | None = None
+    exclude: str | None = None
+    tolerance: str | None = None
+    title: str | None = None
+    selected: str | None = None
+
+
+class ChooseMember(_Operation, frozen=True):
+    group: str  # a manual one
+    member: str
 
 
 class AddSubscription(_Operation, frozen=True):
@@ -197,6 +222,8 @@ Edit = (
     | ClearRules
     | AddNode
     | AddGroup
+    | EditGroup
+    | ChooseMember
     | AddSubscription
     | RemoveNode
     | UseNode

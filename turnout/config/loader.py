@@ -103,7 +103,7 @@ def config_from_tree(
     settings.check_ports(reader, root, config.proxy, config.dns)
     if reader.problems:
         raise ConfigError.listing(reader.problems)
-    config = with_members(config) if subscribed else config
+    config = with_members(config) if subscribed else groups.with_groups_spelled_out(config)
     chains.check_chains(reader, config, links)
     if reader.problems:
         raise ConfigError.listing(reader.problems)

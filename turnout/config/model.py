@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from turnout.core.rules import Rule
-from turnout.core.verdict import Mode
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
 from turnout.nodes.model import Node
 from turnout.storage.downloads import Remote
 
 KillSwitch = Literal["off", "on", "lockdown"]
-Pick = Literal["fastest", "failover"]
+Pick = Literal["fastest", "failover", "manual", "balance"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,11 +101,25 @@ class ListSettings:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    nodes: tuple[str, ...]  # in order of preference; subscriptions spelled out
+    nodes: tuple[str, ...]  # in order of preference; subscriptions and groups spelled out
     pick: Pick = "fastest"
     every: float | None = None  # seconds between health checks
     url: str | None = field(default=None, repr=False)  # what they ask for; None: a DNS query
     listed: tuple[str, ...] = ()  # as the file names them
+    match: str | None = None
+    exclude: str | None = None
+    tolerance: float | None = None  # seconds by which another member must be faster
+    title: str | None = None
+    selected: str | None = None  # as the file has it
+    line: int = field(default=1, compare=False)
+    # The rest is worked out, like `nodes`.
+    members: tuple[str, ...] = ()  # nodes, groups, `direct` and `block`
+    chosen: str | None = None  # a manual group's member; None when it has none to use
+    out_of_use: frozenset[str] = frozenset()  # the nodes that manual choices leave aside
+
+    @property
+    def usable_nodes(self) -> tuple[str, ...]:
+        return tuple(node for node in self.nodes if node not in self.out_of_use)
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +178,18 @@ class Config:
     @property
     def kill_switch(self) -> KillSwitch:
         return self.chosen_kill_switch or ("on" if self.gateway.enabled else "off")
+
+    def follow_choices(self, action: str) -> str:
+        """What an action comes to, through the selection and the choices of manual groups."""
+        route = (self.selected or action) if action == TUNNEL else action
+        while (group := self.groups.get(route)) and group.chosen:
+            route = group.chosen
+        return route
+
+    def untunnelled_actions(self) -> dict[str, str]:
+        """The actions that a manual choice turns into `direct` or `block`, and into which."""
+        ends = {action: self.follow_choices(action) for action in (TUNNEL, *self.groups)}
+        return {action: end for action, end in ends.items() if end in (DIRECT, BLOCK)}
 
     @property
     def active(self) -> Profile:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from turnout.config import edits, node_files, summary
+from turnout.config import edits, group_edits, node_files, summary
 from turnout.config.document import Data
 from turnout.config.draft import Draft
 from turnout.config.errors import ConfigError
@@ -42,9 +42,8 @@ def add(draft: Draft, edit: edits.AddNode) -> None:
 
 
 def add_group(draft: Draft, edit: edits.AddGroup) -> None:
-    optional = {"every": edit.every, "url": edit.url}
     data: dict[str, Data] = {"nodes": [*edit.nodes], "pick": edit.pick}
-    data |= {key: value for key, value in optional.items() if value}
+    data |= {key: value for key in group_edits.OPTIONS if (value := getattr(edit, key))}
     _add_entry(draft, "groups", edit.name, data)
     what = f"Added group {edit.name}, {edit.pick} of {', '.join(edit.nodes)}"
     draft.report(what, summary.tunnel_route)

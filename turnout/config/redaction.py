@@ -36,6 +36,7 @@ PLAIN_KEYS = frozenset(
         *("version", "address", "socks_port", "http_port", "allow", "port", "direct", "tunnel"),
         *("canary", "strip_ech", "enabled", "lan", "containers", "sniff", "offload", "strict"),
         *("kill_switch", "selected", "last_used", "profile", "history", "mode", "rules", "pick"),
+        *("match", "exclude", "tolerance", "title"),
         *("every", "via", "format", "path", "geosite", "geoip", "asn", "gateway"),
     }
 )

@@ -11,6 +11,10 @@ def route(config: Config, action: str) -> str:
         return "goes direct"
     if action == BLOCK:
         return "is blocked"
+    if (end := config.follow_choices(action)) in (DIRECT, BLOCK):
+        return (
+            f"{route(config, end)}, as chosen in {config.selected if action == TUNNEL else action}"
+        )
     if action != TUNNEL:
         return f"goes through {action}"
     if config.selected is None:
@@ -40,7 +44,7 @@ def mode_routes(config: Config) -> str:
 def tunnel_route(config: Config) -> str:
     if config.selected is None:
         return "tunnel traffic is refused until a node is added"
-    return f"tunnel traffic goes through {config.selected}"
+    return f"tunnel traffic {route(config, config.selected)}"
 
 
 def rule_count(count: int) -> str:

@@ -97,6 +97,10 @@ class NodeStatus(Struct, kw_only=True):
     latency_ms: float | None = None  # of the last check or test, if that worked
     member: str | None = None  # the one that a group uses now
     tried: bool = True  # false for one of many nodes that nothing has used; `up` is then a guess
+    title: str | None = None  # a node's remark, or a group's title
+    kind: Literal["node", "group", "subscription"] = "node"
+    pick: Literal["fastest", "failover", "manual", "balance"] | None = None
+    members: list[str] = []  # of a group, in order: nodes, groups, `direct` and `block`
 
 
 class SubscriptionStatus(Struct, kw_only=True):

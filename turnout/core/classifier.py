@@ -90,19 +90,20 @@ class Classifier:
         mode: Mode,
         sets: Mapping[str, RuleSet | None] = MappingProxyType({}),
         skipped: Collection[int] = (),  # the numbers of rules that never hold
+        aliases: Mapping[str, str] = MappingProxyType({}),  # actions that stand for others
     ) -> None:
         if mode not in ("exclusive", "inclusive"):
             raise ValueError(f"the mode is exclusive or inclusive, not {mode!r}")
         self.rules = tuple(rules)
-        self.mode = mode
+        self.mode, self.aliases = mode, aliases
         self.sets = {name: sets.get(name) for rule in self.rules for name in rule.sets}
         self._verdicts = [
             *(
-                Verdict(rule.action_in(mode), number, text=rule.text)
+                Verdict(self.action_of(rule), number, text=rule.text)
                 for number, rule in enumerate(self.rules, 1)
             ),
             Verdict(DIRECT, None, "private"),
-            Verdict(default_action(mode), None, "default"),
+            Verdict(aliases.get(default_action(mode), default_action(mode)), None, "default"),
         ]
         actions = [verdict.action for verdict in self._verdicts]
         compiled = Compiled(self.rules, actions, self.sets, skipped)
@@ -118,6 +119,10 @@ class Classifier:
             if any(layer.owners for layer in members.layers())
             for layer in members.layers()
         ]
+
+    def action_of(self, rule: Rule) -> str:
+        action = rule.action_in(self.mode)
+        return self.aliases.get(action, action)
 
     def decide(self, facts: Facts) -> Decision:
         outcome = self.native.judge(facts)

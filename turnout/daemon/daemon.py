@@ -109,6 +109,16 @@ def status_of(
                 tried=not runtime.upstreams.is_untried(name),
                 member=(member := runtime.groups.pick(name)),
                 latency_ms=runtime.prober.latencies_ms.get(member or name),
+                title=group.title
+                if (group := config.groups.get(name))
+                else config.remarks.get(name),
+                kind="subscription"
+                if name in config.subscriptions
+                else "group"
+                if group
+                else "node",
+                pick=group.pick if group else None,
+                members=list(group.members) if group else [],
             )
             for name, description in descriptions.items()
         ],

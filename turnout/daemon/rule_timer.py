@@ -37,7 +37,8 @@ def unexpired(snapshot: Snapshot) -> Snapshot:
     before, after = snapshot.config.active, config.active
     if not after.enabled or len(after.rules) == len(before.rules):
         return Snapshot(config, snapshot.classifier, derived=snapshot.derived)
-    return Snapshot(config, classifier_of(after.rules, after.mode, snapshot.classifier.sets))
+    old = snapshot.classifier
+    return Snapshot(config, classifier_of(after.rules, after.mode, old.sets, old.aliases))
 
 
 class RuleTimer:

@@ -48,7 +48,7 @@ class DownloadDialer:
         snapshot = self._judge.snapshot.without_overrides()
         judge, flow = self._begin(snapshot, host, port)
         if via is not None:
-            flow.verdict = Verdict(via, None)
+            flow.verdict = snapshot.as_chosen(Verdict(via, None))
             flow.route = snapshot.route(flow.verdict, flow.facts)
         else:
             await self._settle(judge, flow)
@@ -112,4 +112,6 @@ def _without_unloaded(snapshot: Snapshot) -> Snapshot:
         for number, rule in enumerate(old.rules, 1)
         if any(old.sets[name] is None for name in rule.sets)
     }
-    return Snapshot(snapshot.config, Classifier(old.rules, old.mode, old.sets, skipped))
+    return Snapshot(
+        snapshot.config, Classifier(old.rules, old.mode, old.sets, skipped, old.aliases)
+    )

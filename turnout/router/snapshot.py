@@ -27,9 +27,9 @@ class PossibleTunnels:
 
     def __init__(self, classifier: Classifier, is_wanted: Callable[[Rule], object]) -> None:
         chosen = [
-            (number, replace(rule, action=rule.action_in(classifier.mode)))
+            (number, replace(rule, action=classifier.action_of(rule)))
             for number, rule in enumerate(classifier.rules, 1)
-            if is_wanted(rule) and kind_of(rule.action_in(classifier.mode)) == TUNNEL
+            if is_wanted(rule) and kind_of(classifier.action_of(rule)) == TUNNEL
         ]
         self._numbers = [number for number, _ in chosen]
         rules = [rule for _, rule in chosen]
@@ -88,6 +88,13 @@ class Snapshot:
     def __post_init__(self) -> None:
         if self.derived.classifier is not self.classifier:
             object.__setattr__(self, "derived", Derived(self.classifier))
+        if self.pins:
+            pins = tuple(Pin(pin.key, self.as_chosen(pin.verdict)) for pin in self.pins)
+            object.__setattr__(self, "pins", pins)
+
+    def as_chosen(self, verdict: Verdict) -> Verdict:
+        """For a verdict that no rule gave: direct or block, if its manual group chose that."""
+        return replace(verdict, action=self.classifier.aliases.get(verdict.action, verdict.action))
 
     @property
     def rule_keys(self) -> frozenset[str]:
@@ -127,7 +134,8 @@ class Snapshot:
     def allows(self, route: str, node: str) -> bool:
         """Whether a flow that goes by `node` may stay there, whatever a group picks by now."""
         group = self.config.groups.get(route)
-        return node == route or (group is not None and node in group.nodes)
+        is_member = group is not None and node in group.nodes and node not in group.out_of_use
+        return node == route or is_member
 
     def decide(self, facts: Facts, possible_names: tuple[str | None, ...] = ()) -> Decision:
         """The decision of the pins, and then of the rules."""

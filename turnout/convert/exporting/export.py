@@ -236,6 +236,11 @@ class Exporting:
                 if via := self._config.vias.get(name):
                     reason = f"{name} is reached through {via}, and an export cannot chain nodes"
                     found.append(Objection(first, reason, "use a node that has no `via`"))
+        for route, first in export.carriers().items():
+            group = self._config.groups.get(route or "")
+            if group and (group.pick in ("manual", "balance") or group.members != group.nodes):
+                reason = f"{route}: an export cannot carry a manual, balance or nested group"
+                found.append(Objection(first, reason, "name a node, or a group of nodes"))
         refused = {objection.rule_number for objection in found}
         kept: list[tuple[int, Rule]] = []
         for number, rule in enumerate(export.rules, 1):

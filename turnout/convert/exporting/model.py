@@ -40,7 +40,7 @@ class ExportDns:
 @dataclass(frozen=True, slots=True)
 class ExportGroup:
     nodes: tuple[str, ...]  # in order of preference
-    pick: Literal["fastest", "failover"] = "fastest"
+    pick: Literal["fastest", "failover", "manual", "balance"] = "fastest"
     every: float | None = None  # seconds between health checks
     url: str | None = field(default=None, repr=False)  # what they ask for, if the file says
 

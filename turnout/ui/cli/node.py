@@ -120,12 +120,26 @@ def list_nodes(ctx: typer.Context) -> None:
         output.say("No nodes yet; add one with `turnout node add NAME LINK`.")
 
 
-@group.command(cls=Command, epilog=examples("turnout node use spare"))
-def use(ctx: typer.Context, name: ExistingNode) -> None:
-    """Select the node or group that `tunnel` means."""
-    from turnout.config.edits import UseNode
+@group.command(
+    cls=Command, epilog=examples("turnout node use spare", "turnout node use japan --in video")
+)
+def use(
+    ctx: typer.Context,
+    name: ExistingNode,
+    within: Annotated[
+        str | None,
+        typer.Option(
+            "--in",
+            metavar="GROUP",
+            help="Choose it in this manual group instead.",
+            autocompletion=completion.node_names,
+        ),
+    ] = None,
+) -> None:
+    """Select the node or group that `tunnel` means, or a manual group's member."""
+    from turnout.config.edits import ChooseMember, UseNode
 
-    editing.apply(Invocation(ctx), UseNode(name))
+    editing.apply(Invocation(ctx), UseNode(name) if within is None else ChooseMember(within, name))
 
 
 @group.command(cls=Command, epilog=examples("turnout node remove spare"))
@@ -185,37 +199,67 @@ def test(
     "group",
     cls=Command,
     epilog=examples(
-        "turnout node group auto home spare", "turnout node group safe home spare --pick failover"
+        "turnout node group auto home spare",
+        "turnout node group japan acme --match 'jp|japan'",
+        "turnout node group video japan home direct --pick manual",
+        "turnout node group japan --exclude trial",
     ),
 )
 def add_group(
     ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="What rules will call it.")],
     nodes: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
-            metavar="NODE...",
-            help="Nodes or subscriptions, in order of preference.",
+            metavar="[MEMBER]...",
+            help="Nodes, subscriptions or groups, in order of preference.",
             autocompletion=completion.node_names,
         ),
-    ],
-    pick: Annotated[str, typer.Option(metavar="HOW", help="fastest or failover.")] = "fastest",
+    ] = None,
+    pick: Annotated[
+        str | None,
+        typer.Option(metavar="HOW", help="fastest (the default), failover, manual or balance."),
+    ] = None,
+    match: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Keep only nodes whose remark has this.")
+    ] = None,
+    exclude: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Leave out nodes whose remark has this.")
+    ] = None,
     every: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Time between health checks.")
     ] = None,
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="What health checks ask for.")
     ] = None,
+    tolerance: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="How much faster another member must be, as 50ms."),
+    ] = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to show.")] = None,
 ) -> None:
-    """Add a group, which picks one of its nodes. `node remove` removes it."""
-    from turnout.config.edits import AddGroup
+    """Add a group, which picks one of its members, or change one.
+
+    A change keeps what you leave out, and an empty value clears an option. A manual group may
+    also hold direct and block. `node remove` removes a group.
+    """
+    from turnout.config.edits import AddGroup, EditGroup
     from turnout.config.groups import parse_pick
 
     try:
-        edit = AddGroup(name, nodes, parse_pick(pick), every, url)
+        how = None if pick is None else parse_pick(pick)
     except ValueError as error:
         raise BadInput(f"--pick {error}") from None
-    editing.apply(Invocation(ctx), edit)
+    invocation, options = Invocation(ctx), (every, url, match, exclude, tolerance, title)
+    outline = invocation.outline()
+    if name in outline.groups and name not in outline.subscriptions:
+        if not nodes and how is None and all(option is None for option in options):
+            raise BadInput(f"give group {name} new members, or an option to change")
+        editing.apply(invocation, EditGroup(name, nodes or None, how, *options))
+    elif nodes:
+        editing.apply(invocation, AddGroup(name, nodes, how or "fastest", *options))
+    else:
+        raise BadInput("a new group needs members: turnout node group NAME MEMBER...")
 
 
 @group.command(cls=Command, epilog=examples("turnout node update"))
