@@ -18,18 +18,23 @@ from turnout.engines.common import (
 )
 from turnout.nodes.link_writer import plugin_options
 from turnout.nodes.model import (
+    AnyTls,
     FramedNode,
     HttpProxy,
+    HttpsProxy,
+    Hysteria1,
     Hysteria2,
     Node,
     Reality,
     Shadowsocks,
     SocksProxy,
+    Ssh,
     Tls,
     Trojan,
     Tuic,
     Vless,
     Vmess,
+    masks_of,
     security_of,
     uses_quic,
 )
@@ -43,6 +48,8 @@ def objection(node: Node) -> str | None:
     lack = _security_lack(security_of(node))
     if not lack and isinstance(node, FramedNode):
         lack = _framing_lack(node)
+    if not lack and masks_of(node):
+        lack = "masks (fm)"
     if isinstance(node, Vless) and node.encryption != "none":
         lack = "vless encryption"
     return lack and f"sing-box does not have {lack}"
@@ -76,8 +83,6 @@ def _framing_lack(node: FramedNode) -> str | None:
     framing = node.framing
     if framing.kind in ("xhttp", "kcp"):
         return f"the {framing.kind} transport"
-    if framing.masks:
-        return "masks (fm)"
     if framing.kind == "tcp" and framing.mode:
         return "the fake HTTP header"
     if framing.kind == "grpc":
@@ -137,14 +142,25 @@ def outbound(node: Node, tag: str, *, address: str | None = None) -> Json:
             result |= {"method": node.cipher, "password": node.password}
             if node.plugin:
                 result |= {"plugin": node.plugin.kind, "plugin_opts": plugin_options(node.plugin)}
+            if node.udp_over_tcp:
+                result["udp_over_tcp"] = {"enabled": True, "version": node.udp_over_tcp}
         case Hysteria2():
             result |= {"password": node.password, "tls": _tls(node.security, node.host)}
             if node.obfs:
                 result["obfs"] = {"type": node.obfs, "password": node.obfs_password}
-            if node.hop_ports:
-                del result["server_port"]
-                result["server_ports"] = [f"{low}:{high}" for low, high in node.hop_ports]
-                result["hop_interval"] = f"{HOP_SECONDS}s"
+        case Hysteria1():
+            result |= {"auth_str": node.password, "obfs": node.obfs_password}
+            result |= {"up_mbps": node.up_mbps, "down_mbps": node.down_mbps}
+            result["tls"] = _tls(node.security, node.host)
+        case AnyTls():
+            result |= {"password": node.password, "tls": _tls(node.security, node.host)}
+        case Ssh():
+            result |= {"user": node.username, "password": node.password}
+            result |= {"private_key": node.private_key, "private_key_passphrase": node.passphrase}
+            result |= {"host_key": list(node.host_keys), "host_key_algorithms": _algorithms(node)}
+        case HttpsProxy():
+            result |= {"type": "http", "username": node.username, "password": node.password}
+            result["tls"] = _tls(node.security, node.host)
         case Tuic():
             result |= {"uuid": node.uuid, "password": node.password}
             result |= {"congestion_control": node.congestion, "udp_relay_mode": node.udp_relay}
@@ -152,15 +168,26 @@ def outbound(node: Node, tag: str, *, address: str | None = None) -> Json:
         case SocksProxy() | HttpProxy():
             result["type"] = "socks" if isinstance(node, SocksProxy) else "http"
             result |= {"username": node.username, "password": node.password}
+    if isinstance(node, Hysteria1 | Hysteria2) and node.hop_ports:
+        del result["server_port"]
+        result["server_ports"] = [f"{low}:{high}" for low, high in node.hop_ports]
+        result["hop_interval"] = f"{HOP_SECONDS}s"
     if isinstance(node, Vless | Vmess):
         result["packet_encoding"] = "xudp"  # or a session could reach only one destination
     if isinstance(node, FramedNode):
         result["transport"] = _transport(node)
         if node.security:
             result["tls"] = _tls(node.security, server_name(node))
-            if "with_utls" in required_tags(node):
-                result["tls"]["utls"] = {"enabled": True, "fingerprint": node.security.fingerprint}
+    if (security := security_of(node)) and "with_utls" in required_tags(node):
+        result["tls"]["utls"] = {"enabled": True, "fingerprint": security.fingerprint}
     return _filled(result)
+
+
+def _algorithms(node: Ssh) -> list[str]:
+    """Those of the known keys, or a server with several might show another."""
+    kinds = dict.fromkeys(key.partition(" ")[0] for key in node.host_keys)
+    rsa = ["rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"]
+    return [name for kind in kinds for name in (rsa if kind == "ssh-rsa" else [kind])]
 
 
 def _wireguard(node: WireGuard, tag: str) -> Json:
@@ -241,7 +268,10 @@ _OLDEST: Final = """
         uuid flow security alter_id method plugin plugin_opts packet_encoding obfs
         congestion_control udp_relay_mode transport tls outbounds url interval idle_timeout
         type=direct type=urltest type=socks type=http type=vless type=vmess type=trojan
-        type=shadowsocks type=hysteria2 type=tuic;
+        type=shadowsocks type=hysteria2 type=tuic type=hysteria type=anytls type=ssh
+        auth_str up_mbps down_mbps udp_over_tcp user private_key private_key_passphrase host_key
+        host_key_algorithms;
+    udp_over_tcp: enabled version;
     obfs: type=salamander password;
     transport: host path headers=* service_name max_early_data early_data_header_name
         type=ws type=httpupgrade type=grpc type=http type=quic;

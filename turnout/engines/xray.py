@@ -21,22 +21,28 @@ from turnout.engines.common import (
     own_prefixes,
     server_name,
 )
+from turnout.nodes.link_quic import GECKO_SIZES
 from turnout.nodes.link_shadowsocks import STREAM_CIPHERS
 from turnout.nodes.link_writer import port_list
 from turnout.nodes.model import (
+    AnyTls,
     FramedNode,
     Framing,
     HttpProxy,
+    HttpsProxy,
+    Hysteria1,
     Hysteria2,
     Node,
     Reality,
     Shadowsocks,
     SocksProxy,
+    Ssh,
     Tls,
     Trojan,
     Tuic,
     Vless,
     Vmess,
+    masks_of,
     security_of,
 )
 from turnout.nodes.wireguard import DEFAULT_MTU, WireGuard
@@ -55,14 +61,22 @@ _FORMER_EXTRA_KEYS: Final = {
     "maxuploadsize": "scMaxEachPostBytes",
     "keepaliveperiod": None,
 }
+_LACKING: Final[dict[type, str]] = {
+    Tuic: "TUIC",
+    Hysteria1: "Hysteria 1",
+    AnyTls: "AnyTLS",
+    Ssh: "SSH",
+}
 
 
 def objection(node: Node) -> str | None:
     """Why Xray cannot carry the node."""
     security = security_of(node)
-    if isinstance(node, Tuic):
-        return "Xray does not have TUIC"
+    if type(node) in _LACKING:
+        return f"Xray does not have {_LACKING[type(node)]}"
     if isinstance(node, Shadowsocks):
+        if node.udp_over_tcp:
+            return "Xray does not have UDP over TCP (uot, udp-over-tcp)"
         if node.plugin:
             return "Xray has no Shadowsocks plugins"
         if node.cipher in (*STREAM_CIPHERS, "aes-192-gcm", "none"):
@@ -75,7 +89,7 @@ def objection(node: Node) -> str | None:
         public = as_address(node.host) and ipaddress.ip_address(node.host).is_global
         if public and (isinstance(node, Trojan) or node.encryption == "none"):
             return f"Xray refuses unencrypted {node.label} to a public server"
-    if isinstance(node, FramedNode) and (node.framing.extra or node.framing.masks):
+    if masks_of(node) or (isinstance(node, FramedNode) and node.framing.extra):
         try:
             needs(outbound(node, ""), section="outbounds")
         except UnknownSetting as key:
@@ -146,8 +160,12 @@ def outbound(node: Node, tag: str, *, address: str | None = None, mark: int | No
     stream: Json = {}
     if isinstance(node, FramedNode):
         stream = _framing(node) | _security(node.security, server_name(node))
-        if masks := _masks(node.framing):
+        if masks := _framing_masks(node.framing):
             stream["finalmask"] = masks
+    elif isinstance(node, HttpsProxy):
+        stream = _security(node.security, node.security.server_name or node.host)
+    elif isinstance(node, Shadowsocks) and node.masks:
+        stream["finalmask"] = _current_masks(node.masks)
     if mark is not None:
         stream["sockopt"] = {"mark": mark}
     result: Json = {"tag": tag, "streamSettings": stream}
@@ -171,12 +189,12 @@ def outbound(node: Node, tag: str, *, address: str | None = None, mark: int | No
         case Hysteria2():
             stream |= _hysteria(node)
             result |= {"protocol": "hysteria", "settings": {"version": 2, **server}}
-        case SocksProxy() | HttpProxy():
+        case SocksProxy() | HttpProxy() | HttpsProxy():
             if node.username or node.password:
                 server["users"] = [{"user": node.username, "pass": node.password}]
             protocol = "socks" if isinstance(node, SocksProxy) else "http"
             result |= {"protocol": protocol, "settings": {"servers": [server]}}
-        case Tuic():
+        case Tuic() | Hysteria1() | AnyTls() | Ssh():
             raise ValueError(objection(node))
     if isinstance(node, Vmess) or (isinstance(node, Vless) and not node.vision):
         # Without XUDP, a session that began on port 53 or 443 sends every later datagram to that
@@ -219,9 +237,9 @@ def _hysteria(node: Hysteria2) -> Json:
     stream = _security(node.security, node.security.server_name or node.host)
     stream["tlsSettings"].setdefault("alpn", ["h3"])
     stream |= {"network": "hysteria", "hysteriaSettings": {"version": 2, "auth": node.password}}
-    masks: list[Json] = []
+    masks: list[Json] = _current_masks(node.masks).get("udp", [])
     if node.obfs:
-        sizes = {"packetSize": "512-1200"} if node.obfs == "gecko" else {}
+        sizes = {"packetSize": GECKO_SIZES} if node.obfs == "gecko" else {}
         masks.append({"type": "salamander", "settings": {"password": node.obfs_password, **sizes}})
     if node.hop_ports:
         hops = {"mode": "intervalRemote", "interval": HOP_SECONDS, "remotePorts": port_list(node)}
@@ -231,14 +249,19 @@ def _hysteria(node: Hysteria2) -> Json:
     return stream | {"finalmask": alive | ({"udp": masks} if masks else {})}
 
 
-def _masks(framing: Framing) -> Json:
-    """mKCP's seed and fake header are masks too, unless the link spells its own out."""
-    masks: Json = json.loads(framing.masks or "{}")
+def _current_masks(written: str) -> Json:
+    masks: Json = json.loads(written or "{}")
     if "udp" in masks:
         current = list(map(_current_mask, masks["udp"]))
         # The versions with the old names also listed their masks from the outside in.
         masks["udp"] = current if current == masks["udp"] else current[::-1]
-    elif framing.kind == "kcp":
+    return masks
+
+
+def _framing_masks(framing: Framing) -> Json:
+    """mKCP's seed and fake header are masks too, unless the link spells its own out."""
+    masks = _current_masks(framing.masks)
+    if framing.kind == "kcp" and "udp" not in masks:
         layers = [{"value": framing.path}]
         if framing.mode:
             layers.append({"header": framing.mode.removesuffix("-video"), "value": framing.host})
@@ -279,7 +302,8 @@ def _current_xmux(xmux: Json) -> Json:
 def _framing(node: FramedNode) -> Json:
     framing, host = node.framing, host_header(node)
     if framing.kind == "kcp":
-        return {"network": "kcp"}
+        tuning = {"kcpSettings": json.loads(framing.extra)} if framing.extra else {}
+        return {"network": "kcp", **tuning}
     settings: Json = {"host": host, "path": framing.path}
     if framing.kind == "tcp":
         if not framing.mode:
@@ -346,7 +370,8 @@ _OLDEST: Final = """
     mux: enabled concurrency xudpConcurrency xudpProxyUDP443;
     streamSettings: sockopt security=none security=tls security=reality tlsSettings realitySettings
         network=tcp network=ws network=grpc network=httpupgrade network=xhttp network=kcp
-        tcpSettings wsSettings grpcSettings httpupgradeSettings xhttpSettings;
+        tcpSettings wsSettings grpcSettings httpupgradeSettings xhttpSettings kcpSettings;
+    kcpSettings: mtu tti;
     sockopt: mark interface dialerProxy domainStrategy;
     tlsSettings: serverName fingerprint alpn useSystemCA;
     realitySettings: serverName fingerprint publicKey shortId spiderX;

@@ -4,6 +4,7 @@ import base64
 import re
 from typing import Final
 
+from turnout.nodes.link_masks import checked_masks, read_masks
 from turnout.nodes.link_syntax import (
     LinkError,
     Options,
@@ -65,8 +66,22 @@ def parse_shadowsocks(body: str) -> Shadowsocks:
         known = ", ".join((*_SS_CIPHERS, *_SS_2022_KEY_SIZES))
         raise LinkError(f"no engine has {which}; they have {known}")
     return Shadowsocks(
-        host=host, port=port, cipher=cipher, password=password, plugin=_plugin(options)
+        host=host,
+        port=port,
+        cipher=cipher,
+        password=password,
+        plugin=_plugin(options),
+        masks=checked_masks(read_masks(options), options),
+        udp_over_tcp=_udp_over_tcp(options),
+        ignored=options.ignored(),
     )
+
+
+def _udp_over_tcp(options: Options) -> int:
+    version = options.get("uot", "udpovertcp").lower()
+    if version not in ("", "0", "false", "true", "1", "2"):
+        raise LinkError("the version of UDP over TCP (uot) must be 1 or 2")
+    return {"true": 1, "1": 1, "2": 2}.get(version, 0)
 
 
 def _shadowsocks_2022_keys(cipher: str, password: str) -> str:

@@ -4,9 +4,10 @@ import base64
 import json
 import re
 from dataclasses import replace
-from typing import Any, Final
+from typing import Final
 
-from turnout.nodes.link_syntax import LinkError, Options, decode_base64, parse_host
+from turnout.nodes.link_masks import BARE, checked_masks, read_masks
+from turnout.nodes.link_syntax import LinkError, Options, decode_base64, json_object, parse_host
 from turnout.nodes.model import Framing, FramingKind, Reality, Tls
 
 _KINDS: Final[dict[str, FramingKind]] = {
@@ -32,19 +33,26 @@ _FINGERPRINTS: Final = (
     *("random", "randomized", "randomizednoalpn", "unsafe"),
 )
 _XHTTP_MODES: Final = ("auto", "packet-up", "stream-up", "stream-one")
-_KCP_HEADERS: Final = ("srtp", "utp", "wechat-video", "dtls", "wireguard", "dns")
-# Masks that only reshape bytes. Others open raw sockets, listen, or call further servers.
-_MASK_TYPE = re.compile(
-    r"fragment|noise|salamander|sudoku|mkcp-(legacy|original|aes128gcm)"
-    r"|header-(custom|dns|dtls|srtp|utp|wechat|wireguard)"
+XHTTP_EXTRAS: Final = (
+    *("xPaddingBytes", "xPaddingObfsMode", "xPaddingKey", "xPaddingHeader", "xPaddingPlacement"),
+    *("xPaddingMethod", "uplinkHTTPMethod", "uplinkDataPlacement", "uplinkDataKey"),
+    *("uplinkChunkSize", "sessionPlacement", "sessionKey", "sessionIDPlacement", "sessionIDKey"),
+    *("sessionIDTable", "sessionIDLength", "seqPlacement", "seqKey", "scMaxEachPostBytes"),
+    *("scMinPostsIntervalMs", "scMaxBufferedPosts", "scStreamUpServerSecs", "noGRPCHeader"),
+    *("noSSEHeader", "xmux", "headers", "downloadSettings"),
 )
+_KCP_HEADERS: Final = ("srtp", "utp", "wechat-video", "dtls", "wireguard", "dns")
+_KCP_RANGES: Final = {"mtu": range(576, 1461), "tti": range(10, 101)}  # what every Xray loads
 _X25519_KEY_SIZE = 32
 _MLDSA65_KEY_SIZE = 1952
 
 
 def parse_stream(options: Options, default_security: str) -> tuple[Tls | Reality | None, Framing]:
-    security = _security(options, default_security)
-    framing = replace(_framing(options), masks=_masks(options))
+    security = parse_security(options, default_security)
+    framing = _framing(options)
+    framing = replace(framing, masks=_masks(options, framing))
+    if options.get("packetencoding").lower() not in ("", "none", "xudp"):
+        options.report("packetEncoding")
     if isinstance(security, Reality) and framing.kind not in ("tcp", "grpc", "xhttp", "h2"):
         raise LinkError(f"REALITY works over tcp, grpc, xhttp or h2, not over {framing.kind}")
     if framing.kind == "quic" and security is None:
@@ -52,8 +60,21 @@ def parse_stream(options: Options, default_security: str) -> tuple[Tls | Reality
     return security, framing
 
 
-def _security(options: Options, default: str) -> Tls | Reality | None:
+def _masks(options: Options, framing: Framing) -> str:
+    given = read_masks(options)
+    masks = checked_masks(given, options)
+    if masks or framing.kind != "kcp" or framing.path or framing.mode:
+        return masks
+    # Xray scrambled every mKCP packet until it got masks. Only panels from after that write these.
+    return BARE if "udp" in given or options.get("mtu", "tti") else ""
+
+
+def parse_security(options: Options, default: str) -> Tls | Reality | None:
     kind = options.get("security").lower()
+    # Panels write these whatever the security, and they mean nothing where it has no use for them.
+    options.skip("sni", "peer", "servername", "fp", "alpn", "allowinsecure", "insecure", "spx")
+    if kind not in ("", "none"):
+        options.skip("tls")
     if kind == "reality" or (kind in ("", "tls") and options.get("pbk")):
         return _reality(options)
     if not kind:
@@ -68,7 +89,7 @@ def _security(options: Options, default: str) -> Tls | Reality | None:
 
 
 def parse_tls(options: Options) -> Tls:
-    written = options.items("pcs") or options.items("pinsha256")
+    written = options.items("pcs", "pinsha256", "hpkp")
     pins = tuple(re.sub("[:-]", "", pin).lower() for pin in written)
     if not all(re.fullmatch("[0-9a-f]{64}", pin) for pin in pins):
         raise LinkError("the certificate pin (pcs, pinSHA256) must be a SHA-256 hash in hex")
@@ -148,6 +169,7 @@ def _framing(options: Options) -> Framing:
             host=host if header == "dns" else "",
             path=options.get("seed") or path,
             mode="" if header == "none" else header,
+            extra=_kcp_extra(options),
         )
     if kind == "quic":
         if {header, options.get("quicsecurity").lower()} - {"", "none"}:
@@ -177,37 +199,23 @@ def _framing(options: Options) -> Framing:
     return Framing(kind=kind, host=host, path=path)
 
 
+def _kcp_extra(options: Options) -> str:
+    extra = {}
+    for key, usual in _KCP_RANGES.items():
+        if re.fullmatch("[0-9]{1,4}", text := options.get(key)) and int(text) in usual:
+            extra[key] = int(text)
+        elif text:
+            options.report(key)
+    return json.dumps(extra) if extra else ""
+
+
 def _xhttp_extra(options: Options) -> str:
-    extra = _json_object(options.get("extra"), "the xhttp settings (extra)")
+    extra = json_object(options.get("extra"), "the xhttp settings (extra)")
+    if padding := options.get("xpaddingbytes"):
+        extra.setdefault("xPaddingBytes", padding)
     # It names a second server with its own socket options and key files, which nothing would
     # mark or resolve. Xray matches keys by Unicode case folding.
     for key in [key for key in extra if key.casefold() in ("downloadsettings", "extra")]:
         if extra.pop(key):
             raise LinkError("a separate xhttp download server (downloadSettings) is not supported")
     return json.dumps(extra, sort_keys=True) if extra else ""
-
-
-def _masks(options: Options) -> str:
-    masks = {k: v for k, v in _json_object(options.get("fm"), "the masks (fm)").items() if v}
-    for side, listed in masks.items():
-        if side not in ("tcp", "udp") or not isinstance(listed, list):
-            raise LinkError("the masks (fm) may hold only a tcp list and a udp list")
-        for mask in listed:
-            plain = isinstance(mask, dict) and mask.keys() <= {"type", "settings"}
-            if not plain or not _MASK_TYPE.fullmatch(str(mask.get("type"))):
-                raise LinkError("of the masks (fm), only those that reshape bytes are supported")
-    return json.dumps(masks, sort_keys=True) if masks else ""
-
-
-def _json_object(text: str, what: str) -> dict[str, Any]:
-    try:
-        try:
-            value = json.loads(text or "null")
-        except ValueError:
-            value = json.loads(text.replace("+", " "))  # some panels write spaces as a form does
-        json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
-        raise LinkError(f"{what} are not valid JSON") from None
-    if not isinstance(value, dict | None):
-        raise LinkError(f"{what} must be a JSON object")
-    return value or {}

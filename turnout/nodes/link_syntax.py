@@ -6,8 +6,10 @@ words from a known vocabulary.
 """
 
 import base64
+import json
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from typing import Any
 from urllib.parse import unquote
 from uuid import UUID, uuid5
 
@@ -16,36 +18,109 @@ from turnout.core.names import MAX_NAME_LENGTH
 
 MAX_TEXT_ID_BYTES = 30
 MAX_FIELD_NAME = 64
+MAX_IGNORED = 12
 
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _ENDPOINT = re.compile(r"(\[[^\]]*\]|[^:]*)(?::(.*))?")
 _QUERY_START = re.compile(r"\?(?=[\w-]+=|&|$)")
+_LATER_SERVER = re.compile(r"@(\[[\w:.]++\]|[\w.-]++)(:\d[\d,-]*+)?(/?\?[\w-]++=|/?#|/?$)")
+# Labels for people, and choices that the server cannot tell from ours.
+_HARMLESS = frozenset(("remark", "remarks", "group", "udp", "tfo", "fastopen", "mptcp"))
+_UNSET = ("", "0", "false", "none", "null", "{}")
 
 
 class LinkError(ValueError):
     """A share link cannot be used. The message quotes no secret."""
 
 
-@dataclass(frozen=True, slots=True)
 class Options:
-    """A link's parameters. Names compare without case, hyphens or underscores."""
+    """A link's parameters. Names compare without case, hyphens or underscores.
 
-    values: dict[str, str] = field(repr=False)
+    It remembers which were asked for, so that the others can be reported.
+    """
+
+    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+        self._given = {_folded(key): (key, value) for key, value in pairs}
+        self._read = {"ignored", *_HARMLESS}
+        self._noted: list[str] = []
 
     @classmethod
     def from_query(cls, query: str) -> "Options":
         pairs = (pair.partition("=") for pair in query.replace("&amp;", "&").split("&"))
-        return cls({re.sub("[-_]", "", key).lower(): unescape(value) for key, _, value in pairs})
+        return cls((key, unescape(value)) for key, _, value in pairs)
+
+    def names(self) -> set[str]:
+        return {name for name, (_, value) in self._given.items() if value}
 
     def get(self, *names: str) -> str:
         """The first of these parameters that is not empty."""
-        return next(filter(None, (self.values.get(name, "").strip() for name in names)), "")
+        self.skip(*names)
+        values = (self._given[name][1].strip() for name in names if name in self._given)
+        return next(filter(None, values), "")
+
+    def skip(self, *names: str) -> None:
+        """Marks parameters as having no bearing on the node."""
+        self._read.update(names)
+
+    def report(self, *names: str) -> None:
+        """Notes fields that were read, and cannot be applied."""
+        self._noted += names
+
+    def ignored(self) -> tuple[str, ...]:
+        """What was given and is not applied. Ask after everything else has been read."""
+        unread = (
+            key
+            for name, (key, value) in self._given.items()
+            if name not in self._read and value.strip().lower() not in _UNSET
+        )
+        names = map(field_name, (*self.items("ignored"), *self._noted, *unread))
+        return tuple(dict.fromkeys(names))
 
     def flag(self, *names: str) -> bool:
+        self.skip(*names)
         return any(self.get(name).lower() in ("1", "true", "yes") for name in names)
 
-    def items(self, name: str) -> tuple[str, ...]:
-        return tuple(filter(None, (item.strip() for item in self.get(name).split(","))))
+    def items(self, *names: str) -> tuple[str, ...]:
+        return tuple(filter(None, (item.strip() for item in self.get(*names).split(","))))
+
+
+def _folded(key: str) -> str:
+    return re.sub("[-_]", "", key).lower()
+
+
+def ignoring(names: Sequence[str]) -> list[str]:
+    """The words for a node's description."""
+    more = " and more" if len(names) > MAX_IGNORED else ""
+    return [f"ignores {', '.join(names[:MAX_IGNORED])}{more}"] if names else []
+
+
+def refuse_split_password(link: str) -> None:
+    """Raises if a raw `#` or `?` may belong to the password, with the real server after it."""
+    scheme, _, body = link.strip().partition("://")
+    head = body.partition("#")[0]
+    authority = _QUERY_START.split(head, maxsplit=1)[0]
+    login, _, endpoint = authority.rpartition("@")
+    if scheme.lower() in ("vless", "vmess") or (login and authority != head):
+        return
+    if scheme.lower() in ("ss", "socks") and ":" in (decode_base64_text(login or authority) or ""):
+        return  # base64 hides the password
+    match = _ENDPOINT.fullmatch(endpoint.partition("/")[0].lower())
+    host, port = match.groups() if match else ("", "")
+    is_address = bool(as_address(host))
+    is_plausible = is_address or "." in host
+    is_whole = port and (login or is_address)
+    # A parameter's value may well name a server, so only a doubtful host has those searched.
+    if is_plausible and authority != head:
+        return
+    for later in _LATER_SERVER.finditer(body, len(authority)):
+        name, is_certain = later[1].lower(), later[2] or later[3].strip("/")
+        if name == host and later[2] in (None, f":{port}"):
+            continue
+        if is_certain or (not is_whole and ("." in name or ":" in name)) or not is_plausible:
+            raise LinkError(
+                "the link names two servers: write `#` in a password as %23 and `?` as %3F,"
+                " or `@` in the remark as %40"
+            )
 
 
 def split_link(body: str) -> tuple[str, Options]:
@@ -125,6 +200,20 @@ def decode_base64_text(text: str) -> str | None:
         return None if raw is None else raw.decode("utf-8-sig")
     except UnicodeError:
         return None
+
+
+def json_object(text: str, what: str) -> dict[str, Any]:
+    try:
+        try:
+            value = json.loads(text or "null")
+        except ValueError:
+            value = json.loads(text.replace("+", " "))  # some panels write spaces as a form does
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        raise LinkError(f"{what} are not valid JSON") from None
+    if not isinstance(value, dict | None):
+        raise LinkError(f"{what} must be a JSON object")
+    return value or {}
 
 
 def field_name(key: str) -> str:

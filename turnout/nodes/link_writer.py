@@ -1,5 +1,6 @@
 """Writes a node as the share link that reads back as the same node."""
 
+import json
 import re
 from urllib.parse import quote
 
@@ -7,14 +8,18 @@ from turnout.core.addresses import show_endpoint
 from turnout.nodes.interface import Interface, format_interface
 from turnout.nodes.link_syntax import LinkError
 from turnout.nodes.model import (
+    AnyTls,
     Framing,
     HttpProxy,
+    HttpsProxy,
+    Hysteria1,
     Hysteria2,
     Node,
     Plugin,
     Reality,
     Shadowsocks,
     SocksProxy,
+    Ssh,
     Tls,
     Trojan,
     Tuic,
@@ -46,13 +51,28 @@ def format_link(node: Node) -> str:
             login = [node.password]
         case Shadowsocks():
             scheme, login = "ss", [node.cipher, node.password]
+            query = {"fm": node.masks, "uot": node.udp_over_tcp}
             if node.plugin:
                 query["plugin"] = f"{node.plugin.kind};{plugin_options(node.plugin)}"
         case Hysteria2():
             login = [node.password]
             query = _tls(node.security, pin="pinSHA256", insecure="insecure")
             query |= {"obfs": node.obfs, "obfs-password": node.obfs_password}
+            query |= {"mport": port_list(node), "fm": node.masks}
+        case Hysteria1():
+            login = []
+            query = _tls(node.security, pin="pinSHA256", insecure="insecure")
+            query |= {"auth": node.password, "upmbps": node.up_mbps, "downmbps": node.down_mbps}
+            query |= {"obfs": node.obfs_password and "xplus", "obfsParam": node.obfs_password}
             query["mport"] = port_list(node)
+        case AnyTls():
+            login, query = [node.password], _security(node.security, insecure="insecure")
+        case Ssh():
+            login = [node.username, node.password]
+            query = {"hk": ",".join(node.host_keys), "insecure": int(not node.host_keys)}
+            query |= {"pk": node.private_key, "pkp": node.passphrase}
+        case HttpsProxy():
+            login, query = [node.username, node.password], _tls(node.security)
         case Tuic():
             login = [node.uuid, node.password]
             query = _tls(node.security, insecure="allow_insecure")
@@ -60,10 +80,10 @@ def format_link(node: Node) -> str:
             query["disable_sni"] = int(node.disable_sni)
         case SocksProxy() | HttpProxy():
             login = [node.username, node.password]
-    return _link(scheme, login, node.host, node.port, query)
+    return _link(scheme, login, node.host, node.port, query | {"ignored": ",".join(node.ignored)})
 
 
-def port_list(node: Hysteria2) -> str:
+def port_list(node: Hysteria1 | Hysteria2) -> str:
     return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in node.hop_ports)
 
 
@@ -83,11 +103,11 @@ def _link(scheme: str, login: list[str], host: str, port: int, query: Query) -> 
     return f"{scheme}://{user}{show_endpoint(host, port)}{pairs and '?'}{pairs}"
 
 
-def _security(security: Tls | Reality | None) -> Query:
+def _security(security: Tls | Reality | None, insecure: str = "allowInsecure") -> Query:
     if security is None:
         return {"security": "none"}
     if isinstance(security, Tls):
-        return {"security": "tls", **_tls(security)}
+        return {"security": "tls", **_tls(security, insecure=insecure)}
     return {
         "security": "reality",
         "sni": security.server_name,
@@ -113,12 +133,13 @@ def _tls(tls: Tls, pin: str = "pcs", insecure: str = "allowInsecure") -> Query:
 
 def _framing(framing: Framing) -> Query:
     kind = framing.kind
+    extra = json.loads(framing.extra or "{}") if kind == "kcp" else {"extra": framing.extra}
     return {
         "type": "http" if kind == "h2" else kind,
         "authority" if kind == "grpc" else "host": framing.host,
         {"grpc": "serviceName", "kcp": "seed"}.get(kind, "path"): framing.path,
         "headerType" if kind in ("tcp", "kcp") else "mode": framing.mode,
-        "extra": framing.extra,
+        **extra,
         "fm": framing.masks,
     }
 
@@ -136,5 +157,6 @@ def _wireguard(node: WireGuard) -> str:
         "dns": ",".join(node.dns_servers),
         "mtu": node.mtu,
         "reserved": ",".join(map(str, node.reserved)),
+        "ignored": ",".join(node.ignored),
     }
     return _link("wireguard", [node.private_key], peer.host, peer.port, query)

@@ -3,32 +3,31 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Final
 
 from turnout.nodes import interface, wireguard
+from turnout.nodes.link_proxies import parse_http, parse_https, parse_socks, parse_ssh
+from turnout.nodes.link_quic import parse_hysteria1, parse_hysteria2, parse_tuic
 from turnout.nodes.link_shadowsocks import parse_shadowsocks
-from turnout.nodes.link_stream import parse_stream, parse_tls
+from turnout.nodes.link_stream import XHTTP_EXTRAS, parse_security, parse_stream
 from turnout.nodes.link_syntax import (
     LinkError,
     Options,
     decode_base64_text,
+    json_object,
     parse_host,
     parse_port,
     parse_uuid,
+    refuse_split_password,
     split_authority,
     split_link,
     unescape,
 )
 from turnout.nodes.link_writer import format_link
 from turnout.nodes.model import (
-    HttpProxy,
-    Hysteria2,
+    AnyTls,
     Node,
-    SocksProxy,
-    Tls,
     Trojan,
-    Tuic,
     Vless,
     Vmess,
 )
@@ -36,90 +35,11 @@ from turnout.nodes.wireguard import Peer, WireGuard
 
 __all__ = ["LinkError", "format_link", "parse_link"]
 
-MAX_PORT_RANGES: Final = 64
-
-_PORT_LIST = re.compile(r"(\[[^\]]*\]|[^:]*):(\d+[,;-][\d,;-]*)")
-_CONGESTION: Final = {"cubic": "cubic", "bbr": "bbr", "newreno": "new_reno"}
-
 MAX_LINK_LENGTH = 32768
-MAX_SOCKS_FIELD_BYTES = 255
 WIREGUARD_PORT = 51820
 
-_NOT_YET: Final = (
-    *("hysteria", "anytls", "ssr", "ssh"),
-    *("socks4", "socks4a", "naive+https", "juicity", "trojan-go"),
-)
+_NOT_YET: Final = ("ssr", "socks4", "socks4a", "naive+https", "juicity", "trojan-go")
 _VMESS_CIPHERS: Final = ("auto", "aes-128-gcm", "chacha20-poly1305", "none", "zero")
-
-
-def parse_hysteria2(body: str) -> Hysteria2:
-    authority, options = split_link(body)
-    user, _, endpoint = authority.rpartition("@")
-    listed = _PORT_LIST.fullmatch(unescape(endpoint.partition("/")[0]))
-    _, host, port = split_authority(listed[1] if listed else endpoint, default_port=443)
-    ranges = _port_ranges(f"{listed[2] if listed else ''},{options.get('mport', 'ports')}")
-    if ranges:
-        port = ranges[0][0]
-    obfs = options.get("obfs").lower()
-    obfs_password = options.get("obfspassword", "obfsparam")
-    if obfs == "none" or not (obfs or obfs_password):
-        obfs = obfs_password = ""
-    elif obfs not in ("", "salamander", "gecko"):
-        raise LinkError("obfs must be salamander or gecko")
-    elif not obfs_password:
-        raise LinkError("the obfs-password is missing")
-    return Hysteria2(
-        host=host,
-        port=port,
-        password=unescape(user) or options.get("auth", "password"),
-        security=_quic_tls(options),
-        hop_ports=() if ranges == ((port, port),) else ranges,
-        obfs=obfs or ("salamander" if obfs_password else ""),
-        obfs_password=obfs_password,
-    )
-
-
-def _port_ranges(text: str) -> tuple[tuple[int, int], ...]:
-    items = re.findall(r"[^,;/\s]+", text)
-    if len(items) > MAX_PORT_RANGES:
-        raise LinkError(f"a link may list at most {MAX_PORT_RANGES} port ranges")
-    ranges = []
-    for item in items:
-        first, dash, last = item.replace(":", "-").partition("-")
-        low, high = sorted((parse_port(first), parse_port(last if dash else first)))
-        ranges.append((low, high))
-    return tuple(dict.fromkeys(ranges))
-
-
-def parse_tuic(body: str) -> Tuic:
-    authority, options = split_link(body)
-    user, host, port = split_authority(authority, default_port=443)
-    user_id, _, password = unescape(user).partition(":")
-    password = password or options.get("password")
-    if not password or options.get("version") not in ("", "5"):
-        raise LinkError("a tuic link needs UUID:PASSWORD; only version 5 is supported")
-    written = options.get("congestioncontrol", "congestioncontroller") or "cubic"
-    congestion = _CONGESTION.get(re.sub("[-_]", "", written.lower()))
-    if congestion is None:
-        raise LinkError("congestion_control must be cubic, new_reno or bbr")
-    udp_relay = options.get("udprelaymode").lower() or "native"
-    if udp_relay not in ("native", "quic"):
-        raise LinkError("udp_relay_mode must be native or quic")
-    return Tuic(
-        host=host,
-        port=port,
-        uuid=parse_uuid(user_id),
-        password=password,
-        security=_quic_tls(options),
-        congestion=congestion,
-        udp_relay=udp_relay,
-        disable_sni=options.flag("disablesni"),
-    )
-
-
-def _quic_tls(options: Options) -> Tls:
-    """Panels add a browser's fingerprint to every link, though no client uses one over QUIC."""
-    return replace(parse_tls(options), fingerprint="")
 
 
 def parse_link(text: str) -> Node:
@@ -133,17 +53,17 @@ def parse_link(text: str) -> Node:
     scheme = scheme.lower()
     if scheme in _NOT_YET and separator:
         raise LinkError(f"{scheme}:// links are not supported yet")
-    if scheme == "https" and separator:
-        raise LinkError("https:// proxies are not supported; such a URL goes in `subscriptions`")
     if scheme not in _PARSERS or not separator:
         raise LinkError(
             "not a share link: it must start with vless://, vmess://, trojan://, ss://,"
-            " hysteria2://, tuic://, wireguard://, socks5:// or http://"
+            " hysteria2://, hysteria://, tuic://, anytls://, wireguard://, ssh://, socks5://,"
+            " http:// or https://"
         )
     if re.search(r"\n[^\S\n]*+\w++://", body):
         raise LinkError("this is several links; give one for each node")
     if re.search("[\0\ud800-\udfff]", body):
         raise LinkError("the link is not valid text")
+    refuse_split_password(text)
     return _PARSERS[scheme](body)
 
 
@@ -169,6 +89,7 @@ def _vless(body: str) -> Vless:
         encryption=encryption,
         security=security,
         framing=framing,
+        ignored=options.ignored(),
     )
 
 
@@ -193,29 +114,38 @@ def _vmess(body: str) -> Vmess:
         alter_id=alter_id,
         security=security,
         framing=framing,
+        ignored=options.ignored(),
     )
 
 
 def _split_vmess_json(text: str) -> tuple[str, str, int, Options]:
     try:
-        fields = json.loads(text)
-        values = {key.lower(): _json_text(value) for key, value in fields.items()}
+        fields = {key.lower(): value for key, value in json.loads(text).items()}
+        values = {key: _json_text(value) for key, value in fields.items()}
         "".join(values.values()).encode()  # JSON can spell half a surrogate pair
     except (ValueError, RecursionError):
         raise LinkError("the vmess link does not hold valid JSON") from None
-    given = Options(values)
-    tls = given.get("tls").lower()
+    given = Options(values.items())
+    tls, network, kind = given.get("tls").lower(), given.get("net"), given.get("type")
+    if kind == network:  # Xboard repeats the transport there
+        kind = ""
     # `type` is the header over tcp and the mode elsewhere; `security` is an old name for `scy`.
-    translated = values | {
-        "type": given.get("net"),
-        "headertype": given.get("type"),
-        "mode": given.get("mode", "type"),
-        "quicsecurity": given.get("host"),
+    values |= {
+        "type": network,
+        "headertype": kind,
+        "mode": given.get("mode") or kind,
+        "quicsecurity": given.get("host") if network == "quic" else "",
         "scy": given.get("scy", "security"),
         "security": "tls" if given.flag("tls") else "none" if tls in ("0", "false") else tls,
     }
-    host, port = parse_host(given.get("add")), parse_port(given.get("port"))
-    return given.get("id"), host, port, Options(translated)
+    if network in ("xhttp", "splithttp"):  # 3x-ui puts these beside the others
+        extra = {key: fields[key.lower()] for key in XHTTP_EXTRAS if fields.get(key.lower())}
+        extra |= json_object(given.get("extra"), "the xhttp settings (extra)")
+        values |= dict.fromkeys(map(str.lower, XHTTP_EXTRAS), "") | {"extra": json.dumps(extra)}
+    options = Options(values.items())
+    options.skip("v", "ps", "tls", "class", "level")
+    host, port = parse_host(options.get("add")), parse_port(options.get("port"))
+    return options.get("id"), host, port, options
 
 
 def _json_text(value: object) -> str:
@@ -245,35 +175,27 @@ def _trojan(body: str) -> Trojan:
     if options.get("flow").lower() not in ("", "none"):
         raise LinkError("Xray no longer has a flow for trojan")
     security, framing = parse_stream(options, "tls")
-    return Trojan(host=host, port=port, password=unescape(user), security=security, framing=framing)
+    return Trojan(
+        host=host,
+        port=port,
+        password=unescape(user),
+        security=security,
+        framing=framing,
+        ignored=options.ignored(),
+    )
 
 
-def _socks(body: str) -> SocksProxy:
-    authority = split_link(body)[0]
-    if ":" not in authority and "@" not in authority:
-        decoded = decode_base64_text(authority) or ""
-        authority = decoded if ":" in decoded else authority
-    user, host, port = split_authority(authority, default_port=1080)
-    # v2rayN writes `user:password` in base64.
-    packed = "" if ":" in user else decode_base64_text(user) or ""
-    if ":" in packed:
-        username, _, password = packed.partition(":")
-    else:
-        username, _, password = map(unescape, user.partition(":"))
-    if max(len(username.encode()), len(password.encode())) > MAX_SOCKS_FIELD_BYTES:
-        raise LinkError(f"a SOCKS5 user name or password is at most {MAX_SOCKS_FIELD_BYTES} bytes")
-    return SocksProxy(host=host, port=port, username=username, password=password)
-
-
-def _http(body: str) -> HttpProxy:
+def _anytls(body: str) -> AnyTls:
     authority, options = split_link(body)
-    if authority.rpartition("@")[2].partition("/")[2] or any(options.values.values()):
-        raise LinkError("an HTTP proxy has no path or query; such a URL goes in `subscriptions`")
-    user, host, port = split_authority(authority, default_port=80)
-    username, _, password = map(unescape, user.partition(":"))
-    if ":" in username:
-        raise LinkError("an HTTP proxy's user name cannot hold a colon")
-    return HttpProxy(host=host, port=port, username=username, password=password)
+    user, host, port = split_authority(authority, default_port=443)
+    if not user:
+        raise LinkError("the AnyTLS password is missing")
+    security = parse_security(options, "tls")
+    if security is None or options.get("type").lower() not in ("", "tcp", "raw", "none"):
+        raise LinkError("AnyTLS needs tls or reality, directly over tcp")
+    return AnyTls(
+        host=host, port=port, password=unescape(user), security=security, ignored=options.ignored()
+    )
 
 
 def _wireguard(body: str) -> WireGuard:
@@ -302,6 +224,7 @@ def _wireguard(body: str) -> WireGuard:
         dns_servers=tuple(wireguard.parse_dns(options.get("dns"))),
         mtu=wireguard.parse_mtu(options.get("mtu")),
         reserved=wireguard.parse_reserved(options.get("reserved")),
+        ignored=options.ignored(),
     ).checked()
 
 
@@ -313,10 +236,14 @@ _PARSERS: Final[dict[str, Callable[[str], Node]]] = {
     "hysteria2": parse_hysteria2,
     "hy2": parse_hysteria2,
     "tuic": parse_tuic,
-    "socks": _socks,
-    "socks5": _socks,
-    "socks5h": _socks,
-    "http": _http,
+    "hysteria": parse_hysteria1,
+    "anytls": _anytls,
+    "ssh": parse_ssh,
+    "socks": parse_socks,
+    "socks5": parse_socks,
+    "socks5h": parse_socks,
+    "http": parse_http,
+    "https": parse_https,
     "wireguard": _wireguard,
     "wg": _wireguard,
 }

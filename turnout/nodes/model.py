@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 from turnout.core.addresses import show_endpoint
 from turnout.nodes.interface import Interface
+from turnout.nodes.link_syntax import ignoring
 from turnout.nodes.wireguard import WireGuard
 
 FramingKind = Literal["tcp", "ws", "grpc", "xhttp", "httpupgrade", "h2", "quic", "kcp"]
@@ -44,7 +45,7 @@ class Framing:
     path: str = field(default="", repr=False)  # or gRPC's service name, or mKCP's seed
     # tcp: "" or "http" (a fake header); grpc: "" or "multi"; xhttp: its mode; kcp: its fake header
     mode: str = ""
-    extra: str = field(default="", repr=False)  # xhttp's further settings, as JSON
+    extra: str = field(default="", repr=False)  # xhttp's or mKCP's further settings, as JSON
     masks: str = field(default="", repr=False)  # Xray's `finalmask`, as JSON
 
 
@@ -66,10 +67,11 @@ class _Server:
 
     host: str  # a canonical address, or a lower-case punycode name
     port: int
+    ignored: tuple[str, ...] = field(default=(), compare=False)  # fields given, but not applied
 
     def describe(self) -> str:
         """The protocol and the endpoint, safe to show."""
-        details = ", ".join(self._details())
+        details = ", ".join(self._details() + ignoring(self.ignored))
         summary = f"{self.label} {show_endpoint(self.host, self.port)}"
         return f"{summary} ({details})" if details else summary
 
@@ -122,6 +124,8 @@ class Shadowsocks(_Server):
     cipher: str
     password: str = field(repr=False)
     plugin: Plugin | None = None
+    masks: str = field(default="", repr=False)  # as in `Framing`
+    udp_over_tcp: int = 0  # that protocol's version; 0: plain UDP
 
     def _details(self) -> list[str]:
         return [self.plugin.kind] if self.plugin else []
@@ -136,10 +140,64 @@ class Hysteria2(_Server):
     hop_ports: tuple[tuple[int, int], ...] = ()  # inclusive ranges; the first starts at `port`
     obfs: str = ""  # "", "salamander" or "gecko"
     obfs_password: str = field(default="", repr=False)
+    masks: str = field(default="", repr=False)  # as in `Framing`; never together with `obfs`
 
     def _details(self) -> list[str]:
         hopping = "port hopping" if self.hop_ports else ""
         return [*filter(None, (self.obfs, hopping)), *_unchecked(self.security)]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hysteria1(_Server):
+    label: ClassVar[str] = "hysteria"
+
+    password: str = field(repr=False)
+    security: Tls = Tls()
+    up_mbps: int
+    down_mbps: int
+    hop_ports: tuple[tuple[int, int], ...] = ()
+    obfs_password: str = field(default="", repr=False)
+
+    def _details(self) -> list[str]:
+        used = {"xplus": self.obfs_password, "port hopping": self.hop_ports}
+        return [*(name for name in used if used[name]), *_unchecked(self.security)]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AnyTls(_Server):
+    label: ClassVar[str] = "anytls"
+
+    password: str = field(repr=False)
+    security: Tls | Reality = Tls()
+
+    def _details(self) -> list[str]:
+        return ["REALITY"] if isinstance(self.security, Reality) else _unchecked(self.security)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ssh(_Server):
+    label: ClassVar[str] = "ssh"
+
+    username: str = field(repr=False)
+    password: str = field(default="", repr=False)
+    private_key: str = field(default="", repr=False)  # in PEM
+    passphrase: str = field(default="", repr=False)
+    host_keys: tuple[str, ...]  # each `TYPE BASE64`; empty: any server is accepted
+
+    def _details(self) -> list[str]:
+        return [] if self.host_keys else ["host key unchecked"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HttpsProxy(_Server):
+    label: ClassVar[str] = "https"
+
+    username: str = field(default="", repr=False)
+    password: str = field(default="", repr=False)
+    security: Tls = Tls()
+
+    def _details(self) -> list[str]:
+        return _unchecked(self.security)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -174,13 +232,26 @@ class HttpProxy(_Server):
 
 
 FramedNode = Vless | Vmess | Trojan
-EngineNode = FramedNode | Shadowsocks | Hysteria2 | Tuic  # spoken by an engine, not by Turnout
+QuicNode = Hysteria1 | Hysteria2 | Tuic
+# Spoken by an engine, not by Turnout.
+EngineNode = FramedNode | Shadowsocks | QuicNode | AnyTls | Ssh | HttpsProxy
 ChildNode = EngineNode | WireGuard  # WireGuard only when it cannot have a link
 Node = EngineNode | SocksProxy | HttpProxy | WireGuard | Interface
 
 
 def security_of(node: Node) -> Tls | Reality | None:
-    return node.security if isinstance(node, FramedNode | Hysteria2 | Tuic) else None
+    return node.security if isinstance(node, FramedNode | QuicNode | AnyTls | HttpsProxy) else None
+
+
+def masks_of(node: Node) -> str:
+    if isinstance(node, FramedNode):
+        return node.framing.masks
+    return node.masks if isinstance(node, Shadowsocks | Hysteria2) else ""
+
+
+def lacks_udp(node: Node) -> bool:
+    """Whether its protocol has no way to carry datagrams."""
+    return isinstance(node, HttpProxy | HttpsProxy | Ssh)
 
 
 def uses_quic(node: Node) -> bool:
@@ -189,7 +260,7 @@ def uses_quic(node: Node) -> bool:
         return node.framing.kind == "quic" or (node.framing.kind == "xhttp" and only_h3)
     if isinstance(node, Shadowsocks):
         return node.plugin is not None and node.plugin.mode == "quic"
-    return isinstance(node, Hysteria2 | Tuic)
+    return isinstance(node, QuicNode)
 
 
 def uses_udp(node: Node) -> bool:

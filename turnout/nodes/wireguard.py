@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Final, TypeVar
 
 from turnout.core.addresses import as_address, show_endpoint
-from turnout.nodes.link_syntax import LinkError, decode_base64, parse_host, parse_port
+from turnout.nodes.link_syntax import LinkError, decode_base64, ignoring, parse_host, parse_port
 
 KEY_BYTES: Final = 32
 DEFAULT_MTU: Final = 1420
@@ -58,6 +58,7 @@ class WireGuard:
     mtu: int | None = None
     listen_port: int = 0  # only when a peer calls us
     reserved: bytes = b""  # header bytes that some providers want, and only Xray can send
+    ignored: tuple[str, ...] = field(default=(), compare=False)  # fields given, but not applied
 
     def checked(self) -> "WireGuard":
         if not any(peer.host for peer in self.peers):
@@ -71,7 +72,9 @@ class WireGuard:
     def describe(self) -> str:
         first = next(peer for peer in self.peers if peer.host)
         summary = f"wireguard {show_endpoint(first.host, first.port)}"
-        return f"{summary} ({len(self.peers)} peers)" if len(self.peers) > 1 else summary
+        peers = [f"{len(self.peers)} peers"] if len(self.peers) > 1 else []
+        details = ", ".join(peers + ignoring(self.ignored))
+        return f"{summary} ({details})" if details else summary
 
     def has_address(self, version: int) -> bool:
         return any((":" in address) == (version == 6) for address in self.addresses)
