@@ -18,6 +18,7 @@ WORDS = [
     *words("&type= ws grpc xhttp kcp httpupgrade h2 &headerType= &mode= &extra= &fm= &seed= &ed="),
     *words("&security= tls reality &pcs= &vcn= &ech= &pqv= &spx= &flow= &alpn= &fp= &sni= &host="),
     *words("&insecure=1 &mport= &plugin= &reserved= &dns= &mtu= %00 %0a %1b %ff %25 %2C %20 [::1]"),
+    *words("&uot= &mtu= &tti= &hk= &pk= &auth= &upmbps= &ignored= udphop quicParams # @ ?"),
     *TEXT_WORDS,
     *YAML_WORDS,
 ]
@@ -78,6 +79,8 @@ def _subscription(data: bytes) -> None:
 
 _ID = "00000000-0000-4000-8000-000000000001"
 _KEY, _PEER = (b64encode(bytes([byte]) * 32).decode() for byte in (8, 9))
+_HOST_KEY = "ssh-ed25519%20AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43
+_PEM = "-----BEGIN OPENSSH PRIVATE KEY-----%0AAAAA%0A-----END OPENSSH PRIVATE KEY-----"
 _LINKS = [
     f"vless://{_ID}@a.test:443?security=reality&sni=b.test&pbk={_PEER[:-1]}&sid=ab&fp=chrome"
     "&flow=xtls-rprx-vision#one",
@@ -89,12 +92,21 @@ _LINKS = [
     "hy2://pass@a.test:443,500-600/?obfs=salamander&obfs-password=word&sni=b.test&insecure=1",
     f"tuic://{_ID}:pass@a.test:443?congestion_control=bbr&udp_relay_mode=quic&alpn=h3",
     f"wg://{_KEY}@a.test?publickey={_PEER}&address=10.0.0.2/32,fd00::2&reserved=1,2,3&mtu=1280",
+    f"anytls://pass@a.test?security=reality&pbk={_PEER[:-1]}&sid=ab&ignored=smux",
+    "hysteria://a.test:443?auth=pass&upmbps=1%20Gbps&obfs=xplus&obfsParam=word&mport=500-600",
+    f"ssh://user:pass@a.test?hk={_HOST_KEY}&pk={_PEM}&pkp=word",
+    "https://dXNlcjpwYXNz@a.test:8443?sni=b.test&allowInsecure=1#me@b.test",
+    'hy2://pass@a.test?fm={"udp":[{"type":"salamander","settings":{"password":"word","packetSize":'
+    '"512-1200"}}],"quicParams":{"congestion":"bbr","udpHop":{"ports":"500-600"}}}',
+    'ss://none:pass@a.test:1?uot=2&fm={"tcp":[{"type":"fragment","settings":{"length":"1-2"}}]}',
+    f"vless://{_ID}@a.test:80?type=kcp&mtu=1350&tti=20",
     "socks5://user:pass@192.0.2.1:1080",
     "http://user:pass@bücher.test:8080",
 ]
 _VMESS = {"add": "a.test", "port": 443, "id": _ID, "net": "ws", "path": "/p?ed=2048", "tls": "tls"}
 _ENCODED = [
     "vmess://" + json.dumps(_VMESS | {"ps": "name", "aid": 0, "host": "b.test", "alpn": ["h2"]}),
+    "vmess://" + json.dumps(_VMESS | {"net": "xhttp", "type": "xhttp", "xPaddingBytes": "1-9"}),
     "ss://aes-256-gcm:pass@a.test:8388",
     f"vless://auto:{_ID}@a.test:443",
 ]
@@ -115,6 +127,13 @@ _PROXIES = [
     "type: hysteria2, password: p, ports: 500-600",
     f"type: tuic, uuid: {_ID}, password: p",
     f"type: wireguard, private-key: {_KEY}, public-key: {_PEER}, ip: 10.0.0.2, reserved: [1, 2, 3]",
+    "type: anytls, password: p, smux: {enabled: true}",
+    "type: hysteria, auth-str: p, up: 30 Mbps, obfs: word",
+    f"type: ssh, username: u, password: p, host-key: [{_HOST_KEY.replace('%20', ' ')}]",
+    "type: http, tls: true, username: u, password: p, sni: b.test",
+    "type: ss, cipher: aes-128-gcm, password: p, udp-over-tcp: true, udp-over-tcp-version: 2",
+    f"type: vless, uuid: {_ID}, network: xhttp,"
+    " xhttp-opts: {x-padding-bytes: 1-9, headers: {A: b}, reuse-settings: {max-connections: 1}}",
     "type: socks5, username: u, password: p",
 ]
 

@@ -33,6 +33,12 @@ LINKS = (
     "hy2://secret@a.test:443,5000-6000?obfs=gecko&obfs-password=x",
     "hy2://secret@a.test:443?obfs=salamander&obfs-password=x",
     f"tuic://{ID}:secret@a.test:1?disable_sni=1",
+    "hysteria://a.test:443?auth=secret&obfs=xplus&obfsParam=x&mport=5000-6000",
+    f"anytls://secret@a.test?pbk={KEY}&sid=ab",
+    "https://me:secret@a.test?fp=chrome",
+    f"ssh://me:secret@a.test?hk=AAAAC3NzaC1lZDI1NTE5AAAAI{'A' * 43}&pkp=x",
+    "ss://aes-128-gcm:secret@a.test:1?uot=2",
+    f"{VLESS}?type=kcp&mtu=1200&tti=20",
     f"{WIREGUARD}&reserved=1,2,3&keepalive=5",
 )
 

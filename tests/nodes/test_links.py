@@ -129,7 +129,7 @@ def test_a_written_link_reads_back(link):
     ("link", "reason"),
     [
         ("secret", "not a share link"),
-        ("anytls://secret@a.test", "not supported yet"),
+        ("ssr://secret", "not supported yet"),
         ("hy2://secret@a.test?obfs=salamander", "obfs-password"),
         ("hy2://secret@a.test:1-70000", "1 to 65535"),
         ("tuic://secret@a.test", "UUID:PASSWORD"),

@@ -107,7 +107,7 @@ def test_a_bare_http_link_stays_a_proxy():
             "ss://aes-128-gcm:p%40%3A%23%2541@[2001:db8::1]:443",
         ),
         ("type: hysteria2, password: 'u:p', sni: s.test", "hy2://u:p@[2001:db8::1]?sni=s.test"),
-        (f"type: tuic, uuid: {ID}, password: 123", f"tuic://{ID}:123@[2001:db8::1]:443"),
+        (f"type: tuic, uuid: {ID}, password: 123", f"tuic://{ID}:123@[2001:db8::1]:443?alpn=h3"),
         (
             f"type: wireguard, private-key: '{KEY}', public-key: '{KEY}', ip: 10.0.0.2",
             f"wg://{KEY}@[2001:db8::1]:443?publickey={KEY}&ip=10.0.0.2",

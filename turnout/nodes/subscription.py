@@ -14,7 +14,8 @@ import msgspec
 
 from turnout.core.text import decode_text
 from turnout.nodes.clash import link_from_clash
-from turnout.nodes.link_syntax import LinkError, decode_base64, split_link
+from turnout.nodes.link_proxies import is_proxy_url
+from turnout.nodes.link_syntax import LinkError, decode_base64, refuse_split_password, split_link
 from turnout.nodes.links import parse_link
 from turnout.nodes.model import Node
 
@@ -99,13 +100,8 @@ def name_entries(entries: Sequence[Entry], before: dict[str, Entry]) -> dict[str
 
 
 def is_subscription_url(text: str) -> bool:
-    """An `http://` link with neither path nor query is a proxy."""
-    scheme, separator, body = text.strip().partition("://")
-    if not separator or scheme.lower() != "http":
-        return bool(separator) and scheme.lower() == "https"
-    return bool(re.match(r"[^/?]*(/[^?]|/?\?.)", body.partition("#")[0].rpartition("@")[2])) or (
-        bool(re.match(r"[^/?@:]+(:\d+)?[/?].*@", body))
-    )
+    is_url = text.strip().lower().startswith(("http://", "https://"))
+    return is_url and not is_proxy_url(text)
 
 
 def _unwrap(data: bytes) -> str:
@@ -155,6 +151,7 @@ def _from_clash(proxy: Any) -> tuple[str, str]:
 def _from_line(line: str) -> tuple[str, str]:
     if is_subscription_url(line):
         raise LinkError("a web address, not a share link")
+    refuse_split_password(line)
     link, _, remark = line.partition("#")
     if remark:
         return unquote(remark).strip(), link

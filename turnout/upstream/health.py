@@ -18,14 +18,17 @@ from turnout.core.protocols import Refusal, Refused
 from turnout.core.quic import VERSION_1, InitialKeys
 from turnout.core.tasks import readable, supervise
 from turnout.core.text import printable
+from turnout.nodes.link_masks import BARE
 from turnout.nodes.model import (
     EngineNode,
     FramedNode,
     Framing,
     HttpProxy,
+    Hysteria1,
     Hysteria2,
     Node,
     SocksProxy,
+    masks_of,
     uses_udp,
 )
 from turnout.upstream.sockets import (
@@ -65,12 +68,15 @@ def greeting(node: Node) -> list[bytes]:
 
     Empty when masks hide the protocol in a way that only the engine knows.
     """
-    if isinstance(node, FramedNode):
-        if '"udp"' in node.framing.masks:
-            return []
-        if node.framing.kind == "kcp":
-            return _kcp_segment(node.framing)
+    if masks_of(node) == BARE:
+        return [os.urandom(2) + _KCP_DATA]
+    if '"udp"' in masks_of(node):
+        return []
+    if isinstance(node, FramedNode) and node.framing.kind == "kcp":
+        return _kcp_segment(node.framing)
     packets = [_quic_initial()]
+    if isinstance(node, Hysteria1) and node.obfs_password:
+        return [_xplus(packets[0], node.obfs_password)]
     if isinstance(node, Hysteria2) and node.obfs:
         if node.obfs == "gecko":
             packets = _gecko_halves(packets[0])
@@ -90,6 +96,12 @@ def _quic_initial() -> bytes:
 def _salamander(packet: bytes, password: str) -> bytes:
     salt = os.urandom(8)
     key = hashlib.blake2b(password.encode() + salt, digest_size=32).digest()
+    return salt + bytes(byte ^ key[index % 32] for index, byte in enumerate(packet))
+
+
+def _xplus(packet: bytes, password: str) -> bytes:
+    salt = os.urandom(16)
+    key = hashlib.sha256(password.encode() + salt).digest()
     return salt + bytes(byte ^ key[index % 32] for index, byte in enumerate(packet))
 
 

@@ -34,7 +34,7 @@ from turnout.core.private import is_private_address
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import default_action
 from turnout.core.verdict import BLOCK, DIRECT
-from turnout.nodes.model import HttpProxy, Node
+from turnout.nodes.model import Node, lacks_udp
 from turnout.nodes.wireguard import WireGuard
 
 MAX_PATTERNS: Final = 2000  # an engine tries them one by one
@@ -245,7 +245,9 @@ class ExportPlan:
         return bool(common(self.reach(route), IPV6))
 
     def lacks_udp(self, route: str) -> bool:
-        return any(isinstance(self.nodes.get(name), HttpProxy) for name in self.members(route))
+        return any(
+            lacks_udp(self.nodes[name]) for name in self.members(route) if name in self.nodes
+        )
 
     @staticmethod
     def strangers(allow: Iterable[str]) -> list[str]:

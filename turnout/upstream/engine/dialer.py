@@ -10,9 +10,17 @@ from weakref import WeakValueDictionary, finalize
 
 from turnout.core.addresses import unpack
 from turnout.core.errors import Failure
-from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
+from turnout.core.facts import Transport
+from turnout.core.protocols import (
+    DatagramHandler,
+    DatagramLink,
+    Refusal,
+    Refused,
+    Stream,
+    Transport,
+)
 from turnout.engines.common import LOOPBACK
-from turnout.nodes.model import ChildNode
+from turnout.nodes.model import ChildNode, lacks_udp
 from turnout.upstream import socks
 from turnout.upstream.engine.child import Engine, Target
 from turnout.upstream.engine.installed import engine_for
@@ -176,6 +184,15 @@ class EngineDialer(NodeDialer[ChildNode]):
         in_child = self._pool[self.engine].problem(target) if target else None
         return self.objection or in_child or self.health.problem
 
+    def check(self, host: str, transport: Transport) -> None:
+        if transport == "udp":
+            self._require_udp()
+        super().check(host, transport)
+
+    def _require_udp(self) -> None:
+        if lacks_udp(self.node):
+            raise Refused(Refusal.UNSUPPORTED, f"node {self.name} is of a kind that has no UDP")
+
     async def connect(self, hosts: Sequence[str], port: int) -> Stream:
         if not hosts:
             raise Refused(Refusal.NO_SUCH_NAME, "there is no address to connect to")
@@ -193,6 +210,7 @@ class EngineDialer(NodeDialer[ChildNode]):
         return talk.stream()
 
     async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink:
+        self._require_udp()
         for _ in range(ASSOCIATION_ATTEMPTS):
             if link := await self._associate(on_datagram):
                 return link
