@@ -11,14 +11,7 @@ from weakref import WeakValueDictionary, finalize
 from turnout.core.addresses import unpack
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
-from turnout.core.protocols import (
-    DatagramHandler,
-    DatagramLink,
-    Refusal,
-    Refused,
-    Stream,
-    Transport,
-)
+from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
 from turnout.engines.common import LOOPBACK
 from turnout.nodes.model import ChildNode, lacks_udp
 from turnout.upstream import socks
