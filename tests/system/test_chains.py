@@ -17,7 +17,7 @@ def problem_of(turnout, name):
 
 def by_name(lab, node, name):
     """The node's link, with a name for its server."""
-    lab.nameserver.set(name, "A", node.address)
+    lab.dns.set(name, "A", node.address)
     return node.link.replace(node.address, name)
 
 
@@ -29,7 +29,7 @@ def test_only_the_first_server_of_a_chain_is_on_the_wire(turnout, lab):
         ("socks", behind("wireguard", lab.socks.link)),
         ("http", behind("socks", lab.http.link)),
     ]
-    rules = [f"{site.v4} via {kind}" for kind, site in sites.items()]
+    rules = [f"{site.v4} -> {kind}" for kind, site in sites.items()]
     client = turnout.serve("gateway", *rules, nodes=nodes, gateway={"offload": True})
     for kind, site in sites.items():
         assert client.route(site.v4) == kind
@@ -68,7 +68,7 @@ def test_a_changed_front_ends_the_flows_behind_it(turnout, lab):
     turnout.configure(nodes=[inner, ("front", lab.http.link)])
     turnout("reload")
     lab.socks.kill()
-    assert client.route(site.v4) == "xray"
+    assert client.route(site.v4) == client.datagrams().route(site.v4) == "xray"
     assert route_of(old) == REFUSED
 
     lab.http.kill()

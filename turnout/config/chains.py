@@ -75,6 +75,11 @@ def with_fronts(config: Config, routes: Iterable[str]) -> list[str]:
     return list(found)
 
 
+def describe_node(config: Config, name: str) -> str:
+    via = config.vias.get(name)
+    return config.nodes[name].describe() + (f" via {via}" if via else "")
+
+
 def ways(config: Config) -> dict[str, object]:
     """For each node, a value that changes when it or a node before it does."""
 

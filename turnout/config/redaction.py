@@ -22,12 +22,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnout.config import node_files
+from turnout.config.chains import ways
 from turnout.config.document import Document
 from turnout.config.errors import ConfigError, Problem
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.references import references
 from turnout.config.tree import Value, line_at, parse_tree
+from turnout.nodes.model import HttpProxy, Node, SocksProxy, Tls, Trojan, Vless, security_of
 
 # The keys whose values are never secret, unless they hold a URL.
 PLAIN_KEYS = frozenset(
@@ -356,7 +358,31 @@ def accept_edit(edited: str, on_disk: str, running: Config) -> tuple[str, Config
     _refuse_new_files(document, before, was_valid, running)
     config = parse_config(document.text, path)
     _refuse_new_access(document, config, before, running)
+    _refuse_new_fronts(document, edited, config, running)
     return document.text, config
+
+
+def _refuse_new_fronts(document: Document, edited: str, config: Config, running: Config) -> None:
+    """A front of the editor's own would be shown the password of a link that they cannot see."""
+    known, wanted = list(ways(running).values()), ways(config)
+    for name in config.vias:
+        link = document.get(["nodes", name, "link"])
+        is_hidden = link is not None and str(link.data) not in edited
+        if link and is_hidden and wanted[name] not in known and _is_exposed(config.nodes[name]):
+            cause = (
+                f"a new front of node {name} could read its password: type the link in its place,"
+                f" or use {_USE_SUDO}"
+            )
+            raise ConfigError.at(running.path, link.line, cause)
+
+
+def _is_exposed(node: Node) -> bool:
+    """Whether whoever carries the connection to its server can learn the login."""
+    if (security := security_of(node)) is not None:
+        return isinstance(security, Tls) and security.insecure
+    if isinstance(node, SocksProxy | HttpProxy):
+        return bool(node.username or node.password)
+    return isinstance(node, Vless | Trojan)
 
 
 def _refuse_new_files(

@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from turnout.config.chains import describe_node
 from turnout.config.groups import describe_group
 from turnout.config.model import Config, Profile
 from turnout.config.profiles import DEFAULT_PROFILE, contents_of
@@ -35,7 +36,7 @@ def outline_of(config: Config) -> Outline:
         mode=profile.mode,
         selected=config.selected,
         rules=rule_infos(profile, RuleInfo),
-        nodes={name: node.describe() for name, node in config.nodes.items()}
+        nodes={name: describe_node(config, name) for name in config.nodes}
         | {name: describe_group(config, name) for name in config.groups},
         groups={name: list(group.nodes) for name, group in config.groups.items()},
         subscriptions=list(config.subscriptions),

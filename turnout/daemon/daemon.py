@@ -19,6 +19,7 @@ from turnout import __version__
 from turnout.api.applications import Applications
 from turnout.api.web_listener import WebListener
 from turnout.config import summary
+from turnout.config.chains import describe_node
 from turnout.config.compiled import build_classifier, config_warnings
 from turnout.config.edits import Edit, EditRequest, SetGateway
 from turnout.config.errors import ConfigError
@@ -86,7 +87,7 @@ def status_of(
     ]
     if runtime.dns_port.endpoint:
         listeners.append(Listener("dns", *runtime.dns_port.endpoint, ["udp", "tcp"]))
-    descriptions = {name: node.describe() for name, node in config.nodes.items()}
+    descriptions = {name: describe_node(config, name) for name in config.nodes}
     descriptions |= {name: describe_group(config, name) for name in config.groups}
     return Status(
         version=__version__,

@@ -73,6 +73,8 @@ def _report(
     elif flow.member:
         notes.append(f"Group {flow.route} uses {node} now.")
     upstream = describe_route(node, config.nodes.get(node))
+    if node in config.vias:
+        upstream += f", via {config.vias[node]}"
     report = Explanation(
         target=query.target,
         action=kind,
