@@ -1,16 +1,20 @@
 """Every kind of engine node, reached through a front that notes what it carries."""
 
 import asyncio
+import base64
 import os
 import socket
 from contextlib import asynccontextmanager
+from urllib.parse import quote
 
 import pytest
 import uvloop
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from tests.sing_box_server import folder_with_sing_box, sing_box_server
+from tests.sing_box_server import folder_with_sing_box, running, sing_box_server
 from tests.upstream.peers import (
     LOCAL,
+    closed_port,
     datagrams,
     echoes,
     nodes_of,
@@ -24,6 +28,7 @@ from turnout.core.protocols import Refused
 from turnout.upstream import socks
 from turnout.upstream.chain.front import fronts_of
 from turnout.upstream.direct import DirectDialer
+from turnout.upstream.engine import xray_child
 from turnout.upstream.handshake import conversation
 from turnout.upstream.sockets import connect_tcp
 
@@ -31,7 +36,11 @@ from turnout.upstream.sockets import connect_tcp
 class NotingFront(DirectDialer):
     def __init__(self):
         super().__init__(None)
-        self.ports = set()
+        self.ports, self.datagram_links = set(), 0
+
+    async def open_datagrams(self, on_datagram):
+        self.datagram_links += 1
+        return await super().open_datagrams(on_datagram)
 
     async def connect(self, hosts, port):
         self.ports.add(port)
@@ -91,6 +100,37 @@ def test_every_kind_carries_tcp_and_udp_through_its_front(links, tmp_path, monke
 
     with sing_box_server(tmp_path) as boxed:
         uvloop.run(scenario(links | boxed))
+
+
+def wireguard_keys():
+    key = X25519PrivateKey.generate()
+    halves = key.private_bytes_raw(), key.public_key().public_bytes_raw()
+    return [base64.b64encode(half).decode() for half in halves]
+
+
+@pytest.mark.parametrize("engine", ["Xray", "sing-box"])
+def test_wireguard_moves_to_a_new_front_in_either_engine(engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(folder_with_sing_box(tmp_path)), prepend=os.pathsep)
+    if engine == "sing-box":
+        monkeypatch.setattr(xray_child, "_find_bindings", lambda: None)
+        monkeypatch.setattr(xray_child, "find_program", lambda _name: None)
+    ours, theirs = wireguard_keys(), wireguard_keys()
+
+    async def scenario(port):
+        query = f"publickey={quote(theirs[1], safe='')}&address=10.7.0.2/32"
+        link = f"wireguard://{quote(ours[0], safe='')}@{NAME}:{port}?{query}"
+        async with chained({"in": link}) as (manager, around), tcp_server() as site:
+            assert engine in manager.dialer("in").describe()
+            for _ in range(2):
+                around.front = NotingFront()
+                assert await echoes(manager.dialer("in"), "10.7.0.1", site)
+                assert around.front.datagram_links
+
+    with closed_port() as port:
+        server = {"type": "wireguard", "address": ["10.7.0.1/32"], "listen_port": port}
+        server["peers"] = [{"public_key": ours[1], "allowed_ips": ["10.7.0.2/32"]}]
+        with running({"endpoints": [server | {"private_key": theirs[0]}]}, tmp_path / "log"):
+            uvloop.run(scenario(port))
 
 
 def test_a_multiplexed_node_takes_a_new_front_at_once(links):

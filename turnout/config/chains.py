@@ -81,13 +81,26 @@ def describe_node(config: Config, name: str) -> str:
 
 
 def ways(config: Config) -> dict[str, object]:
-    """For each node, a value that changes when it or a node before it does."""
+    """For each node, a value that changes when it or what lies before it does."""
+    before = {via: _settings_from(config, via) for via in set(config.vias.values())}
+    chained = {name: (config.nodes[name], via, before[via]) for name, via in config.vias.items()}
+    return {**config.nodes, **chained}
 
-    def way(name: str) -> object:
-        via = config.vias.get(name)
-        return config.nodes.get(name), via, via and way(via)
 
-    return {**config.nodes, **{name: way(name) for name in config.vias}}
+def _settings_from(config: Config, front: str) -> dict[str, object]:
+    """Leaves out the subscriptions' members that a group picks by itself, which come and go."""
+    settings: dict[str, object] = {}
+    pending = [front]
+    while pending:
+        if (name := pending.pop()) in settings:
+            continue
+        after: Iterable[str | None] = [config.vias.get(name)]
+        if group := config.groups.get(name):
+            own = [member for member in group.members if member not in config.remarks]
+            after = [group.chosen] if group.pick == "manual" else own
+        settings[name] = config.nodes.get(name), frozenset(after)
+        pending += filter(None, after)
+    return settings
 
 
 def _next_to(config: Config, name: str) -> tuple[str, ...]:
