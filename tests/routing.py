@@ -34,6 +34,9 @@ class TableResolver:
             raise found
         return [found] if isinstance(found, str) else found
 
+    async def nearby(self, name, route, asker=""):
+        return ()
+
     def describe(self, name, route):
         return f"a table, by {route.route}"
 

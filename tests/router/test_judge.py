@@ -7,7 +7,7 @@ import pytest
 from tests.router.rig import flow_to, see
 from tests.routing import TableResolver, snapshot_of
 from turnout.apps.owners.lookup import Owners
-from turnout.config.model import GatewaySettings
+from turnout.config.model import DnsSettings, GatewaySettings
 from turnout.core.facts import UNKNOWN
 from turnout.core.protocols import Refusal, Refused
 from turnout.router.judge import Judge, Progress
@@ -166,3 +166,18 @@ def test_a_host_whose_mac_is_not_found_is_not_resolved_for_directly(monkeypatch,
     monkeypatch.setattr("turnout.router.neighbours.Neighbours.mac_of", mac_of)
     judge = judge_of(["from:02:00:00:00:00:01 -> home"])
     assert asyncio.run(judge.route_name("a.example", (A, 5353), "udp")).route == route
+
+
+@pytest.mark.parametrize(
+    ("rules", "route", "hosts"),
+    [
+        ([], "direct", ["10.0.0.7"]),
+        (["corp.example -> tunnel"], "home", ["10.0.0.7", A]),
+        (["10.0.0.0/8 -> tunnel"], "home", ["10.0.0.7", A]),
+    ],
+)
+def test_a_fixed_private_address_is_routed_as_at_the_gateway(rules, route, hosts):
+    dns = DnsSettings(hosts={"db.corp.example": ("10.0.0.7", A)})
+    judge = judge_of(rules, mode="exclusive", dns=dns)
+    flow, _ = settle(judge, "db.corp.example")
+    assert (flow.route, asyncio.run(judge.hosts(flow, takes_names=True))) == (route, hosts)

@@ -6,7 +6,7 @@ import dns.flags
 import dns.rcode
 import pytest
 
-from tests.lab.clients import REFUSED, addresses_in
+from tests.lab.clients import REFUSED, addresses_in, read_seen
 from tests.lab.machine import need
 from tests.lab.plan import DIRECT_RESOLVER, ROUTER, ROUTER_LINK_LOCAL, TUNNEL_RESOLVER
 
@@ -157,3 +157,27 @@ def test_a_forwarder_on_this_machine_serves_as_the_systems_resolver(turnout, lab
     answers = [client.resolve(name) for name in (bank.name, news.name, "nas.lan")]
     assert answers == [[bank.v4], [news.v4], ["10.1.2.3"]]
     assert (lab.dns.routes(bank.name), lab.dns.routes(news.name)) == ({"direct"}, {"xray"})
+
+
+@both_listeners
+def test_fixed_answers_and_servers_by_list(turnout, lab, ingress):
+    fixed, other, listed = lab.site(), lab.site(), lab.site("www.work.example")
+    (turnout.config.parent / "work.txt").write_text("work.example\n")
+    settings = {
+        "hosts": {"*.corp.example": fixed.v4, "other.example": other.v4},
+        "names": {"list:work": DIRECT_RESOLVER},
+    }
+    rules = "corp.example", "work.example"
+    lists = {"work": "work.txt"}
+    client = turnout.serve(ingress, *rules, mode="inclusive", dns=settings, lists=lists)
+    with client.connect("db.corp.example") as connection:
+        connection.sendall(b"\n")
+        seen = read_seen(connection)
+    assert (seen.route, seen.destination) == ("xray", fixed.v4)
+    assert client.route("other.example") == "direct"
+    assert not lab.dns.routes("db.corp.example") | lab.dns.routes("other.example")
+
+    assert client.resolve(listed.name) == [listed.v4]
+    assert lab.dns.resolvers(listed.name) == {DIRECT_RESOLVER}
+    assert lab.dns.routes(listed.name) == {"xray"}
+    assert "cannot carry dns.hosts" in turnout.attempt("export", "sing-box").stderr

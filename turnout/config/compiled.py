@@ -24,12 +24,19 @@ _loader = SetLoader(cache_folder)
 def build_classifier(
     config: Config, previous: Classifier | None = None, *, unattended: bool = False
 ) -> Classifier:
-    """Returns `previous` itself if the rules and their sets are the same.
+    """`load_sets` and `classifier_for` in one, for a caller that resolves no names."""
+    sets = load_sets(config, previous.sets if previous else {}, unattended=unattended)
+    return classifier_for(config, sets, previous)
+
+
+def load_sets(
+    config: Config, before: Mapping[str, RuleSet | None], *, unattended: bool = False
+) -> dict[str, RuleSet | None]:
+    """The sets of the rules and of `dns.names`, with None for one that has not arrived.
 
     When `unattended`, nobody is there to mend an error: a download that lacks a set leaves it
-    unknown, and a file that has gone bad leaves its set as it was.
+    unknown, and a file that has gone bad leaves its set as it was `before`.
     """
-    profile, before = config.active, previous.sets if previous else {}
     sets: dict[str, RuleSet | None] = {}
     problems = []
     for reference, line, result in _load_sets(config):
@@ -45,7 +52,16 @@ def build_classifier(
             problems.append(Problem(config.path, line, str(result)))
     if problems:
         raise ConfigError.listing(problems)
+    return sets
+
+
+def classifier_for(
+    config: Config, loaded: Mapping[str, RuleSet | None], previous: Classifier | None = None
+) -> Classifier:
+    """Returns `previous` itself if the rules and their sets are the same."""
+    profile = config.active
     rules, mode = (profile.rules, profile.mode) if profile.enabled else ((), "exclusive")
+    sets = {name: loaded.get(name) for rule in rules for name in rule.sets}
     wanted = rules, mode, sets, config.untunnelled_actions()
     if previous and (previous.rules, previous.mode, previous.sets, previous.aliases) == wanted:
         return previous
@@ -123,6 +139,8 @@ def _effect_until_fetched(config: Config, reference: str) -> str:
     effects = [f"rule {n} is skipped and blocks nothing" for n in blocking]
     if len(effects) < len(users):
         effects.append("whatever it might match takes the most protective route")
+    if any(each.reference == reference for each in config.dns.sets):
+        effects.append("its names are asked of their route's usual servers")
     return "; ".join(effects)
 
 
@@ -149,7 +167,7 @@ def _resolver_problems(config: Config) -> Iterator[Problem]:
         action = rule.action_in(profile.mode)
         if any(isinstance(test, NameIs | OwnerIs) for test in parts_of(rule.condition)):
             lines.setdefault(config.follow_choices(action), line)
-    exceptions = [server.host for servers in config.dns.names.values() for server in servers]
+    exceptions = [server.host for server in config.dns.exception_servers]
     for name, node in config.nodes.items():
         if name in lines and isinstance(node, WireGuard):
             hosts = node.dns_servers or [server.host for server in config.dns.tunnel]

@@ -101,13 +101,15 @@ def cache_folder() -> Path:
 
 
 def used_sets(config: Config) -> dict[str, int]:
-    """Each set that the rules in force name, with the first line that does."""
+    """Each set that the rules in force or `dns.names` name, with the first line that does."""
     profile = config.active
     first_lines: dict[str, int] = {}
     if profile.enabled:
         for rule, line in zip(profile.rules, profile.lines, strict=True):
             for reference in rule.sets:
                 first_lines.setdefault(reference, line)
+    for each in config.dns.sets:
+        first_lines.setdefault(each.reference, each.line)
     return first_lines
 
 

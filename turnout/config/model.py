@@ -57,6 +57,17 @@ class DnsSettings:
     ipv6: bool = True
     sets: tuple[SetServers, ...] = ()  # the rest of `dns.names`, in the file's order
 
+    def fixed_addresses(self, name: str) -> list[str] | None:
+        """What `hosts` gives a name, IPv4 first: its own entry, else the longest wildcard's."""
+        if not self.hosts:
+            return None
+        found = self.hosts.get(name)
+        while found is None and (name := name.partition(".")[2]):
+            found = self.hosts.get(f"*.{name}")
+        if found is None:
+            return None
+        return [a for a in found if ":" not in a] + [a for a in found if ":" in a and self.ipv6]
+
     @property
     def exception_servers(self) -> list[DnsServer]:
         """Every server in `dns.names`."""

@@ -29,6 +29,7 @@ from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.references import references
 from turnout.config.tree import Value, line_at, parse_tree
+from turnout.core.addresses import as_address
 from turnout.nodes.model import HttpProxy, Node, SocksProxy, Tls, Trojan, Vless, security_of
 
 # The keys whose values are never secret, unless they hold a URL.
@@ -36,7 +37,17 @@ PLAIN_KEYS = frozenset(
     {
         "mixed_port",
         *("version", "address", "socks_port", "http_port", "allow", "port", "direct", "tunnel"),
-        *("canary", "strip_ech", "enabled", "lan", "containers", "sniff", "offload", "strict"),
+        *(
+            "ipv6",
+            "canary",
+            "strip_ech",
+            "enabled",
+            "lan",
+            "containers",
+            "sniff",
+            "offload",
+            "strict",
+        ),
         *("kill_switch", "selected", "last_used", "profile", "history", "mode", "rules", "pick"),
         *("match", "exclude", "tolerance", "title"),
         *("every", "via", "format", "path", "geosite", "geoip", "asn", "gateway"),
@@ -52,6 +63,7 @@ KNOWN_KEYS = (
         "users",
         "dns",
         "names",
+        "hosts",
         "control",
         "server",
         "split_tunnel",
@@ -74,6 +86,7 @@ _OPEN_ROLE = "nodes"  # a link is never reported, and is sent to nobody but its 
 _MISPLACED = "cannot be used here: leave it as it was, type the value in its place, or use sudo"
 
 _SERVER_WITHOUT_PATH = re.compile(r"(?:udp|tcp|tls|https)://[^/@?\s]*(?:/dns-query)?")
+_SET_KEY = re.compile(r"(?i)(?:geosite|list):[\w.!@-]+")
 _BROKEN_URL = re.compile(r"(?i)^https?[^\w.-]++\w|:\W?/\W?/")
 _NODE_FILE = re.compile(r"[\w ./~\\-]{1,200}\.conf")
 _BETWEEN_VALUES = re.compile(r"(#[^\r\n]*)|[^\s,\[\]{}]+")
@@ -325,6 +338,10 @@ def _is_secret(scalar: Scalar) -> bool:
         return not (section == "dns" and _SERVER_WITHOUT_PATH.fullmatch(text))
     if "rules" not in below and _BROKEN_URL.search(text):
         return True
+    if keys[:2] == ("dns", "hosts") and as_address(text):
+        return False
+    if scalar.is_key and keys[:2] == ("dns", "names") and _SET_KEY.fullmatch(text):
+        return False
     if scalar.is_key:
         return "rules" not in below and bool(re.search("[:@=]", text))
     if "users" in below and below[-2:] != ("rules", "users"):

@@ -105,6 +105,8 @@ class NameRoute:
     portal: bool = False  # asked of the network's own servers, whose answers are kept apart
     relayed: bool = False  # a resolver asks for one program, and must not cache it for the others
     on_reply: Callable[[], None] | None = None  # to be called once, before the asker gets a reply
+    # For a tunnelled name: whether the asker's traffic to all these addresses of it goes direct.
+    goes_direct: Callable[[Sequence[str]], bool] | None = field(default=None, compare=False)
 
 
 class Routes(Protocol):
@@ -156,6 +158,9 @@ class Resolver(Protocol):
 
         `asker` is the client whose share of the queries it takes, unless it is the daemon's own.
         """
+
+    async def nearby(self, name: str, route: NameRoute, asker: str = "") -> Sequence[str]:
+        """Asks directly for a name that was resolved by `route`. Empty if that adds nothing."""
 
     def describe(self, name: str, route: NameRoute) -> str:
         """Which servers would be asked, and by what route."""

@@ -20,7 +20,7 @@ from turnout.api.applications import Applications
 from turnout.api.web_listener import WebListener
 from turnout.config import summary
 from turnout.config.chains import describe_node
-from turnout.config.compiled import build_classifier, config_warnings
+from turnout.config.compiled import config_warnings
 from turnout.config.edits import Edit, EditRequest, SetGateway
 from turnout.config.errors import ConfigError
 from turnout.config.groups import describe_group
@@ -57,7 +57,7 @@ from turnout.monitoring.history import History
 from turnout.router.download_dialer import DownloadDialer
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
-from turnout.router.snapshot import Snapshot
+from turnout.router.snapshot import Snapshot, load_snapshot
 
 _BLANK_BYTES = 64
 
@@ -144,9 +144,8 @@ class Compiled:
     def of(
         cls, config: Config, previous: "Compiled | None" = None, unattended: bool = False
     ) -> "Compiled":
-        before = previous.snapshot.classifier if previous else None
-        classifier = build_classifier(config, before, unattended=unattended)
-        return cls(Snapshot(config, classifier), config_warnings(config))
+        before = previous.snapshot if previous else None
+        return cls(load_snapshot(config, before, unattended=unattended), config_warnings(config))
 
 
 class Daemon:

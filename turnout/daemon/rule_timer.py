@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from dataclasses import replace
 from typing import Protocol
 
 from turnout.config.compiled import classifier_of
@@ -36,9 +37,10 @@ def unexpired(snapshot: Snapshot) -> Snapshot:
     config = without_expired(snapshot.config, time.time())
     before, after = snapshot.config.active, config.active
     if not after.enabled or len(after.rules) == len(before.rules):
-        return Snapshot(config, snapshot.classifier, derived=snapshot.derived)
+        return replace(snapshot.without_overrides(), config=config)
     old = snapshot.classifier
-    return Snapshot(config, classifier_of(after.rules, after.mode, old.sets, old.aliases))
+    classifier = classifier_of(after.rules, after.mode, old.sets, old.aliases)
+    return Snapshot(config, classifier, dns_sets=snapshot.dns_sets)
 
 
 class RuleTimer:

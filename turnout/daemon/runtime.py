@@ -72,6 +72,7 @@ class Runtime:
             families=self.router.judge,
             steadiness=partial(steadiness, self.router.judge),
             intended_server=self._intended_server,
+            sets=snapshot.dns_sets,
         )
         self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
         changes.on_stale_answers(self.resolver.ready.clear)
@@ -89,9 +90,10 @@ class Runtime:
         if needs_host(snapshot.config):
             # Before any port opens, or a flow to a tunnelled name's address would have no name.
             recall(self._state, self.router.judge.observed)
-        await self._listen(snapshot)
-        self._has_leftovers = has_leftovers(self._state)
-        await self._adopt(snapshot)
+        with self.router.starting():
+            await self._listen(snapshot)
+            self._has_leftovers = has_leftovers(self._state)
+            await self._adopt(snapshot)
         await self._finish()
 
     async def switch(
@@ -204,7 +206,7 @@ class Runtime:
         fronts = fronts_of(config.vias, self.groups, self.resolver)
         changed = await self.upstreams.apply(config.nodes, config.nodes.keys() & in_use, fronts)
         changed |= _differing(self._ways, ways(config))
-        self.resolver.configure(config.dns, changed)
+        self.resolver.configure(config.dns, changed, snapshot.dns_sets)
         for name in changed:
             self.prober.latencies_ms.pop(name, None)
         self.groups.configure(config, changed)

@@ -1,11 +1,14 @@
-"""Tells which names belong to the local network, and answers special-use names itself."""
+"""Tells which names belong to the local network, and answers special-use and fixed names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final, TypeVar
 
+from turnout.core.addresses import pack
 from turnout.core.private import is_private_name
+from turnout.core.protocols import Answer
 from turnout.dns import wire
-from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, A, Query
+from turnout.dns.cache import Entry, now
+from turnout.dns.wire import AAAA, ANY, NOERROR, NXDOMAIN, A, Query
 
 _T = TypeVar("_T")
 
@@ -36,6 +39,7 @@ _REGISTRY_LABELS = frozenset(
 )
 
 LOOPBACK_TTL: Final = 3600
+FIXED_TTL: Final = 60
 
 _LOCALHOST, _DISCOVERY = "localhost", "resolver.arpa"
 _ZONES = {zone: zone for zone in (_LOCALHOST, _DISCOVERY, "invalid", "onion")}
@@ -74,8 +78,16 @@ def special_zone(name: str, is_claimed: bool) -> str | None:
     return None if is_claimed and zone not in (_LOCALHOST, _DISCOVERY) else zone
 
 
-def special_reply(query: Query, zone: str) -> bytes:
-    if zone == _LOCALHOST and query.type in _LOOPBACK:
+def fixed_entry(query: Query, addresses: Sequence[str]) -> Entry:
+    """The answer for a name in `dns.hosts`, which has no records but its addresses."""
+    served = tuple(each for each in addresses if query.type in (ANY, AAAA if ":" in each else A))
+    message = wire.address_message(query, [*map(pack, served)], FIXED_TTL)
+    answer = Answer(query.name, (), served, FIXED_TTL)
+    return Entry(query.type, message, wire.ttl_offsets(message), answer, now(), unfinished=False)
+
+
+def special_reply(query: Query, zone: str, ipv6: bool) -> bytes:
+    if zone == _LOCALHOST and (query.type == A or (query.type == AAAA and ipv6)):
         return wire.one_record_reply(query, _LOOPBACK[query.type], LOOPBACK_TTL)
     # A client that discovered the upstream's encrypted service would stop asking us.
     if zone in (_LOCALHOST, _DISCOVERY):

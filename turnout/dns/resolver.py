@@ -7,7 +7,7 @@ import asyncio
 import functools
 import logging
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Final
 
@@ -21,9 +21,10 @@ from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.dns import wire
 from turnout.dns.cache import Cache, Entry
-from turnout.dns.local import by_suffix, special_reply, special_zone
+from turnout.dns.local import by_suffix, fixed_entry, special_reply, special_zone
+from turnout.dns.nearby import SecondOpinion
 from turnout.dns.reply_cache import MAX_READY_SECONDS, Ready, Steadiness
-from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Target
+from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Sets, Target
 from turnout.dns.system import SystemConfig, SystemPaths
 from turnout.dns.upstreams import Nameservers
 from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, RCODE, REFUSED, SERVFAIL, A, Query
@@ -133,12 +134,18 @@ class NameResolver:
         families: Families | None = None,
         steadiness: Steadiness | None = None,
         intended_server: Callable[[Endpoint, Transport], str | None] = lambda *_: None,
+        sets: Sets | None = None,
     ) -> None:
-        """`intended_server` tells where a query was going before port 53 was captured."""
+        """`intended_server` tells where a query was going before port 53 was captured.
+
+        `sets` are those of `dns.names`.
+        """
         self._routes = routes
         self._observer = observer
         self._system = SystemConfig(paths or SystemPaths())
         self._selector = Selector(routes, self._system, settings)
+        self._selector.use_sets(sets or {})
+        self._second_opinion = SecondOpinion()
         self._upstreams = Nameservers(routes, self.bootstrap)
         self.ready = Ready(steadiness)
         self._lookups = Lookups(self._upstreams, settings.strip_ech, self.ready.clear)
@@ -146,10 +153,14 @@ class NameResolver:
         self.families = families
         self._intended_server = intended_server
 
-    def configure(self, settings: DnsSettings, changed_routes: Collection[str] = ()) -> None:
+    def configure(
+        self, settings: DnsSettings, changed_routes: Collection[str] = (), sets: Sets | None = None
+    ) -> None:
+        self._selector.use_sets(sets or {})
         old, self._selector.settings = self._selector.settings, settings
         self._lookups.strip_ech = settings.strip_ech
         everywhere = old.names != settings.names or old.strip_ech != settings.strip_ech
+        everywhere |= old.sets != settings.sets
 
         def changed(route: str) -> bool:
             if everywhere or route in changed_routes:
@@ -223,7 +234,7 @@ class NameResolver:
     async def addresses(self, name: str, route: NameRoute, asker: str = "") -> Sequence[str]:
         if route.route == BLOCK:
             raise Refused(Refusal.BLOCKED, f"{printable(name)} is blocked")
-        if known := self._known_addresses(name):
+        if known := self._known_addresses(name, self._selector.settings.ipv6):
             return known
         self._refresh()
         # Search domains are the LAN's, so a name that a rule gives to a node is not tried there.
@@ -237,6 +248,16 @@ class NameResolver:
         if found := await self._find(name, route, asker=asker):
             return found
         raise _no_such_name(name)
+
+    async def nearby(self, name: str, route: NameRoute, asker: str = "") -> Sequence[str]:
+        try:
+            if self._known_addresses(name) or not self._is_asked_in_tunnel(name, route):
+                return ()
+            queries = _address_queries(name)
+        except (Refused, ValueError):
+            return ()
+        entries = await self._ask_directly(queries, route, asker)
+        return [address for entry in entries for address in entry.answer.addresses]
 
     async def bootstrap(self, name: str, fresh: bool = False) -> Sequence[str]:
         """The addresses of a node or a DNS server, asked directly whatever the rules say."""
@@ -256,6 +277,8 @@ class NameResolver:
     def describe(self, name: str, route: NameRoute) -> str:
         if route.route == BLOCK:
             return "none: the name is blocked"
+        if (fixed := self._selector.settings.fixed_addresses(name)) is not None:
+            return f"none: dns.hosts gives {', '.join(fixed) or 'only IPv6, which is off'}"
         if zone := self._special_zone(name, route):
             return f"none: Turnout answers for {zone} itself"
         self._refresh()
@@ -273,12 +296,17 @@ class NameResolver:
 
     def _special_zone(self, name: str, route: NameRoute | None) -> str | None:
         zone = special_zone(name, route is not None and route.claimed)
-        return None if zone and by_suffix(self._selector.settings.names, name) else zone
+        settings = self._selector.settings
+        if zone and (by_suffix(settings.names, name) or settings.fixed_addresses(name) is not None):
+            return None
+        return zone
 
     def _plan(self, name: str, route: NameRoute | None) -> tuple[Plan, bool]:
         """The servers for a name, which bootstraps if it has no route, and whether IPv6 works."""
         plan = self._selector.plan(name, route) if route else self._selector.bootstrap_plan(name)
-        return plan, self._routes.dialer(DIRECT if plan.route == PORTAL_CACHE else plan.route).ipv6
+        dialer = self._routes.dialer(DIRECT if plan.route == PORTAL_CACHE else plan.route)
+        # A node may have only an IPv6 address, whatever clients are told.
+        return plan, dialer.ipv6 and (self._selector.settings.ipv6 or route is None)
 
     def _look_up(
         self,
@@ -288,6 +316,8 @@ class NameResolver:
         asker: str = "",
     ) -> list[Entry | asyncio.Task[Entry]]:
         """For queries about one name. An AAAA query on a route without IPv6 is left out."""
+        if (fixed := self._selector.settings.fixed_addresses(queries[0].name)) is not None:
+            return [fixed_entry(query, fixed) for query in queries]
         plan, ipv6 = self._plan(queries[0].name, route)
         cached = [
             (query, None if fresh else self._lookups.cached(query, plan, ipv6))
@@ -305,16 +335,71 @@ class NameResolver:
         if route.route == BLOCK:
             return wire.empty_reply(query, NXDOMAIN), None, True
         if zone := self._special_zone(query.name, route):
-            return special_reply(query, zone), None, True
+            return special_reply(query, zone, self._selector.settings.ipv6), None, True
         self._refresh()
         for found in self._look_up([query], route, asker=asker[0]):
             entry = found if isinstance(found, Entry) else await asyncio.shield(found)
             is_withheld, is_steady = await self._weigh_families(query, entry, route, asker[0])
             if is_withheld:
                 return wire.empty_reply(query, NOERROR), None, is_steady
+            if route.goes_direct and query.type in (A, AAAA):
+                entry, stays = await self._nearest(query, entry, route, route.goes_direct, asker[0])
+                is_steady &= stays
             reply = await self._reply(query, entry, asker, transport, may_cache=not route.relayed)
             return reply, entry, is_steady
         return wire.empty_reply(query, NOERROR), None, True
+
+    async def _nearest(
+        self,
+        query: Query,
+        entry: Entry,
+        route: NameRoute,
+        goes_direct: Callable[[Sequence[str]], bool],
+        asker: str,
+    ) -> tuple[Entry, bool]:
+        """The entry to serve, and whether that choice holds while a reply is kept ready.
+
+        It is the direct resolver's, if the name goes direct at those addresses and at `entry`'s.
+        """
+        name, own, kind = query.name, entry.answer.addresses, AAAA if query.type == A else A
+        if not goes_direct(own) or not self._is_asked_in_tunnel(name, route):
+            return entry, True
+        weighed, others = [entry], list[str]()
+        try:
+            for found in self._look_up([wire.sibling_query(query, kind)], route, asker=asker):
+                other = found if isinstance(found, Entry) else await _other_family(found, kind)
+                if other is None:
+                    return entry, False  # it may be tunnelled at the addresses that are missing
+                weighed.append(other)
+                others += other.answer.addresses
+        except Refused:
+            return entry, False
+        if self.families and self.families.withholds(name, asker, others, own):
+            others = []
+        # No wait may come between this test and the query, since the rules can change.
+        if goes_direct([*own, *others]):
+            if not (nearby := await self._ask_directly([query], route, asker)):
+                return entry, False
+            weighed += nearby
+            if goes_direct(nearby[0].answer.addresses):
+                entry = nearby[0]
+        return entry, all(each.ttl_left() > MAX_READY_SECONDS for each in weighed)
+
+    def _is_asked_in_tunnel(self, name: str, route: NameRoute) -> bool:
+        if self._selector.settings.fixed_addresses(name) is not None:
+            return False
+        return self._selector.plan(name, route).route != DIRECT
+
+    async def _ask_directly(
+        self, queries: Sequence[Query], route: NameRoute, asker: str
+    ) -> list[Entry]:
+        """The answers that come in time. A failure is only logged."""
+        try:
+            lookups = self._look_up(queries, replace(route, route=DIRECT), asker=asker)
+        except Refused as refused:
+            self._second_opinion.report(refused)
+            return []
+        return await self._second_opinion.wait(lookups)
 
     async def _weigh_families(
         self, query: Query, entry: Entry, route: NameRoute, asker: str
@@ -359,13 +444,15 @@ class NameResolver:
         ttl, limit = answer.ttl if may_cache else 0, query.size_limit(transport)
         return wire.stored_reply(query, entry.wire, entry.ttl_offsets, ttl, limit)
 
-    def _known_addresses(self, name: str) -> list[str]:
+    def _known_addresses(self, name: str, ipv6: bool = True) -> list[str]:
         if address := as_address(name):
             return [address]
+        if (fixed := self._selector.settings.fixed_addresses(name)) is not None:
+            return fixed
         known = self._system.host_addresses(name)
         if not known and (name == "localhost" or name.endswith(".localhost")):
-            return ["127.0.0.1", "::1"]
-        return _ipv4_first(known)
+            known = ["127.0.0.1", "::1"]
+        return _ipv4_first([address for address in known if ipv6 or ":" not in address])
 
     def _expansions(self, name: str) -> list[str]:
         return [] if "." in name else [f"{name}.{domain}" for domain in self._system.view.search]

@@ -1,16 +1,22 @@
 """Chooses the servers that a name is asked of, and the route to each."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from turnout.config.model import DnsServer, DnsSettings
+from turnout.config.model import DnsServer, DnsSettings, SetServers
 from turnout.core.addresses import Endpoint, as_address, show_endpoint
+from turnout.core.classifier import Classifier
+from turnout.core.facts import Facts
+from turnout.core.grammar import parse_rule
 from turnout.core.private import is_private_address
 from turnout.core.protocols import NameRoute, Refusal, Refused, Routes
+from turnout.core.sets import RuleSet
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT
 from turnout.dns.local import by_suffix, is_local_name
 from turnout.dns.system import SystemConfig
+
+Sets = Mapping[str, RuleSet | None]  # None: it has not arrived
 
 PORTAL_CACHE = "the portal"  # no node can have this name
 
@@ -47,13 +53,38 @@ def is_private_server(server: DnsServer) -> bool:
     return address is not None and is_private_address(address)
 
 
+def _usable(listed: SetServers, route: NameRoute) -> list[DnsServer]:
+    """Leaves out the servers that would draw a tunnelled name out of its tunnel.
+
+    A set is too broad for that, except a list with a private server, as a company has.
+    """
+    if route.route == DIRECT:
+        return [*listed.servers]
+    takes_private = route.claimed or listed.reference.startswith("list:")
+    return [
+        server
+        for server in listed.servers
+        if server.scheme != "system" and (takes_private or not is_private_server(server))
+    ]
+
+
 class Selector:
     def __init__(self, routes: Routes, system: SystemConfig, settings: DnsSettings) -> None:
         self._routes = routes
         self._system = system
         self.settings = settings
+        self._sets: dict[str, Classifier] = {}  # each with the one rule that names its set
         self.own_endpoints: Collection[Endpoint] = ()
         self.is_ours: Callable[[str], bool] = lambda _: False
+
+    def use_sets(self, sets: Sets) -> None:
+        """Takes the sets of `dns.names`. One that has not arrived holds no name."""
+        kept = {name: old for name, old in self._sets.items() if old.sets[name] is sets.get(name)}
+        self._sets = {
+            name: kept.get(name) or Classifier([parse_rule(name)], "inclusive", sets)
+            for name in sets
+            if sets[name] is not None
+        }
 
     def plan(self, name: str, route: NameRoute) -> Plan:
         """Raises `Refused` when no server is left."""
@@ -61,7 +92,10 @@ class Selector:
             local = self._plan(self._system.view.servers, DIRECT, "the system's resolver")
             return local._replace(route=PORTAL_CACHE)
         if servers := by_suffix(self.settings.names, name):
-            return self._exception(servers, route)
+            return self._exception(servers, route, "dns.names")
+        for each in self.settings.sets:
+            if self._holds(each.reference, name) and (usable := _usable(each, route)):
+                return self._exception(usable, route, f"{each.reference} in dns.names")
         view = self._system.view
         if not route.claimed:
             if servers := by_suffix(view.domains, name):
@@ -80,13 +114,17 @@ class Selector:
     def bootstrap_plan(self, name: str) -> Plan:
         """A direct plan. A DNS server's own name is asked only of servers given by address."""
         plan = self.plan(name, NameRoute(DIRECT, claimed=False))
-        listed = (self.settings.direct, *self.settings.names.values())
-        if all(server.host != name for servers in listed for server in servers):
+        listed = (*self.settings.direct, *self.settings.exception_servers)
+        if all(server.host != name for server in listed):
             return plan
         by_address = [target.server for target in plan.targets if as_address(target.server.host)]
         if by_address:
             return self._plan(by_address, DIRECT, plan.source)
         return self._plan(self._system.view.servers, DIRECT, "the system's resolver")
+
+    def _holds(self, reference: str, name: str) -> bool:
+        members = self._sets.get(reference)
+        return members is not None and members.decide(Facts(name, by_name=True)).certain.rule == 1
 
     def _node_servers(self, route: str) -> Iterable[str]:
         try:
@@ -94,7 +132,7 @@ class Selector:
         except Refused:
             return ()  # a route with no dialer can be described, though not asked
 
-    def _exception(self, servers: Iterable[DnsServer], route: NameRoute) -> Plan:
+    def _exception(self, servers: Iterable[DnsServer], route: NameRoute, source: str) -> Plan:
         targets: list[Target] = []
         for server in servers:
             nearby = server.scheme == "system" or is_private_server(server)
@@ -102,9 +140,7 @@ class Selector:
                 [server], DIRECT if nearby and not route.claimed else route.route
             )
         all_direct = all(target.route == DIRECT for target in targets)
-        return self._checked(
-            Plan(DIRECT if all_direct else route.route, tuple(targets), "dns.names")
-        )
+        return self._checked(Plan(DIRECT if all_direct else route.route, tuple(targets), source))
 
     def _plan(self, servers: Iterable[DnsServer], route: str, source: str) -> Plan:
         return self._checked(Plan(route, self._targets(servers, route), source))

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
@@ -15,7 +15,7 @@ _OPTION: Final = struct.Struct("!HH")  # code, length of the data
 
 QR, OPCODE, TC, RD, RA, AD, CD, RCODE = 0x8000, 0x7800, 0x200, 0x100, 0x80, 0x20, 0x10, 0xF
 NOERROR, FORMERR, SERVFAIL, NXDOMAIN, NOTIMP, REFUSED, BADVERS = 0, 1, 2, 3, 4, 5, 16
-A, SOA, TXT, AAAA, OPT = 1, 6, 16, 28, 41
+A, SOA, TXT, AAAA, OPT, ANY = 1, 6, 16, 28, 41, 255
 _IN = 1
 _DO = 0x8000
 _NOT_FORWARDED = range(249, 255)  # keys, signatures, zone transfers and mail meta-queries
@@ -232,10 +232,17 @@ def aged(reply: bytes, seconds: int) -> bytes:
     return bytes(older)
 
 
+def address_message(query: Query, addresses: Sequence[bytes], ttl: int) -> bytes:
+    """A message for `stored_reply`, with a record for each packed address."""
+    answers = b"".join(
+        _TO_QUESTION + _RECORD.pack(A if len(data) == 4 else AAAA, _IN, ttl, len(data)) + data
+        for data in addresses
+    )
+    return HEADER.pack(0, QR, 1, len(addresses), 0, 0) + query.question + answers
+
+
 def one_record_reply(query: Query, data: bytes, ttl: int) -> bytes:
-    record = _TO_QUESTION + _RECORD.pack(query.type, _IN, ttl, len(data)) + data
-    stored = HEADER.pack(0, QR, 1, 1, 0, 0) + query.question + record
-    return stored_reply(query, stored, (), ttl, MIN_UDP_SIZE)
+    return stored_reply(query, address_message(query, [data], ttl), (), ttl, MIN_UDP_SIZE)
 
 
 def empty_reply(query: Query, rcode: int, flags: int = 0) -> bytes:

@@ -48,7 +48,7 @@ class DownloadDialer:
         snapshot = self._judge.snapshot.without_overrides()
         judge, flow = self._begin(snapshot, host, port)
         if via is not None:
-            flow.verdict = snapshot.as_chosen(Verdict(via, None))
+            flow.verdict, flow.addresses = snapshot.as_chosen(Verdict(via, None)), ()
             flow.route = snapshot.route(flow.verdict, flow.facts)
         else:
             await self._settle(judge, flow)

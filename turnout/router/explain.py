@@ -11,7 +11,7 @@ from turnout.core.facts import UNKNOWN, Fact
 from turnout.core.names import normalise_name
 from turnout.core.protocols import Dialer, Refused
 from turnout.core.text import printable
-from turnout.core.verdict import BLOCK, TUNNEL, kind_of
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, kind_of
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
 from turnout.router.local import is_ours
@@ -26,7 +26,8 @@ async def explain(
 ) -> Explanation:
     """Without `dialers` nothing is running, so no name is resolved and no node's health known."""
     flow, notes = _flow_of(judge, query, is_daemon=dialers is not None), []
-    if judge.evaluate(flow) & Fact.ADDRESS and not (query.resolve and dialers):
+    is_fixed = judge.snapshot.config.dns.fixed_addresses(flow.host) is not None
+    if judge.evaluate(flow) & Fact.ADDRESS and not (is_fixed or (query.resolve and dialers)):
         flow.facts.address = None
         why = "it was not resolved" if dialers or not query.resolve else "Turnout is not running"
         notes.append(f"Address rules could change this, but {why}. Give an address.")
@@ -39,7 +40,8 @@ async def explain(
             f"A rule claims its {kept} addresses and none its {other} ones, "
             f"so the resolver answers with {kept} alone."
         )
-    if unloaded := [name for name, each in judge.snapshot.classifier.sets.items() if each is None]:
+    sets = {**judge.snapshot.classifier.sets, **judge.snapshot.dns_sets}
+    if unloaded := [name for name, each in sets.items() if each is None]:
         notes += [f"{name} has not been fetched; see `turnout list show`." for name in unloaded]
     if flow.unsettled:
         missing = " and ".join(str(fact.name).lower() for fact in flow.unsettled)
@@ -93,6 +95,11 @@ def _report(
     if flow.name is not None:
         route = judge.name_route(replace(flow.facts, name=flow.name))
         report.resolver = judge.resolver.describe(flow.name, route)
+        addresses = judge.claimed_family(flow) or ([flow.address] if flow.address else [])
+        if kind_of(route.route) == TUNNEL and judge.goes_direct([flow.facts], addresses):
+            again = judge.resolver.describe(flow.name, replace(route, route=DIRECT))
+            if again != report.resolver:
+                notes.append(f"It goes direct only by its address, so it is asked again: {again}.")
         if flow.facts.owner is not None and judge.snapshot.rule_keys:
             relayed = judge.name_route(replace(flow.facts, name=flow.name, owner=UNKNOWN))
             if (other := judge.resolver.describe(flow.name, relayed)) != report.resolver:
@@ -126,7 +133,7 @@ def _flow_of(judge: Judge, query: ExplainQuery, is_daemon: bool) -> Flow:
     if query.ip is not None:
         if not flow.facts.by_name:
             raise BadInput("only a name takes an address, and the target is an address already")
-        flow.facts.address = _address(query.ip, "ip")
+        flow.facts.address, flow.addresses = _address(query.ip, "ip"), ()
     return flow
 
 

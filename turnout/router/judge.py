@@ -4,6 +4,8 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
+from ipaddress import ip_address
 
 from turnout.apps.owners.lookup import Owner, Owners, WaitingClients
 from turnout.core.addresses import Endpoint, as_address
@@ -96,6 +98,9 @@ class Judge:
             facts.source_port, facts.protocol = flow.client[1] or None, flow.app_protocol
         if as_address(flow.host) is None:
             facts.name, facts.address, facts.by_name = flow.host, UNKNOWN, True
+            fixed = self.snapshot.config.dns.fixed_addresses(flow.host)
+            if fixed and is_private_address(fixed[0]):  # no rule would ask, but `private` needs it
+                flow.addresses, facts.address = tuple(fixed), fixed[0]
             return
         facts.address = flow.host
         self.recall_names(flow)
@@ -228,7 +233,8 @@ class Judge:
             return (flow.host,)
         if flow.addresses:
             return [a for a in flow.addresses if self._route_at(flow.facts, a) == flow.route]
-        if takes_names and not self._is_route_a_guess(flow):
+        is_fixed = self.snapshot.config.dns.fixed_addresses(flow.host) is not None
+        if takes_names and not is_fixed and not self._is_route_a_guess(flow):
             return (flow.host,)
         if flow.lookup_failure is not None:
             raise flow.lookup_failure
@@ -301,6 +307,8 @@ class Judge:
             routes = [unknown if route.route == BLOCK else route for route in routes] or [unknown]
         route = max(routes, key=lambda r: (protection(r.route), not r.portal, r.claimed, r.route))
         on_reply = self._waiting.add(askers[0], name) if len(askers) == 1 else None
+        if len(routes) > 1:
+            route = replace(route, goes_direct=self._route_for(each_name, UNKNOWN).goes_direct)
         return replace(route, relayed=True, on_reply=on_reply)
 
     def _route_for(
@@ -308,7 +316,23 @@ class Judge:
     ) -> NameRoute:
         if owner is not UNKNOWN:
             each_name = [replace(facts, owner=owner) for facts in each_name]
-        return max(map(self.name_route, each_name), key=lambda route: protection(route.route))
+        route = max(map(self.name_route, each_name), key=lambda route: protection(route.route))
+        if route.route == DIRECT or Fact.ADDRESS not in self.snapshot.classifier.uses:
+            return route
+        flows = [replace(facts, by_name=False) for facts in each_name]  # they come by address
+        return replace(route, goes_direct=partial(self.goes_direct, flows))
+
+    def goes_direct(self, flows: Sequence[Facts], addresses: Sequence[str]) -> bool:
+        """Whether these are public addresses, at which no unknown fact could tunnel the flows."""
+        snapshot = self.snapshot
+        for facts in flows:
+            for address in addresses:
+                there = replace(facts, address=address)
+                candidates = snapshot.decide(there).candidates
+                routes = [snapshot.route(verdict, there) for verdict in candidates]
+                if routes[-1] != DIRECT or not {DIRECT, BLOCK}.issuperset(routes):
+                    return False
+        return bool(addresses) and all(map(_is_public, addresses))
 
     def may_withhold(self, name: str, asker: str, own: Sequence[str]) -> bool:
         if Fact.ADDRESS not in self.snapshot.classifier.uses:
@@ -433,6 +457,7 @@ class Judge:
             if failure.refusal is Refusal.NO_SUCH_NAME:
                 flow.facts.address = None
             return
+        await self._prefer_nearby(flow, route)
         addresses = self.claimed_family(flow)
         usable = (
             address
@@ -443,9 +468,28 @@ class Judge:
         )
         flow.facts.address = next(usable, addresses[0])
 
+    async def _prefer_nearby(self, flow: Flow, route: NameRoute) -> None:
+        """Takes the direct resolver's addresses, for a name that goes direct only by address."""
+        claimed, flows = self.claimed_family(flow), [flow.facts]
+        if route.route == DIRECT or not self.goes_direct(flows, claimed):
+            return
+        nearby = await self.resolver.nearby(flow.host, route, flow.client[0])
+        addresses: list[str] = []
+        for own, near in zip(by_family(flow.addresses), by_family(nearby), strict=True):
+            addresses += (
+                near if own and own[0] in claimed and self.goes_direct(flows, near) else own
+            )
+        flow.addresses = tuple(addresses)
+
     def _route_at(self, facts: Facts, address: str) -> str:
         there = _asked_for(facts, address)
         return self.snapshot.route(self.snapshot.decide(there).safest, there)
+
+
+def _is_public(text: str) -> bool:
+    """False for the addresses with which filters and censors answer, such as 0.0.0.0."""
+    address = ip_address(text)
+    return not (is_private_address(text) or address.is_reserved or address.is_unspecified)
 
 
 def _is_guest(source: str) -> bool:

@@ -8,13 +8,13 @@ lacks.
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from functools import partial
 
 from turnout.apps.owners.lookup import Owners
 from turnout.core.addresses import Endpoint, as_address
 from turnout.core.errors import Failure
-from turnout.core.facts import Transport
+from turnout.core.facts import Fact, Transport
 from turnout.core.protocols import (
     Answer,
     Carrier,
@@ -41,6 +41,7 @@ from turnout.upstream.node_dialer import NodeDialer
 from turnout.upstream.sockets import refusal_for
 
 REJUDGE_TIMEOUT = 2.0  # for the look-ups that new rules need on open flows
+START_TIMEOUT = 4.0  # for a query or a flow that comes before its node has been started
 
 _OWN_PORT = "that is Turnout's own port"
 
@@ -87,6 +88,7 @@ class Router:
         self._control_ports: set[int] = set()
         self._dialers, self._mark = dialers, mark
         self._burst_limiter = BurstLimiter()
+        self._start: asyncio.Event | None = None  # while the daemon starts; set once it has
         self.associations = Associations(self.table.shortages)
 
     @property
@@ -101,6 +103,25 @@ class Router:
     def own_listeners(self, listeners: Collection[Endpoint]) -> None:
         self._own_listeners = listeners
         self.judge.changes.fast_path_limits_changed()
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """Meanwhile, queries and flows wait a little for a node that has no dialer yet."""
+        start = self._start = asyncio.Event()
+        try:
+            yield
+        finally:
+            self._start = None
+            start.set()
+
+    async def _wait_for_start(self, route: str) -> None:
+        if self._start is None or route in (BLOCK, TUNNEL):
+            return
+        try:
+            self._dialers(route)
+        except Refused:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._start.wait(), START_TIMEOUT)
 
     def close_off(self, port: int, is_closed: bool = True) -> None:
         """Keeps flows from a loopback port of the API, where they would pass for the daemon's."""
@@ -143,6 +164,8 @@ class Router:
         self.judge.begin(flow)
         self._server_names.suggest(flow)
         self.table.number(flow)
+        if self._start and flow.facts.by_name and self.judge.evaluate(flow) & Fact.ADDRESS:
+            await self._wait_for_start(self.judge.name_route(flow.facts).route)
         await self.judge.settle(flow, sniff)
         self.table.nameless += self.judge.went_nameless(flow)
 
@@ -150,6 +173,7 @@ class Router:
         """The dialer for a judged flow, and the hosts to give it."""
         if flow.route == BLOCK:
             raise Refused(Refusal.BLOCKED, _why_blocked(flow))
+        await self._wait_for_start(flow.route)
         dialer = self.dialer(self.judge.choose_member(flow))
         if flow.direct_way is not USUAL_WAY and dialer.name == DIRECT:
             link, source = flow.direct_way
@@ -258,11 +282,23 @@ class Router:
             raise Refused(Refusal.BLOCKED, "blocked by Turnout's rules")
         if route == TUNNEL:
             raise Refused(Refusal.NODE_DOWN, "no node is selected; add one with `turnout node add`")
-        return self._dialers(route)
+        try:
+            return self._dialers(route)
+        except Refused:
+            if self._start is None:
+                raise
+            raise Refused(Refusal.NODE_DOWN, f"{route} is still being started") from None
 
     async def route_name(
         self, name: str, asker: Endpoint | None, transport: Transport
     ) -> NameRoute:
+        route = await self.judge.route_name(name, asker, transport)
+        if self._start is None:
+            return route
+        if route.on_reply:
+            route.on_reply()
+        await self._wait_for_start(route.route)
+        # A group may have picked its member by now.
         return await self.judge.route_name(name, asker, transport)
 
     async def observe(self, answer: Answer) -> None:

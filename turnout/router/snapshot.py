@@ -4,19 +4,22 @@ A snapshot is complete once it is made, so make one for new rules off the event 
 one with `replace`, as a pause or a pin does, keeps what was derived from the rules.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 
+from turnout.config.compiled import classifier_for, load_sets
 from turnout.config.model import Config
 from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Fact, Facts, Unknown
 from turnout.core.private import is_private_address, is_private_name
 from turnout.core.rules import NETWORK_SETS, MacIs, Rule, leaves_of
+from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Decision, Verdict, kind_of
 from turnout.router.flow import NO_FACTS
 from turnout.router.local import is_ours
 
-_RULE_FIELDS = ("config", "classifier", "derived")  # every other field of a snapshot overrides them
+# Every other field of a snapshot overrides them.
+_RULE_FIELDS = ("config", "classifier", "derived", "dns_sets")
 
 
 class PossibleTunnels:
@@ -84,6 +87,8 @@ class Snapshot:
     paused: bool = False
     pins: tuple[Pin, ...] = ()
     derived: Derived = field(default=_NO_RULES, repr=False, kw_only=True)
+    # The sets of `dns.names`; None for one that has not arrived.
+    dns_sets: Mapping[str, RuleSet | None] = field(default_factory=dict, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.derived.classifier is not self.classifier:
@@ -116,7 +121,7 @@ class Snapshot:
         return not self.overrides and self.config.kill_switch != "lockdown"
 
     def without_overrides(self) -> "Snapshot":
-        return Snapshot(self.config, self.classifier, derived=self.derived)
+        return Snapshot(self.config, self.classifier, derived=self.derived, dns_sets=self.dns_sets)
 
     def pauses(self, facts: Facts) -> bool:
         """A pause lets out this machine's own traffic, and no other host's."""
@@ -162,6 +167,8 @@ class Snapshot:
 
     def _by_rules(self, facts: Facts, possible_names: tuple[str | None, ...]) -> Decision:
         """For an unknown name, the decision over each name that it may be."""
+        if self.config.dns.hosts and facts.by_name and self._is_fixed_and_private(facts):
+            facts = replace(facts, by_name=False)  # so that `private` sees it, as at the gateway
         if facts.name is not UNKNOWN or not possible_names:
             return self.classifier.decide(facts)
         decisions = [self.classifier.decide(replace(facts, name=name)) for name in possible_names]
@@ -174,6 +181,23 @@ class Snapshot:
         if len(set(decisions)) > 1:
             needs |= Fact.NAME
         return Decision(candidates, needs)
+
+    def _is_fixed_and_private(self, facts: Facts) -> bool:
+        name, address = facts.name, facts.address
+        if not (isinstance(name, str) and isinstance(address, str) and is_private_address(address)):
+            return False
+        return address in (self.config.dns.fixed_addresses(name) or ())
+
+
+def load_snapshot(
+    config: Config, previous: Snapshot | None = None, *, unattended: bool = False
+) -> Snapshot:
+    """Loads the sets and compiles the rules, reusing what `previous` has of them."""
+    before = {**previous.dns_sets, **previous.classifier.sets} if previous else {}
+    sets = load_sets(config, before, unattended=unattended)
+    classifier = classifier_for(config, sets, previous.classifier if previous else None)
+    dns_sets = {each.reference: sets[each.reference] for each in config.dns.sets}
+    return Snapshot(config, classifier, dns_sets=dns_sets)
 
 
 def facts_of_address(address: str, name: str | None = None) -> Facts:

@@ -7,7 +7,6 @@ from typing import Self
 from turnout.apps.catalog import Catalog
 from turnout.apps.owners.lookup import Owners
 from turnout.config.chains import with_fronts
-from turnout.config.compiled import build_classifier
 from turnout.config.model import Config
 from turnout.control.messages import ExplainQuery, Explanation
 from turnout.core.addresses import Endpoint
@@ -16,14 +15,14 @@ from turnout.core.protocols import Answer, Dialer, NameRoute, Refusal, Refused
 from turnout.dns.resolver import NameResolver
 from turnout.router.explain import explain
 from turnout.router.judge import Judge
-from turnout.router.snapshot import Snapshot
+from turnout.router.snapshot import Snapshot, load_snapshot
 
 
 class Offline:
     """The daemon's judge and resolver, with no way out to the network."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.resolver = NameResolver(self, self, snapshot.config.dns)
+        self.resolver = NameResolver(self, self, snapshot.config.dns, sets=snapshot.dns_sets)
         owners = Owners(Catalog().apps)
         self.judge = Judge(snapshot, lambda _address: True, owners, lambda: self.resolver)
 
@@ -43,7 +42,7 @@ class OfflineExplainer:
     """Answers `explain` for callers that have no event loop."""
 
     def __init__(self, config: Config) -> None:
-        self._judge = Offline(Snapshot(config, build_classifier(config))).judge
+        self._judge = Offline(load_snapshot(config)).judge
         self._runner = asyncio.Runner()
 
     def __enter__(self) -> Self:

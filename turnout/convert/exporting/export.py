@@ -241,6 +241,10 @@ class Exporting:
             if group and (group.pick in ("manual", "balance") or group.members != group.nodes):
                 reason = f"{route}: an export cannot carry a manual, balance or nested group"
                 found.append(Objection(first, reason, "name a node, or a group of nodes"))
+        dns = self._config.dns
+        used = {"dns.hosts": dns.hosts, "a set in dns.names": dns.sets, "dns.ipv6": not dns.ipv6}
+        for setting in filter(used.get, used):
+            found.append(Objection(None, f"an export cannot carry {setting}", "take it out"))
         refused = {objection.rule_number for objection in found}
         kept: list[tuple[int, Rule]] = []
         for number, rule in enumerate(export.rules, 1):

@@ -55,9 +55,8 @@ def _fetch_here(config: "Config", feeds: Sequence["Feed"]) -> list[Transfer]:
 
 async def _fetch_one(config: "Config", feed: "Feed", show: Show) -> Transfer:
     """The rules are compiled anew for each, since the one before may decide its route."""
-    from turnout.config.compiled import build_classifier
     from turnout.router.download_dialer import without_daemon
-    from turnout.router.snapshot import Snapshot
+    from turnout.router.snapshot import load_snapshot
     from turnout.upstream.updating import update
 
     transfer, before = Transfer(name=feed.name), feed.cache.record()
@@ -67,9 +66,7 @@ async def _fetch_one(config: "Config", feed: "Feed", show: Show) -> Transfer:
         show(transfer)
 
     show(transfer)
-    async with without_daemon(
-        Snapshot(config, build_classifier(config, unattended=True))
-    ) as download_dialer:
+    async with without_daemon(load_snapshot(config, unattended=True)) as download_dialer:
         record = await update(
             feed, partial(download_dialer.connect, feed.cache.remote.via), advance
         )
