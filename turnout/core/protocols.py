@@ -173,3 +173,4 @@ class Exit:
     link: str
     mark: int  # packets with this mark are routed into the link
     mtu: int
+    is_foreign: bool = False  # another program's, so it carries other traffic too

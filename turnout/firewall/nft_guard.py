@@ -1,12 +1,14 @@
 """The chains that both tables hold: what may leave, what is inbound, and NAT for the LAN."""
 
 from turnout.core import marks
+from turnout.core.protocols import Exit
 from turnout.firewall.nft_text import (
     BARE_SYN,
     FAMILIES,
     FLOW_MARK,
     PACKET_MARK,
     Table,
+    address,
     any_mark,
     each_family,
     link,
@@ -85,6 +87,26 @@ def for_guests(policy: Policy, rule: str) -> list[str]:
     return rules
 
 
+def for_vpn_clients(policy: Policy, verdict: str) -> list[str]:
+    """Their DNS is captured like any other program's."""
+    rules = []
+    for each in policy.vpn_clients:
+        ip, transport = "ip6" if each.is_ipv6 else "ip", each.transport
+        rule = f"meta nfproto ipv{6 if each.is_ipv6 else 4} {transport} sport {each.port:d}"
+        if each.source:
+            rule += f" {ip} saddr {address(each.source)}"
+        if each.peer:
+            rule += f" {ip} daddr {address(each.peer[0])} {transport} dport {each.peer[1]:d}"
+        sender = "fib saddr type local" if each.uid is None else f"meta skuid {each.uid:d}"
+        rules.append(f"{rule} {transport} dport != 53 {sender} {verdict}")
+    return sorted(rules)
+
+
+def into(each: Exit) -> str:
+    """Matches what a node sends into its link."""
+    return f"oifname {link(each.link)}" + f" {FLOW_MARK} == {each.mark:#x}" * each.is_foreign
+
+
 def inbound_rules(policy: Policy) -> list[str]:
     """Conntrack takes whoever speaks first for the initiator, so only a true opening counts."""
     inbound = f"{set_flow_mark(marks.INBOUND)} accept"
@@ -96,6 +118,7 @@ def inbound_rules(policy: Policy) -> list[str]:
         *(
             f"iifname {link(each.link)} {FIRST_PACKET} {set_flow_mark(each.mark)} accept"
             for each in policy.exits
+            if not each.is_foreign
         ),
         *for_guests(policy, "fib daddr type != local accept"),
         *([f"udp dport {listed(sorted(old_ports))} accept"] if old_ports else []),
@@ -110,7 +133,7 @@ def inbound_rules(policy: Policy) -> list[str]:
 
 def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
     """In postrouting, since only there is the link known that a marked packet was rerouted to."""
-    tunnels = ["lo", *(each.link for each in policy.exits)]
+    tunnels = ["lo", *(each.link for each in policy.exits if not each.is_foreign)]
     if policy.steering:
         tunnels.append(policy.steering.tun)
     answered = marks.RELAY, marks.DNS, *(each.mark for each in policy.exits)
@@ -121,10 +144,12 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
         # An answer whose client has no route would be taken for a new flow, and sent to the world.
         *([f"oifname {link(policy.steering.tun)} {is_answer} drop"] if policy.steering else []),
         f"oifname {listed(map(link, tunnels))} accept",
+        *(f"{into(each)} accept" for each in policy.exits if each.is_foreign),
         # A dead daemon's sockets go on sending what they hold, and the TUN's route has gone.
         *each_family("IP daddr @tun# counter drop"),
         *each_family("IP saddr @tun# counter drop"),
         f"{PACKET_MARK} == {marks.SELF:#x} accept",
+        *for_vpn_clients(policy, "accept"),
         f"{PACKET_MARK} == {marks.REPLY:#x} goto answer",
         f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
         f"{FLOW_MARK} {any_mark(*carried, marks.SELF)} ct direction reply accept",

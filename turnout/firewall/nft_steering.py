@@ -17,7 +17,9 @@ from turnout.firewall.nft_guard import (
     add_lan_nat,
     add_sets,
     for_guests,
+    for_vpn_clients,
     inbound_rules,
+    into,
     to_sniffed_port,
 )
 from turnout.firewall.nft_queue import FIRST_PACKETS, HELLOS
@@ -116,7 +118,7 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
     """A SYN is judged before it is tracked, so that its verdict can still choose its NAT."""
     active = steering.gateway and steering.offload
     asked = f"{_ASKED} {BARE_SYN} notrack accept"
-    local = [asked, f"{_OURS} accept", f"{BARE_SYN} goto first_syn"]
+    local = [asked, f"{_OURS} accept", *for_vpn_clients(policy, "accept"), f"{BARE_SYN} goto first_syn"]
     table.chain(
         "early_output",
         _MID_STREAM,
@@ -261,8 +263,17 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         f"update @watched {{ udp sport }} meta mark set meta mark & {marks.WATCHED - 1:#x}",
         f"{PACKET_MARK} == {marks.RESUME:#x} {set_packet_mark(0)}",
     )
+    # Its packets keep their marks, by which the client may route them. A datagram leaves no verdict
+    # behind, since another program may have the port next.
+    table.chain(
+        "vpn_client",
+        f"meta l4proto udp {FLOW_MARK} == {marks.DIRECT:#x} {set_flow_mark(0)}",
+        f"meta l4proto tcp {FLOW_MARK} {any_mark(0, marks.DIRECT)} {set_flow_mark(marks.SELF)}",
+        "accept",
+    )
     table.chain(
         "output",
+        *for_vpn_clients(policy, f"{PACKET_MARK} == 0 goto vpn_client"),
         "meta l4proto udp jump datagram" if steering.gateway else "",
         # Short cuts for flows that are settled. The rules after them would come to the same.
         f"{_UNMARKED_DIRECT} {well_routed} accept",
@@ -439,7 +450,7 @@ def _add_source_translation(table: Table, policy: Policy, steering: Steering) ->
         "translate",
         # Keeps another table's masquerade from hiding a container behind the TUN's address.
         *each_family(f"oifname {link(steering.tun)} meta iif != 0 snat IP to IP saddr"),
-        *(f"oifname {link(each.link)} masquerade" for each in policy.exits),
+        *(f"{into(each)} masquerade" for each in policy.exits),
         *each_family("IP daddr @guests# accept"),
         f"{resent} ip saddr @lan4 masquerade",
         f"{resent} ip daddr != @private4 masquerade",

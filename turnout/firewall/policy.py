@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
+from turnout.core.facts import Transport
 from turnout.core.protocols import Exit
 
 Range = tuple[str, str]  # the first and the last address; no two touch or overlap
@@ -65,6 +67,18 @@ class Guests:
 
 
 @dataclass(frozen=True, slots=True)
+class ClientSocket:
+    """A socket of the program that keeps an `interface:` node's link up."""
+
+    transport: Transport
+    is_ipv6: bool
+    port: int
+    uid: int | None  # None for the kernel's
+    source: str = ""
+    peer: Endpoint | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Policy:
     steering: Steering | None = None
     kill_switch: bool = False  # the guard stays when the daemon is gone
@@ -73,6 +87,7 @@ class Policy:
     direct: tuple[Range, ...] = ()  # what goes direct whatever the name, app or port
     private: tuple[Range, ...] = ()  # the private networks that no rule takes
     sniffed_ports: frozenset[int] | None = frozenset({80, 443})  # None: every port
+    vpn_clients: frozenset[ClientSocket] = frozenset()
 
     @property
     def persists(self) -> bool:

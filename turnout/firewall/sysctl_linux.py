@@ -21,7 +21,7 @@ _UDP_MAPPING_SECONDS = 150  # RFC 4787 wants a NAT to keep a mapping for two min
 # The journal may lie in a folder that an ordinary user can write.
 _CHANGEABLE = re.compile(
     "|".join(
-        ["ipv[46]/conf/[^/]+/(forwarding|send_redirects|accept_ra)", ACCOUNTING, *_UDP_TIMEOUTS]
+        ["ipv[46]/conf/[^/]+/(forwarding|send_redirects|accept_ra|rp_filter)", ACCOUNTING, *_UDP_TIMEOUTS]
     )
 )
 
@@ -92,6 +92,13 @@ def forwarding(links: Collection[str], one_armed: Collection[str], ipv6: bool) -
                 wanted[key] = "2"
         wanted[_IPV6_FORWARDING] = "1"
     return wanted
+
+
+def loose_sources(links: Collection[str]) -> dict[str, str]:
+    """Lets answers in by links that the main table does not route their senders to."""
+    keys = (f"ipv4/conf/{link}/rp_filter" for link in links)
+    everywhere = read("ipv4/conf/all/rp_filter") == "1"
+    return {key: "2" for key in keys if (now := read(key)) and (everywhere or now != "0")}
 
 
 def remember(journal: Journal, key: str) -> None:

@@ -93,6 +93,8 @@ class HandOff:
             self._take_back(queued, key)
         elif queued.mark & marks.MASK == marks.RESUME:
             self._resume(queued, sender)
+        elif queued.link and self._path.is_vpn_clients(packet):
+            self._send(queued, marks.PASSED)
         elif waiting := self._waiting.get(key):
             self._hold(waiting, queued)
         elif (mark := self._earlier_verdict(packet, key, sender)) is not None:

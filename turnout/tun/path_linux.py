@@ -5,7 +5,7 @@ import contextlib
 import errno
 import socket
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ipaddress import ip_address, ip_network
 
 from turnout.core import marks
@@ -135,6 +135,7 @@ class LinuxPath:
     ) -> None:
         self.offload = True
         self.exits: Mapping[str, Exit] = {}
+        self.is_vpn_clients: Callable[[Packet], bool] = lambda _packet: False
         self.udp_fast_path: UdpFastPath | None = None
         self.closed_sockets = ClosedSockets(
             router.judge.owners, lambda tracked: accounting.finish(tracked, self.flows)

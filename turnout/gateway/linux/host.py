@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from socket import IPPROTO_TCP, IPPROTO_UDP
 
 from turnout.config.model import Config
@@ -13,22 +14,25 @@ from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
 from turnout.core.protocols import Exit
+from turnout.ext.packets import Packet
 from turnout.firewall import sysctl_linux
 from turnout.firewall.boot import save_boot_policy
 from turnout.firewall.conntrack_linux import Conntrack, Ends
 from turnout.firewall.journal import Journal
 from turnout.firewall.nft_text import is_link_name
 from turnout.firewall.nftables import Nftables
-from turnout.firewall.policy import Capture, Guests, Policy, Steering
+from turnout.firewall.policy import Capture, ClientSocket, Guests, Policy, Steering
 from turnout.firewall.privileges_linux import require_privileges
 from turnout.gateway.firewall_sync import FirewallSync
 from turnout.gateway.host import HostParts
 from turnout.gateway.learned_names import LearnedNames
 from turnout.gateway.linux.stranded import Roaming, StrandedClients
 from turnout.gateway.linux.system_resolver import NetworkManager, SystemResolver
+from turnout.gateway.linux.vpn_clients import VpnClients
 from turnout.gateway.linux.watch import Watcher
 from turnout.gateway.policy import Planner
 from turnout.gateway.reconciler import Reconciler, kernel_status
+from turnout.nodes.interface import Interface
 from turnout.router.flow import Flow
 from turnout.router.local import is_ours
 from turnout.router.snapshot import Snapshot
@@ -36,9 +40,10 @@ from turnout.tun import routes_linux, survey_linux
 from turnout.tun.conntrack_accounting_linux import ConntrackAccounting
 from turnout.tun.device_linux import NAME
 from turnout.tun.gateway_linux import Gateway
-from turnout.tun.kernel_flows_linux import forget_uncaptured_queries
+from turnout.tun.kernel_flows_linux import carried, end, forget_uncaptured_queries
 from turnout.tun.restore_linux import restore
 from turnout.tun.survey_linux import Survey
+from turnout.upstream.wireguard.routes_linux import remove_leftovers
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +74,9 @@ class LinuxHost:
         self._accounting = ConntrackAccounting(parts.router, self._exits)
         self._reconciler = Reconciler(self._tick, self._tidy, self._repair, parts.network_changed)
         self._tampered = False
+        self._vpn_clients = VpnClients()
+        self._client_sockets: frozenset[ClientSocket] = frozenset()
+        parts.upstreams.on_exit_changed = lambda: self._notice(False)
 
     @property
     def dns_endpoints(self) -> list[Endpoint]:
@@ -140,6 +148,8 @@ class LinuxHost:
         # The device's name is the lock against a second instance, so it comes before any change.
         await self._open_device(self._survey)
         self._owns_network = True
+        if self._found_guard:  # a dead daemon's routes into another program's link may be there
+            await asyncio.to_thread(remove_leftovers)
         self._journal.begin()
         await self._firewall_sync.run_locked(self._firewall.prepare_steering)
         self._learned_names = LearnedNames(self._parts.state, self._router.judge.observed)
@@ -200,6 +210,9 @@ class LinuxHost:
         policy = await asyncio.to_thread(
             plan, self._planner, snapshot, self._survey, steering, exits.values(), self._journal
         )
+        clients = await self._find_vpn_clients(search=True)
+        policy = replace(policy, vpn_clients=clients)
+        gateway.path.is_vpn_clients = self._is_vpn_clients
         self._parts.dns_port.set_guests(policy.guests.lan_networks + policy.guests.bridge_networks)
         gateway.set_offload(settings.offload)
         gateway.path.exits = exits
@@ -215,6 +228,8 @@ class LinuxHost:
         is_bulk = is_first and len(policy.direct) > MANY_RANGES
         with self._watcher.ignoring_one_transaction() if is_bulk else contextlib.nullcontext():
             await self._firewall_sync.apply(policy, repair)
+        await self._free_vpn_clients(clients - self._client_sockets)
+        self._client_sockets = clients
         if is_first:
             await asyncio.to_thread(forget_uncaptured_queries)
         if not settings.enabled:
@@ -227,9 +242,41 @@ class LinuxHost:
             log.warning("the kill switch will shut the LAN too at the next boot: %s", error)
         return missing
 
+    async def _find_vpn_clients(self, search: bool) -> frozenset[ClientSocket]:
+        nodes = self._router.snapshot.config.nodes.values()
+        kinds = {link.name: link.kind or "" for link in self._survey.links} if self._survey else {}
+        links = {node.link: kinds.get(node.link) for node in nodes if isinstance(node, Interface)}
+        if not links:
+            self._vpn_clients = VpnClients()
+            return frozenset()
+        return await asyncio.to_thread(self._vpn_clients.sockets, links, search)
+
+    def _is_vpn_clients(self, packet: Packet) -> bool:
+        if packet.protocol not in (IPPROTO_TCP, IPPROTO_UDP):
+            return False
+        transport: Transport = "tcp" if packet.protocol == IPPROTO_TCP else "udp"
+        return self._vpn_clients.owns(transport, packet.ends[:2], packet.ends[2:])
+
+    async def _free_vpn_clients(self, found: Collection[ClientSocket]) -> None:
+        """Ends the NAT of datagrams that went into a link before their sender was known."""
+        if ports := {each.port for each in found if each.transport == "udp"}:
+            caught = [
+                each
+                for each in await carried()
+                if each.translated
+                and each.ends.protocol == IPPROTO_UDP
+                and each.ends.source_port in ports
+                and is_ours(each.ends.source)
+            ]
+            await asyncio.to_thread(end, caught)
+
     async def _tick(self) -> None:
         self._roaming.note_new_nodes()
-        if await self._network_manager.exclude([NAME, *(e.link for e in self._exits().values())]):
+        async with self._lock:
+            if await self._find_vpn_clients(search=False) != self._client_sockets:
+                self._notice(False)
+        own = (each.link for each in self._exits().values() if not each.is_foreign)
+        if await self._network_manager.exclude([NAME, *own]):
             self._system_resolver.claim_again()
         await self._keep_system_resolver()
         if self._gateway is not None:
@@ -306,6 +353,7 @@ def plan(
 
 def settings_for(policy: Policy, survey: Survey) -> dict[str, str]:
     wanted = {sysctl_linux.ACCOUNTING: "1"}
+    wanted |= sysctl_linux.loose_sources([each.link for each in policy.exits if each.is_foreign])
     guests, steering = policy.guests, policy.steering
     if guests.lan and steering and steering.gateway:
         links = [link.name for link in survey.links if link.name != "lo"]

@@ -38,11 +38,16 @@ class Links:
         self._in_kernel = False
         self._program: str | None = None
 
-    async def prepare(self, needed: bool) -> bool:
-        """Clears away a dead daemon's links, and says whether needed ones can be made."""
-        if not self._swept and (needed or routes_linux.has_links()):
+    async def sweep(self) -> None:
+        """Clears away a dead daemon's links and routes, once."""
+        if not self._swept:
             await asyncio.to_thread(routes_linux.remove_leftovers)
             self._swept = True
+
+    async def prepare(self, needed: bool) -> bool:
+        """Says whether needed links can be made."""
+        if needed or routes_linux.has_links():
+            await self.sweep()
         if needed and not (self._in_kernel or self._program):
             self._in_kernel = await asyncio.to_thread(has_module)
             if not self._in_kernel and routes_linux.has_tun():
@@ -50,13 +55,16 @@ class Links:
         return self._in_kernel or self._program is not None
 
     def open(self, name: str, node: WireGuard) -> "Link":
+        slot, program = self.claim(name), self._program
+        device = GoDevice(program, slot.link, slot.control) if program else None
+        return Link(name, node, slot, device or KernelDevice(slot.link), self._mark)
+
+    def claim(self, name: str) -> Slot:
         # Marks go round, so that a changed node does not inherit the flows of its old self.
         for _ in marks.EXITS:
             self._untried.append(mark := self._untried.pop(0))
             if slot := Slot.claim(mark):
-                program = self._program
-                device = GoDevice(program, slot.link, slot.control) if program else None
-                return Link(name, node, slot, device or KernelDevice(slot.link), self._mark)
+                return slot
         raise Failure(f"node {name}: all {len(marks.EXITS)} WireGuard links are in use")
 
 

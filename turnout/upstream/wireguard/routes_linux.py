@@ -10,7 +10,7 @@ import os
 import socket
 import struct
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from socket import AF_INET, AF_INET6
 from typing import Any, Final
@@ -21,13 +21,16 @@ from turnout.core.errors import Failure
 from turnout.upstream.netlink_linux import is_for, priority_for, rereading
 
 SOCKET_FOLDER: Final = Path("/var/run/wireguard")
+FIRST_TABLE: Final = 7421
+
+Ways = dict[str, str | None]  # each network's router, or None if it is on the link
 
 _TUN_DEVICE = "/dev/net/tun"
-_FIRST_TABLE = 7421
 _MAIN = 254
 _EXIT_PRIORITY = 4202  # unless another rule has to be outranked
 _LINK_METRIC, _FLOOR_METRIC = 10, 4096
 _UNREACHABLE = 7
+_ON_LINK = 4
 _IFF_UP = 1
 _IFA_F_NODAD, _IFA_F_NOPREFIXROUTE = 0x2, 0x200
 _TUNSETIFF, _TUNSETPERSIST, _IFF_TUN = 0x400454CA, 0x400454CB, 1
@@ -45,8 +48,9 @@ class Slot:
 
     def __init__(self, mark: int, claim: socket.socket) -> None:
         self.mark, self.link = mark, _link_name(mark)
+        self.entrance = self.link  # the link by which its answers come
         self.control = SOCKET_FOLDER / f"{self.link}.sock"
-        self._table = _FIRST_TABLE + marks.EXITS.index(mark)
+        self._table = FIRST_TABLE + marks.EXITS.index(mark)
         self._claim: socket.socket | None = claim
         self._lock = threading.Lock()  # a cancelled caller's thread runs on
 
@@ -63,7 +67,7 @@ class Slot:
     @rereading
     def ensure(self, in_kernel: bool, addresses: Sequence[str], mtu: int) -> list[str]:
         """Makes the kernel match, and returns what was missing."""
-        with self._lock, _netlink() as netlink:
+        with self._lock, open_netlink() as netlink:
             if self._claim is None:
                 return []
             missing = []
@@ -99,6 +103,32 @@ class Slot:
                 missing += self._ensure_rules(netlink, family)
             return list(dict.fromkeys(missing))
 
+    def lead_to(self, netlink: Any, index: int, ways: Mapping[int, Ways]) -> None:
+        """Routes the mark into another program's link, by each family's `ways`."""
+        with self._lock:
+            if self._claim is None:
+                return
+            for family, wanted in ways.items():
+                self._ensure_routes(netlink, family, None)
+                self._ensure_rules(netlink, family)
+                held = self._ways(netlink, family)
+                place = {"family": family, "table": self._table, "priority": _LINK_METRIC}
+                for network, router in wanted.items():
+                    if held.get(network) != (index, router):
+                        hop = {"gateway": router, "flags": _ON_LINK} if router else {}
+                        netlink.route("replace", dst=network, oif=index, **place, **hop)
+                for network in held.keys() - wanted.keys():
+                    _delete(netlink.route, dst=network, **place)
+
+    def _ways(self, netlink: Any, family: int) -> dict[str, tuple[int, str | None]]:
+        """The link and the router for each network in the table."""
+        anywhere = "::" if family == AF_INET6 else "0.0.0.0"
+        return {
+            f"{r.get('dst') or anywhere}/{r['dst_len']}": (r.get("oif"), r.get("gateway"))
+            for r in netlink.route("dump", family=family, table=self._table)
+            if r.get("priority") == _LINK_METRIC
+        }
+
     def index(self) -> int:
         try:
             return socket.if_nametoindex(self.link)
@@ -111,13 +141,14 @@ class Slot:
             claim, self._claim = self._claim, None
             if claim is None:
                 return
-            with claim, _netlink() as netlink:
+            with claim, open_netlink() as netlink:
                 for family in families():
                     for place in self._places(netlink.get_rules(family=family)):
                         self._delete_rule(netlink, family, *place)
-                    for metric in (_LINK_METRIC, _FLOOR_METRIC):
-                        route = {"dst_len": 0, "table": self._table, "priority": metric}
-                        _delete(netlink.route, family=family, **route)
+                    table = {"family": family, "table": self._table}
+                    for network in self._ways(netlink, family):
+                        _delete(netlink.route, dst=network, priority=_LINK_METRIC, **table)
+                    _delete(netlink.route, dst_len=0, priority=_FLOOR_METRIC, **table)
                 with contextlib.suppress(OSError):
                     self.control.unlink()
                 if index := self.index():
@@ -169,7 +200,7 @@ class Slot:
         marked = {"fwmark": self.mark, "fwmask": marks.MASK}
         return [
             # With src_valid_mark on, as other VPNs set it, a guest's source is checked by its mark.
-            {"priority": priority - 1, "table": _MAIN, "iifname": self.link, **marked},
+            {"priority": priority - 1, "table": _MAIN, "iifname": self.entrance, **marked},
             {"priority": priority, "table": self._table, **marked},
         ]
 
@@ -177,12 +208,12 @@ class Slot:
 @rereading
 def remove_leftovers() -> None:
     """Removes what a dead daemon left in this namespace. A living one's links stay."""
-    with _netlink() as netlink:
+    with open_netlink() as netlink:
         rules = [rule for family in families() for rule in netlink.get_rules(family=family)]
         tables = {route.get("table") for route in netlink.route("dump")}
     ruled = {rule.get("fwmark") for rule in rules if rule.get("fwmask") == marks.MASK}
     links = {name for _, name in socket.if_nameindex()}
-    for table, mark in enumerate(marks.EXITS, _FIRST_TABLE):
+    for table, mark in enumerate(marks.EXITS, FIRST_TABLE):
         name = _link_name(mark)
         used = mark in ruled or table in tables or name in links
         if (used or os.path.exists(SOCKET_FOLDER / f"{name}.sock")) and (slot := Slot.claim(mark)):
@@ -237,7 +268,7 @@ def _delete(request: Any, **what: Any) -> None:
 
 
 @contextlib.contextmanager
-def _netlink() -> Iterator[Any]:
+def open_netlink() -> Iterator[Any]:
     from pyroute2 import IPRoute
     from pyroute2.netlink.exceptions import NetlinkError
 
@@ -245,6 +276,6 @@ def _netlink() -> Iterator[Any]:
         with IPRoute() as netlink:
             yield netlink
     except NetlinkError as error:
-        raise Failure(f"cannot change a WireGuard link: {error.args[-1]}") from None
+        raise Failure(f"cannot change a node's link or routes: {error.args[-1]}") from None
     except OSError as error:
-        raise Failure(f"cannot change a WireGuard link: {error}") from None
+        raise Failure(f"cannot change a node's link or routes: {error}") from None

@@ -1,0 +1,1 @@
+"""Nodes that are links which another program keeps up."""
