@@ -152,3 +152,16 @@ def test_accept_waits_out_a_shortage_of_descriptors(rig, caplog, monkeypatch):
     client.sendall(HELLO)
     assert read(client, 2) == b"\x05\x00"
     assert len(attempts) < 100
+
+
+def test_the_mixed_port_speaks_both_and_asks_both_for_the_password(rig):
+    rig.apply(mixed_port=0)
+    connect = f"CONNECT a.test:{rig.port} HTTP/1.1\r\nHost: a.test\r\n\r\n".encode()
+    request = b"\x05\x01\x00\x03\x06a.test" + rig.port.to_bytes(2)
+    for opening, reply in ((HELLO + request, b"\x05\x00\x05\x00"), (connect, b"HTTP/1.1 200")):
+        assert read(rig.connect("mixed", opening + b"early"), len(reply)) == reply
+        assert read(rig.accept(), 5) == b"early"
+    assert sorted(flow.ingress for flow in rig.flows()) == ["http", "socks"]
+    rig.apply(mixed_port=0, users={"al": "pw"})
+    assert read(rig.connect("mixed", HELLO), 2) == b"\x05\xff"
+    assert read(rig.connect("mixed", connect), 12) == b"HTTP/1.1 407"

@@ -118,7 +118,12 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
     """A SYN is judged before it is tracked, so that its verdict can still choose its NAT."""
     active = steering.gateway and steering.offload
     asked = f"{_ASKED} {BARE_SYN} notrack accept"
-    local = [asked, f"{_OURS} accept", *for_vpn_clients(policy, "accept"), f"{BARE_SYN} goto first_syn"]
+    local = [
+        asked,
+        f"{_OURS} accept",
+        *for_vpn_clients(policy, "accept"),
+        f"{BARE_SYN} goto first_syn",
+    ]
     table.chain(
         "early_output",
         _MID_STREAM,

@@ -21,7 +21,11 @@ _UDP_MAPPING_SECONDS = 150  # RFC 4787 wants a NAT to keep a mapping for two min
 # The journal may lie in a folder that an ordinary user can write.
 _CHANGEABLE = re.compile(
     "|".join(
-        ["ipv[46]/conf/[^/]+/(forwarding|send_redirects|accept_ra|rp_filter)", ACCOUNTING, *_UDP_TIMEOUTS]
+        [
+            "ipv[46]/conf/[^/]+/(forwarding|send_redirects|accept_ra|rp_filter)",
+            ACCOUNTING,
+            *_UDP_TIMEOUTS,
+        ]
     )
 )
 

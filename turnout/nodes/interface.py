@@ -9,6 +9,7 @@ from turnout.core.addresses import as_address
 from turnout.nodes.link_syntax import LinkError
 
 PREFIX: Final = "interface:"
+LINUX_ONLY: Final = "interface: nodes work only on Linux"
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}")
 

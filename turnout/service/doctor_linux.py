@@ -23,10 +23,12 @@ from pyroute2.netlink.exceptions import NetlinkError
 from turnout.core import marks
 from turnout.core.errors import Failure
 from turnout.dns import resolved_linux
+from turnout.firewall import sysctl_linux
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.nft_queue import missing_modules
 from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE
 from turnout.firewall.privileges_linux import missing_capabilities
+from turnout.nodes.interface import Interface
 from turnout.nodes.wireguard import WireGuard
 from turnout.service import commands
 from turnout.service.findings import Finding, Subject, problem_if
@@ -34,6 +36,7 @@ from turnout.tun import routes_linux
 from turnout.tun.device_linux import NAME
 from turnout.tun.survey_linux import survey
 from turnout.upstream.engine.installed import engine_for
+from turnout.upstream.interface.routes_linux import follow
 from turnout.upstream.netlink_linux import FIRST_PRIORITY, is_rival
 from turnout.upstream.wireguard.go import find_wireguard_go
 from turnout.upstream.wireguard.module_linux import has_module
@@ -440,6 +443,27 @@ def _wireguard(subject: Subject) -> Iterator[Finding]:
                 yield Finding("problem", "mtu", cause, fix)
 
 
+def _interfaces(subject: Subject) -> Iterator[Finding]:
+    config = subject.config
+    for name, node in config.nodes.items():
+        if not isinstance(node, Interface):
+            continue
+        if problem := follow(node.link, None).problem:
+            cause = f"node {name} refuses its flows: {problem}"
+            fix = f"start the program that keeps {node.link} up, or correct the name"
+            yield Finding("warning", "interface", cause, fix)
+        keys = (f"ipv4/conf/{link}/rp_filter" for link in ("all", node.link))
+        is_strict = max(sysctl_linux.read(key) or "0" for key in keys) == "1"
+        if (
+            is_strict
+            and not problem
+            and not (config.gateway.enabled or config.kill_switch != "off")
+        ):  # the gateway loosens it itself
+            cause = f"node {name} hears only the hosts that this machine routes to {node.link}"
+            fix = f"run `sudo sysctl net/ipv4/conf/{node.link}/rp_filter=2`"
+            yield Finding("warning", "interface", cause, fix)
+
+
 def _no_wireguard_link(name: str, node: WireGuard) -> Finding:
     cause = f"node {name} needs root, with WireGuard's kernel module or wireguard-go, for a link"
     fix = "install wireguard-go, and run as root"
@@ -491,6 +515,7 @@ CHECKS = {
     "kernel": _kernel,
     "lan": _lan,
     "wireguard": _wireguard,
+    "interface": _interfaces,
     "routing": _policy_rules,
     "firewall": firewalls,
     "dns": resolvers,

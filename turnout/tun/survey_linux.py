@@ -97,7 +97,9 @@ def open_sockets(transport: str) -> Iterator[OpenSocket]:
             for line in Path("/proc/net", transport + suffix).read_text().splitlines()[1:]:
                 fields = line.split()
                 local, remote = map(_endpoint, fields[1:3])
-                yield OpenSocket(local, remote, fields[3] == _LISTENING, int(fields[7]), int(fields[9]))
+                yield OpenSocket(
+                    local, remote, fields[3] == _LISTENING, int(fields[7]), int(fields[9])
+                )
 
 
 def client_udp_ports() -> frozenset[int]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Final
 
@@ -12,7 +12,7 @@ from turnout.core.protocols import Dialer, Exit, Refusal, Refused
 from turnout.core.tasks import supervise
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT, TUNNEL
-from turnout.nodes.interface import Interface
+from turnout.nodes.interface import LINUX_ONLY, Interface
 from turnout.nodes.model import ChildNode, HttpProxy, Node, SocksProxy
 from turnout.nodes.wireguard import WireGuard
 from turnout.relay import Relay, make_relay
@@ -31,6 +31,7 @@ from turnout.upstream.wireguard.dialer import EngineWireGuardDialer, LinkDialer
 from turnout.upstream.wireguard.health import AddressHealth, HandshakeHealth
 
 if TYPE_CHECKING:
+    from turnout.upstream.interface.dialer_linux import ForeignLink
     from turnout.upstream.wireguard.link_linux import Link, Links
 
 MAX_EAGER_NODES: Final = 16  # with more, one that is not in use waits for its first flow
@@ -56,6 +57,8 @@ class Upstreams:
         self._unusable: dict[str, str] = {}
         self._links: Links | None = None
         self._old_links: dict[tuple[str, Node], Link] = {}  # suspended
+        self._foreign: dict[tuple[str, Node], ForeignLink] = {}  # old nodes' too
+        self.on_exit_changed: Callable[[], None] = lambda: None
         if mark is not None and sys.platform == "linux":
             from turnout.upstream.wireguard import link_linux
 
@@ -88,6 +91,8 @@ class Upstreams:
         self._for_engines = {
             n: node for n, node in nodes.items() if isinstance(node, ChildNode) and n not in linked
         }
+        if self._links and any(isinstance(node, Interface) for node in nodes.values()):
+            await self._links.sweep()
         builds.forget_failures()
         await self._choose_engines()
         outdated = {name for name, old in self._dialers.items() if nodes.get(name) != old.node}
@@ -126,7 +131,10 @@ class Upstreams:
 
     async def release_old_links(self) -> bool:
         """Removes the links of nodes that changed or went, and says whether there were any."""
-        had_any = bool(self._old_links)
+        unused = self._foreign.keys() - {(name, d.node) for name, d in self._dialers.items()}
+        had_any = bool(self._old_links or unused)
+        for key in unused:
+            await self._foreign.pop(key).close()
         while self._old_links:
             await self._old_links.popitem()[1].close()
         return had_any
@@ -159,7 +167,12 @@ class Upstreams:
         An old link is listed under a name that no route has, so the firewall keeps its flows.
         """
         old = {f"{name} ({link.exit.link})": link for (name, _), link in self._old_links.items()}
-        return {name: link.exit for name, link in (self._open_links() | old).items()}
+        exits = {name: link.exit for name, link in (self._open_links() | old).items()}
+        for (name, node), foreign in self._foreign.items():
+            if way := foreign.exit:
+                is_current = name in self._dialers and self._dialers[name].node == node
+                exits[name if is_current else f"{name} ({way.mark:#x})"] = way
+        return exits
 
     async def repair(self) -> list[str]:
         """Puts back what is missing of the WireGuard links, and names it."""
@@ -254,6 +267,8 @@ class Upstreams:
         return stopped
 
     def _may_recover(self, dialer: NodeDialer[Node]) -> bool:
+        if isinstance(dialer.node, Interface):
+            return False
         problem = self._unusable.get(dialer.name)
         return isinstance(dialer, UnusableDialer) and dialer.problem() != problem
 
@@ -265,7 +280,7 @@ class Upstreams:
             kind = SocksDialer if isinstance(node, SocksProxy) else HttpDialer
             return kind(name, node, ServerHealth(name, node, mark, bootstrap, lambda: None), mark)
         if isinstance(node, Interface):
-            return UnusableDialer(name, node, Unusable(name, "this build cannot use links"), mark)
+            return self._make_for_interface(name, node)
         if isinstance(node, WireGuard) and linked and self._links:
             if link := self._old_links.pop((name, node), None):
                 link.resume()
@@ -303,6 +318,18 @@ class Upstreams:
     def _chain_relay(self) -> Relay:
         self._relay = self._relay or make_relay()
         return self._relay
+
+    def _make_for_interface(self, name: str, node: Interface) -> NodeDialer[Node]:
+        if sys.platform != "linux":
+            return UnusableDialer(name, node, Unusable(name, LINUX_ONLY), self._mark)
+        from turnout.upstream.interface import dialer_linux
+
+        if (name, node) not in self._foreign:
+            if slot := self._links.claim(name) if self._links else None:
+                slot.entrance = node.link
+            link = dialer_linux.ForeignLink(node.link, slot, lambda: self.on_exit_changed())
+            self._foreign[name, node] = link
+        return dialer_linux.InterfaceDialer(name, node, self._foreign[name, node])
 
     def _node_moved(self) -> None:
         # While new nodes are being located, a refresh for all of them at once is about to come.

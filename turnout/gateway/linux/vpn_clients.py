@@ -132,7 +132,9 @@ def _links_of(pid: int) -> set[str]:
         for number, target in _descriptors(pid):
             if target == _TUN_DEVICE:
                 with contextlib.suppress(OSError, ValueError):
-                    links.update(_ATTACHED.findall(Path(f"/proc/{pid}/fdinfo/{number}").read_text()))
+                    links.update(
+                        _ATTACHED.findall(Path(f"/proc/{pid}/fdinfo/{number}").read_text())
+                    )
     return links
 
 

@@ -1,0 +1,21 @@
+"""The `interface:NAME` link."""
+
+import pytest
+
+from turnout.nodes.interface import Interface
+from turnout.nodes.links import LinkError, format_link, parse_link
+
+
+def test_it_reads_back_as_it_was_written():
+    link = "interface:tun0.7?dns=10.8.0.1,fd00::1"
+    node = parse_link(link)
+    assert node == Interface(link="tun0.7", dns_servers=("10.8.0.1", "fd00::1"))
+    assert format_link(node) == link
+
+
+@pytest.mark.parametrize(
+    "rest", ["", "lo", "turnout0", "a" * 16, 'a" accept', "../all", "tun*", "a?dns=x", "a?mtu=1"]
+)
+def test_a_bad_one_is_refused(rest):
+    with pytest.raises(LinkError):
+        parse_link(f"interface:{rest}")
