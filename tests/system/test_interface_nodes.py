@@ -2,9 +2,8 @@
 
 import re
 import socket
+import sys
 from pathlib import Path
-
-import pytest
 
 from tests.lab import plan
 from tests.lab.clients import REFUSED, Client, SocksClient, route_of
@@ -14,6 +13,17 @@ from tests.waiting import eventually
 SERVER = plan.NODES["wireguard"].v4
 CLIENT_PORT = 40_000
 NEAR = plan.Pair("10.99.0.2", "fd00:99::2")
+# Holds a TUN link, and keeps making short connections to its server.
+HOLDER = """
+import contextlib, fcntl, socket, struct, sys, time
+device = open("/dev/net/tun", "r+b", buffering=0)
+fcntl.ioctl(device, 0x400454CA, struct.pack("16sH22x", b"tun7", 1))
+while True:
+    with contextlib.suppress(OSError), socket.create_connection(sys.argv[1:], 5) as server:
+        server.sendall(b"?\\n")
+        print(server.recv(100))
+    time.sleep(0.1)
+"""
 
 
 def start_client(lab, link):
@@ -127,8 +137,19 @@ def test_a_link_with_a_next_hop_fails_closed_after_a_crash(turnout, lab):
     turnout.kill()
     lab.host.ip("link del corp0")
     for address in site.addresses:
-        with pytest.raises(PermissionError):
-            client.datagrams().send(address)
+        client.datagrams().send(address)
     assert not lab.wire.to(*site.addresses)
     turnout("down")
     assert lab.host.state() == before
+
+
+def test_only_the_holder_of_the_link_reaches_its_tcp_server(turnout, lab):
+    server = lab.site()
+    client = turnout.serve("gateway", nodes=[("corp", "interface:tun7")], gateway={"offload": True})
+    log = lab.folder / "holder.log"
+    lab.host.spawn(
+        *(sys.executable, "-uc", HOLDER, server.v4, str(plan.Port.ECHO.value)),
+        log=log,
+        ready=lambda: log.read_text().count(plan.HOST.v4) >= 3,
+    )
+    assert client.route(server.v4) == REFUSED

@@ -18,7 +18,7 @@ TRIAL = 0x1D000000  # a guest's SYN that is forwarded only to see where it would
 REVOKED = 0x1E000000  # on connections only: its socket has closed, so it is judged again
 RESUME = 0x1F000000  # on packets only: queued to see if its socket is still the one that was judged
 WATCHED = 0x80000000  # added to a datagram's verdict that holds for its socket alone
-EXITS = tuple(number << 24 for number in range(0x20, 0x40))  # one for each WireGuard link
+EXITS = tuple(number << 24 for number in range(0x20, 0x40))  # one for each link of a node
 EXITS_MASK = 0xE0000000  # the bits that they all share
 
 ALL = frozenset({ASK, DIRECT, UNCHECKED, PASSED, RELAY, SNIFF, SELF, REPLY, INBOUND, DNS, *EXITS})

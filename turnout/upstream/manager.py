@@ -367,7 +367,8 @@ def _eager(
     few = (
         names for names in (wireguard, nodes.keys() - wireguard) if len(names) <= MAX_EAGER_NODES
     )
-    eager = set(in_use).union(*few)
+    interfaces = (name for name, node in nodes.items() if isinstance(node, Interface))
+    eager = set(in_use).union(interfaces, *few)
     while more := {fronts[name].name for name in eager & fronts.keys()} - eager:
         eager |= more
     return eager
