@@ -4,6 +4,7 @@ import pytest
 
 from turnout.nodes.interface import Interface
 from turnout.nodes.links import LinkError, format_link, parse_link
+from turnout.nodes.subscription import read_subscription
 
 
 def test_it_reads_back_as_it_was_written():
@@ -19,3 +20,10 @@ def test_it_reads_back_as_it_was_written():
 def test_a_bad_one_is_refused(rest):
     with pytest.raises(LinkError):
         parse_link(f"interface:{rest}")
+
+
+def test_a_provider_cannot_name_a_link_of_this_machine():
+    data = "socks5://203.0.113.2:1080\ninterface:eth0\n\ufeffInterface://eth0#fast\n".encode()
+    contents = read_subscription(data, lambda _text: None)
+    assert [entry.node.label for entry in contents.entries] == ["socks5"]
+    assert "a link of this machine" in contents.skipped

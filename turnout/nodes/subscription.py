@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import msgspec
 
 from turnout.core.text import decode_text
+from turnout.nodes import interface
 from turnout.nodes.clash import link_from_clash
 from turnout.nodes.link_proxies import is_proxy_url
 from turnout.nodes.link_syntax import LinkError, decode_base64, refuse_split_password, split_link
@@ -151,6 +152,10 @@ def _from_clash(proxy: Any) -> tuple[str, str]:
 def _from_line(line: str) -> tuple[str, str]:
     if is_subscription_url(line):
         raise LinkError("a web address, not a share link")
+    if (
+        line.strip().removeprefix("\ufeff").lower().startswith(interface.PREFIX)
+    ):  # it could name the uplink
+        raise LinkError("a link of this machine, which only your own file may name")
     refuse_split_password(line)
     link, _, remark = line.partition("#")
     if remark:

@@ -448,7 +448,8 @@ def _interfaces(subject: Subject) -> Iterator[Finding]:
     for name, node in config.nodes.items():
         if not isinstance(node, Interface):
             continue
-        if problem := follow(node.link, None).problem:
+        problem = follow(node.link, None).problem
+        if problem and subject.status is None:  # a running daemon reports it itself
             cause = f"node {name} refuses its flows: {problem}"
             fix = f"start the program that keeps {node.link} up, or correct the name"
             yield Finding("warning", "interface", cause, fix)

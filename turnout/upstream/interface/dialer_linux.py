@@ -38,7 +38,9 @@ class ForeignLink:
 
     @property
     def exit(self) -> Exit | None:
-        return self._slot and Exit(self.name, self._slot.mark, self.state.mtu, is_foreign=True)
+        if self._slot is None:
+            return None
+        return Exit(self.name, self._slot.mark, self.state.mtu, is_foreign=True)
 
     async def look(self) -> None:
         """Brings `state` and the routing table up to date. Raises `Failure`."""
@@ -112,10 +114,10 @@ class InterfaceDialer(NodeDialer[Interface]):
     async def open_datagrams(self, on_datagram: DatagramHandler) -> DatagramLink:
         await self._require_up()
         plain = open_plain_link(on_datagram, self._mark, self.link.name)
-        index = self.link.state.index
+        index = self.link.state.number
 
         def check(host: str) -> None:
-            if self.link.state.index != index:  # bound to a link that is gone
+            if self.link.state.number != index:  # bound to a link that is gone
                 plain.close()
             self.check(host, "udp")
 

@@ -17,12 +17,12 @@ _MAX_MTU = 65_535
 _UP, _RUNNING, _NO_NEIGHBOURS = 0x1, 0x40, 0x10 | 0x80  # the last is point-to-point, or no ARP
 _LINK_SCOPE, _TENTATIVE = 253, 0x40
 _UNICAST, _LOCAL_TABLE = 1, 255
-_EVERYWHERE = {AF_INET: "0.0.0.0/0", AF_INET6: "::/0"}
+_EVERYWHERE: dict[int, str] = {AF_INET: "0.0.0.0/0", AF_INET6: "::/0"}
 
 
 class LinkState(NamedTuple):
     problem: str | None
-    index: int = 0
+    number: int = 0  # its index, which is another once it has been made again
     mtu: int = USUAL_MTU
     families: frozenset[int] = frozenset()  # those in which it has an address
 
@@ -39,7 +39,7 @@ def follow(name: str, slot: Slot | None) -> LinkState:
             family: _ways(netlink, link, family) if family in state.families else {}
             for family in families()
         }
-        slot.lead_to(netlink, state.index, ways)
+        slot.lead_to(netlink, state.number, ways)
         return state
 
 
