@@ -9,6 +9,8 @@ import pytest
 from tests.lab.clients import REFUSED, addresses_in, read_seen
 from tests.lab.machine import need
 from tests.lab.plan import DIRECT_RESOLVER, ROUTER, ROUTER_LINK_LOCAL, TUNNEL_RESOLVER
+from tests.list_server import list_server
+from tests.waiting import eventually
 
 both_listeners = pytest.mark.parametrize("ingress", ["socks", "gateway"])
 SYSTEM_RESOLVERS = {ROUTER.v4, ROUTER_LINK_LOCAL}
@@ -181,3 +183,38 @@ def test_fixed_answers_and_servers_by_list(turnout, lab, ingress):
     assert lab.dns.resolvers(listed.name) == {DIRECT_RESOLVER}
     assert lab.dns.routes(listed.name) == {"xray"}
     assert "cannot carry dns.hosts" in turnout.attempt("export", "sing-box").stderr
+
+
+@both_listeners
+def test_a_name_that_goes_direct_by_address_gets_the_nearby_server(turnout, lab, ingress):
+    near, far, abroad = lab.site(), lab.site(), lab.site("abroad.example")
+    lab.dns.set("cdn.example", "A", near.v4, route="direct")
+    lab.dns.set("cdn.example", "A", far.v4, route="xray")
+    client = turnout.serve(ingress, near.v4, far.v4)
+    with client.connect("cdn.example") as connection:
+        connection.sendall(b"\n")
+        seen = read_seen(connection)
+    assert (seen.route, seen.destination) == ("direct", near.v4)
+    assert client.resolve("cdn.example") == [near.v4]
+    assert client.route(abroad.name) == "xray"
+    assert lab.dns.routes(abroad.name) == {"xray"}
+
+
+def test_a_list_that_only_dns_names_uses_is_downloaded_and_followed(turnout, lab):
+    site, home = lab.site("www.work.example"), lab.site()
+    with lab.internet.entered():
+        web = lab.exits.enter_context(list_server(address=home.v4))
+    lists = {"work": f"http://{home.v4}:{web.port}/x"}
+    client = turnout.serve("socks", lists=lists, dns={"names": {"list:work": DIRECT_RESOLVER}})
+    assert client.resolve(site.name) == [site.v4]
+    assert lab.dns.resolvers(site.name) == {TUNNEL_RESOLVER}
+    assert any("usual servers" in warning for warning in turnout.status()["warnings"])
+
+    web.pages["/x"] = b"work.example\n"
+    # An update may join a download that began before the page was there.
+    eventually(lambda: turnout.attempt("list", "update").returncode == 0, "the list arrives")
+    eventually(
+        lambda: client.resolve(site.name) and DIRECT_RESOLVER in lab.dns.resolvers(site.name),
+        "the list's server is asked",
+    )
+    assert lab.dns.routes(site.name) == {"xray"}

@@ -302,7 +302,8 @@ class Daemon:
             config = await asyncio.to_thread(with_members, self.config)
             compiled = await asyncio.to_thread(Compiled.of, config, old, unattended=True)
             new, running = compiled.snapshot, old.snapshot
-            if new.classifier is running.classifier and new.config is running.config:
+            same_sets = new.classifier is running.classifier and new.dns_sets == running.dns_sets
+            if same_sets and new.config is running.config:
                 self._compiled = replace(old, warnings=compiled.warnings)
             elif ended := await self._switch(compiled, self._overrides):
                 log.info("a download changed the routes; flows ended: %d", ended)
