@@ -29,7 +29,12 @@ def test_hysteria_is_kept_alive_within_quics_idle_limit():
         assert ("udp" in masks) == bool(query)
 
 
-def test_that_hysteria_outbound_can_be_imported_again():
-    written = outbound(parse_link("hy2://pw@a.test:443"), "t")
-    link = xray._link("hysteria", folded(written["settings"]), folded(written["streamSettings"]))
-    assert parse_link(link).password == "pw"
+def test_outbounds_can_be_imported_again():
+    for link in (
+        "hy2://pw@a.test:443?sni=a.test&alpn=h3",
+        "hy2://pw@a.test:443,500-600?sni=a.test&alpn=h3&obfs=gecko&obfs-password=x",
+        "https://me:pw@a.test:443?sni=b.test",
+    ):
+        written = outbound(parse_link(link), "t")
+        parts = folded(written["settings"]), folded(written["streamSettings"])
+        assert parse_link(xray._link(written["protocol"], *parts)) == parse_link(link)

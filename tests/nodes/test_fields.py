@@ -158,6 +158,7 @@ def test_a_remark_may_hold_an_at_sign(link):
         ("https://a.test:8443#remark", True),
         ("https://a.test?sni=b.test", True),
         ("http://bWU6cA==@a.test:443?security=tls&allowInsecure=0", True),
+        ("https://secret#x@a.test:443", True),
         ("https://a.test", False),
         ("https://a.test:8443/", False),
         ("https://a.test:8443?token=secret", False),

@@ -4,8 +4,11 @@ import base64
 import json
 import os
 import sys
+from contextlib import closing
 from urllib.parse import quote
 
+import dns.message
+import dns.rcode
 import pytest
 import uvloop
 
@@ -16,12 +19,16 @@ from tests.upstream.peers import (
     echoes,
     refusal_of,
     tcp_server,
+    to_loopback,
     udp_server,
     upstreams,
 )
 from tests.upstream.test_xray import for_each
 from tests.xray_server import NAME, USER_ID, _running, _write_certificate
+from turnout.config.model import DnsServer
 from turnout.core.protocols import Refusal, Refused
+from turnout.dns.plain_client import PlainClient
+from turnout.dns.stream_client import StreamClient
 from turnout.nodes.clash import link_from_clash
 from turnout.nodes.sing_box import link_from_sing_box
 
@@ -49,7 +56,7 @@ def carries(links, without_udp=()):
                 dialer = manager.dialer(name)
                 assert await echoes(dialer, LOCAL, site)
                 if name in without_udp:
-                    await refuses_udp(dialer)
+                    await asks_dns_over_tcp(dialer)
                     return True
                 with udp_server() as port:
                     async with datagrams(dialer) as (_, ask):
@@ -61,12 +68,24 @@ def carries(links, without_udp=()):
     uvloop.run(scenario())
 
 
-async def refuses_udp(dialer):
-    """As `UNSUPPORTED`, which is what makes the DNS client ask over TCP."""
+async def asks_dns_over_tcp(dialer):
     with pytest.raises(Refused) as caught:
         dialer.check(LOCAL, "udp")
     opening = await refusal_of(dialer.open_datagrams(print))
     assert caught.value.refusal is opening.refusal is Refusal.UNSUPPORTED
+
+    async def answer(reader, writer):
+        size = int.from_bytes(await reader.readexactly(2))
+        reply = dns.message.make_response(dns.message.from_wire(await reader.readexactly(size)))
+        reply.set_rcode(dns.rcode.NXDOMAIN)
+        writer.write(reply.to_wire(prepend_length=True))
+        await reader.read()
+
+    async with tcp_server(answer) as port:
+        server = DnsServer("udp", LOCAL, port)
+        with closing(PlainClient(server, StreamClient(server, None, to_loopback), True)) as client:
+            reply = await client.exchange(dialer, dns.message.make_query("a.test", "A").to_wire())
+    assert dns.message.from_wire(reply).rcode() == dns.rcode.NXDOMAIN
 
 
 def test_on_a_sing_box_server(tmp_path):

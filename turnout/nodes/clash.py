@@ -173,7 +173,7 @@ def _trojan(proxy: Entry) -> Spelling:
 
 def _shadowsocks(proxy: Entry) -> Spelling:
     plugin, options = proxy.text("plugin"), proxy.section("plugin-opts")
-    proxy.skip("client-fingerprint")  # only for plugins that are refused
+    proxy.skip("client-fingerprint", "skip-cert-verify")  # Shadowsocks itself has no TLS
     parts: dict[str, str] = {}
     if plugin == "obfs":
         plugin = "obfs-local"

@@ -28,6 +28,7 @@ def checked_masks(masks: Masks, options: Options) -> str:
     tuning = masks.pop("quicParams", {})
     if not isinstance(tuning, dict):
         raise LinkError("quicParams in the masks (fm) must be a JSON object")
+    tuning.pop("keepAlivePeriod", None)  # ours are always on
     options.report(*(f"quicParams.{key}" for key, value in tuning.items() if value))
     for side, listed in masks.items():
         if side not in ("tcp", "udp") or not isinstance(listed, list):

@@ -10,6 +10,7 @@ from turnout.nodes.link_syntax import (
     Options,
     decode_base64,
     decode_base64_text,
+    refuse_split_password,
     split_authority,
     split_link,
     unescape,
@@ -68,6 +69,10 @@ def is_proxy_url(text: str) -> bool:
         return False
     if _is_page(body, authority, options) or re.match(r"[^/?@:]+(:\d+)?[/?].*@", authority):
         return False
+    try:
+        refuse_split_password(text)
+    except LinkError:
+        return True  # reading it as a link then says what is wrong, and nothing is fetched
     return scheme.lower() == "http" or bool(options.names() or re.search(r"@|:\d+$", authority))
 
 

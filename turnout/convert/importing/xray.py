@@ -97,7 +97,12 @@ def _link(protocol: str, settings: Fields, stream: Fields) -> str:
         raise ValueError("a node has one server and one user; give each its own outbound")
     user, options = folded(users[0], "a user"), _stream(stream)
     secrets = [user.get("id") or user.get("password")]
-    if protocol in ("socks", "http"):
+    if protocol == "http" and options["security"] == "tls" and options["type"] in ("tcp", "raw"):
+        if options.pop("fm"):
+            raise ValueError("an HTTPS proxy cannot have masks (finalmask)")
+        protocol, secrets = "https", [user.get("user"), user.get("pass")]
+        del options["type"]
+    elif protocol in ("socks", "http"):
         if options["security"] not in (None, "", "none") or options["type"] not in ("tcp", "raw"):
             raise ValueError(f"a {protocol} proxy cannot have TLS or another transport")
         secrets, options = [user.get("user"), user.get("pass")], {}
@@ -105,11 +110,6 @@ def _link(protocol: str, settings: Fields, stream: Fields) -> str:
         secrets = [user.get("method"), user.get("password")]
     elif protocol == "hysteria":
         secrets = [folded(stream.get("hysteriasettings")).get("auth")]
-        del options["fm"]
-        masks = folded(stream.get("finalmask"))
-        tuning = folded(masks.get("quicparams")).keys() - {"keepaliveperiod"}  # ours are always on
-        if masks.get("tcp") or masks.get("udp") or tuning:
-            raise ValueError("traffic masks (finalmask) are not supported")
         options |= {"type": None, "pinSHA256": options.pop("pcs")}
     else:
         cipher = user.get("security" if protocol == "vmess" else "encryption")
