@@ -71,7 +71,7 @@ def _subscription(data: bytes) -> None:
         return
     named = name_entries(contents.entries, {})
     assert len(named) == len(contents.entries) and name_entries(contents.entries, named) == named
-    assert contents.skipped.isprintable()
+    assert contents.skipped.isprintable() and "".join(contents.notices).isprintable()
     for slug, entry in named.items():
         assert slug and slug.isprintable() and (entry.remark + entry.link).encode()
         _check(entry.node)

@@ -4,6 +4,7 @@ import json
 import pytest
 import yaml
 
+from turnout.nodes.account import Account, read_account
 from turnout.nodes.clash import node_from_clash
 from turnout.nodes.links import parse_link
 from turnout.nodes.subscription import (
@@ -48,7 +49,9 @@ def test_every_wrapping_gives_the_same_nodes(data):
     ("data", "cause"),
     [
         ("\n<!DOCTYPE html><p>socks5://a.test:1", "HTML page"),
-        ('{"outbounds": []}', "full JSON config"),
+        ('{"outbounds": [{"type": "direct"}]}', "empty"),
+        ('{"outbounds": [', "not a valid sing-box or Xray config"),
+        ("interface:eth0", "a link of this machine"),
         ('{"error": "expired"}', "JSON, not"),
         (" \n", "empty"),
         ("proxies: []", "lists no proxies"),
@@ -130,3 +133,72 @@ def test_clash_proxies_equal_their_links(proxy, link):
 def test_a_clash_proxy_names_no_program_file_or_detour(proxy):
     with pytest.raises(ValueError, match=r"not supported|only Shadowsocks plugins"):
         node_from_clash({"server": "a.test", "port": 1, **proxy})
+
+
+REAL = "trojan://pw@a.test:443"
+NO_ID = "00000000-0000-0000-0000-000000000000"
+
+
+@pytest.mark.parametrize(
+    ("link", "text"),
+    [
+        (f"vless://{NO_ID}@0.0.0.0:1", "Contact support"),
+        ("socks://127.0.0.1:1080", "alice"),
+        ("trojan://x@127.0.0.1:0", "Contact support"),
+        ("trojan://x@localhost:443", "Contact support"),
+        (REAL, "剩余流量\uff1a12.5 GB"),
+        (REAL, "[trojan]套餐到期\uff1a长期有效"),
+        (REAL, "过滤掉3条线路"),
+        (REAL, "9 days to go"),
+        ("trojan://x@b.test:443", "Expire: 2031-01-01"),
+    ],
+)
+def test_a_notice_is_no_node(link, text):
+    contents = read(f"{link}#{text}\n{REAL}#Tokyo")
+    assert [entry.remark for entry in contents.entries] == ["Tokyo"]
+    assert (contents.notices, contents.skipped) == ((text,), "")
+
+
+def test_a_node_may_mention_the_quota_or_be_a_local_program():
+    contents = read(f"{REAL}#DE-12.5GB📊-9D⏳\nsocks5://127.0.0.1:9050#Tor")
+    assert (len(contents.entries), contents.notices) == (2, ())
+    assert len(read(f"{REAL}#Traffic: NL").entries) == 1
+
+
+def test_json_configs_give_their_servers_only():
+    sing_box = [
+        {"type": "selector", "tag": "proxy", "outbounds": ["Tokyo"]},
+        {"type": "trojan", "tag": "Tokyo", "server": "a.test", "server_port": 443}
+        | {"password": "pw", "tls": {"enabled": True, "server_name": "s.test"}},
+        {"type": "direct", "tag": "direct"},
+    ]
+    xray = [
+        {
+            "protocol": "trojan",
+            "tag": "proxy",
+            "settings": {"servers": [{"address": "a.test", "port": 443, "password": "pw"}]},
+            "streamSettings": {"security": "tls", "tlsSettings": {"serverName": "s.test"}},
+        },
+        {"protocol": "freedom"},
+    ]
+    for document in ({"outbounds": sing_box}, [{"remarks": "Tokyo", "outbounds": xray}]):
+        contents = read(json.dumps(document))
+        assert [(entry.remark, entry.node) for entry in contents.entries] == [
+            ("Tokyo", parse_link(f"{REAL}?sni=s.test"))
+        ]
+        assert not contents.skipped
+
+
+@pytest.mark.parametrize(
+    ("info", "hours", "account"),
+    [
+        ("upload=1; download=2; total=9; expire=1900000000", "12", Account(3, 9, 19e8, 43_200)),
+        ("upload=0; download=5; total=0; expire=", "0", Account(used=5)),
+        ("Download=1.5e3;total=2000.0;expire=1900000000000", "1e-9", Account(1500, 2000, 19e8)),
+        (f"upload=-1; total=nan; expire={'9' * 400}", "0.0001", Account(every=60)),
+    ],
+    ids=["whole", "unlimited", "floats", "nonsense"],
+)
+def test_an_account_is_read_from_headers(info, hours, account):
+    headers = {"subscription-userinfo": info, "profile-update-interval": hours}
+    assert read_account(headers) == account

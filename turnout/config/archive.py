@@ -81,7 +81,8 @@ def collect(config: Path, state: Path) -> tuple[Archive, list[str]]:
         if not is_inner_name(name):
             digest = hashlib.sha256(data).hexdigest()[:12]
             suffix = path.suffix if path.suffix[1:].isalnum() else ""
-            name = node_files.copy_name(digest) if reference.is_node else f"files/{digest}{suffix}"
+            copy = node_files.copy_name(digest, reference.is_links)
+            name = copy if reference.is_secret else f"files/{digest}{suffix}"
             document.set(reference.keys, name)
         files[name] = Named(data, is_sealed(stored) or node_files.is_copy(Path(name).name))
     learned = {}
@@ -154,6 +155,7 @@ def plan(archive: Archive, backup: Path, config: Path, state: Path, with_state: 
         return path
 
     nodes = {}
+    links = {name: file.data for name, file in archive.files.items()}
     for name, file in archive.files.items():
         entries[place(config.parent, name, name in named)] = Entry(file.data, file.is_private)
         if named[name].is_node:
@@ -170,7 +172,7 @@ def plan(archive: Archive, backup: Path, config: Path, state: Path, with_state: 
         replaceable = not path.exists() or is_private(path) or path == learned_file(state)
         entries[place(state, name, replaceable)] = Entry(data, is_state=True)
     try:
-        loaded = config_from_tree(document.root, config, revision_of(text), nodes)
+        loaded = config_from_tree(document.root, config, revision_of(text), nodes, links)
     except ConfigError as error:
         raise ConfigError.listing(p._replace(path=backup) for p in error.problems) from None
     return Plan(loaded, entries | {config: Entry(archive.config)})

@@ -6,6 +6,7 @@ from turnout.config.errors import ConfigError, Problem
 from turnout.config.groups import group_warnings
 from turnout.config.lists import cache_folder, file_name, origin_of, source_of, used_sets
 from turnout.config.model import Config, Profile
+from turnout.config.own_ports import own_port_warnings
 from turnout.config.subscriptions import member_warnings
 from turnout.core.addresses import as_address
 from turnout.core.classifier import Classifier
@@ -103,7 +104,12 @@ def config_warnings(config: Config) -> list[str]:
     if config.selected is None and (line := _tunnel_line(config)) is not None:
         text = "there is no node, so tunnel traffic will be refused: turnout node add NAME LINK"
         problems.append(Problem(config.path, line, text))
-    return [str(problem) for problem in problems] + member_warnings(config) + group_warnings(config)
+    return (
+        [str(problem) for problem in problems]
+        + member_warnings(config)
+        + own_port_warnings(config)
+        + group_warnings(config)
+    )
 
 
 def _set_problems(config: Config) -> Iterator[Problem]:

@@ -23,6 +23,7 @@ class Draft:
         self.path = path
         self.document = Document(text, path)
         self.unsaved: dict[str, Node] = {}
+        self.unsaved_links: dict[str, bytes] = {}
         self.new_files: dict[Path, str] = {}  # to write before the text
         self.new_lists: dict[Path, bytes] = {}  # to write before the rules are compiled
         self.unused_files: list[Path] = []  # to delete after it

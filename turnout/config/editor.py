@@ -323,7 +323,11 @@ class Editor:
         draft = self._written()
         try:
             config = config_from_tree(
-                draft.document.root, draft.path, revision_of(self.text), draft.unsaved
+                draft.document.root,
+                draft.path,
+                revision_of(self.text),
+                draft.unsaved,
+                draft.unsaved_links,
             )
         except ConfigError:
             draft.check_original()

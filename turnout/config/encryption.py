@@ -77,7 +77,7 @@ def remove_unused_service_key(config: Path) -> None:
 
 def plain_key_warnings(source: Source, config: Path) -> list[str]:
     return [
-        f"{path} is your own file, and its WireGuard key stays unencrypted; to change that, "
+        f"{path} is your own file, and its keys stay unencrypted; to change that, "
         "remove the node, `turnout node add NAME FILE` it again and delete the file"
         for path in _node_files(source, config)
         if not is_sealed(path.read_bytes())
@@ -120,7 +120,7 @@ def seal_all(paths: list[Path], key: Key | None) -> Iterator[str]:
 
 
 def _node_files(source: Source, config: Path) -> list[Path]:
-    named = (each.written for each in references(Document(source.text, config)) if each.is_node)
+    named = (each.written for each in references(Document(source.text, config)) if each.is_secret)
     paths = (node_files.locate(written, config) for written in named)
     return [path for path in paths if os.path.isfile(path)]
 

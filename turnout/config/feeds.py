@@ -3,23 +3,36 @@
 A subscription's secrets go to private files, never to the download cache.
 """
 
-from collections.abc import Collection
+import hashlib
+import os
+import threading
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from turnout import __version__
 from turnout.config.groups import routes_named
 from turnout.config.lists import list_feeds
-from turnout.config.members import members_path, read_members, save_members
-from turnout.config.model import GEODATA, Config
+from turnout.config.members import save_members, stored_or_empty
+from turnout.config.model import GEODATA, Config, Subscription
+from turnout.config.own_ports import OwnPorts
 from turnout.config.tree import show_key
 from turnout.config.urls import parse_url
 from turnout.core.errors import BadInput
 from turnout.core.private import is_private_host
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.subscription import MAX_BYTES
-from turnout.storage.downloads import DEFAULT_EVERY, DownloadCache, Feed, Record, Remote
+from turnout.storage.downloads import DownloadCache, Feed, Provider, Record, Remote
+from turnout.storage.paths import state_dir
+from turnout.storage.private import read_private, write_private
 
 PREFIX = "subscription:"
+# Panels serve share links to an agent that they do not know, unless they admit only known ones.
+# Marzban serves links to v2rayN before 6.40, and Xboard adds Hysteria2 from 6.31.
+AGENTS = tuple(
+    f"{known}turnout/{__version__}" for known in ("", "v2rayN/6.39 ", "clash.meta/1.19.0 ")
+)
+_device_key_lock = threading.Lock()
 _IF_NODES_ARE_DEAD = "; if its own nodes no longer work, give it `via: direct`"
 
 
@@ -28,37 +41,62 @@ class _ReceiptCache(DownloadCache):
     def record(self) -> Record:
         """Once the nodes are lost, their receipt counts for nothing."""
         record = DownloadCache.record(self)
-        try:
-            read_members(self.kind.removeprefix(PREFIX), self.remote.url)
-        except ValueError:
-            return Record() if record.digest else record
-        return record
+        has_nodes = stored_or_empty(self.kind.removeprefix(PREFIX), self.remote.url).members
+        return Record() if record.digest and not has_nodes else record
 
 
 def subscription_feeds(config: Config) -> list[Feed]:
-    return [
-        Feed(
-            name=PREFIX + name,
-            cache=_ReceiptCache(
-                PREFIX + name, Remote(each.url, each.every or DEFAULT_EVERY, _via(config, name))
-            ),
-            limit=MAX_BYTES,
-            validate=lambda _receipt: None,
-            store_secrets=partial(_store_members, name, each.url),
-            if_unreachable=_IF_NODES_ARE_DEAD if each.members and each.via is None else "",
-        )
-        for name, each in config.subscriptions.items()
-        if each.url
-    ]
+    return [_feed(config, name) for name, each in config.subscriptions.items() if each.url]
 
 
-def _store_members(name: str, url: str, download: bytes) -> bytes:
+def _feed(config: Config, name: str) -> Feed:
+    each = config.subscriptions[name]
+    stored = stored_or_empty(name, each.url)
+    agents = sorted(
+        AGENTS, key=lambda agent: agent.partition("/")[0] != stored.agent.partition("/")[0]
+    )
+    remote = Remote(each.url, each.interval(stored.account), _via(config, name))
+    return Feed(
+        name=PREFIX + name,
+        cache=_ReceiptCache(PREFIX + name, remote),
+        limit=MAX_BYTES,
+        validate=lambda _receipt: None,
+        provider=Provider(
+            agents=[each.user_agent] if each.user_agent else agents,
+            headers=partial(_headers, each),
+            store=partial(_store_members, config, name),
+        ),
+        if_unreachable=_IF_NODES_ARE_DEAD if each.members and each.via is None else "",
+    )
+
+
+def _headers(subscription: Subscription) -> dict[str, str]:
+    device_id = subscription.device_id
+    if device_id is True:
+        device_id = _made_up_device_id(parse_url(subscription.url).host)
+    return {**subscription.headers, **({"X-Hwid": device_id} if device_id else {})}
+
+
+def _made_up_device_id(host: str) -> str:
+    """Lasts, differs for each provider, and says nothing about the machine."""
+    path = state_dir() / "subscriptions" / "device-1.key"
+    with _device_key_lock:
+        if not path.exists():
+            write_private(path, os.urandom(32))
+        return hashlib.blake2s(host.encode(), key=read_private(path)[:32]).hexdigest()[:32]
+
+
+def _store_members(
+    config: Config, name: str, download: bytes, headers: Mapping[str, str], agent: str
+) -> bytes:
+    each, own = config.subscriptions[name], OwnPorts(config.proxy, config.dns)
     try:
-        save_members(name, url, download)
+        stored = save_members(
+            name, each.url, download, headers, agent, exclude=each.exclude, own_ports=own
+        )
     except ValueError as error:
         raise ValueError(f"the download cannot be used: {error}") from None
-    saved = members_path(name, url).stat()
-    return f"{saved.st_ino} {saved.st_mtime_ns}\n".encode()
+    return f"{stored.changed}\n".encode()
 
 
 def _via(config: Config, name: str) -> str | None:

@@ -57,9 +57,13 @@ def parse_config(text: str, path: Path) -> Config:
 
 
 def config_from_tree(
-    root: Value, path: Path, revision: str, unsaved: Mapping[str, Node] | None = None
+    root: Value,
+    path: Path,
+    revision: str,
+    unsaved: Mapping[str, Node] | None = None,
+    unsaved_links: Mapping[str, bytes] | None = None,
 ) -> Config:
-    """`unsaved` holds the nodes of files that are yet to be written, by file name."""
+    """The last two hold the nodes and the files of links yet to be written, by file name."""
     _refuse_newer(root, path)
     reader = Reader(path)
     top = reader.section(root, "the configuration", _KEYS)
@@ -87,7 +91,7 @@ def config_from_tree(
         nodes=nodes,
         vias=chains.read_vias(reader, node_keys, names),
         groups=groups.read_groups(reader, grouped, names),
-        subscriptions=read_subscriptions(reader, subscribed, names),
+        subscriptions=read_subscriptions(reader, subscribed, names, unsaved_links or {}),
         probe=reader.scalar(top.get("probe"), "probe", groups.web_url, None),
         selected=_read_selected(reader, top, names, nodes, subscribed),
         lists=read_lists(reader, lists, scope.nodes),

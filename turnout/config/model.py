@@ -7,8 +7,10 @@ from typing import Literal
 
 from turnout.core.rules import Rule
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
+from turnout.nodes.account import Account
 from turnout.nodes.model import Node
-from turnout.storage.downloads import Remote
+from turnout.nodes.subscription import Contents
+from turnout.storage.downloads import DEFAULT_EVERY, Remote
 
 KillSwitch = Literal["off", "on", "lockdown"]
 Pick = Literal["fastest", "failover", "manual", "balance"]
@@ -22,6 +24,10 @@ class ProxySettings:
     users: Mapping[str, str] = field(default_factory=dict, repr=False)
     allow: tuple[str, ...] = ()  # source networks
     mixed_port: int | None = None  # SOCKS and HTTP on one port
+
+    @property
+    def ports(self) -> set[int]:
+        return {port for port in (self.socks_port, self.http_port, self.mixed_port) if port}
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,15 +143,20 @@ class Group:
 class Subscription:
     url: str = field(repr=False)  # empty for a file
     path: Path | None = None
+    file: Contents | None = None  # what `path` held when the configuration was loaded
     every: float | None = None  # None: as often as the provider asks
     via: str | None = None
     user_agent: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     exclude: str | None = None  # a pattern for the remarks of entries to leave out
-    device_id: str | None = field(default=None, repr=False)
+    device_id: str | bool = field(default=False, repr=False)  # True: one that Turnout makes up
     line: int = 1
     members: tuple[str, ...] = ()
     problem: str = ""  # why it has no members, or what its last download left out
+
+    def interval(self, account: Account) -> float:
+        """Seconds between updates."""
+        return self.every or account.every or DEFAULT_EVERY
 
 
 @dataclass(frozen=True, slots=True)

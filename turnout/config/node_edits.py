@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from turnout.config import edits, group_edits, node_files, summary
+from turnout.config import edits, group_edits, node_files, settings, summary
 from turnout.config.document import Data
 from turnout.config.draft import Draft
 from turnout.config.errors import ConfigError
 from turnout.config.groups import RouteNames
-from turnout.config.loader import check_node_name, no_such, parse_node, read_node
-from turnout.config.members import members_path, read_members
+from turnout.config.loader import check_node_name, config_from_tree, no_such, parse_node, read_node
+from turnout.config.members import members_path, read_links
+from turnout.config.own_ports import OWN_PORT, OwnPorts
 from turnout.config.reader import Reader
+from turnout.config.references import references
 from turnout.config.rule_edits import refuse_if_used
 from turnout.core.errors import BadInput
 from turnout.nodes.model import Node
@@ -25,6 +27,8 @@ def add(draft: Draft, edit: edits.AddNode) -> None:
         node = node_of(edit)
     except ValueError as error:
         raise draft.refusal(str(error)) from None
+    if via is None and _own_ports(draft).holds_node(node):
+        raise draft.refusal(f"node {name}: {OWN_PORT}; if another program has it, change `proxy`")
     old, old_via = _link_of(draft, name), draft.text_at(["nodes", name, "via"])
     if old is None:
         if edit.wg_quick is not None:
@@ -53,10 +57,21 @@ def add_subscription(draft: Draft, edit: edits.AddSubscription) -> None:
     url = edit.url.strip()
     optional = ("every", "via", "user_agent", "headers", "exclude", "device_id")
     data: dict[str, Data] = {key: value for key in optional if (value := getattr(edit, key))}
+    if edit.contents is not None:
+        written = node_files.new_copy_name(is_links=True)
+        draft.unsaved_links[written] = edit.contents.encode(errors="replace")
+        try:
+            read_links(draft.unsaved_links[written])
+        except ValueError as error:
+            raise draft.refusal(f"the links for {edit.name} cannot be used: {error}") from None
+        draft.new_files[node_files.locate(written, draft.path)] = edit.contents
+        data = {"path": written, **data}
     if not data and draft.text_at(["subscriptions", edit.name]) == url:
         draft.report(f"Subscription {edit.name} is already there", summary.tunnel_route)
         return
-    _add_entry(draft, "subscriptions", edit.name, {"url": url, **data} if data else url)
+    if url and data:
+        data = {"url": url, **data}
+    _add_entry(draft, "subscriptions", edit.name, data or url)
     draft.report(f"Added subscription {edit.name}", summary.tunnel_route)
 
 
@@ -123,16 +138,24 @@ def remove(draft: Draft, name: str) -> None:
             cause = f"the node {node} is reached through {kind} {name}: change that first"
             raise draft.refusal(cause, value.key_line)
     refuse_if_used(draft, f"{kind} {name}", lambda rule: rule.action in going, "change")
-    written = _link_of(draft, name) or ""
+    written = _link_of(draft, name) or _path_of(draft, name)
     if kind == "subscription" and (url := _url_of(draft, name)):
         draft.unused_files.append(members_path(name, url))
     draft.document.delete([f"{kind}s", name])
-    others = (_link_of(draft, other) or "" for other in draft.entries(["nodes"]))
+    others = (each.written for each in references(draft.document))
     if node_files.is_copy(written) and not any(other.endswith(written) for other in others):
         draft.unused_files.append(node_files.locate(written, draft.path))
     if draft.text_at(["selected"]) in going:
         draft.document.set(["selected"], None)
     draft.report(f"Removed {kind} {name}", summary.tunnel_route)
+
+
+def _own_ports(draft: Draft) -> OwnPorts:
+    reader, get = Reader(draft.path), draft.document.get  # the loader reports their problems
+    return OwnPorts(
+        settings.read_proxy(reader, get(["proxy"])),
+        settings.read_dns(reader, get(["dns"]), draft.entries(["lists"])),
+    )
 
 
 def _link_of(draft: Draft, node: str) -> str | None:
@@ -151,9 +174,13 @@ def _url_of(draft: Draft, subscription: str) -> str:
     return (draft.text_at(keys) or draft.text_at([*keys, "url"]) or "").strip()
 
 
+def _path_of(draft: Draft, subscription: str) -> str:
+    return draft.text_at(["subscriptions", subscription, "path"]) or ""
+
+
 def _members(draft: Draft, subscription: str) -> list[str]:
-    try:
-        stored = read_members(subscription, _url_of(draft, subscription))
-    except ValueError:
+    if subscription not in draft.entries(["subscriptions"]):
         return []
-    return [f"{subscription}.{slug}" for slug in stored.members]
+    root = draft.document.root
+    config = config_from_tree(root, draft.path, "", draft.unsaved, draft.unsaved_links)
+    return list(config.subscriptions[subscription].members)

@@ -1,4 +1,4 @@
-"""Nodes that are wg-quick files, and the copies that the store keeps of added ones."""
+"""wg-quick files and files of links, and the copies that the store keeps of added ones."""
 
 import os
 import re
@@ -12,15 +12,15 @@ from turnout.nodes.wireguard import MAX_FILE_BYTES, WgQuickError, WireGuard, par
 from turnout.storage.keys import keychain
 from turnout.storage.sealing import OVERHEAD, SealError
 
-_COPY_NAME = re.compile(r"turnout-node-[0-9a-f]{12}\.conf")
+_COPY_NAME = re.compile(r"turnout-node-[0-9a-f]{12}\.(?:conf|txt)")
 
 
-def new_copy_name() -> str:
-    return copy_name(secrets.token_hex(6))
+def new_copy_name(is_links: bool = False) -> str:
+    return copy_name(secrets.token_hex(6), is_links)
 
 
-def copy_name(digits: str) -> str:
-    return f"turnout-node-{digits}.conf"
+def copy_name(digits: str, is_links: bool = False) -> str:
+    return f"turnout-node-{digits}.{'txt' if is_links else 'conf'}"
 
 
 def is_copy(written: str) -> bool:
@@ -33,12 +33,17 @@ def locate(written: str, config: Path) -> Path:
 
 def read_node_file(path: Path) -> WireGuard:
     """Raises OSError if it cannot be read, and ConfigError for what it holds."""
+    return parse_node_file(decode_node_file(read_secret_file(path, MAX_FILE_BYTES), path), path)
+
+
+def read_secret_file(path: Path, limit: int) -> bytes:
+    """Decrypted, and cut a little past `limit`. Raises OSError, or ConfigError without its key."""
     if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
         raise OSError(0, "Not a regular file")
     with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + OVERHEAD + 1)
+        data = file.read(limit + OVERHEAD + 1)
     try:
-        return parse_node_file(decode_node_file(keychain.open(data, path), path), path)
+        return keychain.open(data, path)
     except SealError as error:
         raise ConfigError.at(path, None, str(error)) from None
 

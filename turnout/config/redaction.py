@@ -50,6 +50,7 @@ PLAIN_KEYS = frozenset(
         ),
         *("kill_switch", "selected", "last_used", "profile", "history", "mode", "rules", "pick"),
         *("match", "exclude", "tolerance", "title"),
+        "user_agent",
         *("every", "via", "format", "path", "geosite", "geoip", "asn", "gateway"),
     }
 )
@@ -344,6 +345,8 @@ def _is_secret(scalar: Scalar) -> bool:
         return False
     if scalar.is_key:
         return "rules" not in below and bool(re.search("[:@=]", text))
+    if _is_sent_to_provider(keys):
+        return True
     if "users" in below and below[-2:] != ("rules", "users"):
         return keys != ("control", "users")
     if re.search(r":\s", text) and "rules" not in below:  # an open quote took in other entries
@@ -352,6 +355,11 @@ def _is_secret(scalar: Scalar) -> bool:
         return section == "subscriptions" or (section == "nodes" and not _NODE_FILE.fullmatch(text))
     is_plain = bool(below) and (below[-1] in PLAIN_KEYS or "rules" in below)
     return not (is_plain or keys[:2] == ("dns", "names") or keys[::2] == ("groups", "nodes"))
+
+
+def _is_sent_to_provider(keys: Keys) -> bool:
+    """Whatever lies deeper than a subscription's own keys is taken for a header."""
+    return keys[:1] == ("subscriptions",) and (len(keys) > 3 or keys[2:] == ("device_id",))
 
 
 def _role(scalar: Scalar) -> str:
@@ -376,6 +384,7 @@ def accept_edit(edited: str, on_disk: str, running: Config) -> tuple[str, Config
     config = parse_config(document.text, path)
     _refuse_new_access(document, config, before, running)
     _refuse_new_fronts(document, edited, config, running)
+    _refuse_moved_headers(edited.removeprefix("\ufeff"), config, before)
     return document.text, config
 
 
@@ -402,6 +411,22 @@ def _is_exposed(node: Node) -> bool:
     return isinstance(node, Vless | Trojan)
 
 
+def _refuse_moved_headers(edited: str, config: Config, before: list[Scalar]) -> None:
+    """A hidden header stays with its URL, or an editor could have it sent to their own server."""
+    urls = {
+        each.keys[1]: each.text.strip()
+        for each in before
+        if each.keys[::2] == ("subscriptions", "url") and not each.is_key
+    }
+    for each in find_scalars(edited)[0]:
+        if _is_sent_to_provider(each.keys) and _PLACEHOLDER.fullmatch(each.text):
+            owner = each.text.partition(".")[2].partition(".")[0]
+            subscription = config.subscriptions.get(each.keys[1])
+            if subscription is None or subscription.url != urls.get(owner):
+                cause = f"{each.text} belongs to another URL: type the value in its place"
+                raise ConfigError.at(config.path, line_at(edited, each.start), cause)
+
+
 def _refuse_new_files(
     document: Document, before: list[Scalar], was_valid: bool, running: Config
 ) -> None:
@@ -409,10 +434,12 @@ def _refuse_new_files(
     path = running.path
     known = {("lists", each.source) for each in running.lists.values()}
     known |= {("geosite", running.geosite), ("geoip", running.geoip), ("asn", running.asn)}
+    known |= {("subscriptions", each.path) for each in running.subscriptions.values() if each.path}
     written = {
         (each.keys[0], each.text)
         for each in before
         if each.keys and not each.is_key and each.keys[-1] not in ("format", "every", "via")
+        if each.keys[0] != "subscriptions" or each.keys[2:] == ("path",)
         # In broken YAML a node's file may seem to stand under `lists`.
         if was_valid or each.keys[0] == "nodes"
     }
@@ -423,6 +450,7 @@ def _refuse_new_files(
             continue
         if (section, node_files.locate(each.written, path)) not in known:
             command = {"nodes": "`turnout node add NAME FILE`", "lists": "`turnout list add`"}
+            command["subscriptions"] = command["nodes"]
             how = f"{command[section]} or {_USE_SUDO}" if section in command else _USE_SUDO
             cause = f"this is no link or URL, and only root may name a new file: use {how}"
             problems.append(Problem(path, each.line, cause))

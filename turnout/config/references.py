@@ -25,6 +25,14 @@ class Reference(NamedTuple):
     def is_node(self) -> bool:
         return self.keys[0] == "nodes"
 
+    @property
+    def is_links(self) -> bool:
+        return self.keys[0] == "subscriptions"
+
+    @property
+    def is_secret(self) -> bool:
+        return self.is_node or self.is_links
+
 
 def references(document: Document) -> Iterator[Reference]:
     places: list[Keys] = [[kind, *key] for key in ([], ["path"]) for kind in GEODATA]
@@ -33,6 +41,8 @@ def references(document: Document) -> Iterator[Reference]:
             for name in entries.data:
                 places += [[section, name], [section, name, "path"], [section, name, "url"]]
                 places += [[section, name, "link"]] if section == "nodes" else []
+    if (entries := document.get(["subscriptions"])) and isinstance(entries.data, dict):
+        places += [["subscriptions", name, "path"] for name in entries.data]
     for keys in places:
         value = document.get(keys)
         if value and isinstance(value.data, str) and not value.null and not is_link(value.data):

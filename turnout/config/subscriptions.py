@@ -1,52 +1,128 @@
 """Reads the `subscriptions` key, and reports on what each subscription lacks."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
-from turnout.config.errors import Problem
+from turnout.config import node_files
+from turnout.config.errors import ConfigError, Problem
 from turnout.config.groups import routes_named, web_url
+from turnout.config.members import read_links
 from turnout.config.model import Config, Subscription
-from turnout.config.node_files import locate
-from turnout.config.reader import Entries, Reader, filled, interval
+from turnout.config.reader import FALSE_WORDS, TRUE_WORDS, Entries, Reader, filled, interval
 from turnout.config.tree import Value, show_key
+from turnout.core.regexes import compile_regex
 from turnout.core.verdict import DIRECT, TUNNEL
+from turnout.nodes.subscription import MAX_BYTES
 
-_KEYS = ("url", "path", "every", "via", "user_agent", "headers", "exclude", "device_id")
+MAX_HEADERS = 32
+MAX_HEADER_LENGTH = 4096
+
+_FOR_URLS = ("every", "via", "user_agent", "headers", "device_id")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_OUR_HEADERS = ("connection", "content-length", "transfer-encoding", "accept-encoding", "host")
 
 
 def read_subscriptions(
-    reader: Reader, entries: Entries, names: Collection[str]
+    reader: Reader, entries: Entries, names: Collection[str], unsaved: Mapping[str, bytes]
 ) -> dict[str, Subscription]:
-    return {name: _subscription(reader, name, value, names) for name, value in entries.items()}
+    """`unsaved` holds the files of links that are yet to be written, by file name."""
+    subscriptions = {}
+    for name, value in entries.items():
+        label = f"subscription {show_key(name)}"
+        keys = {} if value.null else {"url": value}
+        if isinstance(value.data, dict):
+            keys = reader.section(value, label, ("url", "path", "exclude", *_FOR_URLS))
+        if ("url" in keys) == ("path" in keys):
+            reader.note(value.key_line, f"{label} needs a URL, or else the path of a file")
+        exclude = reader.scalar(keys.get("exclude"), f"{label}: exclude", _pattern, None)
+        if "path" in keys:
+            subscription = _from_file(reader, label, keys, exclude, unsaved)
+        else:
+            subscription = _from_url(reader, label, keys, names)
+        subscriptions[name] = replace(subscription, exclude=exclude, line=value.key_line)
+    return subscriptions
 
 
-def _subscription(reader: Reader, name: str, value: Value, names: Collection[str]) -> Subscription:
-    label = f"subscription {show_key(name)}"
-    keys = {} if value.null else {"url": value}
-    if isinstance(value.data, dict):
-        keys = reader.section(value, label, _KEYS)
-    if ("url" in keys) == ("path" in keys):
-        reader.note(value.key_line, f"{label} needs a URL, or else the path of a file")
+def _from_url(reader: Reader, label: str, keys: Entries, names: Collection[str]) -> Subscription:
     via = reader.scalar(keys.get("via"), f"{label}: via", filled, None)
     if via is not None and via.lower() in (DIRECT, TUNNEL):
         via = via.lower()
     elif via is not None and via not in names:
         reader.note(keys["via"].line, f"{label}: via must be direct, tunnel, a node or a group")
-    written = reader.scalar(keys.get("path"), f"{label}: path", filled, None)
-    headers = reader.mapping(keys.get("headers"), f"{label}: headers")
+    headers = _read_headers(reader, label, keys.get("headers"))
+    agent = headers.pop("User-Agent", None)
+    device_id: str | bool = False
     return Subscription(
         url=reader.scalar(keys.get("url"), label, web_url, ""),
-        path=locate(written, reader.path) if written else None,
         every=reader.scalar(keys.get("every"), f"{label}: every", interval, None),
         via=via,
-        user_agent=reader.scalar(keys.get("user_agent"), f"{label}: user_agent", filled, None),
-        headers={
-            header: reader.scalar(text, f"{label}: each header", filled, "")
-            for header, text in headers.items()
-        },
-        exclude=reader.scalar(keys.get("exclude"), f"{label}: exclude", filled, None),
-        device_id=reader.scalar(keys.get("device_id"), f"{label}: device_id", filled, None),
-        line=value.key_line,
+        user_agent=reader.scalar(keys.get("user_agent"), f"{label}: user_agent", _header, agent),
+        headers=headers,
+        device_id=reader.scalar(keys.get("device_id"), f"{label}: device_id", _device, device_id),
     )
+
+
+def _from_file(
+    reader: Reader, label: str, keys: Entries, exclude: str | None, unsaved: Mapping[str, bytes]
+) -> Subscription:
+    for key in sorted(keys.keys() & _FOR_URLS):
+        reader.note(keys[key].key_line, f"{label}: {key} is for a URL, and this is a file")
+    if (written := reader.scalar(keys["path"], f"{label}: path", _path, None)) is None:
+        return Subscription("")
+    path = node_files.locate(written, reader.path)
+    try:
+        data = unsaved.get(written) or node_files.read_secret_file(path, MAX_BYTES)
+        return Subscription("", path, read_links(data, exclude))
+    except ConfigError as error:
+        reader.problems += error.problems
+    except OSError as error:
+        reader.note(keys["path"].line, f"{label}: its file cannot be read: {error.strerror}")
+    except ValueError as error:
+        reader.note(keys["path"].line, f"{label}: its file cannot be used: {error}")
+    return Subscription("")
+
+
+def _read_headers(reader: Reader, label: str, value: Value | None) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name, text in reader.mapping(value, f"{label}: headers").items():
+        if not _HEADER_NAME.fullmatch(name):
+            reader.note(text.key_line, f"{label}: a header's name takes letters, digits and '-'")
+        elif name.lower() in _OUR_HEADERS:
+            reader.note(text.key_line, f"{label}: Turnout sets the header {name} itself")
+        elif len(headers) == MAX_HEADERS:
+            reader.note(text.key_line, f"{label} has more than {MAX_HEADERS} headers")
+            break
+        else:
+            headers[name.title()] = reader.scalar(text, f"{label}: each header", _header, "")
+    return headers
+
+
+def _header(text: str) -> str:
+    if not filled(text).isascii() or len(text) > MAX_HEADER_LENGTH:
+        raise ValueError(f"must be ASCII, of up to {MAX_HEADER_LENGTH} characters")
+    return text.strip()
+
+
+def _device(text: str) -> str | bool:
+    word = text.strip().lower()
+    return word in TRUE_WORDS if word in TRUE_WORDS | FALSE_WORDS else _header(text)
+
+
+def _pattern(text: str) -> str:
+    filled(text)
+    try:
+        compile_regex(text)
+    except ValueError as error:
+        raise ValueError(f"is {error}") from None
+    return text
+
+
+def _path(text: str) -> str:
+    if "://" in text:
+        raise ValueError("must name a file; a web address goes in `url`")
+    filled(text)
+    return text
 
 
 def member_warnings(config: Config) -> list[str]:

@@ -461,7 +461,14 @@ class _Event(Struct, kw_only=True, tag_field="event"):
 class Notice(_Event, kw_only=True, tag="notice"):
     id: int
     time: float
-    kind: Literal["node_down", "node_up", "node_slow", "firewall_repaired", "app_rerouted"]
+    kind: Literal[
+        "node_down",
+        "node_up",
+        "node_slow",
+        "firewall_repaired",
+        "app_rerouted",
+        "subscription_ending",
+    ]
     level: Literal["info", "warning", "error"]
     message: str
     setting: Literal["nodes", "protection", "apps"]  # where to act on it

@@ -24,10 +24,11 @@ from turnout.config.compiled import config_warnings
 from turnout.config.edits import Edit, EditRequest, SetGateway
 from turnout.config.errors import ConfigError
 from turnout.config.groups import describe_group
-from turnout.config.members import with_members
+from turnout.config.members import read_accounts, with_members
 from turnout.config.model import Config
 from turnout.config.source import read_source
 from turnout.config.store import ConfigStore, Edited
+from turnout.control.accounts import account_warnings, subscription_statuses
 from turnout.control.messages import (
     Applied,
     ExplainQuery,
@@ -54,6 +55,7 @@ from turnout.firewall import leftover
 from turnout.monitoring.activity import Activity
 from turnout.monitoring.flow_log import log_entries
 from turnout.monitoring.history import History
+from turnout.nodes.account import Account
 from turnout.router.download_dialer import DownloadDialer
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
@@ -139,13 +141,15 @@ class Compiled:
 
     snapshot: Snapshot
     warnings: list[str]
+    accounts: dict[str, Account]  # apart from the snapshot, since they change no route
 
     @classmethod
     def of(
         cls, config: Config, previous: "Compiled | None" = None, unattended: bool = False
     ) -> "Compiled":
         before = previous.snapshot if previous else None
-        return cls(load_snapshot(config, before, unattended=unattended), config_warnings(config))
+        snapshot = load_snapshot(config, before, unattended=unattended)
+        return cls(snapshot, config_warnings(config), read_accounts(config))
 
 
 class Daemon:
@@ -172,6 +176,7 @@ class Daemon:
             lambda: self.runtime.host,
             self.own_status,
             self.apps.installed,
+            self._account_warnings,
         )
         self.web = WebListener(self, state)
         self._rule_timer = RuleTimer(self, store)
@@ -190,7 +195,16 @@ class Daemon:
             of_host = [leftover.WARNINGS[left]]
         shortages = self.runtime.router.table.shortages.current()
         shortages += self.runtime.router.judge.observed.shortages.current()
+        shortages += self._account_warnings().values()
         return self._overrides.warnings() + self._compiled.warnings + of_host + shortages
+
+    def _account_warnings(self) -> dict[tuple[str, str], str]:
+        """By the subscription's name and the kind of warning."""
+        return {
+            (name, kind): warning
+            for name, account in self._compiled.accounts.items()
+            for kind, warning in account_warnings(name, account, time.time()).items()
+        }
 
     async def start(self) -> None:
         async with self._lock:
@@ -227,6 +241,7 @@ class Daemon:
             self.runtime, self._overrides, self._started, self.warnings, self.activity.failing
         )
         status.leftover_guard = self._leftover_guard()
+        status.subscriptions = subscription_statuses(self.config, self._compiled.accounts)
         return status
 
     def _report_repair(self, what: str) -> None:
@@ -304,7 +319,7 @@ class Daemon:
             new, running = compiled.snapshot, old.snapshot
             same_sets = new.classifier is running.classifier and new.dns_sets == running.dns_sets
             if same_sets and new.config is running.config:
-                self._compiled = replace(old, warnings=compiled.warnings)
+                self._compiled = replace(compiled, snapshot=running)
             elif ended := await self._switch(compiled, self._overrides):
                 log.info("a download changed the routes; flows ended: %d", ended)
 
@@ -372,7 +387,9 @@ class Daemon:
         async with self._lock:
             snapshot = await asyncio.to_thread(unexpired, self._compiled.snapshot)
             warnings = await asyncio.to_thread(config_warnings, snapshot.config)
-            ended = await self._switch(Compiled(snapshot, warnings), self._overrides)
+            ended = await self._switch(
+                Compiled(snapshot, warnings, self._compiled.accounts), self._overrides
+            )
         log.info("a temporary rule's time is up; flows ended: %d", ended)
 
     async def _switch(

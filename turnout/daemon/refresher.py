@@ -108,7 +108,8 @@ class Refresher:
                 before = self._failed.get(key) or feed.cache.record()
                 record = await update(feed, connect, transfer.advance)
             transfer.changed, transfer.error = record.digest != before.digest, record.error
-            if self._in_use.get(key) != (record.digest, record.error):
+            # An account's figures change even when its nodes do not.
+            if feed.provider or self._in_use.get(key) != (record.digest, record.error):
                 await self._daemon.use_downloads()
                 self._in_use[key] = record.digest, record.error
         except (BadInput, Failure, OSError) as error:

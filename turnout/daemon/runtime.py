@@ -15,6 +15,7 @@ from turnout.apps.model import App
 from turnout.apps.owners.lookup import Owners
 from turnout.config.chains import ways
 from turnout.config.host_support import require_host_support
+from turnout.config.own_ports import OwnPorts
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
@@ -46,7 +47,12 @@ class Runtime:
         self.catalog = Catalog()
         self._app_warnings: set[str] = set()
         self.owners = Owners(self._installed_apps, state)
-        self.upstreams = Upstreams(mark, lambda name: self.resolver.bootstrap(name, fresh=True))
+        self._own_ports = OwnPorts(snapshot.config.proxy, snapshot.config.dns)
+        self.upstreams = Upstreams(
+            mark,
+            lambda name: self.resolver.bootstrap(name, fresh=True),
+            lambda address, port: self._own_ports.holds(address, port, is_ours),
+        )
         changes = Changes()
         self.groups = Groups(
             self.upstreams,
@@ -204,6 +210,7 @@ class Runtime:
             await self._start_host()
         in_use = {config.selected, *(rule.action for rule in config.active.rules)}
         fronts = fronts_of(config.vias, self.groups, self.resolver)
+        self._own_ports = OwnPorts(config.proxy, config.dns)
         changed = await self.upstreams.apply(config.nodes, config.nodes.keys() & in_use, fronts)
         changed |= _differing(self._ways, ways(config))
         self.resolver.configure(config.dns, changed, snapshot.dns_sets)

@@ -45,6 +45,7 @@ JOURNAL_SECONDS = 0.05  # flows are entered in batches, off their own path
 PULSE_TIMEOUT, REPORT_TIMEOUT = 0.4, 3.0  # for the look-ups, which then go on behind
 CATALOG_SECONDS = 60.0
 REPAIR_QUIET_SECONDS = 60.0
+ACCOUNT_QUIET_SECONDS = 86_400.0
 MAX_FORMER_RULES = 1024
 
 
@@ -188,7 +189,9 @@ class Activity:
         host: Callable[[], Host | None],
         status: Callable[[], Status],
         installed: Callable[[], Awaitable[list[App]]],
+        account_warnings: Callable[[], Mapping[tuple[str, str], str]],
     ) -> None:
+        self._account_warnings = account_warnings
         self._host, self._status, self._list_installed = host, status, installed
         self._router, self._table, self._owners = router, router.table, router.judge.owners
         self._ledger, self._traffic = Ledger(), AppTraffic()
@@ -367,6 +370,11 @@ class Activity:
             message = f"Another program changed the network, and Turnout put back {missing}"
             self.notices.post("firewall_repaired", "warning", message)
 
+    def _report_accounts(self) -> None:
+        for (name, kind), warning in self._account_warnings().items():
+            if self.notices.is_news(("account", name, kind), ACCOUNT_QUIET_SECONDS):
+                self.notices.post("subscription_ending", "warning", f"The {warning}", name)
+
     async def _tick(self) -> None:
         tidied = time.monotonic()
         while True:
@@ -374,6 +382,7 @@ class Activity:
             try:
                 self._owner_sampler.tick()
                 self._nodes.tick(self._owner_sampler.is_watching)
+                self._report_accounts()
             except Exception:  # or no node would be watched again, and nobody told
                 log.exception("cannot check the nodes")
             if time.monotonic() - tidied > RECENT_SECONDS:

@@ -27,7 +27,9 @@ log = logging.getLogger(__name__)
 MAX_NOTICES = 100
 MAX_QUIETED = 1024
 
-Kind = Literal["node_down", "node_up", "node_slow", "firewall_repaired", "app_rerouted"]
+Kind = Literal[
+    "node_down", "node_up", "node_slow", "firewall_repaired", "app_rerouted", "subscription_ending"
+]
 Level = Literal["info", "warning", "error"]
 
 _SETTINGS: dict[Kind, Literal["nodes", "protection", "apps"]] = {
@@ -36,6 +38,7 @@ _SETTINGS: dict[Kind, Literal["nodes", "protection", "apps"]] = {
     "node_slow": "nodes",
     "firewall_repaired": "protection",
     "app_rerouted": "apps",
+    "subscription_ending": "nodes",
 }
 
 MAX_STREAMS = 32

@@ -254,6 +254,11 @@ def lacks_udp(node: Node) -> bool:
     return isinstance(node, HttpProxy | HttpsProxy | Ssh)
 
 
+def endpoint_of(node: Node) -> tuple[str, int] | None:
+    """The host and port of a node that has one server."""
+    return (node.host, node.port) if isinstance(node, _Server) else None
+
+
 def uses_quic(node: Node) -> bool:
     if isinstance(node, FramedNode):
         only_h3 = isinstance(node.security, Tls) and node.security.alpn == ("h3",)

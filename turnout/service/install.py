@@ -93,7 +93,7 @@ def prepare_adoption(origin: Path, target: Path, user: User) -> Adopted:
             name = _free_name(path, target.parent, files)
             files[name] = path
             moved.set(keys, name)
-            if keys[0] == "nodes":
+            if keys[0] in ("nodes", "subscriptions"):
                 node_files.add(name)
     config = parse_config(located.text, origin)
     build_classifier(config)

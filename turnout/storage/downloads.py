@@ -7,7 +7,7 @@ replacing the record swaps the contents and their validators in one step.
 import contextlib
 import hashlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
@@ -111,6 +111,16 @@ class DownloadCache:
 
 
 @dataclass(frozen=True, slots=True)
+class Provider:
+    """How a subscription is asked for, and where its secrets go. The functions block."""
+
+    agents: Sequence[str]  # User-Agents, tried in this order
+    headers: Callable[[], Mapping[str, str]]  # for the URL's own server only
+    # Takes a reply's body and headers, and the agent. Returns a receipt to cache in its place.
+    store: Callable[[bytes, Mapping[str, str], str], bytes]
+
+
+@dataclass(frozen=True, slots=True)
 class Feed:
     """Something that is kept fresh."""
 
@@ -118,8 +128,7 @@ class Feed:
     cache: DownloadCache
     limit: int  # in bytes
     validate: Callable[[Path], None]  # blocks; raises a ValueError unless that file is fit for use
-    # For secrets: stores a download elsewhere, and returns a receipt to cache in its place.
-    store_secrets: Callable[[bytes], bytes] | None = None
+    provider: Provider | None = None  # for a subscription
     if_unreachable: str = ""  # advice, added to the error
 
 

@@ -7,7 +7,7 @@ import io
 import os
 import ssl
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple, Protocol
@@ -38,15 +38,18 @@ class Connect(Protocol):
 
 
 class DownloadError(Failure):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(
+        self, message: str, status: int | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(printable(message))
-        self.status = status
+        self.status, self.headers = status, headers or {}
 
 
 class Download(NamedTuple):
     body: bytes | None  # None: unchanged since `validators` were given
     validators: Validators
     may_be_cut: bool = False  # only the end of the connection marked the end of the body
+    headers: Mapping[str, str] = {}  # with names in lower case
 
 
 async def download(
@@ -56,26 +59,34 @@ async def download(
     validators: Validators | None = None,
     limit: int,
     progress: Progress | None = None,
+    agent: str = f"turnout/{__version__}",
+    secret_headers: Mapping[str, str] | None = None,
 ) -> Download:
-    """`limit` bounds the body both as sent and unpacked. Raises only `DownloadError`."""
+    """`limit` bounds the body both as sent and unpacked. Raises only `DownloadError`.
+
+    `secret_headers` do not follow a redirect to another server.
+    """
     try:
         place = parse_url(url)
     except ValueError as error:
         raise DownloadError(f"the URL {error}") from None
-    given, was_outside = place.host, False
+    given, was_outside, validators = place, False, validators or Validators()
     try:
         async with asyncio.timeout(MAX_SECONDS):
             for _ in range(MAX_REDIRECTS + 1):
-                is_strange = was_outside and place.host != given
+                is_strange = was_outside and place.host != given.host
                 dial = partial(connect, public_only=True) if is_strange else connect
-                answer = await _get(place, dial, validators or Validators(), limit, progress)
+                sent = _headers(place, validators, agent)
+                if secret_headers and _is_same_server(given, place):
+                    sent |= secret_headers
+                answer = await _get(place, dial, sent, validators, limit, progress)
                 if isinstance(answer, Download):
                     return answer
                 was_outside |= not is_inside(place.host)
                 place = _redirected(place, answer)
         cause = f"more than {MAX_REDIRECTS} redirects"
     except DownloadError as error:
-        raise DownloadError(f"{place.authority}: {error}", error.status) from None
+        raise DownloadError(f"{place.authority}: {error}", error.status, error.headers) from None
     except (Refused, Failure) as refused:  # the latter: the route's engine cannot start
         cause = str(refused)
     except TimeoutError:
@@ -102,13 +113,23 @@ def _redirected(old: Url, location: str) -> Url:
     return new._replace(login=old.login) if same_origin and not new.login else new
 
 
+def _is_same_server(given: Url, place: Url) -> bool:
+    """Also after the usual step from http to https, where neither names a port."""
+    return given.authority == place.authority
+
+
 def is_inside(host: str) -> bool:
     """Whether a name or an address is this machine or its private networks."""
     return is_private_host(host) or host in ("0.0.0.0", "::")  # those two connect to loopback
 
 
 async def _get(
-    place: Url, connect: Connect, validators: Validators, limit: int, progress: Progress | None
+    place: Url,
+    connect: Connect,
+    sent: Mapping[str, str],
+    validators: Validators,
+    limit: int,
+    progress: Progress | None,
 ) -> Download | str:
     """The answer, or where it redirects to."""
     from turnout.upstream import http_client  # loaded on first use, to save idle memory
@@ -119,7 +140,7 @@ async def _get(
     if stream.unread:
         stream.socket.close()
         raise DownloadError("it spoke first, so it is no web server")
-    asking = http_client.get(place, stream, tls, _headers(place, validators), MAX_SILENT_SECONDS)
+    asking = http_client.get(place, stream, tls, sent, MAX_SILENT_SECONDS)
     received: bytearray | None = None  # until the body starts
     try:
         async with asking as response:
@@ -129,7 +150,8 @@ async def _get(
             if response.status == HTTPStatus.NOT_MODIFIED and validators != Validators():
                 return Download(None, validators)
             if response.status != HTTPStatus.OK:
-                raise DownloadError(f"it answered {_status(response.status)}", response.status)
+                cause = f"it answered {_status(response.status)}"
+                raise DownloadError(cause, response.status, headers)
             total = int(headers["content-length"]) if "content-length" in headers else None
             received = bytearray()
             _check_size(total or 0, limit)
@@ -149,13 +171,13 @@ async def _get(
     is_framed = total is not None or "transfer-encoding" in headers or body.startswith(_GZIP_MAGIC)
     body = await asyncio.to_thread(_unpack, body, headers.get("content-encoding", ""), limit)
     validators = Validators(_echo(headers, "etag"), _echo(headers, "last-modified"))
-    return Download(body, validators, may_be_cut=not is_framed)
+    return Download(body, validators, may_be_cut=not is_framed, headers=headers)
 
 
-def _headers(place: Url, validators: Validators) -> dict[str, str]:
+def _headers(place: Url, validators: Validators, agent: str) -> dict[str, str]:
     login = base64.b64encode(unquote(place.login).encode()).decode()
     return {
-        "User-Agent": f"turnout/{__version__}",
+        "User-Agent": agent,
         "Accept": "*/*",
         "Accept-Encoding": "gzip",
         "Authorization": login and f"Basic {login}",

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Final
 
+from turnout.config.own_ports import OWN_PORT
 from turnout.core.addresses import as_address, family_of, show_endpoint
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.quic import VERSION_1, InitialKeys
@@ -49,6 +50,7 @@ _KCP_DATA: Final = bytes.fromhex("01 00 00000000 00000001 00000000 0001 00")
 
 RESEND_INTERVAL: Final = 0.7
 
+IsOwnPort = Callable[[str, int], bool]  # of an address and a port
 Bootstrap = Callable[[str], Awaitable[Sequence[str]]]
 
 FIRST_PROBE_WAIT: Final = 1.5  # after this, a new node that has not answered counts as down
@@ -270,8 +272,10 @@ class ServerHealth(Health):
         bootstrap: Bootstrap,
         on_moved: Callable[[], None],
         last_address: str | None = None,
+        is_own_port: IsOwnPort = lambda _address, _port: False,
     ) -> None:
         super().__init__(name, node.host)
+        self._is_own_port = is_own_port
         self._node, self._mark = node, mark
         self._bootstrap, self._on_moved = bootstrap, on_moved
         self._named = as_address(node.host) is None
@@ -282,6 +286,10 @@ class ServerHealth(Health):
         if last_address:
             self.addresses = [last_address]
             self.located.set()
+
+    def leads_back(self) -> bool:
+        """Whether the node's server is Turnout itself."""
+        return any(self._is_own_port(address, self._node.port) for address in self.addresses)
 
     async def confirm(self) -> None:
         if not self.judged.is_set():
@@ -338,6 +346,8 @@ class ServerHealth(Health):
 
     async def _probe(self, timeout: float) -> None:
         hosts, port = self.addresses, self._node.port
+        if self.leads_back():
+            raise Refused(Refusal.NODE_DOWN, OWN_PORT)
         if uses_udp(self._node):
             reached = await first_to_answer(hosts, port, greeting(self._node), self._mark, timeout)
         else:

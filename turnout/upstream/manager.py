@@ -23,7 +23,7 @@ from turnout.upstream.engine.child import Engine, Target
 from turnout.upstream.engine.dialer import EngineDialer
 from turnout.upstream.engine.installed import engine_for
 from turnout.upstream.engine.pool import EnginePool
-from turnout.upstream.health import Bootstrap, ServerHealth, Unusable
+from turnout.upstream.health import Bootstrap, IsOwnPort, ServerHealth, Unusable
 from turnout.upstream.node_dialer import NodeDialer, UnusableDialer
 from turnout.upstream.programs import SLOW_START
 from turnout.upstream.proxies import HttpDialer, SocksDialer
@@ -42,10 +42,15 @@ MAX_VERSION_RETRY: Final = 600.0
 class Upstreams:
     """`mark` goes on every socket, a child's too. Only `bootstrap` resolves the nodes' names."""
 
-    def __init__(self, mark: int | None, bootstrap: Bootstrap) -> None:
+    def __init__(
+        self,
+        mark: int | None,
+        bootstrap: Bootstrap,
+        is_own_port: IsOwnPort = lambda _address, _port: False,
+    ) -> None:
         self._fronts: Mapping[str, Front] = {}
         self._relay: Relay | None = None  # made for the first chained node that needs it
-        self._mark, self._bootstrap = mark, bootstrap
+        self._mark, self._bootstrap, self._is_own_port = mark, bootstrap, is_own_port
         self._direct = DirectDialer(mark)
         self._dialers: dict[str, NodeDialer[Node]] = {}
         self._engines_changed = asyncio.Event()
@@ -97,6 +102,7 @@ class Upstreams:
         await self._choose_engines()
         outdated = {name for name, old in self._dialers.items() if nodes.get(name) != old.node}
         outdated |= {name for name in self._dialers if fronts.get(name) != self._fronts.get(name)}
+        outdated |= {name for name, old in self._dialers.items() if _has_become_a_loop(old)}
         # An engine may have been installed since.
         retried = {name for name, old in self._dialers.items() if self._may_recover(old)}
         self._reserve.hold(
@@ -278,7 +284,10 @@ class Upstreams:
             return self._make_chained(name, node)
         if isinstance(node, SocksProxy | HttpProxy):
             kind = SocksDialer if isinstance(node, SocksProxy) else HttpDialer
-            return kind(name, node, ServerHealth(name, node, mark, bootstrap, lambda: None), mark)
+            health = ServerHealth(
+                name, node, mark, bootstrap, lambda: None, None, self._is_own_port
+            )
+            return kind(name, node, health, mark)
         if isinstance(node, Interface):
             return self._make_for_interface(name, node)
         if isinstance(node, WireGuard) and linked and self._links:
@@ -295,7 +304,7 @@ class Upstreams:
             whereabouts = AddressHealth(name, node, bootstrap, moved)
             return EngineWireGuardDialer(name, node, whereabouts, mark, self._pool, engine)
         known = self._reserve.address_of(node.host)
-        health = ServerHealth(name, node, mark, bootstrap, moved, known)
+        health = ServerHealth(name, node, mark, bootstrap, moved, known, self._is_own_port)
         return EngineDialer(name, node, health, mark, self._pool, engine)
 
     def _make_chained(self, name: str, node: Node) -> NodeDialer[Node]:
@@ -341,6 +350,12 @@ class Upstreams:
         dialers = (d for d in self._dialers.values() if isinstance(d, EngineDialer))
         carried = (d for d in dialers if d.engine is engine and not d.objection)
         return {target for d in carried if (target := d.target)}
+
+
+def _has_become_a_loop(dialer: NodeDialer[Node]) -> bool:
+    """Whether Turnout has moved one of its own ports to where a working node's server was."""
+    health = dialer.health
+    return isinstance(health, ServerHealth) and not health.problem and health.leads_back()
 
 
 def _unusable(nodes: Mapping[str, ChildNode]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import re
 import time
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -12,9 +13,9 @@ from msgspec.structs import replace
 from turnout.config.model import GEODATA
 from turnout.core.text import printable
 from turnout.lists.formats import read_list
-from turnout.storage.downloads import Feed, Record, digest_of
+from turnout.storage.downloads import Feed, Provider, Record, Validators, digest_of
 from turnout.storage.files import write_atomically
-from turnout.upstream.download import Connect, DownloadError, Progress, download
+from turnout.upstream.download import Connect, Download, DownloadError, Progress, download
 
 MAX_NOTICE_BYTES = 4096
 
@@ -23,6 +24,11 @@ _ONE_WORD = re.compile(rb"[^\w.]*[A-Za-z_-]+[^\w.]*")
 MAX_CHECKSUM_BYTES = 1 << 20  # room for a site that answers every path with its front page
 MAX_ERROR_LENGTH = 500
 _NOT_PUBLISHED = (400, 401, 403, 404, 410)
+_AGENT_REFUSED = (400, 401, 403, 404, 406, 418, 451)
+_DEVICE_ADVICE = {
+    "x-hwid-not-supported": "the provider wants a device id: give it `device_id: true`",
+    "x-hwid-max-devices-reached": "the account has reached its limit of devices",
+}
 _CHECKSUM = re.compile(rb"(?:\xef\xbb\xbf)?\s*([0-9a-fA-F]{64})(?:\s|$)")
 
 
@@ -54,19 +60,25 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
     await asyncio.to_thread(cache.drop_if_damaged)
     old = cache.record()
     try:
-        body, validators, may_be_cut = await download(
-            cache.remote.url,
-            connect,
-            validators=old.validators,
-            limit=feed.limit,
-            progress=progress,
-        )
+        if feed.provider:
+            fetched = Download(
+                await _subscribe(feed, feed.provider, connect, progress), Validators()
+            )
+        else:
+            fetched = await download(
+                cache.remote.url,
+                connect,
+                validators=old.validators,
+                limit=feed.limit,
+                progress=progress,
+            )
+        body, validators, may_be_cut, _ = fetched
         now = time.time()
         new = Record(1, old.digest, validators, old.changed, checked=now, tried=now)
         if body is not None:
             if cache.kind in GEODATA:
                 await _verify(feed, body, connect)
-            if body and may_be_cut and feed.store_secrets is None:
+            if body and may_be_cut:
                 await _confirm_whole(feed, body, connect)
             if (digest := await asyncio.to_thread(_store, feed, body, old)) != old.digest:
                 new = replace(new, digest=digest, changed=now)
@@ -89,12 +101,45 @@ async def update(feed: Feed, connect: Connect, progress: Progress | None = None)
     return failed
 
 
+async def _subscribe(
+    feed: Feed, provider: Provider, connect: Connect, progress: Progress | None
+) -> bytes:
+    """Stores a subscription and returns its receipt. If no agent is served, the first says why.
+
+    It asks without validators, since the quota changes while the nodes stay the same.
+    """
+    failures: list[Exception] = []
+    secret_headers = await asyncio.to_thread(provider.headers)
+    for agent in provider.agents:
+        headers: Mapping[str, str] = {}
+        try:
+            body, _, _, headers = await download(
+                feed.cache.remote.url,
+                connect,
+                limit=feed.limit,
+                progress=progress,
+                agent=agent,
+                secret_headers=secret_headers,
+            )
+            return await asyncio.to_thread(provider.store, body or b"", headers, agent)
+        except DownloadError as error:
+            failures.append(error)
+            headers, may_be_agent = error.headers, error.status in _AGENT_REFUSED
+        except ValueError as error:
+            failures.append(error)
+            may_be_agent = feed.cache.copy() is None
+        for header, advice in _DEVICE_ADVICE.items():
+            if headers.get(header) == "true":
+                raise ValueError(f"{advice} ({failures[-1]})")
+        if not may_be_agent:
+            break
+    raise failures[0]
+
+
 def _store(feed: Feed, body: bytes, old: Record) -> str:
     if not body or body.isspace():
         raise ValueError("the download is empty")
-    if feed.store_secrets:
-        body = feed.store_secrets(body)
-    elif feed.cache.kind not in GEODATA:
+    if feed.provider is None and feed.cache.kind not in GEODATA:
         refuse_notice(body)
     digest = digest_of(body)
     if digest != old.digest:

@@ -33,7 +33,7 @@ def test_add_list_use_remove(cli):
         (["home", "absent.txt"], "", "absent.txt is neither"),
         (["home", "hunter2@127.0.0.1:9"], "", "neither a link"),
         (["home", "-"], "", "holds no link"),
-        (["home", "-"], f"{LINK}\n{LINK}\n", "stdin:2: "),
+        (["home", "-"], "vless://hunter2\nssr://hunter2\n", "stdin: it has no usable node"),
         (["home", "-"], "\ntrojan://hunter2@127.0.0.1:99999\n", "stdin:2: "),
     ],
 )

@@ -1,7 +1,6 @@
 """`node`: the servers that a tunnel can lead to, and their groups and subscriptions."""
 
 import os
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +8,7 @@ import typer
 from turnout.control.messages import NodeTestRequest
 from turnout.core.errors import BadInput, Failure
 from turnout.core.verdict import Mode
-from turnout.ui.cli import completion, editing, fetching, output
+from turnout.ui.cli import completion, editing, output, subscriptions
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation, at_terminal
 from turnout.ui.cli.node_sources import read_node
@@ -45,7 +44,7 @@ def add(
         str,
         typer.Argument(
             metavar="LINK|FILE|-",
-            help="A share link, a file with one, a wg-quick file, or - for stdin.",
+            help="A share link, a URL, a file of links, a wg-quick file, or - for stdin.",
         ),
     ],
     every: Annotated[
@@ -58,12 +57,24 @@ def add(
             help="The node or group to reach it, or its URL, through.",
         ),
     ] = None,
+    exclude: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Leave out nodes whose remark matches.")
+    ] = None,
+    user_agent: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The User-Agent that the provider sees.")
+    ] = None,
+    header: Annotated[
+        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="A header for the provider.")
+    ] = None,
+    device_id: Annotated[
+        str | None, typer.Option(metavar="ID|true", help="Send this device id, or a made-up one.")
+    ] = None,
 ) -> None:
-    """Add a node from a share link or a WireGuard file, or a subscription from its URL.
+    """Add a node from a share link or a WireGuard file, or a subscription from a URL or a file.
 
     Takes vless://, vmess://, trojan://, ss://, hysteria2://, tuic://, wireguard://, socks5:// and
     http:// links. A link holds a password: a file or stdin keeps it out of the process list and
-    the shell's history. A wg-quick file is copied beside the configuration.
+    the shell's history. A wg-quick file or a file of links is copied beside the configuration.
     """
     from turnout.config.edits import AddNode, AddSubscription, SetMode
 
@@ -72,9 +83,15 @@ def add(
     invocation = Invocation(ctx)
     added = read_node(name, source)
     if isinstance(added, AddSubscription):
-        added = AddSubscription(name, added.url, every, via)
-    elif every:
-        raise BadInput("--every is for a subscription, and this is a single node")
+        headers = dict(map(_split_header, header or ()))
+        added = AddSubscription(
+            name, added.url, every, via, user_agent, headers, exclude, device_id, added.contents
+        )
+    elif every or exclude or user_agent or header or device_id:
+        raise BadInput(
+            "--every, --exclude, --user-agent, --header and --device-id are for a subscription,"
+            " and this is a single node"
+        )
     else:
         added = AddNode(name, added.link, added.wg_quick, via)
     edits: list[Edit] = [added]
@@ -82,7 +99,14 @@ def add(
         edits.append(SetMode(_ask_mode(name)))
     editing.apply(invocation, *edits)
     if isinstance(added, AddSubscription):
-        fetch_added(invocation, name)
+        subscriptions.fetch_added(invocation, name)
+
+
+def _split_header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon:
+        raise BadInput("--header takes 'NAME: VALUE'")
+    return name.strip(), value.strip()
 
 
 @group.command("list", cls=Command, epilog=examples("turnout node list --json"))
@@ -93,6 +117,7 @@ def list_nodes(ctx: typer.Context) -> None:
     daemon = invocation.own_daemon_if_reachable()
     running = {node.name: node for node in daemon.nodes} if daemon else {}
     unusable = {} if daemon else _unusable_nodes(invocation)
+    accounts = {each.name: each for each in subscriptions.statuses(invocation, daemon)}
     reports, rows = [], [["", "NAME", "SERVER", "STATE" if running or unusable else ""]]
     for name, description in outline.nodes.items():
         live, selected = running.get(name), name == outline.selected
@@ -106,6 +131,7 @@ def list_nodes(ctx: typer.Context) -> None:
                 "latency_ms": live.latency_ms if live else None,
                 "members": outline.groups.get(name),
                 "member": live.member if live else None,
+                "subscription": accounts.get(name),
             }
         )
         state = output.node_state(live) if live else ""
@@ -116,6 +142,9 @@ def list_nodes(ctx: typer.Context) -> None:
         output.say_json(reports)
     elif reports:
         output.table(rows)
+        for account in accounts.values():
+            subscriptions.show(account)
+            output.warn(*account.warnings)
     else:
         output.say("No nodes yet; add one with `turnout node add NAME LINK`.")
 
@@ -278,34 +307,18 @@ def update(
         if name not in known:
             raise BadInput(no_such("subscription", name, known))
     chosen = list(dict.fromkeys(names or known))
-    transfers = fetching.fetch(invocation, [f"subscription:{n}" for n in chosen]) if chosen else []
-    outcomes = dict(zip(chosen, transfers, strict=True))
+    outcomes = subscriptions.update(invocation, chosen)
     if invocation.json:
-        output.say_json(transfers)
+        output.say_json(list(outcomes.values()))
     elif not chosen:
         output.say("No subscriptions yet; add one with `turnout node add NAME URL`.")
-    _report(invocation, [name for name, transfer in outcomes.items() if not transfer.error])
+    subscriptions.report(
+        invocation, [name for name, transfer in outcomes.items() if not transfer.error]
+    )
     if failed := [
         f"{n} was not updated: {each.error}" for n, each in outcomes.items() if each.error
     ]:
         raise Failure("\n".join(failed))
-
-
-def fetch_added(invocation: Invocation, name: str) -> None:
-    for transfer in fetching.fetch(invocation, [f"subscription:{name}"], only_missing=True):
-        if transfer.error:
-            raise Failure(f"subscription {name} was added, but cannot be fetched: {transfer.error}")
-    _report(invocation, [name])
-
-
-def _report(invocation: Invocation, names: Sequence[str]) -> None:
-    from turnout.config.subscriptions import member_warnings
-
-    daemon, members = invocation.own_daemon(), invocation.outline().groups
-    for name in () if invocation.json else names:
-        output.say(f"Subscription {name} has {output.count(len(members.get(name, [])), 'node')}.")
-    warnings = daemon.warnings if daemon else member_warnings(invocation.load())
-    output.warn(*(w for w in warnings if any(f" subscription {name}: " in w for name in names)))
 
 
 def _unusable_nodes(invocation: Invocation) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Turns what a user gives for a node, be it a link, a file or pasted text, into an edit."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from turnout.core.errors import BadInput
+from turnout.core.text import decode_text
 from turnout.ui.cli.invocation import read_bytes
 
 if TYPE_CHECKING:
@@ -14,29 +16,43 @@ if TYPE_CHECKING:
 
 
 def read_node(name: str, source: str) -> "AddNode | AddSubscription":
-    from turnout.config.node_files import decode_node_file
     from turnout.nodes.interface import is_link
-    from turnout.nodes.wireguard import MAX_FILE_BYTES
+    from turnout.nodes.subscription import MAX_BYTES
 
     if is_link(source):
         return _from_link(name, source.strip())
     if source == "-" and sys.stdin.isatty():
         return _from_link(name, typer.prompt("Link (not shown)", hide_input=True, err=True).strip())
     origin = "stdin" if source == "-" else source
-    text = decode_node_file(_read_source(source, MAX_FILE_BYTES), Path(origin))
-    return parse_node_text(name, text, origin)
+    if len(data := _read_source(source, MAX_BYTES)) > MAX_BYTES:
+        raise BadInput(f"{origin}: a file of nodes may have {MAX_BYTES >> 20} MiB")
+    return parse_node_text(name, decode_text(data, "replace"), origin)
 
 
 def parse_node_text(name: str, text: str, origin: str) -> "AddNode | AddSubscription":
-    from turnout.config.edits import AddNode
-    from turnout.config.node_files import parse_node_file
+    from turnout.config.edits import AddNode, AddSubscription
+    from turnout.config.members import read_links
+    from turnout.config.node_files import decode_node_file, parse_node_file
+    from turnout.nodes.interface import is_link
     from turnout.nodes.wireguard import looks_like_wg_quick
 
     if looks_like_wg_quick(text):
-        parse_node_file(text, Path(origin))
+        parse_node_file(decode_node_file(text.encode(), Path(origin)), Path(origin))
         return AddNode(name, wg_quick=text)
-    place, link = _only_line(origin, text)
-    return _from_link(name, link, place)
+    lines = enumerate(map(str.strip, re.split("\r\n?|\n", text)), 1)
+    found = [(number, line) for number, line in lines if line and not line.startswith("#")]
+    if not found:
+        raise BadInput(f"{origin}: holds no link")
+    number, link = found[0]
+    if len(found) == 1 and is_link(link) and not link.startswith(("{", "[")):
+        if "\ufffd" in link:
+            raise BadInput(f"{origin}: not UTF-8 text")
+        return _from_link(name, link, f"{origin}:{number}: ")
+    try:
+        read_links(text.encode())
+    except ValueError as error:
+        raise BadInput(f"{origin}: {error}") from None
+    return AddSubscription(name, contents=text)
 
 
 def _from_link(name: str, link: str, place: str = "") -> "AddNode | AddSubscription":
@@ -67,17 +83,3 @@ def _read_source(source: str, limit: int) -> bytes:
         raise BadInput(
             f"{shown} is neither a link (such as vless://...) nor a readable file: {error.strerror}"
         ) from None
-
-
-def _only_line(origin: str, text: str) -> tuple[str, str]:
-    """The place and text of the one line that is neither blank nor a comment."""
-    lines = [line.strip() for line in text.split("\n")]
-    found = [(n, line) for n, line in enumerate(lines, 1) if line and not line.startswith("#")]
-    if not found:
-        raise BadInput(f"{origin}: holds no link")
-    if any("\ufffd" in line for _, line in found):
-        raise BadInput(f"{origin}: not UTF-8 text")
-    if len(found) > 1:
-        raise BadInput(f"{origin}:{found[1][0]}: expected one share link and nothing else")
-    number, link = found[0]
-    return f"{origin}:{number}: ", link

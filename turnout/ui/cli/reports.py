@@ -172,6 +172,8 @@ def _show_entries(entries: list[LogEntry], as_json: bool) -> None:
 
 
 def _show_status(current: Status) -> None:
+    from turnout.control.accounts import describe_account
+
     output.say(
         f"Turnout {current.version} is running (pid {current.pid}, up {_age(current.started)})."
     )
@@ -182,6 +184,11 @@ def _show_status(current: Status) -> None:
         "rules": [f"{current.rules}{profile}"],
         "mode": [output.policy(current.enabled, current.mode)],
         "nodes": [*map(_node_line, current.nodes)] or ["none; add one with `turnout node add`"],
+        "accounts": [
+            f"{each.name}: {said}"
+            for each in current.subscriptions
+            if (said := describe_account(each))
+        ],
         "listening": [*map(_listener_line, current.listeners)] or ["nowhere"],
         "gateway": ["on" if current.gateway else "off"],
         "kill switch": [current.kill_switch + _LEFT_BEHIND[current.leftover_guard]],
