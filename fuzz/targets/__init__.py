@@ -4,4 +4,16 @@ Each has `run(data)`, which raises only if the product is at fault, `seeds()`, t
 dictionary and the `MAX_LENGTH` of an input.
 """
 
-NAMES = ("tls", "quic", "packets", "cache", "rules", "lists", "links", "socks", "http", "dns")
+NAMES = (
+    "tls",
+    "quic",
+    "packets",
+    "cache",
+    "rules",
+    "lists",
+    "links",
+    "socks",
+    "http",
+    "dns",
+    "protocols",
+)

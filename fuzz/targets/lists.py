@@ -24,8 +24,8 @@ WORDS = [
     *YAML_WORDS,
 ]
 
-_WAYS = (None, *READERS, "srs body", "mrs body", "geosite", "geoip")
-_CATEGORIES = {"geosite": ("shop", "shop@ads"), "geoip": ("de",)}
+_WAYS = (None, *READERS, "srs body", "mrs body", "geosite", "geoip", "asn")
+_CATEGORIES = {"geosite": ("shop", "shop@ads"), "geoip": ("de",), "asn": ("64496",)}
 _IDENTITY = Identity(1, "stamp")
 
 
@@ -104,7 +104,7 @@ def _maxmind(value: dict[str, object] | str | bytes | int) -> bytes:
 
 
 def _database(ip_version: int) -> bytes:
-    record = _maxmind({"country": {"iso_code": "DE"}})
+    record = _maxmind({"country": {"iso_code": "DE"}, "asn": "AS64496"})
     tree = b"".join(pointer.to_bytes(3) for pointer in (18, 1, 2, 18 + len(record)))
     metadata = {
         "node_count": b"\xc1\2",
@@ -144,6 +144,7 @@ def _binaries() -> list[tuple[str | None, bytes]]:
         ("geoip", _field(1, _field(1, b"DE") + network + _field(3, 1))),
         ("geoip", _database(4)),
         ("geoip", _database(6)),
+        ("asn", _database(6)),
     ]
 
 

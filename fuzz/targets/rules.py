@@ -72,6 +72,7 @@ _RULES = [
     "example.test -> block\nfull:a.example.test port:80,443-444 tcp\nnot sub:bank.test udp",
     "192.0.2.0/24 no-resolve -> 'my node'\n[2001:db8::1]:443\n::ffff:10.0.0.0/104 → direct",
     'regexp:"^a""b.*$" keyword:amp\nhttps://user@bücher.test:8/path\n*.bank.test',
+    "protocol:quic,tls source-port:5-9 not asn:AS64496",
     "geosite:shop@ads not geoip:de\nlist:ads private\nfrom:10.0.0.0/8\nfrom:02-00-00-00-00-01",
     'app:curl user:1000\nprocess:"/opt/a b/../c/"\napp:C:\\Games\\ not user:alice',
 ]

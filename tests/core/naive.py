@@ -66,7 +66,7 @@ def name_matches(kind, value, name):
 
 def in_unloaded(reference, facts):
     kind, _, category = reference.partition(":")
-    if kind == "geoip":
+    if kind in ("geoip", "asn"):
         private = ask(facts.address, Fact.ADDRESS, is_private_address)
         if category == "private":
             return some([private, Fact.LIST])
@@ -104,6 +104,11 @@ def holds(condition, facts, sets):
             return ask(facts.mac, Fact.MAC, mac.__eq__)
         case r.PortIn(ranges):
             return ask(facts.port, Fact.PORT, lambda port: any(a <= port <= b for a, b in ranges))
+        case r.SourcePortIn(ranges):
+            ports = [port for a, b in ranges for port in range(a, b + 1)]
+            return ask(facts.source_port, Fact.SOURCE_PORT, ports.__contains__)
+        case r.ProtocolIn(protocols):
+            return ask(facts.protocol, Fact.PROTOCOL, protocols.__contains__)
         case r.TransportIs(transport):
             return ask(facts.transport, Fact.TRANSPORT, transport.__eq__)
         case r.OwnerIs(key):
@@ -121,7 +126,7 @@ def needs_address(test, sets):
         return isinstance(test, r.AddressIn)
     members = sets.get(test.reference)
     if members is None:
-        return test.reference.startswith("geoip:")
+        return test.reference.startswith(("geoip:", "asn:"))
     return members.networks and not (members.names or members.owners)
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.core import naive
 from turnout import UNKNOWN, Classifier, Fact, Facts, Rule, RuleSet, parse_rule
 from turnout.core import rules as r
+from turnout.core.facts import APP_PROTOCOLS
 from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.warnings import rule_warnings
 from turnout.ext.decision_timer import mean_nanoseconds
@@ -19,7 +20,7 @@ ADDRESSES = ["10.1.2.3", "10.1.200.3", "192.0.2.7", "192.0.2.8", "192.0.2.200", 
 ADDRESSES += ["2001:db8:8000::1", "fe80::1"]
 MACS = ["02:00:00:00:00:01", "0a:01:02:03:00:02"]
 OWNERS = ["app:a", "user:b"]
-SETS = ["geosite:a", "geoip:b", "list:c"]
+SETS = ["geosite:a", "geoip:b", "list:c", "asn:1"]
 PORTS = [((80, 80),), ((80, 80), (443, 444)), ((1, 1000),), ((1104, 1104),)]
 pick = st.sampled_from
 
@@ -34,6 +35,8 @@ leaves = st.one_of(
     networks.map(r.AddressIn),
     pick(SETS).map(r.InSet),
     pick(PORTS).map(r.PortIn),
+    pick(PORTS).map(r.SourcePortIn),
+    pick([("tls",), ("quic", "tls"), ("bittorrent",)]).map(r.ProtocolIn),
     networks.map(r.SourceIn),
     pick([*map(r.MacIs, MACS), *map(r.OwnerIs, OWNERS), r.Private()]),
     pick(["tcp", "udp"]).map(r.TransportIs),
@@ -70,7 +73,15 @@ def some_flows(seed):
 
     owners = [frozenset(OWNERS[:count]) for count in range(3)]
     values = (NAMES, ADDRESSES, [80, 444, 1104], ["tcp", "udp"], ADDRESSES, MACS, owners)
-    return [Facts(*map(fact, values), by_name=random.random() < 0.4) for _ in range(40)]
+    return [
+        Facts(
+            *map(fact, values),
+            by_name=random.random() < 0.4,
+            source_port=fact([80, 444, 1104]),
+            protocol=fact(APP_PROTOCOLS),
+        )
+        for _ in range(40)
+    ]
 
 
 seeded = settings(

@@ -194,6 +194,7 @@ def some_rules(random, ports):
         *(*HOSTS, *NAMES, "127.0.0.2/31", "full:a.test", "keyword:ww", "regexp:^ads"),
         *(f"port:{port}" for port in ports),
         *("tcp", "udp", "from:127.0.0.1", "from:192.0.2.1", "app:absent"),
+        *("protocol:http", "protocol:ssh", "source-port:1-1023", "source-port:1024-65535"),
     ]
     for _ in range(random.randint(0, 5)):
         first, second = random.sample(conditions, 2)

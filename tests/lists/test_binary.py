@@ -134,9 +134,7 @@ def encoded(value):
     return value if isinstance(value, bytes) else b"\xa2" + value.to_bytes(2)
 
 
-@pytest.mark.parametrize("record_size", [24, 28, 32])
-def test_geoip_from_a_maxmind_database(tmp_path, record_size):
-    first = encoded({"country": {"iso_code": "DE"}, "registered_country": {"iso_code": "FR"}})
+def database(first, second, record_size=24):
     nodes = [(2 + 16, 1), (2, 2 + 16 + len(first))]  # 0.0.0.0/1 and 192.0.0.0/2
     shift = 32 if record_size == 28 else record_size
     tree = b"".join((left << shift | right).to_bytes(record_size // 4) for left, right in nodes)
@@ -151,9 +149,14 @@ def test_geoip_from_a_maxmind_database(tmp_path, record_size):
         "build_epoch": b"\1\2\1",
         "description": {},
     }
+    return tree + bytes(16) + first + second + b"\xab\xcd\xefMaxMind.com" + encoded(metadata)
+
+
+@pytest.mark.parametrize("record_size", [24, 28, 32])
+def test_geoip_from_a_maxmind_database(tmp_path, record_size):
+    first = encoded({"country": {"iso_code": "DE"}, "registered_country": {"iso_code": "FR"}})
     path = tmp_path / "geo.mmdb"
-    records = first + encoded("FR")
-    path.write_bytes(tree + bytes(16) + records + b"\xab\xcd\xefMaxMind.com" + encoded(metadata))
+    path.write_bytes(database(first, encoded("FR"), record_size))
     assert list(load_geoip(path, "DE").networks()) == ["0.0.0.0/1"]
     assert list(load_geoip(path, "fr").networks()) == ["192.0.0.0/2"]
     with pytest.raises(ListError, match="has no geoip:xx"):

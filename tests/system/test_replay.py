@@ -8,6 +8,7 @@ import dns.message
 import dns.rrset
 import pytest
 
+from tests.first_bytes import DHT, HANDSHAKE
 from tests.hellos import client_hello, quic_initials
 from turnout.config.loader import parse_config
 from turnout.core.addresses import pack
@@ -140,3 +141,12 @@ def test_the_command_shows_what_an_edit_changes(tmp_path):
     assert "block, rule 2  direct, rule 2" in subprocess.check_output(argv, text=True)
     (change,) = json.loads(subprocess.check_output([*argv, "--json"]))["changes"]
     assert (change["flows"], change["examples"]) == (1, ["ads.example"])
+
+
+def test_protocols_and_source_ports_are_judged(run):
+    rules = "split_tunnel:\n  rules: ['protocol:bittorrent -> block', 'source-port:40002']\n"
+    peer, second, third = (SITE[0], 6881), (ME[0], 40001), (ME[0], 40002)
+    frames = [tcp(ME, peer, SYN), tcp(ME, peer, ACK, 1, HANDSHAKE[:5])]
+    frames += [tcp(ME, peer, ACK, 6, HANDSHAKE[5:]), datagram(ME, peer, DHT)]
+    frames += [datagram(second, peer, b"other"), datagram(third, peer, b"other")]
+    assert [flow.outcome.rule for flow in run(pcap(frames), rules).flows] == [1, 1, None, 2]

@@ -129,7 +129,7 @@ def _set_problems(config: Config) -> Iterator[Problem]:
             if result.report.skipped.count:
                 place = "" if isinstance(origin, DownloadCache) else f" ({origin})"
                 yield Problem(config.path, line, f"{reference}{place}: {result.report.skipped}")
-            if reference.startswith("list:") and len(result.members) == 0:
+            if reference.startswith(("list:", "asn:")) and len(result.members) == 0:
                 yield Problem(config.path, line, f"{reference} is empty, so it matches nothing")
             if error and (name := file_name(reference)) not in stale:
                 stale.add(name)

@@ -174,7 +174,7 @@ def _validate_geodata(cache: DownloadCache, categories: list[str], path: Path) -
     sources = [Source(str(path), kind, category) for category in categories or ["private"]]
     for source, result in SetLoader(cache_folder).load(sources).items():
         if isinstance(result, Loaded):
-            if len(result.members):
+            if len(result.members) or kind == "asn":  # an operator may give up its networks
                 continue
             result = ListError(f"{path}: {kind}:{source.category} has no entries")
         elif not result.lacks_category:  # the file itself cannot be read

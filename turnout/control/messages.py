@@ -8,7 +8,7 @@ from turnout.config.edits import ProfileContents, SetGateway, SetKillSwitch
 from turnout.core.app_choices import AppEntry as AppEntry
 from turnout.core.app_choices import AppRoutes as AppRoutes
 from turnout.core.app_choices import Apps as Apps
-from turnout.core.facts import Transport
+from turnout.core.facts import AppProtocol, Transport
 from turnout.core.verdict import ActionKind, Mode, Reason
 
 # Limits that the server and its clients agree on.
@@ -34,6 +34,8 @@ class ExplainQuery(Struct, forbid_unknown_fields=True):
     uid: int = 0  # who runs the app
     # What a path in `app` leads to, through links and `#!`. The daemon does not go and look.
     app_paths: Annotated[list[ProgramPath], Meta(max_length=8)] = []
+    protocol: AppProtocol | None = None  # what the first bytes show
+    source_port: int | None = None
 
 
 class Explanation(Struct, kw_only=True):

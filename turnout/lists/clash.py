@@ -135,5 +135,7 @@ def _add_rule(parsed: ParsedList, rule: str) -> None:
         networks.append(network_of(value))
     elif kind in ("PROCESS-NAME", "PROCESS-PATH"):
         add_process(parsed, value.strip('"'))
+    elif kind == "IP-ASN":
+        raise ValueError("a list cannot hold an AS number: give it an asn: rule of its own")
     else:
         raise ValueError("a list holds only names, destination networks and programs")

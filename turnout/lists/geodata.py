@@ -1,4 +1,4 @@
-"""Reads v2fly's `geosite.dat` and `geoip.dat`, and the countries of a MaxMind database.
+"""Reads v2fly's `geosite.dat` and `geoip.dat`, and a MaxMind database's codes or operators.
 
 The first two are Protocol Buffers, of which only the wire format is needed here.
 Both are a list (field 1) of entries with a code (1) and items (2). A site's item is a kind (1), a
@@ -8,7 +8,7 @@ value (2) and attributes (3); an address item is the packed address (1) and a pr
 import logging
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import lru_cache, partial
@@ -53,28 +53,50 @@ def is_database(path: str) -> bool:
         return is_mmdb(file.read(MMDB_TAIL_BYTES))
 
 
-def read_country(path: str, code: str) -> ParsedList:
+def _read_database(path: str, kind: str, code: str) -> ParsedList:
+    """An operator that announces no network is no error, as a missing country is."""
+    indexes = _open(path, kind).indexes
+    if kind not in indexes:
+        indexes[kind] = _index(path, _operators if kind == "asn" else _codes)
+    index = indexes[kind]
+    if kind == "asn" and not index:
+        raise ValueError("this MaxMind database has no AS numbers")
+    if not index:
+        raise MissingCategory("this MaxMind database has no countries")
+    if kind != "asn" and code not in index:
+        close = ", ".join(get_close_matches(code, index))
+        raise MissingCategory(f"has no geoip:{code}" + (close and f" (did you mean {close}?)"))
+    parsed, packed, at = ParsedList(), index.get(code, b""), 0
+    while at < len(packed):
+        end = at + 2 + packed[at]
+        parsed.networks.append((bytes(packed[at + 2 : end]), packed[at + 1]))
+        at = end
+    return parsed
+
+
+def _index(path: str, codes_of: Callable[[Any], tuple[str, ...]]) -> dict[str, bytearray]:
+    """Each code's networks, as an address's size, a prefix length and the address.
+
+    One walk of the database takes seconds, so it serves every category.
+    """
     import maxminddb
 
-    parsed = ParsedList()
+    index: dict[str, bytearray] = {}
     codes: dict[int, tuple[str, ...]] = {}
     try:
         with maxminddb.open_database(path, maxminddb.MODE_FILE) as database:
-            for prefix, record in _networks(path, database.metadata()):
+            for (address, length), record in _networks(path, database.metadata()):
                 if record not in codes:
-                    codes[record] = _codes(database.get(ip_address(prefix[0])))
-                if code in codes[record]:
-                    parsed.networks.append(prefix)
+                    codes[record] = codes_of(database.get(ip_address(address)))
+                for code in codes[record]:
+                    index.setdefault(code, bytearray()).extend(
+                        bytes((len(address), length)) + address
+                    )
     except LimitError:
         raise
     except (RuntimeError, TypeError, LookupError, ValueError):
         raise ValueError(_DAMAGED) from None
-    if not parsed.networks:
-        if not (known := set().union(*codes.values())):
-            raise MissingCategory("this MaxMind database has no countries")
-        close = ", ".join(get_close_matches(code, known))
-        raise MissingCategory(f"has no geoip:{code}" + (close and f" (did you mean {close}?)"))
-    return parsed
+    return index
 
 
 def _networks(path: str, metadata: Any) -> Iterator[tuple[Prefix, int]]:
@@ -116,6 +138,14 @@ def _codes(record: Any) -> tuple[str, ...]:
         return next(filter(None, (_codes(record.get(key)) for key in keys)), ())
     values = record if isinstance(record, list) else [record]
     return tuple(value.lower() for value in values if isinstance(value, str))
+
+
+def _operators(record: Any) -> tuple[str, ...]:
+    """As MaxMind, DB-IP and IPinfo lay a record out."""
+    if not isinstance(record, dict):
+        return ()
+    number = record.get("autonomous_system_number") or record.get("asn")
+    return (str(number).lower().removeprefix("as"),) if number else ()
 
 
 class Truncated(ValueError):
@@ -167,6 +197,7 @@ class _WrongKind(ValueError):
 class _Catalogue(NamedTuple):
     places: dict[str, list[tuple[int, int]]]  # each code's offsets and sizes
     sets: dict[str, RuleSet]
+    indexes: dict[str, dict[str, bytearray]]  # of a MaxMind database, by kind
     is_mmdb: bool = False
 
 
@@ -201,11 +232,11 @@ def category_size(path: str, kind: str, spec: str) -> int:
 
 
 def compile_category(path: str, kind: str, spec: str) -> Loaded:
-    """`kind` is `geosite` or `geoip`, and `spec` is in lower case."""
+    """`kind` is `geosite`, `geoip` or `asn`, and `spec` is in lower case."""
     read = _sites if kind == "geosite" else _addresses
     with _reporting(path, kind):
         if _open(path, kind).is_mmdb:
-            parsed = read_country(path, spec)
+            parsed = _read_database(path, kind, spec)
             return Loaded(parsed.compile(), Report("mmdb", parsed.skipped))
         places, code = _open(path).places, _code(kind, spec)
         if code not in places:
@@ -263,13 +294,15 @@ def _open(path: str, kind: str = "geosite") -> _Catalogue:
     catalogue = _catalogue(os.path.abspath(path), identity)
     if catalogue.is_mmdb and kind == "geosite":
         raise _WrongKind
+    if kind == "asn" and not catalogue.is_mmdb:
+        raise ValueError("asn takes a MaxMind database (.mmdb), and this is a .dat file")
     return catalogue
 
 
 @lru_cache(MAX_CACHED_FILES)
 def _catalogue(path: str, _identity: tuple[int, ...]) -> _Catalogue:
     if is_database(path):
-        return _Catalogue({}, {}, is_mmdb=True)
+        return _Catalogue({}, {}, {}, is_mmdb=True)
     with open(path, "rb") as file:
         data = file.read(MAX_FILE_BYTES)
     try:
@@ -286,7 +319,7 @@ def _catalogue(path: str, _identity: tuple[int, ...]) -> _Catalogue:
         raise ValueError("not a geosite or geoip file, or a truncated or damaged one") from None
     if not places:
         raise ValueError("the file is empty")
-    return _Catalogue(places, {})
+    return _Catalogue(places, {}, {})
 
 
 def _places(data: memoryview) -> dict[str, list[tuple[int, int]]]:

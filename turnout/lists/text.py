@@ -109,7 +109,7 @@ def known_file(data: bytes) -> str | None:
     if is_srs(data):
         return "a sing-box .srs rule set"
     if is_mmdb(data):
-        return "a MaxMind database, which belongs under `geoip`"
+        return "a MaxMind database, which belongs under `geoip` or `asn`"
     return next((what for start, what in _STARTS.items() if data.startswith(start)), None)
 
 

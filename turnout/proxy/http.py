@@ -42,6 +42,7 @@ class Origin:
         self._task = task
         self._client = client
         self._flow = client.flow(host, port)
+        self._flow.app_protocol = "http"
         self._wire: Wire | None = None
         self._parked = False
         self._released = False

@@ -205,6 +205,7 @@ class Trial:
     def finish(self, track: Track, flow: Flow) -> tuple[Outcome, str | None]:
         """Counts the flow, and returns its outcome and its name."""
         sniffed = track.sniffed
+        self.judge.take_protocol(flow, track.protocols or (None,))
         if self.judge.evaluate(flow, can_sniff=flow.protocol is None) & Fact.NAME:
             self.judge.take_name(flow, sniffed)
             self.judge.evaluate(flow)
@@ -247,6 +248,9 @@ class _Replay:
     def __init__(self, configs: Sequence[Config], owners: Owners, list_flows: bool) -> None:
         self._now = 0.0
         self._trials = [Trial(config, owners, lambda: self._now) for config in configs]
+        self._needs_protocols = any(
+            Fact.PROTOCOL in trial.judge.snapshot.classifier.uses for trial in self._trials
+        )
         observed = self._trials[0].judge.observed
         self._tracker = Tracker(lambda address: bool(observed.names_at(address)), self._finish)
         self._fragments = Reassembler(lambda: self._now)
@@ -304,6 +308,8 @@ class _Replay:
         if from_client and seen.mac and track.flows[0].facts.mac is None:
             for flow in track.flows:
                 flow.facts.mac = seen.mac.hex(":")
+        if self._needs_protocols:
+            track.identify(seen.packet, seen.payload, from_client)
         if seen.packet.source_port == _DNS_PORT:
             self._read_dns(track, seen)
         elif from_client and track.sniffing and track.server[1] != _DNS_PORT:

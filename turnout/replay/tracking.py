@@ -10,6 +10,7 @@ from ipaddress import ip_address
 from socket import IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_TCP, IPPROTO_UDP
 
 from turnout.core.addresses import Endpoint
+from turnout.core.app_protocols import Candidates, datagram_protocol, stream_protocols
 from turnout.core.private import is_private_address
 from turnout.core.protocols import Answer
 from turnout.core.sniffing import INCOMPLETE, Incomplete, QuicSniffer, sniff_stream
@@ -23,6 +24,7 @@ from turnout.tun.crafting import ACK, FIN, RST, SYN
 MAX_HELD_SEGMENTS = 256
 MAX_HELD_BYTES = 1 << 16
 MAX_STRAY_SEGMENTS = 8  # looked through for a hello when the handshake was not captured
+MAX_OPENING = 1024
 SEQUENCES = 1 << 32
 
 MAX_OPEN_FLOWS = 65_536
@@ -126,8 +128,29 @@ class Track:
     received: int = 0
     sniffing: bool = True
     sniffed: str | None = None
+    protocols: Candidates = ()  # by the first bytes; empty until there are some
+    opening: bytes = b""  # those bytes, while more could tell
     reader: StreamSniffer | QuicSniffer | DnsStream | None = None
     flows: list[Flow] = field(default_factory=list)  # as each configuration judges it
+
+    def identify(self, packet: Packet, payload: bytes, from_client: bool) -> None:
+        if len(self.protocols) == 1 or not payload:
+            return
+        if self.protocol == IPPROTO_UDP:
+            self.protocols = (datagram_protocol(payload),) if from_client else ()
+        elif self.protocol != IPPROTO_TCP:
+            return
+        elif not from_client:
+            self.protocols = self.protocols or ("ssh" if payload.startswith(b"SSH-") else None,)
+        elif (
+            self.start is None
+            or sequence_of(packet) == (self.start + len(self.opening)) % SEQUENCES
+        ):
+            data = self.opening + payload
+            self.protocols = stream_protocols(data)
+            if len(data) > MAX_OPENING:  # only an HTTP request's first line is so long
+                self.protocols = self.protocols[:1]
+            self.opening = data if self.protocols[1:] else b""
 
     def is_over(self, now: float) -> bool:
         return now - self.last_seen > IDLE and (self.closed or self.protocol != IPPROTO_TCP)

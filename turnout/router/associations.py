@@ -1,10 +1,12 @@
-"""What all UDP associations share: their limits, their idle timer and the QUIC names seen."""
+"""What all UDP associations share: their limits, their idle timer and what was sniffed."""
 
 import asyncio
 from collections.abc import Collection
 from typing import Protocol
 
 from turnout.core.addresses import Endpoint
+from turnout.core.app_protocols import datagram_protocol
+from turnout.core.facts import AppProtocol
 from turnout.router.flow import Flow
 from turnout.router.shares import FairCache, Shares, Shortages
 
@@ -36,6 +38,9 @@ class Associations:
         self._open: set[Member] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._sniffed: FairCache[tuple[Endpoint, str, int], str] = FairCache(MAX_SNIFFED_NAMES)
+        self._protocols: FairCache[tuple[Endpoint, str, int], AppProtocol] = FairCache(
+            MAX_SNIFFED_NAMES
+        )
 
     def add(self, association: Member) -> None:
         self._open.add(association)
@@ -70,6 +75,14 @@ class Associations:
         if name := sniffed or earlier:
             self._sniffed.put(flow.client[0], key, name)
         return name
+
+    def protocol_of(self, flow: Flow, first: bytes) -> AppProtocol | None:
+        """What the first datagram shows, or else the last protocol between the same two ports."""
+        key = flow.client, flow.host, flow.port
+        earlier = self._protocols.pop(flow.client[0], key)
+        if protocol := datagram_protocol(first) or earlier:
+            self._protocols.put(flow.client[0], key, protocol)
+        return protocol
 
     def close(self) -> None:
         for association in list(self._open):

@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection
 from typing import Protocol
 
 from turnout.core.addresses import Endpoint
+from turnout.core.app_protocols import Candidates, datagram_protocol
+from turnout.core.facts import Fact
 from turnout.core.protocols import Carrier, DatagramHandler, DatagramLink, Dialer, Refusal, Refused
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
 from turnout.core.verdict import BLOCK, DIRECT
@@ -197,7 +199,11 @@ class Association:
     async def _open(self, destination: _Destination) -> None:
         router, flow = self._router, destination.flow
         try:
-            await router.admit(flow, functools.partial(self._sniff, destination))
+            await router.admit(
+                flow,
+                functools.partial(self._sniff, destination),
+                functools.partial(self._identify, destination),
+            )
             while True:
                 if self._divert is not None and self._divert(flow, destination.held):
                     destination.opening = None
@@ -246,6 +252,11 @@ class Association:
             raise Refused(Refusal.OVERLOADED, "there was no room for its first datagrams")
         return self._registry.name_of(destination.flow, None)
 
+    async def _identify(self, destination: _Destination) -> Candidates:
+        if not destination.held or destination.first_gap == 0:
+            raise Refused(Refusal.OVERLOADED, "there was no room for its first datagrams")
+        return (self._registry.protocol_of(destination.flow, destination.held[0]),)
+
     async def _link(self, dialer: Dialer, is_ipv6: bool) -> DatagramLink:
         """One for each family, since a server may bind only that of the first destination."""
         opening = self._links.get((dialer, is_ipv6))
@@ -275,17 +286,19 @@ class Association:
         if destination is not None:
             destination.received_here += len(payload)
             destination.idle_sweeps = 0
-        elif not self._admits_stranger(dialer, host, port):
+        elif not self._admits_stranger(dialer, payload, host, port):
             return
         self._reply(payload, host, port)
 
-    def _admits_stranger(self, dialer: Dialer, host: str, port: int) -> bool:
+    def _admits_stranger(self, dialer: Dialer, payload: bytes, host: str, port: int) -> bool:
         """Peers that were never written to get through, as games and calls need.
 
         They must come by the route that an answer would take, or the answer would show them that
         the tunnel's address and the real one belong together.
         """
         stranger = Flow(self._ingress, "udp", self._client, host, port, self._listener)
+        if Fact.PROTOCOL in self._router.snapshot.classifier.uses:
+            stranger.app_protocol = datagram_protocol(payload)
         self._router.judge.begin(stranger)
         self._router.judge.evaluate(stranger)
         if stranger.route == BLOCK:

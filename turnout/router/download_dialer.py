@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
+from turnout.core.app_protocols import Candidates
 from turnout.core.classifier import Classifier
 from turnout.core.facts import Fact
 from turnout.core.private import is_private_host
@@ -15,6 +16,8 @@ from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot
 from turnout.router.standalone import Standalone
 from turnout.upstream.download import is_inside
+
+_PROTOCOLS: dict[int, Candidates] = {80: ("http",), 443: ("tls",)}
 
 
 class DownloadDialer:
@@ -76,6 +79,7 @@ class DownloadDialer:
         flow = Flow("download", "tcp", ("127.0.0.1", 0), host, port)
         judge.begin(flow)
         flow.facts.mac = flow.facts.owner = None
+        judge.take_protocol(flow, _PROTOCOLS.get(port, ("tls", "http")))
         return judge, flow
 
     async def _settle(self, judge: Judge, flow: Flow) -> None:

@@ -1,6 +1,6 @@
 """Says where a flow would go and why, by judging it as a real one is judged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -52,7 +52,19 @@ async def explain(
         notes.append("A name seen in DNS or in the first bytes could change this.")
     if query.app is None and _owner_matters(judge, flow):
         notes.append("Rules about apps or users could change this. Name an app.")
+    notes += _unasked(judge, query, flow)
     return _report(judge, query, flow, notes, dialers)
+
+
+def _unasked(judge: Judge, query: ExplainQuery, flow: Flow) -> Iterator[str]:
+    facts = replace(
+        flow.facts, protocol=query.protocol or UNKNOWN, source_port=query.source_port or UNKNOWN
+    )
+    needs = judge.snapshot.decide(facts).needs
+    if Fact.PROTOCOL in needs:
+        yield "Rules about protocols could change this. Give --protocol."
+    if Fact.SOURCE_PORT in needs:
+        yield "Rules about source ports could change this. Give --source-port."
 
 
 def _owner_matters(judge: Judge, flow: Flow) -> bool:
@@ -120,7 +132,13 @@ def _flow_of(judge: Judge, query: ExplainQuery, is_daemon: bool) -> Flow:
     if not 0 < port < 65536:
         raise BadInput(f"port {port} is not between 1 and 65535")
     source = _address(query.source, "source") if query.source and not _mac(query.source) else None
-    flow = Flow("explain", "udp" if query.udp else "tcp", (source or "127.0.0.1", 0), host, port)
+    if query.source_port is not None and not 0 < query.source_port < 65536:
+        raise BadInput(f"source port {query.source_port} is not between 1 and 65535")
+    client = source or "127.0.0.1", query.source_port or 0
+    is_udp = query.udp or query.protocol == "quic"
+    flow = Flow(
+        "explain", "udp" if is_udp else "tcp", client, host, port, app_protocol=query.protocol
+    )
     judge.begin(flow)
     flow.facts.mac = _mac(query.source) if query.source else None
     if query.source and not (source and is_ours(source)):

@@ -11,7 +11,8 @@ from turnout.core.verdict import BLOCK, Verdict
 
 NO_FACTS = Fact(0)
 NOT_JUDGED = Verdict(BLOCK, None, "default")
-_NAME, _OWNER = int(Fact.NAME), int(Fact.OWNER)
+_NAME = int(Fact.NAME)
+_OF_SOCKET = int(Fact.NAME | Fact.OWNER | Fact.PROTOCOL)
 
 
 class DirectWay(NamedTuple):
@@ -85,7 +86,7 @@ class Flow:
     @property
     def depends_on_socket(self) -> bool:
         """Whether another socket with the same addresses and ports could get another verdict."""
-        return bool(self.tried & (_NAME | _OWNER))
+        return bool(self.tried & _OF_SOCKET)
 
     @property
     def program(self) -> Owner | None:

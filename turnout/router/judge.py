@@ -9,7 +9,8 @@ from ipaddress import ip_address
 
 from turnout.apps.owners.lookup import Owner, Owners, WaitingClients
 from turnout.core.addresses import Endpoint, as_address
-from turnout.core.facts import UNKNOWN, Fact, Facts, Transport, Unknown
+from turnout.core.app_protocols import Candidates
+from turnout.core.facts import UNKNOWN, AppProtocol, Fact, Facts, Transport, Unknown
 from turnout.core.log_throttle import LogThrottle
 from turnout.core.private import is_private_address
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
@@ -29,9 +30,11 @@ MAX_CONTESTED_SHOWN = 256
 
 # As plain numbers, since each operation on a flag takes longer than a whole decision.
 _MAC, _OWNER, _NAME, _ADDRESS = map(int, (Fact.MAC, Fact.OWNER, Fact.NAME, Fact.ADDRESS))
+_PROTOCOL = int(Fact.PROTOCOL)
 _FETCHABLE = _ADDRESS | _MAC | _OWNER
 
 Sniff = Callable[[], Awaitable[str | None]]
+Identify = Callable[[], Awaitable[Candidates]]
 
 
 class Progress(Enum):
@@ -116,8 +119,13 @@ class Judge:
         else:
             flow.facts.name, flow.possible_names = UNKNOWN, names
 
-    async def settle(self, flow: Flow, sniff: Sniff | None = None) -> None:
-        """Fetches the cheapest fact that could change the verdict, until none is left."""
+    async def settle(
+        self, flow: Flow, sniff: Sniff | None = None, identify: Identify | None = None
+    ) -> None:
+        """Fetches the cheapest fact that could change the verdict, until none is left.
+
+        `sniff` reads the name in the flow's first bytes, and `identify` their protocol.
+        """
         while needs := self.evaluate(flow, sniff is not None):
             if needs & _MAC:
                 flow.tried |= _MAC
@@ -126,13 +134,15 @@ class Judge:
                 await self._find_owner(flow)
             elif needs & _NAME and sniff is not None:
                 self.take_name(flow, await sniff())
+            elif needs & _PROTOCOL:
+                self.take_protocol(flow, await identify() if identify else ())
             else:
                 await self._resolve(flow)
         if sniff is not None and not flow.is_checked_later and self.needs_hello(flow):
             sniffs = flow.transport == "udp" or self.snapshot.config.gateway.sniffs(flow.port)
-            if sniffs:
+            if sniffs or flow.facts.protocol == "tls":
                 self.take_name(flow, await sniff())
-                await self.settle(flow)
+                await self.settle(flow, sniff, identify)
 
     async def settle_if_changed(self, flow: Flow, checkpoint: Checkpoint) -> bool:
         """After a wait: settles the flow again if the rules changed, and says whether they did."""
@@ -188,7 +198,7 @@ class Judge:
         """`settle` for a captured flow, as far as that goes without waiting."""
         while needs := self.evaluate(flow, can_sniff=True):
             if not needs & (_MAC | _OWNER):
-                fresh = needs & _NAME and not flow.tried
+                fresh = needs & (_NAME | _PROTOCOL) and not flow.tried
                 return Progress.NEEDS_SNIFFING if fresh else Progress.MUST_WAIT
             if needs & _MAC or not self._find_owner_at_once(flow):
                 return Progress.MUST_WAIT
@@ -211,7 +221,7 @@ class Judge:
         decision = snapshot.decide(facts, flow.possible_names)
         flow.verdict, flow.unsettled = decision.safest, decision.needs
         flow.route = snapshot.route(flow.verdict, facts)
-        return int(decision.needs) & ~flow.tried & _FETCHABLE
+        return int(decision.needs) & ~flow.tried & (_FETCHABLE | _PROTOCOL * can_sniff)
 
     def choose_member(self, flow: Flow) -> str:
         """Ties a group's flow to the member in use, and returns what carries the flow."""
@@ -443,6 +453,19 @@ class Judge:
         if name is None or (flow.name and self.observed.is_cover_name(name)):
             return
         flow.facts.name, flow.possible_names = name, ()
+
+    def take_protocol(self, flow: Flow, candidates: Candidates) -> None:
+        """Of several, takes the one with the most protective route. With none it stays unknown."""
+
+        def rank(protocol: AppProtocol | None) -> int:
+            facts = replace(flow.facts, protocol=protocol)
+            if not flow.possible_names and facts.name is UNKNOWN:
+                facts.name = None
+            return protection(self.snapshot.decide(facts, flow.possible_names).safest.action)
+
+        flow.tried |= _PROTOCOL
+        if candidates:
+            flow.facts.protocol = max(candidates, key=rank) if candidates[1:] else candidates[0]
 
     async def _resolve(self, flow: Flow) -> None:
         flow.tried |= _ADDRESS

@@ -31,7 +31,7 @@ from turnout.router import local
 from turnout.router.associations import Associations
 from turnout.router.changes import Changes
 from turnout.router.flow import USUAL_WAY, Flow
-from turnout.router.judge import Judge, Sniff
+from turnout.router.judge import Identify, Judge, Sniff
 from turnout.router.server_names import ServerNames
 from turnout.router.snapshot import Snapshot
 from turnout.router.table import FlowTable
@@ -159,14 +159,16 @@ class Router:
         if turn := self._burst_limiter.wait(source):
             await turn
 
-    async def admit(self, flow: Flow, sniff: Sniff | None = None) -> None:
+    async def admit(
+        self, flow: Flow, sniff: Sniff | None = None, identify: Identify | None = None
+    ) -> None:
         await self.take_turn(flow.client[0])
         self.judge.begin(flow)
         self._server_names.suggest(flow)
         self.table.number(flow)
         if self._start and flow.facts.by_name and self.judge.evaluate(flow) & Fact.ADDRESS:
             await self._wait_for_start(self.judge.name_route(flow.facts).route)
-        await self.judge.settle(flow, sniff)
+        await self.judge.settle(flow, sniff, identify)
         self.table.nameless += self.judge.went_nameless(flow)
 
     async def select_dialer(self, flow: Flow) -> tuple[Dialer, Sequence[str]]:
@@ -201,13 +203,9 @@ class Router:
                     await self.judge.settle(flow)
                     continue
                 raise
-            if route == DIRECT and flow.facts.by_name:
-                with contextlib.suppress(OSError):
-                    flow.facts.address = upstream.socket.getpeername()[0]
-                    hosts = (flow.facts.address,)
             try:
                 if flow.facts.by_name:
-                    await self._server_names.learn(flow, hosts)
+                    await self.locate(flow, route, upstream, hosts)
                 await self.judge.settle_if_changed(flow, checkpoint)
             except BaseException:
                 upstream.socket.close()
@@ -215,6 +213,14 @@ class Router:
             if self.judge.may_stay(flow, route):
                 return upstream
             upstream.socket.close()
+
+    async def locate(self, flow: Flow, route: str, upstream: Stream, hosts: Sequence[str]) -> None:
+        """Notes where a flow by name has arrived, once `hosts` were dialled by `route`."""
+        if route == DIRECT:
+            with contextlib.suppress(OSError):
+                flow.facts.address = upstream.socket.getpeername()[0]
+                hosts = (flow.facts.address,)
+        await self._server_names.learn(flow, hosts)
 
     def track(self, flow: Flow, carrier: Carrier) -> None:
         flow.carrier = carrier

@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from turnout.core.addresses import Endpoint
+from turnout.core.app_protocols import Candidates, stream_protocols
+from turnout.core.facts import Fact
 from turnout.core.protocols import Refusal, Refused, Stream
-from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, sniff_stream
+from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, sniff_stream
 from turnout.core.verdict import DIRECT
 from turnout.relay.sockets import reset
 from turnout.router.flow import Flow
@@ -21,7 +23,9 @@ Accept = Callable[[Stream | None], Awaitable[Stream]]
 Divert = Callable[[Flow], bool]
 
 CLIENT_SPEAKS_FIRST = (80, 443)
+SERVER_SPEAKS_FIRST = (21, 23, 25, 110, 143, 587, 3306, 5900)
 SHORT_SILENCE = 0.02
+PROTOCOL_SILENCE = 0.5
 LONG_SILENCE = 2.0
 HELLO_TIMEOUT = 15.0  # from the first byte
 ODD_PORT_TIMEOUT = 1.0  # there, what looks like the start of a hello may be a whole message
@@ -44,15 +48,28 @@ async def carry(
 
 
 class Connection:
-    """The client's handshake is completed only after dialling, unless a name must be sniffed."""
+    """The client's handshake is completed only after dialling, unless its bytes are needed."""
 
-    __slots__ = ("_accept", "_client", "_early", "_early_route", "_early_rules", "_flow", "_router")
+    __slots__ = (
+        "_accept",
+        "_client",
+        "_early",
+        "_early_hosts",
+        "_early_route",
+        "_early_rules",
+        "_flow",
+        "_has_hung_up",
+        "_has_waited",
+        "_router",
+    )
 
     def __init__(self, router: Router, flow: Flow, accept: Accept) -> None:
         self._router, self._flow, self._accept = router, flow, accept
         self._client: Stream | None = None
         self._early: asyncio.Task[Stream] | None = None
         self._early_route = ""
+        self._early_hosts: Sequence[str] = ()
+        self._has_waited = self._has_hung_up = False
         self._early_rules = router.judge.changes.checkpoint()
 
     async def run(self, divert: Divert | None = None) -> None:
@@ -60,7 +77,7 @@ class Connection:
         router, flow = self._router, self._flow
         upstream = None
         try:
-            await router.admit(flow, self._sniff)
+            await router.admit(flow, self._sniff, self._identify)
             if self._client is None and divert is not None and divert(flow):
                 return
             upstream = await self._dial()
@@ -97,6 +114,9 @@ class Connection:
     async def _dial(self) -> Stream:
         if self._early is not None and self._early_holds():
             await asyncio.wait([self._early])
+            if self._flow.facts.by_name and not self._early.exception():
+                reached = self._early_route, self._early.result(), self._early_hosts
+                await self._router.locate(self._flow, *reached)
             await self._router.judge.settle(self._flow)
             picked = self._router.judge.in_use(self._flow.route)
             if self._early_holds() and picked == self._flow.node:
@@ -110,39 +130,74 @@ class Connection:
         return self._early_route == self._flow.route and not self._early_rules.rules_changed
 
     async def _sniff(self) -> str | None:
-        self._client = client = await self._accept(None)
-        data = client.unread
+        return await self._read(sniff_stream)
+
+    async def _identify(self) -> Candidates:
+        await self._read(lambda data: INCOMPLETE if stream_protocols(data)[1:] else None)
+        assert self._client is not None
+        if data := self._client.unread:
+            return stream_protocols(data)
+        early = self._early
+        if self._has_hung_up:
+            return (None,)
+        if early is None or not early.done():
+            return ()
+        if early.exception():  # which ends the flow, unless it is dialled again
+            return () if self._early_rules.rules_changed else (None,)
+        greeting = early.result().unread
+        with contextlib.suppress(OSError):
+            greeting = greeting or early.result().socket.recv(MAX_HELLO, socket.MSG_PEEK)
+        if not greeting:
+            return ()
+        return ("ssh",) if greeting.startswith(b"SSH-") else (None,)
+
+    async def _read(self, sniff: Callable[[bytes], str | Incomplete | None]) -> str | None:
+        """Holds back the client's bytes until `sniff` has its answer, or no more are to come."""
+        if self._client is None:
+            self._client = await self._accept(None)
+            self._flow.is_checked_later = False  # the kernel will not carry it
+        client, data = self._client.socket, self._client.unread
         hello = HELLO_TIMEOUT if self._flow.port in CLIENT_SPEAKS_FIRST else ODD_PORT_TIMEOUT
         with contextlib.suppress(OSError):  # TimeoutError is one
             async with asyncio.timeout(hello if data else SILENCE_TIMEOUT) as time_limit:
-                while (name := sniff_stream(data) if data else INCOMPLETE) is INCOMPLETE:
+                while (name := sniff(data) if data else INCOMPLETE) is INCOMPLETE:
                     try:
-                        more = client.socket.recv(MAX_HELLO)
+                        more = client.recv(MAX_HELLO)
                     except BlockingIOError:
-                        if not await self._client_speaks(client.socket, has_begun=bool(data)):
-                            return None
+                        if self._has_waited or not await self._client_speaks(client, bool(data)):
+                            break
                         continue
                     if not more:
-                        return None
+                        self._has_hung_up = True
+                        break
                     if not data:
                         time_limit.reschedule(asyncio.get_running_loop().time() + hello)
                     data += more
-                    self._client = Stream(client.socket, data)
-                return name
+                    self._client = Stream(client, data)
+                else:
+                    return name
+        self._has_waited = True
         return None
 
     async def _client_speaks(self, client: socket.socket, has_begun: bool) -> bool:
         """Waits for the client. If it stays silent, dials as if for no name and hears both."""
+        judge = self._router.judge
         with _readable(client) as spoke:
             if has_begun or self._early is not None:
                 return await spoke
             while True:
                 self._early_rules.advance()
                 nameless = replace(self._flow, facts=replace(self._flow.facts))
-                self._router.judge.evaluate(nameless)
+                judge.evaluate(nameless)
+                needs_protocol = Fact.PROTOCOL in nameless.unsettled
+                nameless.facts.protocol = None
+                is_open = bool(judge.evaluate(nameless))
                 # Even a bare connection would show a tunnelled site's address to the local network.
-                risky = nameless.route == DIRECT and nameless.port in CLIENT_SPEAKS_FIRST
-                await asyncio.wait([spoke], timeout=LONG_SILENCE if risky else SHORT_SILENCE)
+                risky = is_open or nameless.route == DIRECT
+                patience = _patience(nameless.port, needs_protocol) if risky else SHORT_SILENCE
+                await asyncio.wait([spoke], timeout=patience)
+                if is_open and not spoke.done():
+                    await judge.settle(nameless)
                 if spoke.done():
                     return True
                 if not self._early_rules.rules_changed:
@@ -166,7 +221,7 @@ class Connection:
             dialer, hosts = await self._router.select_dialer(nameless)
             if self._early_rules.rules_changed:  # `_dial` drops this attempt and makes another
                 raise Refused(Refusal.BLOCKED, "the rules have changed")
-            self._flow.member = nameless.member
+            self._flow.member, self._early_hosts = nameless.member, hosts
             try:
                 return await dialer.connect(hosts, nameless.port)
             except Refused as refused:
@@ -178,6 +233,13 @@ class Connection:
         early, self._early = self._early, None
         if early is not None and not early.cancel() and not early.exception():
             early.result().socket.close()
+
+
+def _patience(port: int, needs_protocol: bool) -> float:
+    """How long a silent client is waited for, before a connection that may be direct."""
+    if port in CLIENT_SPEAKS_FIRST:
+        return LONG_SILENCE
+    return PROTOCOL_SILENCE if needs_protocol and port not in SERVER_SPEAKS_FIRST else SHORT_SILENCE
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 A direct flow therefore meets the machine's routing rules, forward chain and MSS clamp as it would
 without Turnout. Any other flow is sent on into the TUN, whose intakes are given what was found.
 
-A connection whose name must be sniffed is relayed even if it turns out to be direct. So the way
+A connection whose first bytes are needed is relayed even if it turns out to be direct. So the way
 that the kernel would have sent it is noted first. For a guest that takes a trial: its SYN is
 forwarded as usual, and taken back just before it would leave.
 """
@@ -17,6 +17,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 from turnout.core import marks
+from turnout.core.app_protocols import Candidates
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
 from turnout.core.verdict import BLOCK, DIRECT
@@ -52,8 +53,8 @@ class _Verdict(NamedTuple):
 _FOR_RESENT_SYNS = {mark: _Verdict(mark) for mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL)}
 
 
-class _NeedsName(Exception):
-    """Only the relay can read the name of this connection."""
+class _NeedsBytes(Exception):
+    """Only the relay can read the name or the protocol of this connection."""
 
 
 class _Waiting:
@@ -158,8 +159,8 @@ class HandOff:
 
     def _settle(self, flow: Flow) -> Progress:
         progress = self._router.judge.settle_at_once(flow)
-        is_quic = progress is Progress.NEEDS_SNIFFING and flow.transport == "udp"
-        return Progress.MUST_WAIT if is_quic else progress
+        is_datagram = progress is Progress.NEEDS_SNIFFING and flow.transport == "udp"
+        return Progress.MUST_WAIT if is_datagram else progress
 
     def _verdict(self, first: Queued, key: bytes, flow: Flow, is_settled: bool) -> int:
         """The mark for a judged flow's packets. Counts the flow if the kernel is to carry it."""
@@ -285,12 +286,17 @@ class HandOff:
 
         async def sniff() -> str | None:
             if flow.transport == "tcp":
-                raise _NeedsName
+                raise _NeedsBytes
             return self._router.associations.name_of(flow, await _quic_name(waiting))
 
+        async def identify() -> Candidates:
+            if flow.transport == "tcp":
+                raise _NeedsBytes
+            return (self._router.associations.protocol_of(flow, waiting.first.packet.payload),)
+
         try:
-            await self._router.judge.settle(flow, None if flow.protocol else sniff)
-        except _NeedsName:
+            await self._router.judge.settle(flow, None if flow.protocol else sniff, identify)
+        except _NeedsBytes:
             return self._verdict(waiting.first, key, flow, is_settled=False)
         return self._verdict(waiting.first, key, flow, is_settled=True)
 

@@ -11,7 +11,7 @@ import socket
 import time
 
 from turnout.core import marks
-from turnout.core.facts import Fact, Transport
+from turnout.core.facts import AppProtocol, Fact, Transport
 from turnout.core.protocols import Answer, Refusal, Refused
 from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, QuicSniffer, sniff_stream
 from turnout.core.verdict import DIRECT
@@ -127,7 +127,7 @@ class HelloCheck:
         judge = self._router.judge
         if self._checkpoint.advance() or len(self._direct) >= MAX_REMEMBERED:
             self._direct = set()
-        facts = name, packet.source, packet.destination, packet.destination_port, packet.protocol
+        facts = name, packet.source, packet.destination, packet.destination_port, _protocol(packet)
         if facts in self._direct or (flow := self._flow_named(packet, name)) is None:
             return True
         if judge.settle_at_once(flow) is not Progress.SETTLED or flow.route != DIRECT:
@@ -142,7 +142,9 @@ class HelloCheck:
         if name is None or self._router.judge.observed.is_cover_name(name):
             return None
         transport: Transport = "tcp" if packet.protocol == socket.IPPROTO_TCP else "udp"
-        flow = Flow("tun", transport, packet.ends[:2], *packet.ends[2:])
+        flow = Flow(
+            "tun", transport, packet.ends[:2], *packet.ends[2:], app_protocol=_protocol(packet)
+        )
         self._router.judge.begin(flow)
         self._router.judge.take_name(flow, name)
         return flow
@@ -217,6 +219,13 @@ async def _name_of(hello: _Hello) -> str | None:
         if is_web or is_quic:
             raise
         return None
+
+
+def _protocol(first: Packet) -> AppProtocol:
+    """Of a hello that holds a name."""
+    if first.protocol == socket.IPPROTO_UDP:
+        return "quic"
+    return "tls" if first.payload.startswith(b"\x16") else "http"
 
 
 def _start(packet: Packet) -> int:

@@ -77,7 +77,10 @@ class KernelFlows:
         """Notes which connections are older than the steering. It blocks."""
         self._inherited = {("tcp", each.local, *each.remote) for each in open_sockets("tcp")}
         client_ports = client_udp_ports()
-        tests_owners = bool(self._router.snapshot.rule_keys or self._router.snapshot.pins)
+        snapshot = self._router.snapshot
+        tests_sockets = bool(
+            snapshot.rule_keys or snapshot.pins or Fact.PROTOCOL in snapshot.classifier.uses
+        )
         with contextlib.closing(Conntrack()) as conntrack:
             for tracked in conntrack.dump():
                 key = _key(_flow_of(tracked.ends))
@@ -87,7 +90,7 @@ class KernelFlows:
                     conntrack.delete(tracked.ends)  # or it would keep its old destination
                 elif tracked.ends.protocol == socket.IPPROTO_TCP:
                     self._inherited.add(key)
-                elif tests_owners and _is_direct_datagram_flow(tracked):
+                elif tests_sockets and _is_direct_datagram_flow(tracked):
                     conntrack.revoke(tracked)  # its socket may have closed unreported
                 elif not tracked.mark and _is_served(tracked, client_ports):
                     # The firewall tells an inbound flow by its first packet, and that has passed.
@@ -102,10 +105,13 @@ class KernelFlows:
         return sniffed and self._router.judge.went_nameless(flow)
 
     def was_proxied(self, flow: Flow) -> bool:
-        """Whether an earlier daemon may have tunnelled it by a name that is not known now."""
+        """Whether an earlier daemon may have tunnelled it by a name or protocol not known now."""
         if flow.transport != "udp" or _key(flow) not in self._proxied_before:
             return False
         snapshot = self._router.snapshot
+        unread = replace(flow.facts, protocol=UNKNOWN)
+        if flow.facts.protocol is None and Fact.PROTOCOL in snapshot.decide(unread).needs:
+            return True
         return self._router.judge.went_nameless(flow) or (
             snapshot.config.gateway.sniffs(flow.port)
             and Fact.NAME in snapshot.decide(replace(flow.facts, name=UNKNOWN)).needs

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from turnout.control.messages import MAX_EXPLAIN_BATCH, ExplainOutcome, ExplainQuery, Explanation
 from turnout.core.errors import BadInput
+from turnout.core.facts import APP_PROTOCOLS
 from turnout.ui.cli import fetching, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
@@ -57,6 +58,13 @@ def explain(
     source: Annotated[
         str | None, typer.Option("--from", metavar="ADDRESS", help="The source address or MAC.")
     ] = None,
+    source_port: Annotated[int | None, typer.Option(metavar="N", help="The client's port.")] = None,
+    protocol: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help=f"What the first bytes show: {', '.join(APP_PROTOCOLS)}."
+        ),
+    ] = None,
     no_resolve: Annotated[
         bool, typer.Option("--no-resolve", help="Ask no resolver, and fetch no list.")
     ] = False,
@@ -68,8 +76,14 @@ def explain(
     """
     if port is not None and not 1 <= port <= 65535:
         raise BadInput(f"--port takes 1 to 65535, not {port}")
+    if source_port is not None and not 1 <= source_port <= 65535:
+        raise BadInput(f"--source-port takes 1 to 65535, not {source_port}")
+    spoken = next((each for each in APP_PROTOCOLS if each == (protocol or "").lower()), None)
+    if protocol is not None and spoken is None:
+        raise BadInput(f"--protocol takes one of {', '.join(APP_PROTOCOLS)}")
     invocation = Invocation(ctx)
     query = from_program(ExplainQuery(target, ip, port, udp, None, source, not no_resolve), program)
+    query = replace(query, protocol=spoken, source_port=source_port)
     show = output.say_json if invocation.json else partial(_show, str(invocation.config_path))
     with _explainer(invocation, may_fetch=not no_resolve) as ask:
         if target == "-":

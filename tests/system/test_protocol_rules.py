@@ -1,0 +1,104 @@
+"""`protocol:` and `source-port:` rules at every way in."""
+
+import json
+import socket
+
+import pytest
+
+from tests.first_bytes import DHT, HANDSHAKE, STUN, utp
+from tests.hellos import quic_initials
+from tests.lab.clients import (
+    REFUSED,
+    Client,
+    ConnectClient,
+    SocksClient,
+    http_get,
+    read_seen,
+    route_of,
+)
+from tests.lab.plan import Port
+from tests.waiting import eventually
+
+RULES = (
+    "protocol:bittorrent,quic -> tunnel",
+    "protocol:ssh -> block",
+    "bank.example protocol:http -> tunnel",
+)
+
+
+def stream_route(client, host, data):
+    with client.connect(host) as connection:
+        connection.sendall(data + b"\n")
+        try:
+            return read_seen(connection).route
+        except ConnectionError:
+            return REFUSED
+
+
+def datagram_route(client, address, *payloads):
+    datagrams = client.datagrams()
+    for payload in payloads:
+        datagrams.send(address, payload)
+    return datagrams.echo().seen.route
+
+
+@pytest.mark.parametrize("offload", [True, False])
+def test_the_first_bytes_decide_on_any_port(turnout, lab, offload):
+    gateway = {"offload": offload, "lan": ["lan0"]}
+    own = turnout.serve("gateway", *RULES, mode="inclusive", nodes=["socks"], gateway=gateway)
+    socks, connect = SocksClient(lab.host), ConnectClient(lab.host)
+    peer, other = lab.site(), lab.site("other.example")
+    bank = lab.site("bank.example")
+    own.resolve("other.example")  # it must not enter a bypass table
+    for client in (own, Client(lab.lan), socks, connect):
+        for host in (*peer.addresses, "other.example"):
+            assert stream_route(client, host, HANDSHAKE) == "socks"
+            assert stream_route(client, host, b"SSH-2.0-secret") == REFUSED
+        for host in (other.v4, "other.example"):
+            assert stream_route(client, host, b"in the open") == "direct"
+            assert read_seen(client.connect(host, Port.BANNER)).route == "direct"
+        assert http_get(client.connect(bank.v4, Port.HTTP), "bank.example").route == "socks"
+        assert client.https("bank.example").route == "direct"
+        if client is not connect:
+            for first in ([DHT], [utp(4)], quic_initials("a.example")):
+                assert datagram_route(client, peer.v4, *first) == "socks"
+            assert datagram_route(client, other.v4, STUN) == "direct"
+    plain = lab.host.socket(socket.AF_INET)
+    plain.connect(("127.0.0.1", 8080))
+    assert http_get(plain, "bank.example", "http://bank.example/").route == "socks"
+    # The lab's node does not encrypt, so only what went straight to a site counts.
+    sites = (*peer.addresses, *other.addresses)
+    direct = b"".join(each.data for each in lab.wire.packets() if each.destination in sites)
+    assert b"in the open" in direct
+    assert b"BitTorrent" not in direct and b"secret" not in direct and DHT not in direct
+
+    # A client that is slow to begin is still judged by what it sends.
+    for client in (own, socks):
+        late = lab.site()
+        connection = client.connect(late.v4)
+        eventually(lambda late=late: lab.wire.to(late.v4))
+        connection.sendall(HANDSHAKE + b"\n")
+        assert read_seen(connection).route == "socks"
+
+
+def test_source_ports_and_explain(turnout, lab):
+    rules = ("source-port:5000-5100 -> tunnel", "port:9 not protocol:tls -> block")
+    gateway = {"offload": True}
+    turnout.serve("gateway", *rules, mode="inclusive", nodes=["socks"], gateway=gateway)
+    site = lab.site()
+    for port, route in ((5000, "socks"), (5101, "direct")):
+        connection = lab.host.socket(socket.AF_INET)
+        connection.bind(("", port))
+        connection.connect((site.v4, Port.ECHO))
+        assert route_of(connection) == route
+        datagrams = Client(lab.host).datagrams()
+        datagrams.socket.bind(("::", port))
+        assert datagrams.route(site.v4) == route
+
+    def explain(*flags):
+        return json.loads(turnout("explain", f"{site.v4}:9", "--json", *flags))
+
+    assert explain("--source-port", "5050")["rule"] == 1
+    assert explain("--protocol", "tls")["action"] == "direct"
+    unasked = explain()
+    assert unasked["action"] == "block" and "--protocol" in " ".join(unasked["notes"])
