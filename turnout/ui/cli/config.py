@@ -67,7 +67,7 @@ def encrypt(
         bool, typer.Option("--keyring", help="Keep a new key in the system keyring.")
     ] = False,
 ) -> None:
-    """Encrypt the file, its copies of WireGuard files and what Turnout has learned.
+    """Encrypt the file, its copies of added files and what Turnout has learned.
 
     The key goes to the system keyring, unless a passphrase or a key file is given. A key file
     that does not exist is made.
