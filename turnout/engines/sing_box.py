@@ -261,7 +261,7 @@ _OLDEST: Final = """
     servers: tag server server_port detour path tls domain_resolver
         type=hosts type=local type=udp type=tcp type=tls type=https;
     inbounds: tag listen listen_port users routing_mark address auto_route strict_route
-        type=socks type=http type=direct type=tun;
+        type=socks type=http type=mixed type=direct type=tun;
     users: username password;
     outbounds: tag server server_port server_ports hop_interval bind_interface detour
         username password
