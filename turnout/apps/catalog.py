@@ -22,6 +22,7 @@ from msgspec.structs import replace
 from turnout.apps.discovery.launchers import base_name
 from turnout.apps.discovery.scan import Broken, Reader, Scan, Stamps, rights_of, stamp_of, status_of
 from turnout.apps.model import App, Signs, marks_of, rule_for, spellings
+from turnout.core.conditions import ANY_CASE
 
 VERSION = 1
 LIFETIME = 300.0
@@ -158,7 +159,9 @@ class Catalog:
         doubtful = [
             key
             for key in dict.fromkeys(keys)
-            if key.startswith(("app:", "process:")) and not _on_disk(_value(key), folders)
+            if key.startswith(("app:", "process:"))
+            and not _on_disk(_value(key), folders)
+            and not (ANY_CASE in key and _on_disk(_value(key).lower(), folders))
         ]
         if not doubtful:
             return []
@@ -167,6 +170,8 @@ class Catalog:
         known = {_folded(app.id) for app in apps}
         known.update(_folded(name) for signs in everything for name in spellings(signs))
         folders = [folder for signs in everything for folder in signs.folders]
+        lowered = {name.lower() for name in known}
+        doubtful = [k for k in doubtful if ANY_CASE not in k or _value(k).lower() not in lowered]
         return [
             key
             for key in doubtful
@@ -188,7 +193,7 @@ class Catalog:
 
 
 def _value(key: str) -> str:
-    return key.partition(":")[2]
+    return key.partition(":")[2].removeprefix(ANY_CASE)
 
 
 def _folded(name: str) -> str:

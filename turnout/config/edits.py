@@ -98,6 +98,7 @@ class AddSubscription(_Operation, frozen=True):
     via: str | None = None
     user_agent: str | None = None
     headers: dict[str, str] = {}
+    match: str | None = None
     exclude: str | None = None
     device_id: str | None = None
     contents: str | None = None  # instead of a URL: the text of a file of links, never its path

@@ -20,7 +20,7 @@ from turnout.config.tree import show_key
 from turnout.config.urls import parse_url
 from turnout.core.errors import BadInput
 from turnout.core.private import is_private_host
-from turnout.core.verdict import DIRECT, TUNNEL
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.nodes.subscription import MAX_BYTES
 from turnout.storage.downloads import DownloadCache, Feed, Provider, Record, Remote
 from turnout.storage.paths import state_dir
@@ -105,9 +105,10 @@ def _via(config: Config, name: str) -> str | None:
 
     def is_own(route: str | None) -> bool:
         route = config.selected if route == TUNNEL else route
-        group = config.groups.get(route or "")
-        names = group.listed if group else [route or ""]
-        return route == name or (bool(names) and all(n.partition(".")[0] == name for n in names))
+        route = config.follow_choices(route or "")
+        sources = {each.partition(".")[0] for each in _sources(config, route)}
+        group = config.groups.get(route)
+        return sources == {name} or bool(name in sources and group and not group.usable_nodes)
 
     if subscription.via is not None:
         return DIRECT if is_own(subscription.via) and not subscription.members else subscription.via
@@ -118,6 +119,17 @@ def _via(config: Config, name: str) -> str | None:
     if is_own(TUNNEL):
         return DIRECT
     return TUNNEL if any(map(is_own, routes_named(config))) else None
+
+
+def _sources(config: Config, route: str) -> set[str]:
+    """The nodes and subscriptions that a route draws on, through any groups."""
+    seen, pending = set(), [route]
+    while pending:
+        if (name := pending.pop()) not in seen:
+            seen.add(name)
+            pending += config.groups[name].listed if name in config.groups else ()
+    groups = config.groups.keys() - config.subscriptions.keys()
+    return seen - groups - {DIRECT, BLOCK}
 
 
 def feeds_of(config: Config, also: Collection[str] = ()) -> list[Feed]:

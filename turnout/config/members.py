@@ -168,10 +168,14 @@ def _usable(name: str, subscription: Subscription, own: OwnPorts) -> tuple[dict[
         return {}, str(error)
     is_excluded = _matcher(subscription.exclude)
     wanted = {slug: entry for slug, entry in entries.items() if not is_excluded(entry.remark)}
-    usable = {slug: entry for slug, entry in wanted.items() if not own.holds_node(entry.node)}
     problems = [problem]
     if entries and not wanted:
         problems.append("`exclude` matches every one of its nodes")
+    elif wanted and subscription.match:
+        is_wanted = _matcher(subscription.match)
+        wanted = {slug: entry for slug, entry in wanted.items() if is_wanted(entry.remark)}
+        problems.append("" if wanted else "`match` matches none of its nodes")
+    usable = {slug: entry for slug, entry in wanted.items() if not own.holds_node(entry.node)}
     if looping := [slug for slug in wanted if slug not in usable]:
         problems.append(f"left out as Turnout's own port: {', '.join(looping[:5])}")
     if len(usable) > MAX_NODES:

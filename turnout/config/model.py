@@ -148,6 +148,7 @@ class Subscription:
     via: str | None = None
     user_agent: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    match: str | None = None  # a pattern for the remarks of entries to keep
     exclude: str | None = None  # a pattern for the remarks of entries to leave out
     device_id: str | bool = field(default=False, repr=False)  # True: one that Turnout makes up
     line: int = 1

@@ -55,7 +55,7 @@ def add_group(draft: Draft, edit: edits.AddGroup) -> None:
 
 def add_subscription(draft: Draft, edit: edits.AddSubscription) -> None:
     url = edit.url.strip()
-    optional = ("every", "via", "user_agent", "headers", "exclude", "device_id")
+    optional = ("every", "via", "user_agent", "headers", "match", "exclude", "device_id")
     data: dict[str, Data] = {key: value for key in optional if (value := getattr(edit, key))}
     if edit.contents is not None:
         written = node_files.new_copy_name(is_links=True)

@@ -32,15 +32,18 @@ def read_subscriptions(
         label = f"subscription {show_key(name)}"
         keys = {} if value.null else {"url": value}
         if isinstance(value.data, dict):
-            keys = reader.section(value, label, ("url", "path", "exclude", *_FOR_URLS))
+            keys = reader.section(value, label, ("url", "path", "match", "exclude", *_FOR_URLS))
         if ("url" in keys) == ("path" in keys):
             reader.note(value.key_line, f"{label} needs a URL, or else the path of a file")
+        match = reader.scalar(keys.get("match"), f"{label}: match", _pattern, None)
         exclude = reader.scalar(keys.get("exclude"), f"{label}: exclude", _pattern, None)
         if "path" in keys:
             subscription = _from_file(reader, label, keys, exclude, unsaved)
         else:
             subscription = _from_url(reader, label, keys, names)
-        subscriptions[name] = replace(subscription, exclude=exclude, line=value.key_line)
+        subscriptions[name] = replace(
+            subscription, match=match, exclude=exclude, line=value.key_line
+        )
     return subscriptions
 
 

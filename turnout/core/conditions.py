@@ -35,6 +35,7 @@ _CODE = re.compile(r"[\w.!+-]+", re.ASCII)
 _WINDOWS_PATH = re.compile(r"[a-z]:[\\/]|\\\\[^\\]", re.I)
 _LARGEST_UID = 2**32 - 2
 
+ANY_CASE = "(?i)"  # before a program's name or path
 LIST_NAME = re.compile(r"\w[\w.-]{0,63}")
 
 
@@ -206,8 +207,16 @@ def is_windows_path(text: str) -> bool:
     return _WINDOWS_PATH.match(text) is not None
 
 
+def any_case(program: str) -> str:
+    """The spelling that matches the program in any case, as those of Windows do already."""
+    is_blind = is_windows_path(program) or program.lower().endswith(".exe")
+    return program if is_blind or not program.strip() else ANY_CASE + program
+
+
 def _program(text: str) -> str:
     """A name or id, a full path, or a folder, which keeps its last separator."""
+    if text.startswith(ANY_CASE):
+        return any_case(_program(text.replace(ANY_CASE, "")))
     if "*" in text:
         raise ValueError("there are no wildcards; a folder such as /opt/game/ covers all below it")
     if text.startswith("~"):

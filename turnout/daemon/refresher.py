@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from turnout.config.feeds import feeds_named, feeds_of
+from turnout.config.feeds import PREFIX, feeds_named, feeds_of
 from turnout.config.model import Config
 from turnout.control.messages import Transfer
 from turnout.core.errors import BadInput, Failure
@@ -104,6 +104,8 @@ class Refresher:
 
         key, connect = feed.cache.key, partial(self._download_dialer.connect, feed.cache.remote.via)
         try:
+            if not feed.provider and not self._daemon.config.nodes:
+                await self._wait_for_subscriptions()
             async with self._slots:
                 before = self._failed.get(key) or feed.cache.record()
                 record = await update(feed, connect, transfer.advance)
@@ -119,7 +121,16 @@ class Refresher:
             transfer.error = f"internal error ({type(error).__name__})"
         self._note(feed, transfer)
         transfer.done = True
+        if feed.provider and transfer.changed:  # its nodes may be the way to what is missing
+            for other in feeds_of(self._daemon.config):
+                if other.name != feed.name and other.cache.copy() is None:
+                    self._begin(other)
         self._wake.set()
+
+    async def _wait_for_subscriptions(self) -> None:
+        """Until there is a node, a download that takes the tunnel can only fail."""
+        if tasks := [job.task for key, job in self._jobs.items() if key[0].startswith(PREFIX)]:
+            await asyncio.wait(tasks)
 
     def _note(self, feed: Feed, transfer: Transfer) -> None:
         last = self._failed.pop(feed.cache.key, Record())

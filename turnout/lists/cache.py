@@ -21,7 +21,7 @@ from turnout.core.sets import RuleSet
 from turnout.lists.model import Loaded, Report
 from turnout.lists.source import Identity, Source, identify
 
-VERSION = 2  # raise it when the layout changes, or what a reader makes of a file
+VERSION = 3  # raise it when the layout changes, or what a reader makes of a file
 MAX_CACHE_BYTES = 512 << 20
 MAX_UNUSED_SECONDS = 30 * 86_400
 MAX_DRAFT_SECONDS = 3600

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from turnout.core.conditions import any_case
 from turnout.core.rules import NameKind
 from turnout.lists.model import (
     MAX_ENTRIES,
@@ -134,7 +135,7 @@ def _add_rule(parsed: ParsedList, rule: str) -> None:
         networks = parsed.literal_networks if "no-resolve" in options else parsed.networks
         networks.append(network_of(value))
     elif kind in ("PROCESS-NAME", "PROCESS-PATH"):
-        add_process(parsed, value.strip('"'))
+        add_process(parsed, any_case(value.strip('"')))
     elif kind == "IP-ASN":
         raise ValueError("a list cannot hold an AS number: give it an asn: rule of its own")
     else:

@@ -106,7 +106,9 @@ def _is_dead_end(snapshot: Snapshot, flow: Flow) -> bool:
     """Whether the route that a missing list forces could never fetch that list."""
     node = snapshot.config.nodes.get(flow.route)
     is_partial = isinstance(node, WireGuard) and not node.is_full_tunnel()
-    return flow.route in (BLOCK, TUNNEL) or is_partial or is_private_host(flow.host)
+    group = snapshot.config.groups.get(flow.route)
+    is_empty = bool(group and snapshot.config.nodes and not group.usable_nodes)
+    return flow.route in (BLOCK, TUNNEL) or is_partial or is_empty or is_private_host(flow.host)
 
 
 def _without_unloaded(snapshot: Snapshot) -> Snapshot:

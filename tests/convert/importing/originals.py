@@ -41,6 +41,9 @@ def turnout_routes(config, flows, hosts):
     async def route(host, port):
         flow = _flow_of(judge, ExplainQuery(host, port=port), is_daemon=False)
         await judge.settle(flow)
+        if group := config.groups.get(flow.route):
+            (node,) = group.usable_nodes  # the engine's choice is known only where there is one
+            return node
         return flow.route
 
     return {flow: asyncio.run(route(*flow)) for flow in flows}

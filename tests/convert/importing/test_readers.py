@@ -45,24 +45,142 @@ def test_clash(tmp_path):
     config, found = imported(tmp_path, CLASH)
     assert not found.unsupported
     assert rules(config) == [
-        "full:exact.test -> block",
+        "full:exact.test -> ads",
         "a.test -> spare",
         "full:b.test -> spare",
         "sub:c.test -> spare",
         "192.0.2.0/24 no-resolve -> direct",
         "keyword:x not port:53,123 udp -> block",
         "user:7 not port:53,123 udp -> block",
-        'process:"My Game.exe" -> tunnel',
+        'process:"My Game.exe" -> main',
         "2001:db8::/32 -> two",
         "10.0.0.0/8 -> direct",
         "private -> tunnel",
     ]
-    assert (config.active.mode, config.selected) == ("exclusive", "auto")
+    assert (config.active.mode, config.selected) == ("exclusive", "main")
+    assert config.groups["main"].listed == ("auto", "two", "direct")
     assert config.nodes["one"].password == "0123"
     assert config.groups["spare"].pick == "failover"
     assert config.groups["spare"].listed == ("two", *config.subscriptions)
     assert config.dns.names["corp.test"][0].host == "127.0.0.2"
     assert "/written" not in config.path.read_text()
+
+
+GROUPS = """
+proxies:
+  - {name: 🇺🇸 trial, type: socks5, server: a.test, port: 1}
+  - {name: exit, type: socks5, server: b.test, port: 1, dialer-proxy: all}
+  - {name: old, type: snell, server: c.test, port: 1}
+  - {name: corp, type: direct, interface-name: tun7}
+proxy-providers:
+  paid:
+    {type: http, url: "https://p.test/t", interval: 3600, proxy: DIRECT, exclude-filter: expire,
+     header: {User-Agent: [mihomo], X-Key: [k]}}
+  spare: {type: http, url: 订阅链接}
+proxy-groups:
+  - {name: 🚀 Main, type: select, proxies: [DIRECT, US, old], default-selected: US}
+  - {name: US, type: url-test, proxies: [DIRECT], include-all: true, filter: 🇺🇸,
+     interval: 300, tolerance: 20, url: "http://c.test/204"}
+  - {name: all, type: load-balance, proxies: [exit, 🇺🇸 trial]}
+  - {name: hops, type: relay, proxies: [US, 🇺🇸 trial]}
+  - {name: maybe, type: select, proxies: [PASS, REJECT]}
+geox-url: {geosite: "https://g.test/site.dat"}
+hosts: {+.lan.test: 10.0.0.7, alias.test: other.test}
+dns:
+  enable: true
+  respect-rules: true
+  nameserver: ["https://far.test/dns-query", "192.0.2.9#DIRECT"]
+  nameserver-policy: {"geosite:cn,private": 192.0.2.1, "rule-set:own": [192.0.2.2, "quic://q.test"]}
+rule-providers:
+  own: {type: http, behavior: domain, url: "https://l.test/own", interval: 7200, proxy: US}
+sub-rules:
+  inner: ["DST-PORT,25,REJECT"]
+rules:
+  - DOMAIN,passed.test,maybe
+  - PROCESS-NAME,Telegram,hops
+  - SUB-RULE,(NETWORK,tcp),inner
+  - IP-ASN,64496,corp
+  - SRC-PORT,5000-5100,exit
+  - GEOIP,telegram,US
+  - MATCH,🚀 Main
+"""
+
+
+def test_clash_groups_chains_and_settings(tmp_path):
+    config, found = imported(tmp_path, GROUPS)
+    assert not found.unsupported
+    assert rules(config)[:-1] == [
+        "process:(?i)Telegram -> hops",
+        "port:25 tcp -> block",
+        "asn:64496 -> corp",
+        "source-port:5000-5100 -> exit",
+        "geoip:telegram -> US",
+    ]
+    main, region, paid = config.groups["Main"], config.groups["US"], config.subscriptions["paid"]
+    assert (main.title, main.pick, main.chosen) == ("🚀 Main", "manual", "US")
+    assert (region.members, region.listed) == (("trial",), ("trial", "paid"))
+    assert (region.every, region.tolerance, region.url) == (300, 0.02, "http://c.test/204")
+    assert (config.groups["all"].pick, config.groups["all"].listed) == ("balance", ("trial",))
+    assert config.vias == {"exit": "all", config.groups["hops"].chosen: "US"}
+    assert config.nodes[config.groups["corp"].chosen] == parse_link("interface:tun7")
+    assert (paid.every, paid.via, paid.user_agent) == (3600, "direct", "mihomo")
+    assert (paid.headers, paid.exclude) == ({"X-Key": "k"}, "(?-i:expire)")
+    assert config.geosite.url == "https://g.test/site.dat"
+    assert "MetaCubeX" in config.geoip.url
+    ((name, own),) = config.lists.items()
+    assert (own.source.every, own.source.via) == (7200, "US")
+    dns = config.dns
+    assert (dns.tunnel[0].host, dns.direct[0].host, dns.ipv6) == ("far.test", "192.0.2.9", False)
+    assert [each.reference for each in dns.sets] == [
+        "geosite:cn",
+        "geosite:private",
+        f"list:{name}",
+    ]
+    assert dns.hosts == {"*.lan.test": ("10.0.0.7",), "lan.test": ("10.0.0.7",)}
+    notes = "\n".join(map(": ".join, found.notes))
+    for lost in ("(old): left out", "spare: left out: its URL is a placeholder", "alias.test"):
+        assert lost in notes
+    assert "(US): leaves out direct" in notes
+
+
+def test_a_lost_choice_is_never_replaced_by_direct(tmp_path):
+    outbounds = [
+        {"type": "selector", "tag": "pick", "outbounds": ["lost", "d"]},
+        {"type": "tor", "tag": "lost"},
+        {"type": "direct", "tag": "d"},
+    ]
+    config, found = imported(tmp_path, {"outbounds": outbounds})
+    assert (config.groups["pick"].chosen, found.is_default_lost) == ("block", True)
+    assert found.unsupported[0].place == "outbounds[1] (lost)"
+
+
+def test_v2rayn_makes_a_rule_of_each_field(tmp_path):
+    written = [
+        {"outboundTag": "direct", "domain": ["#note", "domain:a.test"], "ip": ["192.0.2.0/24"]},
+        {"outboundTag": "block", "port": "25", "enabled": False},
+        {"outboundTag": "proxy", "protocol": ["quic"], "remarks": "x", "domain": []},
+        {"outboundTag": "direct", "port": "0-65535"},
+    ]
+    config, found = imported(tmp_path, written)
+    assert not found.unsupported
+    assert config.active.mode == "inclusive"
+    assert rules(config) == [
+        "a.test -> direct",
+        "192.0.2.0/24 no-resolve -> direct",
+        "protocol:quic -> tunnel",
+    ]
+
+
+@pytest.mark.parametrize(("more", "is_stock"), [("", True), ("; touch x", False)])
+def test_the_stock_kill_switch_of_wg_quick_becomes_ours(tmp_path, more, is_stock):
+    rule = "OUTPUT ! -o %i -m mark ! --mark $(wg show %i fwmark) -m addrtype ! --dst-type LOCAL"
+    config, found = imported(
+        tmp_path,
+        f"[Interface]\nPrivateKey={KEY}\nAddress=10.8.0.2/24\n"
+        f"PostUp = iptables -I {rule} -j REJECT && ip6tables  -I {rule} -j REJECT{more}\n"
+        f"[Peer]\nPublicKey={KEY}\nEndpoint=127.0.0.1:9\nAllowedIPs=0.0.0.0/0\n",
+    )
+    assert (config.kill_switch == "on", not found.unsupported) == (is_stock, is_stock)
 
 
 def test_nodes_equal_their_links(tmp_path):
@@ -97,18 +215,18 @@ def test_nodes_equal_their_links(tmp_path):
 
 def test_skipping_never_widens_and_never_goes_direct(tmp_path):
     written = [
-        {"domain": "a.test", "protocol": "quic", "outbound": "d"},
+        {"domain": "a.test", "protocol": "rdp", "outbound": "d"},
         {"domain": "b.test", "wifi_ssid": "home", "invert": True, "port": 1, "outbound": "d"},
-        {"domain": "c.test", "outbound": "ssh"},
+        {"domain": "c.test", "outbound": "tor"},
     ]
-    outbounds = [{"type": "direct", "tag": "d"}, {"type": "ssh", "tag": "ssh"}]
+    outbounds = [{"type": "direct", "tag": "d"}, {"type": "tor", "tag": "tor"}]
     config, found = imported(tmp_path, {"outbounds": outbounds, "route": {"rules": written}})
     assert rules(config) == [
         "not full:b.test -> direct",
         "not port:1 -> direct",
         "full:c.test -> block",
     ]
-    assert {"outbounds[1] (ssh)", "route.rules[0].protocol", "route.rules[1].wifi_ssid"} < {
+    assert {"outbounds[1] (tor)", "route.rules[0].protocol", "route.rules[1].wifi_ssid"} < {
         remark.place for remark in found.unsupported
     }
 

@@ -54,12 +54,20 @@ def test_xray(tmp_path, strategy, first, last):
         {"domain": ["full:exact.test", "domain:UPPER.test", "*.else.test"], "outboundTag": "c"},
         {"domain": ["domain:site.test"], "ip": ["127.2.0.0/16"], "outboundTag": "block"},
         {"domain": ["site.test", r"regexp:^cdn\d\."], "port": 80, "outboundTag": "direct"},
-        {"domain": [f"full:{name}" for name in MANY_NAMES], "network": "tcp", "outboundTag": "b"},
-        {"ip": [*MANY_NETWORKS, "127.4.0.9/16"], "inboundTag": ["in"], "outboundTag": "c"},
+        {
+            "domain": [f"full:{name}" for name in MANY_NAMES],
+            "network": "tcp",
+            "balancerTag": "even",
+        },
+        {"ip": [*MANY_NETWORKS, "127.4.0.9/16"], "inboundTag": ["in"], "balancerTag": "c"},
         {"domain": ["dotless:print"], "port": 443, "outboundTag": "block"},
         {"ip": ["!127.9.0.0/16", "!127.3.0.0/16"], "port": 8500, "outboundTag": "a"},
         {"network": "udp", "outboundTag": "block"},
         *last,
+    ]
+    balancers = [
+        {"tag": "even", "selector": ["a", "none"], "strategy": {"type": "roundRobin"}},
+        {"tag": "c", "selector": ["c"]},
     ]
     with signpost() as post:
 
@@ -74,7 +82,7 @@ def test_xray(tmp_path, strategy, first, last):
                 "log": {"access": "none"},
                 "inbounds": [{"tag": "in", "protocol": "socks", "listen": "127.0.0.1", "port": at}],
                 "outbounds": [*map(outbound, tags), {"tag": "block", "protocol": "blackhole"}],
-                "routing": {"domainStrategy": strategy, "rules": rules},
+                "routing": {"domainStrategy": strategy, "rules": rules, "balancers": balancers},
             }
 
         at, dns = free_port(), {"dns": {"hosts": HOSTS, "servers": ["127.0.0.1"]}}
@@ -103,8 +111,8 @@ def test_sing_box(tmp_path, resolve):
         {"domain": ["exact.test", "UPPER.test"], "ip_cidr": "127.4.0.0/16", "outbound": "b"},
         *resolve,
         {"domain_suffix": ".site.test", "port_range": ":100", "action": "reject", "no_drop": True},
-        {"rule_set": "one", "domain": "printer", "port": 80, "outbound": "c"},
-        {"rule_set": "local", "outbound": "direct"},
+        {"rule_set": "one", "domain": "printer", "port": 80, "outbound": "🚀 outer"},
+        {"rule_set": "local", "outbound": "home"},
         {"rule_set": "local", "domain": "else.test", "outbound": "b"},
         {
             "type": "logical",
@@ -124,11 +132,23 @@ def test_sing_box(tmp_path, resolve):
         server = {"type": "socks", "server": "127.0.0.1", "server_port": post, "password": "x"}
         nodes = [server | {"tag": tag, "username": tag} for tag in ("a", "b", "c", "direct")]
         pick = {"type": "selector", "tag": "pick", "outbounds": ["a", "b"], "default": "b"}
+        groups = [
+            {"type": "selector", "tag": "🚀 outer", "outbounds": ["auto", "direct"]},
+            {"type": "urltest", "tag": "auto", "outbounds": ["c"], "url": "http://127.0.0.1:9/"},
+            {
+                "type": "selector",
+                "tag": "home",
+                "outbounds": ["pick", "direct"],
+                "default": "direct",
+            },
+            {"type": "selector", "tag": "rest", "outbounds": ["first", "pick"]},
+            {"type": "selector", "tag": "first", "outbounds": ["a", "home"]},
+        ]
         at = free_port()
         document = {
             "inbounds": [{"type": "socks", "listen": "127.0.0.1", "listen_port": at}],
-            "outbounds": [*nodes, pick],
-            "route": {"rules": rules, "rule_set": sets},
+            "outbounds": [*nodes, pick, *groups],
+            "route": {"rules": rules, "rule_set": sets, "final": "rest"},
         }
         dns = {"dns": {"servers": [{"type": "hosts", "tag": "h", "predefined": HOSTS}]}}
         command = [str(get_bin_path()), "run", "--disable-color", "-c", "stdin"]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from turnout.apps.model import App
 from turnout.apps.process_model import UNSEEN, Program, is_interpreter, shorten
-from turnout.core.conditions import is_windows_path
+from turnout.core.conditions import ANY_CASE, is_windows_path
 
 # Grouped, because a browser is often a script that starts a binary with another name.
 _BROWSERS = {
@@ -118,8 +118,15 @@ def _folded(text: str) -> str:
     return folder + slash + name.lower() if name.lower().endswith(".exe") else text
 
 
+def _in_any_case(mark: _Mark) -> _Mark:
+    return f"{mark[0]} in any case", mark[1].lower()
+
+
 def _wanted(text: str, resolve: bool) -> Iterator[_Mark]:
     """The marks that a name, path or folder asks for."""
+    if text.startswith(ANY_CASE):
+        yield from map(_in_any_case, _wanted(text.removeprefix(ANY_CASE), resolve))
+        return
     if "/" not in text and "\\" not in text:
         yield from (("name", _folded(text)), ("short name", shorten(text)))
         return
@@ -257,7 +264,7 @@ class Matcher:
         )
 
     def _app_id(self, text: str) -> str | None:
-        app = self._match(self.program_named(text, leads_to=())).app
+        app = self._match(self.program_named(text.removeprefix(ANY_CASE), leads_to=())).app
         return app.id if app else None
 
     def _match(self, program: Program) -> _Match:
@@ -265,7 +272,8 @@ class Matcher:
             return match
         family = browser_family(program)
         marks = list(_marks(program, family is not None))
-        keys = frozenset(key for mark in marks for key in self._keys.get(mark, ()))
+        asked = (*marks, *map(_in_any_case, marks))
+        keys = frozenset(key for mark in asked for key in self._keys.get(mark, ()))
         app = next((self._apps[mark] for mark in marks if mark in self._apps), None)
         if len(self._remembered) >= MAX_REMEMBERED:
             self._remembered.clear()

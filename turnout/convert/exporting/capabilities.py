@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, NamedTuple, get_args
 
 from turnout.convert.exporting.model import Engine, Export, Objection, is_package, is_path
-from turnout.core.conditions import is_windows_path
+from turnout.core.conditions import ANY_CASE, is_windows_path
 from turnout.core.rules import (
     AddressIn,
     InSet,
@@ -227,7 +227,9 @@ def _faults(rule: Rule, export: Export) -> Iterator[tuple[str, str]]:
     for test in leaves_of(rule.condition):
         if not isinstance(test, InSet):
             yield from _lacking(_needed_by(test, export), export)
-            if isinstance(test, OwnerIs):
+            if isinstance(test, OwnerIs) and ANY_CASE in test.key:
+                yield "an engine minds the case of a program's name", f"write it without {ANY_CASE}"
+            elif isinstance(test, OwnerIs):
                 yield from _foreign_path(test.key.partition(":")[2], export)
         elif test.reference in export.sets:
             for key in _needed_by_set(export.sets[test.reference], export):

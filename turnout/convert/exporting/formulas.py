@@ -10,6 +10,7 @@ from ipaddress import IPv4Address, IPv6Address, summarize_address_range
 from typing import Any, Final, Literal
 
 from turnout.convert.exporting.model import Export
+from turnout.core.conditions import ANY_CASE
 from turnout.core.private import PRIVATE_NETWORKS, PRIVATE_SUFFIXES
 from turnout.core.rules import (
     AddressIn,
@@ -255,7 +256,7 @@ def _set(members: RuleSet, by_name: bool, unresolved: bool) -> Formula:
     if by_name:
         trees = [] if unresolved or members.no_resolve else [members.tree]
     networks = spans_of(tree[index] for tree in trees for index in range(len(tree)))
-    owners = map(_owner, sorted(members.owners))
+    owners = (_owner(key.replace(ANY_CASE, "", 1)) for key in sorted(members.owners))
     listed = any_of(leaf("name", names), leaf("address", networks), *owners)
     if members.exceptions is None:
         return listed

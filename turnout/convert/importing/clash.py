@@ -1,29 +1,27 @@
-"""Reads a Clash or mihomo configuration: proxies, groups, rules, rule providers and DNS."""
+"""Reads a Clash or mihomo configuration: its rules and rule providers, geodata and DNS."""
 
 import re
 from collections.abc import Callable
 from functools import partial
 
-from turnout.convert.importing import values
-from turnout.convert.importing.fields import Fields, items, mapping, parse_yaml, shown, text, texts
-from turnout.convert.importing.findings import (
-    DNS_BY_NAME_ONLY,
-    DNS_TUNING,
-    NO_HOSTS,
-    OWN_SETTINGS,
-    Findings,
-    ForeignRule,
-    use_dns_server,
-    use_dns_servers_for,
+from turnout.config.edits import AddList
+from turnout.convert.importing import resolving, values
+from turnout.convert.importing.clash_proxies import Proxies
+from turnout.convert.importing.fields import Fields, items, mapping, shown, text, texts
+from turnout.convert.importing.findings import OWN_SETTINGS, Findings, ForeignRule, check_url
+from turnout.convert.importing.logic import (
+    ALWAYS,
+    UNKNOWN,
+    Expression,
+    Holds,
+    Opposite,
+    both,
+    either,
 )
-from turnout.convert.importing.logic import UNKNOWN, Expression, Holds, Opposite, both, either
-from turnout.convert.importing.outbounds import CHAINED, Choice, Outbounds
-from turnout.core.regexes import compile_regex
+from turnout.convert.importing.outbounds import Choice, Outbounds, choices_from, interval_of
+from turnout.core.conditions import any_case
 from turnout.core.rules import InSet, NameKind
-from turnout.core.text import decode_text
-from turnout.core.verdict import BLOCK, DIRECT
-from turnout.nodes.clash import node_from_clash
-from turnout.nodes.links import format_link
+from turnout.core.verdict import DIRECT
 
 MAX_NESTING = 32
 
@@ -35,14 +33,28 @@ _NAME_KINDS: dict[str, NameKind] = {
 _PREFIXES = {
     "GEOSITE": "geosite",
     "SRC-IP-CIDR": "from",
-    "PROCESS-NAME": "process",
-    "PROCESS-PATH": "process",
     "UID": "user",
 }
-_WITH_COMMAS = ("AND", "OR", "NOT", "DOMAIN-REGEX", "PROCESS-PATH-REGEX", "PROCESS-NAME-REGEX")
+_WITH_COMMAS = (
+    *("AND", "OR", "NOT", "SUB-RULE"),
+    *("DOMAIN-REGEX", "PROCESS-PATH-REGEX", "PROCESS-NAME-REGEX"),
+)
 
-_READ = ("proxies", "proxy-groups", "proxy-providers", "rules", "rule-providers", "mode", "dns")
-_BUILT_IN = {"DIRECT": DIRECT, "COMPATIBLE": DIRECT, "REJECT": BLOCK, "REJECT-DROP": BLOCK}
+_READ = (
+    *("proxies", "proxy-groups", "proxy-providers", "rules", "rule-providers", "sub-rules"),
+    *("mode", "dns", "hosts", "geox-url", "geodata-mode", "ipv6"),
+)
+_TUN_SPLITS = ("route-address", "route-exclude-", "include-", "exclude-")
+_RELEASE = "https://github.com/MetaCubeX/meta-rules-dat/releases/download/latest"
+GEODATA = {
+    "geosite": f"{_RELEASE}/geosite.dat",
+    "geoip": f"{_RELEASE}/geoip.dat",
+    "asn": f"{_RELEASE}/GeoLite2-ASN.mmdb",
+}
+
+MAX_RULES_READ = 200_000  # counting each use of a sub-rule
+
+_Line = tuple[str, str, str, str, list[str]]  # a rule's place, and what `split_rule` gives
 
 
 def split_rule(line: str, has_target: bool) -> tuple[str, str, str, list[str]]:
@@ -60,8 +72,8 @@ def split_rule(line: str, has_target: bool) -> tuple[str, str, str, list[str]]:
 
 
 class Conditions:
-    def __init__(self, found: Findings, providers: Fields) -> None:
-        self._found, self._providers = found, providers
+    def __init__(self, found: Findings, providers: Fields, outbounds: Outbounds) -> None:
+        self._found, self._providers, self._outbounds = found, providers, outbounds
         # Clash keeps an address once it has looked it up, so `no-resolve` counts only until then.
         self._resolved = False
 
@@ -100,6 +112,14 @@ class Conditions:
                 return values.name(_NAME_KINDS[kind], value.lower())
             case _ if kind in _PREFIXES:
                 return values.prefixed(_PREFIXES[kind], value)
+            case "PROCESS-NAME" | "PROCESS-PATH":
+                return values.prefixed("process", any_case(value))
+            case "IP-ASN":
+                return values.prefixed("asn", value, self._given(options, depth))
+            case "SRC-PORT":
+                return values.ports(value.split("/"), "source-port")
+            case "SUB-RULE" if value.startswith("(") and value.endswith(")"):
+                return self._nested(value[1:-1], place, depth)
             case "DOMAIN-REGEX":
                 return values.name("regexp", value if value == value.lower() else f"(?i){value}")
             case "DOMAIN-WILDCARD":
@@ -148,13 +168,26 @@ class Conditions:
             return values.any_value(found, place, texts(provider.get("payload")), read)
         if behaviour == "classical" and "no-resolve" in options:
             found.note(place, "names are looked up for the networks in it that allow that")
+        return Holds(InSet(self.listed(tag, place)), given)
+
+    def listed(self, tag: str, place: str) -> str:
+        """The `list:NAME` that stands for a rule provider."""
+        if tag not in self._providers:
+            raise ValueError(f"there is no rule provider {shown(tag)}")
+        found, provider = self._found, mapping(self._providers[tag], "a provider")
         # Without the format, a bare name would be read as a suffix, where Clash means it exactly.
-        format = "clash" if behaviour == "domain" and provider.get("format") == "text" else None
+        is_exact = text(provider.get("behavior")).lower() == "domain"
+        format = "clash" if is_exact and provider.get("format") == "text" else None
         if provider.get("type") == "http":
-            name = found.add_url(tag, text(provider.get("url")), format)
+            via = self._outbounds.download_route(text(provider.get("proxy")), place)
+            every = interval_of(text(provider.get("interval")))
+            entry = AddList("", text(provider.get("url")), format=format, every=every, via=via)
+            return f"list:{found.add_list(tag, entry)}"
+        if provider.get("type") == "inline":
+            data, format = "\n".join(texts(provider.get("payload"))).encode(), "clash"
         else:
-            name = found.add_copy(tag, found.read_beside(text(provider.get("path"))), place, format)
-        return Holds(InSet(f"list:{name}"), given)
+            data = found.read_beside(text(provider.get("path")))
+        return f"list:{found.add_copy(tag, data, place, format)}"
 
 
 def _operands(value: str) -> list[str]:
@@ -187,147 +220,149 @@ def _pattern(value: str) -> Expression:
 
 def read(found: Findings, document: Fields) -> None:
     for key, value in document.items():
-        if key in ("hosts", "tunnels", "script") and value:
-            found.refuse(key, NO_HOSTS if key == "hosts" else "Turnout has no such thing")
+        if key in ("tunnels", "script") and value:
+            found.note(key, "left out: Turnout has no such thing")
         elif key not in _READ:
             found.ignore(key, OWN_SETTINGS)
-    outbounds = _read_outbounds(found, document)
+    outbounds = Outbounds(found)
+    proxies = Proxies(found, outbounds)
+    proxies.read(document)
     mode, default = text(document.get("mode") or "rule").lower(), "DIRECT"
     rules = []
     if mode == "rule":
-        for index, line in enumerate(items(document.get("rules"))):
-            with found.part(place := f"rules[{index}]"):
-                rules.append((place, *split_rule(text(line), has_target=True)))
-        default = next((rule[3] for rule in rules if rule[1] in ("MATCH", "FINAL")), default)
+        rules = _split_rules(found, document.get("rules"), "rules")
+        finals = (rule[3] for rule in rules if rule[1] in ("MATCH", "FINAL"))
+        default = next((each for each in finals if not proxies.passes(each)), default)
     elif mode in ("global", "direct"):
         found.ignore("rules", f"Clash does not use them in the mode {mode}")
         default = mode.upper()
         if mode == "global" and default not in outbounds.choices:
-            nodes = [tag for tag, action in outbounds.actions.items() if action in found.nodes]
-            outbounds.choices[default] = Choice("mode", nodes, "manual")
+            ways = [*outbounds.servers, *outbounds.choices]
+            outbounds.choices[default] = Choice("mode", ways, "manual")
             found.note("mode", "the file does not say which proxy is chosen, so the first is")
     else:
         raise ValueError("mode must be rule, global or direct")
     outbounds.settle(default, "the MATCH rule")
-    conditions = Conditions(found, mapping(document.get("rule-providers"), "rule-providers"))
-    for place, kind, value, target, options in rules:
-        if target == "PASS":
+    proxies.route_downloads()
+    providers = mapping(document.get("rule-providers"), "rule-providers")
+    conditions = Conditions(found, providers, outbounds)
+    with found.aside("tun"):
+        _read_tun(found, mapping(document.get("tun"), "tun"))
+    sub_rules = mapping(document.get("sub-rules"), "sub-rules")
+    pending: list[tuple[_Line, Expression, int]] = [(rule, ALWAYS, 0) for rule in reversed(rules)]
+    for _ in range(MAX_RULES_READ):
+        if not pending:
+            break
+        (place, kind, value, target, options), outer, depth = pending.pop()
+        if target in outbounds.internal:
+            found.ignore(place, resolving.TUNING)
+            continue
+        if proxies.passes(target):
             found.ignore(place, "PASS leaves the flow to the later rules")
-        else:
-            condition = conditions.read(kind, value, options, place, depth=0)
+            continue
+        condition = both([outer, conditions.read(kind, value, options, place, depth=0)])
+        if kind != "SUB-RULE":
             found.rules.append(ForeignRule(place, condition, outbounds.action(target, place)))
-    with found.part("dns"):
-        _read_dns(found, mapping(document.get("dns"), "dns"), outbounds)
+        elif target not in sub_rules or depth >= MAX_NESTING:
+            found.refuse(place, f"the sub-rules {shown(target)} are missing or nested too deeply")
+        else:
+            inner = _split_rules(found, sub_rules[target], f"sub-rules.{target}")
+            pending += [(rule, condition, depth + 1) for rule in reversed(inner)]
+    if pending:
+        raise ValueError(f"has more than {MAX_RULES_READ:,} rules")
+    _read_geodata(found, document)
+    with found.aside("hosts"):
+        _read_hosts(found, mapping(document.get("hosts"), "hosts"))
+    with found.aside("dns"):
+        _read_dns(found, mapping(document.get("dns"), "dns"), outbounds, conditions)
+    if document.get("ipv6") is False:
+        found.dns_ipv6 = False
+    outbounds.note_losses()
 
 
-def _read_outbounds(found: Findings, document: Fields) -> Outbounds:
-    outbounds = Outbounds(found)
-    outbounds.actions |= _BUILT_IN
-    proxies = _read_proxies(found, outbounds, document.get("proxies"), "proxies")
-    provided: dict[str, list[str]] = {}
-    for name, written in mapping(document.get("proxy-providers"), "proxy-providers").items():
-        with found.part(place := f"proxy-providers.{name}"):
-            provider = mapping(written, "a provider")
-            provided[name] = _read_provider(found, outbounds, name, provider, place)
-    for index, written in enumerate(items(document.get("proxy-groups"))):
-        with found.part(place := f"proxy-groups[{index}]"):
-            group = mapping(written, "a group")
-            name, members = text(group.get("name")), _members(found, group, proxies, provided)
-            outbounds.choices[name] = _choice(found, group, members, f"{place} ({name})")
-    return outbounds
+def _split_rules(found: Findings, listed: object, section: str) -> list[_Line]:
+    rules = []
+    for index, line in enumerate(items(listed)):
+        with found.part(place := f"{section}[{index}]"):
+            rules.append((place, *split_rule(text(line), has_target=True)))
+    return rules
 
 
-def _read_proxies(found: Findings, outbounds: Outbounds, listed: object, section: str) -> list[str]:
-    tags = []
-    for index, written in enumerate(items(listed)):
-        proxy = mapping(written, f"{section}[{index}]")
-        tags.append(tag := text(proxy.get("name")))
-        with found.part(f"{section}[{index}] ({tag})"):
-            if proxy.get("dialer-proxy"):
-                raise ValueError(CHAINED)
-            if proxy.get("interface-name"):
-                raise ValueError("a route cannot be tied to an interface")
-            action = _BUILT_IN.get(text(proxy.get("type")).upper())
-            outbounds.actions[tag] = action or found.add_node(
-                tag, format_link(node_from_clash(proxy))
-            )
-    return tags
+def _read_tun(found: Findings, tun: Fields) -> None:
+    for key, value in tun.items() if tun.get("enable") else ():
+        if key == "route-exclude-address":
+            values.bypass(found, f"tun.{key}", texts(value))
+        elif key.startswith(_TUN_SPLITS) and value:
+            found.note(f"tun.{key}", values.NO_CAPTURE_SPLIT)
 
 
-def _read_provider(
-    found: Findings, outbounds: Outbounds, name: str, provider: Fields, place: str
-) -> list[str]:
-    if any(map(provider.get, ("filter", "exclude-filter", "exclude-type", "override"))):
-        raise ValueError("a provider's proxies cannot be filtered or overridden")
-    if provider.get("type") == "http":
-        subscription = found.add_subscription(name, text(provider.get("url")))
-        outbounds.actions[subscription] = subscription
-        found.note(place, "becomes a subscription, which as a choice means its fastest node")
-        return [subscription]
-    listed = provider.get("payload")
-    if provider.get("type") == "file":
-        data = found.read_beside(text(provider.get("path")))
-        listed = mapping(parse_yaml(decode_text(data, "replace"))).get("proxies")
-    return _read_proxies(found, outbounds, listed, place)
+def _read_geodata(found: Findings, document: Fields) -> None:
+    found.geodata |= GEODATA
+    with found.aside("geox-url"):
+        urls = {k: text(url) for k, url in mapping(document.get("geox-url"), "geox-url").items()}
+        # Beside a plain .mmdb, mihomo has a format of its own, with the codes of its .dat file.
+        if not document.get("geodata-mode") and urls.get("mmdb", "").endswith(".mmdb"):
+            urls["geoip"] = urls["mmdb"]
+        for kind in GEODATA:
+            if urls.get(kind):
+                with found.aside(f"geox-url.{kind}"):
+                    check_url(urls[kind])
+                    found.geodata[kind] = urls[kind]
 
 
-def _members(
-    found: Findings, group: Fields, proxies: list[str], provided: dict[str, list[str]]
-) -> list[str]:
-    everything = group.get("include-all")
-    used = provided if everything or group.get("include-all-providers") else texts(group.get("use"))
-    more = [tag for name in used for tag in provided.get(name, [name])]
-    if everything or group.get("include-all-proxies"):
-        more = sorted(proxies) + more
-    if group.get("exclude-type"):
-        raise ValueError("a group's proxies cannot be filtered by type")
-    if (group.get("filter") or group.get("exclude-filter")) and found.subscriptions.keys() & more:
-        raise ValueError("a subscription's nodes cannot be filtered by name")
-    if wanted := text(group.get("filter")):
-        more = [tag for tag in more if _matches(wanted, tag)]
-    unwanted = text(group.get("exclude-filter"))
-    members = texts(group.get("proxies")) + more
-    return [tag for tag in members if not (unwanted and _matches(unwanted, tag))]
+def _read_hosts(found: Findings, hosts: Fields) -> None:
+    for name, addresses in hosts.items():
+        with found.aside(f"hosts ({name})"):
+            below = f"*.{name.lstrip('+*').removeprefix('.')}"
+            names = [below, name[2:]] if name[:2] == "+." else [name]
+            names = [below] if name.startswith((".", "*.")) else names
+            resolving.use_answers(found, names, texts(addresses))
 
 
-def _matches(patterns: str, tag: str) -> bool:
-    return any(compile_regex(pattern).search(tag) for pattern in patterns.split("`"))
-
-
-def _choice(found: Findings, group: Fields, members: list[str], place: str) -> Choice:
-    kind = text(group.get("type"))
-    if kind == "select":
-        return Choice(place, members, "manual")
-    if kind == "fallback":
-        return Choice(place, members, "failover")
-    if kind == "load-balance":
-        found.note(place, "uses its fastest node rather than spreading the flows")
-    elif kind != "url-test":
-        raise ValueError(CHAINED if kind == "relay" else f"no group is like {shown(kind)}")
-    return Choice(place, members, "fastest")
-
-
-def _read_dns(found: Findings, dns: Fields, outbounds: Outbounds) -> None:
-    if dns and not dns.get("enable"):
-        found.ignore("dns", "it is not enabled")
+def _read_dns(found: Findings, dns: Fields, outbounds: Outbounds, conditions: Conditions) -> None:
+    if not dns.get("enable"):
+        if dns:
+            found.ignore("dns", "it is not enabled")
         return
-    for key, value in dns.items():
-        place = f"dns.{key}"
-        if key in ("nameserver", "direct-nameserver", "fallback"):
-            for index, written in enumerate(texts(value)):
-                with found.part(f"{place}[{index}]"):
-                    server, _, option = written.partition("#")
-                    via = outbounds.actions.get(option.partition("&")[0], DIRECT)
-                    use_dns_server(found, server, via != DIRECT or key == "fallback")
-            if key == "fallback" and value:
-                found.note(place, "these are asked for the names that take the tunnel")
-        elif key == "nameserver-policy":
-            for names, servers in mapping(value, key).items():
-                with found.part(f"{place} ({names})"):
-                    suffixes = [name.strip() for name in names.split(",")]
-                    if not all(suffix.startswith("+.") for suffix in suffixes):
-                        raise ValueError(DNS_BY_NAME_ONLY)
-                    plain = (server.partition("#")[0] for server in texts(servers))
-                    use_dns_servers_for(found, (suffix[2:] for suffix in suffixes), plain)
-        elif key != "enable":
-            found.ignore(place, DNS_TUNING)
+    if not dns.get("ipv6"):
+        found.dns_ipv6 = False
+
+    def use(key: str, follows_rules: bool = False) -> None:
+        for index, written in enumerate(texts(dns.get(key))):
+            server, _, options = written.partition("#")
+            route = next((each for each in options.split("&") if "=" not in each), "")
+            action = outbounds.usable(route)
+            tunnelled = route == "RULES" or (follows_rules and not route)
+            tunnelled |= action is not None and choices_from(found, action)[-1] != DIRECT
+            with found.aside(place := f"dns.{key}[{index}]"):
+                if key == "nameserver" and not tunnelled and dns.get("direct-nameserver"):
+                    raise ValueError("direct-nameserver answers for the names that go direct")
+                resolving.use_server(found, server, tunnelled)
+                if tunnelled:
+                    found.note(place, "is asked for the names that take a tunnel, through it")
+
+    use("direct-nameserver")
+    use("nameserver", follows_rules=bool(dns.get("respect-rules")))
+    use("fallback", follows_rules=True)
+    read = {"enable", "ipv6", "respect-rules", "nameserver-policy"}
+    read |= {"direct-nameserver", "nameserver", "fallback"}
+    for key in ("proxy-server-nameserver", "default-nameserver"):
+        if "direct" not in found.dns:
+            use(key)
+            read.add(key)
+    for names, servers in mapping(dns.get("nameserver-policy"), "nameserver-policy").items():
+        place = f"dns.nameserver-policy ({names})"
+        plain = [server.partition("#")[0] for server in texts(servers)]
+        kind, _, listed = names.rpartition(":")
+        for name in (each.strip() for each in listed.split(",")):
+            with found.aside(place):
+                if kind.lower() == "rule-set":
+                    key = conditions.listed(name, place)
+                else:
+                    key = f"{kind}:{name}" if kind else name.removeprefix("+")
+                resolving.use_servers_for(found, key, plain, place)
+                if not kind and not name.startswith("+."):
+                    found.note("dns.nameserver-policy", resolving.WHOLE_DOMAIN)
+    for key in dns:
+        if key not in read:
+            found.ignore(f"dns.{key}", resolving.TUNING)

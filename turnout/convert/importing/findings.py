@@ -2,18 +2,20 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from turnout.config import edits
-from turnout.config.model import Pick
+from turnout.config.groups import MAX_SUBSCRIPTION_NAME
 from turnout.config.node_edits import node_of
 from turnout.config.profiles import BUILT_IN_ACTIONS
-from turnout.config.settings import domain, parse_server
+from turnout.config.urls import parse_url
 from turnout.convert.importing.logic import Expression
 from turnout.core.verdict import DIRECT
 from turnout.lists.formats import read_list
@@ -23,11 +25,6 @@ MAX_NAME_LENGTH = 48
 MAX_LIST_BYTES = 32 * 2**20
 
 OWN_SETTINGS = "Turnout keeps its own listeners, log and settings"
-
-DNS_BY_NAME_ONLY = "a DNS server can be chosen by a name's suffix or its route, not like this"
-NO_FAKE_ADDRESSES = "Turnout routes by name without fake addresses"
-NO_HOSTS = "Turnout has no table of fixed answers; the system's hosts file can hold them"
-DNS_TUNING = "Turnout's resolver sees to this itself"
 
 
 class Remark(NamedTuple):
@@ -48,13 +45,16 @@ class Existing:
     profiles: Mapping[str, edits.ProfileContents]
     active: str
     selected: str | None
-    routes: Mapping[str, object]  # each node, or only its description; each group's members
+    # What tells each from another: see `Findings.add_node`, `add_group` and `add_subscription`.
+    routes: Mapping[str, object]
+    lists: Collection[str] = ()
+    is_locked_down: bool = False
 
 
 @dataclass(slots=True)
 class Findings:
     existing: Existing
-    folder: Path  # where the foreign file's own paths start
+    folder: Path | None  # where the foreign file's own paths start; None for a download
     nodes: dict[str, edits.AddNode] = field(default_factory=dict)
     descriptions: dict[str, str] = field(default_factory=dict)
     groups: dict[str, edits.AddGroup] = field(default_factory=dict)
@@ -62,10 +62,15 @@ class Findings:
     subscriptions: dict[str, edits.AddSubscription] = field(default_factory=dict)
     rules: list[ForeignRule] = field(default_factory=list)
     default: str = DIRECT
-    selected: str | None = None
+    has_rules: bool = True  # False: only nodes, so the profiles stay as they are
+    is_default_lost: bool = False  # it blocks only because something could not be carried over
+    kill_switch: bool = False
+    geodata: dict[str, str] = field(default_factory=dict, repr=False)  # the tool's own URLs
     private_direct: bool = False  # the tool leaves the LAN alone, as Turnout does
     dns: dict[str, list[str]] = field(default_factory=dict, repr=False)  # `direct` and `tunnel`
     dns_names: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    dns_hosts: dict[str, list[str]] = field(default_factory=dict)
+    dns_ipv6: bool | None = None
     unsupported: list[Remark] = field(default_factory=list)
     not_needed: list[Remark] = field(default_factory=list)
     notes: list[Remark] = field(default_factory=list)
@@ -87,43 +92,55 @@ class Findings:
         except ValueError as error:
             self.refuse(place, str(error))
 
-    def add_node(self, tag: str, link: str = "", wg_quick: str | None = None) -> str:
-        node: Node = node_of(edits.AddNode(_plain(tag, "node"), link, wg_quick))
-        name = self._free_name(tag, "node", lambda old: old in (node, node.describe()))
-        self.nodes[name] = edits.AddNode(name, link, wg_quick)
-        self.descriptions[name] = node.describe()
+    @contextmanager
+    def aside(self, place: str) -> Iterator[None]:
+        """Like `part`, for what decides no route: a ValueError is only a note."""
+        try:
+            yield
+        except ValueError as error:
+            self.note(place, f"left out: {error}")
+
+    def add_node(self, tag: str, node: edits.AddNode) -> str:
+        parsed: Node = node_of(replace(node, name=slug(tag, "node")))
+        likenesses = (parsed, node.via), parsed.describe()
+        name = self._free_name(slug(tag, "node"), lambda old: old in likenesses)
+        self.nodes[name] = replace(node, name=name)
+        self.descriptions[name] = parsed.describe() + (f", through {node.via}" if node.via else "")
         return name
 
-    def add_group(self, tag: str, members: list[str], pick: Pick) -> str:
-        name = self._free_name(tag, "group", lambda old: old == (tuple(members), pick))
-        self.groups[name] = edits.AddGroup(name, members, pick)
+    def add_group(self, tag: str, group: edits.AddGroup) -> str:
+        likeness = tuple(group.nodes), group.pick, group.match, group.exclude
+        name = self._free_name(slug(tag, "group"), lambda old: old == likeness)
+        title = "".join(each for each in tag if each.isprintable())[:MAX_NAME_LENGTH].strip()
+        self.groups[name] = replace(group, name=name, title=title if title != name else None)
         return name
 
-    def add_list(
-        self,
-        tag: str,
-        url: str | None = None,
-        contents: bytes | None = None,
-        format: str | None = None,
-    ) -> str:
-        name = _named_after(tag, contents or (url or "").encode())
-        self.lists[name] = edits.AddList(name, url=url, contents=contents, format=format)
+    def add_list(self, tag: str, entry: edits.AddList) -> str:
+        """The name ends in a digest, so that importing it again finds it, and nothing else."""
+        if entry.url is not None:
+            check_url(entry.url)
+        digest = hashlib.sha256(entry.contents or (entry.url or "").encode()).hexdigest()
+        name = f"{slug(tag, 'from')}-{digest[:8]}"
+        self.lists[name] = replace(entry, name=name)
         return name
-
-    def add_url(self, tag: str, url: str, format: str | None = None) -> str:
-        return self.add_list(tag, url=_checked(url), format=format)
 
     def add_copy(self, tag: str, data: bytes, place: str, format: str | None = None) -> str:
         if (skipped := read_list(data, format)[1].skipped).count:
             self.refuse(place, f"{skipped.count} of the entries of its file cannot be used")
-        return self.add_list(tag, contents=data, format=format)
+        return self.add_list(tag, edits.AddList("", contents=data, format=format))
 
-    def add_subscription(self, tag: str, url: str) -> str:
-        name = _named_after(tag, _checked(url).encode())
-        self.subscriptions[name] = edits.AddSubscription(name, url)
+    def add_subscription(self, tag: str, entry: edits.AddSubscription, source: object) -> str:
+        """`source` is its URL, or what `read_links` makes of its contents."""
+        if entry.contents is None:
+            check_url(entry.url)
+        stem = slug(tag.replace(".", "-"), "provider")[: MAX_SUBSCRIPTION_NAME - 3]
+        name = self._free_name(stem, lambda old: old == source)
+        self.subscriptions[name] = replace(entry, name=name)
         return name
 
     def read_beside(self, written: str) -> bytes:
+        if self.folder is None:
+            raise ValueError("a downloaded configuration cannot name a file of this machine")
         path = self.folder / written
         try:
             if not path.is_file():
@@ -136,13 +153,12 @@ class Findings:
             raise ValueError(f"{path} has more than {MAX_LIST_BYTES // 2**20} MiB")
         return data
 
-    def _free_name(self, tag: str, kind: str, is_same: Callable[[object], bool]) -> str:
+    def _free_name(self, stem: str, is_same: Callable[[object], bool]) -> str:
         old = self.existing.routes
         return next(
             name
-            for name in numbered(_plain(tag, kind))
-            if name not in self.nodes
-            and name not in self.groups
+            for name in numbered(stem)
+            if not any(name in new for new in (self.nodes, self.groups, self.subscriptions))
             and (name not in old or is_same(old[name]))
         )
 
@@ -152,40 +168,13 @@ def numbered(name: str) -> Iterator[str]:
     yield from (f"{name}-{number}" for number in count(2))
 
 
-def _named_after(tag: str, source: bytes) -> str:
-    """So that importing it again finds it, and nothing else."""
-    return f"{_plain(tag, 'from')}-{hashlib.sha256(source).hexdigest()[:8]}"
-
-
-def _checked(url: str) -> str:
-    if not url.lower().startswith(("http://", "https://")):
-        raise ValueError("needs an http:// or https:// URL")
-    return url
-
-
-def _plain(tag: str, kind: str) -> str:
-    name = re.sub(r"[^\w.-]+", "-", tag).strip(".-")[:MAX_NAME_LENGTH] or kind
+def slug(tag: str, kind: str) -> str:
+    name = re.sub(r"[^\w.-]+", "-", tag).strip("._-")[:MAX_NAME_LENGTH] or kind
     return f"{name}-{kind}" if name.lower() in BUILT_IN_ACTIONS else name
 
 
-def dns_server(written: str) -> str:
-    if written.lower() in ("localhost", "local", "system://") or written.startswith("dhcp://"):
-        return "system"
+def check_url(url: str) -> None:
     try:
-        parse_server(written)
+        parse_url(url.strip())
     except ValueError as error:
-        raise ValueError(f"a DNS server {error}") from None
-    return written
-
-
-def use_dns_server(found: Findings, written: str, tunnelled: bool) -> None:
-    spelled = dns_server(written)
-    route = "tunnel" if tunnelled and spelled != "system" else "direct"
-    if spelled not in (servers := found.dns.setdefault(route, [])):
-        servers.append(spelled)
-
-
-def use_dns_servers_for(found: Findings, suffixes: Iterable[str], servers: Iterable[str]) -> None:
-    spelled = list(map(dns_server, servers))
-    for suffix in suffixes:
-        found.dns_names.setdefault(domain(suffix), spelled)
+        raise ValueError(f"its URL {error}") from None

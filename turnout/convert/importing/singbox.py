@@ -8,7 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from turnout.convert.importing import values
+from turnout.config.edits import AddList, AddNode
+from turnout.convert.importing import resolving, values
+from turnout.convert.importing.clash import GEODATA
 from turnout.convert.importing.fields import (
     Fields,
     items,
@@ -18,18 +20,7 @@ from turnout.convert.importing.fields import (
     text,
     texts,
 )
-from turnout.convert.importing.findings import (
-    DNS_BY_NAME_ONLY,
-    DNS_TUNING,
-    NO_FAKE_ADDRESSES,
-    NO_HOSTS,
-    OWN_SETTINGS,
-    Findings,
-    ForeignRule,
-    dns_server,
-    use_dns_server,
-    use_dns_servers_for,
-)
+from turnout.convert.importing.findings import OWN_SETTINGS, Findings, ForeignRule, Remark
 from turnout.convert.importing.logic import (
     ALWAYS,
     NEVER,
@@ -43,10 +34,12 @@ from turnout.convert.importing.logic import (
     terms_of,
 )
 from turnout.convert.importing.outbounds import (
-    CHAINED,
     EVERYTHING,
     Choice,
     Outbounds,
+    Server,
+    choices_from,
+    interval_of,
     server_endpoint,
     wg_quick,
 )
@@ -55,7 +48,7 @@ from turnout.core.text import decode_text
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.nodes.sing_box import link_from_sing_box
 
-_TIES = ("bind_interface", "inet4_bind_address", "inet6_bind_address", "netns")
+_TIES = ("inet4_bind_address", "inet6_bind_address", "netns")
 
 MAX_NESTING = 32
 
@@ -70,6 +63,7 @@ _GROUPS = {
     **dict.fromkeys((*_NAME_KINDS, "geosite", "geoip", "ip_cidr", "ip_is_private"), "destination"),
     **dict.fromkeys(("source_ip_cidr", "source_ip_is_private", "source_geoip"), "source"),
     "port_range": "port",
+    "source_port_range": "source_port",
 }
 _ACTION_KEYS = (
     *("type", "invert", "action", "outbound", "method", "no_drop", "sniffer", "timeout"),
@@ -79,29 +73,40 @@ _ACTION_KEYS = (
     *("tls_fragment", "tls_record_fragment", "tls_fragment_fallback_delay"),
 )
 
-_ALTERING = ("override_address", "override_port", "tls_fragment", "tls_record_fragment")
-_TUN_SPLITS = ("route_address", "route_exclude_address", "include_", "exclude_")
+_REWRITING = ("override_address", "override_port")
+_FRAGMENTING = ("tls_fragment", "tls_record_fragment")
+_TUN_SPLITS = (
+    *("route_address", "route_exclude_address", "include_", "exclude_"),
+    *("inet4_route_", "inet6_route_"),
+)
 
 
-def _action_of(found: Findings, tag: str, outbound: Fields, place: str) -> str:
-    kind = text(outbound.get("type"))
+def _read_outbound(
+    found: Findings, outbounds: Outbounds, tag: str, entry: Fields, place: str
+) -> None:
+    kind, through = text(entry.get("type")), text(entry.get("detour"))
+    if any(map(entry.get, _TIES)):
+        raise ValueError("a route cannot be tied to a source address or a namespace")
+    if not through and (interface := text(entry.get("bind_interface"))):
+        through = outbounds.interface(interface, place)
     if kind == "block":
-        return BLOCK
-    if outbound.get("detour"):
-        raise ValueError(CHAINED)
-    if any(map(outbound.get, _TIES)):
-        raise ValueError("a route cannot be tied to an interface or a source address")
-    if kind == "direct":
-        if outbound.get("override_address") or outbound.get("override_port"):
+        outbounds.actions[tag] = BLOCK
+    elif kind == "direct":
+        if any(map(entry.get, _REWRITING)):
             raise ValueError("a flow's destination is never rewritten")
-        return DIRECT
-    if mapping(outbound.get("multiplex")).get("enabled"):
-        found.ignore(f"{place}.multiplex", "each flow gets a connection of its own")
-    if outbound.get("network"):
-        found.note(f"{place}.network", "the node is offered both TCP and UDP")
-    if kind == "wireguard":
-        return found.add_node(tag, wg_quick=_wireguard(outbound))
-    return found.add_node(tag, link_from_sing_box(outbound))
+        outbounds.actions[tag] = outbounds.action(through, place) if through else DIRECT
+    else:
+        if mapping(entry.get("multiplex")).get("enabled"):
+            found.ignore(f"{place}.multiplex", "each flow gets a connection of its own")
+        if entry.get("network"):
+            found.note(f"{place}.network", "the node is offered both TCP and UDP")
+        handled = ("detour", "bind_interface", "multiplex", "network")
+        plain = {key: value for key, value in entry.items() if key not in handled}
+        if kind == "wireguard":
+            node = AddNode("", wg_quick=_wireguard(plain))
+        else:
+            node = AddNode("", link_from_sing_box(plain))
+        outbounds.add_server(tag, Server(place, node, through))
 
 
 def _wireguard(outbound: Fields) -> str:
@@ -131,7 +136,15 @@ Groups = dict[str, list[Expression]]
 
 
 class Conditions:
-    def __init__(self, found: Findings, inbounds: set[str], mode: str, sets: list[Fields]) -> None:
+    def __init__(
+        self,
+        found: Findings,
+        outbounds: Outbounds,
+        inbounds: set[str],
+        mode: str,
+        sets: list[Fields],
+    ) -> None:
+        self._outbounds = outbounds
         self._found, self._inbounds, self._mode = found, inbounds, mode
         self._sets = {text(each.get("tag")): each for each in sets}
         self.resolved: Expression = NEVER  # the flows whose names have been looked up so far
@@ -187,17 +200,26 @@ class Conditions:
                 return any_value(partial(values.prefixed, "from"))
             case "source_ip_is_private":
                 return values.sources(values.NOT_PUBLIC)
-            case "port" | "port_range":
+            case "port" | "port_range" | "source_port" | "source_port_range":
                 closed = (re.sub(":$", ":65535", re.sub("^:", "0:", each)) for each in written)
-                return values.ports(each.replace(":", "-") for each in closed)
+                prefix = "source-port" if key.startswith("source") else "port"
+                return values.ports((each.replace(":", "-") for each in closed), prefix)
             case "network":
-                return values.transports(written)
+                return any_value(lambda _: values.transports(written))
+            case "protocol":
+                return any_value(partial(values.prefixed, "protocol"))
+            case "package_name":
+                self._found.ignore(place, "only Android has packages")
+                return NEVER
             case "clash_mode":
                 self._found.note(place, f"is read for the mode {shown(self._mode)} alone")
                 return ALWAYS if written[0].lower() == self._mode.lower() else NEVER
             case "inbound":
                 if self._inbounds and self._inbounds <= set(written):
                     return ALWAYS
+                if self._inbounds and self._inbounds.isdisjoint(written):
+                    self._found.ignore(place, "names no listener that carries traffic")
+                    return NEVER
                 raise ValueError("rules cannot tell listeners apart")
         raise ValueError("Turnout has no such condition")
 
@@ -224,10 +246,29 @@ class Conditions:
             return both(map(either, [*(groups[key] + more[key] for key in shared), *apart]))
         return UNKNOWN
 
+    def name_keys(self, tag: str) -> list[str]:
+        """The keys of `dns.names` that stand for a rule set."""
+        if tag not in self._sets:
+            raise ValueError(f"there is no rule set {shown(tag)}")
+        if "geoip" in tag.lower():
+            raise ValueError(resolving.BY_NAME_ONLY)
+        if isinstance(rules := self._rules_of(tag, self._sets[tag]), str):
+            return [f"list:{rules}"]
+        if any(rule.keys() - {"domain", "domain_suffix"} for rule in rules):
+            raise ValueError(resolving.BY_NAME_ONLY)
+        return [name for rule in rules for names in rule.values() for name in texts(names)]
+
     def _rules_of(self, tag: str, entry: Fields) -> list[Fields] | str:
         """The set's rules, or the name of the list that stands for it."""
         if entry.get("type") == "remote":
-            return self._found.add_url(tag, text(entry.get("url")))
+            client = entry.get("http_client")
+            detour = client.get("detour") if isinstance(client, dict) else None
+            place, detour = f"route.rule_set ({tag})", detour or entry.get("download_detour")
+            via = self._outbounds.download_route(text(detour), place)
+            every = interval_of(text(entry.get("update_interval")))
+            return self._found.add_list(
+                tag, AddList("", text(entry.get("url")), every=every, via=via)
+            )
         if entry.get("type") == "local":
             data = self._found.read_beside(text(entry.get("path")))
             if data.startswith(b"SRS"):
@@ -273,12 +314,19 @@ def read(found: Findings, document: Fields) -> None:
     inbounds = [mapping(each, "an inbound") for each in items(document.get("inbounds"))]
     for index, inbound in enumerate(inbounds):
         for key, value in inbound.items():
-            if key.startswith(_TUN_SPLITS) and value:
-                found.refuse(f"inbounds[{index}].{key}", "write this split as rules")
+            if key.endswith("route_exclude_address"):
+                values.bypass(found, f"inbounds[{index}].{key}", texts(value))
+            elif key.startswith(_TUN_SPLITS) and value:
+                found.note(f"inbounds[{index}].{key}", values.NO_CAPTURE_SPLIT)
+    for kind in ("geosite", "geoip"):
+        if "MetaCubeX" in text(mapping(route.get(kind), kind).get("download_url")):
+            found.geodata[kind] = GEODATA[kind]  # the same codes, in a format that Turnout reads
     api = mapping(mapping(document.get("experimental"), "experimental").get("clash_api"))
     conditions = Conditions(
         found,
-        {text(inbound.get("tag")) for inbound in inbounds},
+        outbounds,
+        # A `direct` listener is there for DNS or one forwarded port.
+        {text(each.get("tag")) for each in inbounds if each.get("type") != "direct"},
         text(api.get("default_mode") or "Rule"),
         [mapping(each, "a rule set") for each in items(route.get("rule_set"))],
     )
@@ -287,8 +335,9 @@ def read(found: Findings, document: Fields) -> None:
     for index, rule in enumerate(items(route.get("rules"))):
         with found.part(place := f"route.rules[{index}]"):
             _read_rule(found, mapping(rule, "a rule"), place, conditions, outbounds)
-    with found.part("dns"):
-        _read_dns(found, mapping(document.get("dns"), "dns"), outbounds)
+    with found.aside("dns"):
+        _read_dns(found, mapping(document.get("dns"), "dns"), outbounds, conditions)
+    outbounds.note_losses()
 
 
 def _read_outbounds(found: Findings, document: Fields, final: str) -> Outbounds:
@@ -300,29 +349,39 @@ def _read_outbounds(found: Findings, document: Fields, final: str) -> Outbounds:
             tag = text(outbound.get("tag")) or f"{kind}-{index + 1}"
             if section == "outbounds":
                 final = final or tag
-            with found.part(place := f"{section}[{index}] ({tag})"):
-                members = texts(outbound.get("default")) + texts(outbound.get("outbounds"))
+            place = f"{section}[{index}] ({tag})"
+            try:
                 if kind in ("selector", "urltest"):
-                    is_manual = kind == "selector"
-                    choice = Choice(place, members, "manual" if is_manual else "fastest")
-                    outbounds.choices[tag] = choice
+                    outbounds.choices[tag] = _choice(outbound, place)
                 elif kind == "dns":
                     outbounds.internal.add(tag)
-                    found.ignore(place, DNS_TUNING)
+                    found.ignore(place, resolving.TUNING)
                 else:
-                    outbounds.actions[tag] = _action_of(found, tag, outbound, place)
+                    _read_outbound(found, outbounds, tag, outbound, place)
+            except ValueError as error:
+                outbounds.lost[tag] = Remark(place, str(error))
     if not final:
         outbounds.actions[final] = DIRECT
     outbounds.settle(final, "route.final")
     return outbounds
 
 
+def _choice(outbound: Fields, place: str) -> Choice:
+    members = texts(outbound.get("outbounds"))
+    if outbound["type"] == "selector":
+        return Choice(place, members, "manual", text(outbound.get("default")))
+    every, url, tolerance = (text(outbound.get(key)) for key in ("interval", "url", "tolerance"))
+    return Choice(place, members, "fastest", every=every, url=url, tolerance=tolerance)
+
+
 def _read_rule(
     found: Findings, rule: Fields, place: str, conditions: Conditions, outbounds: Outbounds
 ) -> None:
     action, tag = text(rule.get("action") or "route"), text(rule.get("outbound"))
-    if any(map(rule.get, _ALTERING)):
-        found.refuse(place, "a flow is never rewritten or fragmented")
+    if any(map(rule.get, _REWRITING)):
+        found.refuse(place, "a flow's destination is never rewritten")
+    if any(map(rule.get, _FRAGMENTING)):
+        found.note(place, "a flow is never fragmented")
     if action in ("sniff", "hijack-dns", "route-options") or tag in outbounds.internal:
         found.ignore(place, "Turnout sniffs, answers DNS and times flows by itself")
     elif action == "resolve":
@@ -332,51 +391,69 @@ def _read_rule(
         target = BLOCK if action == "reject" else DIRECT
         if action == "route" or (action == "bypass" and tag):
             target = outbounds.action(tag, place)
-        elif action != "reject":
-            raise ValueError(f"the action {shown(action)} needs an outbound")
         found.rules.append(ForeignRule(place, conditions.read(rule, place), target))
     else:
         raise ValueError(f"Turnout has no action like {shown(action)}")
 
 
-def _read_dns(found: Findings, dns: Fields, outbounds: Outbounds) -> None:
+def _read_dns(found: Findings, dns: Fields, outbounds: Outbounds, conditions: Conditions) -> None:
+    if dns.get("strategy") == "ipv4_only":
+        found.dns_ipv6 = False
     for key in dns:
-        if key not in ("servers", "rules", "final"):
-            found.ignore(f"dns.{key}", DNS_TUNING)
+        if key not in ("servers", "rules", "final") and dns[key] != "ipv4_only":
+            found.ignore(f"dns.{key}", resolving.TUNING)
     servers: dict[str, tuple[str, bool]] = {}
-    fakes = set()
+    needless = set()
     for index, written in enumerate(items(dns.get("servers"))):
-        with found.part(place := f"dns.servers[{index}]"):
+        with found.aside(place := f"dns.servers[{index}]"):
             entry = mapping(written, "a server")
             tag, detour = text(entry.get("tag") or index), text(entry.get("detour"))
             if "fakeip" in (entry.get("type"), entry.get("address")):
-                fakes.add(tag)
-                found.ignore(place, NO_FAKE_ADDRESSES)
+                needless.add(tag)
+                found.ignore(place, resolving.NO_FAKE_ADDRESSES)
+            elif entry.get("type") == "hosts":
+                needless.add(tag)
+                for name, addresses in mapping(entry.get("predefined"), "predefined").items():
+                    with found.aside(f"{place} ({name})"):
+                        resolving.use_answers(found, [name], texts(addresses))
+                if entry.get("path"):
+                    raise ValueError("only the system's hosts file is read")
             else:
                 # The older form, with `address`, goes by the default outbound.
                 usual = found.default if "address" in entry else DIRECT
-                route = outbounds.action(detour, place) if detour else usual
-                servers[tag] = dns_server(_dns_address(entry)), route != DIRECT
+                route = (outbounds.usable(detour) or BLOCK) if detour else usual
+                is_tunnelled = choices_from(found, route)[-1] != DIRECT
+                servers[tag] = resolving.server(_dns_address(entry)), is_tunnelled
     final = text(dns.get("final")) or next(iter(servers), "")
-    if final in servers:
-        use_dns_server(found, *servers[final])
+    # The other route's names go to the first server that is reached by that route.
+    for tag in sorted(servers, key=lambda tag: tag != final):
+        if ("tunnel" if servers[tag][1] else "direct") not in found.dns:
+            resolving.use_server(found, *servers[tag])
     for index, written in enumerate(items(dns.get("rules"))):
-        with found.part(place := f"dns.rules[{index}]"):
+        with found.aside(place := f"dns.rules[{index}]"):
             rule = mapping(written, "a rule")
-            tag, keys = text(rule.get("server")), rule.keys() - {"server", "action"}
-            if tag in fakes or keys in ({"outbound"}, {"clash_mode"}):
-                found.ignore(place, DNS_TUNING)
-            elif tag in servers and keys == {"domain_suffix"}:
-                suffixes = (each.removeprefix(".") for each in texts(rule["domain_suffix"]))
-                use_dns_servers_for(found, suffixes, [servers[tag][0]])
-            else:
-                raise ValueError(DNS_BY_NAME_ONLY)
+            tag, keys = text(rule.get("server")), rule.keys() - _ACTION_KEYS[2:]
+            if tag in needless or keys in (set(), {"clash_mode"}):
+                found.ignore(place, resolving.TUNING)
+                continue
+            if tag not in servers:
+                raise ValueError("a rule can only choose a usable server")
+            if keys - {"domain", "domain_suffix", "geosite", "rule_set"}:
+                raise ValueError(resolving.BY_NAME_ONLY)
+            names = texts(rule.get("domain")) + texts(rule.get("domain_suffix"))
+            names += [f"geosite:{code}" for code in texts(rule.get("geosite"))]
+            for each in texts(rule.get("rule_set")):
+                with found.aside(f"{place} ({each})"):
+                    names += conditions.name_keys(each)
+            for name in names:
+                with found.aside(f"{place} ({name})"):
+                    resolving.use_servers_for(found, name, [servers[tag][0]], place)
+            if "domain" in keys:
+                found.note(place, resolving.WHOLE_DOMAIN)
 
 
 def _dns_address(entry: Fields) -> str:
     kind, host = text(entry.get("type")), text(entry.get("server"))
-    if kind == "hosts":
-        raise ValueError(NO_HOSTS)
     if not kind or kind in ("local", "dhcp"):
         return "system" if kind else text(entry.get("address"))
     address = f"{kind}://[{host}]" if ":" in host else f"{kind}://{host}"

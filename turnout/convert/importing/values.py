@@ -5,16 +5,20 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from turnout.config.edits import AddList
 from turnout.convert.importing.fields import shown
-from turnout.convert.importing.findings import Findings
+from turnout.convert.importing.findings import Findings, ForeignRule
 from turnout.convert.importing.logic import ALWAYS, NEVER, UNKNOWN, Expression, Holds, either
 from turnout.core.addresses import as_address
 from turnout.core.conditions import PREFIXES, parse_network
 from turnout.core.names import normalise_name
 from turnout.core.rules import AddressIn, InSet, NameIs, NameKind, TransportIs
+from turnout.core.verdict import DIRECT
 from turnout.lists.singbox import name_field
 
 MAX_INLINE_VALUES = 24
+
+NO_CAPTURE_SPLIT = "left out: all traffic meets the rules, so write this split as rules"
 
 # What the `private` code of the v2fly address database holds.
 GEOIP_PRIVATE = (
@@ -77,22 +81,31 @@ def networks(values: Iterable[str], given: bool) -> Expression:
     return either(network(value, given) for value in values)
 
 
+def bypass(found: Findings, place: str, written: list[str]) -> None:
+    """Adds a rule for the networks that the tool leaves out of its capture."""
+    tests = any_value(found, place, written, lambda each: network(each, given=True))
+    found.rules.append(ForeignRule(place, tests, DIRECT))
+
+
 def sources(values: Iterable[str]) -> Expression:
     return either(prefixed("from", value) for value in values)
 
 
-def ports(ranges: Iterable[str]) -> Expression:
+def ports(ranges: Iterable[str], prefix: str = "port") -> Expression:
     """No flow has port 0, with which "any port" is often begun."""
     written = [each.replace(" ", "") for each in ranges]
     wanted = [re.sub("^0-", "1-", each) for each in written if each not in ("", "0", "0-0")]
     if not wanted:
         return NEVER
-    test = prefixed("port", ",".join(wanted))
-    return ALWAYS if str(test.part) == "port:1-65535" else test
+    test = prefixed(prefix, ",".join(wanted))
+    return ALWAYS if str(test.part) == f"{prefix}:1-65535" else test
 
 
 def transports(values: Iterable[str]) -> Expression:
     wanted = {value.strip().lower() for value in values}
+    if wanted == {"icmp"}:
+        raise NeverMatchesError("rules here are for TCP and UDP")
+    wanted.discard("icmp")
     if unknown := wanted - {"tcp", "udp"}:
         raise ValueError(f"rules tell only tcp from udp, not {shown(min(unknown))}")
     if len(wanted) == 1:
@@ -122,7 +135,8 @@ def _packed(found: Findings, choices: list[Expression]) -> list[Expression]:
         if len(run) <= MAX_INLINE_VALUES:
             packed += run
         else:
-            listed = found.add_list("names" if kind is NameIs else "networks", None, _list_of(run))
+            copy = AddList("", contents=_list_of(run))
+            listed = found.add_list("names" if kind is NameIs else "networks", copy)
             packed.append(Holds(InSet(f"list:{listed}"), given))
     return packed + kept
 

@@ -1,4 +1,4 @@
-"""Reads an Xray configuration: outbounds, routing and DNS.
+"""Reads an Xray configuration: outbounds, routing and DNS. Also v2rayN's list of rules.
 
 A rule's fields must all hold, and any one value of a field will do.
 """
@@ -6,8 +6,11 @@ A rule's fields must all hold, and any one value of a field will do.
 import base64
 import json
 import re
+from functools import partial
 
-from turnout.convert.importing import values
+from turnout.config.edits import AddNode
+from turnout.config.model import Pick
+from turnout.convert.importing import resolving, values
 from turnout.convert.importing.fields import (
     Fields,
     folded,
@@ -18,17 +21,7 @@ from turnout.convert.importing.fields import (
     text,
     texts,
 )
-from turnout.convert.importing.findings import (
-    DNS_BY_NAME_ONLY,
-    DNS_TUNING,
-    NO_FAKE_ADDRESSES,
-    NO_HOSTS,
-    OWN_SETTINGS,
-    Findings,
-    ForeignRule,
-    use_dns_server,
-    use_dns_servers_for,
-)
+from turnout.convert.importing.findings import OWN_SETTINGS, Findings, ForeignRule, Remark, slug
 from turnout.convert.importing.logic import (
     ALWAYS,
     NEVER,
@@ -41,16 +34,16 @@ from turnout.convert.importing.logic import (
     opposite,
 )
 from turnout.convert.importing.outbounds import (
-    CHAINED,
     EVERYTHING,
     Choice,
     Outbounds,
+    Server,
     server_endpoint,
     share_link,
     wg_quick,
 )
 from turnout.core.rules import NameKind
-from turnout.core.verdict import BLOCK, DIRECT
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 
 _SCHEMES = {"shadowsocks": "ss", "socks": "socks5", "hysteria": "hysteria2"}
 
@@ -61,30 +54,45 @@ _NAME_KINDS: dict[str, NameKind] = {
     "regexp": "regexp",
 }
 _NOT_CONDITIONS = ("type", "outboundtag", "balancertag", "ruletag", "domainmatcher")
-_LABELS = ("remarks", "comment", "id", "enabled")  # left by graphical clients
+_LABELS = ("remarks", "comment", "id", "enabled", "ruletype")  # left by graphical clients
+
+# The files that Xray's and v2rayN's releases come with.
+_RELEASE = "https://github.com/Loyalsoldier/v2ray-rules-dat/releases/latest/download"
+_GEODATA = {"geosite": f"{_RELEASE}/geosite.dat", "geoip": f"{_RELEASE}/geoip.dat"}
 
 
-def _action_of(found: Findings, tag: str, outbound: Fields, place: str) -> str:
-    protocol = text(outbound.get("protocol")).lower()
-    settings = folded(outbound.get("settings"), "settings")
-    stream = folded(outbound.get("streamsettings"), "streamSettings")
+def _read_outbound(
+    found: Findings, outbounds: Outbounds, tag: str, entry: Fields, place: str
+) -> None:
+    protocol = text(entry.get("protocol")).lower()
+    settings = folded(entry.get("settings"), "settings")
+    stream = folded(entry.get("streamsettings"), "streamSettings")
     sockets = folded(stream.get("sockopt"), "sockopt")
+    through = text(folded(entry.get("proxysettings")).get("tag") or sockets.get("dialerproxy"))
+    if entry.get("sendthrough") not in (None, "0.0.0.0", "::"):
+        raise ValueError("a route cannot be tied to a source address")
+    if not through and (interface := text(sockets.get("interface"))):
+        through = outbounds.interface(interface, place)
     if protocol in ("blackhole", "block"):
-        return BLOCK
-    if folded(outbound.get("proxysettings")).get("tag") or sockets.get("dialerproxy"):
-        raise ValueError(CHAINED)
-    if sockets.get("interface") or outbound.get("sendthrough") not in (None, "0.0.0.0", "::"):
-        raise ValueError("a route cannot be tied to an interface or a source address")
-    if protocol in ("freedom", "direct"):
-        for key in ("redirect", "fragment", "noises", "proxyprotocol"):
+        outbounds.actions[tag] = BLOCK
+    elif protocol in ("freedom", "direct"):
+        if settings.get("redirect") or settings.get("proxyprotocol"):
+            raise ValueError("direct traffic is never redirected or altered")
+        for key in ("fragment", "noises"):
             if settings.get(key):
-                found.refuse(f"{place}.settings.{key}", "direct traffic is never altered")
-        return DIRECT
-    if folded(outbound.get("mux")).get("enabled"):
-        found.ignore(f"{place}.mux", "each flow gets a connection of its own")
-    if protocol == "wireguard":
-        return found.add_node(tag, wg_quick=_wireguard(settings))
-    return found.add_node(tag, _link(protocol, settings, stream))
+                found.note(f"{place}.settings.{key}", "left out: direct traffic is never altered")
+        if through:
+            outbounds.choices[tag] = Choice(place, [through], "manual")
+        else:
+            outbounds.actions[tag] = DIRECT
+    else:
+        if folded(entry.get("mux")).get("enabled"):
+            found.ignore(f"{place}.mux", "each flow gets a connection of its own")
+        if protocol == "wireguard":
+            node = AddNode("", wg_quick=_wireguard(settings))
+        else:
+            node = AddNode("", _link(protocol, settings, stream))
+        outbounds.add_server(tag, Server(place, node, through))
 
 
 def _link(protocol: str, settings: Fields, stream: Fields) -> str:
@@ -189,20 +197,27 @@ def read(found: Findings, document: Fields) -> None:
     for key in document:
         if key.lower() == "reverse":
             found.refuse(key, "Turnout is no reverse proxy")
-        elif key.lower() not in ("outbounds", "routing", "dns"):
+        elif key.lower() not in ("outbounds", "routing", "dns", "observatory", "burstobservatory"):
             found.ignore(key, OWN_SETTINGS)
     _Routing(found, top, routing).read()
-    with found.part("dns"):
+    with found.aside("dns"):
         _read_dns(found, folded(top.get("dns"), "dns"))
+
+
+def read_v2rayn(found: Findings, document: Fields) -> None:
+    """Its rules name no server: `proxy` is the selected node, which also takes the rest."""
+    _Routing(found, {}, {}).read_v2rayn(items(document["rules"]))
 
 
 class _Routing:
     def __init__(self, found: Findings, top: Fields, routing: Fields) -> None:
         self._found, self._top, self._routing = found, top, routing
         self._outbounds = Outbounds(found)
+        found.geodata |= _GEODATA
         api = text(folded(top.get("api"), "api").get("tag"))
         self._outbounds.internal |= {api} - {""}
         tags = (text(folded(each, "an inbound").get("tag")) for each in items(top.get("inbounds")))
+        self._tags: list[str] = []  # of the outbounds
         self._inbounds = set(tags) - self._outbounds.internal
 
     def read(self) -> None:
@@ -217,19 +232,45 @@ class _Routing:
                     rule = folded(written, "a rule")
                     if not again or rule.get("ip"):
                         self._read_rule(rule, place, given)
+        self._outbounds.note_losses()
+
+    def read_v2rayn(self, rules: list[object]) -> None:
+        found, actions = self._found, self._outbounds.actions
+        actions |= {"proxy": TUNNEL, "direct": DIRECT, "block": BLOCK}
+        found.default = TUNNEL
+        for index, written in enumerate(rules):
+            with found.part(place := f"rules[{index}]"):
+                rule = dict(folded(written, "a rule"))
+                if rule.get("enabled") is False or rule.get("ruletype") in (2, "DNS"):
+                    found.ignore(place, "it is switched off, or only for DNS")
+                    continue
+                tag = rule["outboundtag"] = text(rule.get("outboundtag") or "proxy")
+                if tag not in actions:
+                    name = slug(tag, "node")
+                    actions[tag] = name if name in found.existing.routes else TUNNEL
+                    found.note(place, f"what is for {shown(tag)} goes to {actions[tag]}")
+                names = (each for each in texts(rule.get("domain")) if not each.startswith("#"))
+                rule["domain"] = [name.replace("<COMMA>", ",") for name in names]
+                # v2rayN makes a rule of each of these, where Xray would need them all to hold.
+                apart = [{key: rule.pop(key, None)} for key in ("domain", "ip", "process")]
+                for field in [each for each in apart if any(each.values())] or [{}]:
+                    self._read_rule(rule | field, place, given=True)
 
     def _read_outbounds(self) -> None:
-        outbounds, tags = self._outbounds, []
+        outbounds, tags = self._outbounds, self._tags
         for index, written in enumerate(items(self._top.get("outbounds"))):
             outbound = folded(written, f"outbounds[{index}]")
             protocol = text(outbound.get("protocol"))
             tags.append(tag := text(outbound.get("tag")) or f"{protocol}-{index + 1}")
-            with self._found.part(place := f"outbounds[{index}] ({tag})"):
+            place = f"outbounds[{index}] ({tag})"
+            try:
                 if protocol == "dns":
                     outbounds.internal.add(tag)
-                    self._found.ignore(place, DNS_TUNING)
+                    self._found.ignore(place, resolving.TUNING)
                 else:
-                    outbounds.actions[tag] = _action_of(self._found, tag, outbound, place)
+                    _read_outbound(self._found, outbounds, tag, outbound, place)
+            except ValueError as error:
+                outbounds.lost[tag] = Remark(place, str(error))
         for index, written in enumerate(items(self._routing.get("balancers"))):
             with self._found.part(place := f"routing.balancers[{index}]"):
                 self._read_balancer(folded(written, "a balancer"), tags, place)
@@ -241,16 +282,26 @@ class _Routing:
         prefixes = tuple(texts(balancer.get("selector")))
         members = [tag for tag in tags if tag.startswith(prefixes)]
         strategy = text(folded(balancer.get("strategy")).get("type") or "random")
-        if strategy.lower() != "leastping" and len(members) > 1:
-            self._found.note(place, f"uses its fastest node rather than {shown(strategy)}")
-        members += texts(balancer.get("fallbacktag"))
-        tag = text(balancer.get("tag"))
-        self._outbounds.choices[self._balancer(tag)] = Choice(place, members, "fastest")
+        watch = folded(self._top.get("observatory"), "observatory")
+        pings = folded(folded(self._top.get("burstobservatory")).get("pingconfig"))
+        choice = partial(
+            Choice,
+            place,
+            every=text(watch.get("probeinterval") or pings.get("interval")),
+            url=text(watch.get("probeurl") or pings.get("destination")),
+        )
+        pick: Pick = "fastest" if strategy.lower().startswith("least") else "balance"
+        if pick == "balance" and len(members) > 1:
+            self._found.note(place, "spreads sites over its nodes, and keeps each site on one")
+        tag, choices = self._balancer(text(balancer.get("tag"))), self._outbounds.choices
+        choices[tag] = choice(members, pick)
+        if (spare := text(balancer.get("fallbacktag"))) and spare not in members:
+            choices[f"{tag}-first"] = choices[tag]
+            choices[tag] = choice([f"{tag}-first", spare], "failover")
 
     def _balancer(self, tag: str) -> str:
         """Balancers and outbounds may share a tag."""
-        is_taken = tag in self._outbounds.actions and tag not in self._outbounds.choices
-        return f"{tag}-balancer" if is_taken else tag
+        return f"{tag}-balancer" if tag in self._tags else tag
 
     def _read_rule(self, rule: Fields, place: str, given: bool) -> None:
         tag = text(rule.get("outboundtag")) or self._balancer(text(rule.get("balancertag")))
@@ -282,6 +333,11 @@ class _Routing:
                 return values.any_value(found, place, _strings(value), _source)
             case "port":
                 return values.ports(joined(value).split(","))
+            case "sourceport":
+                return values.ports(joined(value).split(","), "source-port")
+            case "protocol":
+                protocol = partial(values.prefixed, "protocol")
+                return values.any_value(found, place, _strings(value), protocol)
             case "network":
                 return values.transports(joined(value).split(","))
             case "process":
@@ -356,28 +412,39 @@ def _process(value: str) -> Expression:
 
 def _read_dns(found: Findings, dns: Fields) -> None:
     for key, value in dns.items():
-        if key == "hosts" and value:
-            found.refuse("dns.hosts", NO_HOSTS)
-        elif key != "servers":
-            found.ignore(f"dns.{key}", DNS_TUNING)
+        if key == "querystrategy" and text(value).lower() in ("useipv4", "useip4"):
+            found.dns_ipv6 = False
+        elif key not in ("servers", "hosts"):
+            found.ignore(f"dns.{key}", resolving.TUNING)
+    for name, addresses in mapping(dns.get("hosts"), "hosts").items():
+        with found.aside(f"dns.hosts ({name})"):
+            kind, _, bare = name.rpartition(":")
+            if kind not in ("", "full", "domain"):
+                raise ValueError("a fixed answer is for a name or a suffix")
+            names = [bare, f"*.{bare}"] if kind == "domain" else [bare]
+            resolving.use_answers(found, names, texts(addresses))
     for index, written in enumerate(items(dns.get("servers"))):
-        with found.part(place := f"dns.servers[{index}]"):
+        with found.aside(place := f"dns.servers[{index}]"):
             entry = {"address": written} if isinstance(written, str) else folded(written)
             address = text(entry.get("address"))
             if address == "fakedns":
-                found.ignore(place, NO_FAKE_ADDRESSES)
+                found.ignore(place, resolving.NO_FAKE_ADDRESSES)
                 continue
             if entry.get("port") and "://" not in address and address != "localhost":
                 address = f"[{address}]" if ":" in address else address
                 address += f":{text(entry['port'])}"
             server, names = address.replace("+local://", "://"), texts(entry.get("domains"))
             if entry.get("expectips") or entry.get("expectedips") or entry.get("unexpectedips"):
-                found.refuse(place, "answers cannot be filtered by their addresses")
+                found.note(place, "its answers are not filtered by their addresses")
             if not names:
                 tunnelled = server == address and found.default not in (DIRECT, BLOCK)
-                use_dns_server(found, server, tunnelled)
+                resolving.use_server(found, server, tunnelled)
             for name in names:
-                if name.startswith("domain:"):
-                    use_dns_servers_for(found, [name.removeprefix("domain:")], [server])
-                else:
-                    found.refuse(place, f"{shown(name)}: {DNS_BY_NAME_ONLY}")
+                with found.aside(f"{place} ({name})"):
+                    kind, _, bare = name.partition(":")
+                    if kind not in ("domain", "full", "geosite"):
+                        raise ValueError(resolving.BY_NAME_ONLY)
+                    key = name if kind == "geosite" else bare
+                    resolving.use_servers_for(found, key, [server], place)
+                    if kind == "full":
+                        found.note(place, resolving.WHOLE_DOMAIN)

@@ -1,6 +1,7 @@
 """Carries out edits: by the daemon when it runs the file, else on the file itself."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,20 +12,23 @@ if TYPE_CHECKING:
     from turnout.config.edits import Edit, EditRequest
 
 
-def apply(invocation: Invocation, *edits: "Edit", more: dict[str, object] | None = None) -> None:
+def apply(
+    invocation: Invocation, *edits: "Edit", more: Callable[[], dict[str, object]] = dict
+) -> None:
+    """`more` adds to the JSON, and is asked once the edits are made."""
     from turnout.config.edits import EditRequest
 
     request = EditRequest(list(edits))
     if daemon := invocation.own_daemon():
         applied = invocation.client.edit(request)
         headline = f"{_outcome(applied, daemon.revision)}; in effect now."
-        invocation.report(applied, headline, live=True, more=more)
+        invocation.report(applied, headline, live=True, more=more())
     else:
         invocation.needs_daemon()
         before = _file_revision(invocation)
         applied = edit_file(invocation.config_path, request)
         headline = f"{_outcome(applied, before)}; in effect at the next `turnout run`."
-        invocation.report(applied, headline, live=False, more=more)
+        invocation.report(applied, headline, live=False, more=more())
 
 
 def _outcome(applied: Applied, revision_before: str | None) -> str:

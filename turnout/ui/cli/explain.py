@@ -118,6 +118,7 @@ def _explainer(invocation: Invocation, may_fetch: bool) -> Iterator[Ask]:
     if invocation.own_daemon_if_reachable():
         yield invocation.client.explain
         return
+    from turnout.config.members import with_members
     from turnout.router.standalone import OfflineExplainer
 
     config = invocation.load()
@@ -125,6 +126,7 @@ def _explainer(invocation: Invocation, may_fetch: bool) -> Iterator[Ask]:
         for transfer in fetching.fetch_needed(config):
             if transfer.error:
                 output.warn(f"{transfer.name} cannot be fetched: {transfer.error}")
+        config = with_members(config)
     with OfflineExplainer(config) as explainer:
         yield partial(_ask_offline, explainer)
 

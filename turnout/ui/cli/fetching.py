@@ -36,12 +36,35 @@ def fetch(
 
 def fetch_needed(config: "Config") -> list[Transfer]:
     """What the rules in force name, and has never been fetched."""
-    from turnout.config.feeds import feeds_named
+    from turnout.config.feeds import feeds_named, subscription_feeds
     from turnout.config.lists import file_name, used_sets
 
     names = {file_name(reference): None for reference in used_sets(config)}
     feeds = feeds_named(config, names) if names else []
+    if not config.nodes and any(not feed.cache.copy() for feed in feeds):
+        feeds = [*subscription_feeds(config), *feeds]  # the lists may need their nodes
     return _fetch_here(config, [feed for feed in feeds if not feed.cache.copy()])
+
+
+def fetch_url(invocation: Invocation, url: str, limit: int) -> bytes:
+    """One download, by the route that the rules give, or directly while there is no node."""
+    import asyncio
+
+    from turnout.config.model import Config
+    from turnout.core.verdict import DIRECT
+    from turnout.router.download_dialer import without_daemon
+    from turnout.router.snapshot import load_snapshot
+    from turnout.upstream.download import download
+
+    # One who may not read the file connects like any program, and the gateway routes that.
+    config = Config(invocation.config_path) if invocation.needs_daemon() else invocation.load()
+
+    async def get() -> bytes:
+        async with without_daemon(load_snapshot(config, unattended=True)) as dialer:
+            connect = partial(dialer.connect, None if config.nodes else DIRECT)
+            return (await download(url, connect, limit=limit)).body or b""
+
+    return asyncio.run(get())
 
 
 def _fetch_here(config: "Config", feeds: Sequence["Feed"]) -> list[Transfer]:
@@ -55,6 +78,7 @@ def _fetch_here(config: "Config", feeds: Sequence["Feed"]) -> list[Transfer]:
 
 async def _fetch_one(config: "Config", feed: "Feed", show: Show) -> Transfer:
     """The rules are compiled anew for each, since the one before may decide its route."""
+    from turnout.config.members import with_members
     from turnout.router.download_dialer import without_daemon
     from turnout.router.snapshot import load_snapshot
     from turnout.upstream.updating import update
@@ -66,7 +90,8 @@ async def _fetch_one(config: "Config", feed: "Feed", show: Show) -> Transfer:
         show(transfer)
 
     show(transfer)
-    async with without_daemon(load_snapshot(config, unattended=True)) as download_dialer:
+    snapshot = load_snapshot(with_members(config), unattended=True)
+    async with without_daemon(snapshot) as download_dialer:
         record = await update(
             feed, partial(download_dialer.connect, feed.cache.remote.via), advance
         )

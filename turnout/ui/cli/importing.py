@@ -1,20 +1,29 @@
 """`import`: another tool's configuration, as nodes and rules with the same meaning."""
 
+import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from turnout.control.messages import ExplainQuery, Explanation
 from turnout.core.errors import BadInput
-from turnout.ui.cli import editing, output
+from turnout.ui.cli import editing, fetching, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation, at_terminal, label_of, read_input
 
 if TYPE_CHECKING:
+    from turnout.config.model import Config
     from turnout.convert.importing.findings import Existing, Findings
     from turnout.convert.importing.plan import Plan
 
 MAX_RULES_SHOWN = 200
+MAX_MEMBERS_SHOWN = 6
+SAMPLES = ("www.google.com", "www.netflix.com", "www.baidu.com", "example.org", "192.168.1.1")
+
+_GROUP_KEYS = ("nodes", "pick", "title", "match", "exclude", "every", "tolerance", "selected")
 
 app = new_app()
 
@@ -25,23 +34,29 @@ app = new_app()
     epilog=examples(
         "turnout import config.json --dry-run",
         "turnout import clash.yaml --skip-unsupported --profile clash",
+        "turnout import https://provider.example/clash.yaml",
         "turnout import wg0.conf",
     ),
 )
 def import_config(
     ctx: typer.Context,
-    file: Annotated[str, typer.Argument(metavar="FILE|-", help="The file, or - for stdin.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE|URL", help="The file, its URL, or - for stdin.")
+    ],
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be done, and write nothing.")
     ] = False,
     skip: Annotated[
         bool, typer.Option("--skip-unsupported", help="Leave out what cannot be carried over.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Import it even if it would block everything.")
+    ] = False,
     profile: Annotated[
         str | None, typer.Option("--profile", metavar="NAME", help="The profile for the rules.")
     ] = None,
 ) -> None:
-    """Import an Xray, sing-box or Clash configuration, or a wg-quick file.
+    """Import a Clash, sing-box, Xray or v2rayN configuration, a wg-quick file or share links.
 
     The rules go into the active profile if it has none, and otherwise into a new one that becomes
     active. If a part cannot be carried over, it is named and nothing is written.
@@ -50,28 +65,65 @@ def import_config(
     from turnout.convert.importing.plan import make_plan
 
     invocation = Invocation(ctx)
-    if "://" in file:
-        raise BadInput("import takes a file; `turnout node add` takes a link")
-    path = label_of(file)
-    tool, found = read_foreign(read_input(file, MAX_FILE_BYTES), path, _existing(invocation))
+    if url := file if "://" in file else None:
+        path = _label_of_url(url)
+        data = fetching.fetch_url(invocation, url, MAX_FILE_BYTES)
+    else:
+        path, data = label_of(file), read_input(file, MAX_FILE_BYTES)
+    tool, found = read_foreign(data, path, _existing(invocation), url)
     plan = make_plan(found, profile, tool.lower())
     report = _report(tool, found, plan)
-    is_refused = bool(found.unsupported) and not skip
     if not invocation.json:
         _show(report, plan, path, skip)
-    elif is_refused or dry_run:
-        output.say_json(report | {"applied": False})
-    if is_refused:
-        lines = [f"{path}: {each['place']}: {each['reason']}" for each in report["unsupported"]]
-        lines = [line.replace("\n", " ") for line in lines]
-        lines.append("nothing was written; --skip-unsupported imports the rest")
-        raise BadInput("\n".join(lines))
+    if objections := _objections(report, path, skip, force):
+        if invocation.json:
+            output.say_json(report | {"applied": False})
+        raise BadInput("\n".join(line.replace("\n", " ") for line in objections))
+    samples: list[dict[str, Any]] = []
+
+    def outcome() -> dict[str, object]:
+        explained = _try_out(invocation, plan) if dry_run else _explain(invocation)
+        samples.extend(_sample(each, found) for each in explained)
+        return report | {"applied": not dry_run, "samples": samples}
+
     if dry_run:
+        result = outcome()
+        if invocation.json:
+            output.say_json(result)
         output.hint("Nothing was written.")
-        return
-    if at_terminal() and not invocation.json:
-        typer.confirm("Import it?", default=True, err=True, abort=True)
-    editing.apply(invocation, *plan.edits, more=report | {"applied": True})
+    else:
+        if at_terminal() and not invocation.json:
+            typer.confirm("Import it?", default=True, err=True, abort=True)
+        editing.apply(invocation, *plan.edits, more=outcome)
+    if plan.blocks_everything:
+        output.warn("these rules block everything, or all that they do not name")
+    if not invocation.json:
+        _show_samples(samples, plan, dry_run)
+
+
+def _label_of_url(url: str) -> Path:
+    """Its host alone, since the rest may be a secret."""
+    from turnout.config.urls import parse_url
+
+    try:
+        return Path(parse_url(url).host)
+    except ValueError:
+        raise BadInput(
+            "import takes a file or a web URL; `turnout node add` takes a link"
+        ) from None
+
+
+def _objections(report: dict[str, Any], path: Path, skip: bool, force: bool) -> list[str]:
+    lines = [] if skip else [f"{path}: {r['place']}: {r['reason']}" for r in report["unsupported"]]
+    if report["blocks_everything"] and not force:
+        has_nodes = report["nodes"] or report["subscriptions"]
+        why = "" if has_nodes else ", since it has no usable node or subscription"
+        lines.append(f"{path}: it would block everything, or all that no rule names{why}")
+        flags = "--force" if skip or not report["unsupported"] else "--skip-unsupported --force"
+        lines.append(f"nothing was written; mend the file, or insist with {flags}")
+    elif lines:
+        lines.append("nothing was written; --skip-unsupported imports the rest")
+    return lines
 
 
 def _existing(invocation: Invocation) -> "Existing":
@@ -79,17 +131,90 @@ def _existing(invocation: Invocation) -> "Existing":
     from turnout.control.outline import outline_of
     from turnout.convert.importing.findings import Existing
 
-    path = invocation.config_path
     routes: dict[str, object]
     if not invocation.needs_daemon():
-        config = ConfigStore(path).load()
-        outline = outline_of(config)
-        routes = {name: (group.listed, group.pick) for name, group in config.groups.items()}
-        routes |= config.nodes
+        config = ConfigStore(invocation.config_path).load()
+        outline, is_locked_down = outline_of(config), config.kill_switch == "lockdown"
+        routes = {n: (g.listed, g.pick, g.match, g.exclude) for n, g in config.groups.items()}
+        routes |= {name: (node, config.vias.get(name)) for name, node in config.nodes.items()}
+        routes |= {name: each.url or each.file for name, each in config.subscriptions.items()}
     else:
         outline = invocation.outline()
         routes = dict(outline.nodes)
-    return Existing(outline.profiles, outline.active, outline.selected, routes)
+        is_locked_down = invocation.client.status().kill_switch == "lockdown"
+    profiles, selected = outline.profiles, outline.selected
+    return Existing(profiles, outline.active, selected, routes, outline.lists, is_locked_down)
+
+
+def _explain(invocation: Invocation) -> list[Explanation]:
+    if not invocation.own_daemon():
+        return _explain_offline(invocation.load())
+    outcomes = invocation.client.explain([ExplainQuery(each, resolve=False) for each in SAMPLES])
+    return [each.explanation for each in outcomes if each.explanation]
+
+
+def _explain_offline(config: "Config") -> list[Explanation]:
+    from turnout.router.standalone import OfflineExplainer
+
+    with OfflineExplainer(config) as explainer:
+        return explainer.explain([ExplainQuery(each, resolve=False) for each in SAMPLES])
+
+
+class _Withdrawn(Exception):
+    """Ends an edit before it is written."""
+
+
+def _try_out(invocation: Invocation, plan: "Plan") -> list[Explanation]:
+    """Where the samples would go. It takes a file that this user may edit."""
+    from turnout.config.edits import EditRequest
+    from turnout.config.store import ConfigStore
+
+    path, explained = invocation.config_path, []
+    if not invocation.needs_daemon() and os.access(path.parent, os.W_OK):
+        with suppress(_Withdrawn), ConfigStore(path).edit(EditRequest(plan.edits)) as edited:
+            explained = _explain_offline(edited.config)
+            raise _Withdrawn
+    return explained
+
+
+def _sample(explained: Explanation, found: "Findings") -> dict[str, Any]:
+    condition, _, action = (explained.rule_text or "").rpartition(" -> ")
+    group = found.default if action in ("", "tunnel") else action
+    sets = re.findall(r"\b(?:list|geosite|geoip|asn):\S+", condition)
+    is_guess = any(name in note and "fetched" in note for name in sets for note in explained.notes)
+    return {
+        "target": explained.target,
+        "action": explained.action,
+        "node": explained.node,
+        "group": group if group in found.groups and explained.reason != "private" else None,
+        "rule": explained.rule,
+        "waits_for_lists": is_guess,
+    }
+
+
+def _reason(sample: dict[str, Any]) -> str:
+    rule = f"by rule {sample['rule']}" if sample["rule"] else "by default"
+    return f"{rule}, in the group {sample['group']}" if sample["group"] else rule
+
+
+def _show_samples(samples: list[dict[str, Any]], plan: "Plan", dry_run: bool) -> None:
+    if not samples:
+        return
+    if plan.geodata or any(each.url for each in plan.lists):
+        output.say(
+            "Until a list is fetched, whatever it might hold takes the most protective route; "
+            "`turnout list update` fetches them."
+        )
+    output.say(f"Where traffic {'would go' if dry_run else 'goes now'}:")
+    rows = [
+        [
+            each["target"],
+            output.route(each["action"], each["node"]),
+            "until the lists are fetched" if each["waits_for_lists"] else _reason(each),
+        ]
+        for each in samples
+    ]
+    output.table(rows, indent="  ")
 
 
 def _report(tool: str, found: "Findings", plan: "Plan") -> dict[str, Any]:
@@ -101,11 +226,22 @@ def _report(tool: str, found: "Findings", plan: "Plan") -> dict[str, Any]:
         "mode": plan.contents.mode,
         "selected": plan.selected,
         "nodes": found.descriptions,
-        "groups": {n: {"nodes": g.nodes, "pick": g.pick} for n, g in found.groups.items()},
+        "groups": {
+            name: {key: getattr(group, key) for key in _GROUP_KEYS}
+            for name, group in found.groups.items()
+        },
         "subscriptions": list(found.subscriptions),
         "lists": {each.name: "from a URL" if each.url else "a copy" for each in plan.lists},
-        "dns": [*found.dns, *(f"names.{suffix}" for suffix in found.dns_names)],
-        "rules": plan.contents.rules,
+        "geodata": list(plan.geodata),
+        "dns": [
+            *found.dns,
+            *(f"names.{key}" for key in found.dns_names),
+            *(f"hosts.{name}" for name in found.dns_hosts),
+            *(["ipv6"] if found.dns_ipv6 is not None else []),
+        ],
+        "kill_switch": found.kill_switch,
+        "rules": plan.contents.rules if found.has_rules else [],
+        "blocks_everything": plan.blocks_everything,
     } | {
         key: [remark._asdict() for remark in dict.fromkeys(listed)]
         for key, listed in (remarks | {"notes": found.notes}).items()
@@ -119,15 +255,33 @@ def _show(report: dict[str, Any], plan: "Plan", path: Path, skip: bool) -> None:
             output.table(rows, indent="  ")
 
     def remarks(key: str) -> list[list[str]]:
-        return [[each["place"], each["reason"]] for each in report[key]]
+        places: dict[str, list[str]] = {}
+        for each in report[key]:
+            places.setdefault(each["reason"], []).append(each["place"])
+        if key != "not_needed":
+            return [[place, reason] for reason, listed in places.items() for place in listed]
+        return [[f"{reason}: {', '.join(listed)}"] for reason, listed in places.items()]
 
-    rules = plan.contents.rules
-    output.say(f"{path} is for {report['format']}.")
+    def members(names: list[str]) -> str:
+        more = len(names) - MAX_MEMBERS_SHOWN
+        return ", ".join(names[:MAX_MEMBERS_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+    rules, tool = report["rules"], report["format"]
+    output.say(f"{path} {'holds' if tool == 'share links' else 'is for'} {tool}.")
     section("Nodes", [[*pair] for pair in report["nodes"].items()])
-    section("Groups", [[n, g["pick"], ", ".join(g["nodes"])] for n, g in report["groups"].items()])
+    groups = [
+        [
+            name,
+            each["pick"],
+            members(each["nodes"]) + ", filtered" * bool(each["match"] or each["exclude"]),
+        ]
+        for name, each in report["groups"].items()
+    ]
+    section("Groups", groups)
     section("Subscriptions", [[name] for name in report["subscriptions"]])
     section("Lists", [[*pair] for pair in report["lists"].items()])
-    section("DNS servers, unless you have set them", [[f"dns.{key}"] for key in report["dns"]])
+    section("The original's geodata, unless you have set it", [[k] for k in report["geodata"]])
+    section("DNS settings, unless you have set them", [[f"dns.{key}"] for key in report["dns"]])
     section("Rules", [[str(n), rule] for n, rule in enumerate(rules[:MAX_RULES_SHOWN], 1)])
     if len(rules) > MAX_RULES_SHOWN:
         output.say(f"  ... and {len(rules) - MAX_RULES_SHOWN} more, which --json shows")
