@@ -27,6 +27,7 @@ datagrams held for all: router.associations.MAX_ALL_HELD_BYTES
 a QUIC hello: core.sniffing.MAX_QUIC_DATAGRAMS core.sniffing.MAX_QUIC_BYTES \
     router.datagrams.HELLO_TIMEOUT
 QUIC names: router.associations.MAX_SNIFFED_NAMES
+protocols of UDP: router.associations.MAX_SNIFFED_NAMES
 packets in: tun.crafting.MAX_UNFINISHED tun.crafting.MAX_PIECES tun.crafting.TIMEOUT
 pings: tun.portless.MAX_PENDING
 packets between: tun.backlog_linux.MAX_PACKETS tun.backlog_linux.MAX_BYTES

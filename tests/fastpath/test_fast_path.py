@@ -260,3 +260,21 @@ def test_the_judge_agrees_with_every_native_decision(rig):
             assert decision == judged, (rules, settings, target, first_bytes)
             compared += 1
     assert min(compared, handed_over) > 40
+
+
+def test_a_servers_greeting_can_show_the_protocol(rig):
+    site = rig.keep(socket.create_server(("127.0.0.1", 0)))
+    use(rig, "protocol:ssh -> block")
+    client, _ = call(rig, site.getsockname()[1])
+    rig.keep(site.accept()[0]).sendall(b"SSH-2.0-server\r\n")
+    with pytest.raises(ConnectionResetError):
+        client.recv(1)
+
+
+def test_a_signature_that_stalls_takes_the_protective_route(rig):
+    use(rig, "protocol:bittorrent -> block")
+    stalled, _ = call(rig, early=b"\x13BitTor")
+    call(rig, early=b"GE")
+    assert read(rig.accept(), 2) == b"GE"
+    with pytest.raises(ConnectionResetError):
+        stalled.recv(1)

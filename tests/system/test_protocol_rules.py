@@ -102,3 +102,45 @@ def test_source_ports_and_explain(turnout, lab):
     assert explain("--protocol", "tls")["action"] == "direct"
     unasked = explain()
     assert unasked["action"] == "block" and "--protocol" in " ".join(unasked["notes"])
+
+
+def test_the_hello_check_knows_the_protocol_and_the_source_port(turnout, lab):
+    rules = (
+        "bank.example",
+        "news.example protocol:http -> block",
+        "ads.example source-port:5000 -> block",
+    )
+    rules += ("news.example", "ads.example")
+    client = turnout.serve("gateway", *rules, nodes=["socks"], gateway={"offload": True})
+    site = lab.site("bank.example")
+    client.resolve("bank.example")
+    assert client.https(site.v4, "news.example").route == "direct"
+    assert http_get(client.connect(site.v4, Port.HTTP), "ads.example").route == "direct"
+    bound = lab.host.socket(socket.AF_INET)
+    bound.bind(("", 5000))
+    bound.connect((site.v4, Port.HTTP))
+    unbound = client.connect(site.v4, Port.HTTP)
+    lab.wire.forget()
+    for connection, name in ((bound, "ads.example"), (unbound, "news.example")):
+        with pytest.raises(ConnectionError):
+            http_get(connection, name)
+        assert not lab.wire.shows(name)
+
+
+def test_a_quic_flow_keeps_its_tunnel_through_a_reload_and_a_crash(turnout, lab):
+    settings = {"mode": "inclusive", "nodes": ["socks", "wireguard"], "gateway": {"offload": True}}
+    client = turnout.serve("gateway", "protocol:quic", **settings)
+    site, datagrams = lab.site(), client.datagrams()
+    datagrams.send(site.v4, quic_initials("a.example", parts=1)[0])
+    assert datagrams.echo().seen.route == "socks"
+    turnout("node", "use", "wireguard")
+    assert datagrams.route(site.v4) == "wireguard"
+    turnout("node", "use", "socks")
+    assert datagrams.route(site.v4) == "socks"
+    turnout.kill()
+    datagrams.send(site.v4)
+    turnout.start()
+    datagrams.send(site.v4)
+    control = lab.site()
+    assert client.datagrams().route(control.v4) == "direct"
+    assert lab.wire.to(control.v4) and not lab.wire.to(site.v4)
