@@ -4,6 +4,7 @@ import json
 
 from tests.lab import plan
 from tests.lab.clients import REFUSED, route_of
+from tests.system.test_interface_nodes import start_client
 from tests.waiting import eventually
 
 
@@ -75,3 +76,17 @@ def test_a_changed_front_ends_the_flows_behind_it(turnout, lab):
     eventually(lambda: client.route(site.v4) == REFUSED and problem_of(turnout, "inner"))
     assert "reached through front: node front is down" in problem_of(turnout, "inner")
     assert not lab.wire.to(plan.NODES["xray"].v4, *site.addresses)
+
+
+def test_another_programs_link_is_a_front(turnout, lab):
+    site, link = lab.site(), f"c-{lab.tag}"
+    process = start_client(lab, link)
+    inner = behind("corp", by_name(lab, lab.socks, "landing.example"))
+    client = turnout.serve("gateway", nodes=[("inner", inner), ("corp", f"interface:{link}")])
+    assert client.route(site.v4) == client.datagrams().route(site.v4) == "socks"
+
+    process.kill()
+    eventually(lambda: "there is no link" in (problem_of(turnout, "inner") or ""), "the reason")
+    assert client.route(site.v4) == REFUSED
+    assert not lab.wire.to(plan.NODES["socks"].v4, *site.addresses)
+    assert not lab.wire.shows("landing")

@@ -30,7 +30,7 @@ from turnout.config.model import Config
 from turnout.config.references import references
 from turnout.config.tree import Value, line_at, parse_tree
 from turnout.core.addresses import as_address
-from turnout.nodes.model import HttpProxy, Node, SocksProxy, Tls, Trojan, Vless, security_of
+from turnout.nodes.model import HttpProxy, Node, SocksProxy, Ssh, Tls, Trojan, Vless, security_of
 
 # The keys whose values are never secret, unless they hold a URL.
 PLAIN_KEYS = frozenset(
@@ -408,7 +408,7 @@ def _is_exposed(node: Node) -> bool:
         return isinstance(security, Tls) and security.insecure
     if isinstance(node, SocksProxy | HttpProxy):
         return bool(node.username or node.password)
-    return isinstance(node, Vless | Trojan)
+    return isinstance(node, Vless | Trojan) or (isinstance(node, Ssh) and not node.host_keys)
 
 
 def _refuse_moved_headers(edited: str, config: Config, before: list[Scalar]) -> None:

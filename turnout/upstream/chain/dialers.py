@@ -60,13 +60,15 @@ class _Chained(Chained, NodeDialer[Any]):
 
     def _check_front(self, transport: Transport) -> None:
         # The other protocols carry datagrams inside their own connection.
-        sends_udp = transport == "udp" and isinstance(self.node, Shadowsocks | SocksProxy)
+        sends_udp = isinstance(self.node, SocksProxy) or (
+            isinstance(self.node, Shadowsocks) and not self.node.udp_over_tcp
+        )
         try:
             self.front.check(self.health.host, "udp" if uses_udp(self.node) else "tcp")
         except Refused as refused:
             raise self._unreachable(refused) from None
         try:
-            if sends_udp:
+            if sends_udp and transport == "udp":
                 self.front.check(self.health.host, "udp")
         except Refused as refused:
             raise Refused(refused.refusal, f"node {self.name} has no UDP: {refused}") from None
