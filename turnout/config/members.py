@@ -149,7 +149,7 @@ def with_members(config: Config) -> Config:
     groups, subscriptions = dict(config.groups), {}
     remarks: dict[str, str] = {}
     for name, subscription in config.subscriptions.items():
-        entries, problem = _usable(name, subscription, OwnPorts(config.proxy, config.dns))
+        entries, problem = usable_entries(name, subscription, OwnPorts(config.proxy, config.dns))
         found = {f"{name}.{slug}": entry for slug, entry in entries.items()}
         nodes |= {member: entry.node for member, entry in found.items()}
         remarks |= {member: entry.remark for member, entry in found.items()}
@@ -160,7 +160,9 @@ def with_members(config: Config) -> Config:
     return config if new == config else new
 
 
-def _usable(name: str, subscription: Subscription, own: OwnPorts) -> tuple[dict[str, Entry], str]:
+def usable_entries(
+    name: str, subscription: Subscription, own: OwnPorts
+) -> tuple[dict[str, Entry], str]:
     """A subscription's members by slug, and what is wrong with it."""
     try:
         entries, problem = _all_entries(name, subscription)

@@ -8,12 +8,13 @@ from turnout.config.document import Data
 from turnout.config.draft import Draft
 from turnout.config.errors import ConfigError
 from turnout.config.groups import RouteNames
-from turnout.config.loader import check_node_name, config_from_tree, no_such, parse_node, read_node
-from turnout.config.members import members_path, read_links
+from turnout.config.loader import check_node_name, no_such, parse_node, read_node
+from turnout.config.members import members_path, read_links, usable_entries
 from turnout.config.own_ports import OWN_PORT, OwnPorts
 from turnout.config.reader import Reader
 from turnout.config.references import references
 from turnout.config.rule_edits import refuse_if_used
+from turnout.config.subscriptions import read_subscriptions
 from turnout.core.errors import BadInput
 from turnout.nodes.model import Node
 from turnout.nodes.wireguard import WgQuickError, parse_wg_quick
@@ -179,8 +180,7 @@ def _path_of(draft: Draft, subscription: str) -> str:
 
 
 def _members(draft: Draft, subscription: str) -> list[str]:
-    if subscription not in draft.entries(["subscriptions"]):
-        return []
-    root = draft.document.root
-    config = config_from_tree(root, draft.path, "", draft.unsaved, draft.unsaved_links)
-    return list(config.subscriptions[subscription].members)
+    entry = {k: value for k, value in draft.entries(["subscriptions"]).items() if k == subscription}
+    read = read_subscriptions(Reader(draft.path), entry, draft.route_names(), draft.unsaved_links)
+    entries = usable_entries(subscription, read[subscription], _own_ports(draft))[0] if read else {}
+    return [f"{subscription}.{slug}" for slug in entries]

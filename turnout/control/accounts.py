@@ -3,17 +3,20 @@
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from turnout.config.model import Config
 from turnout.control.messages import SubscriptionStatus
 from turnout.nodes.account import Account
+
+if TYPE_CHECKING:  # `status` starts faster without it
+    from turnout.config.model import Config
 
 LOW_SHARE = 0.1  # of the quota
 SOON_SECONDS = 7 * 86_400
 
 
 def subscription_statuses(
-    config: Config, accounts: Mapping[str, Account]
+    config: "Config", accounts: Mapping[str, Account]
 ) -> list[SubscriptionStatus]:
     statuses = []
     for name, subscription in config.subscriptions.items():

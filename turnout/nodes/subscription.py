@@ -65,7 +65,8 @@ class Contents:
         """Raises a ValueError if the provider sent nothing but notices."""
         if not self.entries:
             said = " / ".join(self.notices) or "(no text)"
-            raise ValueError(f"it has no node, only the provider's notice: {said}")
+            skipped = f"; {self.skipped}" if self.skipped else ""
+            raise ValueError(f"it has no node, only the provider's notice: {said}{skipped}")
 
 
 def read_subscription(

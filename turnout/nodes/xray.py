@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from turnout.nodes.entry import Entry, Query
-from turnout.nodes.link_syntax import LinkError
+from turnout.nodes.link_syntax import LinkError, field_name
 
 _SCHEMES: Final = {
     **{same: same for same in ("vless", "vmess", "trojan", "http")},
@@ -28,7 +28,7 @@ def link_from_xray(outbound: Mapping[str, Any]) -> str:
     """Refuses a chain: a caller that can honour one takes it out first."""
     entry = Entry(_folded(outbound, _MAX_DEPTH), "an outbound")
     if (protocol := entry.text("protocol").lower()) not in _SCHEMES:
-        raise LinkError("Xray outbounds of this protocol are not supported")
+        raise LinkError(f"Turnout has no '{field_name(protocol)}' nodes")
     stream = entry.section("streamsettings")
     entry.section("proxysettings").refuse({"tag": "chaining through another proxy"})
     stream.section("sockopt").refuse(
@@ -39,10 +39,15 @@ def link_from_xray(outbound: Mapping[str, Any]) -> str:
     server = _only(entry.section("settings"), "vnext", "servers")
     user, query = _only(server, "users"), _stream(stream)
     login = [user.text("id", "password")]
+    scheme = _SCHEMES[protocol]
     if protocol in ("socks", "http"):
-        if query["security"] != "none" or query["type"] not in ("tcp", "raw"):
-            raise LinkError(f"a {protocol} proxy cannot have TLS or another transport")
-        login, query = [user.text("user"), user.text("pass")], {}
+        login = [user.text("user"), user.text("pass")]
+        if query.pop("type") not in ("tcp", "raw") or query.pop("fm"):
+            raise LinkError(f"a {protocol} proxy cannot have masks or another transport")
+        if (protocol, query["security"]) == ("http", "tls"):
+            scheme = "https"
+        elif query.pop("security") != "none":
+            raise LinkError(f"a {protocol} proxy cannot have this kind of TLS")
     elif protocol == "shadowsocks":
         login = [user.text("method"), user.text("password")]
         query["uot"] = user.flag("uot") and (user.text("uotversion") or "1")
@@ -54,7 +59,7 @@ def link_from_xray(outbound: Mapping[str, Any]) -> str:
         cipher = user.text("security" if protocol == "vmess" else "encryption")
         query |= {"flow": user.text("flow"), "encryption": cipher}
         query["aid"] = user.text("alterid").lstrip("0")
-    spelling = _SCHEMES[protocol], login, query
+    spelling = scheme, login, query
     return entry.link(spelling, server.text("address").strip("[]"), server.text("port"))
 
 
@@ -83,6 +88,7 @@ def _stream(stream: Entry) -> Query:
     security = stream.text("security").lower() or "none"
     tls = stream.section(f"{security}settings")
     tls.refuse({"certificates": "a certificate of its own"})
+    tls.skip("show")
     key = f"{kind if stream.fields.get(f'{kind}settings') else _OTHER_NAMES.get(kind)}settings"
     framing, extra = stream.section(key), None
     if kind in ("xhttp", "splithttp"):

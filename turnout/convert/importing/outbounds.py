@@ -6,7 +6,6 @@ An outbound is rewritten as a share link or a wg-quick file, whose usual reader 
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from urllib.parse import quote
 
 from msgspec.structs import replace
 
@@ -251,16 +250,6 @@ def interval_of(written: str) -> str | None:
 
 def server_endpoint(host: object, port: object) -> str:
     return show_endpoint(parse_host(text(host).strip("[]")), parse_port(text(port)))
-
-
-def share_link(
-    scheme: str, secrets: Iterable[object], server: str, options: Mapping[str, object]
-) -> str:
-    user = ":".join(quote(text(secret), safe="") for secret in secrets).removesuffix(":")
-    query = "&".join(
-        f"{key}={quote(joined(value), safe='')}" for key, value in options.items() if value
-    )
-    return f"{scheme}://{user}{'@' * bool(user)}{server}{'?' * bool(query)}{query}"
 
 
 def wg_quick(interface: Mapping[str, object], peers: Iterable[Mapping[str, object]]) -> str:

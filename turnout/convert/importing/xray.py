@@ -4,7 +4,6 @@ A rule's fields must all hold, and any one value of a field will do.
 """
 
 import base64
-import json
 import re
 from functools import partial
 
@@ -38,14 +37,11 @@ from turnout.convert.importing.outbounds import (
     Choice,
     Outbounds,
     Server,
-    server_endpoint,
-    share_link,
     wg_quick,
 )
 from turnout.core.rules import NameKind
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
-
-_SCHEMES = {"shadowsocks": "ss", "socks": "socks5", "hysteria": "hysteria2"}
+from turnout.nodes.xray import link_from_xray
 
 _NAME_KINDS: dict[str, NameKind] = {
     "domain": "suffix",
@@ -91,78 +87,9 @@ def _read_outbound(
         if protocol == "wireguard":
             node = AddNode("", wg_quick=_wireguard(settings))
         else:
-            node = AddNode("", _link(protocol, settings, stream))
+            bare = {"settings": settings, "streamsettings": {**stream, "sockopt": None}}
+            node = AddNode("", link_from_xray({"protocol": protocol, **bare}))
         outbounds.add_server(tag, Server(place, node, through))
-
-
-def _link(protocol: str, settings: Fields, stream: Fields) -> str:
-    if protocol not in ("vless", "vmess", "trojan", "http", *_SCHEMES):
-        raise ValueError(f"Turnout has no {shown(protocol)} nodes")
-    servers = items(settings.get("vnext") or settings.get("servers")) or [settings]
-    server = folded(servers[0], "a server")
-    users = items(server.get("users")) or [server]
-    if len(servers) > 1 or len(users) > 1:
-        raise ValueError("a node has one server and one user; give each its own outbound")
-    user, options = folded(users[0], "a user"), _stream(stream)
-    secrets = [user.get("id") or user.get("password")]
-    if protocol == "http" and options["security"] == "tls" and options["type"] in ("tcp", "raw"):
-        if options.pop("fm"):
-            raise ValueError("an HTTPS proxy cannot have masks (finalmask)")
-        protocol, secrets = "https", [user.get("user"), user.get("pass")]
-        del options["type"]
-    elif protocol in ("socks", "http"):
-        if options["security"] not in (None, "", "none") or options["type"] not in ("tcp", "raw"):
-            raise ValueError(f"a {protocol} proxy cannot have TLS or another transport")
-        secrets, options = [user.get("user"), user.get("pass")], {}
-    elif protocol == "shadowsocks":
-        secrets = [user.get("method"), user.get("password")]
-    elif protocol == "hysteria":
-        secrets = [folded(stream.get("hysteriasettings")).get("auth")]
-        options |= {"type": None, "pinSHA256": options.pop("pcs")}
-    else:
-        cipher = user.get("security" if protocol == "vmess" else "encryption")
-        options |= {"flow": user.get("flow"), "encryption": cipher}
-    address = server_endpoint(server.get("address"), server.get("port"))
-    return share_link(_SCHEMES.get(protocol, protocol), secrets, address, options)
-
-
-def _stream(stream: Fields) -> dict[str, object]:
-    kind = text(stream.get("network") or "tcp").lower()
-    security = text(stream.get("security") or "none").lower()
-    aliases = {"tcp": "raw", "raw": "tcp", "websocket": "ws", "xhttp": "splithttp"}
-    framing = folded(stream.get(f"{kind}settings") or stream.get(f"{aliases.get(kind)}settings"))
-    tls = folded(stream.get(f"{security}settings"))
-    if tls.get("certificates"):
-        raise ValueError("a node cannot bring certificates; pin the server's instead")
-    header = folded(framing.get("header"))
-    request = folded(header.get("request")) or framing
-    extra = framing.get("extra")
-    if kind in ("xhttp", "splithttp") and not extra:
-        written = mapping(stream.get("xhttpsettings") or stream.get("splithttpsettings"))
-        extra = {k: v for k, v in written.items() if k.lower() not in ("host", "path", "mode")}
-    return {
-        "type": kind,
-        "security": security,
-        "sni": tls.get("servername"),
-        "alpn": tls.get("alpn"),
-        "fp": tls.get("fingerprint"),
-        "allowInsecure": tls.get("allowinsecure"),
-        "pcs": tls.get("pinnedpeercertsha256"),
-        "vcn": tls.get("verifypeercertbyname") or tls.get("verifypeercertinnames"),
-        "ech": tls.get("echconfiglist"),
-        "pbk": tls.get("publickey") or tls.get("password"),
-        "sid": tls.get("shortid"),
-        "spx": tls.get("spiderx"),
-        "pqv": tls.get("mldsa65verify"),
-        "host": framing.get("host") or folded(request.get("headers")).get("host"),
-        "path": request.get("path"),
-        "headerType": header.get("type"),
-        "serviceName": framing.get("servicename"),
-        "authority": framing.get("authority"),
-        "mode": "multi" if framing.get("multimode") else framing.get("mode"),
-        "extra": extra and json.dumps(extra),
-        "fm": stream.get("finalmask") and json.dumps(stream["finalmask"]),
-    }
 
 
 def _wireguard(settings: Fields) -> str:

@@ -298,7 +298,7 @@ def update(
         list[str] | None, typer.Argument(metavar="[NAME]...", help="Default: every subscription.")
     ] = None,
 ) -> None:
-    """Download subscriptions now. One that fails keeps its old nodes, and makes the status 1."""
+    """Update subscriptions now. One that fails keeps its old nodes, and makes the status 1."""
     from turnout.config.loader import no_such
 
     invocation = Invocation(ctx)
@@ -312,9 +312,7 @@ def update(
         output.say_json(list(outcomes.values()))
     elif not chosen:
         output.say("No subscriptions yet; add one with `turnout node add NAME URL`.")
-    subscriptions.report(
-        invocation, [name for name, transfer in outcomes.items() if not transfer.error]
-    )
+    subscriptions.report(invocation, chosen, [n for n, each in outcomes.items() if each.error])
     if failed := [
         f"{n} was not updated: {each.error}" for n, each in outcomes.items() if each.error
     ]:

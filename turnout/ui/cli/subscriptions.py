@@ -43,14 +43,18 @@ def fetch_added(invocation: Invocation, name: str) -> None:
     report(invocation, [name])
 
 
-def report(invocation: Invocation, names: Sequence[str]) -> None:
+def report(invocation: Invocation, names: Sequence[str], failed: Sequence[str] = ()) -> None:
+    """The account of one that `failed` is shown too, since it often tells why."""
     from turnout.config.subscriptions import member_warnings
 
     daemon = invocation.own_daemon()
     for status in statuses(invocation, daemon):
         if status.name in names:
             if not invocation.json:
-                output.say(f"Subscription {status.name} has {output.count(status.nodes, 'node')}.")
+                verb = "still has" if status.name in failed else "has"
+                output.say(
+                    f"Subscription {status.name} {verb} {output.count(status.nodes, 'node')}."
+                )
                 show(status)
             output.warn(*status.warnings)
     warnings = daemon.warnings if daemon else member_warnings(invocation.load())
