@@ -13,7 +13,7 @@ from functools import partial
 from turnout import __version__
 from turnout.config.groups import routes_named
 from turnout.config.lists import list_feeds
-from turnout.config.members import save_members, stored_or_empty
+from turnout.config.members import exclusion, save_members, stored_or_empty
 from turnout.config.model import GEODATA, Config, Subscription
 from turnout.config.own_ports import OwnPorts
 from turnout.config.tree import show_key
@@ -92,7 +92,13 @@ def _store_members(
     each, own = config.subscriptions[name], OwnPorts(config.proxy, config.dns)
     try:
         stored = save_members(
-            name, each.url, download, headers, agent, exclude=each.exclude, own_ports=own
+            name,
+            each.url,
+            download,
+            headers,
+            agent,
+            is_excluded=exclusion(each.match, each.exclude),
+            own_ports=own,
         )
     except ValueError as error:
         raise ValueError(f"the download cannot be used: {error}") from None

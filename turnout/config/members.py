@@ -35,7 +35,7 @@ from turnout.storage.private import read_private, write_private
 
 VERSION: Final = 1
 
-_NOT_DOWNLOADED = "it has not been downloaded yet"
+_ALL_EXCLUDED = "its `match` or `exclude` leaves none of its nodes"
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -70,7 +70,7 @@ def read_members(name: str, url: str) -> Stored:
     try:
         stored = msgspec.json.decode(read_private(members_path(name, url)), type=Stored)
     except FileNotFoundError:
-        raise ValueError(_NOT_DOWNLOADED) from None
+        raise ValueError("it has not been downloaded yet") from None
     except OSError as error:
         raise ValueError(f"its saved nodes cannot be read: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeError):
@@ -94,14 +94,14 @@ def save_members(
     headers: Mapping[str, str] | None = None,
     agent: str = "",
     *,
-    exclude: str | None = None,
+    is_excluded: Callable[[str], bool] = lambda _remark: False,
     own_ports: OwnPorts | None = None,
 ) -> Stored:
     """Raises ValueError for a download with no nodes, or OSError, and the old ones then stay.
 
     What the reply says about the account is kept even so, since it tells why.
     """
-    before, is_excluded = stored_or_empty(name, url), _matcher(exclude)
+    before = stored_or_empty(name, url)
     contents, headers = Contents([], ""), headers or {}
     stored = before
     try:
@@ -110,7 +110,7 @@ def save_members(
             contents = _without_own_ports(contents, own_ports)
         contents.require_nodes()
         if all(is_excluded(entry.remark) for entry in contents.entries):
-            raise ValueError("`exclude` matches every one of its nodes")
+            raise ValueError(_ALL_EXCLUDED)
         named = name_entries(contents.entries, before.entries())
         members = {slug: (entry.remark, entry.link) for slug, entry in named.items()}
         is_same = list(members.items()) == list(before.members.items())
@@ -126,9 +126,9 @@ def save_members(
     return stored
 
 
-def read_links(data: bytes, exclude: str | None = None) -> Contents:
+def read_links(data: bytes, is_excluded: Callable[[str], bool] = lambda _remark: False) -> Contents:
     """Reads a local file of links. Raises a ValueError unless it has a node."""
-    contents = read_subscription(data, _read_yaml, "file", _matcher(exclude))
+    contents = read_subscription(data, _read_yaml, "file", is_excluded)
     contents.require_nodes()
     return contents
 
@@ -168,15 +168,11 @@ def usable_entries(
         entries, problem = _all_entries(name, subscription)
     except ValueError as error:
         return {}, str(error)
-    is_excluded = _matcher(subscription.exclude)
+    is_excluded = exclusion(subscription.match, subscription.exclude)
     wanted = {slug: entry for slug, entry in entries.items() if not is_excluded(entry.remark)}
     problems = [problem]
     if entries and not wanted:
-        problems.append("`exclude` matches every one of its nodes")
-    elif wanted and subscription.match:
-        is_wanted = _matcher(subscription.match)
-        wanted = {slug: entry for slug, entry in wanted.items() if is_wanted(entry.remark)}
-        problems.append("" if wanted else "`match` matches none of its nodes")
+        problems.append(_ALL_EXCLUDED)
     usable = {slug: entry for slug, entry in wanted.items() if not own.holds_node(entry.node)}
     if looping := [slug for slug in wanted if slug not in usable]:
         problems.append(f"left out as Turnout's own port: {', '.join(looping[:5])}")
@@ -203,8 +199,12 @@ def _without_own_ports(contents: Contents, own: OwnPorts) -> Contents:
     return replace(contents, entries=entries, notices=fit_to_show([*contents.notices, *said]))
 
 
-def _matcher(pattern: str | None) -> Callable[[str], object]:
-    return compile_regex(pattern).search if pattern else lambda _remark: False
+def exclusion(match: str | None, exclude: str | None) -> Callable[[str], bool]:
+    """Tells by its remark whether an entry is left out."""
+    wanted, unwanted = (compile_regex(each) if each else None for each in (match, exclude))
+    return lambda remark: bool(
+        (wanted and not wanted.search(remark)) or (unwanted and unwanted.search(remark))
+    )
 
 
 def _origin(url: str) -> Origin:

@@ -1,13 +1,13 @@
 """Reads the `subscriptions` key, and reports on what each subscription lacks."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from turnout.config import node_files
 from turnout.config.errors import ConfigError, Problem
 from turnout.config.groups import routes_named, web_url
-from turnout.config.members import read_links
+from turnout.config.members import exclusion, read_links
 from turnout.config.model import Config, Subscription
 from turnout.config.reader import FALSE_WORDS, TRUE_WORDS, Entries, Reader, filled, interval
 from turnout.config.tree import Value, show_key
@@ -38,7 +38,7 @@ def read_subscriptions(
         match = reader.scalar(keys.get("match"), f"{label}: match", _pattern, None)
         exclude = reader.scalar(keys.get("exclude"), f"{label}: exclude", _pattern, None)
         if "path" in keys:
-            subscription = _from_file(reader, label, keys, exclude, unsaved)
+            subscription = _from_file(reader, label, keys, exclusion(match, exclude), unsaved)
         else:
             subscription = _from_url(reader, label, keys, names)
         subscriptions[name] = replace(
@@ -67,7 +67,11 @@ def _from_url(reader: Reader, label: str, keys: Entries, names: Collection[str])
 
 
 def _from_file(
-    reader: Reader, label: str, keys: Entries, exclude: str | None, unsaved: Mapping[str, bytes]
+    reader: Reader,
+    label: str,
+    keys: Entries,
+    is_excluded: Callable[[str], bool],
+    unsaved: Mapping[str, bytes],
 ) -> Subscription:
     for key in sorted(keys.keys() & _FOR_URLS):
         reader.note(keys[key].key_line, f"{label}: {key} is for a URL, and this is a file")
@@ -76,7 +80,7 @@ def _from_file(
     path = node_files.locate(written, reader.path)
     try:
         data = unsaved.get(written) or node_files.read_secret_file(path, MAX_BYTES)
-        return Subscription("", path, read_links(data, exclude))
+        return Subscription("", path, read_links(data, is_excluded))
     except ConfigError as error:
         reader.problems += error.problems
     except OSError as error:

@@ -57,6 +57,9 @@ def add(
             help="The node or group to reach it, or its URL, through.",
         ),
     ] = None,
+    match: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Keep only nodes whose remark matches.")
+    ] = None,
     exclude: Annotated[
         str | None, typer.Option(metavar="PATTERN", help="Leave out nodes whose remark matches.")
     ] = None,
@@ -85,12 +88,21 @@ def add(
     if isinstance(added, AddSubscription):
         headers = dict(map(_split_header, header or ()))
         added = AddSubscription(
-            name, added.url, every, via, user_agent, headers, exclude, device_id, added.contents
+            name,
+            added.url,
+            every,
+            via,
+            user_agent=user_agent,
+            headers=headers,
+            match=match,
+            exclude=exclude,
+            device_id=device_id,
+            contents=added.contents,
         )
-    elif every or exclude or user_agent or header or device_id:
+    elif every or match or exclude or user_agent or header or device_id:
         raise BadInput(
-            "--every, --exclude, --user-agent, --header and --device-id are for a subscription,"
-            " and this is a single node"
+            "--every, --match, --exclude, --user-agent, --header and --device-id are for a"
+            " subscription, and this is a single node"
         )
     else:
         added = AddNode(name, added.link, added.wg_quick, via)
