@@ -21,7 +21,7 @@ def load(tmp_path, monkeypatch):
     ("text", "cause"),
     [
         ("groups: {g: {nodes: [hom]}}", "did you mean 'home'"),
-        ("groups: {g: {nodes: [g]}}", "holds itself: g -> g"),
+        ("groups: {g: {nodes: [g]}}", "a cycle: g -> g"),
         ("groups: {home: {nodes: [home]}}", "already names a node"),
         ("groups: {direct: {nodes: [home]}}", "reserved"),
         ("groups: {g: {nodes: [home], pick: random}}", "fastest or failover"),

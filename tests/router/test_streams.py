@@ -155,9 +155,9 @@ def make_home_a_group(router, *members):
     alive, snapshot = list(members), snapshot_of(["a.example -> block", "127.0.0.1 -> home"])
     config = replace(snapshot.config, gateway=SNIFF_ALL, groups={"home": Group(nodes=members)})
     router.judge.use(replace(snapshot, config=config))
-    router.judge.in_use = lambda route: alive[0] if route == "home" else route
-    recheck = AsyncMock(side_effect=lambda _, node: alive.remove(node))
-    router.groups = Mock(pick=router.judge.in_use, recheck=recheck)
+    router.judge.in_use = lambda route, _host: alive[0] if route == "home" else route
+    recheck = AsyncMock(side_effect=lambda _route, _host, node: alive.remove(node))
+    router.groups = Mock(recheck=recheck, revive=AsyncMock())
 
 
 def test_a_silent_client_does_not_keep_a_node_that_left_its_group(peers):

@@ -1,4 +1,4 @@
-from turnout.upstream.groups import Record, choose
+from turnout.upstream.picking import Record, choose
 
 
 def checked(*milliseconds):

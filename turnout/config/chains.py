@@ -75,6 +75,11 @@ def with_fronts(config: Config, routes: Iterable[str]) -> list[str]:
     return list(found)
 
 
+def vias_in_force(config: Config) -> dict[str, str]:
+    """Without those whose front is a manual group that is set to `direct`."""
+    return {name: via for name, via in config.vias.items() if config.follow_choices(via) != DIRECT}
+
+
 def describe_node(config: Config, name: str) -> str:
     via = config.vias.get(name)
     return config.nodes[name].describe() + (f" via {via}" if via else "")

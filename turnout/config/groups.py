@@ -11,6 +11,7 @@ from turnout.config.reader import Entries, Reader, filled, interval, one_of, sug
 from turnout.config.tree import Value, show_key
 from turnout.config.urls import parse_url
 from turnout.core.regexes import compile_regex
+from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT
 
 MAX_GROUPS = 256
@@ -111,7 +112,7 @@ def read_groups(reader: Reader, entries: Entries, names: Collection[str]) -> dic
         inner_first(groups)
     except CycleError as error:
         cycle = error.args[1][::-1]
-        cause = f"group {show_key(cycle[0])} holds itself: {' -> '.join(map(show_key, cycle))}"
+        cause = f"group {show_key(cycle[0])} holds itself, a cycle: {printable(' -> '.join(cycle))}"
         reader.note(groups[cycle[0]].line, cause)
     return groups
 

@@ -110,8 +110,8 @@ def status_of(
                 up=(problem := runtime.groups.problem(name) or failing(name)) is None,
                 problem=problem,
                 tried=not runtime.upstreams.is_untried(name),
-                member=(member := runtime.groups.pick(name)),
-                latency_ms=runtime.prober.latencies_ms.get(member or name),
+                member=runtime.groups.pick(name),
+                latency_ms=runtime.prober.latencies_ms.get(runtime.groups.node_of(name) or name),
                 title=group.title
                 if (group := config.groups.get(name))
                 else config.remarks.get(name),

@@ -13,7 +13,8 @@ from pathlib import Path
 from turnout.apps.catalog import Catalog
 from turnout.apps.model import App
 from turnout.apps.owners.lookup import Owners
-from turnout.config.chains import ways
+from turnout.config.chains import vias_in_force, ways
+from turnout.config.groups import routes_in_use
 from turnout.config.host_support import require_host_support
 from turnout.config.own_ports import OwnPorts
 from turnout.core.addresses import Endpoint
@@ -208,8 +209,8 @@ class Runtime:
             # Protection first: starting the nodes can take a second or two.
             await self._use(snapshot)
             await self._start_host()
-        in_use = {config.selected, *(rule.action for rule in config.active.rules)}
-        fronts = fronts_of(config.vias, self.groups, self.resolver)
+        in_use = routes_in_use(config)
+        fronts = fronts_of(vias_in_force(config), self.groups, self.resolver)
         self._own_ports = OwnPorts(config.proxy, config.dns)
         changed = await self.upstreams.apply(config.nodes, config.nodes.keys() & in_use, fronts)
         changed |= _differing(self._ways, ways(config))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
-from turnout.config.groups import routes_named
+from turnout.config.groups import routes_in_use
 from turnout.config.model import Config
 from turnout.core.protocols import Refusal, Refused
 from turnout.monitoring.events import Notices
@@ -99,6 +99,7 @@ class _Followed:
     events: NodeEvents = field(default_factory=NodeEvents)
     measured_at: float = -math.inf
     measuring: asyncio.Task[None] | None = None
+    passes: int = 0  # the prober's count when its last latency was taken
 
 
 class NodeWatch:
@@ -110,7 +111,7 @@ class NodeWatch:
         self._routes: list[str] = []
 
     def follow(self, config: Config) -> None:
-        self._routes = routes_named(config)
+        self._routes = routes_in_use(config)
         in_use = set(self._routes)
         for route in self._routes:
             in_use.update(config.groups[route].nodes if route in config.groups else ())
@@ -123,7 +124,7 @@ class NodeWatch:
     def tick(self, is_watched: bool) -> None:
         now = time.monotonic()
         nodes = self._router.snapshot.config.nodes
-        picks = set(filter(None, map(self._groups.pick, self._routes)))
+        picks = set(filter(None, map(self._groups.node_of, self._routes)))
         for name in (*self._routes, *picks):
             if name in nodes and name not in self._followed:
                 self._followed[name] = _Followed(nodes[name])
@@ -135,12 +136,14 @@ class NodeWatch:
                 if name in self._routes:
                     self._prober.latencies_ms.pop(name, None)
             self._report_health(name, events, problem or events.failing, now)
+            if name in picks and not problem:
+                self._take_groups_check(name, followed)
             if problem or not self._is_due(followed, is_watched, now):
                 continue
             followed.measured_at = now
-            if name in picks:  # its group checks it
-                if (latency := self._prober.latencies_ms.get(name)) is not None:
-                    self._report_latency(name, events, latency)
+            if name in picks:  # its group checks it, and while idle that must do
+                if is_watched or events.is_in_doubt:
+                    self._groups.suspect(name)
             elif name in self._routes:
                 followed.measuring = asyncio.create_task(self._measure(name, events))
 
@@ -154,6 +157,12 @@ class NodeWatch:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _take_groups_check(self, name: str, followed: _Followed) -> None:
+        latency, passes = self._prober.latencies_ms.get(name), self._prober.passes[name]
+        if latency is not None and passes != followed.passes:
+            followed.passes = passes
+            self._report_latency(name, followed.events, latency)
+
     def _is_due(self, followed: _Followed, is_watched: bool, now: float) -> bool:
         if followed.measuring and not followed.measuring.done():
             return False
@@ -161,7 +170,9 @@ class NodeWatch:
             return now - followed.measured_at >= DOUBT_SECONDS
         if is_watched:
             return now - followed.measured_at >= WATCHED_SECONDS
-        return now - max(followed.measured_at, self._began) >= IDLE_SECONDS
+        # They share the idle rate, so that it does not grow with the rules.
+        sharing = max(1, sum(route in self._followed for route in self._routes))
+        return now - max(followed.measured_at, self._began) >= IDLE_SECONDS * sharing
 
     async def _measure(self, name: str, events: NodeEvents) -> None:
         url = self._router.snapshot.config.probe

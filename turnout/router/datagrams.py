@@ -307,7 +307,7 @@ class Association:
         if dialer in self._given_names or stranger.unsettled:
             return True
         try:
-            return self._router.dialer(stranger.route) is dialer
+            return self._router.dialer(self._router.judge.node_for(stranger)) is dialer
         except Refused:
             return False
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
+from turnout.config.groups import why_empty
 from turnout.core.app_protocols import Candidates
 from turnout.core.classifier import Classifier
 from turnout.core.facts import Fact
@@ -68,6 +69,9 @@ class DownloadDialer:
             cause = "it takes the tunnel and no node is selected; add one, or use `via: direct`"
             raise Refused(Refusal.NODE_DOWN, cause)
         await self._bring_up(flow.route)
+        group = snapshot.config.groups.get(flow.route)
+        if group and (why := why_empty(group)):
+            raise Refused(Refusal.NODE_DOWN, f"group {flow.route} is down: {why}")
         dialer = self._dialer(flow.route)
         hosts = await judge.hosts(flow, dialer.takes_names and not public_only)
         if public_only and any(map(is_inside, hosts)):
@@ -104,7 +108,7 @@ async def without_daemon(snapshot: Snapshot) -> AsyncIterator[DownloadDialer]:
 
 def _is_dead_end(snapshot: Snapshot, flow: Flow) -> bool:
     """Whether the route that a missing list forces could never fetch that list."""
-    node = snapshot.config.nodes.get(flow.route)
+    node = snapshot.config.nodes.get(snapshot.config.follow_choices(flow.route))
     is_partial = isinstance(node, WireGuard) and not node.is_full_tunnel()
     group = snapshot.config.groups.get(flow.route)
     is_empty = bool(group and snapshot.config.nodes and not group.usable_nodes)

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from turnout.config.groups import why_empty
 from turnout.control.messages import ExplainQuery, Explanation
 from turnout.core.addresses import as_address
 from turnout.core.errors import BadInput
 from turnout.core.facts import UNKNOWN, Fact
 from turnout.core.names import normalise_name
 from turnout.core.protocols import Dialer, Refused
+from turnout.core.rules import default_action
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, kind_of
 from turnout.router.flow import Flow
@@ -72,6 +74,17 @@ def _owner_matters(judge: Judge, flow: Flow) -> bool:
     return flow.facts.owner is not None and Fact.OWNER in judge.snapshot.decide(anyone).needs
 
 
+def _choosing_group(judge: Judge, flow: Flow) -> str | None:
+    """The manual group whose choice makes the flow direct or blocked."""
+    classifier, verdict = judge.snapshot.classifier, flow.verdict
+    action = default_action(classifier.mode) if verdict.reason == "default" else None
+    if verdict.rule is not None:
+        action = classifier.rules[verdict.rule - 1].action_in(classifier.mode)
+    if action not in classifier.aliases:
+        return None
+    return judge.snapshot.config.selected if action == TUNNEL else action
+
+
 def _report(
     judge: Judge,
     query: ExplainQuery,
@@ -81,11 +94,16 @@ def _report(
 ) -> Explanation:
     config, kind, number = judge.snapshot.config, kind_of(flow.route), flow.verdict.rule
     node, group = judge.choose_member(flow), config.groups.get(flow.route)
-    if group and dialers is None and group.nodes:
-        node = group.nodes[0]
-        notes.append(f"Group {flow.route} picks once Turnout runs; {node} is its first member.")
+    if group and dialers is None and group.usable_nodes:
+        node = group.usable_nodes[0]
+        if node == config.follow_choices(flow.route):
+            notes.append(f"Group {flow.route} is set to {node}.")
+        else:
+            notes.append(f"Group {flow.route} picks once Turnout runs; {node} is its first member.")
     elif flow.member:
         notes.append(f"Group {flow.route} uses {node} now.")
+    elif chooser := _choosing_group(judge, flow):
+        notes.append(f"Group {chooser} is set to {flow.verdict.action}.")
     upstream = describe_route(node, config.nodes.get(node))
     if node in config.vias:
         upstream += f", via {config.vias[node]}"
@@ -118,9 +136,11 @@ def _report(
                 notes.append(f"If the asker is unknown, as behind dnsmasq or nscd: {other}.")
     if flow.route == TUNNEL:
         report.refused = "no node is selected"
+    elif group and (why := why_empty(group)):
+        report.refused = f"group {flow.route} is down: {why}"
     elif dialers is not None and flow.route != BLOCK:
         try:
-            dialers(flow.route).check(flow.address or flow.host, flow.transport)
+            dialers(flow.node).check(flow.address or flow.host, flow.transport)
         except Refused as refused:
             report.refused = str(refused)
     return report

@@ -55,10 +55,10 @@ class Judge:
         reachable: Callable[[str], bool],
         owners: Owners,
         resolver: Callable[[], Resolver] = no_resolver,
-        in_use: Callable[[str], str] = lambda route: route,
+        in_use: Callable[[str, str | None], str] = lambda route, _host: route,
         changes: Changes | None = None,
     ) -> None:
-        """`in_use` gives the member that a group has picked, and any other route as it is.
+        """`in_use` gives the node that a group has picked for a host, and any other route as it is.
 
         `resolver` is a getter, since the resolver in turn asks this judge for its routes.
         """
@@ -223,9 +223,13 @@ class Judge:
         flow.route = snapshot.route(flow.verdict, facts)
         return int(decision.needs) & ~flow.tried & (_FETCHABLE | _PROTOCOL * can_sniff)
 
+    def node_for(self, flow: Flow) -> str:
+        """What would carry the flow if it were dialled now."""
+        return self.in_use(flow.route, flow.name or flow.host)
+
     def choose_member(self, flow: Flow) -> str:
         """Ties a group's flow to the member in use, and returns what carries the flow."""
-        node = self.in_use(flow.route)
+        node = self.node_for(flow)
         flow.member = None if node == flow.route else node
         return node
 
@@ -274,7 +278,8 @@ class Judge:
             possible = next(iter(snapshot.derived.unloaded_tunnels.before(verdict, alone)), None)
             verdict, claimed = possible or verdict, claimed or possible is not None
         # A group's names are asked, and their answers kept, as its member's.
-        route = self.in_use(snapshot.route(verdict, alone))
+        name = facts.name if isinstance(facts.name, str) else None
+        route = self.in_use(snapshot.route(verdict, alone), name)
         return NameRoute(route, claimed, verdict.reason == "portal")
 
     def _possible_tunnels(self, verdict: Verdict, facts: Facts) -> Iterator[Verdict]:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Final
 
@@ -38,6 +39,7 @@ class Prober:
         self._dialers, self._resolver = dialers, resolver
         self._room = asyncio.Semaphore(MAX_PARALLEL_TESTS)
         self.latencies_ms: dict[str, float] = {}  # of each node whose last probe worked
+        self.passes = Counter[str]()
 
     async def measure(self, node: str, url: str | None, timeout: float) -> float:
         """In seconds. Without a URL, it asks the resolver that the node's traffic uses."""
@@ -55,6 +57,7 @@ class Prober:
             dialer.suspect()
             raise
         self.latencies_ms[node] = round(seconds * 1000, 2)
+        self.passes[node] += 1
         return seconds
 
     async def test(self, config: Config, request: NodeTestRequest) -> list[NodeTest]:

@@ -74,7 +74,7 @@ class Router:
             lambda address: local.has_route(address, mark),
             owners,
             resolver,
-            groups.in_use if groups else lambda route: route,
+            groups.in_use if groups else lambda route, _host: route,
             changes,
         )
         self.table = FlowTable()
@@ -193,6 +193,8 @@ class Router:
         failed: set[str] = set()
         while True:
             checkpoint, route = self.judge.changes.checkpoint(), flow.route
+            if self.groups:
+                await self.groups.revive(route)
             dialer, hosts = await self.select_dialer(flow)
             if await self.judge.settle_if_changed(flow, checkpoint):
                 continue  # not even a handshake may take the old route
@@ -226,6 +228,8 @@ class Router:
         flow.carrier = carrier
         self.table.add(flow)
         self._server_names.opened(flow)
+        if self.groups and flow.member:
+            self.groups.carried(flow.member, carrier)
 
     def finish(self, flow: Flow) -> None:
         self._server_names.closed(flow)
@@ -325,9 +329,8 @@ class Router:
             self.groups.suspect(flow.member)
             return False
         failed.add(flow.member)
-        if self.groups.pick(flow.route) == flow.member:
-            await self.groups.recheck(flow.route, flow.member)
-        return self.groups.pick(flow.route) not in failed
+        await self.groups.recheck(flow.route, flow.name or flow.host, flow.member)
+        return self.judge.node_for(flow) not in failed
 
     def _end_changed(
         self, before: dict[Flow, str], flows: Collection[Flow], changed_nodes: Collection[str]

@@ -6,7 +6,7 @@ from typing import Self
 
 from turnout.apps.catalog import Catalog
 from turnout.apps.owners.lookup import Owners
-from turnout.config.chains import with_fronts
+from turnout.config.chains import vias_in_force, with_fronts
 from turnout.config.model import Config
 from turnout.control.messages import ExplainQuery, Explanation
 from turnout.core.addresses import Endpoint
@@ -80,13 +80,15 @@ class Standalone(Offline):
 
         self._started.update(with_fronts(self._config, routes))
         nodes = {n: node for n, node in self._config.nodes.items() if n in self._started}
-        fronts = fronts_of(self._config.vias, self, self.resolver)
+        fronts = fronts_of(vias_in_force(self._config), self, self.resolver)
         await self.upstreams.apply(nodes, nodes.keys() & routes, fronts)
 
     def dialer(self, route: str) -> Dialer:
         """A group stands for its first member that is up."""
         if group := self._config.groups.get(route):
-            route = min(group.nodes, key=lambda n: bool(self.upstreams.problem(n)), default=route)
+            route = min(
+                group.usable_nodes, key=lambda n: bool(self.upstreams.problem(n)), default=route
+            )
         return self.upstreams.dialer(route)
 
     def problem(self, name: str) -> str | None:

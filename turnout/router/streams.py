@@ -118,7 +118,7 @@ class Connection:
                 reached = self._early_route, self._early.result(), self._early_hosts
                 await self._router.locate(self._flow, *reached)
             await self._router.judge.settle(self._flow)
-            picked = self._router.judge.in_use(self._flow.route)
+            picked = self._router.judge.node_for(self._flow)
             if self._early_holds() and picked == self._flow.node:
                 early, self._early = self._early, None
                 return early.result()

@@ -151,7 +151,7 @@ class LinuxPath:
         return self.offload or (flow.route == DIRECT and ip_address(flow.host) in _MESH_NETWORK)
 
     def can_carry(self, flow: Flow) -> bool:
-        return flow.route == DIRECT or self._router.judge.in_use(flow.route) in self.exits
+        return flow.route == DIRECT or self._router.judge.node_for(flow) in self.exits
 
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         mark = self._mark_for(flow)

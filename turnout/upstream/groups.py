@@ -1,290 +1,427 @@
-"""Checks the members of groups, and picks each group's member from their recent checks."""
+"""Keeps each group's pick, and decides which of its members to check and when.
+
+Checks follow use. A group that carries nothing sleeps, and all such groups together cost one
+check in `IDLE_INTERVAL`.
+"""
 
 import asyncio
 import contextlib
 import logging
-from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Mapping
+import math
+import time
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
-from statistics import median
+from itertools import islice, takewhile
 from typing import Final
 
-from turnout.config.groups import routes_named
-from turnout.config.model import Config, Group, Pick
-from turnout.core.protocols import Dialer, Refusal, Refused
+from turnout.config.groups import inner_first, routes_in_use, why_empty
+from turnout.config.model import Config, Group
+from turnout.core.addresses import as_address
+from turnout.core.names import registrable
+from turnout.core.protocols import Carrier, Dialer, Refusal, Refused
 from turnout.core.tasks import supervise
-from turnout.upstream.manager import Upstreams
+from turnout.core.verdict import BLOCK, DIRECT
+from turnout.upstream.checks import Checks, Clock, Key, Measure
+from turnout.upstream.manager import MAX_EAGER_NODES, Upstreams
+from turnout.upstream.picking import Balancer, Record, beats, choose
 
-FAILURES_TO_FALL: Final = 2  # one lost packet moves nothing
-PASSES_TO_RISE: Final = 3  # before a member takes traffic from one that works
-MARGIN: Final = 1.2  # how much slower the member in use must be before it is left
-MARGIN_SECONDS: Final = 0.010
-
-IN_USE_INTERVAL: Final = 2.0
-SPARE_INTERVAL: Final = 5.0  # or a second for each member, in a bigger group
-MIN_INTERVAL: Final = 0.25  # however many flows fail
-MIN_TIMEOUT, MAX_TIMEOUT = 1.0, 5.0
-TIMEOUT_LATENCIES: Final = 4
-FIRST_PICK_WAIT: Final = 1.0
+TICK, IDLE_TICK = 0.25, 2.0
+BUSY_SECONDS: Final = 2.0  # after its last use, a group's spares are checked for this long
+ALERT_SECONDS: Final = 15.0  # after a use, a change or a failure, it looks for its best member
+IDLE_INTERVAL: Final = 30.0
+RETRY_INTERVAL: Final = 2.0  # for a member that is coming back, and in a group that is down
+FEW_MEMBERS: Final = 8
+SPARE_GAP_FEW, SPARE_GAP_MANY = 5.0, 15.0  # between two checks of a group's spares
+EAGER_EVERY: Final = 10.0  # a group of few nodes with a shorter `every` never sleeps
+SEARCHES_PER_TICK: Final = 4  # while a group has no member that is known to work
 MAX_PARALLEL_CHECKS: Final = 16  # of spare members; one in use never queues
-
-Measure = Callable[[str, str | None, float], Awaitable[float]]  # node, URL, timeout: seconds
-_Key = tuple[str, str | None]  # groups that ask the same of a node share its checks
+FIRST_PICK_WAIT: Final = 1.0
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Record:
-    """One member's checks."""
+class _State:
+    """Of a group that picks by itself."""
 
-    latencies: deque[float] = field(default_factory=lambda: deque(maxlen=PASSES_TO_RISE))
-    failures: int = 0  # in a row
-    has_fallen: bool = False
-    problem: str | None = None  # why it counts as down
-    unreachable: bool = False  # not even its server answers
-
-    @property
-    def latency(self) -> float | None:
-        return median(self.latencies) if self.latencies else None
-
-    @property
-    def is_stable(self) -> bool:
-        return len(self.latencies) == PASSES_TO_RISE and not self.failures
-
-    def passed(self, seconds: float) -> None:
-        self.latencies.append(seconds)
-        self.failures, self.problem, self.unreachable = 0, None, False
-
-    def failed(self, problem: str, unreachable: bool) -> None:
-        self.failures += 1
-        self.unreachable = unreachable
-        if unreachable or not self.latencies or self.failures >= FAILURES_TO_FALL:
-            self.latencies.clear()
-            self.problem, self.has_fallen = problem, True
-
-
-def choose(pick: Pick, members: Mapping[str, Record], current: str | None) -> str | None:
-    """`members` come in order of preference. None when none can be reached."""
-    up = {name: record for name, record in members.items() if record.problem is None}
-    if not up:
-        # All failing alike may be the fault of what the checks ask, so a member is still tried.
-        reachable = [name for name, record in members.items() if not record.unreachable]
-        return (
-            current if pick == "fastest" and current in reachable else next(iter(reachable), None)
-        )
-    return _failover(up, current) if pick == "failover" else _fastest(up, current)
-
-
-def _failover(up: Mapping[str, Record], current: str | None) -> str:
-    for name, record in up.items():
-        proven = record.is_stable or (record.latencies and not record.has_fallen)
-        if name == current or proven or not (current in up or record.has_fallen):
-            return name
-    return next(iter(up))
-
-
-def _fastest(up: Mapping[str, Record], current: str | None) -> str:
-    measured = sorted((n for n in up if up[n].latencies), key=lambda n: up[n].latency or 0)
-    if current is None or current not in measured:
-        return measured[0] if measured else min(up, key=lambda name: name != current)
-    best_of_current = min(up[current].latencies)
-    for name in measured:
-        worst = max(up[name].latencies)
-        if up[name].is_stable and worst * MARGIN + MARGIN_SECONDS < best_of_current:
-            return name
-    return current
-
-
-@dataclass(slots=True)
-class _Watch:
-    record: Record = field(default_factory=Record)
-    wake: asyncio.Event = field(default_factory=asyncio.Event)
-    checked: asyncio.Event = field(default_factory=asyncio.Event)  # replaced after each check
-    task: asyncio.Task[None] | None = None
+    pick: str | None = None
+    is_stale: bool = True  # a check has ended since `pick` was made
+    is_awake: bool = False  # it has been wanted, so its pick follows each check at once
+    used_at: float = -math.inf
+    alert_at: float = -math.inf
+    doubted_at: float = -math.inf  # when its pick last failed
+    spare_checked_at: float = -math.inf
+    balancer: Balancer = field(default_factory=Balancer)
 
 
 class Groups:
-    def __init__(self, upstreams: Upstreams, measure: Measure, on_pick: Callable[[], None]) -> None:
-        self._upstreams, self._measure, self._on_pick = upstreams, measure, on_pick
+    def __init__(
+        self,
+        upstreams: Upstreams,
+        measure: Measure,
+        on_pick: Callable[[], None],
+        clock: Clock = time.monotonic,
+    ) -> None:
+        self._upstreams, self._on_pick, self._clock = upstreams, on_pick, clock
+        self._checks = Checks(measure, self._server_problem, self._checked, clock)
         self._groups: dict[str, Group] = {}
-        self._watched: set[str] = set()
-        self._picks: dict[str, str | None] = {}
-        self._watches: dict[_Key, _Watch] = {}
-        self._room = asyncio.Semaphore(MAX_PARALLEL_CHECKS)
-        self._news = asyncio.Event()
+        self._states: dict[str, _State] = {}  # inner groups first
+        self._holders: dict[str, list[str]] = {}  # each node's groups, in that order
+        self._inner: dict[str, list[str]] = {}  # the automatic groups that each one holds
+        self._named: list[str] = []  # those that the rules send traffic to
+        self._idle_checked_at = clock()
+        self._is_only_asking = False
+        self._wake, self._news = asyncio.Event(), asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
 
     def configure(self, config: Config, changed_nodes: Collection[str]) -> None:
-        """A subscription's nodes are left in peace until something uses it as a group."""
-        before, named = self._groups, routes_named(config)
-        self._groups = {
-            name: replace(group, url=group.url or config.probe)
-            for name, group in config.groups.items()
-        }
-        self._watched = {n for n in self._groups if n not in config.subscriptions or n in named}
-        self._picks = {
-            name: self._picks[name]
-            for name, group in self._groups.items()
-            if name in before and group.pick == before[name].pick
-        }
-        wanted = {key for name in self._watched for key in self._keys(name)}
-        for key in [key for key in self._watches if key not in wanted or key[0] in changed_nodes]:
-            self._stop(key)
-        for name, group in self._groups.items():
-            if name in self._watched:
-                self._start(name)
-                if name in before and group.every != before[name].every:
-                    self._wake(name)
-            self._repick(name)
+        before, states = self._groups, self._states
+        self._groups = {n: replace(g, url=g.url or config.probe) for n, g in config.groups.items()}
+        self._states, self._holders, self._inner = {}, {}, {}
+        for name in inner_first(self._groups):
+            if (group := self._groups[name]).pick == "manual":
+                continue
+            is_kept = name in states and before[name].pick == group.pick
+            self._states[name] = states[name] if is_kept else _State()
+            self._states[name].is_stale = True
+            ends = (config.follow_choices(m) for m in group.members if m in self._groups)
+            self._inner[name] = [end for end in ends if end in self._states]
+            for node in group.usable_nodes:
+                self._holders.setdefault(node, []).append(name)
+
+        def is_wanted(key: Key) -> bool:
+            urls = (self._groups[name].url for name in self._holders.get(key[0], ()))
+            return key[0] not in changed_nodes and key[1] in urls
+
+        self._checks.keep_only(is_wanted)
+        self._named = [route for route in routes_in_use(config) if route in self._states]
+        # So few nodes cost little, and a new group can then show at once how it fares.
+        cheap = [n for n in self._states if n not in config.subscriptions]
+        for name in (*self._named, *(cheap if len(config.nodes) <= MAX_EAGER_NODES else ())):
+            self._alert(name)
+        self._repick_awake(self._states)
+        if self._states and self._task is None:
+            self._task = supervise("check the members of groups", self._run)
+        self._wake.set()
 
     async def settled(self) -> None:
         """Gives new groups a moment to find a member that works."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(FIRST_PICK_WAIT):
-                while any(map(self._is_untried, self._watched)):
-                    self._news.clear()
-                    await self._news.wait()
+        awake = [name for name, state in self._states.items() if state.is_awake]
+        for name in filter(self._is_untried, awake):
+            self._search(name)
+        await self._wait_while(lambda: any(map(self._is_untried, awake)))
 
-    def in_use(self, route: str) -> str:
-        """A group's pick. Any other route, and a group with no pick, stands for itself."""
-        if route in self._groups and route not in self._watched:
-            self._watched.add(route)
-            self._start(route)
-        return self._picks.get(route) or route
+    def in_use(self, route: str, host: str | None = None) -> str:
+        """The node that takes a route's traffic to `host`, and counts that as use of its groups.
+
+        Any other route, and a group with no node to use, stands for itself.
+        """
+        if route not in self._groups:
+            return route
+        passed, node = self._follow(route, host)
+        for name in () if self._is_only_asking else passed:
+            self._states[name].used_at = self._clock()
+            self._alert(name)
+            if node is not None:
+                self._checks.used((node, self._groups[name].url), self._groups[name].every)
+        return node or route
 
     def pick(self, name: str) -> str | None:
-        return self._picks.get(name)
+        """The member that a group uses, which may be a group in turn."""
+        if (state := self._states.get(name)) is None:
+            return self._groups[name].chosen if name in self._groups else None
+        if state.is_stale:
+            self._repick(name)
+        return state.pick
+
+    def node_of(self, name: str) -> str | None:
+        """The node that a group's picks lead to. None for a name that is no group's."""
+        return self._follow(name)[1] if name in self._groups else None
 
     def dialer(self, route: str) -> Dialer:
         node = self.in_use(route)
         if node in self._groups:
-            raise Refused(Refusal.NODE_DOWN, f"group {route} is down: {self.problem(route)}")
+            why = self.problem(route) or "its choice is not a node"
+            raise Refused(Refusal.NODE_DOWN, f"group {route} is down: {why}")
         return self._upstreams.dialer(node)
 
     def problem(self, name: str) -> str | None:
         """Of a group, or of a node as its checks see it too."""
-        if name not in self._groups:
-            found = [w.record.problem for key, w in self._watches.items() if key[0] == name]
-            return self._upstreams.problem(name) or (found[0] if found and all(found) else None)
-        records = self._records(name)
-        if not records:
-            return "it has no nodes"
-        if not all(record.problem for record in records.values()):
+        if (group := self._groups.get(name)) is None:
+            return self._server_problem(name) or self._checks.problem(name)
+        if why := why_empty(group):
+            return why
+        if group.chosen:
+            why = None if group.chosen in (DIRECT, BLOCK) else self.problem(group.chosen)
+            return why and f"its chosen member {group.chosen} is down: {why}"
+        if not all(self._record(name, member).problem for member in group.members):
             return None
-        node = self._picks.get(name) or next(iter(records))
-        return f"no member passes its check ({node}: {records[node].problem})"
+        member = self.pick(name) or group.members[0]
+        return f"no member passes its check ({member}: {self._record(name, member).problem})"
+
+    def carried(self, node: str, carrier: Carrier) -> None:
+        """A flow has opened through a member. An answer to it is as good as a check."""
+        if node in self._holders:
+            self._checks.carried(node, carrier)
 
     def suspect(self, node: str) -> None:
-        for key, watch in self._watches.items():
-            if key[0] == node:
-                watch.wake.set()
+        self._checks.suspect(node)
+        self._wake.set()
 
-    async def recheck(self, name: str, node: str) -> None:
+    async def recheck(self, route: str, host: str | None, node: str) -> None:
         """After a flow could not go through `node`: returns once the pick allows for that."""
-        group = self._groups.get(name)
-        if group and (watch := self._watches.get((node, group.url))):
-            watch.wake.set()
-            await watch.checked.wait()
+        passed, in_use = self._follow(route, host)
+        if passed and in_use == node:
+            await asyncio.wait({self._checks.start((node, self._groups[n].url)) for n in passed})
+
+    async def revive(self, route: str) -> None:
+        """Before a flow is refused: looks again, since a group may have come back while asleep."""
+        passed, node = self._follow(route)
+        if passed and node is None and self._groups[passed[-1]].usable_nodes:
+            self._alert(passed[0])
+            for name in (*passed, *self._inner[passed[-1]]):
+                self._search(name)
+            await self._wait_while(lambda: bool(self._checks.running) and not self.node_of(route))
+
+    def tick(self) -> bool:
+        """Starts the checks that are due. Returns whether more may be due soon."""
+        now, checks = self._clock(), self._checks
+        for name in filter(self._never_sleeps, self._states):
+            self.in_use(name)
+        checks.follow_servers()
+        is_busy = checks.follow_traffic()
+        alert = [n for n, state in self._states.items() if now - state.alert_at < ALERT_SECONDS]
+        may_survey = True  # one member in each tick, however many groups there are
+        for name in sorted(alert, key=lambda name: -self._states[name].used_at):
+            if self._is_lost(name):
+                self._search(name)
+            elif not self._start(name, self._promising(name), 1) and may_survey:
+                may_survey = not self._start(name, self._unmeasured(name), 1)
+            if now - self._states[name].used_at < BUSY_SECONDS:
+                self._check_a_spare(name)
+        if now - self._idle_checked_at >= IDLE_INTERVAL:
+            self._idle_checked_at = now
+            self._check_while_idle()
+        return is_busy or bool(alert)
 
     async def close(self) -> None:
-        tasks = [watch.task for watch in self._watches.values() if watch.task]
-        self._groups, self._watched, self._picks = {}, set(), {}
-        for key in list(self._watches):
-            self._stop(key)
+        tasks = self._checks.keep_only(lambda _key: False)
+        self._groups, self._states, self._holders, self._named = {}, {}, {}, []
+        if self._task:
+            self._task.cancel()
+            tasks.append(self._task)
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _keys(self, name: str) -> list[_Key]:
-        group = self._groups[name]
-        return [(node, group.url) for node in group.nodes]
+    # Picks.
 
-    def _start(self, name: str) -> None:
-        for key in self._keys(name):
-            if key not in self._watches:
-                watch = self._watches[key] = _Watch()
-                watch.task = supervise(f"check node {key[0]}", partial(self._watch, key, watch))
+    def _follow(self, route: str, host: str | None = None) -> tuple[list[str], str | None]:
+        """The automatic groups on the way to a node, and that node.
 
-    def _stop(self, key: _Key) -> None:
-        watch = self._watches.pop(key)
-        watch.checked.set()
-        if watch.task:
-            watch.task.cancel()
+        Never `direct` or `block`: the rules apply those choices, so that lockdown sees them.
+        """
+        passed: list[str] = []
+        member: str | None = route
+        while member in self._groups:
+            name, member = member, self.pick(member)
+            if name in self._states:
+                passed.append(name)
+            if host and self._groups[name].pick == "balance":
+                site = as_address(host) or registrable(host)
+                member = self._states[name].balancer.member_for(site or host) or member
+        return passed, None if member in (DIRECT, BLOCK) else member
 
-    def _wake(self, name: str) -> None:
-        for key in self._keys(name):
-            self._watches[key].wake.set()
+    def _key(self, name: str, member: str) -> Key | None:
+        node = self.node_of(member) if member in self._groups else member
+        return None if node is None else (node, self._groups[name].url)
 
-    def _is_untried(self, name: str) -> bool:
-        pick = self._picks.get(name)
-        return pick is not None and self._records(name)[pick] == Record()
+    def _record(self, name: str, member: str) -> Record:
+        if key := self._key(name, member):
+            return self._checks.record(key)
+        return Record(problem="it has no node to use", unreachable=True)
 
     def _records(self, name: str) -> dict[str, Record]:
-        records = {}
-        for key in self._keys(name):
-            record = self._watches[key].record if key in self._watches else Record()
-            if not record.latencies and (problem := self._upstreams.problem(key[0])):
-                record = Record(problem=problem, unreachable=True)
-            records[key[0]] = record
-        return records
+        return {member: self._record(name, member) for member in self._groups[name].members}
 
     def _repick(self, name: str) -> None:
-        is_new, old, records = name not in self._picks, self._picks.get(name), self._records(name)
-        new = self._picks[name] = choose(self._groups[name].pick, records, old)
-        if new == old and not is_new:
+        group, state, records = self._groups[name], self._states[name], self._records(name)
+        old, state.is_stale = state.pick, False
+        new = state.pick = choose(group.pick, records, old, group.tolerance)
+        up = [member for member, record in records.items() if not record.problem]
+        has_moved = group.pick == "balance" and state.balancer.use(up)
+        if not state.is_awake or (new == old and not has_moved):
             return
         self._on_pick()
-        if name not in self._watched:
-            return
         if new is None:
             log.warning("group %s is down, so its traffic is refused: %s", name, self.problem(name))
-            return
-        why = records[old].problem if old in records else None
-        log.info("group %s uses %s%s", name, new, f", since {old} is down: {why}" if why else "")
-        self.suspect(new)  # it was a spare, which is seldom checked
+        elif group.pick != "balance":
+            why = records[old].problem if old in records else None
+            since = f", since {old} is down: {why}" if why else ""
+            log.info("group %s uses %s%s", name, new, since)
 
-    def _users(self, key: _Key) -> dict[str, Group]:
-        groups = ((name, self._groups[name]) for name in self._watched)
-        return {name: g for name, g in groups if g.url == key[1] and key[0] in g.nodes}
+    def _repick_awake(self, names: Collection[str]) -> None:
+        for name in names:
+            self._states[name].is_stale = True
+        for name in names:
+            if self._states[name].is_awake:
+                self.pick(name)
 
-    async def _watch(self, key: _Key, watch: _Watch) -> None:
-        record = watch.record
-        while True:
-            in_use = key[0] in self._picks.values()
-            async with contextlib.nullcontext() if in_use else self._room:
-                watch.wake.clear()
-                await self._check(key, record)
-            for name in self._users(key):
-                self._repick(name)
-            watch.checked.set()
-            watch.checked = asyncio.Event()
-            self._news.set()
-            await asyncio.sleep(MIN_INTERVAL)
-            # A doubt is settled at once, and so is how fast a new member is.
-            if record.problem or record.is_stable or (record.has_fallen and not record.failures):
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._interval(key) - MIN_INTERVAL):
-                        await watch.wake.wait()
+    def _checked(self, key: Key, has_changed: bool) -> None:
+        holders, record = self._holders.get(key[0], []), self._checks.record(key)
+        for name in holders:
+            state = self._states[name]
+            if not state.is_awake or self._groups[name].url != key[1]:
+                continue
+            has_failed = record.failures and (has_changed or not record.problem)
+            if has_failed and state.pick and self._key(name, state.pick) == key:
+                if self._clock() - state.doubted_at >= RETRY_INTERVAL:
+                    state.doubted_at = self._clock()
+                self._alert(name)
+            elif has_changed and not record.problem:
+                self._alert(name)
+        self._repick_awake(holders)
+        self._news.set()
+        self._wake.set()
 
-    async def _check(self, key: _Key, record: Record) -> None:
-        timeout = MAX_TIMEOUT
-        if record.latency is not None:
-            usual = max(MIN_TIMEOUT, TIMEOUT_LATENCIES * record.latency)
-            timeout = min(MAX_TIMEOUT, usual * (1 + record.failures))
+    # Checks.
+
+    def _server_problem(self, node: str) -> str | None:
+        """A chained node asks its front in turn, which must not keep that group awake."""
+        before, self._is_only_asking = self._is_only_asking, True
         try:
-            record.passed(await self._measure(*key, timeout))
-        except Refused as refused:
-            if refused.refusal is not Refusal.OVERLOADED:  # our trouble, not the node's
-                is_down = refused.refusal is Refusal.NODE_DOWN
-                record.failed(str(refused), is_down or bool(self._upstreams.problem(key[0])))
+            return self._upstreams.problem(node)
+        finally:
+            self._is_only_asking = before
 
-    def _interval(self, key: _Key) -> float:
-        intervals = []
-        for name, group in self._users(key).items():
-            if self._picks[name] == key[0]:
-                usual = IN_USE_INTERVAL
-            elif self.problem(name):
-                usual = max(IN_USE_INTERVAL, len(group.nodes) / MAX_PARALLEL_CHECKS)
-            else:
-                usual = max(SPARE_INTERVAL, len(group.nodes))
-            intervals.append(group.every or usual)
-        return min(intervals)
+    def _alert(self, name: str) -> None:
+        now, pending = self._clock(), [name]
+        while pending:
+            state = self._states[name := pending.pop()]
+            if state.alert_at != now:
+                state.alert_at, state.is_awake = now, True
+                pending += self._inner[name]
+        self._wake.set()
+
+    def _never_sleeps(self, name: str) -> bool:
+        group = self._groups[name]
+        return (group.every or math.inf) < EAGER_EVERY and len(group.nodes) <= FEW_MEMBERS
+
+    def _is_untried(self, name: str) -> bool:
+        pick = self.pick(name) if name in self._states else None
+        return pick is not None and self._record(name, pick) == Record()
+
+    def _is_lost(self, name: str) -> bool:
+        """Whether nothing shows that the group's pick works."""
+        pick, since = self.pick(name), self._states[name].doubted_at
+        if pick is None or (key := self._key(name, pick)) is None:
+            return True
+        record = self._checks.record(key)
+        if record.latencies and not record.failures and record.checked_at >= since:
+            return False
+        return self._checks.answered_at(key[0]) < max(since, self._clock() - ALERT_SECONDS)
+
+    def _search(self, name: str) -> None:
+        """Checks several members at once, the likeliest first, until one is seen to work."""
+        group, state, records = self._groups[name], self._states[name], self._records(name)
+        retry_before = self._clock() - max(RETRY_INTERVAL, len(records) / 2)
+
+        def is_due(member: str) -> bool:
+            record = records[member]
+            if record.problem:
+                return record.checked_at <= retry_before
+            return record.checked_at < state.doubted_at or not record.latencies
+
+        def rank(member: str) -> tuple[bool, bool, float]:
+            record = records[member]
+            latency = (record.latency or math.inf) if group.pick != "failover" else 0
+            order = record.checked_at if record.problem else latency
+            return member != state.pick, bool(record.problem), order
+
+        due = sorted(filter(is_due, records), key=rank)
+        if any(not records[member].problem for member in due):
+            state.alert_at = self._clock()  # it does not sleep while a member may work
+        self._start(name, iter(due), SEARCHES_PER_TICK)
+
+    def _rivals(self, name: str) -> dict[str, Record]:
+        """The members that could take traffic from a pick that works."""
+        group, pick = self._groups[name], self.pick(name)
+        members = group.members
+        if group.pick == "failover":
+            members = tuple(takewhile(lambda member: member != pick, members))
+        return {member: self._record(name, member) for member in members if member != pick}
+
+    def _promising(self, name: str) -> Iterator[str]:
+        """The members that a few more passes would make the pick."""
+        group, pick = self._groups[name], self.pick(name)
+        if pick is None or group.pick == "balance":
+            return
+        current, retry_before = self._record(name, pick), self._clock() - RETRY_INTERVAL
+        rising = {m: r for m, r in self._rivals(name).items() if r.latencies and not r.is_stable}
+        for member in sorted(rising, key=lambda member: max(rising[member].latencies))[:2]:
+            record = rising[member]
+            would_win = beats(max(record.latencies), current, group.tolerance)
+            is_due = not record.has_fallen or record.checked_at <= retry_before
+            if is_due and (would_win or group.pick == "failover"):
+                yield member
+
+    def _unmeasured(self, name: str) -> Iterator[str]:
+        group = self._groups[name]
+        records = self._records(name) if len(group.members) <= FEW_MEMBERS else self._rivals(name)
+        return (member for member, record in records.items() if record.checked_at == -math.inf)
+
+    def _check_a_spare(self, name: str) -> None:
+        group, state, now = self._groups[name], self._states[name], self._clock()
+        is_small = len(group.members) <= FEW_MEMBERS
+        gap = SPARE_GAP_FEW if is_small else SPARE_GAP_MANY
+        if group.every:
+            gap = group.every / max(1, len(group.members))
+        if now - state.spare_checked_at < gap:
+            return
+        state.spare_checked_at = now
+        # A failover group's later members are looked for when they are needed.
+        records = self._rivals(name)
+        if is_small and (group.every or not records):
+            records = {m: r for m, r in self._records(name).items() if m != state.pick}
+        due = [m for m, r in records.items() if now - r.checked_at >= (group.every or gap)]
+        self._start(name, iter(sorted(due, key=lambda member: records[member].checked_at)), 1)
+
+    def _check_while_idle(self) -> None:
+        """Of the picks, and the members that a group waits for, checks the longest unseen."""
+        now, seen = self._clock(), {}
+        for name in self._named:
+            group, pick = self._groups[name], self.pick(name)
+            members = [pick] if pick else []
+            if self.problem(name):
+                members = [*group.members]
+            elif group.pick == "failover":
+                members += self._rivals(name)
+            for key in filter(None, (self._key(name, member) for member in members)):
+                at = max(self._checks.record(key).checked_at, self._checks.answered_at(key[0]))
+                if now - at >= (group.every or IDLE_INTERVAL / 2):
+                    seen[key] = at
+        if seen:
+            self._checks.start(min(seen, key=seen.__getitem__))
+
+    def _start(self, name: str, members: Iterator[str], most: int) -> bool:
+        """Checks the first few of `members`, as far as there is room. Returns whether it did."""
+        running = self._checks.running
+        keys = (key for m in members if (key := self._key(name, m)) and key not in running)
+        room = max(0, min(most, MAX_PARALLEL_CHECKS - len(running)))
+        return bool([self._checks.start(key) for key in islice(keys, room)])
+
+    async def _wait_while(self, holds: Callable[[], bool]) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FIRST_PICK_WAIT):
+                while holds():
+                    self._news.clear()
+                    await self._news.wait()
+
+    async def _run(self) -> None:
+        while True:
+            self._wake.clear()
+            is_busy = self.tick()
+            await asyncio.sleep(TICK)
+            if not is_busy:
+                is_awake = any(state.is_awake for state in self._states.values())
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(IDLE_TICK if is_awake else None):
+                        await self._wake.wait()

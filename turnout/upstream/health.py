@@ -56,6 +56,8 @@ Bootstrap = Callable[[str], Awaitable[Sequence[str]]]
 FIRST_PROBE_WAIT: Final = 1.5  # after this, a new node that has not answered counts as down
 PROBE_TIMEOUT: Final = 4.0
 PROBE_INTERVAL: Final = 1.0
+BACK_OFF_AFTER: Final = 20.0  # of being down with no flow asking; then each wait doubles
+MAX_PROBE_INTERVAL: Final = 300.0
 QUICK_PROBE_TIMEOUT: Final = 0.5
 RESOLVE_TIMEOUT: Final = 5.0
 RESOLVE_INTERVAL: Final = 5.0  # while a node that has addresses is down
@@ -306,8 +308,10 @@ class ServerHealth(Health):
         return [*super().stop(), self._quick_probe]
 
     async def _watch(self) -> None:
-        resolve = True
+        resolve, wanted_at = True, time.monotonic()
         while True:
+            if self._doubt.is_set():
+                wanted_at = time.monotonic()
             self._doubt.clear()
             try:
                 if resolve:
@@ -319,6 +323,10 @@ class ServerHealth(Health):
             await asyncio.sleep(PROBE_INTERVAL)
             if self.judged.is_set() and (self.problem is None or not self.vigilant):
                 await self._doubt.wait()
+            elif (unwanted := time.monotonic() - wanted_at - BACK_OFF_AFTER) > 0:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(unwanted, MAX_PROBE_INTERVAL)):
+                        await self._doubt.wait()
             stale = time.monotonic() - self._resolved_at > RESOLVE_INTERVAL
             resolve = not self.addresses or (stale and self.problem is not None)
 

@@ -30,8 +30,7 @@ class NodeDialer(ABC, Generic[NodeKind]):
 
     def check(self, host: str, transport: Transport) -> None:
         if problem := self.problem():
-            if not self.health.vigilant:
-                self.suspect()
+            self.suspect()
             raise self._down(problem)
 
     def suspect(self) -> None:
