@@ -90,3 +90,30 @@ def test_another_programs_link_is_a_front(turnout, lab):
     assert client.route(site.v4) == REFUSED
     assert not lab.wire.to(plan.NODES["socks"].v4, *site.addresses)
     assert not lab.wire.shows("landing")
+
+
+def test_a_manual_choice_moves_the_chain(turnout, lab):
+    site = lab.site()
+    nodes = [("inner", behind("fronts", lab.socks.link)), "wireguard", "http"]
+    group = {"nodes": ["wireguard", "http"], "pick": "manual"}
+    client = turnout.serve("socks", nodes=nodes, groups={"fronts": group})
+    old = client.connect(site.v4)
+    assert route_of(old) == client.datagrams().route(site.v4) == "socks"
+
+    turnout.configure(nodes=nodes, groups={"fronts": group | {"selected": "http"}})
+    turnout("reload")
+    lab.wireguard.kill()
+    assert client.route(site.v4) == "socks"
+    assert route_of(old) == REFUSED
+    assert not lab.wire.to(plan.NODES["socks"].v4, *site.addresses)
+
+
+def test_the_first_flow_after_a_front_dies_takes_the_next(turnout, lab):
+    site = lab.site()
+    nodes = [("inner", behind("fronts", lab.xray.link)), "socks", "http"]
+    groups = {"fronts": {"nodes": ["socks", "http"], "pick": "failover"}}
+    client = turnout.serve("socks", nodes=nodes, groups=groups)
+    assert client.route(site.v4) == "xray"
+    lab.socks.kill()
+    assert client.route(site.v4) == "xray"
+    assert not lab.wire.to(plan.NODES["xray"].v4, *site.addresses)

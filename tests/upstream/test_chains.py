@@ -62,6 +62,9 @@ class Surroundings:
     def suspect(self, node):
         pass
 
+    async def revive(self, route):
+        pass
+
     async def addresses(self, name, route):
         assert (name, route.claimed) == (NAME, True)
         return [LOCAL]

@@ -97,6 +97,12 @@ class Standalone(Offline):
     def suspect(self, node: str) -> None:
         """No group is checked here."""
 
+    async def recheck(self, route: str, host: str | None, node: str) -> None:
+        """No group is checked here."""
+
+    async def revive(self, route: str) -> None:
+        """No group is checked here."""
+
     async def close(self) -> None:
         self.judge.owners.close()
         await self.resolver.close()

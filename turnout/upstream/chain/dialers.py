@@ -37,6 +37,8 @@ class _Chained(Chained, NodeDialer[Any]):
 
     def check(self, host: str, transport: Transport) -> None:
         self._check_front(transport)
+        if self.health.problem:
+            self.suspect()  # it may be waiting long between probes
         super().check(host, transport)
 
     async def confirm(self) -> None:

@@ -31,6 +31,10 @@ class Routes(Protocol):
 
     def suspect(self, node: str) -> None: ...
 
+    async def recheck(self, route: str, host: str | None, node: str) -> None: ...
+
+    async def revive(self, route: str) -> None: ...
+
 
 @dataclass(slots=True)
 class Front:
@@ -66,8 +70,11 @@ class Front:
 
     async def confirm(self) -> None:
         """Brings the front's health up to date."""
+        await self._routes.revive(self.name)
         if isinstance(dialer := self.dialer(), NodeDialer):
             await dialer.confirm()
+            if dialer.problem():
+                await self._routes.recheck(self.name, None, dialer.name)
 
     async def hosts(self, dialer: Dialer, host: str) -> Sequence[str]:
         """What to give `dialer` for `host`. A name is resolved by the front, or through it."""
@@ -77,14 +84,22 @@ class Front:
             return await self._resolver.addresses(host, NameRoute(dialer.name, claimed=True))
 
     async def connect(self, host: str, port: int) -> Stream:
-        dialer = self.dialer()
-        try:
-            hosts = await self.hosts(dialer, host)
-            with self._explaining():
-                return await dialer.connect(hosts, port)
-        except Refused:
-            self._routes.suspect(dialer.name)
-            raise
+        """When a group's member fails, the one that the group moves to is tried."""
+        failed: set[str] = set()
+        while True:
+            dialer = self.dialer()
+            try:
+                hosts = await self.hosts(dialer, host)
+                with self._explaining():
+                    return await dialer.connect(hosts, port)
+            except Refused as refused:
+                if refused.refusal not in (Refusal.NODE_DOWN, Refusal.TIMED_OUT):
+                    self._routes.suspect(dialer.name)
+                    raise
+                failed.add(dialer.name)
+                await self._routes.recheck(self.name, None, dialer.name)
+                if self.dialer().name in failed:
+                    raise
 
     async def open_datagrams(
         self, dialer: Dialer, host: str, on_datagram: Callable[[bytes, int], None]

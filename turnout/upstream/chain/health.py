@@ -1,6 +1,7 @@
 """Probes a chained node's server through its front."""
 
 import asyncio
+import time
 from contextlib import closing, suppress
 
 from turnout.core.addresses import show_endpoint
@@ -9,6 +10,8 @@ from turnout.nodes.model import EngineNode, HttpProxy, SocksProxy, uses_udp
 from turnout.nodes.wireguard import WireGuard
 from turnout.upstream.chain.front import Front
 from turnout.upstream.health import (
+    BACK_OFF_AFTER,
+    MAX_PROBE_INTERVAL,
     PROBE_INTERVAL,
     PROBE_TIMEOUT,
     QUICK_PROBE_TIMEOUT,
@@ -39,9 +42,12 @@ class ChainHealth(Health):
                 await self._probe(QUICK_PROBE_TIMEOUT)
 
     async def _watch(self) -> None:
+        wanted_at = time.monotonic()
         while True:
             if not self.vigilant:
                 await self._doubt.wait()
+            if self._doubt.is_set():
+                wanted_at = time.monotonic()
             self._doubt.clear()
             try:
                 await self._probe(PROBE_TIMEOUT)
@@ -50,6 +56,10 @@ class ChainHealth(Health):
                 if not is_ours and not self._front.problem(self.host):
                     self._record(str(refused))
                 await asyncio.sleep(PROBE_INTERVAL)
+                unwanted = time.monotonic() - wanted_at - BACK_OFF_AFTER
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(unwanted, MAX_PROBE_INTERVAL)):
+                        await self._doubt.wait()
             else:
                 await asyncio.sleep(PROBE_INTERVAL)
                 await self._doubt.wait()
