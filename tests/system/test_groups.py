@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -123,3 +124,34 @@ def test_a_big_subscription_is_fetched_at_the_start_and_finds_its_live_node(turn
     client = turnout.serve("socks", nodes=[], subscriptions=subscriptions)
     eventually(lambda: node_status(turnout, "acme")["member"] == "acme.live", "the live node")
     assert client.route(lab.site().v4) == "xray"
+
+
+def test_a_manual_choice_moves_flows_and_names_and_obeys_lockdown(turnout, lab):
+    groups = {
+        "work": {"nodes": ["wireguard"], "pick": "failover"},
+        "video": {"nodes": ["direct", "work", "socks", "block"], "pick": "manual"},
+    }
+    client = turnout.serve("gateway", nodes=["socks", "wireguard"], groups=groups, selected="video")
+    site, before = lab.site(), None
+    for choice, route in ("direct", "direct"), ("work", "wireguard"), ("socks", "socks"):
+        turnout("node", "use", choice, "--in", "video")
+        if before is not None:
+            with suppress(ConnectionError):
+                assert before.recv(1) == b""
+        named = lab.site(f"{choice}.example")
+        assert client.route(named.name) == client.datagrams().route(site.v4) == route
+        assert lab.dns.routes(named.name) == {route}
+        assert bool(lab.wire.to(*named.addresses)) == (route == "direct")
+        before = client.connect(site.v4)
+        assert route_of(before) == route
+    status = node_status(turnout, "video")
+    assert (status["member"], status["members"]) == ("socks", groups["video"]["nodes"])
+
+    turnout("node", "use", "block", "--in", "video")
+    explained = json.loads(turnout("explain", site.v4, "--json"))
+    assert explained["action"] == "block" and "Group video is set to block." in explained["notes"]
+    assert client.route(site.v4) == REFUSED
+    turnout("kill-switch", "lockdown")
+    turnout("node", "use", "direct", "--in", "video")
+    locked = lab.site("locked.example")
+    assert client.route(locked.v4) == REFUSED and not lab.wire.to(locked.v4)
