@@ -136,8 +136,10 @@ def _report(
                 notes.append(f"If the asker is unknown, as behind dnsmasq or nscd: {other}.")
     if flow.route == TUNNEL:
         report.refused = "no node is selected"
-    elif group and (why := why_empty(group)):
-        report.refused = f"group {flow.route} is down: {why}"
+    elif (end := config.follow_choices(flow.route)) in config.groups and (
+        why := why_empty(config.groups[end])
+    ):
+        report.refused = f"group {end} is down: {why}"
     elif dialers is not None and flow.route != BLOCK:
         try:
             dialers(flow.node).check(flow.address or flow.host, flow.transport)

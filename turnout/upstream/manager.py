@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from turnout.upstream.wireguard.link_linux import Link, Links
 
 MAX_EAGER_NODES: Final = 16  # with more, one that is not in use waits for its first flow
+PROBE_TURN: Final = 0.1
 FIRST_VERSION_RETRY: Final = 2.0  # for an engine that failed to tell its version; it doubles
 MAX_VERSION_RETRY: Final = 600.0
 
@@ -53,6 +54,7 @@ class Upstreams:
         self._mark, self._bootstrap, self._is_own_port = mark, bootstrap, is_own_port
         self._direct = DirectDialer(mark)
         self._dialers: dict[str, NodeDialer[Node]] = {}
+        self._turns: list[asyncio.TimerHandle] = []
         self._engines_changed = asyncio.Event()
         self._pool = EnginePool(mark, bootstrap, self._targets, self._engines_changed.set)
         self._follower: asyncio.Task[None] | None = None
@@ -185,8 +187,16 @@ class Upstreams:
         return [part for link in self._open_links().values() for part in await link.repair()]
 
     def network_changed(self) -> None:
+        """Probes the nodes again. Those of a big group take turns, unless a flow asks sooner."""
+        for timer in self._turns:
+            timer.cancel()
+        self._turns, loop = [], asyncio.get_running_loop()
         for dialer in self._dialers.values():
-            dialer.health.network_changed()
+            if dialer.health.vigilant:
+                dialer.health.network_changed()
+            else:
+                delay = len(self._turns) * PROBE_TURN
+                self._turns.append(loop.call_later(delay, dialer.health.network_changed))
 
     def servers(self) -> dict[str, str]:
         """Where the nodes in use are. WireGuard has no connection to lose, and is left out."""
