@@ -51,6 +51,7 @@ class _State:
     alert_at: float = -math.inf
     doubted_at: float = -math.inf  # when its pick last failed
     spare_checked_at: float = -math.inf
+    rests_until: float = -math.inf  # its members are not gone through again, unless a check ends
     balancer: Balancer = field(default_factory=Balancer)
 
 
@@ -193,11 +194,15 @@ class Groups:
         alert = [n for n, state in self._states.items() if now - state.alert_at < ALERT_SECONDS]
         may_survey = True  # one member in each tick, however many groups there are
         for name in sorted(alert, key=lambda name: -self._states[name].used_at):
+            state = self._states[name]
             if self._is_lost(name):
                 self._search(name)
-            elif not self._start(name, self._promising(name), 1) and may_survey:
-                may_survey = not self._start(name, self._unmeasured(name), 1)
-            if now - self._states[name].used_at < BUSY_SECONDS:
+            elif now >= state.rests_until and not self._start(name, self._promising(name), 1):
+                if may_survey and self._start(name, self._unmeasured(name), 1):
+                    may_survey = False
+                else:
+                    state.rests_until = now + RETRY_INTERVAL
+            if now - state.used_at < BUSY_SECONDS:
                 self._check_a_spare(name)
         if now - self._idle_checked_at >= IDLE_INTERVAL:
             self._idle_checked_at = now
@@ -244,7 +249,7 @@ class Groups:
 
     def _repick(self, name: str) -> None:
         group, state, records = self._groups[name], self._states[name], self._records(name)
-        old, state.is_stale = state.pick, False
+        old, state.is_stale, state.rests_until = state.pick, False, -math.inf
         new = state.pick = choose(group.pick, records, old, group.tolerance)
         up = [member for member, record in records.items() if not record.problem]
         has_moved = group.pick == "balance" and state.balancer.use(up)
