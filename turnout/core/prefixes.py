@@ -1,12 +1,7 @@
-"""Finds the longest prefix that holds an address, for the gateway's work off the hot path.
-
-pytricia is not installed on Windows, so nothing that runs there may import this module.
-"""
+"""Finds the longest prefix that holds an address, for the gateway's work off the hot path."""
 
 from collections.abc import Iterable
 from typing import Generic, TypeVar
-
-from pytricia import PyTricia
 
 Value = TypeVar("Value")
 
@@ -14,6 +9,8 @@ Value = TypeVar("Value")
 class PrefixTable(Generic[Value]):
     def __init__(self, entries: Iterable[tuple[str, Value]]) -> None:
         """Of two entries for one network, the first counts."""
+        from pytricia import PyTricia  # Windows has no gateway, and does not install it
+
         # One tree compares bits alone, and would find an IPv6 address in an IPv4 network.
         self._ipv4, self._ipv6 = PyTricia(32), PyTricia(128)
         for network, value in reversed(list(entries)):

@@ -5,6 +5,8 @@ import socket
 from collections.abc import Callable, Iterable
 from ipaddress import IPv4Network, IPv6Network, ip_address
 
+from turnout.core.prefixes import PrefixTable
+
 LOOPBACK_LINK = "lo0"
 MAX_REMEMBERED = 1024
 _IP_BOUND_IF, _IPV6_BOUND_IF = 25, 125  # netinet/in.h and netinet6/in6.h of macOS
@@ -22,8 +24,6 @@ class Uplinks:
 
     def use(self, ways: Iterable[Way]) -> bool:
         """Whether they differ from the last ones."""
-        from turnout.core.prefixes import PrefixTable  # not on Windows, which gives no routes
-
         before, self._ways = self._ways, sorted(ways, key=lambda way: -way[0].prefixlen)
         self._link_at = PrefixTable((str(network), link) for network, link in self._ways).get
         self.link_towards = functools.lru_cache(MAX_REMEMBERED)(self._look_up)
