@@ -76,6 +76,7 @@ class Conditions:
         self._found, self._providers, self._outbounds = found, providers, outbounds
         # Clash keeps an address once it has looked it up, so `no-resolve` counts only until then.
         self._resolved = False
+        self.unused = dict.fromkeys(providers)
 
     def read(self, kind: str, value: str, options: list[str], place: str, depth: int) -> Expression:
         try:
@@ -155,6 +156,7 @@ class Conditions:
     def _provided(self, tag: str, options: list[str], place: str, depth: int) -> Expression:
         if tag not in self._providers:
             raise ValueError("there is no such rule provider")
+        self.unused.pop(tag, None)
         found, provider = self._found, mapping(self._providers[tag], "a provider")
         behaviour = text(provider.get("behavior")).lower()
         given = behaviour == "ipcidr" and self._given(options, depth)
@@ -174,6 +176,7 @@ class Conditions:
         """The `list:NAME` that stands for a rule provider."""
         if tag not in self._providers:
             raise ValueError(f"there is no rule provider {shown(tag)}")
+        self.unused.pop(tag, None)
         found, provider = self._found, mapping(self._providers[tag], "a provider")
         # Without the format, a bare name would be read as a suffix, where Clash means it exactly.
         is_exact = text(provider.get("behavior")).lower() == "domain"
@@ -277,6 +280,8 @@ def read(found: Findings, document: Fields) -> None:
         _read_dns(found, mapping(document.get("dns"), "dns"), outbounds, conditions)
     if document.get("ipv6") is False:
         found.dns_ipv6 = False
+    for tag in conditions.unused:
+        found.ignore(f"rule-providers.{tag}", "no rule uses it")
     outbounds.note_losses()
 
 

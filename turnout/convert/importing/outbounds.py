@@ -143,7 +143,9 @@ class Outbounds:
             self._emptied[name] = self._losses(choice)
             return name
         if pick == "manual":
-            group = self._with_choice(AddGroup("", members, pick), choice)
+            group = self._with_checks(
+                self._with_choice(AddGroup("", members, pick), choice), choice
+            )
         elif choices_from(found, members[0])[-1] in (DIRECT, BLOCK):
             group = AddGroup("", members, "manual")
         else:

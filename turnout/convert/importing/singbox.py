@@ -73,6 +73,7 @@ _ACTION_KEYS = (
     *("tls_fragment", "tls_record_fragment", "tls_fragment_fallback_delay"),
 )
 
+_GROUP_KEYS = ("type", "tag", "outbounds", "default", "url", "interval", "tolerance")
 _REWRITING = ("override_address", "override_port")
 _FRAGMENTING = ("tls_fragment", "tls_record_fragment")
 _TUN_SPLITS = (
@@ -147,6 +148,7 @@ class Conditions:
         self._outbounds = outbounds
         self._found, self._inbounds, self._mode = found, inbounds, mode
         self._sets = {text(each.get("tag")): each for each in sets}
+        self.unused = dict.fromkeys(self._sets)
         self.resolved: Expression = NEVER  # the flows whose names have been looked up so far
 
     def read(self, rule: Fields, place: str, depth: int = 0) -> Expression:
@@ -260,6 +262,7 @@ class Conditions:
 
     def _rules_of(self, tag: str, entry: Fields) -> list[Fields] | str:
         """The set's rules, or the name of the list that stands for it."""
+        self.unused.pop(tag, None)
         if entry.get("type") == "remote":
             client = entry.get("http_client")
             detour = client.get("detour") if isinstance(client, dict) else None
@@ -337,6 +340,8 @@ def read(found: Findings, document: Fields) -> None:
             _read_rule(found, mapping(rule, "a rule"), place, conditions, outbounds)
     with found.aside("dns"):
         _read_dns(found, mapping(document.get("dns"), "dns"), outbounds, conditions)
+    for tag in conditions.unused:
+        found.ignore(f"route.rule_set ({tag})", "no rule uses it")
     outbounds.note_losses()
 
 
@@ -353,6 +358,8 @@ def _read_outbounds(found: Findings, document: Fields, final: str) -> Outbounds:
             try:
                 if kind in ("selector", "urltest"):
                     outbounds.choices[tag] = _choice(outbound, place)
+                    for key in (key for key in outbound if key not in _GROUP_KEYS):
+                        found.ignore(f"outbounds: {key}", "Turnout runs groups in its own way")
                 elif kind == "dns":
                     outbounds.internal.add(tag)
                     found.ignore(place, resolving.TUNING)

@@ -79,26 +79,32 @@ def import_config(
         if invocation.json:
             output.say_json(report | {"applied": False})
         raise BadInput("\n".join(line.replace("\n", " ") for line in objections))
-    samples: list[dict[str, Any]] = []
+
+    def samples() -> list[dict[str, Any]]:
+        explained = _try_out(invocation, plan) if dry_run else _explain(invocation)
+        return [_sample(each, found) for each in explained]
 
     def outcome() -> dict[str, object]:
-        explained = _try_out(invocation, plan) if dry_run else _explain(invocation)
-        samples.extend(_sample(each, found) for each in explained)
-        return report | {"applied": not dry_run, "samples": samples}
+        return report | {"applied": not dry_run, "samples": samples()} if invocation.json else {}
 
+    is_attended = at_terminal() and not invocation.json
     if dry_run:
-        result = outcome()
         if invocation.json:
-            output.say_json(result)
+            output.say_json(outcome())
         output.hint("Nothing was written.")
     else:
-        if at_terminal() and not invocation.json:
+        if is_attended:
             typer.confirm("Import it?", default=True, err=True, abort=True)
         editing.apply(invocation, *plan.edits, more=outcome)
+        for transfer in fetching.fetch(invocation, [], only_missing=True) if is_attended else ():
+            if transfer.error:
+                output.warn(f"{transfer.name} cannot be fetched: {transfer.error}")
+            else:
+                output.say(f"Fetched {transfer.name}.")
     if plan.blocks_everything:
         output.warn("these rules block everything, or all that they do not name")
     if not invocation.json:
-        _show_samples(samples, plan, dry_run)
+        _show_samples(samples(), dry_run)
 
 
 def _label_of_url(url: str) -> Path:
@@ -197,10 +203,10 @@ def _reason(sample: dict[str, Any]) -> str:
     return f"{rule}, in the group {sample['group']}" if sample["group"] else rule
 
 
-def _show_samples(samples: list[dict[str, Any]], plan: "Plan", dry_run: bool) -> None:
+def _show_samples(samples: list[dict[str, Any]], dry_run: bool) -> None:
     if not samples:
         return
-    if plan.geodata or any(each.url for each in plan.lists):
+    if any(each["waits_for_lists"] for each in samples):
         output.say(
             "Until a list is fetched, whatever it might hold takes the most protective route; "
             "`turnout list update` fetches them."
