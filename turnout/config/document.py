@@ -100,6 +100,15 @@ class Document:
                 keys, data = keys[:-1], {str(keys[-1]): data}
             self._add(parent, keys[:-1], {str(keys[-1]): data}, None)
 
+    def add_keys(self, keys: Keys, entries: dict[str, Data]) -> None:
+        """Adds keys that a section lacks, in one change, since each change reads the text again."""
+        if not (parent := self.get(keys)) or parent.null:
+            self.set(keys, entries)
+            return
+        with self._changing(keys, {}) as meant:
+            meant.update(_as_read(entries))
+            self._add(parent, keys, entries, None)
+
     def insert_items(self, keys: Keys, runs: Mapping[int, list[Data]]) -> None:
         """Inserts each run before the item at its index. The list may be missing or null."""
         if not runs:

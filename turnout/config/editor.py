@@ -201,15 +201,21 @@ def _offer_dns(draft: Draft, edit: edits.OfferDns) -> None:
             )
     if edit.ipv6 is not None:
         settings.append((["dns", "ipv6"], edit.ipv6))
+    added: dict[tuple[str, ...], dict[str, Data]] = {}
     for keys, value in settings:
         if value == []:
             continue
         old = draft.document.get(keys)
         if old is None or old.null:
-            draft.set(keys, value)
+            if old is None and len(keys) > 2:
+                added.setdefault(tuple(keys[:-1]), {}).setdefault(keys[-1], value)
+            else:
+                draft.set(keys, value)
             draft.report(f"Set {'.'.join(keys)}", lambda _: "it applies to every profile")
         else:
             draft.report(f"Kept {'.'.join(keys)}", lambda _: "the file sets it already")
+    for section, entries in added.items():
+        draft.document.add_keys([*section], entries)
 
 
 def _spelled(key: str, spell: Callable[[str], str]) -> str:

@@ -143,6 +143,15 @@ def test_clash_groups_chains_and_settings(tmp_path):
     assert "(US): leaves out direct" in notes
 
 
+def test_thousands_of_dns_entries_join_those_that_are_there(tmp_path):
+    (tmp_path / "config.yaml").write_text("dns:\n  hosts: {h0.test: 10.0.0.9}\n")
+    hosts = {f"h{n}.test": "10.0.0.1" for n in range(2000)}
+    dns = {"enable": True, "nameserver-policy": hosts}
+    config, _ = imported(tmp_path, {"rules": [], "hosts": hosts, "dns": dns})
+    assert len(config.dns.hosts) == len(config.dns.names) == 2000
+    assert config.dns.hosts["h0.test"] == ("10.0.0.9",)
+
+
 def test_a_lost_choice_is_never_replaced_by_direct(tmp_path):
     outbounds = [
         {"type": "selector", "tag": "pick", "outbounds": ["lost", "d"]},
