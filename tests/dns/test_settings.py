@@ -84,9 +84,10 @@ async def test_a_suffix_comes_first_and_then_the_first_set_that_has_arrived(worl
     world.resolver.configure(settings, sets=sets)
     describe = world.resolver.describe
     assert describe("x.work.example", TUNNELLED).startswith("192.0.2.56 through home")
-    assert describe("work.example", TUNNELLED) == "10.0.0.54 directly (list:work in dns.names)"
+    direct = NameRoute("direct", claimed=True)
+    assert describe("work.example", direct) == "10.0.0.54 directly (list:work in dns.names)"
     assert describe("work.example", NameRoute("home", True)).startswith("10.0.0.54 through home")
-    for name in ("www.work.example", "near.example"):
+    for name in ("work.example", "www.work.example", "near.example"):
         assert describe(name, TUNNELLED).startswith("192.0.2.55 through home")
     assert "10.0.0.53 directly" in describe("near.example", NameRoute("direct", True))
     assert "dns.tunnel" in describe("other.org", TUNNELLED)

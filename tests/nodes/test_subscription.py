@@ -150,6 +150,10 @@ NO_ID = "00000000-0000-0000-0000-000000000000"
         (REAL, "[trojan]套餐到期\uff1a长期有效"),
         (REAL, "过滤掉3条线路"),
         (REAL, "9 days to go"),
+        ("trojan://x@b.test:443", "Your subscription has expired"),
+        ("trojan://x@b.test:443", "套餐已过期"),
+        ("trojan://x@b.test:1", "Renew at b.test"),
+        (f"vless://{NO_ID}@b.test:443", "0 GB left"),
         ("trojan://x@b.test:443", "Expire: 2031-01-01"),
     ],
 )
@@ -163,6 +167,14 @@ def test_a_node_may_mention_the_quota_or_be_a_local_program():
     contents = read(f"{REAL}#DE-12.5GB📊-9D⏳\nsocks5://127.0.0.1:9050#Tor")
     assert (len(contents.entries), contents.notices) == (2, ())
     assert len(read(f"{REAL}#Traffic: NL").entries) == 1
+
+
+def test_a_files_own_servers_are_nodes_whatever_their_remarks():
+    links = ("socks5://127.0.0.1:9050#Old subscription", "socks5://10.0.0.2:1080#expires in May")
+    text = "\n".join([*links, "socks://127.0.0.1:1080#12.5GB left"])
+    contents = read_subscription(text.encode(), yaml.safe_load, "file")
+    assert [entry.node for entry in contents.entries] == [parse_link(link) for link in links]
+    assert contents.notices == ("12.5GB left",)
 
 
 def test_json_configs_give_their_servers_only():

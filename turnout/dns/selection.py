@@ -54,17 +54,13 @@ def is_private_server(server: DnsServer) -> bool:
 
 
 def _usable(listed: SetServers, route: NameRoute) -> list[DnsServer]:
-    """Leaves out the servers that would draw a tunnelled name out of its tunnel.
-
-    A set is too broad for that, except a list with a private server, as a company has.
-    """
+    """Leaves out the servers that would draw a tunnelled name out of its tunnel."""
     if route.route == DIRECT:
         return [*listed.servers]
-    takes_private = route.claimed or listed.reference.startswith("list:")
     return [
         server
         for server in listed.servers
-        if server.scheme != "system" and (takes_private or not is_private_server(server))
+        if server.scheme != "system" and (route.claimed or not is_private_server(server))
     ]
 
 

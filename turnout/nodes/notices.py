@@ -28,12 +28,18 @@ _ABOUT_ACCOUNT = re.compile(
     r"\d ?[KMGT]i?B\b|\d ?days?\b|expir|renew|subscription|[📊⏳]|到期|过期|剩余|续费|官网|подписк",
     re.IGNORECASE,
 )
+_HAS_RUN_OUT = re.compile(
+    r"(?:subscription|account|plan) (?:has |is )?(?:expired|ended|disabled)|please renew"
+    r"|(?:订阅|套餐|账[号户])已(?:过期|到期)|请续费|подписка (?:истекла|закончилась)",
+    re.IGNORECASE,
+)
 _NOWHERE = re.compile(r"(?:@|://)(?:0\.0\.0\.0:|\[::\]:|(?:127\.0\.0\.1|localhost):[01](?!\d))")
+_PLACEHOLDERS: Final = ("1.1.1.1", "8.8.8.8")  # public resolvers, which are nobody's node
 _USUAL_SOCKS_PORT: Final = 1080
 
 
 def is_notice(remark: str, node: Node, origin: Origin) -> bool:
-    if _LABELLED.match(remark):
+    if _LABELLED.match(remark) or _HAS_RUN_OUT.search(remark):
         return True
     if (endpoint := endpoint_of(node)) is None:
         return False
@@ -41,11 +47,15 @@ def is_notice(remark: str, node: Node, origin: Origin) -> bool:
     if host in ("0.0.0.0", "::"):
         return True
     if host not in ("::1", "localhost") and not re.fullmatch(r"127[.\d]+", host):
-        return port == 1 and not getattr(node, "uuid", "x").strip("0-")
-    if is_about_account(remark) or (port == 1 and origin != "file"):
+        has_no_id = not getattr(node, "uuid", "x").strip("0-")
+        signs = (port == 1, has_no_id, host in _PLACEHOLDERS, is_about_account(remark))
+        return sum(signs) > 1
+    if origin == "file":  # its loopback servers are the user's own, unless it was a download
+        return is_about_account(remark) and port in (1, _USUAL_SOCKS_PORT)
+    if is_about_account(remark) or port == 1:
         return True
     if isinstance(node, SocksProxy | HttpProxy):  # it may be another program on this machine
-        return origin != "file" and port == _USUAL_SOCKS_PORT
+        return port == _USUAL_SOCKS_PORT
     return origin == "public"
 
 
