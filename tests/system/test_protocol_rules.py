@@ -17,6 +17,7 @@ from tests.lab.clients import (
     route_of,
 )
 from tests.lab.plan import Port
+from tests.lists.test_operators import OPERATORS
 from tests.waiting import eventually
 
 RULES = (
@@ -81,8 +82,24 @@ def test_the_first_bytes_decide_on_any_port(turnout, lab, offload):
         assert read_seen(connection).route == "socks"
 
 
+def test_an_operators_addresses_take_its_route(turnout, lab, tmp_path):
+    (tmp_path / "asn.mmdb").write_bytes(OPERATORS)  # AS64497 has the sites' IPv4 addresses
+    settings = {"asn": str(tmp_path / "asn.mmdb"), "gateway": {"offload": True}}
+    own = turnout.serve("gateway", "asn:64497", mode="inclusive", nodes=["socks"], **settings)
+    site = lab.site()
+    for client in (own, SocksClient(lab.host)):
+        for address, route in ((site.v4, "socks"), (site.v6, "direct")):
+            assert stream_route(client, address, b"hello") == route
+            assert datagram_route(client, address, b"hello") == route
+
+
 def test_source_ports_and_explain(turnout, lab):
-    rules = ("source-port:5000-5100 -> tunnel", "port:9 not protocol:tls -> block")
+    rules = (
+        "source-port:5000-5100 -> tunnel",
+        "port:9 not protocol:tls -> block",
+        "not protocol:bittorrent -> direct",
+        "protocol:bittorrent -> tunnel",
+    )
     gateway = {"offload": True}
     turnout.serve("gateway", *rules, mode="inclusive", nodes=["socks"], gateway=gateway)
     site = lab.site()
@@ -94,6 +111,15 @@ def test_source_ports_and_explain(turnout, lab):
         datagrams = Client(lab.host).datagrams()
         datagrams.socket.bind(("::", port))
         assert datagrams.route(site.v4) == route
+
+    # `not protocol:` is judged by the bytes too, even if they come one at a time.
+    own = Client(lab.host)
+    assert stream_route(own, site.v4, b"in the open") == "direct"
+    connection = own.connect(site.v4)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for byte in HANDSHAKE + b"\n":
+        connection.sendall(bytes([byte]))
+    assert read_seen(connection).route == "socks"
 
     def explain(*flags):
         return json.loads(turnout("explain", f"{site.v4}:9", "--json", *flags))

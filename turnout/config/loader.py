@@ -32,8 +32,9 @@ from turnout.config.source import read_source
 from turnout.config.subscriptions import read_subscriptions
 from turnout.config.tree import Value, parse_tree, show_key
 from turnout.nodes.interface import is_link
-from turnout.nodes.links import LinkError, parse_link
-from turnout.nodes.model import Node
+from turnout.nodes.link_syntax import LinkError, WithdrawnLink
+from turnout.nodes.links import parse_link
+from turnout.nodes.model import Node, Withdrawn
 from turnout.nodes.wireguard import WireGuard
 
 VERSION = 1
@@ -123,18 +124,20 @@ def check_node_name(name: str) -> None:
         )
 
 
-def parse_node(name: str, link: str) -> Node:
+def parse_node(name: str, link: str, is_stored: bool = False) -> Node:
     """Raises a ValueError that holds no part of the link."""
     try:
         return parse_link(link.strip())
     except LinkError as error:
+        if is_stored and isinstance(error, WithdrawnLink):
+            return Withdrawn(link=link.strip(), reason=str(error))
         raise ValueError(f"node {name}: {error}") from None
 
 
 def read_node(name: str, written: str, config: Path) -> Node:
     """A link, or the path of a wg-quick file. Raises ConfigError for what that file holds."""
     if is_link(written):
-        return parse_node(name, written)
+        return parse_node(name, written, is_stored=True)
     reason = "not a path"
     if written.strip() and written.isprintable():
         try:

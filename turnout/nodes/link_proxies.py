@@ -8,6 +8,7 @@ from turnout.nodes.link_stream import parse_security
 from turnout.nodes.link_syntax import (
     LinkError,
     Options,
+    WithdrawnLink,
     decode_base64,
     decode_base64_text,
     refuse_split_password,
@@ -33,7 +34,7 @@ _PEM = re.compile(
 def parse_socks(body: str) -> SocksProxy:
     authority, options = split_link(body)
     if options.flag("tls") or options.get("security").lower() not in ("", "none"):
-        raise LinkError("SOCKS5 over TLS is not supported")
+        raise WithdrawnLink("SOCKS5 over TLS is not supported")
     if ":" not in authority and "@" not in authority:
         decoded = decode_base64_text(authority) or ""
         authority = decoded if ":" in decoded else authority

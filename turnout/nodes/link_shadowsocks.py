@@ -8,6 +8,7 @@ from turnout.nodes.link_masks import checked_masks, read_masks
 from turnout.nodes.link_syntax import (
     LinkError,
     Options,
+    WithdrawnLink,
     decode_base64,
     decode_base64_text,
     split_authority,
@@ -65,14 +66,18 @@ def parse_shadowsocks(body: str) -> Shadowsocks:
         which = f"the cipher {cipher}" if _SS_OLD_CIPHER.fullmatch(cipher) else "this cipher"
         known = ", ".join((*_SS_CIPHERS, *_SS_2022_KEY_SIZES))
         raise LinkError(f"no engine has {which}; they have {known}")
+    try:
+        masks, udp_over_tcp = checked_masks(read_masks(options), options), _udp_over_tcp(options)
+    except LinkError as error:
+        raise WithdrawnLink(str(error)) from None
     return Shadowsocks(
         host=host,
         port=port,
         cipher=cipher,
         password=password,
         plugin=_plugin(options),
-        masks=checked_masks(read_masks(options), options),
-        udp_over_tcp=_udp_over_tcp(options),
+        masks=masks,
+        udp_over_tcp=udp_over_tcp,
         ignored=options.ignored(),
     )
 

@@ -41,6 +41,7 @@ XHTTP_EXTRAS: Final = (
     *("scMinPostsIntervalMs", "scMaxBufferedPosts", "scStreamUpServerSecs", "noGRPCHeader"),
     *("noSSEHeader", "xmux", "headers", "downloadSettings"),
 )
+NO_SECOND_SERVER: Final = "a separate xhttp download server (downloadSettings) is not supported"
 _KCP_HEADERS: Final = ("srtp", "utp", "wechat-video", "dtls", "wireguard", "dns")
 _KCP_RANGES: Final = {"mtu": range(576, 1461), "tti": range(10, 101)}  # what every Xray loads
 _X25519_KEY_SIZE = 32
@@ -217,5 +218,5 @@ def _xhttp_extra(options: Options) -> str:
     # mark or resolve. Xray matches keys by Unicode case folding.
     for key in [key for key in extra if key.casefold() in ("downloadsettings", "extra")]:
         if extra.pop(key):
-            raise LinkError("a separate xhttp download server (downloadSettings) is not supported")
+            raise LinkError(NO_SECOND_SERVER)
     return json.dumps(extra, sort_keys=True) if extra else ""

@@ -33,6 +33,10 @@ class LinkError(ValueError):
     """A share link cannot be used. The message quotes no secret."""
 
 
+class WithdrawnLink(LinkError):
+    """A link that Turnout 0.1.0 accepted, so a configuration may hold it."""
+
+
 class Options:
     """A link's parameters. Names compare without case, hyphens or underscores.
 
@@ -107,7 +111,7 @@ def refuse_split_password(link: str) -> None:
     match = _ENDPOINT.fullmatch(endpoint.partition("/")[0].lower())
     host, port = match.groups() if match else ("", "")
     is_address = bool(as_address(host))
-    is_plausible = is_address or "." in host
+    is_plausible = is_address or "." in host or host == "localhost"
     is_whole = port and (login or is_address)
     # A parameter's value may well name a server, so only a doubtful host has those searched.
     if is_plausible and authority != head:
@@ -116,8 +120,12 @@ def refuse_split_password(link: str) -> None:
         name, is_certain = later[1].lower(), later[2] or later[3].strip("/")
         if name == host and later[2] in (None, f":{port}"):
             continue
+        is_bare_word = not (later[2] or "?" in later[3] or "." in name or ":" in name)
+        if is_bare_word and login and port:  # such as a channel's @name
+            continue
         if is_certain or (not is_whole and ("." in name or ":" in name)) or not is_plausible:
-            raise LinkError(
+            may_have_worked = is_plausible or (port and not later[2])
+            raise (WithdrawnLink if may_have_worked else LinkError)(
                 "the link names two servers: write `#` in a password as %23 and `?` as %3F,"
                 " or `@` in the remark as %40"
             )

@@ -25,6 +25,7 @@ from turnout.nodes.model import (
     Tuic,
     Vless,
     Vmess,
+    Withdrawn,
 )
 from turnout.nodes.wireguard import WireGuard
 
@@ -37,6 +38,8 @@ def format_link(node: Node) -> str:
         return _wireguard(node)
     if isinstance(node, Interface):
         return format_interface(node)
+    if isinstance(node, Withdrawn):
+        return node.link
     scheme, query = node.label, Query()
     if isinstance(node, Vless | Vmess | Trojan):
         query = _security(node.security) | _framing(node.framing)

@@ -9,10 +9,11 @@ from turnout.nodes import interface, wireguard
 from turnout.nodes.link_proxies import parse_http, parse_https, parse_socks, parse_ssh
 from turnout.nodes.link_quic import parse_hysteria1, parse_hysteria2, parse_tuic
 from turnout.nodes.link_shadowsocks import parse_shadowsocks
-from turnout.nodes.link_stream import XHTTP_EXTRAS, parse_security, parse_stream
+from turnout.nodes.link_stream import NO_SECOND_SERVER, XHTTP_EXTRAS, parse_security, parse_stream
 from turnout.nodes.link_syntax import (
     LinkError,
     Options,
+    WithdrawnLink,
     decode_base64_text,
     json_object,
     parse_host,
@@ -140,6 +141,8 @@ def _split_vmess_json(text: str) -> tuple[str, str, int, Options]:
     }
     if network in ("xhttp", "splithttp"):  # 3x-ui puts these beside the others
         extra = {key: fields[key.lower()] for key in XHTTP_EXTRAS if fields.get(key.lower())}
+        if "downloadSettings" in extra:
+            raise WithdrawnLink(NO_SECOND_SERVER)
         extra |= json_object(given.get("extra"), "the xhttp settings (extra)")
         values |= dict.fromkeys(map(str.lower, XHTTP_EXTRAS), "") | {"extra": json.dumps(extra)}
     options = Options(values.items())

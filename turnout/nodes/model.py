@@ -62,6 +62,21 @@ class Plugin:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Withdrawn:
+    """A link in the file that an earlier version accepted. It carries nothing, and says why."""
+
+    label: ClassVar[str] = "refused link"
+    host: ClassVar[str] = ""
+    port: ClassVar[int] = 0
+
+    link: str = field(repr=False)
+    reason: str
+
+    def describe(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class _Server:
     label: ClassVar[str]
 
@@ -236,7 +251,7 @@ QuicNode = Hysteria1 | Hysteria2 | Tuic
 # Spoken by an engine, not by Turnout.
 EngineNode = FramedNode | Shadowsocks | QuicNode | AnyTls | Ssh | HttpsProxy
 ChildNode = EngineNode | WireGuard  # WireGuard only when it cannot have a link
-Node = EngineNode | SocksProxy | HttpProxy | WireGuard | Interface
+Node = EngineNode | SocksProxy | HttpProxy | WireGuard | Interface | Withdrawn
 
 
 def security_of(node: Node) -> Tls | Reality | None:

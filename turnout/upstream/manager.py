@@ -13,7 +13,7 @@ from turnout.core.tasks import supervise
 from turnout.core.text import printable
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.nodes.interface import LINUX_ONLY, Interface
-from turnout.nodes.model import ChildNode, HttpProxy, Node, SocksProxy
+from turnout.nodes.model import ChildNode, HttpProxy, Node, SocksProxy, Withdrawn
 from turnout.nodes.wireguard import WireGuard
 from turnout.relay import Relay, make_relay
 from turnout.upstream.chain.front import Front
@@ -283,13 +283,15 @@ class Upstreams:
         return stopped
 
     def _may_recover(self, dialer: NodeDialer[Node]) -> bool:
-        if isinstance(dialer.node, Interface):
+        if isinstance(dialer.node, Interface | Withdrawn):
             return False
         problem = self._unusable.get(dialer.name)
         return isinstance(dialer, UnusableDialer) and dialer.problem() != problem
 
     def _make(self, name: str, node: Node, linked: bool) -> NodeDialer[Node]:
         mark, bootstrap, moved = self._mark, self._bootstrap, self._node_moved
+        if isinstance(node, Withdrawn):
+            return UnusableDialer(name, node, Unusable(name, node.reason), mark)
         if name in self._fronts:
             return self._make_chained(name, node)
         if isinstance(node, SocksProxy | HttpProxy):
@@ -392,8 +394,8 @@ def _eager(
     few = (
         names for names in (wireguard, nodes.keys() - wireguard) if len(names) <= MAX_EAGER_NODES
     )
-    interfaces = (name for name, node in nodes.items() if isinstance(node, Interface))
-    eager = set(in_use).union(interfaces, *few)
+    serverless = (name for name, node in nodes.items() if isinstance(node, Interface | Withdrawn))
+    eager = set(in_use).union(serverless, *few)
     while more := {fronts[name].name for name in eager & fronts.keys()} - eager:
         eager |= more
     return eager

@@ -44,6 +44,7 @@ from turnout.core.rules import AllOf, Not, OwnerIs, Rule, Test, parts_of
 from turnout.engines import sing_box, xray
 from turnout.engines.common import Need, Platform, minimum
 from turnout.nodes.interface import Interface
+from turnout.nodes.model import Withdrawn
 from turnout.nodes.wireguard import WireGuard
 from turnout.upstream.engine import sing_box_child, xray_child
 from turnout.upstream.engine.builds import NoAnswerYet
@@ -237,7 +238,9 @@ class Exporting:
                 if via := self._config.vias.get(name):
                     reason = f"{name} is reached through {via}, and an export cannot chain nodes"
                     found.append(Objection(first, reason, "use a node that has no `via`"))
-                if isinstance(self._config.nodes.get(name), Interface):
+                if isinstance(node := self._config.nodes.get(name), Withdrawn):
+                    found.append(Objection(first, f"{name}: {node.reason}", "mend its link"))
+                if isinstance(node, Interface):
                     reason = f"{name} is a link of this machine, and an export cannot carry that"
                     found.append(Objection(first, reason, "use a node that has a server"))
         for route, first in export.carriers().items():

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from turnout.core.errors import Failure
-from turnout.nodes.model import ChildNode, EngineNode, Node, Trojan, Vless
+from turnout.nodes.model import ChildNode, EngineNode, Node, Trojan, Vless, Withdrawn
 from turnout.upstream.engine.builds import NoAnswerYet, forget_failures
 from turnout.upstream.engine.child import Engine
 from turnout.upstream.engine.sing_box_child import SING_BOX, sing_box_engine
@@ -50,6 +50,8 @@ def shortcoming_of(engine: Engine, node: Node, wait: float) -> str | None:
 
 def lacking_engine(node: Node, engines: Sequence[Engine] | None = None) -> str | None:
     """Why nothing here can carry the node. WireGuard is not judged: it may get a link."""
+    if isinstance(node, Withdrawn):
+        return node.reason
     try:
         if isinstance(node, EngineNode):
             engine_for(node, engines=engines)
