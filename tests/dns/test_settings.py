@@ -7,6 +7,7 @@ from dns.rcode import NOERROR, NXDOMAIN
 
 from tests.dns.mocks import values
 from turnout.config import edits
+from turnout.config.compiled import config_warnings
 from turnout.config.editor import Editor
 from turnout.config.errors import ConfigError
 from turnout.config.loader import parse_config
@@ -124,3 +125,12 @@ def test_an_offer_fills_only_what_the_file_leaves_open(tmp_path):
     assert Redacted(editor.text, tmp_path / "config.yaml").text == editor.text
     with pytest.raises(ConfigError, match=r"dns\.names uses list work"):
         editor.apply(edits.RemoveList("work"))
+
+
+@pytest.mark.parametrize(("rules", "warns"), [("", True), ("'list:work -> direct'", False)])
+def test_a_private_server_that_is_passed_over_is_warned_of(rules, warns, tmp_path):
+    (tmp_path / "w.txt").write_text("work.example\n")
+    text = "lists: {work: w.txt}\ndns: {names: {'list:work': 10.0.0.53}}\n"
+    text += f"split_tunnel: {{mode: exclusive, rules: [{rules}]}}\n"
+    warnings = config_warnings(parse_config(text, tmp_path / "config.yaml"))
+    assert any("is not asked" in each for each in warnings) == warns

@@ -10,6 +10,7 @@ from turnout.config.own_ports import own_port_warnings
 from turnout.config.subscriptions import member_warnings
 from turnout.core.addresses import as_address
 from turnout.core.classifier import Classifier
+from turnout.core.private import is_private_host
 from turnout.core.rules import NameIs, OwnerIs, Rule, default_action, parts_of
 from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK, TUNNEL, Mode
@@ -101,6 +102,7 @@ def config_warnings(config: Config) -> list[str]:
     ]
     problems += _set_problems(config)
     problems += _resolver_problems(config)
+    problems += _passed_over_servers(config)
     if config.selected is None and (line := _tunnel_line(config)) is not None:
         text = "there is no node, so tunnel traffic will be refused: turnout node add NAME LINK"
         problems.append(Problem(config.path, line, text))
@@ -110,6 +112,22 @@ def config_warnings(config: Config) -> list[str]:
         + own_port_warnings(config)
         + group_warnings(config)
     )
+
+
+def _passed_over_servers(config: Config) -> Iterator[Problem]:
+    """A company's list has its own resolver, which tunnelled names must not reach."""
+    profile = config.active
+    if not profile.enabled or default_action(profile.mode) != TUNNEL:
+        return
+    routed = {name for rule in profile.rules for name in rule.sets}
+    for each in config.dns.sets:
+        is_private = any(is_private_host(server.host) for server in each.servers if server.host)
+        if is_private and each.reference.startswith("list:") and each.reference not in routed:
+            text = (
+                f"the names of {each.reference} take the tunnel, so its private DNS server is not"
+                f" asked; to use it, add the rule `{each.reference} -> direct`"
+            )
+            yield Problem(config.path, each.line, text)
 
 
 def _set_problems(config: Config) -> Iterator[Problem]:
