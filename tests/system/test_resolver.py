@@ -182,7 +182,7 @@ def test_fixed_answers_and_servers_by_list(turnout, lab, ingress):
     assert client.resolve(listed.name) == [listed.v4]
     assert lab.dns.resolvers(listed.name) == {DIRECT_RESOLVER}
     assert lab.dns.routes(listed.name) == {"xray"}
-    assert "cannot carry dns.hosts" in turnout.attempt("export", "sing-box").stderr
+    assert "dns.hosts" in turnout.attempt("export", "xray").stderr
 
 
 @both_listeners

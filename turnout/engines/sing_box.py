@@ -258,7 +258,7 @@ def _filled(settings: Json) -> Json:
 _OLDEST: Final = """
     top: log dns inbounds outbounds endpoints route; log: level;
     dns: servers rules final reverse_mapping;
-    servers: tag server server_port detour path tls domain_resolver
+    servers: tag server server_port detour path tls domain_resolver predefined=*
         type=hosts type=local type=udp type=tcp type=tls type=https;
     inbounds: tag listen listen_port users routing_mark address auto_route strict_route
         type=socks type=http type=mixed type=direct type=tun;
@@ -270,14 +270,16 @@ _OLDEST: Final = """
         type=direct type=urltest type=socks type=http type=vless type=vmess type=trojan
         type=shadowsocks type=hysteria2 type=tuic type=hysteria type=anytls type=ssh
         auth_str up_mbps down_mbps udp_over_tcp user private_key private_key_passphrase host_key
-        host_key_algorithms;
+        host_key_algorithms type=selector default tolerance domain_resolver;
+    domain_resolver: server strategy;
     udp_over_tcp: enabled version;
     obfs: type=salamander password;
     transport: host path headers=* service_name max_early_data early_data_header_name
         type=ws type=httpupgrade type=grpc type=http type=quic;
     tls: enabled server_name insecure alpn disable_sni utls reality;
     utls: enabled fingerprint; reality: enabled public_key short_id;
-    endpoints: type=wireguard tag private_key address mtu peers bind_interface detour;
+    endpoints: type=wireguard tag private_key address mtu peers bind_interface detour
+        domain_resolver;
     peers: address port public_key pre_shared_key allowed_ips persistent_keepalive_interval
         reserved;
     route: rules rule_set final default_mark default_domain_resolver auto_detect_interface;
@@ -286,7 +288,7 @@ _OLDEST: Final = """
         source_ip_cidr domain domain_suffix domain_keyword domain_regex rule_set query_type user
         user_id process_name process_path process_path_regex package_name outbound server
         udp_timeout no_drop strategy rcode action=reject action=sniff action=resolve
-        action=hijack-dns action=predefined
+        action=hijack-dns action=predefined answer source_port source_port_range protocol sniffer
 """
 _TABLE: Final = VersionTable(
     (

@@ -383,10 +383,10 @@ _OLDEST: Final = """
     xmux: maxConcurrency maxConnections cMaxReuseTimes hMaxRequestTimes hMaxReusableSecs
         hKeepAlivePeriod;
     routing: domainStrategy rules balancers; balancers: tag selector strategy fallbackTag;
-    rules: type inboundTag outboundTag balancerTag domain ip source port network;
+    rules: type inboundTag outboundTag balancerTag domain ip source port sourcePort network;
     strategy: type=leastPing type=roundRobin;
     observatory: subjectSelector probeURL probeInterval enableConcurrency;
-    dns: servers disableFallbackIfMatch;
+    dns: servers disableFallbackIfMatch queryStrategy;
     servers: tag domains skipFallback finalQuery timeoutMs queryStrategy
 """
 _ROWS: Final = (

@@ -13,9 +13,9 @@ from tests.lab.machine import need
 from tests.lab.plan import COVER_SITE, HOST, LAN_GATEWAY
 from tests.lab.services import Services
 from tests.waiting import eventually
-from turnout.config.model import DnsServer
+from turnout.config.model import DnsServer, DnsSettings
 from turnout.convert.exporting import sing_box_export, xray_export
-from turnout.convert.exporting.model import Export, ExportDns
+from turnout.convert.exporting.model import Export
 from turnout.core.grammar import parse_rule
 
 
@@ -64,7 +64,7 @@ def export_of(engine, platform, *rules):
         tun=True,
         mode="inclusive",
         rules=tuple(map(parse_rule, rules)),
-        dns=ExportDns(servers, servers),
+        dns=DnsSettings(direct=servers, tunnel=servers),
     )
 
 

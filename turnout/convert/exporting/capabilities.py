@@ -23,9 +23,10 @@ from turnout.core.rules import (
     Test,
     TransportIs,
     leaves_of,
+    parts_of,
 )
 from turnout.core.sets import RuleSet
-from turnout.core.verdict import BLOCK
+from turnout.core.verdict import BLOCK, DIRECT
 from turnout.engines.common import Platform
 
 ENGINES: Final[tuple[Engine, ...]] = get_args(Engine)
@@ -61,6 +62,7 @@ _ADVICE = {
     "domain": "list its addresses instead, or export to sing-box or xray",
     "user": "name the user's programs instead",
     "mac": "name the host's address instead",
+    "protocol": "drop that condition, or export to sing-box",
     "block": "export to sing-box or xray",
 }
 
@@ -101,6 +103,7 @@ def _fact(note: str, on_phones: str = "") -> dict[Platform, Cell]:
 
 
 _YES, _NO, _ON_DESKTOPS = _yes(), _no(), _yes(only=_DESKTOPS)
+_AS_CHOSEN = _yes("as chosen at export")
 
 TABLE: Final[Mapping[str, Capability]] = {
     "app_name": Capability("an app by name", _ON_DESKTOPS, _ON_DESKTOPS, _NO),
@@ -112,6 +115,7 @@ TABLE: Final[Mapping[str, Capability]] = {
         _yes(only=("android",)),
         _yes("whole apps, included or excluded", only=("android",)),
     ),
+    "app_any_case": Capability("an app's name in any case", _NO, _ON_DESKTOPS, _NO),
     "app_children": Capability("what an app starts", _NO, _NO, _NO),
     "user": Capability("a local user", _NO, _yes(only=("linux",)), _NO),
     "domain_suffix": Capability("a domain and its subdomains", _YES, _YES, _NO),
@@ -124,13 +128,24 @@ TABLE: Final[Mapping[str, Capability]] = {
     "port": Capability("a port", _YES, _YES, _NO),
     "transport": Capability("TCP or UDP", _YES, _YES, _NO),
     "source": Capability("a source address", _YES, _YES, _NO),
-    "source_port": Capability("a source port", _NO, _NO, _NO),
-    "protocol": Capability("a sniffed protocol", _NO, _NO, _NO),
+    "source_port": Capability("a source port", _YES, _YES, _NO),
+    "protocol": Capability(
+        "a protocol as Turnout reads it", _NO, _yes("without BitTorrent's DHT"), _NO
+    ),
     "mac": Capability("a source MAC address", _NO, _NO, _NO),
     "direct": Capability("direct", _YES, _YES, _yes("left out of AllowedIPs")),
     "block": Capability("block", _YES, _YES, _NO),
     "named_node": Capability("a named node", _YES, _YES, _yes("one node in an export")),
     "selected_node": Capability("the selected node", *[_yes("as selected at export")] * 3),
+    "fastest": Capability("a fastest group", _YES, _YES, _NO),
+    "failover": Capability("a failover group", _YES, _NO, _NO),
+    "manual": Capability("a manual group", _AS_CHOSEN, _yes("a selector"), _AS_CHOSEN),
+    "balance": Capability("a balance group", _NO, _NO, _NO),
+    "chain": Capability("a node through another", _YES, _YES, _NO),
+    "interface": Capability("an interface node", _NO, _yes(only=("linux",)), _NO),
+    "dns_hosts": Capability("fixed DNS answers", _NO, _YES, _NO),
+    "dns_sets": Capability("DNS servers by set", _YES, _YES, _NO),
+    "dns_ipv6": Capability("DNS without IPv6", _YES, _YES, _NO),
     "default": Capability("a default for unmatched traffic", _YES, _YES, _YES),
     "first_match": Capability("first match wins", _YES, _YES, _yes("flattened at export")),
     "temporary": Capability("a temporary rule", _NO, _NO, _NO),
@@ -222,23 +237,52 @@ def table_objections(export: Export) -> list[Objection]:
     return found
 
 
+def dns_objections(export: Export) -> Iterator[Objection]:
+    dns, engine = export.dns, TITLES[export.engine]
+    advice = "take it out, or export to sing-box"
+    if dns.hosts and export.engine == "xray":
+        yield Objection(None, "Xray would not keep a node or a blocked name to dns.hosts", advice)
+    elif dns.hosts and export.engine == "wireguard":
+        yield Objection(None, f"{engine} answers no DNS, so it cannot carry dns.hosts", advice)
+    if not dns.ipv6 and export.engine == "wireguard":
+        yield Objection(None, f"{engine} answers no DNS, so it cannot carry dns.ipv6", advice)
+    for each in dns.sets:
+        if each.reference not in export.sets:
+            reason = f"{each.reference} in dns.names has not been fetched"
+            yield Objection(None, reason, "run `turnout list update`")
+
+
 def _faults(rule: Rule, export: Export) -> Iterator[tuple[str, str]]:
     """Each as a reason and advice."""
     for test in leaves_of(rule.condition):
         if not isinstance(test, InSet):
             yield from _lacking(_needed_by(test, export), export)
-            if isinstance(test, OwnerIs) and ANY_CASE in test.key:
-                yield "an engine minds the case of a program's name", f"write it without {ANY_CASE}"
-            elif isinstance(test, OwnerIs):
-                yield from _foreign_path(test.key.partition(":")[2], export)
+            if isinstance(test, OwnerIs):
+                if ANY_CASE in test.key and export.engine != "sing-box":
+                    reason = f"{TITLES[export.engine]} minds the case of a program's name"
+                    yield reason, f"write it without {ANY_CASE}"
+                yield from _foreign_path(test.key.partition(":")[2].removeprefix(ANY_CASE), export)
+            elif isinstance(test, ProtocolIn) and _misses_dht(rule, test, export):
+                yield "sing-box does not recognise BitTorrent's DHT", "add `tcp`, or name the app"
         elif test.reference in export.sets:
             for key in _needed_by_set(export.sets[test.reference], export):
                 for reason, advice in _lacking(key, export):
                     yield f"{reason}, which {test} holds", advice
         else:
             yield f"{test} has not been fetched", "run `turnout list update`"
-    if rule.action == BLOCK and not supports("block", export.engine, export.platform):
+    if export.target(rule.action_in(export.mode)) == BLOCK and not supports(
+        "block", export.engine, export.platform
+    ):
         yield f"{TITLES[export.engine]} cannot block", _ADVICE["block"]
+
+
+def _misses_dht(rule: Rule, test: ProtocolIn, export: Export) -> bool:
+    """A rule that sends it direct may miss some, since that exposes nothing."""
+    parts = parts_of(rule.condition)
+    if export.engine != "sing-box" or "bittorrent" not in test.protocols:
+        return False
+    is_direct = export.target(rule.action_in(export.mode)) == DIRECT
+    return TransportIs("tcp") not in parts and is_direct != (test in parts)
 
 
 def _lacking(key: str, export: Export) -> Iterator[tuple[str, str]]:
@@ -262,7 +306,7 @@ def _needed_by(test: Test, export: Export) -> str:
         return "ip" if test.network.num_addresses == 1 else "cidr"
     if not isinstance(test, OwnerIs):
         return _PLAIN_TESTS[type(test)]
-    kind, _, value = test.key.partition(":")
+    kind, _, value = test.key.replace(ANY_CASE, "", 1).partition(":")
     if kind == "user":
         return "user"
     if value.endswith(("/", "\\")):

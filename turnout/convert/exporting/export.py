@@ -19,14 +19,15 @@ from typing import Final
 
 from turnout.apps.model import App
 from turnout.apps.owners.matching import MULTI_CALL
-from turnout.config.chains import with_fronts
-from turnout.config.compiled import build_classifier, config_warnings
+from turnout.config.compiled import config_warnings, load_sets
 from turnout.config.errors import Problem
+from turnout.config.groups import routes_named
 from turnout.config.model import Config, Profile
 from turnout.convert.exporting import sing_box_export, wireguard_export
 from turnout.convert.exporting.capabilities import (
     PHONES,
     TITLES,
+    dns_objections,
     own_block,
     supports,
     table_objections,
@@ -34,17 +35,14 @@ from turnout.convert.exporting.capabilities import (
 from turnout.convert.exporting.model import (
     Engine,
     Export,
-    ExportDns,
-    ExportGroup,
     Objection,
     is_path,
 )
+from turnout.convert.exporting.routes import Routes
 from turnout.core.errors import BadInput
 from turnout.core.rules import AllOf, Not, OwnerIs, Rule, Test, parts_of
 from turnout.engines import sing_box, xray
 from turnout.engines.common import Need, Platform, minimum
-from turnout.nodes.interface import Interface
-from turnout.nodes.model import Withdrawn
 from turnout.nodes.wireguard import WireGuard
 from turnout.upstream.engine import sing_box_child, xray_child
 from turnout.upstream.engine.builds import NoAnswerYet
@@ -157,7 +155,8 @@ class Exporting:
         self._config = replace(config, split_tunnel=self.profile, profile=None)
         self._writer = import_module(f"turnout.convert.exporting.{engine.replace('-', '_')}_export")
         self._programs = Programs(platform, installed)
-        self._export = _export_of(self._config, engine, platform, tun)
+        self._routes = Routes(config, engine, platform)
+        self._export = _export_of(self._config, self._routes, engine, platform, tun)
         self._pinned: list[str] = []
         if objections := self._objections():
             raise Refused("\n".join(dict.fromkeys(map(self._show, objections))))
@@ -187,6 +186,7 @@ class Exporting:
             *config_warnings(self._config),
             *self._app_warnings(),
             *self._setting_warnings(),
+            *self._routes.notes(routes_named(self._config)),
             *self._pinned,
             *self._writer.cautions(self._export),
             *self._installed_warnings(),
@@ -233,25 +233,13 @@ class Exporting:
             reason = "it is temporary, and an exported rule never ends"
             advice = f"remove it, make it permanent, or {own_block(export)}"
             found.append(Objection(index + 1, reason, advice))
-        for route, first in export.carriers().items():
-            for name in with_fronts(self._config, [route] if route else []):
-                if via := self._config.vias.get(name):
-                    reason = f"{name} is reached through {via}, and an export cannot chain nodes"
-                    found.append(Objection(first, reason, "use a node that has no `via`"))
-                if isinstance(node := self._config.nodes.get(name), Withdrawn):
-                    found.append(Objection(first, f"{name}: {node.reason}", "mend its link"))
-                if isinstance(node, Interface):
-                    reason = f"{name} is a link of this machine, and an export cannot carry that"
-                    found.append(Objection(first, reason, "use a node that has a server"))
-        for route, first in export.carriers().items():
-            group = self._config.groups.get(route or "")
-            if group and (group.pick in ("manual", "balance") or group.members != group.nodes):
-                reason = f"{route}: an export cannot carry a manual, balance or nested group"
-                found.append(Objection(first, reason, "name a node, or a group of nodes"))
-        dns = self._config.dns
-        used = {"dns.hosts": dns.hosts, "a set in dns.names": dns.sets, "dns.ipv6": not dns.ipv6}
-        for setting in filter(used.get, used):
-            found.append(Objection(None, f"an export cannot carry {setting}", "take it out"))
+        faults = [
+            Objection(first, *fault)
+            for route, first in export.carriers().items()
+            if route
+            for fault in self._routes.faults(route)
+        ]
+        found += [*faults, *dns_objections(export)]
         refused = {objection.rule_number for objection in found}
         kept: list[tuple[int, Rule]] = []
         for number, rule in enumerate(export.rules, 1):
@@ -265,7 +253,8 @@ class Exporting:
             else:
                 kept += [(number, variant) for variant in variants]
         self._export = replace(export, rules=tuple(rule for _, rule in kept))
-        if None not in self._export.carriers():
+        has_sets = all(each.reference in export.sets for each in export.dns.sets)
+        if None not in self._export.carriers() and has_sets and not faults:
             if export.engine == "wireguard" and not found:
                 self._pin_endpoints()
             # With rules missing, what the writer says of the whole may be untrue.
@@ -337,9 +326,10 @@ def _profile_for(shared: Profile, engine: Engine) -> Profile:
     return Profile(enabled=False, mode_line=shared.mode_line)
 
 
-def _export_of(config: Config, engine: Engine, platform: Platform, tun: bool) -> Export:
-    profile, dns = config.active, config.dns
-    loaded = build_classifier(config).sets
+def _export_of(
+    config: Config, routes: Routes, engine: Engine, platform: Platform, tun: bool
+) -> Export:
+    profile, loaded = config.active, load_sets(config, {})
     return Export(
         engine=engine,
         platform=platform,
@@ -348,16 +338,11 @@ def _export_of(config: Config, engine: Engine, platform: Platform, tun: bool) ->
         rules=profile.rules,
         sets={reference: members for reference, members in loaded.items() if members is not None},
         nodes=config.nodes,
-        groups={n: ExportGroup(g.nodes, g.pick, g.every, g.url) for n, g in config.groups.items()},
+        groups=routes.groups,
+        aliases=routes.aliases,
+        vias=routes.vias,
         selected=config.selected,
         proxy=config.proxy,
-        dns=ExportDns(
-            dns.direct,
-            dns.tunnel,
-            dns.names,
-            dns.address,
-            dns.port,
-            dns.allow,
-        ),
+        dns=config.dns,
         sniff="all" if config.gateway.strict else config.gateway.sniff,
     )

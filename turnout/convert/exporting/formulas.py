@@ -10,7 +10,6 @@ from ipaddress import IPv4Address, IPv6Address, summarize_address_range
 from typing import Any, Final, Literal
 
 from turnout.convert.exporting.model import Export
-from turnout.core.conditions import ANY_CASE
 from turnout.core.private import PRIVATE_NETWORKS, PRIVATE_SUFFIXES
 from turnout.core.rules import (
     AddressIn,
@@ -35,7 +34,7 @@ from turnout.core.sets import TRIE_KINDS, Prefix, RuleSet, as_prefix
 
 _IPV6_START = 2**33  # the gap keeps a range from joining the two families
 
-SPANNED: Final = ("address", "source", "port", "transport")
+SPANNED: Final = ("address", "source", "port", "source_port", "transport")
 TRANSPORTS: Final = ("tcp", "udp")
 
 _TRIE_NODE = struct.Struct("=IIB")  # parent, kinds of entry, size of the label
@@ -93,7 +92,9 @@ def networks_of(spans: Spans) -> list[str]:
     return found
 
 
-Kind = Literal["name", "address", "source", "port", "transport", "program", "user"]
+Kind = Literal[
+    "name", "address", "source", "port", "source_port", "transport", "protocol", "program", "user"
+]
 
 
 class Inexpressible(Exception):
@@ -237,8 +238,15 @@ def _test(test: Test, export: Export, by_name: bool, unresolved: bool) -> Formul
             return PRIVATE_NAME if by_name else PRIVATE_ADDRESS
         case MacIs():
             raise Inexpressible("the engine cannot see a MAC address", "use the source address")
-        case SourcePortIn() | ProtocolIn():
-            raise Inexpressible(f"{test} cannot be exported", "remove the rule")
+        case SourcePortIn(ranges):
+            return leaf("source_port", ranges)
+        case ProtocolIn(protocols):
+            return leaf("protocol", protocols)
+
+
+def names_in(members: RuleSet) -> Formula:
+    """The set's names alone."""
+    return absent(absent(_set(members, True, True), "program"), "user")
 
 
 def _owner(key: str) -> Formula:
@@ -256,7 +264,7 @@ def _set(members: RuleSet, by_name: bool, unresolved: bool) -> Formula:
     if by_name:
         trees = [] if unresolved or members.no_resolve else [members.tree]
     networks = spans_of(tree[index] for tree in trees for index in range(len(tree)))
-    owners = (_owner(key.replace(ANY_CASE, "", 1)) for key in sorted(members.owners))
+    owners = (_owner(key) for key in sorted(members.owners))
     listed = any_of(leaf("name", names), leaf("address", networks), *owners)
     if members.exceptions is None:
         return listed

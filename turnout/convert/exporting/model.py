@@ -4,11 +4,11 @@ These are plain values: nothing here reads a file.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from turnout.config.model import DnsServer, ProxySettings
+from turnout.config.model import DnsSettings, Pick, ProxySettings
 from turnout.core.rules import Rule, default_action
 from turnout.core.sets import RuleSet
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
@@ -28,21 +28,12 @@ class Objection(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class ExportDns:
-    direct: tuple[DnsServer, ...]
-    tunnel: tuple[DnsServer, ...]
-    names: Mapping[str, tuple[DnsServer, ...]] = field(default_factory=dict)  # by suffix
-    address: str = "127.0.0.1"
-    port: int | None = 1053
-    allow: tuple[str, ...] = ()  # source networks; empty means private ones
-
-
-@dataclass(frozen=True, slots=True)
 class ExportGroup:
-    nodes: tuple[str, ...]  # in order of preference
-    pick: Literal["fastest", "failover", "manual", "balance"] = "fastest"
+    members: tuple[str, ...]  # nodes and groups, the preferred first; if manual, `direct` too
+    pick: Pick = "fastest"
     every: float | None = None  # seconds between health checks
     url: str | None = field(default=None, repr=False)  # what they ask for, if the file says
+    tolerance: float | None = None  # seconds
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,14 +53,30 @@ class Export:
     sets: Mapping[str, RuleSet] = field(default_factory=dict)  # by reference, such as `list:ads`
     nodes: Mapping[str, Node] = field(default_factory=dict)
     groups: Mapping[str, ExportGroup] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)  # what stands for the other groups
+    vias: Mapping[str, str] = field(default_factory=dict)  # the nodes' fronts
     selected: str | None = None  # a node or a group; None when there is no node
     proxy: ProxySettings = field(default_factory=ProxySettings)
-    dns: ExportDns
+    dns: DnsSettings
     sniff: frozenset[int] | Literal["all"] = frozenset({80, 443})
 
     def target(self, action: str) -> str | None:
         """`direct`, `block`, a node or a group. None for `tunnel` when there is no node."""
-        return self.selected if action == TUNNEL else action
+        route = self.selected if action == TUNNEL else action
+        return route and self.aliases.get(route, route)
+
+    def below(self, routes: Iterable[str], fronts: bool = False) -> list[str]:
+        """The routes and all that their groups hold, in order of preference."""
+        found: dict[str, None] = {}
+        pending = list(routes)[::-1]
+        while pending:
+            if (name := pending.pop()) not in found:
+                found[name] = None
+                if name in self.groups:
+                    pending += self.groups[name].members[::-1]
+                elif fronts and name in self.vias:
+                    pending.append(self.vias[name])
+        return list(found)
 
     def carriers(self) -> dict[str | None, int | None]:
         """Each node or group that gets traffic, and the first rule to send it (None: the mode)."""
@@ -78,7 +85,7 @@ class Export:
         ]
         found: dict[str | None, int | None] = {}
         for number, action in (*actions, (None, default_action(self.mode))):
-            if action not in (DIRECT, BLOCK):
+            if self.target(action) not in (DIRECT, BLOCK):
                 found.setdefault(self.target(action), number)
         return found
 

@@ -6,10 +6,11 @@ Names are lists of (kind, name) entries. Besides a rule's kinds there are `any`,
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Final, NamedTuple
 
-from turnout.config.model import DnsServer
+from turnout.config.model import DnsServer, DnsSettings, SetServers
 from turnout.convert.exporting import formulas as f
 from turnout.convert.exporting.formulas import (
     FALSE,
@@ -34,6 +35,7 @@ from turnout.core.private import is_private_address
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import default_action
 from turnout.core.verdict import BLOCK, DIRECT
+from turnout.nodes.interface import Interface
 from turnout.nodes.model import Node, lacks_udp
 from turnout.nodes.wireguard import WireGuard
 
@@ -45,9 +47,10 @@ _REGEX_TOKEN = re.compile(r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*
 # Past this, names are not written a second time with a trailing dot; such a request is refused.
 MAX_DOTTED_NAMES: Final = 5000
 TUN_ADDRESSES: Final = ("172.19.0.1/30", "fdfe:dcba:9876::1/126")
+CHAINED_MTU: Final = 1280
 SYSTEM: Final = (DnsServer("system"),)
 OWNER: Final = ("program", "user")
-BESIDES_NAME: Final = ("address", "source", "port", "transport", *OWNER)
+BESIDES_NAME: Final = ("address", "source", "port", "source_port", "transport", "protocol", *OWNER)
 
 _UNMATCHED = ("private", "default")
 
@@ -204,13 +207,30 @@ class Lookup(NamedTuple):
 class ExportPlan:
     def __init__(self, export: Export) -> None:
         self.export = export
+        self.fixed = list(_fixed_names(export.dns))
         self.by_name, self.by_address = self._steps(True), self._steps(False)
         names = (each for step in self.by_address for each in f.leaves(step.when))
         self.dotted = sum(len(n.values) for n in names if n.kind == "name") <= MAX_DOTTED_NAMES
         self.carriers = [name for name in export.carriers() if name is not None]
-        self.nodes: dict[str, Node] = {
-            name: export.nodes[name] for route in self.carriers for name in self.members(route)
-        }
+        used = export.below(self.carriers, fronts=True)
+        self.nodes = {name: self._node(name) for name in used if name in export.nodes}
+        self.groups = {name: export.groups[name] for name in used if name in export.groups}
+        self.vias = {name: export.vias[name] for name in self.nodes if name in export.vias}
+        self.protocols = sorted(
+            {
+                protocol
+                for step in (*self.by_name, *self.by_address)
+                for each in f.leaves(step.when)
+                if each.kind == "protocol"
+                for protocol in each.values
+            }
+        )
+
+    def _node(self, name: str) -> Node:
+        node = self.export.nodes[name]
+        if isinstance(node, WireGuard) and name in self.export.vias:
+            return replace(node, mtu=node.mtu or CHAINED_MTU)
+        return node
 
     def _steps(self, by_name: bool) -> list[Step]:
         export = self.export
@@ -218,9 +238,9 @@ class ExportPlan:
             Step(f.formula_of(rule, export, by_name), self._route(rule.action_in(export.mode)), n)
             for n, rule in enumerate(export.rules, 1)
         ]
-        steps.append(
-            Step(f.PRIVATE_NAME if by_name else f.PRIVATE_ADDRESS, DIRECT, None, "private")
-        )
+        nearby = (names for names, at in self.fixed if at and is_private_address(at[0]))
+        private = any_of(f.PRIVATE_NAME, *nearby) if by_name else f.PRIVATE_ADDRESS
+        steps.append(Step(private, DIRECT, None, "private"))
         steps.append(Step(TRUE, self._route(default_action(export.mode)), None, "default"))
         return compact(steps)
 
@@ -228,8 +248,10 @@ class ExportPlan:
         return self.export.target(action) or BLOCK
 
     def members(self, route: str) -> tuple[str, ...]:
-        group = self.export.groups.get(route)
-        return group.nodes if group else (route,)
+        """The route's nodes, or `direct` for that route."""
+        if route not in self.export.groups:
+            return (route,)
+        return tuple(name for name in self.export.below([route]) if name in self.nodes)
 
     def reach(self, route: str) -> Spans:
         """The addresses that some node of the route can carry."""
@@ -245,9 +267,8 @@ class ExportPlan:
         return bool(common(self.reach(route), IPV6))
 
     def lacks_udp(self, route: str) -> bool:
-        return any(
-            lacks_udp(self.nodes[name]) for name in self.members(route) if name in self.nodes
-        )
+        passed = self.export.below([route], fronts=True)
+        return any(lacks_udp(self.nodes[name]) for name in passed if name in self.nodes)
 
     @staticmethod
     def strangers(allow: Iterable[str]) -> list[str]:
@@ -295,6 +316,9 @@ class ExportPlan:
     def lookups(self, routes: Iterable[Step]) -> list[Lookup]:
         """Who is asked for each name, given the names' routes."""
         names = self.export.dns.names
+        sets = [
+            (each, f.names_in(self.export.sets[each.reference])) for each in self.export.dns.sets
+        ]
         found = []
         for step in routes:
             if step.route == BLOCK:
@@ -305,6 +329,10 @@ class ExportPlan:
                 when = all_of(step.when, f.leaf("name", [("suffix", suffix)]))
                 special = tuple(self._exception(names[suffix], step))
                 found.append(Lookup(when, special or usual, step.rule))
+            for each, listed in sets:
+                servers = _usable(each, step)
+                if servers and (when := all_of(step.when, listed)) != FALSE:
+                    found.append(Lookup(when, tuple(self._exception(servers, step)), step.rule))
             found.append(Lookup(step.when, usual, step.rule))
         return found
 
@@ -320,33 +348,48 @@ class ExportPlan:
             return asks(self.export.dns.direct, DIRECT)
         own: list[Ask] = []
         for name in self.members(route):
-            if not isinstance(node := self.nodes[name], WireGuard) or not node.dns_servers:
+            if (
+                not isinstance(node := self.nodes[name], WireGuard | Interface)
+                or not node.dns_servers
+            ):
                 return asks(self.export.dns.tunnel, route)
             own += (Ask(DnsServer("udp", host), name) for host in node.dns_servers)
         return tuple(own)
 
+    def hosts_of(self, name: str) -> list[str]:
+        """The names of a node's servers."""
+        node = self.nodes[name]
+        return _names_among(
+            [peer.host for peer in node.peers] if isinstance(node, WireGuard) else [node.host]
+        )
+
     def node_hosts(self) -> list[str]:
-        hosts: list[str] = []
-        for node in self.nodes.values():
-            hosts += (p.host for p in node.peers) if isinstance(node, WireGuard) else [node.host]
-        return _names_among(hosts)
+        """The servers' names that are resolved directly."""
+        return _names_among(h for n in self.nodes if n not in self.vias for h in self.hosts_of(n))
+
+    def chained_lookups(self) -> list[Lookup]:
+        """The other servers' names, each asked through its front. Outer nodes come first."""
+        outer = self.node_hosts()
+        return [
+            Lookup(f.leaf("name", [("full", host)]), self.usual(self.vias[name]))
+            for name in sorted(self.vias, key=lambda n: len(self.export.below([n], fronts=True)))
+            for host in self.hosts_of(name)
+            if host not in outer
+        ]
 
     def server_hosts(self) -> list[str]:
         dns = self.export.dns
-        listed = (dns.direct, dns.tunnel, *dns.names.values())
-        return _names_among(server.host for servers in listed for server in servers)
+        return _names_among(
+            each.host for each in (*dns.direct, *dns.tunnel, *dns.exception_servers)
+        )
 
     def bootstrap(self) -> tuple[Ask, ...]:
         """Who is asked for a DNS server's own name."""
         return asks([s for s in self.export.dns.direct if as_address(s.host)] or SYSTEM, DIRECT)
 
     def objections(self) -> Iterator[Objection]:
-        for route, rule in self.export.carriers().items():
-            if route is None:
-                continue
-            if not self.members(route):
-                yield Objection(rule, f"{route} has no nodes", "update its subscription first")
-            elif any(ask.server.scheme == "system" for ask in self.usual(route)):
+        for route in (*self.carriers, *self.vias.values()):
+            if any(ask.server.scheme == "system" for ask in self.usual(route)):
                 reason = "the engine cannot ask the system's resolver through a node"
                 yield Objection(None, reason, "name a server in dns.tunnel")
 
@@ -355,6 +398,26 @@ class ExportPlan:
             yield "the lists are long, so a request for a name with a trailing dot is refused"
         if any("address" in f.kinds(step.when) for step in self.by_name) and not self.export.tun:
             yield "an address rule matches a name when any of its addresses of one family does"
+
+
+def _usable(listed: SetServers, step: Step) -> list[DnsServer]:
+    """Leaves out the servers that would draw a tunnelled name out of its tunnel."""
+    if step.route == DIRECT:
+        return [*listed.servers]
+    takes_private = step.reason not in _UNMATCHED or listed.reference.startswith("list:")
+    remote = (server for server in listed.servers if server.scheme != "system")
+    return [server for server in remote if takes_private or not is_private_address(server.host)]
+
+
+def _fixed_names(dns: DnsSettings) -> Iterator[tuple[Formula, list[str]]]:
+    """The names that each entry of `dns.hosts` answers for, and its addresses."""
+    entries = {key: ("sub", key[2:]) if key[:2] == "*." else ("full", key) for key in dns.hosts}
+    for key, entry in entries.items():
+        inner = entry[0] == "sub" and [
+            each for other, each in entries.items() if other != key and other.endswith(key[1:])
+        ]
+        names = all_of(f.leaf("name", [entry]), f.negate(f.leaf("name", inner or [])))
+        yield names, dns.fixed_addresses(key) or []
 
 
 def asks(servers: Iterable[DnsServer], route: str) -> tuple[Ask, ...]:

@@ -16,7 +16,7 @@ from turnout.core.classifier import Classifier
 from turnout.core.facts import Facts
 from turnout.core.private import is_private_address
 from turnout.core.rules import AddressIn, Network, parts_of
-from turnout.core.verdict import DIRECT, Verdict
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict
 from turnout.engines.common import own_prefixes
 from turnout.nodes.wireguard import Peer, WireGuard
 
@@ -121,10 +121,14 @@ def _tunnel(export: Export) -> "_Tunnel":
 def _choose_node(export: Export) -> tuple[str | None, list[Objection]]:
     chosen, found = None, []
     carriers = {name: number for name, number in export.carriers().items() if name}
-    if export.mode == "exclusive" and export.selected:  # it carries the most, so it comes first
-        carriers = {export.selected: None} | carriers
+    default = export.target(TUNNEL) if export.mode == "exclusive" else None
+    if default == BLOCK:
+        reason = f"{export.selected} blocks its traffic, and WireGuard cannot block"
+        found.append(Objection(None, reason, "select a WireGuard node"))
+    elif default and default != DIRECT:  # it carries the most, so it comes first
+        carriers = {default: None} | carriers
     for target, number in carriers.items():
-        name, *spares = export.groups[target].nodes or [""] if target in export.groups else [target]
+        name, *spares = [each for each in export.below([target]) if each in export.nodes] or [""]
         node = export.nodes.get(name)
         if spares or node is None:
             reason = f"{target} is a group, and WireGuard cannot choose between nodes"
@@ -154,7 +158,11 @@ class _Tunnel:
         node = export.nodes[name]
         assert isinstance(node, WireGuard)
         self._export, self._name, self._node = export, name, node
-        self._classifier = classifier = Classifier(export.rules, export.mode, export.sets)
+        direct = {
+            each: DIRECT for each in (TUNNEL, *export.aliases) if export.target(each) == DIRECT
+        }
+        classifier = Classifier(export.rules, export.mode, export.sets, set(), direct)
+        self._classifier = classifier
         self._resolvers = node.dns_servers or self._tunnel_resolvers()
         self._first_rules: dict[str, int] = {}  # by package
         for number, rule in enumerate(export.rules, 1):

@@ -39,6 +39,7 @@ from turnout.convert.exporting.plan import (
     spelled,
 )
 from turnout.core.addresses import show_endpoint
+from turnout.core.conditions import ANY_CASE
 from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.engines import xray
@@ -51,6 +52,7 @@ _WHOLE: dict[str, Spans] = {
     "address": IPV4 + IPV6,
     "source": IPV4 + IPV6,
     "port": ((1, 65535),),
+    "source_port": ((1, 65535),),
     "transport": ((0, 1),),
 }
 _TOO_MANY = (
@@ -197,11 +199,6 @@ def objections(export: Export) -> list[Objection]:
     except f.Inexpressible as error:
         return [Objection(None, *error.args)]
     found = list(plan.objections())
-    for route in plan.carriers:
-        for name in plan.members(route):
-            if reason := xray.objection(plan.nodes[name]):
-                advice = "use another node, or export to sing-box"
-                found.append(Objection(export.carriers()[route], f"{name}: {reason}", advice))
     if not found:
         try:
             _Writer(plan).config()
@@ -219,6 +216,16 @@ def cautions(export: Export) -> list[str]:
             if export.tun
             else "Xray matches name rules only when the client gives the proxy a name"
         )
+    groups = plan.groups.values()
+    if len({(group.url, group.every) for group in groups}) > 1:
+        found.append("Xray checks all groups with one URL, at the shortest of their intervals")
+    if any(group.tolerance for group in groups):
+        found.append("Xray has no tolerance: a group takes whichever member is fastest")
+    if not export.dns.ipv6 and plan.node_hosts():
+        found.append("with dns.ipv6 off, Xray also resolves the nodes' names to IPv4 only")
+    programs = (each for step in plan.by_address for each in f.leaves(step.when))
+    if any(ANY_CASE in name for each in programs if each.kind == "program" for name in each.values):
+        found.append("Xray minds the case of the programs' names in a list")
     return found
 
 
@@ -279,22 +286,32 @@ class _Writer:
     def _add_nodes(self) -> None:
         for name, node in self.plan.nodes.items():
             outbound = xray.outbound(node, _tag(name))
-            outbound["streamSettings"]["sockopt"] = _RESOLVED
+            via = self.plan.vias.get(name)
+            outbound["streamSettings"]["sockopt"] = {"dialerProxy": _tag(via)} if via else _RESOLVED
             if isinstance(node, WireGuard):  # or it would ask servers of its own choice
                 families = "v4" * node.carries(4) + "v6" * node.carries(6)
                 outbound["targetStrategy"] = f"ForceIP{families}"
             self.outbounds.append(outbound)
 
-    def _reentry(self, tag: str, target: Json) -> str:
+    def _reentry(self, tag: str, target: Json, group: str = "") -> str:
         """An outbound that leads to `target`, for places where a balancer cannot be named."""
-        self.outbounds.append({"tag": tag, "protocol": "loopback", "settings": {"inboundTag": tag}})
+        outbound: Json = {"tag": tag, "protocol": "loopback", "settings": {"inboundTag": tag}}
+        if group and any(
+            isinstance(self.plan.nodes[n], WireGuard) for n in self.plan.members(group)
+        ):
+            # Past a loopback nothing is resolved, so WireGuard would ask servers of its choice.
+            outbound["targetStrategy"] = "ForceIPv4v6"
+        self.outbounds.append(outbound)
         self.rules.append({"inboundTag": [tag], **target})
         return tag
 
     def _add_groups(self) -> Json:
-        groups = {n: group for n, group in self.export.groups.items() if n in self.plan.carriers}
+        groups = self.plan.groups
+        held = {member for group in groups.values() for member in group.members}
         for name, group in groups.items():
-            tags = list(map(_tag, group.nodes))
+            if name in held or name in self.plan.vias.values():
+                self._reentry(_tag(name), self._to(name), name)
+            tags = list(map(_tag, group.members))
             if group.pick == "fastest":
                 self._balance(_tag(name), tags, "leastPing", tags[0])
                 continue
@@ -302,13 +319,13 @@ class _Writer:
             for place in range(len(tags) - 1, 0, -1):
                 link = f"{name} choice {place + 1}"
                 self._balance(link, [tags[place]], "roundRobin", fallback)
-                fallback = self._reentry(f"to {link}", {"balancerTag": link})
+                fallback = self._reentry(f"to {link}", {"balancerTag": link}, name)
             self._balance(_tag(name), tags[:1], "roundRobin", fallback)
         if not groups:
             return {}
         seconds = min(group.every or DEFAULT_PROBE_SECONDS for group in groups.values())
         watch = {
-            "subjectSelector": sorted({_tag(n) for group in groups.values() for n in group.nodes}),
+            "subjectSelector": sorted(map(_tag, held)),
             "probeURL": next((group.url for group in groups.values() if group.url), DEFAULT_PROBE),
             "probeInterval": duration(seconds),
             "enableConcurrency": True,
@@ -331,6 +348,8 @@ class _Writer:
     def _native(self, leaf: f.Leaf) -> f.Formula:
         if leaf.kind == "user":
             raise Refusal([Objection(None, "Xray cannot match a user", "export to sing-box")])
+        if leaf.kind == "program":
+            leaf = Leaf("program", tuple(each.removeprefix(ANY_CASE) for each in leaf.values))
         if leaf.kind != "program" or self.export.platform != "windows":
             return leaf
         # Xray tells a path from a name by its forward slashes, on Windows too.
@@ -375,8 +394,10 @@ class _Writer:
                 rule["domain"] = _names(values, self.plan.dotted)
             elif kind in ("address", "source"):
                 rule["ip" if kind == "address" else kind] = networks_of(values)
-            elif kind == "port":
-                rule[kind] = ",".join(f"{a}" if a == b else f"{a}-{b}" for a, b in values)
+            elif kind in ("port", "source_port"):
+                rule["port" if kind == "port" else "sourcePort"] = ",".join(
+                    f"{a}" if a == b else f"{a}-{b}" for a, b in values
+                )
             elif kind == "transport":
                 rule["network"] = ",".join(f.TRANSPORTS[values[0][0] : values[0][1] + 1])
             else:
@@ -396,6 +417,7 @@ class _Writer:
                 (plan.node_hosts(), plan.usual(DIRECT)),
             )
         ]
+        lookups += plan.chained_lookups()
         servers: list[Json] = []
         for clause, asks in ahead_of_system(flatten([*lookups, *plan.lookups(routes)])):
             scope = {"domains": _names(clause["name"]), "skipFallback": True} if clause else {}
@@ -403,7 +425,8 @@ class _Writer:
             listed[-1]["finalQuery"] = True  # a failure must not pass the name to another route
             servers += listed
         self.rules.append({"inboundTag": ["dns blocked"], "outboundTag": BLOCK})
-        return {"servers": servers, "disableFallbackIfMatch": True}
+        families = {} if self.export.dns.ipv6 else {"queryStrategy": "UseIPv4"}
+        return {"servers": servers, "disableFallbackIfMatch": True, **families}
 
     def _with_rescued(self, routes: Iterable[Step]) -> Iterator[Step]:
         """Xray has one resolver for all flows, so it must know a name that any flow may reach."""
