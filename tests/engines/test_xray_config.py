@@ -1,8 +1,7 @@
-from turnout.convert.importing import xray
-from turnout.convert.importing.fields import folded
 from turnout.engines.common import ChildUser
 from turnout.engines.xray import child_config, outbound
 from turnout.nodes.links import parse_link
+from turnout.nodes.xray import link_from_xray
 
 NODE = parse_link("trojan://secret@a.test:443?type=ws&path=/p")
 
@@ -36,5 +35,4 @@ def test_outbounds_can_be_imported_again():
         "https://me:pw@a.test:443?sni=b.test",
     ):
         written = outbound(parse_link(link), "t")
-        parts = folded(written["settings"]), folded(written["streamSettings"])
-        assert parse_link(xray._link(written["protocol"], *parts)) == parse_link(link)
+        assert parse_link(link_from_xray(written)) == parse_link(link)
