@@ -62,3 +62,10 @@ def test_an_editor_who_sees_no_secret_cannot_send_one_through_a_new_front(tmp_pa
         accept_edit(rerouted, text, running)
     with pytest.raises(ConfigError, match="only root may name a new file"):
         accept_edit(shown + "  b: {link: other.conf, via: home}\n", text, running)
+
+
+def test_a_pattern_decides_whether_a_front_group_is_a_cycle(tmp_path):
+    text = HOME + node("a", "g") + "groups: {g: {nodes: [home, a], match: '%s'}}"
+    assert parse_config(text % "home", tmp_path / "config.yaml").vias == {"a": "g"}
+    with pytest.raises(ConfigError, match="a -> g -> a"):
+        parse_config(text % "home|a", tmp_path / "config.yaml")

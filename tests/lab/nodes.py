@@ -50,6 +50,7 @@ def start_xray(lab):
         pytest.skip("needs the xray extra")
     address, user = NODES["xray"].v4, str(uuid.uuid4())
     private, public = (key.rstrip("=") for key in _keys(base64.urlsafe_b64encode))
+    reached = [*SITES, *(node.v4 for node in NODES.values())]  # it may be a front
     config = {
         "inbounds": [
             {
@@ -73,7 +74,10 @@ def start_xray(lab):
         ],
         # Xray takes the documentation ranges for private ones, which it drops by default.
         "outbounds": [
-            {"protocol": "freedom", "settings": {"finalRules": [{"action": "allow", "ip": SITES}]}}
+            {
+                "protocol": "freedom",
+                "settings": {"finalRules": [{"action": "allow", "ip": reached}]},
+            }
         ],
     }
     query = f"security=reality&pbk={public}&sid=0f&sni=lab.example&fp=chrome&flow=xtls-rprx-vision"

@@ -1,9 +1,11 @@
 """Nodes behind other nodes, with real servers and a watch on the wire."""
 
 import json
+from contextlib import suppress
 
 from tests.lab import plan
 from tests.lab.clients import REFUSED, route_of
+from tests.system.test_groups import WEB_PORT, publish  # noqa: F401
 from tests.system.test_interface_nodes import start_client
 from tests.waiting import eventually
 
@@ -115,5 +117,54 @@ def test_the_first_flow_after_a_front_dies_takes_the_next(turnout, lab):
     client = turnout.serve("socks", nodes=nodes, groups=groups)
     assert client.route(site.v4) == "xray"
     lab.socks.kill()
+    assert client.route(site.v4) == "xray"
+    assert not lab.wire.to(plan.NODES["xray"].v4, *site.addresses)
+
+
+def test_a_front_that_is_set_to_direct_or_block_under_lockdown(turnout, lab):
+    site, server = lab.site(), plan.NODES["socks"].v4
+    nodes = [("inner", behind("fronts", lab.socks.link)), "xray"]
+    groups = {
+        "spread": {"nodes": ["xray"], "pick": "balance"},
+        "fronts": {"nodes": ["spread", "direct", "block"], "pick": "manual"},
+    }
+    client = turnout.serve("gateway", nodes=nodes, groups=groups)
+    turnout("kill-switch", "lockdown")
+    assert client.route(site.v4) == client.datagrams().route(site.v4) == "socks"
+    turnout("node", "use", "block", "--in", "fronts")
+    assert "it is set to block" in problem_of(turnout, "inner")
+    assert client.route(site.v4) == REFUSED
+    assert not lab.wire.to(server)
+
+    turnout("node", "use", "direct", "--in", "fronts")
+    old = client.connect(site.v4)
+    assert route_of(old) == "socks" and lab.wire.to(server)
+    turnout("node", "use", "spread", "--in", "fronts")
+    eventually(lambda: problem_of(turnout, "inner") is None, "the chain is up")
+    assert client.datagrams().route(site.v4) == "socks"
+    with suppress(ConnectionError):
+        assert old.recv(1) == b""
+    assert not lab.wire.to(*site.addresses)
+
+
+def test_a_node_that_leaves_the_front_group_takes_only_its_own_flows_along(turnout, lab, publish):  # noqa: F811
+    site, one, two = lab.site(), f"{lab.socks.link}#JP 1", f"{lab.http.link}#JP 2"
+    publish(one, two)
+    client = turnout.serve(
+        "socks",
+        nodes=[("inner", behind("japan", lab.xray.link))],
+        subscriptions={"acme": f"http://127.0.0.1:{WEB_PORT}/token123"},
+        groups={"japan": {"nodes": ["acme"], "match": "JP", "pick": "failover"}},
+        selected="inner",
+    )
+    eventually(lambda: client.route(site.v4) == "xray", "the subscription")
+    old = client.connect(site.v4)
+    assert route_of(old) == "xray"
+    publish(one)
+    turnout("node", "update")
+    assert route_of(old) == "xray"
+    publish(one.replace("JP", "US"), two)
+    turnout("node", "update")
+    assert route_of(old) == REFUSED
     assert client.route(site.v4) == "xray"
     assert not lab.wire.to(plan.NODES["xray"].v4, *site.addresses)

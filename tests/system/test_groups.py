@@ -155,3 +155,20 @@ def test_a_manual_choice_moves_flows_and_names_and_obeys_lockdown(turnout, lab):
     turnout("node", "use", "direct", "--in", "video")
     locked = lab.site("locked.example")
     assert client.route(locked.v4) == REFUSED and not lab.wire.to(locked.v4)
+
+
+def test_the_guard_forgets_a_direct_choice_that_was_taken_back(turnout, lab):
+    groups = {"video": {"nodes": ["direct", "socks"], "pick": "manual"}}
+    client = turnout.serve(
+        "gateway", nodes=["socks"], groups=groups, selected="video", gateway={"offload": True}
+    )
+    site, other = lab.site("video.example"), lab.site()
+    assert client.route(site.name) == "direct" and lab.wire.to(*site.addresses)
+    old = client.datagrams()
+    assert old.route(site.v4) == "direct"
+    turnout("node", "use", "socks", "--in", "video")
+    turnout.kill()
+    for sender, address in (old, site.v4), *((client.datagrams(), s.v4) for s in (site, other)):
+        with suppress(OSError):
+            sender.send(address, b"after the crash")
+    assert not lab.wire.shows("after the crash")

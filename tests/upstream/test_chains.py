@@ -4,6 +4,7 @@ import asyncio
 import base64
 import os
 import socket
+import struct
 from contextlib import asynccontextmanager
 from urllib.parse import quote
 
@@ -17,6 +18,7 @@ from tests.upstream.peers import (
     closed_port,
     datagrams,
     echoes,
+    exchange,
     nodes_of,
     tcp_server,
     udp_server,
@@ -56,7 +58,7 @@ class Surroundings:
     def dialer(self, route):
         return self.front
 
-    def problem(self, name):
+    def front_problem(self, name):
         return None
 
     def suspect(self, node):
@@ -105,6 +107,36 @@ def test_every_kind_carries_tcp_and_udp_through_its_front(links, tmp_path, monke
         uvloop.run(scenario(links | boxed))
 
 
+def test_either_engine_is_a_front_for_either_engine(links, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(folder_with_sing_box(tmp_path)), prepend=os.pathsep)
+
+    async def scenario(kinds):
+        vias = {f"{inner}-in-{front}": front for inner in kinds for front in kinds}
+        nodes = nodes_of(kinds | {name: kinds[name.partition("-")[0]] for name in vias})
+        around = Surroundings()
+
+        async def bootstrap(_name):
+            return [LOCAL]
+
+        async with upstreams(bootstrap=bootstrap) as manager, tcp_server() as tcp_port:
+            around.dialer = manager.dialer
+            await manager.apply(nodes, nodes, fronts_of(vias, around, around))
+            for engine, name in ("Xray", "xray"), ("sing-box", "box"):
+                assert engine in manager.dialer(name).describe()
+            for name in vias:
+                assert await echoes(manager.dialer(name), LOCAL, tcp_port), name
+                with udp_server(bytes.upper) as port:
+                    async with datagrams(manager.dialer(name)) as (_, ask):
+                        assert await ask(b"x", LOCAL, port) == (b"X", LOCAL, port), name
+
+    with sing_box_server(tmp_path) as boxed:
+        box = next(link for link in boxed.values() if link.startswith("tuic:"))
+        pair = {"xray": links["vless"], "box": box}
+        uvloop.run(
+            scenario({n: link.replace(f"@{NAME}:", f"@{LOCAL}:") for n, link in pair.items()})
+        )
+
+
 def wireguard_keys():
     key = X25519PrivateKey.generate()
     halves = key.private_bytes_raw(), key.public_key().public_bytes_raw()
@@ -143,6 +175,22 @@ def test_a_multiplexed_node_takes_a_new_front_at_once(links):
                 around.front = NotingFront()
                 assert await echoes(manager.dialer("in"), LOCAL, port)
                 assert around.front.ports == {manager.dialer("in").node.port}
+
+    asyncio.run(scenario())
+
+
+def test_the_child_of_an_old_front_ends_with_its_last_flow(links):
+    async def scenario():
+        async with chained({"in": links["vless"]}) as (manager, around), tcp_server() as port:
+            dialer = manager.dialer("in")
+            with (await dialer.connect([LOCAL], port)).socket as old:
+                child = manager._pool[dialer.engine].child_for(dialer.target)
+                around.front = NotingFront()
+                assert await echoes(dialer, LOCAL, port)
+                assert await exchange(old) == b"hello"
+                old.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            ended, _ = await asyncio.wait([child.life], timeout=60)
+            assert ended
 
     asyncio.run(scenario())
 

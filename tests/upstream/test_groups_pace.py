@@ -121,3 +121,19 @@ def test_an_empty_group_refuses_and_says_why():
             World(2, "japan", japan={"match": "jp"}).groups.dialer("japan")
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("pick", ["fastest", "failover", "balance"])
+def test_the_first_flow_after_a_sleep_waits_for_a_member_that_answers(pick):
+    async def scenario():
+        world = World(4, "auto", auto={"pick": pick})
+        await world.spend(5, "auto")
+        before = world.checks.total()
+        await world.groups.revive("auto")
+        assert world.checks.total() == before  # a busy group's flows wait for nothing
+        world.dead = {world.groups.in_use("auto", "site.example")}
+        world.now += 20
+        await world.groups.revive("auto", "site.example")
+        assert world.groups.in_use("auto", "site.example") not in world.dead
+
+    asyncio.run(scenario())

@@ -80,6 +80,18 @@ def vias_in_force(config: Config) -> dict[str, str]:
     return {name: via for name, via in config.vias.items() if config.follow_choices(via) != DIRECT}
 
 
+def usable_fronts(config: Config, name: str) -> set[str]:
+    """The nodes that a chained node's traffic may pass through now."""
+    found: set[str] = set()
+    pending = [name]
+    while pending:
+        if via := config.vias.get(pending.pop()):
+            new = set(config.groups[via].usable_nodes if via in config.groups else [via]) - found
+            found |= new
+            pending += new
+    return found
+
+
 def describe_node(config: Config, name: str) -> str:
     via = config.vias.get(name)
     return config.nodes[name].describe() + (f" via {via}" if via else "")

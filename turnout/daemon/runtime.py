@@ -13,7 +13,7 @@ from pathlib import Path
 from turnout.apps.catalog import Catalog
 from turnout.apps.model import App
 from turnout.apps.owners.lookup import Owners
-from turnout.config.chains import vias_in_force, ways
+from turnout.config.chains import usable_fronts, vias_in_force, ways
 from turnout.config.groups import routes_in_use
 from turnout.config.host_support import require_host_support
 from turnout.config.own_ports import OwnPorts
@@ -161,8 +161,18 @@ class Runtime:
         changed = _differing(self._ways, ways(config))
         in_kernel = await self.host.judge_again(changed) if self.host else 0
         ended = in_kernel + await self.router.judge_again(changed)
+        ended += self._end_flows_behind_lost_fronts(changed)
         self._ways, self.is_unsettled = ways(config), False
         return ended
+
+    def _end_flows_behind_lost_fronts(self, changed: set[str]) -> int:
+        """A subscription's node may leave a front group while the chain itself stays the same."""
+        config, moments = self.router.snapshot.config, {}
+        for name, front in self.upstreams.fronts().items():
+            until = front.keep_only(usable_fronts(config, name) - changed)
+            if until is not None and name not in changed:
+                moments[name] = until
+        return self.router.end_flows_until(moments)
 
     async def stop(self, keep_guard: bool | None) -> None:
         await self.proxy.close()

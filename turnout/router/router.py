@@ -8,7 +8,7 @@ lacks.
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 from turnout.apps.owners.lookup import Owners
@@ -194,7 +194,7 @@ class Router:
         while True:
             checkpoint, route = self.judge.changes.checkpoint(), flow.route
             if self.groups:
-                await self.groups.revive(route)
+                await self.groups.revive(route, flow.name or flow.host)
             dialer, hosts = await self.select_dialer(flow)
             if await self.judge.settle_if_changed(flow, checkpoint):
                 continue  # not even a handshake may take the old route
@@ -278,6 +278,17 @@ class Router:
         for flow in self.table:
             if flow.node in nodes and flow.started >= moment and flow.carrier:
                 flow.carrier.close()
+
+    def end_flows_until(self, moments: Mapping[str, float]) -> int:
+        """Ends each node's flows that began by its moment, and returns how many."""
+        ended = 0
+        for flow in list(self.table):
+            is_over = flow.node in moments and flow.started <= moments[flow.node]
+            if is_over and self.table.remove(flow) and flow.carrier:
+                flow.carrier.close()
+                self.table.note(flow, f"ended, since a front of {flow.node} has gone or changed")
+                ended += 1
+        return ended
 
     def close(self) -> None:
         self.associations.close()

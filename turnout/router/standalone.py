@@ -91,7 +91,7 @@ class Standalone(Offline):
             )
         return self.upstreams.dialer(route)
 
-    def problem(self, name: str) -> str | None:
+    def front_problem(self, name: str) -> str | None:
         return self.upstreams.problem(name)
 
     def suspect(self, node: str) -> None:

@@ -12,7 +12,7 @@ from turnout.core.protocols import Carrier, Refusal, Refused
 from turnout.upstream.picking import Record
 
 MIN_INTERVAL: Final = 0.25  # however many flows fail
-UNPROVEN_SECONDS: Final = 2.0  # of use with no answer, before a node is checked
+UNPROVEN_SECONDS: Final = 2.0  # between the checks of a node whose use brings no answer
 ANSWER_WAIT: Final = 1.0  # what a flow gets to make a check needless
 REFRESH_SECONDS: Final = 30.0  # for the latency of a node whose flows are answered
 SLOWDOWN, SLOWDOWN_SECONDS = 2.0, 0.05  # a check this much slower is soon repeated
@@ -94,7 +94,8 @@ class Checks:
         for key, (since, every) in list(self._used.items()):
             record = self._stored(key)
             proven = max(record.checked_at, self.answered_at(key[0]))
-            is_silent = proven < since <= now - ANSWER_WAIT and now - proven >= UNPROVEN_SECONDS
+            is_rested = now - record.checked_at >= UNPROVEN_SECONDS
+            is_silent = proven < since <= now - ANSWER_WAIT and is_rested
             every = min(every, UNPROVEN_SECONDS) if _has_slowed(record) else every
             if is_silent or now - record.checked_at >= every:
                 self.start(key)

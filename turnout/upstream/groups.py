@@ -36,6 +36,8 @@ EAGER_EVERY: Final = 10.0  # a group of few nodes with a shorter `every` never s
 SEARCHES_PER_TICK: Final = 4  # while a group has no member that is known to work
 MAX_PARALLEL_CHECKS: Final = 16  # of spare members; one in use never queues
 FIRST_PICK_WAIT: Final = 1.0
+STALE_SECONDS: Final = 10.0  # with no sign of life from the pick; then a flow waits for a check
+PROOF_WAIT, PROOF_CHECKS = 8.0, 6  # the most that it waits for
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +144,7 @@ class Groups:
     def dialer(self, route: str) -> Dialer:
         node = self.in_use(route)
         if node in self._groups:
-            why = self.problem(route) or "its choice is not a node"
+            why = self.front_problem(route) or "its choice is not a node"
             raise Refused(Refusal.NODE_DOWN, f"group {route} is down: {why}")
         return self._upstreams.dialer(node)
 
@@ -160,6 +162,13 @@ class Groups:
         member = self.pick(name) or group.members[0]
         return f"no member passes its check ({member}: {self._record(name, member).problem})"
 
+    def front_problem(self, name: str) -> str | None:
+        """Like `problem`, for a chain: a choice that is no node cannot carry one."""
+        end = name
+        while (group := self._groups.get(end)) and group.chosen:
+            end = group.chosen
+        return f"it is set to {end}" if end in (DIRECT, BLOCK) else self.problem(name)
+
     def carried(self, node: str, carrier: Carrier) -> None:
         """A flow has opened through a member. An answer to it is as good as a check."""
         if node in self._holders:
@@ -175,8 +184,9 @@ class Groups:
         if passed and in_use == node:
             await asyncio.wait({self._checks.start((node, self._groups[n].url)) for n in passed})
 
-    async def revive(self, route: str) -> None:
-        """Before a flow is refused: looks again, since a group may have come back while asleep."""
+    async def revive(self, route: str, host: str | None = None) -> None:
+        """Before a flow: looks again, since members may have died or come back during a sleep."""
+        await self._prove(route, host)
         passed, node = self._follow(route)
         if passed and node is None and self._groups[passed[-1]].usable_nodes:
             self._alert(passed[0])
@@ -288,6 +298,32 @@ class Groups:
         self._wake.set()
 
     # Checks.
+
+    async def _prove(self, route: str, host: str | None) -> None:
+        """Holds a flow back from a pick that has long been quiet, until a member answers.
+
+        An engine accepts a flow before its server does, so that flow could not be tried again.
+        """
+        key = self._unproven(route, host)
+        if key is None or not self._checks.record(key).latencies:
+            return  # checks that have never passed may be at fault themselves
+        self.in_use(route, host)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PROOF_WAIT):
+                for _ in range(PROOF_CHECKS):
+                    await asyncio.wait([self._checks.start(key)])
+                    if (key := self._unproven(route, host)) is None:
+                        return
+
+    def _unproven(self, route: str, host: str | None) -> Key | None:
+        """The check that a route's node is overdue for, if another node could take its place."""
+        passed, node = self._follow(route, host)
+        if not passed or node is None or len(self._groups[passed[0]].nodes) < 2:
+            return None
+        record = self._checks.record(key := (node, self._groups[passed[-1]].url))
+        passed_at = -math.inf if record.failures else record.checked_at
+        is_fresh = self._clock() - max(passed_at, self._checks.answered_at(node)) < STALE_SECONDS
+        return None if is_fresh or record.problem else key
 
     def _server_problem(self, node: str) -> str | None:
         """A chained node asks its front in turn, which must not keep that group awake."""

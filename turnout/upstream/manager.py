@@ -16,7 +16,7 @@ from turnout.nodes.interface import LINUX_ONLY, Interface
 from turnout.nodes.model import ChildNode, HttpProxy, Node, SocksProxy, Withdrawn
 from turnout.nodes.wireguard import WireGuard
 from turnout.relay import Relay, make_relay
-from turnout.upstream.chain.front import Front
+from turnout.upstream.chain.front import Chained, Front
 from turnout.upstream.direct import DirectDialer
 from turnout.upstream.engine import builds
 from turnout.upstream.engine.child import Engine, Target
@@ -164,6 +164,10 @@ class Upstreams:
         if name in self._reserve.nodes:
             return self._unusable.get(name)
         return None if name == DIRECT else _missing(name)
+
+    def fronts(self) -> dict[str, Front]:
+        """Of the chained nodes."""
+        return {name: d.front for name, d in self._dialers.items() if isinstance(d, Chained)}
 
     def is_untried(self, name: str) -> bool:
         """Whether the node has no `problem` only because nothing has probed it."""

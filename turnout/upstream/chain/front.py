@@ -1,7 +1,9 @@
 """Reaches a chained node's server through its front, and in no other way."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Final, Protocol
@@ -27,7 +29,7 @@ class Routes(Protocol):
 
     def dialer(self, route: str) -> Dialer: ...
 
-    def problem(self, name: str) -> str | None: ...
+    def front_problem(self, name: str) -> str | None: ...
 
     def suspect(self, node: str) -> None: ...
 
@@ -44,19 +46,33 @@ class Front:
     _routes: Routes = field(compare=False)
     _resolver: Resolver = field(compare=False)
     _is_asking: bool = field(default=False, compare=False)
+    _way: tuple[str, ...] = field(default=(), compare=False)  # the nodes that it last led through
+    _left_at: dict[str, float] = field(default_factory=dict, compare=False)  # by the wall clock
 
     def dialer(self) -> Dialer:
         with self._asking(), self._explaining():
             dialer = self._routes.dialer(self.name)
+            way: tuple[str, ...] = (dialer.name,)
             if isinstance(dialer, Chained):
                 dialer.front.dialer()  # refuses a circle
+                way += dialer.front._way
+            if way != self._way:
+                self._left_at |= dict.fromkeys(self._way, time.time())
+                self._left_at |= dict.fromkeys(way, math.inf)
+                self._way = way
             return dialer
+
+    def keep_only(self, nodes: Collection[str]) -> float | None:
+        """Forgets the other nodes that it has led through. Returns until when it did, if ever."""
+        gone = [self._left_at.pop(name) for name in list(self._left_at) if name not in nodes]
+        self._way = tuple(name for name in self._way if name in nodes)
+        return max(gone, default=None)
 
     def problem(self, host: str) -> str | None:
         """Why it carries nothing now. Asking about a working group does not count as using it."""
         try:
             with self._asking():
-                in_doubt = self._routes.problem(self.name)
+                in_doubt = self._routes.front_problem(self.name)
             if in_doubt:
                 self.check(host, "tcp")
         except Refused as refused:
