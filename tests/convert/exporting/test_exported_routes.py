@@ -1,6 +1,8 @@
 """Nested and manual groups, chains, links and DNS settings, on the real engines."""
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -18,10 +20,11 @@ def run(lab, turnout, engine):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_groups_and_chains_keep_their_routes(lab, turnout, engine):
     sites = {name: lab.site() for name in ("choice", "home", "empty", "landing")}
-    listed = lab.site("listed.example")
-    (lab.folder / "names.txt").write_text("listed.example\n")
+    listed, near = lab.site("listed.example"), lab.site("near.listed.example")
+    (lab.folder / "names.txt").write_text("||listed.example^\n")
     url = f"http://{COVER_SITE}/"
     turnout.configure(
+        f"{near.name} -> direct",
         *(f"{site.v4} -> {name}" for name, site in sites.items()),
         "source-port:1-9 -> block",
         nodes=["wireguard", ("landing", behind("outer", by_name(lab, lab.socks, "inner.example")))],
@@ -44,11 +47,15 @@ def test_groups_and_chains_keep_their_routes(lab, turnout, engine):
     assert client.resolve(listed.name, "AAAA") == []
     assert lab.dns.resolvers(listed.name) == {"198.51.100.77"}
     assert lab.dns.routes(listed.name) == {"wireguard"}
+    assert client.route(near.name) == "direct"
+    assert lab.dns.resolvers(near.name) == {"198.51.100.77"}
 
 
 def test_sing_box_has_fixed_answers_protocols_and_links(lab, turnout):
     site, web, linked, lost = lab.site(), lab.site("web.example"), lab.site(), lab.site()
+    by_app = lab.site()
     turnout.configure(
+        f"process:(?i){Path(sys.executable).resolve().name.upper()} {by_app.v4} -> direct",
         "ads.fixed.example -> block",
         f"{web.v4} protocol:http -> direct",
         f"{linked.v4} -> here",
@@ -65,6 +72,7 @@ def test_sing_box_has_fixed_answers_protocols_and_links(lab, turnout):
     for host in (web.v4, web.name):
         assert (page_route(client, host), client.route(host)) == ("direct", "socks")
     assert (client.route(linked.v4), client.route(lost.v4)) == ("direct", REFUSED)
+    assert client.route(by_app.v4) == "direct"
     assert "Xray would go direct while tun9 is gone" in turnout.attempt("export", "xray").stderr
 
 

@@ -85,3 +85,18 @@ def test_a_long_interval_is_written_without_an_exponent(cli, engine):
     group = "groups: {auto: {nodes: [office], every: 14d}}\nselected: auto\n"
     cli.configure("192.0.2.1", more=NODE + group)
     assert 'nterval": "1209600s"' in cli("export", engine).stdout
+
+
+def test_wireguard_follows_manual_choices_and_refuses_a_chain(cli):
+    groups = (
+        "groups:\n  home: {nodes: [direct, office], pick: manual}\n"
+        "  away: {nodes: [office, direct], pick: manual}\n"
+    )
+    cli.configure("192.0.2.1", more=NODE)
+    plain = cli("export", "wireguard").stdout
+    cli.configure("192.0.2.1 -> home", more=f"{NODE}{groups}selected: away\n")
+    done = cli("export", "wireguard")
+    assert done.stdout == plain and "its current choice, office" in done.stderr
+    chain = "nodes: {office: {link: office.conf, via: front}, front: 'socks5://192.0.2.9:1'}\n"
+    cli.configure("192.0.2.1", more=chain)
+    assert "reached through front" in cli("export", "wireguard", status=2).stderr

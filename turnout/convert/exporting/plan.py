@@ -347,7 +347,10 @@ class ExportPlan:
         if route == DIRECT:
             return asks(self.export.dns.direct, DIRECT)
         own: list[Ask] = []
-        for name in self.members(route):
+        chosen = route
+        while (group := self.groups.get(chosen)) and group.pick == "manual":
+            chosen = group.members[0]
+        for name in self.members(chosen):
             if (
                 not isinstance(node := self.nodes[name], WireGuard | Interface)
                 or not node.dns_servers

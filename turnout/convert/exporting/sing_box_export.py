@@ -218,6 +218,10 @@ class _Writer:
         }
         if self.plan.fixed:  # or a node would be handed the name
             rules.append(self._match(f.any_of(*(names for names, _ in self.plan.fixed))) | resolve)
+        excepted = f.any_of(
+            f.leaf("name", (("suffix", suffix) for suffix in self.export.dns.names)),
+            *(f.names_in(self.export.sets[each.reference]) for each in self.export.dns.sets),
+        )
         resolved = False
         for step in self.plan.flows(by_name=True):
             if "address" in f.kinds(step.when) and not resolved:
@@ -225,6 +229,12 @@ class _Writer:
                 resolved = maybe == f.TRUE
                 rules.append(self._match(f.all_of(f.ANY_NAME, maybe)) | resolve)
             when = f.all_of(f.ANY_NAME, f.rewrite(step.when, _ipv4_decides))
+            # A direct outbound has one resolver, and only this action follows the DNS rules.
+            is_plain = step.route == DIRECT or isinstance(
+                self.plan.nodes.get(step.route), Interface
+            )
+            if is_plain and excepted != f.FALSE:
+                rules.append(self._match(f.all_of(when, excepted)) | resolve)
             rules.append(self._rule(step._replace(when=when)))
         return rules
 
