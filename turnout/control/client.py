@@ -86,10 +86,10 @@ class ControlClient:
             return cast(Gives, Document(response.headers.get("Content-Type", ""), body))
         return cast(Gives, _decode(body, route.gives))
 
-    def events(self, log: bool = False) -> "Events":
+    def events(self, log: bool = False, changes: bool = False) -> "Events":
         """A pulse at once and each second, notices, and with `log` the log's new entries."""
         with ExitStack() as resources:
-            request = self._request("GET", routes.EVENTS.path, EventQuery(log))
+            request = self._request("GET", routes.EVENTS.path, EventQuery(log, changes))
             connection, response = resources.enter_context(request)
             return Events(self._path, connection, response, resources.pop_all())
 

@@ -122,6 +122,7 @@ class SubscriptionStatus(Struct, kw_only=True):
 class NodeTestRequest(Struct, forbid_unknown_fields=True):
     names: list[str] = []  # none: every node
     url: str | None = None
+    group: str | None = None  # without `url`, ask what this group's checks ask
 
 
 class NodeTest(Struct, kw_only=True):
@@ -193,6 +194,15 @@ class RuleInfo(Struct, kw_only=True):
     until: float | None = None  # when a temporary rule ends
 
 
+class GroupOutline(Struct, kw_only=True):
+    pick: Literal["fastest", "failover", "manual", "balance"]
+    listed: list[str]  # as the file names them
+    match: str | None = None
+    exclude: str | None = None
+    members: list[str] = []  # as in `NodeStatus`
+    chosen: str | None = None  # in a manual group
+
+
 class Outline(Struct, kw_only=True):
     """The profiles and the nodes, with no secret. `enabled`, `mode` and `rules` are in use."""
 
@@ -210,6 +220,8 @@ class Outline(Struct, kw_only=True):
     presets: dict[str, list[str]] = {}  # the user's own
     lists: list[str] = []
     history: bool = True
+    titles: dict[str, str] = {}  # nodes' remarks and groups' titles
+    group_outlines: dict[str, GroupOutline] = {}
 
     @property
     def active(self) -> str:
@@ -483,6 +495,8 @@ class Pulse(_Event, kw_only=True, tag="pulse"):
     status: Status  # without `kernel`
     apps: AppStatuses
     traffic: list[Sample]  # the recent ones in a stream's first pulse, then those that are new
+    # `status.nodes` has only those that differ from the last pulse's, without their `members`.
+    only_changes: bool = False
 
 
 class Logged(_Event, kw_only=True, tag="log"):
@@ -495,6 +509,7 @@ Event = Pulse | Notice | Logged
 
 class EventQuery(Struct, forbid_unknown_fields=True):
     log: bool = False  # also send `Logged`
+    changes: bool = False  # allow pulses with `only_changes`
 
 
 # The configuration file as a whole.

@@ -6,7 +6,7 @@ from turnout.config.chains import describe_node
 from turnout.config.groups import describe_group
 from turnout.config.model import Config, Profile
 from turnout.config.profiles import DEFAULT_PROFILE, contents_of
-from turnout.control.messages import Outline, RuleInfo
+from turnout.control.messages import GroupOutline, Outline, RuleInfo
 
 Row = TypeVar("Row", bound=RuleInfo)
 
@@ -44,4 +44,16 @@ def outline_of(config: Config) -> Outline:
         presets={name: list(categories) for name, categories in config.presets.items()},
         lists=list(config.lists),
         history=config.history,
+        titles={**config.remarks, **{n: g.title for n, g in config.groups.items() if g.title}},
+        group_outlines={
+            name: GroupOutline(
+                pick=group.pick,
+                listed=list(group.listed),
+                match=group.match,
+                exclude=group.exclude,
+                members=list(group.members),
+                chosen=group.chosen,
+            )
+            for name, group in config.groups.items()
+        },
     )

@@ -13,6 +13,7 @@ from typing import Literal
 import msgspec
 
 from turnout.control.messages import Event, Logged, Notice, Pulse, Sample
+from turnout.control.node_changes import without_unchanged
 from turnout.control.routes import Streamed
 from turnout.core.errors import Failure
 from turnout.core.tasks import supervise
@@ -111,17 +112,17 @@ class Broadcast:
         self._pulse: Pulse | None = None
         self._pulse_frame = b""
 
-    def open(self, with_log: bool) -> Streamed:
+    def open(self, with_log: bool, only_changes: bool = False) -> Streamed:
         if self.streams >= MAX_STREAMS:
             raise Failure(f"{MAX_STREAMS} event streams are open, which is the limit")
-        return Streamed(self._frames(with_log))
+        return Streamed(self._frames(with_log, only_changes))
 
     async def close(self) -> None:
         if self._pulsing:
             self._pulsing.cancel()
             await asyncio.gather(self._pulsing, return_exceptions=True)
 
-    async def _frames(self, with_log: bool) -> AsyncGenerator[bytes]:
+    async def _frames(self, with_log: bool, only_changes: bool) -> AsyncGenerator[bytes]:
         notice_id = self.notices.last_id
         entry_id = max((entry.id for entry in log_entries(self._table, 0, 1)), default=0)
         sent: Pulse | None = None
@@ -135,7 +136,8 @@ class Broadcast:
             while True:
                 updated, frames = self._updated, []
                 if self._pulse is not sent:
-                    frames.append(self._pulse_with(self._sample_count - sample_count))
+                    known = sent if only_changes else None
+                    frames.append(self._pulse_with(self._sample_count - sample_count, known))
                     sent, sample_count = self._pulse, self._sample_count
                 frames += map(_frame, self.notices.after(notice_id))
                 notice_id = self.notices.last_id
@@ -149,12 +151,13 @@ class Broadcast:
         finally:
             self.streams -= 1
 
-    def _pulse_with(self, samples: int) -> bytes:
+    def _pulse_with(self, samples: int, known: Pulse | None) -> bytes:
         assert self._pulse is not None
-        if samples == len(self._pulse.traffic):
+        if known is None and samples == len(self._pulse.traffic):
             return self._pulse_frame
         traffic = list(self._samples)[max(0, len(self._samples) - samples) :]
-        return _frame(msgspec.structs.replace(self._pulse, traffic=traffic))
+        pulse = without_unchanged(self._pulse, known) if known else self._pulse
+        return _frame(msgspec.structs.replace(pulse, traffic=traffic))
 
     async def _send_pulses(self) -> None:
         while self._samples and self._samples[0].time < time.time() - MAX_SAMPLES * PULSE_SECONDS:

@@ -90,6 +90,10 @@ def nodes_to_test(config: Config, request: NodeTestRequest) -> dict[str, str | N
         given = None if request.url is None else web_url(request.url)
     except ValueError as error:
         raise BadInput(f"the URL to test {error}") from None
+    if request.group is not None:
+        if request.group not in config.groups:
+            raise BadInput(no_such("group", request.group, config.groups))
+        given = given or config.groups[request.group].url
     urls: dict[str, str | None] = {}
     for name in request.names or config.nodes:
         if group := config.groups.get(name):

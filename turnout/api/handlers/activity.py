@@ -50,7 +50,7 @@ async def notices(call: Call, _: Nothing) -> list[Notice]:
 
 @handles(routes.EVENTS)
 async def events(call: Call, query: EventQuery) -> EventStream:
-    return call.daemon.activity.events.open(query.log)
+    return call.daemon.activity.events.open(query.log, query.changes)
 
 
 @handles(routes.METRICS)

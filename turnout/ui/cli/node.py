@@ -8,7 +8,7 @@ import typer
 from turnout.control.messages import NodeTestRequest
 from turnout.core.errors import BadInput, Failure
 from turnout.core.verdict import Mode
-from turnout.ui.cli import completion, editing, output, subscriptions
+from turnout.ui.cli import completion, editing, node_rows, output, subscriptions
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation, at_terminal
 from turnout.ui.cli.node_sources import read_node
@@ -121,42 +121,90 @@ def _split_header(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-@group.command("list", cls=Command, epilog=examples("turnout node list --json"))
-def list_nodes(ctx: typer.Context) -> None:
-    """List the nodes, without their secrets; * marks the selected one."""
+@group.command(
+    "list",
+    cls=Command,
+    epilog=examples(
+        "turnout node list --groups",
+        "turnout node list japan --sort latency",
+        "turnout node list --search tokyo --json",
+    ),
+)
+def list_nodes(
+    ctx: typer.Context,
+    within: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[GROUP]",
+            help="List this group's members.",
+            autocompletion=completion.node_names,
+        ),
+    ] = None,
+    groups: Annotated[
+        bool, typer.Option("--groups", help="Only groups and subscriptions.")
+    ] = False,
+    search: Annotated[
+        str, typer.Option(metavar="WORDS", help="Only rows with all these words.")
+    ] = "",
+    sort: Annotated[
+        str,
+        typer.Option(
+            metavar="BY", help="config (the default), name or latency.", show_default=False
+        ),
+    ] = "config",
+) -> None:
+    """List nodes and groups, without secrets; * marks the selected one, or the member in use."""
+    if sort not in node_rows.ORDERS:
+        raise BadInput("--sort takes config, name or latency")
     invocation = Invocation(ctx)
     outline = invocation.outline()
     daemon = invocation.own_daemon_if_reachable()
     running = {node.name: node for node in daemon.nodes} if daemon else {}
     unusable = {} if daemon else _unusable_nodes(invocation)
     accounts = {each.name: each for each in subscriptions.statuses(invocation, daemon)}
-    reports, rows = [], [["", "NAME", "SERVER", "STATE" if running or unusable else ""]]
-    for name, description in outline.nodes.items():
-        live, selected = running.get(name), name == outline.selected
+    nodes = node_rows.known_nodes(outline, daemon)
+    if within is not None and within not in outline.groups:
+        from turnout.config.loader import no_such
+
+        raise BadInput(no_such("group", within, outline.groups))
+    names = nodes[within].members if within else list(nodes)
+    names = [name for name in names if not groups or name in outline.groups]
+    marked = nodes[within].member if within else outline.selected
+    reports, rows = [], []
+    for name in node_rows.arranged(names, nodes, search.split(), sort):
+        live, node = running.get(name), nodes.get(name)
+        description = node.description if node else node_rows.NO_VPN.get(name, "")
         reports.append(
             {
                 "name": name,
                 "description": description,
-                "selected": selected,
+                "selected": name == outline.selected,
+                "title": outline.titles.get(name),
                 "up": live.up if live and live.tried else False if name in unusable else None,
                 "problem": live.problem if live else unusable.get(name),
                 "latency_ms": live.latency_ms if live else None,
                 "members": outline.groups.get(name),
-                "member": live.member if live else None,
+                "member": node.member if node else None,
                 "subscription": accounts.get(name),
             }
         )
-        state = output.node_state(live) if live else ""
+        state = output.node_state(node, nodes) if node and (live or node.member) else ""
         if name in unusable:
             state = f"down ({unusable[name]})"
-        rows.append(["*" if selected else "", name, description, state])
+        title = outline.titles.get(name, "")
+        rows.append(["*" if name == marked else "", name, description, state, title])
     if invocation.json:
         output.say_json(reports)
     elif reports:
-        output.table(rows)
+        # Titles come last, since a terminal draws their flags and ideographs at its own widths.
+        heads = enumerate(["", "NAME", "SERVER", "STATE", "TITLE"])
+        output.table([[head if any(row[at] for row in rows) else "" for at, head in heads], *rows])
         for account in accounts.values():
-            subscriptions.show(account)
-            output.warn(*account.warnings)
+            if within in (None, account.name):
+                subscriptions.show(account)
+                output.warn(*account.warnings)
+    elif nodes:
+        output.say("Nothing matches." if search or groups else f"Group {within} has no members.")
     else:
         output.say("No nodes yet; add one with `turnout node add NAME LINK`.")
 

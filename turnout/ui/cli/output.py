@@ -6,12 +6,13 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
 from turnout.control.messages import NodeStatus
 from turnout.core.text import printable
+from turnout.ui.cli.node_rows import NO_VPN, end_of, label
 
 MAX_COLUMN_WIDTH = 60  # a longer cell pushes only its own row out of line
 
@@ -74,9 +75,11 @@ def policy(enabled: bool, mode: str) -> str:
     return f"{mode}: what no rule matches {unmatched}"
 
 
-def node_state(node: NodeStatus) -> str:
+def node_state(node: NodeStatus, nodes: Mapping[str, NodeStatus]) -> str:
+    if (end := end_of(node.name, nodes)) in NO_VPN:
+        return NO_VPN[end] + ("" if end == node.member else f", by way of {node.member}")
     state = "down" if not node.up else "up" if node.tried else "not tried yet"
-    state += f", using {node.member}" if node.member else ""
+    state += f", using {label(node.member, nodes)}" if node.member else ""
     state += "" if node.latency_ms is None else f", {latency(node.latency_ms)}"
     return f"{state} ({node.problem})" if node.problem else state
 

@@ -18,6 +18,7 @@ from turnout.control.messages import (
     LogEntry,
     NodeStatus,
     Status,
+    SubscriptionStatus,
 )
 from turnout.core.addresses import show_endpoint
 from turnout.core.errors import BadInput, Failure
@@ -25,8 +26,12 @@ from turnout.storage.paths import control_socket
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
+from turnout.ui.cli.node_rows import label
 
 POLL_SECONDS = 0.25
+MAX_STATUS_LINES = 23  # warnings included
+MAX_NODE_LINES, MAX_ACCOUNT_LINES, MAX_LISTENER_LINES = 5, 2, 3
+MAX_NOTICE_WIDTH = 80
 _AFTER_A_CRASH = (
     "It stopped abruptly: if the kill switch is still closed, `sudo turnout down` opens it"
 )
@@ -41,7 +46,12 @@ app = new_app()
 
 
 @app.command(cls=Command, epilog=examples("turnout status", "turnout status --json | jq .flows"))
-def status(ctx: typer.Context) -> None:
+def status(
+    ctx: typer.Context,
+    whole: Annotated[
+        bool, typer.Option("--all", help="Show every node, account and warning.")
+    ] = False,
+) -> None:
     """Show the daemon's listeners, nodes and counts.
 
     Exits with status 1 when no daemon runs.
@@ -62,8 +72,10 @@ def status(ctx: typer.Context) -> None:
     if invocation.json:
         output.say_json(current)
     else:
-        _show_status(current)
-        output.warn(*current.warnings)
+        room = MAX_STATUS_LINES - _show_status(current, whole)
+        # Remarks on the file can be many, and must not crowd out what is wrong right now.
+        warnings = sorted(current.warnings, key=lambda text: text.startswith(current.config))
+        output.warn(*_shortened(warnings, None if whole else room))
 
 
 @app.command(cls=Command, epilog=examples("turnout flows", "turnout flows --json | jq '.[].name'"))
@@ -171,9 +183,21 @@ def _show_entries(entries: list[LogEntry], as_json: bool) -> None:
             output.say(f"{moment}  {entry.level:<7}  {entry.message}")
 
 
-def _show_status(current: Status) -> None:
-    from turnout.control.accounts import describe_account
-
+def _show_status(current: Status, whole: bool) -> int:
+    """Returns how many lines it took."""
+    nodes = {node.name: node for node in current.nodes}
+    shown = current.nodes
+    if len(shown) > MAX_NODE_LINES:
+        shown = sorted(shown, key=lambda node: (not node.selected, node.kind == "node", node.up))
+    node_lines = [_node_line(node, nodes) for node in shown]
+    accounts = list(filter(None, map(_account_line, current.subscriptions)))
+    listeners = list(map(_listener_line, current.listeners))
+    if not whole:
+        if len(node_lines) > MAX_NODE_LINES:
+            node_lines[MAX_NODE_LINES - 1 :] = [_node_totals(current.nodes)]
+        if len(listeners) > MAX_LISTENER_LINES:
+            listeners = ["; ".join(listeners)]
+        accounts = _shortened(accounts, MAX_ACCOUNT_LINES)
     output.say(
         f"Turnout {current.version} is running (pid {current.pid}, up {_age(current.started)})."
     )
@@ -183,13 +207,9 @@ def _show_status(current: Status) -> None:
         "config": [current.config],
         "rules": [f"{current.rules}{profile}"],
         "mode": [output.policy(current.enabled, current.mode)],
-        "nodes": [*map(_node_line, current.nodes)] or ["none; add one with `turnout node add`"],
-        "accounts": [
-            f"{each.name}: {said}"
-            for each in current.subscriptions
-            if (said := describe_account(each))
-        ],
-        "listening": [*map(_listener_line, current.listeners)] or ["nowhere"],
+        "nodes": node_lines or ["none; add one with `turnout node add`"],
+        "accounts": accounts,
+        "listening": listeners or ["nowhere"],
         "gateway": ["on" if current.gateway else "off"],
         "kill switch": [current.kill_switch + _LEFT_BEHIND[current.leftover_guard]],
         "firewall": _kernel_lines(current.kernel) if current.kernel else [],
@@ -201,12 +221,41 @@ def _show_status(current: Status) -> None:
     }
     output.table(
         (
-            [label if index == 0 else "", line]
-            for label, lines in sections.items()
+            [heading if index == 0 else "", line]
+            for heading, lines in sections.items()
             for index, line in enumerate(lines)
         ),
         indent="  ",
     )
+    return 1 + sum(map(len, sections.values()))
+
+
+def _shortened(lines: list[str], most: int | None) -> list[str]:
+    if most is None or len(lines) <= most:
+        return lines
+    return [*lines[: most - 1], f"and {len(lines) - most + 1} more; see `turnout status --all`"]
+
+
+def _account_line(subscription: SubscriptionStatus) -> str:
+    from turnout.control.accounts import describe_account
+
+    notices = " / ".join(subscription.notices)
+    if len(notices) > MAX_NOTICE_WIDTH:
+        notices = notices[:MAX_NOTICE_WIDTH] + "..."
+    said = "; ".join(
+        filter(None, [describe_account(subscription), notices and f"notice: {notices}"])
+    )
+    return said and f"{subscription.name}: {said}"
+
+
+def _node_totals(nodes: list[NodeStatus]) -> str:
+    def total(noun: str, some: list[NodeStatus]) -> str:
+        down = sum(not each.up for each in some)
+        return output.count(len(some), noun) + (f" ({down} down)" if down else "")
+
+    servers = total("node", [node for node in nodes if node.kind == "node"])
+    groups = total("group", [node for node in nodes if node.kind != "node"])
+    return f"in all {servers} and {groups}; see `turnout node list`"
 
 
 def _kernel_lines(kernel: KernelStatus) -> list[str]:
@@ -223,9 +272,11 @@ def _kernel_lines(kernel: KernelStatus) -> list[str]:
     return lines
 
 
-def _node_line(node: NodeStatus) -> str:
+def _node_line(node: NodeStatus, nodes: dict[str, NodeStatus]) -> str:
     selected = " (selected)" if node.selected else ""
-    return f"{node.name}{selected}: {node.description}; {output.node_state(node)}"
+    return (
+        f"{label(node.name, nodes)}{selected}: {node.description}; {output.node_state(node, nodes)}"
+    )
 
 
 def _listener_line(listener: Listener) -> str:

@@ -32,6 +32,7 @@ from turnout.control.messages import (
     Pulse,
     Status,
 )
+from turnout.control.node_changes import made_whole
 from turnout.control.outline import outline_of
 from turnout.control.routes import Gives, Route, Takes
 from turnout.control.rules import check_rule, rules_of
@@ -234,7 +235,8 @@ class Backend:
         return message.replace(f"{path}: ", "").replace(path, self._path.name)
 
     def _listen(self, status: Status, stopping: threading.Event) -> Iterator[News]:
-        with self._client.events() as events:
+        with self._client.events(changes=True) as events:
+            pulse: Pulse | None = None
             self.is_live, self._revision = True, status.revision
             self._looked.set()
             yield self._client.call(routes.NOTICES)
@@ -243,6 +245,7 @@ class Backend:
                     if stopping.is_set():
                         return
                     if isinstance(event, Pulse):
+                        event = pulse = made_whole(event, pulse)
                         self.is_live, self._revision = True, event.status.revision
                     if isinstance(event, Pulse | Notice):
                         yield event

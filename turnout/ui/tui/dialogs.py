@@ -57,8 +57,11 @@ class Field(Input):
         dataclasses.replace(each, priority=True) for each in Binding.make_bindings(Input.BINDINGS)
     ]
 
-    def __init__(self, value: str = "", hint: str = "", secret: bool = False) -> None:
+    def __init__(
+        self, value: str = "", hint: str = "", secret: bool = False, optional: bool = False
+    ) -> None:
         super().__init__(printable(value), hint, password=secret, select_on_focus=False)
+        self.optional = optional
         self.cursor_blink = False  # an idle screen then sends nothing over the link
 
     def take(self, text: str) -> None:
@@ -187,7 +190,7 @@ class Form(Dialog):
 
     def action_submit(self) -> None:
         fields = self._fields.values()
-        if empty := next((field for field in fields if not field.value.strip()), None):
+        if empty := next((f for f in fields if not (f.optional or f.value.strip())), None):
             self.set_focus(empty)
         else:
             self.save(lambda: self._work(*(field.value for field in fields)))

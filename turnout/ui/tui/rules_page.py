@@ -16,6 +16,7 @@ from turnout.core.errors import BadInput
 from turnout.core.rules import listed_action
 from turnout.core.verdict import TUNNEL, Mode
 from turnout.ui.cli import output
+from turnout.ui.cli.node_rows import NO_VPN, end_of
 from turnout.ui.tui import text
 from turnout.ui.tui.dialogs import Confirm, ExplainDialog, RuleDialog
 from turnout.ui.tui.page import Page
@@ -61,6 +62,15 @@ class RulesPage(Page[Rules]):
     def fetch(self) -> Rules:
         return self.backend.read(routes.RULES, routes.Nothing())
 
+    def _route(self, action: str) -> Text:
+        """A group that goes direct or blocks is shown as that, not as a VPN."""
+        if live := self.session.live:
+            name = (live.status.selected or action) if action == TUNNEL else action
+            end = end_of(name, {node.name: node for node in live.status.nodes})
+            if end != name and end in NO_VPN:
+                return route(end) + plain(f" ({name})")
+        return route(action)
+
     def draw(self) -> None:
         if (rules := self.data) is None:
             self._summary.update(Text())
@@ -68,12 +78,12 @@ class RulesPage(Page[Rules]):
             return
         head = plain(f"Profile {rules.profile}", "bold") + plain(f", {rules.mode} mode. ")
         if rules.enabled:
-            tail = plain("What no rule matches goes ") + route(rules.default)
+            tail = plain("What no rule matches goes ") + self._route(rules.default)
             if self.backend.is_live:
                 tail += plain(f" ({output.count(rules.default_hits, 'hit')})", FAINT)
         else:
             head += plain("The rules are off.", WARNING)
-            tail = plain("All but private destinations go ") + route(TUNNEL)
+            tail = plain("All but private destinations go ") + self._route(TUNNEL)
         self._summary.update(lines([head + plain("The first match wins." * rules.enabled), tail]))
         seen: Counter[str] = Counter()
         rows = []
@@ -149,7 +159,7 @@ class RulesPage(Page[Rules]):
         return [
             plain(str(rule.number), FAINT),
             plain(rule.condition, "" if self.data and self.data.enabled else FAINT),
-            route(rule.action),
+            self._route(rule.action),
             plain(f"{rule.hits:,}" if self.backend.is_live else "-"),
             warning("warning") if rule.warnings else until,
         ]

@@ -157,7 +157,8 @@ def _rules_fact(source: Status | Outline, count: int) -> Text:
 
 def _facts(status: Status) -> list[Text]:
     node = next((each for each in status.nodes if each.selected), None)
-    health = [text.node_health(node), plain(node.problem or "", ERROR)] if node else []
+    nodes = {each.name: each for each in status.nodes}
+    health = [text.node_health(node, nodes), plain(node.problem or "", ERROR)] if node else []
     gateway = ("off", WARNING, "only programs set to use the proxy are covered")
     if status.gateway:
         gateway = ("on", GOOD, "every program on this machine is covered")

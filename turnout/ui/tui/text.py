@@ -4,13 +4,14 @@ A shape or a word repeats whatever a colour says.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from rich.text import Text
 
 from turnout.control.messages import NodeStatus
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Reason
+from turnout.ui.cli.node_rows import end_of
 from turnout.ui.cli.output import latency
 
 GOOD, WARNING, ERROR, FAINT = "green", "yellow", "red", "dim"
@@ -75,7 +76,9 @@ def decider(number: int | None, rule: str | None, reason: Reason) -> str:
     return _NO_RULE[reason] if number is None else f"rule {number}: {rule or ''}"
 
 
-def node_health(node: NodeStatus) -> Text:
+def node_health(node: NodeStatus, nodes: Mapping[str, NodeStatus]) -> Text:
+    if (end := end_of(node.name, nodes)) in (DIRECT, BLOCK):
+        return route(end)
     if not node.up:
         return plain("✕ down", ERROR)
     if not node.tried:

@@ -21,6 +21,7 @@ export const live = {
 
 const listeners = { pulse: [], notice: [] };
 let stream, retry;
+let streamedNodes = []; // as of the last pulse, which the next one amends
 
 export function on(event, listener) {
   listeners[event].push(listener);
@@ -59,7 +60,7 @@ async function listen(controller) {
   };
   try {
     expectMore();
-    const response = await request("events", { signal: controller.signal });
+    const response = await request("events?changes=true", { signal: controller.signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     catchUpOnNotices();
     for (let unread = ""; ;) {
@@ -80,6 +81,13 @@ async function listen(controller) {
 function take(event) {
   if (event.event === "notice") addNotice(event);
   if (event.event !== "pulse") return;
+  if (event.only_changes) {
+    const changed = new Map(event.status.nodes.map((node) => [node.name, node]));
+    event.status.nodes = streamedNodes.map((node) =>
+      changed.has(node.name) ? { ...changed.get(node.name), members: node.members } : node,
+    );
+  }
+  streamedNodes = event.status.nodes;
   const newest = live.traffic.at(-1)?.time ?? 0;
   const traffic = [...live.traffic, ...event.traffic.filter((sample) => sample.time > newest)];
   live.traffic = traffic.filter((sample) => sample.time >= traffic.at(-1).time - CHART_SECONDS);

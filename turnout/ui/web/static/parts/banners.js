@@ -3,6 +3,7 @@
 import { edit, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
+import { endOf } from "../lib/nodes.js";
 import { linkTo } from "../lib/route.js";
 import { clock, until } from "../lib/words.js";
 import { button } from "./controls.js";
@@ -49,6 +50,14 @@ export function bannersView(settingUp) {
         "error",
         "The VPN server is down.",
         "Traffic meant for it is refused, never sent direct.",
+        link("Servers", "nodes"),
+      ),
+    node &&
+      endOf(node.name) === "direct" &&
+      banner(
+        "warning",
+        "No VPN is in use.",
+        `The group ${node.name} is set to direct, so traffic meant for the VPN goes unprotected.`,
         link("Servers", "nodes"),
       ),
     !status.enabled &&

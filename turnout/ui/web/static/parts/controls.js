@@ -1,6 +1,8 @@
 // Buttons, fields and other small pieces that every screen shares.
 
 import { h } from "../lib/dom.js";
+import { live } from "../lib/live.js";
+import { endOf, NO_VPN } from "../lib/nodes.js";
 import { actionName, capitalised, stateOf } from "../lib/words.js";
 import { glyph } from "./glyphs.js";
 
@@ -103,7 +105,14 @@ export function badge(state, label) {
   return h("span.badge", { class: state }, glyph(state), h("span", label));
 }
 
-export const routeBadge = (action) => badge(stateOf(action), actionName(action));
+/** A group that goes direct or blocks is shown as that, not as a VPN. */
+export function routeBadge(action) {
+  const name = action === "tunnel" ? live.status.selected : action;
+  const end = endOf(name);
+  return end !== name && NO_VPN.has(end)
+    ? badge(stateOf(end), `${actionName(end)}: ${name}`)
+    : badge(stateOf(action), actionName(action));
+}
 
 /** `level` is info, warning, error or check. */
 export function note(level, text) {

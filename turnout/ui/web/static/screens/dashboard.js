@@ -1,5 +1,6 @@
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
+import { endOf, NO_VPN, titleOf } from "../lib/nodes.js";
 import { linkTo } from "../lib/route.js";
 import { capitalised, count, latency, number } from "../lib/words.js";
 import { appStatuses } from "../parts/app_statuses.js";
@@ -27,11 +28,13 @@ function serverTile({ nodes }) {
   const href = linkTo("settings", "nodes");
   const node = nodes.find((each) => each.selected);
   if (!node) return tile(href, "VPN server", "None", "Add one to start", "warning");
-  if (!node.up) return tile(href, "VPN server", node.name, `Down: ${node.problem}`, "error");
+  const [title, noVpn] = [titleOf(node.name), NO_VPN.get(endOf(node.name))];
+  if (noVpn) return tile(href, "VPN server", title, noVpn, "warning");
+  if (!node.up) return tile(href, "VPN server", title, `Down: ${node.problem}`, "error");
   const measured = node.latency_ms !== null;
   const detail = measured ? `Latency ${latency(node.latency_ms)}` : "Latency not measured yet";
-  const member = node.member ? `, using ${node.member}` : "";
-  return tile(href, "VPN server", node.name, detail + member, measured ? "check" : null);
+  const member = node.member ? `, using ${titleOf(node.member)}` : "";
+  return tile(href, "VPN server", title, detail + member, measured ? "check" : null);
 }
 
 function tiles(status) {
@@ -73,7 +76,8 @@ export const dashboard = {
       warnings.length > 0 &&
         card("Needs a look", null, [
           warnings.slice(0, 20).map((text) => note("warning", capitalised(text))),
-          warnings.length > 20 && h("p.hint", h("code", "turnout status"), " lists them all."),
+          warnings.length > 20 &&
+            h("p.hint", h("code", "turnout status --all"), " lists them all."),
         ]),
     ];
   },

@@ -1,33 +1,34 @@
 // VPN servers: adding, testing, choosing and removing them.
 
-import { edit, post } from "../lib/api.js";
+import { edit } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { fetchSources } from "../lib/downloads.js";
 import { nameFrom, stemOf, textOf } from "../lib/files.js";
 import { live } from "../lib/live.js";
-import { count, latency } from "../lib/words.js";
+import { matches, nodeNamed, ORDERS, routeNames, sorted, titleOf } from "../lib/nodes.js";
 import {
-  button,
   card,
   empty,
   field,
   fileButton,
   form,
-  iconButton,
   input,
   problem,
+  search,
+  select,
   submit,
 } from "../parts/controls.js";
-import { confirmed } from "../parts/dialog.js";
+import { health, removeButton, test, testButton, useButton } from "../parts/node_controls.js";
 import { Pager } from "../parts/pager.js";
-import { attempt, report, Task } from "../parts/task.js";
-import { toast } from "../parts/toasts.js";
+import { report, Task } from "../parts/task.js";
+import { groupsCard } from "./groups.js";
 
-const entry = { name: "", source: "" };
+const FEW_ROWS = 5; // these need no search
+const BLANK = { name: "", source: "", via: "", agent: "", exclude: "" };
+const entry = { ...BLANK };
+const filter = { query: "", order: "config" };
 const adding = new Task();
-const testing = new Task();
 const pager = new Pager("servers", 20);
-const failures = new Map(); // why the last test of a node failed
 
 function suggestedName() {
   let label = entry.source.trim().match(/^\S+#(.+)$/)?.[1] ?? "";
@@ -49,88 +50,89 @@ function suggestedName() {
 }
 
 function editFor(name, source) {
-  if (/^\s*\[(interface|peer)\]/im.test(source)) return { op: "AddNode", name, wg_quick: source };
+  const via = entry.via || null;
+  if (/^\s*\[(interface|peer)\]/im.test(source))
+    return { op: "AddNode", name, via, wg_quick: source };
+  const subscription = { op: "AddSubscription", name, exclude: entry.exclude || null };
+  if (/\n|^[{[]|^[\w+/=-]{40,}$/.test(source)) return { ...subscription, contents: source };
   // An http:// link with neither a path nor a query is a proxy.
-  const isSubscription = /^https:\/\/|^http:\/\/[^/?#]*(\/[^?#]|\/?\?[^#])/i.test(source);
-  return isSubscription
-    ? { op: "AddSubscription", name, url: source }
-    : { op: "AddNode", name, link: source };
+  return /^https:\/\/|^http:\/\/[^/?#]*(\/[^?#]|\/?\?[^#])/i.test(source)
+    ? { ...subscription, url: source, via, user_agent: entry.agent || null }
+    : { op: "AddNode", name, via, link: source };
 }
 
 function add() {
   adding.run(async () => {
     const change = editFor(entry.name.trim() || suggestedName(), entry.source.trim());
     report(await edit(live.status.revision, change));
-    Object.assign(entry, { name: "", source: "" });
-    if (change.op === "AddSubscription") await fetchSources([`subscription:${change.name}`], true);
-    else test([change.name]);
+    Object.assign(entry, BLANK);
+    if (change.url) await fetchSources([`subscription:${change.name}`], true);
+    else if (change.op === "AddNode") test([change.name]);
   });
 }
 
-function test(names) {
-  testing.runAloud(async () => {
-    const results = await post("nodes/test", { names });
-    for (const { name, ok, problem: why } of results) failures.set(name, ok ? null : why);
-    const working = results.filter((result) => result.ok).length;
-    const [only] = results;
-    if (results.length !== 1)
-      toast("info", `${working} of ${count(results.length, "server")} answered.`);
-    else if (only.ok) toast("check", `The server ${only.name} works.`);
-    else toast("warning", `${only.name} failed its test: ${only.problem}`);
-  });
-}
-
-async function remove(name) {
-  const { revision } = live.status;
-  const text = "To use it again you will need its link or file.";
-  if (await confirmed(`Remove ${name}?`, text, "Remove")) {
-    attempt(async () => report(await edit(revision, { op: "RemoveNode", name })));
-  }
-}
-
-function health(node) {
-  if (!node.up) return h("small.error", `Down: ${node.problem}`);
-  if (failures.get(node.name))
-    return h("small.error", `Last test failed: ${failures.get(node.name)}`);
-  if (node.latency_ms === null) return h("small", "Not tested yet");
-  return h(
-    "small.check",
-    `Working, ${latency(node.latency_ms)}`,
-    node.member && `, using ${node.member}`,
-  );
-}
-
-function nodeRow(node) {
-  const { name } = node;
-  const use = () =>
-    attempt(async () => report(await edit(live.status.revision, { op: "UseNode", name })));
+function nodeRow(name) {
+  const node = nodeNamed(name);
+  const facts = [titleOf(name) !== name && `${name} · `, node.description];
   return h(
     "li.row.wraps",
     { key: name },
-    h("div.grow", h("strong", h("bdi", name)), h("small", node.description), health(node)),
+    h("div.grow", h("strong", h("bdi", titleOf(name))), h("small", facts), health(name)),
     h(
       "div.actions",
-      button(node.selected ? "In use" : "Use", use, {
-        kind: node.selected && "current",
-        icon: node.selected && "check",
-        off: node.selected,
-        "aria-label": node.selected ? `${name} is in use` : `Use ${name}`,
-      }),
-      button("Test", () => test([name]), { off: testing.busy, "aria-label": `Test ${name}` }),
-      iconButton("remove", `Remove ${name}`, () => remove(name)),
+      useButton(node),
+      testButton("Test", `Test ${name}`, [name]),
+      removeButton(node),
     ),
   );
 }
 
 export function nodesCard() {
   const { nodes } = live.status;
-  return card(
-    "VPN servers",
-    nodes.length > 1 &&
-      button(testing.busy ? "Testing…" : "Test all", () => test([]), { off: testing.busy }),
-    nodes.length ? h("ul.rows", pager.slice(nodes).map(nodeRow)) : empty("No server yet."),
-    pager.view(nodes.length),
+  const all = nodes.filter(({ kind }) => kind === "node").map(({ name }) => name);
+  const shown = sorted(
+    all.filter((name) => matches(name, filter.query)),
+    filter.order,
   );
+  const label = shown.length < all.length ? "Test these" : "Test all";
+  return [
+    (nodes.length > FEW_ROWS || filter.query) &&
+      h(
+        "div.toolbar",
+        search(filter, "query", "Search", () => (pager.page = 0)),
+        select(filter.order, ORDERS, (order) => (filter.order = order), { "aria-label": "Sort" }),
+      ),
+    groupsCard(filter),
+    card(
+      "VPN servers",
+      shown.length > 1 && testButton(label, label, shown),
+      shown.length
+        ? h("ul.rows", pager.slice(shown).map(nodeRow))
+        : empty(all.length ? "No server matches." : "No server yet."),
+      pager.view(shown.length),
+    ),
+  ];
+}
+
+/** The settings that apply to what has been pasted. */
+function options() {
+  const { op, url, contents } = editFor("", entry.source.trim());
+  if (!entry.source.trim()) return null;
+  const routes = [
+    ["", url ? "The usual way" : "No other server"],
+    ...(url ? [["direct", "direct"]] : []),
+    ...routeNames().map((name) => [name, titleOf(name)]),
+  ];
+  return [
+    !contents &&
+      routes.length > 1 &&
+      field(
+        "Reach it through",
+        select(entry.via, routes, (via) => (entry.via = via)),
+      ),
+    op === "AddSubscription" && field("Leave out names that match", input(entry, "exclude")),
+    url && field("User-Agent (optional)", input(entry, "agent")),
+  ];
 }
 
 export function addNodeCard() {
@@ -157,6 +159,7 @@ export function addNodeCard() {
         "full",
       ),
       field("Name (optional)", input(entry, "name", { placeholder: suggestedName() }), "wide"),
+      options(),
       fileButton("Choose a file", read),
       submit("Add server", adding.busy),
     ),

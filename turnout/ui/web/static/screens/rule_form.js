@@ -13,6 +13,8 @@ const PLACES = [
   ["first", "First"],
 ];
 
+const EXAMPLES = ["geosite:netflix", "protocol:bittorrent", "asn:64496", "source-port:5000-5100"];
+
 export class RuleForm {
   text = "";
   via = "tunnel";
@@ -63,7 +65,15 @@ export class RuleForm {
   #verdict() {
     const check = this.#check;
     if (this.#adding.error) return null;
-    if (!check) return h("p.hint", "A site such as example.com also covers www.example.com.");
+    if (!check) {
+      const examples = EXAMPLES.map((text, at) => [at > 0 && ", ", h("code", text)]);
+      return h(
+        "p.hint",
+        "A site such as example.com also covers www.example.com. Or try ",
+        examples,
+        ".",
+      );
+    }
     if (check.error) return note("error", capitalised(check.error));
     return [
       check.summary.map((text) => note("check", text)),
