@@ -57,3 +57,19 @@ def test_only_the_first_node_asks_at_a_terminal(cli):
     assert cli.load().active.mode == "inclusive"
     add("spare", b"1\n")
     assert cli.load().active.mode == "inclusive"
+
+
+def test_a_group_is_listed_searched_and_sorted_without_a_daemon(cli):
+    for name in ("west", "east"):
+        cli("node", "add", name, "socks5://127.0.0.1:9")
+    cli("node", "group", "inner", "direct", "west", "east", "--pick", "manual", "--title", "Films")
+    cli("node", "group", "outer", "inner", "--pick", "manual")
+
+    def names(*options):
+        return [row["name"] for row in cli.json("node", "list", *options)]
+
+    assert names("inner") == ["direct", "west", "east"]
+    assert names("inner", "--sort", "name") == ["direct", "east", "west"]
+    assert names("--search", "FILMS") == ["inner"]
+    assert names("--groups") == ["inner", "outer"]
+    assert "goes direct, with no VPN, by way of inner" in cli("node", "list").stdout

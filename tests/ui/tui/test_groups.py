@@ -9,7 +9,7 @@ async def test_a_group_is_made_searched_tested_switched_and_edited(turnout, lab)
     client = turnout.serve("socks", nodes=["socks", "http"])
     async with opened(turnout.config, turnout.state) as user:
         await user.press("5")
-        await user.sees("selected")
+        await user.until(lambda: "selected" in user.cursor)
         await user.press("g")
         await user.sees("Make a group")
         for typed in ("video", "socks http direct"):
@@ -18,7 +18,7 @@ async def test_a_group_is_made_searched_tested_switched_and_edited(turnout, lab)
         await user.press("end", *["backspace"] * len("fastest"))
         await user.type("manual")
         await user.press("enter")
-        await user.until(lambda: "manual of 3" in user.cursor)
+        await user.until(lambda: "manual of 3" in user.cursor and "Members" not in user.screen)
         await user.press("enter")
         await user.until(lambda: "selected" in user.cursor)
         assert client.route(site.v4) == "socks"

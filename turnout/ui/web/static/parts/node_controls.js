@@ -47,7 +47,8 @@ export function testButton(label, owner, names, group) {
   });
 }
 
-export const change = (made) => attempt(async () => report(await edit(live.status.revision, made)));
+/** With no revision: a choice by name overwrites nothing, and taps may follow each other fast. */
+export const change = (made) => attempt(async () => report(await edit(null, made)));
 
 export function useButton({ name, selected }) {
   return button(selected ? "In use" : "Use", () => change({ op: "UseNode", name }), {
