@@ -90,6 +90,10 @@ class LogEntry(Struct, kw_only=True):
     flow: FlowInfo | None = None
 
 
+# `up` only once data has come back. `direct` and `block` are for a group that is set to them.
+NodeHealth = Literal["up", "down", "untried", "direct", "block"]
+
+
 class NodeStatus(Struct, kw_only=True):
     name: str
     description: str
@@ -103,6 +107,7 @@ class NodeStatus(Struct, kw_only=True):
     kind: Literal["node", "group", "subscription"] = "node"
     pick: Literal["fastest", "failover", "manual", "balance"] | None = None
     members: list[str] = []  # of a group, in order: nodes, groups, `direct` and `block`
+    health: NodeHealth = "untried"  # what to show; `up` says only that no problem is known
 
 
 class SubscriptionStatus(Struct, kw_only=True):
@@ -161,6 +166,34 @@ class KernelStatus(Struct, kw_only=True):
 LeftoverGuard = Literal["closed", "possible"]
 
 
+StateKind = Literal[
+    "protected", "unproven", "paused", "cut_off", "no_node", "node_down", "no_vpn", "proxy_only"
+]
+StateLevel = Literal["ok", "info", "warning", "error"]
+
+
+class Concern(Struct):
+    """A reason why traffic is not covered as the user may think."""
+
+    kind: StateKind
+    level: StateLevel
+    headline: str  # with no full stop
+    detail: str  # what is blocked or open, and how to get back
+
+
+class State(Struct, kw_only=True):
+    """The present state in plain words. The first fields repeat the gravest concern, if any."""
+
+    kind: StateKind = "unproven"
+    level: StateLevel = "info"
+    headline: str = ""
+    detail: str = ""
+    concerns: list[Concern] = []  # all that hold, the gravest first
+    covered: str = ""  # what uses the VPN, such as "Everything"
+    covered_detail: str = ""
+    default_route: str = "tunnel"  # of this machine's traffic that no rule matches
+
+
 class Status(Struct, kw_only=True):
     version: str
     pid: int
@@ -183,6 +216,7 @@ class Status(Struct, kw_only=True):
     paused_until: float | None = None
     reverts_at: float | None = None  # when an unconfirmed switch is undone
     subscriptions: list[SubscriptionStatus] = []
+    state: State = field(default_factory=State)
 
 
 class RuleInfo(Struct, kw_only=True):

@@ -55,6 +55,7 @@ from turnout.firewall import leftover
 from turnout.monitoring.activity import Activity
 from turnout.monitoring.flow_log import log_entries
 from turnout.monitoring.history import History
+from turnout.monitoring.state import present_state
 from turnout.nodes.account import Account
 from turnout.router.download_dialer import DownloadDialer
 from turnout.router.explain import explain
@@ -242,6 +243,8 @@ class Daemon:
         )
         status.leftover_guard = self._leftover_guard()
         status.subscriptions = subscription_statuses(self.config, self._compiled.accounts)
+        snapshot = self.runtime.router.snapshot
+        status.state = present_state(snapshot, status.nodes, status.leftover_guard)
         return status
 
     def _report_repair(self, what: str) -> None:
