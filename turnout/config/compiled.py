@@ -65,9 +65,15 @@ def classifier_for(
     rules, mode = (profile.rules, profile.mode) if profile.enabled else ((), "exclusive")
     sets = {name: loaded.get(name) for rule in rules for name in rule.sets}
     wanted = rules, mode, sets, config.untunnelled_actions()
+    if previous and _device_members(previous.rules) != _device_members(rules):
+        previous = None
     if previous and (previous.rules, previous.mode, previous.sets, previous.aliases) == wanted:
         return previous
     return classifier_of(*wanted)
+
+
+def _device_members(rules: Sequence[Rule]) -> list[object]:
+    return [device.members for rule in rules for device in rule.devices]
 
 
 def classifier_of(

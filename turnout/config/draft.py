@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from turnout.config.devices import read_devices
 from turnout.config.document import Data, Document, Keys
 from turnout.config.errors import ConfigError
 from turnout.config.groups import RouteNames
 from turnout.config.loader import parse_config
 from turnout.config.model import Config
 from turnout.config.profiles import DEFAULT_PROFILE, Scope
+from turnout.config.reader import Reader
 from turnout.config.tree import Value
 from turnout.nodes.model import Node
 
@@ -64,7 +66,8 @@ class Draft:
         return RouteNames(declared, self.entries(["subscriptions"]))
 
     def scope(self) -> Scope:
-        return Scope(self.route_names(), lists=self.entries(["lists"]))
+        devices = read_devices(Reader(self.path), self.document.get(["devices"]))
+        return Scope(self.route_names(), devices=devices, lists=self.entries(["lists"]))
 
     def rule_items(self, keys: Keys) -> list[Value]:
         value = self.document.get(keys)

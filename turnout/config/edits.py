@@ -209,6 +209,16 @@ class DropExpired(_Operation, frozen=True):
     pass
 
 
+class SetDevice(_Operation, frozen=True):
+    name: str
+    ids: list[str]  # MACs, addresses or networks
+    replaces: str | None = None  # its name until now, which the rules lose too
+
+
+class RemoveDevice(_Operation, frozen=True):
+    name: str
+
+
 class SetHistory(_Operation, frozen=True):
     enabled: bool
 
@@ -242,6 +252,8 @@ Edit = (
     | SavePreset
     | DropExpired
     | SetHistory
+    | SetDevice
+    | RemoveDevice
 )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from turnout.config import chains, groups, node_files, settings
+from turnout.config.devices import read_devices
 from turnout.config.errors import ConfigError
 from turnout.config.lists import read_geodata, read_lists
 from turnout.config.members import with_members
@@ -42,7 +43,7 @@ VERSION = 1
 _KEYS = (
     *("version", "proxy", "dns", "control", "gateway", "kill_switch", "nodes", "groups"),
     *("selected", "server", "lists", "geosite", "geoip", "split_tunnel", "profiles", "profile"),
-    *("presets", "history", "subscriptions", "probe", "asn"),
+    *("presets", "history", "subscriptions", "probe", "asn", "devices"),
 )
 _NODE_NAME = re.compile(r"\w[\w.-]{0,63}")
 _PLAIN_PATH = re.compile(r"[\w ./~\\-]{1,200}\.conf")
@@ -78,7 +79,8 @@ def config_from_tree(
     _check_names(reader, grouped | subscribed)
     groups.check_names(reader, links, grouped, subscribed)
     names = groups.RouteNames([*links, *grouped], subscribed)
-    scope = Scope(names, lists=lists)
+    devices = read_devices(reader, top.get("devices"))
+    scope = Scope(names, devices=devices, lists=lists)
     profiles = read_profiles(reader, top.get("profiles"), scope)
     active = _read_reference(reader, top, "profile", "profile", [DEFAULT_PROFILE, *profiles])
     config = Config(
@@ -103,6 +105,7 @@ def config_from_tree(
         profiles=profiles,
         profile=None if active == DEFAULT_PROFILE else active,
         presets=read_presets(reader, top.get("presets")),
+        devices=devices,
         history=reader.scalar(top.get("history"), "history", boolean, True),
     )
     settings.check_ports(reader, root, config.proxy, config.dns)

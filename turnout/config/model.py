@@ -196,6 +196,7 @@ class Config:
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     profile: str | None = None
     presets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each one's categories
+    devices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # MACs and networks
     history: bool = True  # count usage, for `turnout suggest`
 
     @property

@@ -1,11 +1,12 @@
 """Reads `split_tunnel`, `profiles` and `presets`, and drops temporary rules that have ended."""
 
 import time
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 
+from turnout.config.devices import with_members
 from turnout.config.document import Data
 from turnout.config.edits import ProfileContents
 from turnout.config.model import Config, Profile
@@ -38,6 +39,7 @@ class Scope:
     nodes: Collection[str]
     any_action: bool = False  # for a caller that checks actions itself
     lists: Collection[str] = ()
+    devices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def objection(self, rule: Rule) -> str | None:
         action = rule.action
@@ -45,6 +47,10 @@ class Scope:
         if action and not self.any_action and not is_known:
             hint = suggestion(action, [*BUILT_IN_ACTIONS, *self.nodes])
             return f"the action '{action}' is not direct, block, tunnel or a node's name{hint}"
+        for device in rule.devices:
+            if device.name not in self.devices:
+                hint = suggestion(device.name, self.devices) or ": name it under Devices first"
+                return f"there is no device named '{device.name}'{hint}"
         for name in rule.sets:
             kind, _, key = name.partition(":")
             if kind == "list" and key not in self.lists:
@@ -142,7 +148,7 @@ def _read_rules(reader: Reader, value: Value | None, label: str, scope: Scope) -
                 reader.note(item.line, objection)
             if end is not None:
                 ends[len(rules)] = end
-            rules.append(rule)
+            rules.append(with_members(rule, scope.devices))
             lines.append(item.line)
     return Profile(rules=tuple(rules), lines=tuple(lines), ends=ends, expired=expired)
 

@@ -43,7 +43,9 @@ def check_rule(config: Config, draft: RuleDraft) -> RuleCheck:
     """What `AddRule` would do. No list is loaded, so a geodata category is taken on trust."""
     names = RouteNames([*config.nodes, *config.groups], config.subscriptions)
     try:
-        rule = new_rule(draft.rule, draft.via, Scope(names, lists=config.lists))
+        rule = new_rule(
+            draft.rule, draft.via, Scope(names, devices=config.devices, lists=config.lists)
+        )
         rules, number, what = _placed(config.active, rule, draft.before)
     except RuleError as error:
         return RuleCheck(error=str(error))

@@ -23,6 +23,7 @@ from turnout.core.rules import (
     AddressIn,
     AllOf,
     Condition,
+    DeviceIs,
     InSet,
     MacIs,
     NameIs,
@@ -440,6 +441,8 @@ class Compiled:
             case MacIs(mac):
                 atom, term = self._atom(Fact.MAC)
                 self._sources.add(bytes.fromhex(mac.replace(":", "")), 48, atom)
+            case DeviceIs(_, sources):
+                term = join(ANY, map(self._condition, sources))
             case OwnerIs(key):
                 atom, term = self._atom(Fact.OWNER)
                 self._owners.setdefault(key, []).append(atom)

@@ -12,6 +12,7 @@ from turnout.core.names import normalise_name
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import (
     AddressIn,
+    DeviceIs,
     InSet,
     MacIs,
     NameIs,
@@ -30,6 +31,7 @@ _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*\.[^:]*|localhost):([0-9]+)", re.I)
 _IPV6_LIKE = re.compile(r"\[.*|[0-9a-f]*:[0-9a-f]*:.*", re.I)
 _IPV4_LIKE = re.compile(r"[0-9.]+(/.*)?")
 _MAC = re.compile(r"[0-9a-f]{2}([:-])[0-9a-f]{2}(\1[0-9a-f]{2}){4}", re.I)
+_DEVICE_NAME = re.compile(r"\w(?:[\w.'\u2019 -]{0,62}[\w.'\u2019-])?")
 _PORT_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _CODE = re.compile(r"[\w.!+-]+", re.ASCII)
 _WINDOWS_PATH = re.compile(r"[a-z]:[\\/]|\\\\[^\\]", re.I)
@@ -150,13 +152,27 @@ def _ports(text: str) -> PortIn:
     return PortIn(tuple(merged))
 
 
-def _source(text: str) -> Test:
+def parse_source(text: str) -> MacIs | SourceIn:
     if _MAC.fullmatch(text):
         return MacIs(text.lower().replace("-", ":"))
+    return SourceIn(parse_network(text))
+
+
+def is_device_name(text: str) -> bool:
+    """Whether it has the form of a name, and cannot be taken for an address or a MAC."""
+    is_address = _IPV4_LIKE.fullmatch(text) or _MAC.fullmatch(text)
+    return bool(_DEVICE_NAME.fullmatch(text)) and not is_address
+
+
+def _source(text: str) -> Test:
+    if is_device_name(text):
+        return DeviceIs(text)
     try:
-        return SourceIn(parse_network(text))
+        return parse_source(text)
     except ValueError as error:
-        raise ValueError(f"from: takes an address, a network or a MAC; {error}") from None
+        raise ValueError(
+            f"from: takes an address, a network or a MAC, or a device's name; {error}"
+        ) from None
 
 
 def _keyword(text: str) -> NameIs:

@@ -70,6 +70,16 @@ class MacIs:
 
 
 @dataclass(frozen=True, slots=True)
+class DeviceIs:
+    name: str
+    # Any of them must hold. They are filled in when the configuration is read.
+    members: tuple[MacIs | SourceIn, ...] = field(default=(), compare=False)
+
+    def __str__(self) -> str:
+        return f"from:{_quoted(self.name)}"
+
+
+@dataclass(frozen=True, slots=True)
 class PortIn:
     ranges: tuple[tuple[int, int], ...]  # inclusive, sorted and apart
 
@@ -129,6 +139,7 @@ Test = (
     | AddressIn
     | SourceIn
     | MacIs
+    | DeviceIs
     | PortIn
     | SourcePortIn
     | ProtocolIn
@@ -195,6 +206,10 @@ class Rule:
     def owners(self) -> tuple[str, ...]:
         tests = leaves_of(self.condition)
         return tuple(dict.fromkeys(test.key for test in tests if isinstance(test, OwnerIs)))
+
+    @property
+    def devices(self) -> tuple[DeviceIs, ...]:
+        return tuple(test for test in leaves_of(self.condition) if isinstance(test, DeviceIs))
 
     def action_in(self, mode: Mode) -> str:
         return self.action or listed_action(mode)

@@ -30,7 +30,9 @@ from turnout.gateway.learned_names import recall
 from turnout.proxy.server import ProxyServer
 from turnout.relay import make_relay
 from turnout.router.changes import Changes
+from turnout.router.devices import Devices
 from turnout.router.local import is_ours
+from turnout.router.neighbour_table import neighbour_table
 from turnout.router.probes import Prober
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
@@ -71,6 +73,7 @@ class Runtime:
             changes,
             self._enforce,
         )
+        self.devices = Devices(neighbour_table, lambda: self.router.snapshot.config.devices)
         self._fast_path = attach_fast_path(self.router, mark)
         self.resolver: NameResolver = NameResolver(
             self.router,

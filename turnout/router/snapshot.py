@@ -234,7 +234,8 @@ def facts_of_name(
 
 
 def _tests_mac(rule: Rule) -> bool:
-    return any(isinstance(test, MacIs) for test in leaves_of(rule.condition))
+    members = (member for device in rule.devices for member in device.members)
+    return any(isinstance(test, MacIs) for test in (*leaves_of(rule.condition), *members))
 
 
 def _is_private(facts: Facts) -> bool:

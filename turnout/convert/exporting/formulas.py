@@ -13,6 +13,7 @@ from turnout.convert.exporting.model import Export
 from turnout.core.private import PRIVATE_NETWORKS, PRIVATE_SUFFIXES
 from turnout.core.rules import (
     AddressIn,
+    DeviceIs,
     InSet,
     MacIs,
     NameIs,
@@ -236,6 +237,8 @@ def _test(test: Test, export: Export, by_name: bool, unresolved: bool) -> Formul
             return _set(export.sets[reference], by_name, unresolved)
         case Private():
             return PRIVATE_NAME if by_name else PRIVATE_ADDRESS
+        case DeviceIs(_, members):
+            return any_of(*(_test(each, export, by_name, unresolved) for each in members))
         case MacIs():
             raise Inexpressible("the engine cannot see a MAC address", "use the source address")
         case SourcePortIn(ranges):
