@@ -55,7 +55,9 @@ PLAIN_KEYS = frozenset(
     }
 )
 # The keys under these are names that the user chose.
-NAMED_SECTIONS = frozenset({"nodes", "groups", "subscriptions", "lists", "profiles", "presets"})
+NAMED_SECTIONS = frozenset(
+    {"devices", "nodes", "groups", "subscriptions", "lists", "profiles", "presets"}
+)
 KNOWN_KEYS = (
     PLAIN_KEYS
     | NAMED_SECTIONS
@@ -87,6 +89,7 @@ _OPEN_ROLE = "nodes"  # a link is never reported, and is sent to nobody but its 
 _MISPLACED = "cannot be used here: leave it as it was, type the value in its place, or use sudo"
 
 _SERVER_WITHOUT_PATH = re.compile(r"(?:udp|tcp|tls|https)://[^/@?\s]*(?:/dns-query)?")
+_DEVICE_ID = re.compile(r"(?i)[0-9a-f]{0,4}(?:[.:-][0-9a-f]{0,4}){2,7}(?:/[0-9]{1,3})?")
 _SET_KEY = re.compile(r"(?i)(?:geosite|list):[\w.!@-]+")
 _BROKEN_URL = re.compile(r"(?i)^https?[^\w.-]++\w|:\W?/\W?/")
 _NODE_FILE = re.compile(r"[\w ./~\\-]{1,200}\.conf")
@@ -341,6 +344,8 @@ def _is_secret(scalar: Scalar) -> bool:
         return True
     if keys[:2] == ("dns", "hosts") and as_address(text):
         return False
+    if section == "devices" and not scalar.is_key and _DEVICE_ID.fullmatch(text):
+        return False
     if scalar.is_key and keys[:2] == ("dns", "names") and _SET_KEY.fullmatch(text):
         return False
     if scalar.is_key:
@@ -352,7 +357,9 @@ def _is_secret(scalar: Scalar) -> bool:
     if re.search(r":\s", text) and "rules" not in below:  # an open quote took in other entries
         return True
     if (len(keys) == 2 and section in NAMED_SECTIONS) or (section, *below) == ("nodes", "link"):
-        return section == "subscriptions" or (section == "nodes" and not _NODE_FILE.fullmatch(text))
+        return section in ("subscriptions", "devices") or (
+            section == "nodes" and not _NODE_FILE.fullmatch(text)
+        )
     is_plain = bool(below) and (below[-1] in PLAIN_KEYS or "rules" in below)
     return not (is_plain or keys[:2] == ("dns", "names") or keys[::2] == ("groups", "nodes"))
 

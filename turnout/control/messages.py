@@ -256,6 +256,7 @@ class Outline(Struct, kw_only=True):
     history: bool = True
     titles: dict[str, str] = {}  # nodes' remarks and groups' titles
     group_outlines: dict[str, GroupOutline] = {}
+    devices: dict[str, list[str]] = {}
 
     @property
     def active(self) -> str:

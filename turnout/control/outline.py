@@ -44,6 +44,7 @@ def outline_of(config: Config) -> Outline:
         presets={name: list(categories) for name, categories in config.presets.items()},
         lists=list(config.lists),
         history=config.history,
+        devices={name: list(ids) for name, ids in config.devices.items()},
         titles={**config.remarks, **{n: g.title for n, g in config.groups.items() if g.title}},
         group_outlines={
             name: GroupOutline(

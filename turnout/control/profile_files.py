@@ -45,7 +45,11 @@ def check_size(size: int, label: Path) -> None:
 def plan_import(outline: Outline, wanted: ProfileImport, label: Path) -> ImportPlan:
     """`label` names the text in errors, and is never opened."""
     check_size(len(wanted.text), label)
-    text, here = wanted.text.removeprefix("\ufeff"), Scope(outline.nodes, lists=outline.lists)
+    devices = {name: tuple(ids) for name, ids in outline.devices.items()}
+    text, here = (
+        wanted.text.removeprefix("\ufeff"),
+        Scope(outline.nodes, devices=devices, lists=outline.lists),
+    )
     shared = sharing.parse_shared(text, label, here, wanted.renames, wanted.with_nodes, wanted.name)
     if (name := shared.name) is None:
         raise BadInput(f"{label} gives the profile no name: add --as NAME")

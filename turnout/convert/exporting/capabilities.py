@@ -10,6 +10,7 @@ from turnout.convert.exporting.model import Engine, Export, Objection, is_packag
 from turnout.core.conditions import ANY_CASE, is_windows_path
 from turnout.core.rules import (
     AddressIn,
+    DeviceIs,
     InSet,
     MacIs,
     NameIs,
@@ -304,6 +305,8 @@ def _needed_by(test: Test, export: Export) -> str:
         return f"domain_{test.kind}"
     if isinstance(test, AddressIn):
         return "ip" if test.network.num_addresses == 1 else "cidr"
+    if isinstance(test, DeviceIs):
+        return "mac" if any(isinstance(each, MacIs) for each in test.members) else "source"
     if not isinstance(test, OwnerIs):
         return _PLAIN_TESTS[type(test)]
     kind, _, value = test.key.replace(ANY_CASE, "", 1).partition(":")
