@@ -1,6 +1,7 @@
 """What a configuration's rules come to: a classifier, and warnings about them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 from turnout.config.errors import ConfigError, Problem
 from turnout.config.groups import group_warnings
@@ -9,6 +10,7 @@ from turnout.config.model import Config, Profile
 from turnout.config.own_ports import own_port_warnings
 from turnout.config.subscriptions import member_warnings
 from turnout.core.addresses import as_address
+from turnout.core.circumstances import Circumstances
 from turnout.core.classifier import Classifier
 from turnout.core.private import is_private_host
 from turnout.core.rules import NameIs, OwnerIs, Rule, default_action, parts_of
@@ -68,8 +70,8 @@ def classifier_for(
     if previous and _device_members(previous.rules) != _device_members(rules):
         previous = None
     if previous and (previous.rules, previous.mode, previous.sets, previous.aliases) == wanted:
-        return previous
-    return classifier_of(*wanted)
+        return previous.under(Circumstances(datetime.now()))
+    return classifier_of(*wanted, Circumstances(datetime.now()))
 
 
 def _device_members(rules: Sequence[Rule]) -> list[object]:
@@ -81,6 +83,7 @@ def classifier_of(
     mode: Mode,
     sets: Mapping[str, RuleSet | None],
     aliases: Mapping[str, str],
+    circumstances: Circumstances,
 ) -> Classifier:
     """Skips each rule that blocks by a set that is not loaded, since it would block everything."""
     skipped = {
@@ -89,7 +92,7 @@ def classifier_of(
         if BLOCK in (rule.action, aliases.get(rule.action_in(mode)))
         and any(sets.get(name) is None for name in rule.sets)
     }
-    return Classifier(rules, mode, sets, skipped, aliases)
+    return Classifier(rules, mode, sets, skipped, aliases, circumstances)
 
 
 def profile_warnings(profile: Profile) -> list[RuleWarning]:

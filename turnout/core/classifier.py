@@ -15,6 +15,7 @@ from itertools import accumulate, chain
 from types import MappingProxyType
 from typing import Any, Final, NamedTuple
 
+from turnout.core.circumstances import Circumstances, has_circumstances
 from turnout.core.facts import Fact, Facts
 from turnout.core.private import PRIVATE_NETWORKS, PRIVATE_SUFFIXES
 from turnout.core.regexes import RegexSet
@@ -23,11 +24,13 @@ from turnout.core.rules import (
     AddressIn,
     AllOf,
     Condition,
+    DayIn,
     DeviceIs,
     InSet,
     MacIs,
     NameIs,
     Not,
+    OnNetwork,
     OwnerIs,
     PortIn,
     Private,
@@ -36,6 +39,7 @@ from turnout.core.rules import (
     SourceIn,
     SourcePortIn,
     Test,
+    TimeIn,
     TransportIs,
     default_action,
     leaves_of,
@@ -80,6 +84,7 @@ MIN_NAMES_APART = 50_000
 MIN_NETWORKS_APART = 5_000
 
 _PRIVATE_ADDRESS = PRIVATE_NAME + 1
+_ANY_CIRCUMSTANCES = Circumstances()
 
 
 class Classifier:
@@ -92,11 +97,19 @@ class Classifier:
         sets: Mapping[str, RuleSet | None] = MappingProxyType({}),
         skipped: Collection[int] = (),  # the numbers of rules that never hold
         aliases: Mapping[str, str] = MappingProxyType({}),  # actions that stand for others
+        circumstances: Circumstances = _ANY_CIRCUMSTANCES,
     ) -> None:
         if mode not in ("exclusive", "inclusive"):
             raise ValueError(f"the mode is exclusive or inclusive, not {mode!r}")
         self.rules = tuple(rules)
         self.mode, self.aliases = mode, aliases
+        self.skipped, self.circumstances = skipped, circumstances
+        # By number, for each rule with `time:`, `day:` or `network:`. None: it is unknown.
+        self.in_force = {
+            number: circumstances.allow(rule.condition)
+            for number, rule in enumerate(self.rules, 1)
+            if has_circumstances(rule.condition)
+        }
         self.sets = {name: sets.get(name) for rule in self.rules for name in rule.sets}
         self._verdicts = [
             *(
@@ -107,7 +120,7 @@ class Classifier:
             Verdict(aliases.get(default_action(mode), default_action(mode)), None, "default"),
         ]
         actions = [verdict.action for verdict in self._verdicts]
-        compiled = Compiled(self.rules, actions, self.sets, skipped)
+        compiled = Compiled(self.rules, actions, self.sets, skipped, self.in_force)
         self.uses = Fact(compiled.uses)
         self.native = NativeClassifier(compiled)
         for situation in _COMMON_SITUATIONS:
@@ -120,6 +133,21 @@ class Classifier:
             if any(layer.owners for layer in members.layers())
             for layer in members.layers()
         ]
+
+    def holds_under(self, circumstances: Circumstances) -> bool:
+        """Whether the same rules are in force at that time and on that network."""
+        return all(
+            circumstances.allow(self.rules[number - 1].condition) is truth
+            for number, truth in self.in_force.items()
+        )
+
+    def under(self, circumstances: Circumstances) -> "Classifier":
+        """The classifier for another time or network: this one, if that changes no rule."""
+        if self.holds_under(circumstances):
+            return self
+        return Classifier(
+            self.rules, self.mode, self.sets, self.skipped, self.aliases, circumstances
+        )
 
     def action_of(self, rule: Rule) -> str:
         action = rule.action_in(self.mode)
@@ -321,6 +349,7 @@ class Compiled:
         actions: Sequence[str],
         sets: Mapping[str, RuleSet | None],
         skipped: Collection[int] = (),
+        in_force: Mapping[int, bool | None] = MappingProxyType({}),
     ) -> None:
         self.uses = 0
         self.atom_count = _PRIVATE_ADDRESS + 1
@@ -339,7 +368,10 @@ class Compiled:
             self._names.add(suffix, SUFFIX, PRIVATE_NAME)
         for network in PRIVATE_NETWORKS:
             self._networks.add(*as_prefix(network), _PRIVATE_ADDRESS)
-        terms = (FALSE if n in skipped else self._rule(rule) for n, rule in enumerate(rules, 1))
+        terms = (
+            FALSE if number in skipped else self._rule_if(rule, in_force.get(number, True))
+            for number, rule in enumerate(rules, 1)
+        )
         self._terms = [*terms, _PRIVATE, TRUE]
         numbers: dict[str, int] = {}
         self.actions = array("I", [numbers.setdefault(name, len(numbers)) for name in actions])
@@ -377,6 +409,13 @@ class Compiled:
         self.tries.append((self._names.build(), 0))
         self.trees.append((self._networks.build(), 0))
 
+    def _rule_if(self, rule: Rule, is_in_force: bool | None) -> Term:
+        term = self._rule(rule)  # in any case, so that `uses` does not change with the clock
+        if is_in_force is None:
+            self.uses |= Fact.CIRCUMSTANCES.value
+            return join(ALL, [term, doubt(Fact.CIRCUMSTANCES.value)])
+        return term if is_in_force else FALSE
+
     def _rule(self, rule: Rule) -> Term:
         term = self._condition(rule.condition)
         if not rule.no_resolve:
@@ -390,7 +429,7 @@ class Compiled:
         """The condition with the networks of its sets left out."""
         if isinstance(condition, AllOf):
             return join(ALL, [self._unresolved(part) for part in condition.parts])
-        if isinstance(condition, Not):
+        if isinstance(condition, Not) and not has_circumstances(condition):
             return negate(self._unresolved(condition.test))
         if isinstance(condition, InSet) and condition.reference in self._without_networks:
             return self._without_networks[condition.reference]
@@ -407,7 +446,7 @@ class Compiled:
         if isinstance(condition, AllOf):
             return join(ALL, [self._condition(part) for part in condition.parts])
         if isinstance(condition, Not):
-            return negate(self._condition(condition.test))
+            return TRUE if has_circumstances(condition) else negate(self._condition(condition.test))
         if (term := self._tests.get(condition)) is None:
             term = self._tests[condition] = self._test(condition)
         return term
@@ -461,6 +500,8 @@ class Compiled:
                 term, self._without_networks[reference] = self._set(members)
             case Private():
                 term = _PRIVATE
+            case TimeIn() | DayIn() | OnNetwork():
+                term = TRUE  # `_rule_if` answers for them together
         return term
 
     def _unloaded(self, reference: str) -> Term:

@@ -11,19 +11,23 @@ from turnout.core.facts import APP_PROTOCOLS
 from turnout.core.names import normalise_name
 from turnout.core.regexes import compile_regex
 from turnout.core.rules import (
+    DAYS,
     AddressIn,
+    DayIn,
     DeviceIs,
     InSet,
     MacIs,
     NameIs,
     NameKind,
     Network,
+    OnNetwork,
     OwnerIs,
     PortIn,
     ProtocolIn,
     SourceIn,
     SourcePortIn,
     Test,
+    TimeIn,
 )
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/?#\\]*@)?([^/?#\\]*).*", re.I)
@@ -33,6 +37,8 @@ _IPV4_LIKE = re.compile(r"[0-9.]+(/.*)?")
 _MAC = re.compile(r"[0-9a-f]{2}([:-])[0-9a-f]{2}(\1[0-9a-f]{2}){4}", re.I)
 _DEVICE_NAME = re.compile(r"\w(?:[\w.'\u2019 -]{0,62}[\w.'\u2019-])?")
 _PORT_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+_TIME_RANGE = re.compile(r"([0-9]{1,2}):([0-5][0-9])[-\u2013]([0-9]{1,2}):([0-5][0-9])")
+_DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CODE = re.compile(r"[\w.!+-]+", re.ASCII)
 _WINDOWS_PATH = re.compile(r"[a-z]:[\\/]|\\\\[^\\]", re.I)
 _LARGEST_UID = 2**32 - 2
@@ -268,6 +274,40 @@ def _list(text: str) -> InSet:
     return InSet(f"list:{text}")
 
 
+def _times(text: str) -> TimeIn:
+    ranges, midnight = set(), 24 * 60
+    for item in text.split(","):
+        if not (found := _TIME_RANGE.fullmatch(item.replace(" ", ""))):
+            raise ValueError("expected a range on the 24-hour clock, as in time:22:00-07:00")
+        start, end = (int(found[at]) * 60 + int(found[at + 1]) for at in (1, 3))
+        if max(start, end) > midnight:
+            raise ValueError("times run from 00:00 to 24:00")
+        if start == end or (start, end) == (midnight, 0):
+            raise ValueError("the range ends when it starts; for whole days, use day: alone")
+        ranges.add((start % midnight, end or midnight))
+    return TimeIn(tuple(sorted(ranges)))
+
+
+def _days(text: str) -> DayIn:
+    days: set[int] = set()
+    for item in text.lower().split(","):
+        ends = [end.strip() for end in re.split("[-\u2013]", item)]
+        if len(ends) > 2 or not all(end in DAYS or end in _DAY_NAMES for end in ends):
+            raise ValueError(f"expected days, as in day:mon-fri,sun (known: {', '.join(DAYS)})")
+        first, last = DAYS.index(ends[0][:3]), DAYS.index(ends[-1][:3])
+        days.update((first + step) % 7 for step in range((last - first) % 7 + 1))
+    return DayIn(tuple(sorted(days)))
+
+
+def _networks(text: str) -> OnNetwork:
+    names = {name.strip() for name in text.split(",")}
+    if {name.lower() for name in names} & {"tcp", "udp"}:
+        raise ValueError("write tcp or udp alone, without network:")
+    if not all(map(LIST_NAME.fullmatch, names)):
+        raise ValueError("expected a name from the configuration's `networks`, as in network:home")
+    return OnNetwork(tuple(sorted(names)))
+
+
 PREFIXES: dict[str, Callable[[str], Test]] = {
     "domain": parse_name,
     "full": lambda text: parse_name(text, "full"),
@@ -285,4 +325,7 @@ PREFIXES: dict[str, Callable[[str], Test]] = {
     "app": lambda text: OwnerIs(f"app:{_program(text)}"),
     "process": lambda text: OwnerIs(f"process:{_program(text)}"),
     "user": _user,
+    "time": _times,
+    "day": _days,
+    "network": _networks,
 }

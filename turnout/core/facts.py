@@ -37,6 +37,7 @@ class Fact(IntFlag):
     LIST = 128  # a set that has not loaded, which no look-up on the flow can supply
     SOURCE_PORT = 256
     PROTOCOL = 512
+    CIRCUMSTANCES = 4096  # the time or the network, which no look-up on the flow can supply either
 
 
 @dataclass(slots=True)

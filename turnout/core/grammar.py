@@ -4,15 +4,18 @@ import re
 from collections.abc import Iterator
 from itertools import combinations
 
+from turnout.core.circumstances import minutes_of_week
 from turnout.core.conditions import PREFIXES, parse_destination, parse_name, parse_network
 from turnout.core.relations import excludes
 from turnout.core.rules import (
     RESERVED_WORDS,
     AddressIn,
     AllOf,
+    DayIn,
     DeviceIs,
     MacIs,
     Not,
+    OnNetwork,
     OwnerIs,
     PortIn,
     Private,
@@ -21,6 +24,7 @@ from turnout.core.rules import (
     SourceIn,
     SourcePortIn,
     Test,
+    TimeIn,
     TransportIs,
 )
 from turnout.core.text import printable
@@ -36,6 +40,7 @@ _TOKEN = re.compile(
     r"""
       -> | →
     | (?i:(?:source-)?port):\s*[0-9-]+(?:\s*,\s*[0-9-]+)+(?<!-)(?=\s|->|→|$)
+    | (?i:day:\s*[a-z-]+(?:\s*,\s*[a-z-]+)+)(?<!-)(?=\s|->|→|$)
     | (?:\w+:)? (?: "(?:[^"]|"")*" | '[^']*' ) (?=\s|->|→|$)
     | (?:(?!->)[^\s→])+
     """,
@@ -47,7 +52,7 @@ _WORDS: dict[str, Test] = {
     "udp": TransportIs("udp"),
     "private": Private(),
 }
-# The canonical order: who, where to (the default rank), where from, how.
+# The canonical order: who, where to (the default rank), where from, how, when.
 _RANKS: dict[type, int] = {
     OwnerIs: 0,
     SourceIn: 2,
@@ -57,6 +62,9 @@ _RANKS: dict[type, int] = {
     PortIn: 4,
     TransportIs: 5,
     ProtocolIn: 6,
+    TimeIn: 7,
+    DayIn: 8,
+    OnNetwork: 9,
 }
 
 
@@ -91,6 +99,11 @@ def parse_rule(text: str) -> Rule:
                 f"{one} and {other} can never both hold, and all conditions of a rule must: "
                 "write one rule for each, and -> before an action"
             )
+    if not minutes_of_week(parts):
+        raise RuleError(
+            "its times and days never hold together, and all conditions of a rule must: "
+            "list them with commas, as in day:sat,sun"
+        )
     return Rule(parts[0] if len(parts) == 1 else AllOf(tuple(parts)), action, no_resolve)
 
 

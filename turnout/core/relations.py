@@ -7,6 +7,7 @@ from turnout.core.rules import (
     NameIs,
     Network,
     Not,
+    OnNetwork,
     OwnerIs,
     PortIn,
     ProtocolIn,
@@ -30,6 +31,8 @@ def implies(narrow: Test | Not, wide: Test | Not) -> bool:
             return _name_implies(a, b)
         case (AddressIn(inner), AddressIn(outer)) | (SourceIn(inner), SourceIn(outer)):
             return within(inner, outer)
+        case OnNetwork(names), OnNetwork(more):
+            return set(names) <= set(more)
         case ProtocolIn(few), ProtocolIn(many):
             return set(few) <= set(many)
         case (PortIn(some), PortIn(others)) | (SourcePortIn(some), SourcePortIn(others)):

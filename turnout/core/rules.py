@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
+from itertools import groupby
 from typing import Final, Literal
 
 from turnout.core.facts import AppProtocol, Transport
@@ -18,6 +19,8 @@ RESERVED_WORDS: Final = frozenset(
 )
 
 NETWORK_SETS: Final = ("geoip:", "asn:")  # how the references start that hold only networks
+
+DAYS: Final = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 _NEEDS_QUOTES = re.compile(r"""[\s"'→]|->""")
 
@@ -134,6 +137,38 @@ class Private:
         return "private"
 
 
+@dataclass(frozen=True, slots=True)
+class TimeIn:
+    # Minutes from midnight, without the end. An end before its start is on the next day.
+    ranges: tuple[tuple[int, int], ...]
+
+    def __str__(self) -> str:
+        return "time:" + ",".join(
+            "-".join(f"{minute // 60:02}:{minute % 60:02}" for minute in ends)
+            for ends in self.ranges
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class DayIn:
+    days: tuple[int, ...]  # sorted; 0 is Monday
+
+    def __str__(self) -> str:
+        shown = []
+        for _, pairs in groupby(enumerate(self.days), lambda pair: pair[1] - pair[0]):
+            run = [DAYS[day] for _, day in pairs]
+            shown += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
+        return "day:" + ",".join(shown)
+
+
+@dataclass(frozen=True, slots=True)
+class OnNetwork:
+    names: tuple[str, ...]  # sorted; any of them
+
+    def __str__(self) -> str:
+        return "network:" + ",".join(self.names)
+
+
 Test = (
     NameIs
     | AddressIn
@@ -147,6 +182,9 @@ Test = (
     | OwnerIs
     | InSet
     | Private
+    | TimeIn
+    | DayIn
+    | OnNetwork
 )
 
 

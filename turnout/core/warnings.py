@@ -5,14 +5,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from ipaddress import ip_network
 from typing import Literal, NamedTuple
 
+from turnout.core.circumstances import is_schedule, minutes_of_week
 from turnout.core.private import PRIVATE_NETWORKS
 from turnout.core.relations import ANCHORED_KINDS, implies, overlap, wider_owners, within
 from turnout.core.rules import (
     AddressIn,
+    DayIn,
     InSet,
     NameIs,
     Network,
     Not,
+    OnNetwork,
     OwnerIs,
     PortIn,
     Private,
@@ -21,6 +24,7 @@ from turnout.core.rules import (
     SourceIn,
     SourcePortIn,
     Test,
+    TimeIn,
     leaves_of,
     parts_of,
 )
@@ -126,7 +130,7 @@ class _EarlierRules:
                     for first, last in ranges
                     for block in range(first // _PORT_BLOCK, last // _PORT_BLOCK + 1)
                 ]
-            case Not():
+            case Not() | TimeIn() | DayIn() | OnNetwork():
                 return [Not]
         return [part]
 
@@ -171,7 +175,10 @@ def _covers(wide: Rule, narrow: Rule) -> bool:
         if any(test.reference.startswith("list:") for test in lists):
             return False
     parts = parts_of(narrow.condition)
-    return all(any(implies(part, need) for part in parts) for need in parts_of(wide.condition))
+    needs = parts_of(wide.condition)
+    return all(
+        is_schedule(need) or any(implies(part, need) for part in parts) for need in needs
+    ) and not minutes_of_week(parts) & ~minutes_of_week(needs)
 
 
 def _may_resolve(test: Test) -> bool:

@@ -39,7 +39,7 @@ def unexpired(snapshot: Snapshot) -> Snapshot:
     if not after.enabled or len(after.rules) == len(before.rules):
         return replace(snapshot.without_overrides(), config=config)
     old = snapshot.classifier
-    classifier = classifier_of(after.rules, after.mode, old.sets, old.aliases)
+    classifier = classifier_of(after.rules, after.mode, old.sets, old.aliases, old.circumstances)
     return Snapshot(config, classifier, dns_sets=snapshot.dns_sets)
 
 

@@ -123,5 +123,6 @@ def _without_unloaded(snapshot: Snapshot) -> Snapshot:
         if any(old.sets[name] is None for name in rule.sets)
     }
     return Snapshot(
-        snapshot.config, Classifier(old.rules, old.mode, old.sets, skipped, old.aliases)
+        snapshot.config,
+        Classifier(old.rules, old.mode, old.sets, skipped, old.aliases, old.circumstances),
     )
