@@ -10,10 +10,12 @@ from turnout.convert.exporting.model import Engine, Export, Objection, is_packag
 from turnout.core.conditions import ANY_CASE, is_windows_path
 from turnout.core.rules import (
     AddressIn,
+    DayIn,
     DeviceIs,
     InSet,
     MacIs,
     NameIs,
+    OnNetwork,
     OwnerIs,
     PortIn,
     Private,
@@ -22,6 +24,7 @@ from turnout.core.rules import (
     SourceIn,
     SourcePortIn,
     Test,
+    TimeIn,
     TransportIs,
     leaves_of,
     parts_of,
@@ -57,6 +60,9 @@ _PLAIN_TESTS = {
     ProtocolIn: "protocol",
     MacIs: "mac",
     Private: "cidr",
+    TimeIn: "schedule",
+    DayIn: "schedule",
+    OnNetwork: "network",
 }
 _ADVICE = {
     "app": "route by destination instead",
@@ -134,6 +140,8 @@ TABLE: Final[Mapping[str, Capability]] = {
         "a protocol as Turnout reads it", _NO, _yes("without BitTorrent's DHT"), _NO
     ),
     "mac": Capability("a source MAC address", _NO, _NO, _NO),
+    "schedule": Capability("a time or a day", _NO, _NO, _NO),
+    "network": Capability("a named network", _NO, _NO, _NO),
     "direct": Capability("direct", _YES, _YES, _yes("left out of AllowedIPs")),
     "block": Capability("block", _YES, _YES, _NO),
     "named_node": Capability("a named node", _YES, _YES, _yes("one node in an export")),

@@ -13,12 +13,14 @@ from turnout.convert.exporting.model import Export
 from turnout.core.private import PRIVATE_NETWORKS, PRIVATE_SUFFIXES
 from turnout.core.rules import (
     AddressIn,
+    DayIn,
     DeviceIs,
     InSet,
     MacIs,
     NameIs,
     Network,
     Not,
+    OnNetwork,
     OwnerIs,
     PortIn,
     Private,
@@ -27,6 +29,7 @@ from turnout.core.rules import (
     SourceIn,
     SourcePortIn,
     Test,
+    TimeIn,
     TransportIs,
     leaves_of,
     parts_of,
@@ -241,6 +244,8 @@ def _test(test: Test, export: Export, by_name: bool, unresolved: bool) -> Formul
             return any_of(*(_test(each, export, by_name, unresolved) for each in members))
         case MacIs():
             raise Inexpressible("the engine cannot see a MAC address", "use the source address")
+        case TimeIn() | DayIn() | OnNetwork():
+            raise Inexpressible(f"the engine cannot match {test}", "drop that condition")
         case SourcePortIn(ranges):
             return leaf("source_port", ranges)
         case ProtocolIn(protocols):
