@@ -21,6 +21,7 @@ from turnout.control.messages import (
 )
 from turnout.monitoring.activity import Activity
 from turnout.monitoring.history import History
+from turnout.monitoring.usage_meter import UsageMeter
 
 
 class Downloads(Protocol):
@@ -41,6 +42,7 @@ class Backend(Protocol):
     activity: Activity
     apps: Applications
     history: History
+    usage: UsageMeter
     reporting: asyncio.Lock  # one `check` or `doctor` at a time
 
     @property

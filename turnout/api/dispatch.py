@@ -18,7 +18,7 @@ from turnout.core.errors import BadInput, Failure, NeedsRoot
 
 log = logging.getLogger(__name__)
 
-for _name in ("activity", "apps", "configuration", "file", "overrides", "rules", "web"):
+for _name in ("activity", "apps", "configuration", "file", "overrides", "rules", "usage", "web"):
     import_module(f"turnout.api.handlers.{_name}")
 
 _ROUTES = {(route.method, route.path): route for route in routes.ALL}

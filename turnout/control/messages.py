@@ -477,6 +477,37 @@ class Closed(Struct):
     closed: int  # the others had ended already
 
 
+UsageKind = Literal["device", "app", "site", "node"]
+
+
+class UsageQuery(Struct, forbid_unknown_fields=True):
+    by: UsageKind = "device"
+    since: Annotated[str, Meta(max_length=40)] | None = (
+        None  # such as 7d; None for all that is kept
+    )
+
+
+class UsageRow(Struct, kw_only=True):
+    """Direct and tunnelled add up to `bytes`, and so do sent and received."""
+
+    key: str
+    name: str
+    bytes: int
+    direct: int
+    tunnelled: int
+    sent: int
+    received: int
+
+
+class UsageReport(Struct, kw_only=True):
+    by: UsageKind
+    since: float | None  # the start of the first hour, day or month that it holds
+    is_counting: bool = True
+    total: UsageRow
+    rows: list[UsageRow]  # the most bytes first
+    notes: list[str]
+
+
 class Total(Struct, kw_only=True):
     key: str
     flows: int = 0

@@ -137,7 +137,13 @@ FAVOURITE = _post("apps/favourite", messages.Favourite, Nothing, "Mark or unmark
 APP_STATUS = _get("apps/status", Nothing, messages.AppStatuses, "Where each application's flows go")
 SUGGESTIONS = _get("suggestions", Nothing, list[messages.Suggested], "Rules worth adding")
 USAGE = _get("usage", Nothing, Usage, "The stored counts by application and by name")
-WIPE_USAGE = _post("usage/wipe", Nothing, Usage, "Forget those counts")
+USAGE_TOTALS = _get(
+    "usage/totals",
+    messages.UsageQuery,
+    messages.UsageReport,
+    "Lasting bytes by device, application, site or node",
+)
+WIPE_USAGE = _post("usage/wipe", Nothing, Usage, "Forget those counts and totals")
 
 FLOWS = _get(
     "flows", messages.FlowQuery, list[messages.FlowInfo], "The open flows, the kernel's too"

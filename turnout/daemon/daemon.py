@@ -56,6 +56,8 @@ from turnout.monitoring.activity import Activity
 from turnout.monitoring.flow_log import log_entries
 from turnout.monitoring.history import History
 from turnout.monitoring.state import present_state
+from turnout.monitoring.usage_meter import UsageMeter
+from turnout.monitoring.usage_store import TotalsStore
 from turnout.nodes.account import Account
 from turnout.router.download_dialer import DownloadDialer
 from turnout.router.explain import explain
@@ -169,6 +171,12 @@ class Daemon:
         self.runtime = Runtime(state, self._compiled.snapshot, self._report_repair)
         self._pins = Pins(state, self.runtime.owners)
         self.history = History(state, self.runtime.router.table)
+        self.usage: UsageMeter = UsageMeter(
+            TotalsStore(state),
+            self.runtime.owners,
+            self.runtime.devices,
+            lambda: self.activity.count_open_flows(),
+        )
         self.apps = Applications(state, self.runtime.catalog)
         self.activity = Activity(
             self.runtime.router,
@@ -178,6 +186,7 @@ class Daemon:
             self.own_status,
             self.apps.installed,
             self._account_warnings,
+            self.usage.count,
         )
         self.web = WebListener(self, state)
         self._rule_timer = RuleTimer(self, store)
@@ -213,6 +222,7 @@ class Daemon:
             await self.runtime.start(overrides.over(self._compiled.snapshot))
             self._hold(overrides)
             self.history.record(self.config.history)
+            self.usage.record(self.config.history)
             self._rule_timer.start()
             self.activity.start()
             self.web.resume()
@@ -225,8 +235,11 @@ class Daemon:
                 task.cancel()
             self._rule_timer.stop()
             self.refresher.stop()
-            await self.activity.close()
-            await self.runtime.stop(keep_guard)
+            try:
+                await self.usage.close()  # while the kernel's flows can still be read
+            finally:
+                await self.activity.close()
+                await self.runtime.stop(keep_guard)
             await self.history.close()
 
     async def status(self) -> Status:
@@ -401,6 +414,9 @@ class Daemon:
         overrides: Overrides,
         save: Callable[[], Awaitable[None]] | None = None,
     ) -> int:
+        old, new = self.config, compiled.snapshot.config
+        if (old.history, old.gateway) != (new.history, new.gateway):
+            await self.usage.catch_up()
         try:
             return await self.runtime.switch(
                 overrides.over(compiled.snapshot), lambda: self._follow(compiled, overrides), save
@@ -412,6 +428,7 @@ class Daemon:
     def _follow(self, compiled: Compiled, overrides: Overrides) -> None:
         self._compiled = compiled
         self.history.record(self.config.history)
+        self.usage.record(self.config.history)
         self._rule_timer.watch()
         self.activity.follow()
         self.web.review()

@@ -190,11 +190,12 @@ class Activity:
         status: Callable[[], Status],
         installed: Callable[[], Awaitable[list[App]]],
         account_warnings: Callable[[], Mapping[tuple[str, str], str]],
+        on_bytes: Callable[[Flow, int, int], None],
     ) -> None:
         self._account_warnings = account_warnings
         self._host, self._status, self._list_installed = host, status, installed
         self._router, self._table, self._owners = router, router.table, router.judge.owners
-        self._ledger, self._traffic = Ledger(), AppTraffic()
+        self._ledger, self._traffic = Ledger(on_bytes), AppTraffic()
         self.events = Broadcast(self._pulse, self._ledger.upstreams, self._table)
         self.notices = self.events.notices
         self._owner_sampler = OwnerSampler(self._router, self._credit)
@@ -262,6 +263,15 @@ class Activity:
         for flow in closed:
             self._table.note(flow, "closed on request")
         return len(closed)
+
+    async def count_open_flows(self) -> list[Flow]:
+        """Brings the totals up to date. Returns the open flows."""
+        try:
+            await self._poll_kernel()
+        except OSError as error:
+            log.warning("cannot count the kernel's flows: %s", error.strerror)
+        self._enter_all()
+        return [*self._table, *self._in_kernel]
 
     async def totals(self) -> Totals:
         await self._poll_kernel()

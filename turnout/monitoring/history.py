@@ -13,7 +13,7 @@ from turnout.router.table import FlowTable
 
 log = logging.getLogger(__name__)
 
-FLUSH_SECONDS = 120.0
+FLUSH_SECONDS = 600.0  # seldom, to spare an SD card
 MAX_PENDING = 4096  # distinct apps, and distinct names, between two flushes
 
 

@@ -4,7 +4,7 @@ No metric's label holds a name or an address that traffic chose.
 """
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Literal
 
 from turnout.control.messages import Status, Total, Totals
@@ -55,7 +55,10 @@ class Sums:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    """`on_bytes` is told of each new flow, and of what it has sent and received since."""
+
+    def __init__(self, on_bytes: Callable[[Flow, int, int], None]) -> None:
+        self._on_bytes = on_bytes
         self._since = time.time()
         self.apps, self.names, self.upstreams = Sums(), Sums(), Sums()
 
@@ -70,6 +73,7 @@ class Ledger:
             flows, (sent, received) = 1, now
         else:
             flows, sent, received = 0, now[0] - before[0], now[1] - before[1]
+        self._on_bytes(flow, sent, received)
         self.upstreams.add(flow.way, flows, sent, received)
         self.names.add(flow.name or flow.host, flows, sent, received)
         if app is not None:

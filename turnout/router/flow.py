@@ -73,6 +73,8 @@ class Flow:
     entered: tuple[int, int] | None = None  # the bytes sent and received that the totals hold
     seen_owner: Owner | None = None  # found although no rule asked
     was_sought: bool = False
+    counted_app: str | None = None  # in the lasting totals; "" if it could not be found
+    unclaimed: tuple[int, int] | None = None  # the bytes that those hold under no app yet
 
     def release_carrier(self) -> None:
         """Once it has ended. The log keeps the flow, and must not keep all that carried it."""

@@ -50,6 +50,12 @@ def write_private(path: Path, data: bytes) -> None:
         write_with(_key_in_use(), path, data)
 
 
+def remove_private(path: Path) -> None:
+    with _writing:
+        path.unlink(missing_ok=True)
+        _tag_of(path).unlink(missing_ok=True)
+
+
 class PrivateLog:
     """A private file that starts as `data`. Each append is one write, so a kill loses none."""
 

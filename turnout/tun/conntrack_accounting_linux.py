@@ -1,6 +1,8 @@
 """Follows the flows that the kernel carries: which are open, and the bytes of each."""
 
 import asyncio
+import contextlib
+import heapq
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -9,13 +11,15 @@ from dataclasses import dataclass
 from turnout.core import marks
 from turnout.core.protocols import Exit
 from turnout.core.tasks import paced, supervise
-from turnout.firewall.conntrack_linux import Endings, Tracked, ending
+from turnout.firewall.conntrack_linux import Conntrack, Endings, Tracked, ending
 from turnout.router.changes import Checkpoint
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.tun.kernel_flows_linux import KernelFlows, carried, cut, routes_of
 
 log = logging.getLogger(__name__)
+
+MAX_EARLIER = 8192
 
 
 @dataclass(slots=True)
@@ -28,6 +32,7 @@ class _Entry:
     sent: int = 0
     received: int = 0
     is_missing: bool = False
+    earlier: tuple[int, int] = (0, 0)  # what conntrack counted before this flow was met
 
     def close(self) -> None:
         """Only conntrack can end it."""
@@ -39,12 +44,15 @@ class ConntrackAccounting:
     def __init__(self, router: Router, exits: Callable[[], Mapping[str, Exit]]) -> None:
         self._router, self._exits = router, exits
         self._entries: dict[int, _Entry] = {}  # by conntrack's id
+        # A connection can outlive a daemon or a verdict, and its bytes must not count twice.
+        self._earlier: dict[int, tuple[int, int]] = {}  # by `_identity`, oldest first
         self._lock = asyncio.Lock()
         self._endings: Endings | None = None
         self._collecting: asyncio.Task[None] | None = None
         self._has_warned = False
 
-    def start(self) -> None:
+    async def start(self) -> None:
+        self._earlier = await asyncio.to_thread(_counts_so_far)
         try:
             self._endings = Endings()
         except OSError as error:
@@ -73,6 +81,7 @@ class ConntrackAccounting:
             for number, entry in list(self._entries.items()):
                 if entry.is_missing and number not in present:
                     self._entries.pop(number).flow.release_carrier()
+                    self._remember(entry.tracked)
                 entry.is_missing = number not in present
             return [entry.flow for entry in live]
 
@@ -95,6 +104,7 @@ class ConntrackAccounting:
     def finish(self, tracked: Tracked, known: KernelFlows) -> None:
         """Takes the last counts of a flow that has ended before its conntrack entry."""
         self._finish(tracked, routes_of(self._exits()), known)
+        self._remember(tracked)
 
     async def cut(self, ids: Collection[int], known: KernelFlows) -> list[Flow]:
         flows = [flow for flow in await self.poll(known) if flow.id in ids]
@@ -127,12 +137,20 @@ class ConntrackAccounting:
             if (flow := known.flow_for(tracked, routes.get(tracked.mark))) is None:
                 return None
             entry = flow.carrier = self._entries[tracked.id] = _Entry(flow, tracked, None)
+            if self._earlier:
+                entry.earlier = self._earlier.pop(_identity(tracked), (0, 0))
         entry.tracked = tracked
-        if tracked.sent > entry.sent or tracked.received > entry.received:
-            entry.sent = max(entry.sent, tracked.sent)
-            entry.received = max(entry.received, tracked.received)
+        sent, received = tracked.sent - entry.earlier[0], tracked.received - entry.earlier[1]
+        if sent > entry.sent or received > entry.received:
+            entry.sent = max(entry.sent, sent)
+            entry.received = max(entry.received, received)
             self._router.table.record(entry.flow)
         return entry
+
+    def _remember(self, tracked: Tracked) -> None:
+        if len(self._earlier) >= MAX_EARLIER:
+            del self._earlier[next(iter(self._earlier))]
+        self._earlier[_identity(tracked)] = tracked.sent, tracked.received
 
     async def _bring_up_to_date(self, entries: list[_Entry], known: KernelFlows) -> None:
         for entry in entries:
@@ -143,3 +161,15 @@ class ConntrackAccounting:
         verdicts = await known.verdicts_now([entry.flow for entry in stale])
         for entry, verdict in zip(stale, verdicts, strict=True):
             entry.judged_at, entry.flow.verdict = checkpoint, verdict
+
+
+def _identity(tracked: Tracked) -> int:
+    return hash((tracked.id, tracked.ends))
+
+
+def _counts_so_far() -> dict[int, tuple[int, int]]:
+    """Of the busiest connections that are older than the gateway, the smallest first. It blocks."""
+    with contextlib.closing(Conntrack()) as conntrack:
+        counted = (each for each in conntrack.stream(0, 0) if each.sent or each.received)
+        busiest = heapq.nlargest(MAX_EARLIER, counted, lambda each: each.sent + each.received)
+    return {_identity(each): (each.sent, each.received) for each in reversed(busiest)}

@@ -100,4 +100,5 @@ async def usage(call: Call, _: Nothing) -> Usage:
 @handles(routes.WIPE_USAGE)
 async def wipe_usage(call: Call, _: Nothing) -> Usage:
     await call.daemon.history.wipe()
+    await call.daemon.usage.wipe()
     return Usage()

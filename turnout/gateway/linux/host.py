@@ -159,7 +159,7 @@ class LinuxHost:
             each.local[1] for each in survey_linux.open_sockets("tcp") if each.listening
         )
         self._client_udp_ports = survey_linux.client_udp_ports()
-        self._accounting.start()
+        await self._accounting.start()
         self._upkeep.callback(self._accounting.close)
         self._reconciler.start(self._upkeep)
 

@@ -20,6 +20,7 @@ COMMANDS = {
     "status": "reports",
     "flows": "reports",
     "log": "reports",
+    "usage": "usage",
     "web": "web",
     "tui": "web",
     "reload": "lifecycle",

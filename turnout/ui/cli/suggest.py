@@ -54,7 +54,7 @@ def suggest(
 
 @history.command(cls=Command)
 def on(ctx: typer.Context) -> None:
-    """Count connections by app and by name, on this machine only."""
+    """Count connections and traffic, on this machine only."""
     from turnout.config.edits import SetHistory
 
     editing.apply(Invocation(ctx), SetHistory(True))
@@ -72,12 +72,14 @@ def off(ctx: typer.Context) -> None:
 def wipe(ctx: typer.Context) -> None:
     """Delete everything that was counted."""
     from turnout.apps.usage import UsageStore
+    from turnout.monitoring.usage_store import TotalsStore
 
     invocation = Invocation(ctx)
     try:
         invocation.client.wipe_usage()
     except NotRunning:
         UsageStore(state_dir()).wipe()
+        TotalsStore(state_dir()).wipe()
     if invocation.json:
         output.say_json({"wiped": True})
     else:
