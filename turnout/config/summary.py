@@ -5,6 +5,11 @@ from turnout.config.profiles import DEFAULT_PROFILE
 from turnout.core.rules import Rule, default_action
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 
+_CUT_OFF = (
+    "the kill switch, with no gateway, cuts programs that ignore the proxy ports off from most of "
+    "the internet, until `turnout gateway on` or `turnout kill-switch off`"
+)
+
 
 def route(config: Config, action: str) -> str:
     if action == DIRECT:
@@ -69,7 +74,7 @@ def coverage(config: Config) -> str:
         return "every program on this machine follows the rules"
     if config.kill_switch == "off":
         return "only programs set to use the proxy ports follow the rules"
-    return "programs that ignore the proxy ports reach only what the bypass tables hold"
+    return _CUT_OFF
 
 
 def lan_coverage(config: Config) -> str:
@@ -80,8 +85,10 @@ def lan_coverage(config: Config) -> str:
 
 
 def protection(config: Config) -> str:
-    return {
+    effect = {
         "off": "if Turnout stops or crashes, all traffic goes direct",
         "on": "if Turnout crashes, only known direct traffic passes",
         "lockdown": "nothing but private traffic goes direct, even when Turnout is stopped",
     }[config.kill_switch]
+    is_cut_off = config.kill_switch != "off" and not config.gateway.enabled
+    return f"{effect}; {_CUT_OFF}" if is_cut_off else effect

@@ -74,6 +74,7 @@ class FlowInfo(Struct, kw_only=True):
     app_id: str | None = None
     rule_text: str | None = None  # of the deciding rule
     reason: Reason = "rule"
+    device: str | None = None  # in the log: the name of the other device that it came from
 
 
 class LogQuery(Struct, forbid_unknown_fields=True):
@@ -215,6 +216,8 @@ class Status(Struct, kw_only=True):
     leftover_guard: LeftoverGuard | None = None
     paused_until: float | None = None
     reverts_at: float | None = None  # when an unconfirmed switch is undone
+    on_trial: list[SetGateway | SetKillSwitch] = []  # kept or undone together
+    kill_switch_is_set: bool = False  # else it comes and goes with the gateway
     subscriptions: list[SubscriptionStatus] = []
     state: State = field(default_factory=State)
 

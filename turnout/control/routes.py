@@ -163,6 +163,7 @@ TRIAL = _post(
     "trial", messages.TrialRequest, messages.Applied, "Try a switch until it is confirmed"
 )
 CONFIRM = _post("confirm", Nothing, messages.Applied, "Keep the switches on trial")
+REVERT = _post("revert", Nothing, messages.Applied, "Undo the switches on trial at once")
 EXEC = _post(
     "exec", messages.ExecRequest, messages.Pinned, "Route the calling process", for_browsers=False
 )

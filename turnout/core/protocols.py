@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
+from turnout.core.verdict import Verdict
 
 
 class Refusal(Enum):
@@ -107,6 +108,7 @@ class NameRoute:
     on_reply: Callable[[], None] | None = None  # to be called once, before the asker gets a reply
     # For a tunnelled name: whether the asker's traffic to all these addresses of it goes direct.
     goes_direct: Callable[[Sequence[str]], bool] | None = field(default=None, compare=False)
+    verdict: Verdict | None = field(default=None, compare=False)  # what chose the route
 
 
 class Routes(Protocol):

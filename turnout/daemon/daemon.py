@@ -135,6 +135,8 @@ def status_of(
         warnings=warnings,
         paused_until=overrides.pause.wall if overrides.pause else None,
         reverts_at=overrides.trial.wall if overrides.trial else None,
+        on_trial=list(overrides.switches),
+        kill_switch_is_set=config.chosen_kill_switch is not None,
     )
 
 
@@ -364,6 +366,15 @@ class Daemon:
         if not self._overrides.switches:
             raise BadInput("no switch awaits confirmation; if there was one, it has been undone")
         return await self.edit(EditRequest(list(self._overrides.switches)))
+
+    async def revert(self) -> Applied:
+        """Ends the trial early. The file is not touched."""
+        async with self._lock:
+            switches = self._overrides.switches
+            if not switches:
+                raise BadInput("nothing is on trial: it has been kept or undone already")
+            ended = await self._switch(self._compiled, self._overrides.without(switches))
+        return self._applied(ended, ["Undid what was on trial"])
 
     async def pin_command(self, pid: int, action: str) -> Pinned:
         config = self.runtime.router.snapshot.config

@@ -109,7 +109,7 @@ class Overrides:
                 found.append(f"a portal's browser goes direct for {show_duration(each.ends.left)}")
         if self.trial:
             found.append(
-                f"the last switch is undone in {show_duration(self.trial.left)} unless you run "
+                f"what is on trial is undone in {show_duration(self.trial.left)} unless you run "
                 "`turnout confirm`"
             )
         return found

@@ -74,6 +74,7 @@ class Runtime:
             self._enforce,
         )
         self.devices = Devices(neighbour_table, lambda: self.router.snapshot.config.devices)
+        self.router.table.devices = self.devices
         self._fast_path = attach_fast_path(self.router, mark)
         self.resolver: NameResolver = NameResolver(
             self.router,
@@ -83,6 +84,7 @@ class Runtime:
             steadiness=partial(steadiness, self.router.judge),
             intended_server=self._intended_server,
             sets=snapshot.dns_sets,
+            on_blocked=self.router.table.note_blocked_name,
         )
         self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
         changes.on_stale_answers(self.resolver.ready.clear)

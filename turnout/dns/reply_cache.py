@@ -36,8 +36,19 @@ class Ready:
             self._wall_offset = offset
             self.clear()
 
-    def keep(self, name: str, source: str, query: bytes, reply: bytes, entry: Entry | None) -> None:
-        """`entry` is what the reply was made from, if it came from a server."""
+    def keep(
+        self,
+        name: str,
+        source: str,
+        query: bytes,
+        reply: bytes,
+        entry: Entry | None,
+        on_repeat: Callable[[], None] | None = None,
+    ) -> None:
+        """`entry` is what the reply was made from, if it came from a server.
+
+        `on_repeat` is for a reply without one, and is called each time that it is sent again.
+        """
         start, answer = now(), entry.answer_now() if entry else None
         steady = self.steadiness(name, source, answer) if self.steadiness else None
         if steady is None:
@@ -50,7 +61,5 @@ class Ready:
             offsets = () if flags_of(reply) & TC else entry.ttl_offsets
             until = min(until, stored_at + ttl)
         if until > start:
-            sender = pack(source)
-            self.replies.keep(
-                sender, query, reply, offsets, ttl, stored_at, until, steady.on_repeat
-            )
+            sender, on_repeat = pack(source), on_repeat or steady.on_repeat
+            self.replies.keep(sender, query, reply, offsets, ttl, stored_at, until, on_repeat)

@@ -18,7 +18,7 @@ from turnout.core.log_throttle import LogThrottle
 from turnout.core.protocols import AnswerObserver, Families, NameRoute, Refusal, Refused, Routes
 from turnout.core.quota import Quota
 from turnout.core.text import printable
-from turnout.core.verdict import BLOCK, DIRECT
+from turnout.core.verdict import BLOCK, DIRECT, Verdict
 from turnout.dns import wire
 from turnout.dns.cache import Cache, Entry
 from turnout.dns.local import by_suffix, fixed_entry, special_reply, special_zone
@@ -135,10 +135,11 @@ class NameResolver:
         steadiness: Steadiness | None = None,
         intended_server: Callable[[Endpoint, Transport], str | None] = lambda *_: None,
         sets: Sets | None = None,
+        on_blocked: Callable[[str, Endpoint, Verdict], None] = lambda *_: None,
     ) -> None:
         """`intended_server` tells where a query was going before port 53 was captured.
 
-        `sets` are those of `dns.names`.
+        `sets` are those of `dns.names`. `on_blocked` hears of each query for a blocked name.
         """
         self._routes = routes
         self._observer = observer
@@ -152,6 +153,7 @@ class NameResolver:
         self._log_throttle = LogThrottle(_log)
         self.families = families
         self._intended_server = intended_server
+        self._on_blocked = on_blocked
 
     def configure(
         self, settings: DnsSettings, changed_routes: Collection[str] = (), sets: Sets | None = None
@@ -220,8 +222,12 @@ class NameResolver:
             finally:
                 if route.on_reply:
                     route.on_reply()
+            report = None
+            if route.route == BLOCK and route.verdict:
+                report = partial(self._on_blocked, query.name, asker, route.verdict)
+                report()
             if is_steady and transport == "udp" and generation == self.ready.replies.generation:
-                self.ready.keep(query.name, asker[0], data, reply, entry)
+                self.ready.keep(query.name, asker[0], data, reply, entry, report)
             return reply
         except Refused as refused:
             message = f"cannot resolve {query.name}: {refused}"

@@ -3,7 +3,9 @@
 from turnout.control.messages import FlowInfo, LogEntry
 from turnout.core.addresses import show_endpoint
 from turnout.core.text import printable
-from turnout.core.verdict import TUNNEL, kind_of
+from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, kind_of
+from turnout.router.blocked_names import BlockedName
+from turnout.router.devices import LOCAL, Devices
 from turnout.router.flow import Flow
 from turnout.router.table import FlowTable, LoggedFlow
 
@@ -11,7 +13,7 @@ from turnout.router.table import FlowTable, LoggedFlow
 def log_entries(table: FlowTable, after: int, limit: int) -> list[LogEntry]:
     """The latest `limit` entries whose id is above `after`, oldest first."""
     latest = table.latest(after, limit)
-    return [each if isinstance(each, LogEntry) else _entry(each) for each in latest]
+    return [each if isinstance(each, LogEntry) else _entry(each, table.devices) for each in latest]
 
 
 def describe(flow: Flow) -> FlowInfo:
@@ -38,7 +40,9 @@ def describe(flow: Flow) -> FlowInfo:
     )
 
 
-def _entry(decision: LoggedFlow) -> LogEntry:
+def _entry(decision: LoggedFlow | BlockedName, devices: Devices | None) -> LogEntry:
+    if isinstance(decision, BlockedName):
+        decision = LoggedFlow(decision.id, decision.time, decision.flow, _outcome(decision), "info")
     flow = decision.flow
     why = f"rule {flow.verdict.rule}" if flow.verdict.rule else flow.verdict.reason
     if flow.unsettled:
@@ -52,6 +56,12 @@ def _entry(decision: LoggedFlow) -> LogEntry:
         message += f" through {flow.member}"
     if flow.owner and flow.owner.name:
         message += f" for {flow.owner.name}"
+    info, source = describe(flow), flow.client[0]
+    key = devices.key_of(source) if devices else LOCAL
+    if devices and key != LOCAL and (label := devices.label_of(key)) != source:
+        info.device = label
+    if key != LOCAL or flow.ingress == "dns":
+        message += f" from {source}" + (f" ({info.device})" if info.device else "")
     if decision.outcome:
         message += f": {decision.outcome}"
     return LogEntry(
@@ -60,5 +70,16 @@ def _entry(decision: LoggedFlow) -> LogEntry:
         kind="decision",
         level=decision.level,
         message=printable(message),
-        flow=describe(flow),
+        flow=info,
     )
+
+
+def _outcome(blocked: BlockedName) -> str:
+    action, parts = blocked.flow.verdict.action, []
+    if action == DIRECT:
+        parts.append("the kill switch is in lockdown, which blocks direct traffic")
+    elif action != BLOCK:
+        parts.append("its group allows no traffic")
+    if blocked.queries > 1:
+        parts.append(f"asked {blocked.queries} times")
+    return "; ".join(parts)

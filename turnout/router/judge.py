@@ -280,7 +280,7 @@ class Judge:
         # A group's names are asked, and their answers kept, as its member's.
         name = facts.name if isinstance(facts.name, str) else None
         route = self.in_use(snapshot.route(verdict, alone), name)
-        return NameRoute(route, claimed, verdict.reason == "portal")
+        return NameRoute(route, claimed, verdict.reason == "portal", verdict=verdict)
 
     def _possible_tunnels(self, verdict: Verdict, facts: Facts) -> Iterator[Verdict]:
         if facts.owner is UNKNOWN:

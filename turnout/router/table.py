@@ -8,9 +8,13 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, TypeVar
 
 from turnout.control.messages import FlowCounts, LogEntry
+from turnout.core.addresses import Endpoint
+from turnout.core.facts import Facts
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.text import printable
-from turnout.core.verdict import BLOCK
+from turnout.core.verdict import BLOCK, Verdict
+from turnout.router.blocked_names import BlockedName, BlockedNames
+from turnout.router.devices import Devices
 from turnout.router.flow import NOT_JUDGED, Flow
 from turnout.router.shares import Shares, Shortages, descriptors_for_flows
 
@@ -18,6 +22,7 @@ MAX_FLOWS = 100_000
 DESCRIPTORS_EACH = 2  # of a relayed TCP flow
 MAX_DECISIONS = 2000
 MAX_EVENTS = 500  # kept apart, so that a burst of flows cannot push a warning out
+REPEAT_SECONDS = 10.0  # a blocked name that is asked again this soon keeps its place in the log
 
 Level = Literal["info", "warning", "error"]
 Tally = TypeVar("Tally")
@@ -31,6 +36,9 @@ class LoggedFlow(NamedTuple):
     level: Level
 
 
+Logged = LoggedFlow | BlockedName | LogEntry
+
+
 class FlowTable:
     def __init__(self) -> None:
         self._open: dict[int, Flow] = {}
@@ -41,6 +49,8 @@ class FlowTable:
         self._crowding: set[str] = set()  # sources that had no room left when last seen
         self._decisions: deque[LoggedFlow] = deque(maxlen=MAX_DECISIONS)
         self._events: deque[LogEntry] = deque(maxlen=MAX_EVENTS)
+        self._blocked_names = BlockedNames()
+        self.devices: Devices | None = None  # tells whose an address is
         self._entry_ids = itertools.count(1)
         self._on_decision: Callable[[Flow], None] | None = None
         self._catch_up: Callable[[], None] = lambda: None
@@ -157,6 +167,25 @@ class FlowTable:
         if self._on_decision is not None:
             self._on_decision(flow)
 
+    def note_blocked_name(self, name: str, asker: Endpoint, verdict: Verdict) -> None:
+        """Counts a query that the resolver refused. Repeats share one entry of the log."""
+        if verdict.rule or verdict.reason == "default":
+            self._hits[verdict.text] = self._hits.get(verdict.text, 0) + 1
+        device, now = self.devices.key_of(asker[0]) if self.devices else asker[0], time.time()
+        known = self._blocked_names.find(device, name)
+        if known is None or known.flow.verdict != verdict:
+            flow = Flow("dns", "udp", asker, name, 0, protocol="dns")
+            flow.facts, flow.verdict = Facts(name), verdict
+            self.count(flow, now)
+            self._refused += 1
+            self._blocked_names.put(device, BlockedName(next(self._entry_ids), now, flow))
+            return
+        known.queries += 1
+        if not 0 <= now - known.time < REPEAT_SECONDS:
+            known.id = next(self._entry_ids)
+            known.time = known.flow.started = now
+            self._blocked_names.put(device, known)
+
     def note_event(self, record: logging.LogRecord) -> None:
         level: Level = "info"
         if record.levelno >= logging.WARNING:
@@ -177,9 +206,9 @@ class FlowTable:
             open=len(self._open), total=self._total, refused=self._refused, nameless=self.nameless
         )
 
-    def latest(self, after: int, limit: int) -> list[LoggedFlow | LogEntry]:
+    def latest(self, after: int, limit: int) -> list[Logged]:
         """The latest `limit` entries whose id is above `after`, oldest first."""
         self._catch_up()
-        records: list[LoggedFlow | LogEntry] = [*self._decisions, *self._events]
+        records: list[Logged] = [*self._decisions, *self._blocked_names.all(), *self._events]
         fresh = sorted((each for each in records if each.id > after), key=lambda each: each.id)
         return fresh[max(0, len(fresh) - limit) :]

@@ -53,7 +53,7 @@ def test_the_first_run_leads_to_a_working_split(turnout, lab, desktop, browser):
     link = page.get_by_label("Link or WireGuard file")
     link.fill("pigeon://coop")
     button(page, "Add server").click()
-    expect(page.get_by_role("alert").filter(has_text="Node vpn:")).to_be_visible()
+    expect(page.get_by_role("alert").filter(has_text="Server vpn:")).to_be_visible()
     expect(link).to_have_value("pigeon://coop")
     link.fill(lab.socks.link)
     button(page, "Add server").click()

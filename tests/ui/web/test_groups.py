@@ -31,6 +31,7 @@ def test_500_nodes_in_40_groups(turnout, lab, browser):
     button(page, "Add server").click()
     expect(card(page, "Group acme")).to_contain_text("500 members")
     expect(card(page, "Group acme")).to_contain_text("95 GiB of 100 GiB used")
+    assert page.locator(".toast", has_text="quota left").count() <= 1
     expect(card(page, "Group acme")).to_contain_text("<b>New</b> servers")
 
     config = yaml.safe_load(turnout.config.read_text())

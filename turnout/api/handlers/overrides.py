@@ -29,6 +29,11 @@ async def confirm(call: Call, _: Nothing) -> Applied:
     return await call.daemon.confirm()
 
 
+@handles(routes.REVERT)
+async def revert(call: Call, _: Nothing) -> Applied:
+    return await call.daemon.revert()
+
+
 @handles(routes.EXEC)
 async def pin_command(call: Call, request: ExecRequest) -> Pinned:
     return await call.daemon.pin_command(_peer_pid(call.connection), request.via)

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from turnout.apps.model import App, Category
 from turnout.config.errors import ConfigError
 from turnout.core.errors import BadInput, Failure
+from turnout.core.text import folded
 from turnout.ui.cli import editing, installed_apps, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.installed_apps import cached_catalog
@@ -70,7 +71,7 @@ def apps(
         if (everything or each.running or not each.hidden)
         and (each.running or not running)
         and (category is None or each.category == category.lower())
-        and (query is None or query.casefold() in f"{each.id}\n{each.name}".casefold())
+        and (query is None or folded(query) in folded(f"{each.id}\n{each.name}"))
     ]
     _show(invocation, chosen)
     output.warn(*catalog.warnings)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from turnout.control.messages import NodeStatus, NodeTestRequest, Outline, Status
+from turnout.core.text import folded
 from turnout.core.verdict import BLOCK, DIRECT
 
 Order = Literal["config", "name", "latency"]
@@ -55,7 +56,7 @@ def arranged(
 
     def has_words(name: str) -> bool:
         text = f"{label(name, nodes)} {nodes[name].description if name in nodes else ''}"
-        return all(word.casefold() in text.casefold() for word in words)
+        return all(folded(word) in folded(text) for word in words)
 
     def title(name: str) -> str:
         return ((name in nodes and nodes[name].title) or name).casefold()

@@ -11,6 +11,7 @@ from textual.widgets import Static
 from turnout.control import routes
 from turnout.control.messages import AppEntry, AppRoutes, Apps
 from turnout.core.rules import default_action, listed_action
+from turnout.core.text import folded
 from turnout.core.verdict import BLOCK, Mode, kind_of
 from turnout.ui.tui.dialogs import Search
 from turnout.ui.tui.page import Page
@@ -140,7 +141,7 @@ class AppsPage(Page[Apps]):
             self._ticks.saved = self.data
         apps, words = self.data.apps, self._search.words
         for word in words:
-            apps = [a for a in apps if word in f"{a.name} {a.id} {a.category}".casefold()]
+            apps = [a for a in apps if word in folded(f"{a.name} {a.id} {a.category}")]
         empty = "No app matches. Esc clears the search." if words else "No apps were found."
         self.table.show(apps, plain(empty, FAINT))
         self._summary.update(self._summarise(self.data))

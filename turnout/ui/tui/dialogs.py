@@ -16,7 +16,7 @@ from turnout.config.edits import AddRule
 from turnout.control import routes
 from turnout.control.messages import ExplainQuery, Proposal, RuleDraft
 from turnout.core.errors import BadInput
-from turnout.core.text import printable
+from turnout.core.text import folded, printable
 from turnout.ui.cli.explain import from_program
 from turnout.ui.tui import text
 from turnout.ui.tui.backend import PROBLEMS, Backend
@@ -85,7 +85,7 @@ class Search(Field):
 
     @property
     def words(self) -> list[str]:
-        return self.value.casefold().split()
+        return folded(self.value).split()
 
     def open(self) -> None:
         self.display = True

@@ -13,6 +13,7 @@ from turnout.control import routes
 from turnout.control.messages import FlowIds, FlowInfo, FlowQuery, Proposal, Rules
 from turnout.core.addresses import show_endpoint
 from turnout.core.errors import Failure
+from turnout.core.text import folded
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.ui.cli import output
 from turnout.ui.tui import text
@@ -208,7 +209,7 @@ def _words(flow: FlowInfo) -> str:
     action = "tunnel vpn" if flow.action == TUNNEL else flow.action
     known = (flow.address, flow.app, flow.app_id, flow.node, flow.rule_text or flow.reason)
     rest = (_destination(flow), action, flow.transport, flow.ingress, flow.client)
-    return " ".join((*filter(None, known), *rest)).casefold()
+    return folded(" ".join((*filter(None, known), *rest)))
 
 
 def _cells(row: _Listed) -> list[Text]:

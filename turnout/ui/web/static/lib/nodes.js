@@ -1,6 +1,7 @@
 // Looks nodes and groups up, follows their choices, and searches and sorts them.
 
 import { live } from "./live.js";
+import { finder } from "./search.js";
 
 export const NO_VPN = new Map([
   ["direct", "Goes direct, with no VPN"],
@@ -47,9 +48,7 @@ export function routeNames() {
 export function matches(name, query) {
   const node = nodeNamed(name);
   const server = node?.kind === "node" ? node.description : "";
-  const text = `${name} ${titleOf(name)} ${server}`.toLowerCase();
-  const words = query.toLowerCase().split(/\s+/);
-  return words.every((word) => text.includes(word));
+  return finder(query)(name, titleOf(name), server);
 }
 
 export function sorted(names, order) {

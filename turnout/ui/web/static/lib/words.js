@@ -69,6 +69,12 @@ export function decider({ rule, rule_text: text, reason }) {
   return reasons[reason] ?? "No rule matched";
 }
 
+export function onTrial({ on_trial: switches }) {
+  const one = ({ op, enabled, mode }) =>
+    op === "SetGateway" ? `the gateway ${enabled ? "on" : "off"}` : `the kill switch ${mode === "lockdown" ? "in lockdown" : mode}`;
+  return `You are trying ${switches.map(one).join(" and ")}.`;
+}
+
 export const CATEGORIES = {
   browser: "Browsers",
   messaging: "Messaging",

@@ -3,6 +3,7 @@
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
 import { endOf, NO_VPN } from "../lib/nodes.js";
+import { plainly } from "../lib/plain.js";
 import { actionName, capitalised, stateOf } from "../lib/words.js";
 import { glyph } from "./glyphs.js";
 
@@ -116,7 +117,7 @@ export function routeBadge(action) {
 
 /** `level` is info, warning, error or check. */
 export function note(level, text) {
-  return h("p.note", { class: level }, glyph(level), h("span", withCode(text)));
+  return h("p.note", { class: level }, glyph(level), h("span", withCode(plainly(text))));
 }
 
 /** The daemon puts commands between backticks. */

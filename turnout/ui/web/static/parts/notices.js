@@ -19,7 +19,13 @@ function linkOf({ setting, subject }) {
 }
 
 on("notice", (notice) => {
-  if (notice.time >= opened) toast(notice.level, notice.message, linkOf(notice));
+  if (notice.time < opened) return;
+  const { kind, subject } = notice;
+  // News of a server replaces the older news of it.
+  const topic = kind.startsWith("node_") ? `server ${subject}` : undefined;
+  const isDown = () => live.status.nodes.some(({ name, up }) => name === subject && !up);
+  const holds = kind === "node_down" ? isDown : undefined;
+  toast(notice.level, notice.message, linkOf(notice), { topic, holds });
 });
 
 export function noticesButton() {

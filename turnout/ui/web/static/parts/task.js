@@ -3,12 +3,15 @@
 import { ApiError } from "../lib/api.js";
 import { redraw } from "../lib/dom.js";
 import { live, refreshStatus } from "../lib/live.js";
+import { topicOf } from "../lib/plain.js";
 import { capitalised, count } from "../lib/words.js";
-import { toast } from "./toasts.js";
+import { dismissFailures, toast } from "./toasts.js";
 
 const STALE =
   "The settings were changed somewhere else, so this was not saved. The page now shows them, " +
   "and what you entered is kept: check it and try again.";
+
+const HAS_BANNER = /`turnout (resume|confirm)`$/; // a pause, or a trial
 
 export class Task {
   busy = false;
@@ -18,6 +21,7 @@ export class Task {
   async run(work) {
     if (this.busy) return false;
     Object.assign(this, { busy: true, error: null });
+    dismissFailures();
     redraw();
     try {
       if (live.link !== "up")
@@ -43,13 +47,23 @@ export class Task {
 
 export const attempt = (work) => new Task().runAloud(work);
 
+function warnOfNew(warnings) {
+  const current = () => new Set(live.status.warnings.map(topicOf));
+  const known = current();
+  const fresh = warnings.filter((each) => !known.has(topicOf(each)) && !HAS_BANNER.test(each));
+  if (!fresh.length) return;
+  const topic = topicOf(fresh[0]);
+  const more = fresh.length > 1 ? `\nThe dashboard has ${count(fresh.length - 1, "more warning")}.` : "";
+  const holds = () => current().has(topic);
+  toast("warning", capitalised(fresh[0]) + more, null, { topic, holds });
+}
+
 /** Tells what a write did: in the daemon's words, unless `text` is given. */
 export function report(applied, text) {
   const lines = text ? [text] : applied.summary.slice(0, 3).map(capitalised);
   if (applied.ended_flows) {
     lines.push(`Closed ${count(applied.ended_flows, "connection")} that had the old route.`);
   }
-  const warnings = applied.warnings.filter((each) => !live.status.warnings.includes(each));
-  if (warnings.length) toast("warning", warnings.map(capitalised).join("\n"));
+  warnOfNew(applied.warnings);
   toast("check", lines.join("\n") || "Saved.");
 }

@@ -1,30 +1,46 @@
-// Short messages. Errors and warnings stay until they are dismissed, but for notices, which come
-// with a link and are kept behind the bell.
+// Short messages. Each goes after a while, or sooner if its cause does. An error stays until the
+// user dismisses it, tries something else or leaves the screen.
 
 import { h, redraw } from "../lib/dom.js";
+import { on } from "../lib/live.js";
+import { plainly, topicOf } from "../lib/plain.js";
 import { iconButton, withCode } from "./controls.js";
 import { glyph } from "./glyphs.js";
 
 const SHOWN_MS = 6000;
-const NOTICE_MS = 12_000;
+const WARNING_MS = 12_000;
 const MAX_SHOWN = 3;
+const MAX_SHOWN_NARROW = 2;
+const narrow = matchMedia("(max-width: 760px)");
 let toasts = [];
 let serial = 0;
 let spoken = "";
 
-export function toast(level, text, link) {
-  const added = {
-    key: ++serial,
-    level,
-    text,
-    link,
-    lasting: !link && ["error", "warning"].includes(level),
-  };
-  const kept = toasts.filter((old) => (old.lasting || old.link) && old.text !== text);
-  toasts = [...kept, added].slice(-MAX_SHOWN);
-  if (!added.lasting) setTimeout(() => dismiss(added), link ? NOTICE_MS : SHOWN_MS);
+/** It replaces any other of the same `topic`, and goes once `holds` turns false. */
+export function toast(level, text, link, { topic = topicOf(text), holds } = {}) {
+  const isWeighty = Boolean(link) || ["error", "warning"].includes(level);
+  const added = { key: ++serial, level, text: plainly(text), link, topic, holds, isWeighty };
+  const kept = toasts.filter((old) => old.isWeighty && old.topic !== topic);
+  toasts = [...kept, added].slice(narrow.matches ? -MAX_SHOWN_NARROW : -MAX_SHOWN);
+  if (!isFailure(added)) setTimeout(() => dismiss(added), isWeighty ? WARNING_MS : SHOWN_MS);
   redraw();
 }
+
+const isFailure = ({ level, link }) => level === "error" && !link;
+
+export function dismissFailures() {
+  toasts.filter(isFailure).forEach(dismiss);
+}
+
+addEventListener("hashchange", dismissFailures);
+on("pulse", () => {
+  for (const each of toasts) {
+    if (!each.holds) continue;
+    // A pulse that was already on its way may be older than the cause.
+    if (!each.holds() && each.hasSeenPulse) dismiss(each);
+    each.hasSeenPulse = true;
+  }
+});
 
 /** For screen readers alone. */
 export function announce(text) {

@@ -3,6 +3,7 @@
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { debounced } from "../lib/resource.js";
+import { finder } from "../lib/search.js";
 import { ago, capitalised, CATEGORIES, count, number } from "../lib/words.js";
 import { appIcon } from "../parts/app_icon.js";
 import {
@@ -43,10 +44,10 @@ function narrow(change) {
   pager.page = 0;
 }
 
-const applySearch = debounced(200, () => narrow({ text: filter.typed.trim().toLowerCase() }));
+const applySearch = debounced(200, () => narrow({ text: filter.typed.trim() }));
 
 export function findApp(text) {
-  narrow({ typed: text, text: text.toLowerCase(), category: "", view: "all" });
+  narrow({ typed: text, text, category: "", view: "all" });
 }
 
 function matching(apps) {
@@ -57,10 +58,11 @@ function matching(apps) {
       apps.toSorted((a, b) => rank(a) - rank(b) || collator.compare(a.name, b.name)),
     );
   }
+  const finds = finder(filter.text);
   const found = sortedLists
     .get(apps)
     .filter((app) => !filter.category || app.category === filter.category)
-    .filter((app) => `${app.name}\n${app.id}`.toLowerCase().includes(filter.text))
+    .filter((app) => finds(app.name, app.id))
     .filter(VIEWS[filter.view][1]);
   if (filter.view !== "recent") return found;
   return found.sort((a, b) => b.running - a.running || b.last_used - a.last_used);

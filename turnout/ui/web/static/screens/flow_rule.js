@@ -12,11 +12,14 @@ export async function makeRule(flow) {
   if (!(await attempt(async () => (proposals = await post("rules/propose", flow))))) return;
   const rule = new RuleForm("flow-rule-check", () => finish());
   // First, since the rule that decided this flow would otherwise go on winning.
-  const via = flow.action === "tunnel" ? "direct" : "tunnel";
-  rule.set({ text: proposals[0]?.condition ?? "", via, place: "first" });
+  const isBlocked = flow.action === "block";
+  const via = flow.action === "tunnel" || (isBlocked && !live.status.selected) ? "direct" : "tunnel";
+  // To unblock all of the site would also let its trackers through.
+  const exact = isBlocked && proposals.find(({ condition }) => condition.startsWith("full:"));
+  rule.set({ text: (exact || proposals[0])?.condition ?? "", via, place: "first" });
   const options = proposals.map(({ label, condition }) => [condition, label]);
   const isProposed = () => proposals.some(({ condition }) => condition === rule.text);
-  openDialog("Make a rule", (close) => {
+  openDialog(isBlocked ? "Unblock" : "Make a rule", (close) => {
     finish = close;
     return [
       field(

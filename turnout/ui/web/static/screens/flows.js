@@ -1,7 +1,8 @@
 import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { Resource } from "../lib/resource.js";
-import { ago, bytes, count, decider, number, since } from "../lib/words.js";
+import { finder } from "../lib/search.js";
+import { actionName, ago, bytes, count, decider, number, since } from "../lib/words.js";
 import {
   button,
   card,
@@ -50,6 +51,8 @@ let frozen = false;
 let pointed = -Infinity;
 
 function narrow(change) {
+  // What was blocked is never open.
+  if (change.route === "block") filter.source = "recent";
   Object.assign(filter, change);
   pager.page = 0;
 }
@@ -59,14 +62,11 @@ function destination({ name, address, port }) {
   return port ? `${host}:${port}` : host;
 }
 
-function matches(flow, words) {
+function matches(flow, finds) {
   if (filter.route && flow.action !== filter.route) return false;
-  if (!words.length) return true;
-  const { address, app, app_id: id, node, transport, client } = flow;
-  const text = [destination(flow), address, app, id, node, transport, client, decider(flow)]
-    .join("\n")
-    .toLowerCase();
-  return words.every((word) => text.includes(word));
+  const { address, app, app_id: id, node, transport, client, device } = flow;
+  const route = [actionName(flow.action), node, decider(flow)];
+  return finds(destination(flow), address, app, id, transport, client, device, ...route);
 }
 
 // Rows must not move from under a pointer that is aiming, or from under the keyboard.
@@ -79,9 +79,9 @@ function visible(latest) {
   const wanted = JSON.stringify(filter);
   const answer = isHeld() && shown.source === filter.source ? shown.answer : latest;
   if (shown.answer !== answer || shown.wanted !== wanted) {
-    const words = filter.text.toLowerCase().split(/\s+/).filter(Boolean);
+    const finds = finder(filter.text);
     const weight = (flow) => (filter.order === "newest" ? flow.started : flow.sent + flow.received);
-    const flows = answer.filter((flow) => matches(flow, words));
+    const flows = answer.filter((flow) => matches(flow, finds));
     flows.sort((a, b) => weight(b) - weight(a));
     shown = { answer, wanted, flows, source: filter.source };
   }
@@ -116,6 +116,7 @@ function onRowKey(event, flow) {
 
 function flowRow(flow) {
   const [target, isOpen] = [destination(flow), filter.source === "open"];
+  const isBlocked = flow.action === "block";
   const when = isOpen ? since(flow.started) : ago(flow.started);
   return h(
     "li.row.flow",
@@ -127,7 +128,7 @@ function flowRow(flow) {
         { title: flow.address },
         target.split(/(?=:\d+$)/).map((part) => [part, h("wbr")]),
       ),
-      h("small", h("bdi", flow.app ?? flow.client), ` · ${flow.transport.toUpperCase()} · ${when}`),
+      h("small", h("bdi", flow.app ?? flow.device ?? flow.client), ` · ${flow.transport.toUpperCase()} · ${when}`),
     ),
     h("div.route", routeBadge(flow.node ?? flow.action), h("small", decider(flow))),
     h(
@@ -138,10 +139,10 @@ function flowRow(flow) {
     ),
     h(
       "div.actions",
-      button("Rule", () => makeRule(flow), {
+      button(isBlocked ? "Unblock" : "Rule", () => makeRule(flow), {
         kind: "quiet",
         icon: "add",
-        "aria-label": `Make a rule from ${target}`,
+        "aria-label": isBlocked ? `Unblock ${target}` : `Make a rule from ${target}`,
       }),
       isOpen && iconButton("close", `Close ${target}`, () => close(flow)),
     ),
@@ -174,6 +175,7 @@ function list(latest) {
             ? "No connection matches."
             : "Nothing here yet. Connections appear as apps make them.",
         ),
+    filter.source === "open" && h("p.hint", "Blocked sites and ended connections are under Recent."),
     pager.view(flows.length),
   ];
 }

@@ -4,7 +4,7 @@ import { edit, get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
 import { Resource } from "../lib/resource.js";
-import { capitalised, until } from "../lib/words.js";
+import { capitalised, onTrial, until } from "../lib/words.js";
 import {
   button,
   card,
@@ -28,6 +28,8 @@ const KILL_SWITCH = [
     "Nothing goes direct but your local network, even with Turnout stopped. Apps set to go direct are cut off.",
   ],
 ];
+const NO_GATEWAY =
+  "With the gateway off, a kill switch cuts off most programs that do not use the proxy.";
 const PAUSES = [
   ["300", "5 minutes"],
   ["900", "15 minutes"],
@@ -39,13 +41,14 @@ const tasks = { gateway: new Task(), killSwitch: new Task(), encryption: new Tas
 let pauseSeconds = PAUSES[0][0];
 
 // A switch that could cut the user off is undone by the daemon unless they say that all is well.
-async function tryOut(task, title, change, undo) {
+async function tryOut(task, title, change) {
   if (!(await task.run(() => post("trial", { switch: change, seconds: TRIAL_SECONDS })))) return;
   const answer = await openDialog(title, (close) => {
     if (!live.status.reverts_at) {
       return h("p", "The trial is over. Unless it was kept elsewhere, the change has been undone.");
     }
     return [
+      h("p", onTrial(live.status), live.status.on_trial.length > 1 && " Both are kept or undone together."),
       h("p", "Check that you can still open a website. If you do nothing, the change is undone."),
       h("p.hint", { role: "timer" }, `${until(live.status.reverts_at)} left`),
       h(
@@ -56,7 +59,7 @@ async function tryOut(task, title, change, undo) {
     ];
   });
   if (answer === "keep") task.run(async () => report(await post("confirm"), "Kept."));
-  if (answer === "undo") task.run(async () => report(await edit(null, undo), "Undone."));
+  if (answer === "undo") task.run(async () => report(await post("revert"), "Undone."));
 }
 
 async function loosen(task, title, consequence, change) {
@@ -66,24 +69,42 @@ async function loosen(task, title, consequence, change) {
   }
 }
 
-function setGateway(enabled) {
-  const to = (state) => ({ op: "SetGateway", enabled: state });
-  if (enabled) return tryOut(tasks.gateway, "Keep the gateway on?", to(true), to(false));
-  const consequence =
-    "Programs that are not set to use the proxy will no longer follow your rules.";
-  return loosen(tasks.gateway, "Turn the gateway off?", consequence, to(false));
+async function setGateway(enabled) {
+  const change = { op: "SetGateway", enabled };
+  if (enabled) return tryOut(tasks.gateway, "Keep the gateway on?", change);
+  const { revision, kill_switch: mode, kill_switch_is_set: staysOn } = live.status;
+  const [title, others] = ["Turn the gateway off?", "programs that are not set to use the proxy"];
+  const open = `${others} go direct, unprotected, and so do devices that use this computer as their router.`;
+  if (mode === "off") return loosen(tasks.gateway, title, capitalised(open), change);
+  if (!staysOn) return loosen(tasks.gateway, title, `The kill switch goes off with it. Then ${open}`, change);
+  const answer = await openDialog(title, (close) => [
+    h("p", `The kill switch is on, so ${others} would lose the internet. So would devices that use this computer as their router.`),
+    h("p", "If you turn both off, they go direct, unprotected."),
+    h(
+      "div.actions.end",
+      button("Cancel", () => close(), { autofocus: true }),
+      button("Keep blocking", () => close("block")),
+      button("Turn both off", () => close("open"), { kind: "danger" }),
+    ),
+  ]);
+  if (answer === "block") return tryOut(tasks.gateway, "Keep the gateway off?", change);
+  if (answer !== "open") return;
+  const both = [{ op: "SetKillSwitch", mode: "off" }, change];
+  tasks.gateway.run(async () => report(await edit(revision, ...both)));
 }
 
 async function setKillSwitch(mode) {
-  const to = (state) => ({ op: "SetKillSwitch", mode: state });
-  const before = live.status.kill_switch;
-  const [, name, meaning] = KILL_SWITCH.find(([each]) => each === mode);
+  const change = { op: "SetKillSwitch", mode };
+  const { gateway, kill_switch: before } = live.status;
+  const [, name, usual] = KILL_SWITCH.find(([each]) => each === mode);
+  const meaning = gateway || mode === "off" ? usual : `${usual} ${NO_GATEWAY}`;
   if (mode === "off" || before === "lockdown") {
-    return loosen(tasks.killSwitch, `Set the kill switch to ${name}?`, meaning, to(mode));
+    return loosen(tasks.killSwitch, `Set the kill switch to ${name}?`, meaning, change);
   }
   if (mode === "lockdown" && !(await confirmed("Lock down?", meaning, "Lock down"))) return;
+  if (mode === "on" && !gateway && !(await confirmed("Turn the kill switch on?", NO_GATEWAY, "Turn it on"))) return;
   const title = mode === "on" ? "Keep the kill switch on?" : "Keep the lockdown?";
-  return tryOut(tasks.killSwitch, title, to(mode), to(before));
+  return tryOut(tasks.killSwitch, title, change);
 }
 
 export function proxyAddresses() {
@@ -118,6 +139,21 @@ export function gatewayCard() {
   );
 }
 
+function presentEffect(gateway, mode) {
+  if (mode === "off") {
+    return note("info", `Now: the kill switch blocks nothing. ${gateway ? "" : NO_GATEWAY}`);
+  }
+  const now = !gateway
+    ? "most programs that do not use the proxy have no internet. Turn the gateway on, or choose Off."
+    : mode === "lockdown"
+      ? "only the VPN and your local network are open. Choose On to let direct traffic out."
+      : "traffic follows your rules. After a crash, your local network stays open and most of the internet is blocked. If you stop Turnout yourself, everything goes direct.";
+  return [
+    note(gateway ? "info" : "warning", `Now: ${now}`),
+    h("p.hint", "If you are cut off and this page is gone, start Turnout again, or run ", h("code", "sudo turnout down"), " to go online without the VPN."),
+  ];
+}
+
 export function killSwitchCard() {
   const { gateway, kill_switch: mode } = live.status;
   const unavailable = mode === "off" && Boolean(setup.use()?.gateway_problem);
@@ -126,12 +162,7 @@ export function killSwitchCard() {
     null,
     choices("Kill switch", mode, KILL_SWITCH, setKillSwitch, { disabled: unavailable }),
     unavailable && note("info", "It needs the same rights as the gateway."),
-    !gateway &&
-      !unavailable &&
-      note(
-        mode === "off" ? "info" : "warning",
-        "With the gateway off, a kill switch cuts off most programs that do not use the proxy.",
-      ),
+    !unavailable && presentEffect(gateway, mode),
     problem(tasks.killSwitch.error),
   );
 }

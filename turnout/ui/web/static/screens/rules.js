@@ -1,7 +1,8 @@
 import { edit, get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { Resource } from "../lib/resource.js";
-import { capitalised, count, until } from "../lib/words.js";
+import { finder } from "../lib/search.js";
+import { capitalised, count, until, actionName } from "../lib/words.js";
 import {
   button,
   card,
@@ -103,8 +104,9 @@ function lastResorts(known) {
 }
 
 function listCard(known) {
-  const text = filter.text.trim().toLowerCase();
-  const rules = order.arranged(known).filter((rule) => rule.rule.toLowerCase().includes(text));
+  const text = filter.text.trim();
+  const finds = finder(text);
+  const rules = order.arranged(known).filter((rule) => finds(rule.rule, actionName(rule.action)));
   return card(
     known.profile === "default" ? "Your rules" : `Rules of ${known.profile}`,
     search(filter, "text", "Filter rules", () => (pager.page = 0)),

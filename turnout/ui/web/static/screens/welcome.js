@@ -48,7 +48,7 @@ const STEPS = [
 async function turn(by) {
   if (by > 0 && draft.changes && !(await saving.run(draft.save))) return;
   if (step + by === STEPS.length) return go("dashboard");
-  step += by;
+  go("welcome", STEPS[step + by].name.toLowerCase());
   scrollTo(0, 0);
   focusSoon(".lead");
 }
@@ -66,7 +66,10 @@ function progress() {
 
 export const welcome = {
   title: "Welcome to Turnout",
-  enter: () => (step = 0),
+  // The step is in the address, so that a reload keeps it.
+  enter(detail) {
+    step = Math.max(0, STEPS.findIndex(({ name }) => name.toLowerCase() === detail));
+  },
   mayLeave: mayDropTicks,
   view() {
     const { lead, view, isDone } = STEPS[step];
