@@ -16,9 +16,10 @@ import { dashboard } from "./screens/dashboard.js";
 import { flows } from "./screens/flows.js";
 import { rules } from "./screens/rules.js";
 import { settings } from "./screens/settings.js";
+import { usage } from "./screens/usage.js";
 import { welcome } from "./screens/welcome.js";
 
-const TABS = { dashboard, apps, rules, flows, settings };
+const TABS = { dashboard, apps, rules, flows, usage, settings };
 const SCREENS = { ...TABS, welcome };
 let route = null;
 let refusal = null; // why the link did not sign this browser in
