@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from turnout.api.applications import Applications
-from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch
+from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch, UndoRequest
 from turnout.config.model import Config
 from turnout.control.messages import (
     Applied,
@@ -73,6 +73,8 @@ class Backend(Protocol):
     async def reload(self) -> Applied: ...
 
     async def edit(self, request: EditRequest) -> Applied: ...
+
+    async def undo(self, request: UndoRequest, is_owner: bool) -> Applied: ...
 
     async def rewrite(self, text: str, revision: str) -> Applied: ...
 

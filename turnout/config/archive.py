@@ -6,28 +6,29 @@ Restoring puts all of a backup's files in place, or none.
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
 from turnout.config import node_files
+from turnout.config.changes import ChangeLog, keep_file
 from turnout.config.document import Document
-from turnout.config.encryption import OLD, give_service_its_key, state_files
+from turnout.config.encryption import OLD, give_service_its_key, seal_changes, state_files
 from turnout.config.errors import ConfigError
 from turnout.config.loader import config_from_tree
 from turnout.config.model import Config
 from turnout.config.references import references
 from turnout.config.revision import revision_of
-from turnout.config.source import decode_source, read_source
+from turnout.config.source import decode_source, read_leniently, read_source
 from turnout.config.store import ConfigStore
 from turnout.core.errors import Failure
 from turnout.storage.files import unused_name, write_atomically
 from turnout.storage.keys import keychain, service_key_file
 from turnout.storage.learned import learned_file
 from turnout.storage.paths import LINEAGE, WEB_SESSIONS
-from turnout.storage.private import is_private, read_private, tag_private, witness_of
+from turnout.storage.private import is_encrypted, is_private, read_private, tag_private, witness_of
 from turnout.storage.sealing import Key, SealError, is_sealed
 
 VERSION = 1
@@ -182,13 +183,14 @@ def plan(archive: Archive, backup: Path, config: Path, state: Path, with_state: 
 def restored(plan: Plan, key: Key | None, keep: bool) -> Iterator[list[Path]]:
     """Yields the copies of what was replaced. If the block raises, everything is put back."""
     config, kept = plan.config.path, []
-    with ExitStack() as undo:
+    with ExitStack() as recorded, ExitStack() as undo:
 
         def write(path: Path, data: bytes) -> None:
             _remember(path, undo)
             write_atomically(path, data)
 
         with ConfigStore(config).locked():
+            recorded.enter_context(_recording(plan, key))
             if key and not witness_of(config).exists() and (place := service_key_file(config)):
                 _remember(place, undo)
                 give_service_its_key(config, key)
@@ -209,6 +211,29 @@ def restored(plan: Plan, key: Key | None, keep: bool) -> Iterator[list[Path]]:
                 witness_of(config).unlink(missing_ok=True)
         yield kept
         undo.pop_all()
+
+
+@contextmanager
+def _recording(plan: Plan, key: Key | None) -> Iterator[None]:
+    """Lets `undo` take the restore back, if the file that it replaces can be read."""
+    config, before = plan.config.path, None
+    changes, loses_key = ChangeLog(config), key is None and is_encrypted(config)
+    if key and not is_encrypted(config):
+        seal_changes(config, key)
+    if config.exists() and not loses_key:
+        with suppress(ConfigError):
+            before = read_leniently(config).text
+    if before is None:
+        yield
+        if loses_key and (records := changes.records()):
+            changes.forget_from(records[0])
+        return
+    named = {p: e.data for p, e in plan.entries.items() if not e.is_state and p != config}
+    files = [keep_file(path, config, data) for path, data in named.items()]
+    created = [path for path in named if not path.exists()]
+    after = decode_source(plan.entries[config].data, config).text
+    with ConfigStore(config).recording(["Restored a backup"], before, after, key, files, created):
+        yield
 
 
 def _earlier(path: Path, entry: Entry, key: Key | None) -> bytes | None:

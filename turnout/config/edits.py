@@ -262,3 +262,9 @@ class EditRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
     edits: list[Edit]
     revision: str | None = None  # refuse them unless the file still has this revision
+
+
+class UndoRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    token: str | None = None  # from the preview: refuse if anything has changed since
+    force: bool = False  # even if that discards an edit made by hand
+    skip: bool = False  # forget the last change, and leave it in effect

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from turnout.config import node_files
+from turnout.config.changes import ChangeLog
 from turnout.config.document import Document
 from turnout.config.errors import ConfigError
 from turnout.config.references import references
@@ -45,6 +46,7 @@ def encrypt(config: Path, state: Path, key: Key) -> list[str]:
         remove_drafts(config)
         copies = [path for path in nodes if _is_ours(path, config)]
         warnings = [*seal_all([*copies, *kept_copies(config), *state_files(state)], key)]
+        warnings += seal_changes(config, key)
     return warnings + plain_key_warnings(source, config)
 
 
@@ -53,7 +55,7 @@ def decrypt(config: Path, state: Path) -> list[str]:
     with ConfigStore(config).locked(), writers_waiting():
         source = read_source(config)
         paths = [*_node_files(source, config), *kept_copies(config), *state_files(state)]
-        warnings = [*seal_all(paths, None)]
+        warnings = [*seal_all(paths, None), *seal_changes(config, None)]
         write_source(config, replace(source, key=None))
         give_service_its_key(config, None)
     return warnings
@@ -103,6 +105,13 @@ def kept_copies(config: Path) -> list[Path]:
             continue  # converting it reports why
         copies += [each for each in named if _is_ours(each, config)]
     return versions + copies
+
+
+def seal_changes(config: Path, key: Key | None) -> list[str]:
+    """Converts what `undo` keeps, and returns warnings."""
+    changes = ChangeLog(config)
+    changes.remove_drafts()
+    return [*seal_all(changes.records(), key)]
 
 
 def seal_all(paths: list[Path], key: Key | None) -> Iterator[str]:

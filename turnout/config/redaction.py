@@ -465,6 +465,11 @@ def _refuse_new_files(
         raise ConfigError.listing(problems)
 
 
+def owner_settings_changed(old: Config, new: Config) -> list[str]:
+    """Those that only root may change."""
+    return [name for name in _OWNER_SETTINGS if attrgetter(name)(old) != attrgetter(name)(new)]
+
+
 def _refuse_new_access(
     document: Document, config: Config, before: list[Scalar], running: Config
 ) -> None:

@@ -276,6 +276,16 @@ class Applied(Struct, kw_only=True):
     warnings: list[str] = []
 
 
+class UndoPreview(Struct, kw_only=True):
+    """What the next undo would take back. With no `token`, there is nothing."""
+
+    token: str | None = None
+    time: float | None = None  # of the change
+    summary: list[str] = []
+    cautions: list[str] = []  # what it would leave unprotected, or might cut off
+    discards_hand_edit: bool = False  # then it needs `force`
+
+
 OverrideSeconds = Annotated[float, Meta(gt=0, le=MAX_OVERRIDE_SECONDS)]
 
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from turnout.config.edits import EditRequest
+from turnout.config.edits import EditRequest, UndoRequest
 from turnout.control import messages
 from turnout.core.usage import Usage
 
@@ -71,6 +71,8 @@ OUTLINE = _get("outline", Nothing, messages.Outline, "The profiles and the nodes
 SETUP = _get("setup", Nothing, messages.Setup, "What is set up, and what can be")
 RELOAD = _post("reload", Nothing, messages.Applied, "Read the configuration again")
 EDIT = _post("edit", EditRequest, messages.Applied, "Make a batch of edits, all or none")
+NEXT_UNDO = _get("undo", Nothing, messages.UndoPreview, "What an undo would take back")
+UNDO = _post("undo", UndoRequest, messages.Applied, "Take back the last change")
 ENCRYPT = _post("encrypt", Nothing, messages.Applied, "Encrypt the configuration and the state")
 TEST_NODES = _post("nodes/test", messages.NodeTestRequest, list[messages.NodeTest], "Test nodes")
 LISTS = _post("lists", messages.ListQuery, list[messages.ListInfo], "Describe the lists")

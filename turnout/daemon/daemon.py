@@ -21,7 +21,7 @@ from turnout.api.web_listener import WebListener
 from turnout.config import summary
 from turnout.config.chains import describe_node
 from turnout.config.compiled import config_warnings
-from turnout.config.edits import Edit, EditRequest, SetGateway
+from turnout.config.edits import Edit, EditRequest, SetGateway, UndoRequest
 from turnout.config.errors import ConfigError
 from turnout.config.groups import describe_group
 from turnout.config.members import read_accounts, with_members
@@ -301,6 +301,13 @@ class Daemon:
             return self._store.edit(request)
 
         return await self._change_file(begin, request.edits)
+
+    async def undo(self, request: UndoRequest, is_owner: bool) -> Applied:
+        from turnout.config.undoing import undone
+
+        return await self._change_file(
+            lambda: undone(self._store, request, None if is_owner else self.config)
+        )
 
     async def rewrite(self, text: str, revision: str) -> Applied:
         """Replaces the whole file with a text whose secrets are placeholders."""

@@ -1,4 +1,4 @@
-"""The configuration file as a whole: its text, its checks and its encryption."""
+"""The configuration file as a whole: its text, its undoing, its checks and its encryption."""
 
 import asyncio
 import logging
@@ -12,6 +12,7 @@ import msgspec
 
 from turnout.api.handlers import Call, handles
 from turnout.api.server import Denied, user_at
+from turnout.config.edits import UndoRequest
 from turnout.config.revision import revision_of
 from turnout.config.source import read_leniently
 from turnout.control import routes, transport
@@ -24,6 +25,7 @@ from turnout.control.messages import (
     DoctorReport,
     KeyMessage,
     NewConfigText,
+    UndoPreview,
     UnsavedText,
 )
 from turnout.control.routes import Nothing
@@ -72,6 +74,23 @@ async def read_text(call: Call, _: Nothing) -> ConfigText:
 @handles(routes.SAVE_CONFIG)
 async def save_text(call: Call, new: NewConfigText) -> Applied:
     return await call.daemon.rewrite(new.text, new.revision)
+
+
+@handles(routes.NEXT_UNDO)
+async def next_undo(call: Call, _: Nothing) -> UndoPreview:
+    from turnout.control.undo import preview_undo
+
+    heap.trim_soon()
+    return await asyncio.to_thread(preview_undo, call.daemon.config.path, call.daemon.config)
+
+
+@handles(routes.UNDO)
+async def undo(call: Call, request: UndoRequest) -> Applied:
+    if (user := user_at(call.connection)) is not None:
+        is_owner = transport.may_control(user, users=())
+    else:  # on Windows only the owner can read the token that admits a local caller
+        is_owner = sys.platform == "win32" and call.connection.getpeername()[0] == "127.0.0.1"
+    return await call.daemon.undo(request, is_owner)
 
 
 @handles(routes.KEEP_UNSAVED)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,8 @@ from turnout.control.messages import Applied
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
-    from turnout.config.edits import Edit, EditRequest
+    from turnout.config.edits import Edit, EditRequest, UndoRequest
+    from turnout.config.store import Edited
 
 
 def apply(
@@ -46,10 +48,22 @@ def _file_revision(invocation: Invocation) -> str | None:
 
 
 def edit_file(path: Path, request: "EditRequest") -> Applied:
-    from turnout.config.compiled import build_classifier, config_warnings
     from turnout.config.store import ConfigStore
 
-    with ConfigStore(path).edit(request) as edited:
+    return _carry_out(ConfigStore(path).edit(request))
+
+
+def undo_in_file(path: Path, request: "UndoRequest") -> Applied:
+    from turnout.config.store import ConfigStore
+    from turnout.config.undoing import undone
+
+    return _carry_out(undone(ConfigStore(path), request))
+
+
+def _carry_out(change: "AbstractContextManager[Edited]") -> Applied:
+    from turnout.config.compiled import build_classifier, config_warnings
+
+    with change as edited:
         # What the daemon would refuse must not reach the file.
         build_classifier(edited.config)
         return Applied(

@@ -24,6 +24,7 @@ COMMANDS = {
     "web": "web",
     "tui": "web",
     "reload": "lifecycle",
+    "undo": "undo",
     "check": "check",
     "explain": "explain",
     "replay": "replay",
