@@ -46,7 +46,7 @@ def test_adding_says_where_the_traffic_goes(store):
     assert edit(store, AddRule("Bank.Example")) == ["Added rule 3: bank.example goes direct"]
     assert store.path.read_text() == TEXT + "    - bank.example\n"
     assert store.path.stat().st_mode & 0o777 == 0o600
-    assert os.listdir(store.path.parent) == ["config.yaml"]
+    assert sorted(os.listdir(store.path.parent)) == [".config.yaml.changes", "config.yaml"]
 
 
 def test_adding_a_known_condition(store):

@@ -5,6 +5,7 @@ after its undoing, so all that a crash can leave is a record that changes nothin
 here holds the store's lock.
 """
 
+import contextlib
 import hashlib
 import os
 from pathlib import Path
@@ -127,9 +128,11 @@ class ChangeLog:
 
     def forget_from(self, first: Path) -> None:
         """Deletes a record and the newer ones, newest first."""
-        records = self.records()
-        for record in reversed(records[records.index(first) :]):
-            record.unlink()
+        for record in reversed(self.records()):
+            if int(record.stem) >= int(first.stem):
+                record.unlink()
+        with contextlib.suppress(OSError):  # unless it holds older ones
+            self._folder.rmdir()
 
     def remove_drafts(self) -> None:
         """What a killed writer left may hold secrets."""

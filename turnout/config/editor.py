@@ -262,6 +262,10 @@ class Editor:
                 self._rules().remove(edit.rule)
             case edits.MoveRule():
                 self._rules().move(edit.rule, edit.to)
+            case edits.EditRule():
+                self._rules().change(edit)
+            case edits.SwitchRule():
+                self._rules().switch(edit.rule, edit.enabled)
             case edits.ReplaceRules():
                 self._rules().replace(edit.rules)
             case edits.ClearRules():

@@ -30,6 +30,19 @@ class MoveRule(_Operation, frozen=True):
     to: int  # the number that it will have
 
 
+class EditRule(_Operation, frozen=True):
+    """The rule keeps its place, its comments and its end, and stays on or off."""
+
+    rule: str  # as in `RemoveRule`; `off1` is the first rule that is off
+    to: str | None = None  # None keeps its conditions
+    via: str | None = None  # with no action here or in `to`, it keeps its own
+
+
+class SwitchRule(_Operation, frozen=True):
+    rule: str
+    enabled: bool
+
+
 class ReplaceRules(_Operation, frozen=True):
     """The active profile's whole list. A rule that stays keeps its comments and its end."""
 
@@ -178,6 +191,7 @@ class ProfileContents(Struct, frozen=True, forbid_unknown_fields=True):
     mode: Mode = "exclusive"
     rules: list[str] = []  # the permanent ones
     engines: "dict[str, ProfileContents]" = {}
+    off: list[tuple[int, str]] = []  # each rule that is off, after how many of `rules`
 
 
 class UseProfile(_Operation, frozen=True):
@@ -227,6 +241,8 @@ Edit = (
     AddRule
     | RemoveRule
     | MoveRule
+    | EditRule
+    | SwitchRule
     | ReplaceRules
     | SetMode
     | SetEnabled

@@ -161,6 +161,16 @@ class Subscription:
 
 
 @dataclass(frozen=True, slots=True)
+class OffRule:
+    """A rule that is switched off. It has no number, and nothing that routes ever sees it."""
+
+    rule: Rule
+    index: int  # how many of the rules that are on stand above it
+    line: int
+    end: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Profile:
     enabled: bool = True
     mode: Mode = "exclusive"
@@ -170,6 +180,7 @@ class Profile:
     mode_line: int = 1  # the line that decides where unmatched traffic goes
     ends: Mapping[int, float] = field(default_factory=dict)  # of temporary rules, by index
     expired: int = 0  # how many of the file's rules have ended, and are left out of `rules`
+    off: tuple[OffRule, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Reads `split_tunnel`, `profiles` and `presets`, and drops temporary rules that have ended."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ from functools import lru_cache
 from turnout.config.devices import with_members
 from turnout.config.document import Data
 from turnout.config.edits import ProfileContents
-from turnout.config.model import Config, Profile
+from turnout.config.model import Config, OffRule, Profile
 from turnout.config.reader import Entries, Reader, as_text, boolean, one_of, suggestion
 from turnout.config.tree import Value
 from turnout.core.grammar import RuleError, parse_rule, parse_typed
@@ -22,7 +23,7 @@ ENGINES = ("xray", "sing-box", "wireguard")
 
 PROFILE_KEYS = ("enabled", "mode", "rules", "engines")
 _MODES: tuple[Mode, ...] = ("exclusive", "inclusive")
-_TYPED_KEYS = ("value", "type", "until")
+_TYPED_KEYS = ("value", "type", "until", "enabled")
 
 _parse_rule = lru_cache(maxsize=2048)(parse_rule)  # an edit reads every rule twice more
 
@@ -88,20 +89,37 @@ def read_profile(reader: Reader, value: Value | None, label: str, scope: Scope) 
 
 def contents_of(profile: Profile) -> ProfileContents:
     """What a copy holds: all but the temporary rules."""
-    rules = [rule.text for at, rule in enumerate(profile.rules) if at not in profile.ends]
+    lasting = [at for at in range(len(profile.rules)) if at not in profile.ends]
+    rules = [profile.rules[at].text for at in lasting]
+    off = [(bisect_left(lasting, e.index), e.rule.text) for e in profile.off if e.end is None]
     engines = {name: contents_of(engine) for name, engine in profile.engines.items()}
-    return ProfileContents(profile.enabled, profile.mode, rules, engines)
+    return ProfileContents(profile.enabled, profile.mode, rules, engines, off)
 
 
 def spelled(contents: ProfileContents) -> dict[str, Data]:
     data: dict[str, Data] = {} if contents.enabled else {"enabled": False}
-    data |= {"mode": contents.mode, "rules": [*contents.rules]}
+    data |= {"mode": contents.mode, "rules": _spelled_rules(contents)}
     engines: dict[str, Data] = {}
     for name, engine in contents.engines.items():
         # An engine without rules of its own keeps following the profile's.
-        own: dict[str, Data] = {} if engine.rules == contents.rules else {"rules": [*engine.rules]}
+        rules = _spelled_rules(engine)
+        own: dict[str, Data] = {} if rules == data["rules"] else {"rules": rules}
         engines[name] = {"mode": engine.mode, **own}
     return data | {"engines": engines} if engines else data
+
+
+def _spelled_rules(contents: ProfileContents) -> list[Data]:
+    items: list[Data] = [*contents.rules]
+    for index, text in reversed(contents.off):
+        items.insert(index, {"value": text, "enabled": False})
+    return items
+
+
+def is_enabled(reader: Reader, item: Value) -> bool:
+    enabled = item.data.get("enabled") if isinstance(item.data, dict) else None
+    if enabled is None or enabled.null:
+        return True
+    return reader.scalar(enabled, "a rule's `enabled`", boolean, True)
 
 
 def read_end(reader: Reader, item: Value) -> float | None:
@@ -138,6 +156,7 @@ def _read_rules(reader: Reader, value: Value | None, label: str, scope: Scope) -
         reader.note(value.line, f"{label}.rules must be a list: start each rule with '- '")
         return Profile()
     rules: list[Rule] = []
+    off: list[OffRule] = []
     lines, ends, expired, now = [], {}, 0, time.time()
     for item in value.data:
         end = read_end(reader, item)
@@ -146,11 +165,16 @@ def _read_rules(reader: Reader, value: Value | None, label: str, scope: Scope) -
         elif (rule := read_rule(reader, item)) is not None:
             if objection := scope.objection(rule):
                 reader.note(item.line, objection)
+            if not is_enabled(reader, item):
+                off.append(OffRule(rule, len(rules), item.line, end))
+                continue
             if end is not None:
                 ends[len(rules)] = end
             rules.append(with_members(rule, scope.devices))
             lines.append(item.line)
-    return Profile(rules=tuple(rules), lines=tuple(lines), ends=ends, expired=expired)
+    return Profile(
+        rules=tuple(rules), lines=tuple(lines), ends=ends, expired=expired, off=tuple(off)
+    )
 
 
 def _read_typed(reader: Reader, item: Value) -> Rule | None:
@@ -204,9 +228,10 @@ def show_end(end: float) -> str:
 
 
 def next_end(config: Config) -> float | None:
-    return min(
-        (end for profile in _profiles(config) for end in profile.ends.values()), default=None
-    )
+    profiles = _profiles(config)
+    ends = [end for profile in profiles for end in profile.ends.values()]
+    ends += [each.end for profile in profiles for each in profile.off if each.end is not None]
+    return min(ends, default=None)
 
 
 def lists_expired(config: Config) -> bool:
@@ -226,11 +251,13 @@ def _profiles(config: Config) -> list[Profile]:
 def _unexpired(profile: Profile, now: float) -> Profile:
     ends = profile.ends
     kept = [at for at in range(len(profile.rules)) if at not in ends or ends[at] > now]
+    off = [each for each in profile.off if each.end is None or each.end > now]
     return replace(
         profile,
         rules=tuple(profile.rules[at] for at in kept),
         lines=tuple(profile.lines[at] for at in kept),
         ends={new: ends[at] for new, at in enumerate(kept) if at in ends},
-        expired=profile.expired + len(profile.rules) - len(kept),
+        expired=profile.expired + len(profile.rules) - len(kept) + len(profile.off) - len(off),
+        off=tuple(replace(each, index=bisect_left(kept, each.index)) for each in off),
         engines={name: _unexpired(engine, now) for name, engine in profile.engines.items()},
     )

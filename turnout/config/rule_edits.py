@@ -8,12 +8,12 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnout.config import edits, summary
 from turnout.config.document import Data, Keys
 from turnout.config.draft import Draft
-from turnout.config.profiles import Scope, read_end, read_rule, show_end
+from turnout.config.profiles import Scope, is_enabled, read_end, read_rule, show_end
 from turnout.config.reader import Reader, whole_number
 from turnout.core.durations import show_duration
 from turnout.core.grammar import RuleError, parse_rule
@@ -63,6 +63,7 @@ class _Entry:
     end: float | None
     index: int | None = None  # in the text; None until it is written there
     changed: bool = False
+    enabled: bool = True
 
     @property
     def key(self) -> tuple[str, bool]:
@@ -71,7 +72,10 @@ class _Entry:
 
     def spelled(self) -> Data:
         text = str(self.rule)
-        return text if self.end is None else {"value": text, "until": show_end(self.end)}
+        more: dict[str, Data] = {} if self.end is None else {"until": show_end(self.end)}
+        if not self.enabled:
+            more["enabled"] = False
+        return {"value": text, **more} if more else text
 
 
 def _counterparts(rules: list[Rule], entries: list[_Entry]) -> dict[int, _Entry]:
@@ -96,6 +100,10 @@ def _counterparts(rules: list[Rule], entries: list[_Entry]) -> dict[int, _Entry]
 class RuleList:
     """Nothing else may edit the draft until `write` is called."""
 
+    _entries: list[_Entry]
+    _off: list[_Entry]
+    _known: dict[tuple[str, bool], _Entry]
+
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._keys = [*draft.active_keys(), "rules"]
@@ -103,11 +111,17 @@ class RuleList:
         # So that numbers are those that `st list` shows.
         self._expired = set(_drop_expired_from(draft, self._keys))
         reader = Reader(draft.path)
-        self._entries = [
-            _Entry(read_rule(reader, item), read_end(reader, item), index)
-            for index, item in enumerate(draft.rule_items(self._keys))
-        ]
-        self._known = {entry.key: entry for entry in reversed(self._entries)}
+        self._hold(
+            [
+                _Entry(
+                    read_rule(reader, item),
+                    read_end(reader, item),
+                    at,
+                    enabled=is_enabled(reader, item),
+                )
+                for at, item in enumerate(draft.rule_items(self._keys))
+            ]
+        )
 
     def add(self, edit: edits.AddRule) -> None:
         rule, entries = self._new_rule(edit.rule, edit.via), self._entries
@@ -135,7 +149,43 @@ class RuleList:
             what += f" for {show_duration(edit.seconds)}"
         self._draft.report(what, lambda config: summary.rule_route(config, rule))
 
+    def change(self, edit: edits.EditRule) -> None:
+        entry = self._find_off(edit.rule) or self._entries[self._find(edit.rule)[0]]
+        old, text = entry.rule, edit.to
+        if text is None:
+            if old is None or edit.via is None:
+                raise self._draft.refusal("give the rule's new conditions, its action, or both")
+            text = old.condition_text
+        rule = self._new_rule(text, edit.via)
+        if old is not None and rule.action is None:
+            rule = replace(rule, action=old.action)
+        key = _Entry(rule, entry.end).key
+        if entry.enabled and key != entry.key and (twin := self._known.get(key)):
+            cause = f"rule {self._label(twin)} is already '{twin.rule}': edit or remove that one"
+            raise self._draft.refusal(cause)
+        entry.rule, entry.changed = rule, entry.changed or rule != old
+        self._known = {each.key: each for each in reversed(self._entries)}
+        self._report(f"Changed rule {self._label(entry)} (it was {old or 'not valid'})", entry)
+
+    def switch(self, wanted: str, enabled: bool) -> None:
+        entry = self._find_off(wanted, first=enabled) or self._entries[self._find(wanted)[0]]
+        if entry.rule is None:
+            raise self._draft.refusal(f"rule {self._label(entry)} is not valid: edit or remove it")
+        if entry.enabled == enabled:
+            state = "on" if enabled else "off"
+            self._report(f"Rule {self._label(entry)} is already {state}", entry)
+            return
+        self.write()
+        label, entry.enabled, entry.changed = self._label(entry), enabled, True
+        self._hold(self._in_text_order())
+        what = f"on rule {self._label(entry)}" if enabled else f"off rule {label}"
+        self._report(f"Switched {what}", entry)
+
     def remove(self, wanted: str) -> None:
+        if off := self._find_off(wanted):
+            self._off.remove(off)
+            self._draft.report(f"Removed {off.rule or 'a rule'}", lambda _: "it was switched off")
+            return
         for index in reversed(self._find(wanted)):
             rule = self._entries.pop(index).rule
             what = f"Removed rule {index + 1} ({rule or 'not valid'})"
@@ -143,6 +193,8 @@ class RuleList:
         self._known = {entry.key: entry for entry in reversed(self._entries)}
 
     def move(self, wanted: str, to: int) -> None:
+        if self._find_off(wanted):
+            raise self._draft.refusal("that rule is off: switch it on to move it")
         index = self._find(wanted)[0]
         rule = self._entries[index].rule
         self._move_text(index, self._index(to, len(self._entries)))
@@ -172,29 +224,33 @@ class RuleList:
         self.write()
         self._entries = wanted
         written = [entry for entry in wanted if entry in staying]
-        self._draft.document.reorder(self._keys, [entry.index or 0 for entry in written])
-        for index, entry in enumerate(written):
-            entry.index = index
+        places = sorted(entry.index or 0 for entry in written)
+        order = list(range(len(written) + len(self._off)))  # a rule that is off stays in place
+        for place, entry in zip(places, written, strict=True):
+            order[place], entry.index = entry.index or 0, place
+        self._draft.document.reorder(self._keys, order)
         self._known = {entry.key: entry for entry in reversed(wanted)}
         count = summary.rule_count(len(wanted))
         self._draft.report(f"The list has {count} ({what})", summary.unlisted_route)
 
     def clear(self) -> None:
         self.write()
-        if count := len(self._entries):
+        if count := len(self._entries) + len(self._off):
             self._draft.document.clear(self._keys)
-        self._entries, self._known = [], {}
+        self._hold([])
         self._draft.report(f"Removed {summary.rule_count(count)}", summary.unlisted_route)
 
     def write(self) -> None:
         document, keys = self._draft.document, self._keys
-        kept = {entry.index: entry for entry in self._entries if entry.index is not None}
+        kept = {
+            entry.index: entry for entry in (*self._entries, *self._off) if entry.index is not None
+        }
         count = len(self._draft.rule_items(keys))
         document.set_items(keys, {at: e.spelled() for at, e in kept.items() if e.changed})
         document.delete_items(keys, [at for at in range(count) if at not in kept])
         runs: dict[int, list[Data]] = {}
         passed = 0
-        for index, entry in enumerate(self._entries):
+        for index, entry in enumerate(self._in_text_order()):
             if entry.index is None:
                 runs.setdefault(passed, []).append(entry.spelled())
             else:
@@ -213,10 +269,56 @@ class RuleList:
 
     def _move_text(self, index: int, to: int) -> None:
         self.write()
-        self._draft.document.move(self._keys, index, to)
+        listed = self._in_text_order()
+        start, end = (self._entries[at].index or 0 for at in (index, to))
+        self._draft.document.move(self._keys, start, end)
         self._entries.insert(to, self._entries.pop(index))
-        for at, entry in enumerate(self._entries):
+        listed.insert(end, listed.pop(start))
+        for at, entry in enumerate(listed):
             entry.index = at
+
+    def _hold(self, entries: list[_Entry]) -> None:
+        """Only the rules that are on have numbers."""
+        self._entries = [entry for entry in entries if entry.enabled]
+        self._off = [entry for entry in entries if not entry.enabled]
+        self._known = {entry.key: entry for entry in reversed(self._entries)}
+
+    def _in_text_order(self) -> list[_Entry]:
+        """Every rule. A new one stands just above the next that is on, or last."""
+        place = math.inf
+        places: dict[_Entry, float] = {entry: entry.index or 0 for entry in self._off}
+        for entry in reversed(self._entries):
+            places[entry] = place = place if entry.index is None else entry.index
+        return sorted([*self._entries, *self._off], key=places.__getitem__)
+
+    def _label(self, entry: _Entry) -> str:
+        if entry.enabled:
+            return str(self._entries.index(entry) + 1)
+        return f"off{self._off.index(entry) + 1}"
+
+    def _report(self, what: str, entry: _Entry) -> None:
+        if (rule := entry.rule) and entry.enabled:
+            self._draft.report(what, lambda config: summary.rule_route(config, rule))
+        else:
+            self._draft.report(what, lambda _: f"{rule} is ignored while it is off")
+
+    def _find_off(self, wanted: str, first: bool = False) -> _Entry | None:
+        """The rule that is off and is meant. Unless `first`, a like one that is on wins."""
+        if not self._off:
+            return None
+        if wanted.startswith("off") and (number := whole_number(wanted[3:])):
+            if number > len(self._off):
+                raise self._draft.refusal(f"there is no rule {wanted}")
+            return self._off[number - 1]
+        try:
+            rule = parse_rule(wanted)
+        except RuleError:
+            return None
+        for entry in self._off if first else (*self._entries, *self._off):
+            is_alike = entry.rule and entry.rule.condition_text == rule.condition_text
+            if entry.rule and is_alike and rule.action in (None, entry.rule.action):
+                return None if entry.enabled else entry
+        return None
 
     def _new_rule(self, text: str, via: str | None) -> Rule:
         try:

@@ -53,6 +53,7 @@ def actions_of(contents: ProfileContents) -> list[str]:
     found = [default_action(contents.mode if contents.enabled else "exclusive")]
     for each in (contents, *contents.engines.values()):
         found += [parse_rule(text).action_in(each.mode) for text in each.rules]
+        found += filter(None, (parse_rule(text).action for _, text in each.off))
     return list(dict.fromkeys(found))
 
 
@@ -193,7 +194,8 @@ def _first_lines(profile: Profile) -> dict[str, int]:
     """Where each action is first named."""
     lines: dict[str, int] = {}
     for each in (profile, *profile.engines.values()):
-        for rule, line in zip(each.rules, each.lines, strict=True):
+        off = ((entry.rule, entry.line) for entry in each.off)
+        for rule, line in (*zip(each.rules, each.lines, strict=True), *off):
             if rule.action is not None:
                 lines.setdefault(rule.action, line)
     return lines
@@ -204,4 +206,5 @@ def _renamed(profile: Profile, renames: Mapping[str, str]) -> Profile:
         return replace(rule, action=rule.action and renames.get(rule.action, rule.action))
 
     engines = {name: _renamed(engine, renames) for name, engine in profile.engines.items()}
-    return replace(profile, rules=tuple(map(rename, profile.rules)), engines=engines)
+    off = tuple(replace(each, rule=rename(each.rule)) for each in profile.off)
+    return replace(profile, rules=tuple(map(rename, profile.rules)), engines=engines, off=off)

@@ -160,7 +160,7 @@ class ConfigStore:
         try:
             yield
         except BaseException:
-            record.unlink(missing_ok=True)
+            changes.forget_from(record)
             raise
         try:
             changes.trim()

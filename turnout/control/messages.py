@@ -231,6 +231,12 @@ class RuleInfo(Struct, kw_only=True):
     until: float | None = None  # when a temporary rule ends
 
 
+class OffRuleInfo(RuleInfo, kw_only=True):
+    """A rule that is switched off. Edits name the one with `number` 1 as `off1`."""
+
+    after: int  # how many of the rules that are on stand above it
+
+
 class GroupOutline(Struct, kw_only=True):
     pick: Literal["fastest", "failover", "manual", "balance"]
     listed: list[str]  # as the file names them
@@ -250,6 +256,7 @@ class Outline(Struct, kw_only=True):
     mode: Mode
     selected: str | None
     rules: list[RuleInfo]
+    off: list[OffRuleInfo] = []
     nodes: dict[str, str]  # each one's description, and each group's
     groups: dict[str, list[str]] = {}  # each one's members; a subscription is a group too
     subscriptions: list[str] = []
@@ -383,6 +390,7 @@ class Rules(Struct, kw_only=True):
     enabled: bool
     mode: Mode
     rules: list[RuleRow]
+    off: list[OffRuleInfo] = []
     default: str  # the action for what no rule matches
     default_hits: int = 0
     actions: list[str]  # direct, block, tunnel, then each node and group

@@ -1,12 +1,13 @@
 """The configuration without its secrets, for those who may steer but cannot read the file."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 from turnout.config.chains import describe_node
 from turnout.config.groups import describe_group
 from turnout.config.model import Config, Profile
 from turnout.config.profiles import DEFAULT_PROFILE, contents_of
-from turnout.control.messages import GroupOutline, Outline, RuleInfo
+from turnout.control.messages import GroupOutline, OffRuleInfo, Outline, RuleInfo
 
 Row = TypeVar("Row", bound=RuleInfo)
 
@@ -25,6 +26,34 @@ def rule_infos(profile: Profile, row: type[Row]) -> list[Row]:
     ]
 
 
+def off_infos(profile: Profile) -> list[OffRuleInfo]:
+    return [
+        OffRuleInfo(
+            number=number,
+            rule=each.rule.text,
+            condition=each.rule.condition_text,
+            action=each.rule.action_in(profile.mode),
+            line=each.line,
+            until=each.end,
+            after=each.index,
+        )
+        for number, each in enumerate(profile.off, 1)
+    ]
+
+
+def with_off(rules: Sequence[Row], off: Sequence[OffRuleInfo]) -> list[Row | OffRuleInfo]:
+    """Both kinds, in the order of the file."""
+    listed: list[Row | OffRuleInfo] = [*rules]
+    for each in reversed(off):
+        listed.insert(each.after, each)
+    return listed
+
+
+def label_of(rule: RuleInfo) -> str:
+    """What an edit calls it."""
+    return f"off{rule.number}" if isinstance(rule, OffRuleInfo) else str(rule.number)
+
+
 def outline_of(config: Config) -> Outline:
     profile = config.active
     profiles = {DEFAULT_PROFILE: config.split_tunnel, **config.profiles}
@@ -36,6 +65,7 @@ def outline_of(config: Config) -> Outline:
         mode=profile.mode,
         selected=config.selected,
         rules=rule_infos(profile, RuleInfo),
+        off=off_infos(profile),
         nodes={name: describe_node(config, name) for name in config.nodes}
         | {name: describe_group(config, name) for name in config.groups},
         groups={name: list(group.nodes) for name, group in config.groups.items()},

@@ -10,7 +10,7 @@ from turnout.config.model import Config, Profile
 from turnout.config.profiles import BUILT_IN_ACTIONS, DEFAULT_PROFILE, Scope
 from turnout.config.rule_edits import new_rule
 from turnout.control.messages import RuleCheck, RuleDraft, RuleRow, Rules
-from turnout.control.outline import rule_infos
+from turnout.control.outline import off_infos, rule_infos
 from turnout.core.grammar import RuleError
 from turnout.core.rules import Rule, default_action
 from turnout.core.verdict import TUNNEL
@@ -33,6 +33,7 @@ def rules_of(config: Config, hits: Mapping[str | None, int] | None = None) -> Ru
         enabled=profile.enabled,
         mode=profile.mode,
         rules=rows,
+        off=off_infos(profile),
         default=default_action(profile.mode) if profile.enabled else TUNNEL,
         default_hits=unclaimed.get(None, 0),
         actions=[*BUILT_IN_ACTIONS, *config.nodes, *config.groups],

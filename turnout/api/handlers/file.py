@@ -86,11 +86,17 @@ async def next_undo(call: Call, _: Nothing) -> UndoPreview:
 
 @handles(routes.UNDO)
 async def undo(call: Call, request: UndoRequest) -> Applied:
-    if (user := user_at(call.connection)) is not None:
-        is_owner = transport.may_control(user, users=())
-    else:  # on Windows only the owner can read the token that admits a local caller
-        is_owner = sys.platform == "win32" and call.connection.getpeername()[0] == "127.0.0.1"
-    return await call.daemon.undo(request, is_owner)
+    return await call.daemon.undo(request, _is_owner(call))
+
+
+def _is_owner(call: Call) -> bool:
+    try:
+        user = user_at(call.connection)
+    except Denied:  # a paired device
+        return False
+    if user is None:  # on Windows, only the owner can read the token that admits a local caller
+        return sys.platform == "win32" and call.connection.getpeername()[0] == "127.0.0.1"
+    return transport.may_control(user, users=())
 
 
 @handles(routes.KEEP_UNSAVED)

@@ -14,13 +14,13 @@ from msgspec.structs import asdict, replace
 
 from turnout.control.messages import RuleInfo
 from turnout.core.durations import parse_duration, show_duration
-from turnout.core.errors import BadInput
+from turnout.core.errors import BadInput, Failure
 from turnout.core.rules import listed_action
 from turnout.core.verdict import Mode
 from turnout.ui.cli import completion, editing, installed_apps, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.installed_apps import parse_categories, route_categories
-from turnout.ui.cli.invocation import Invocation
+from turnout.ui.cli.invocation import Invocation, at_terminal
 
 _KEYWORDS = frozenset({"not", "tcp", "udp", "private", "no-resolve"})
 _GLOB_ADVICE = "quote a rule that holds a `*`, as in '*.example.com'"
@@ -197,9 +197,57 @@ def remove(ctx: typer.Context, words: ExistingRule) -> None:
     editing.apply(Invocation(ctx), RemoveRule(join_rule(words)))
 
 
+@group.command(
+    cls=RuleCommand,
+    epilog=examples("turnout st edit 2 bank.example port:443", "turnout st edit 2 --via block"),
+)
+def edit(
+    ctx: typer.Context,
+    rule: Annotated[
+        str,
+        typer.Argument(
+            metavar="RULE",
+            help="The rule, quoted if it has several words, or its number.",
+            autocompletion=completion.rules,
+        ),
+    ],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="NEW", help="Its new conditions.")
+    ] = None,
+    via: Annotated[
+        str | None,
+        typer.Option(metavar="ACTION", help="Its new action.", autocompletion=completion.actions),
+    ] = None,
+) -> None:
+    """Change a rule where it stands."""
+    from turnout.config.edits import EditRule
+
+    change = EditRule(rule, join_rule(words) if words else None, via)
+    check_expansion(words or [])
+    editing.apply(Invocation(ctx), change)
+
+
+@group.command(cls=RuleCommand, epilog=examples("turnout st off bank.example", "turnout st off 2"))
+def off(ctx: typer.Context, words: ExistingRule) -> None:
+    """Switch one rule off, and keep it in its place."""
+    from turnout.config.edits import SwitchRule
+
+    editing.apply(Invocation(ctx), SwitchRule(join_rule(words), False))
+
+
+@group.command(cls=RuleCommand, epilog=examples("turnout st on bank.example", "turnout st on off1"))
+def on(ctx: typer.Context, words: ExistingRule) -> None:
+    """Switch a rule on again."""
+    from turnout.config.edits import SwitchRule
+
+    editing.apply(Invocation(ctx), SwitchRule(join_rule(words), True))
+
+
 @group.command("list", cls=Command, epilog=examples("turnout st list", "turnout st list --json"))
 def list_rules(ctx: typer.Context) -> None:
     """List the rules in the order in which they are tried."""
+    from turnout.control.outline import label_of, with_off
+
     invocation = Invocation(ctx)
     outline = invocation.outline()
     output.warn(*installed_apps.warnings(outline))
@@ -210,10 +258,8 @@ def list_rules(ctx: typer.Context) -> None:
         f"Profile {outline.profile} in {outline.config}" if outline.profile else outline.config
     )
     output.say(f"Split tunnelling is {output.policy(outline.enabled, outline.mode)}.")
-    if outline.rules:
-        rows = (
-            [str(rule.number), rule.action, rule.rule, _time_left(rule)] for rule in outline.rules
-        )
+    if listed := with_off(outline.rules, outline.off):
+        rows = ([label_of(rule), rule.action, rule.rule, _time_left(rule)] for rule in listed)
         output.table([["#", "ACTION", "RULE", ""], *rows])
     else:
         output.say("No rules yet; add one with `turnout st add example.com`.")
@@ -275,8 +321,27 @@ def disable(ctx: typer.Context) -> None:
 
 
 @group.command(cls=Command)
-def clear(ctx: typer.Context) -> None:
-    """Remove every rule of the active profile."""
+def clear(
+    ctx: typer.Context,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Remove every rule of the active profile.
+
+    At a terminal it asks first. `turnout undo` brings the rules back.
+    """
     from turnout.config.edits import ClearRules
 
-    editing.apply(Invocation(ctx), ClearRules())
+    invocation = Invocation(ctx)
+    if not yes and at_terminal() and not typer.confirm(_clear_question(invocation), err=True):
+        raise Failure("nothing was changed")
+    editing.apply(invocation, ClearRules())
+
+
+def _clear_question(invocation: Invocation) -> str:
+    try:
+        outline = invocation.outline()
+    except BadInput:  # clearing can repair a file
+        return "Remove every rule?"
+    rules = output.count(len(outline.rules) + len(outline.off), "rule")
+    rest = "go direct" if outline.enabled and outline.mode == "inclusive" else "take the tunnel"
+    return f"All traffic will {rest}. Remove {rules} from profile {outline.profile or 'default'}?"
