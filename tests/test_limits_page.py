@@ -43,11 +43,14 @@ rows: monitoring.metrics.MAX_KEYS
 applications: monitoring.app_traffic.MAX_APPS monitoring.app_traffic.MAX_FLOWS_EACH_WAY
 notices: monitoring.events.MAX_NOTICES
 API connections: api.server.MAX_CONNECTIONS_PER_USER
-an API request: control.messages.MAX_REQUEST_BYTES api.web_listener.MAX_ANONYMOUS_BYTES
+an API request: control.messages.MAX_REQUEST_BYTES api.web_site.MAX_ANONYMOUS_BYTES
 sending: api.server.PEER_SECONDS
 one user's unread: api.server.MAX_UNREAD_BYTES
 event streams: monitoring.events.MAX_STREAMS
-browser sessions: api.web_listener.MAX_PER_USER
+browser sessions: api.web_sessions.MAX_PER_USER
+paired devices: api.web_pairings.MAX_PAIRINGS
+wrong links: api.web_pairings.MAX_GUESSES api.web_pairings.GUESS_SECONDS
+connections from the LAN: api.tls_acceptor.MAX_PER_ADDRESS api.tls_acceptor.MAX_CONNECTIONS
 """
 
 

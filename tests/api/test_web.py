@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.daemon.threaded import NO_PORTS, QUIET, ThreadedDaemon
-from turnout.api import web_listener
+from turnout.api import web_sessions, web_site
 from turnout.apps.discovery.scan import rights_of
 from turnout.control import loopback, routes
+from turnout.core.errors import Failure
 
 ALICE, BOB = 61001, 61002
 WITH_USERS = NO_PORTS + f"control: {{users: ['{ALICE}', '{BOB}']}}\n"
@@ -27,7 +28,7 @@ def served(tmp_path, monkeypatch):
     (static := tmp_path / "static/views").mkdir(parents=True)
     (static.parent / "index.html").write_text("<p>page")
     (static / "apps.js").write_text("export {}")
-    monkeypatch.setattr(web_listener, "STATIC_ROOT", static.parent)
+    monkeypatch.setattr(web_site, "STATIC_ROOT", static.parent)
     with ThreadedDaemon(tmp_path, monkeypatch) as threaded:
         yield threaded
 
@@ -78,7 +79,7 @@ def invited(served):
 
 
 def invited_as(served, asker, holder=None):
-    return Browser(served.on_loop(served.daemon.web.link, asker), holder or asker)
+    return Browser(served.on_loop(served.daemon.web.link, asker).url, holder or asker)
 
 
 def closes(port):
@@ -163,7 +164,7 @@ def test_the_files_need_no_token_and_nothing_else_is_served(served):
     for part in ("default-src 'self'", "frame-ancestors 'none'"):
         assert part in page.headers["Content-Security-Policy"]
     assert browser.send("/views/apps.js?x").headers["Content-Type"].startswith("text/javascript")
-    (web_listener.STATIC_ROOT / "link.js").symlink_to(served.config)
+    (web_site.STATIC_ROOT / "link.js").symlink_to(served.config)
     for path in (
         *("/../config.yaml", "/%2e%2e/config.yaml", "/views/..%2f..%2fconfig.yaml"),
         *(f"/{served.config}", "/..\\config.yaml", "/views", "/%00", "/link.js", "/" + "x" * 999),
@@ -198,19 +199,19 @@ def test_an_unreadable_store_signs_nobody_in(served, caplog, text):
     assert "cannot read" in caplog.text
 
 
-def test_tickets_and_sessions_expire_and_the_port_then_closes(served, monkeypatch):
+def test_tickets_and_sessions_expire_and_the_port_is_still_held(served, monkeypatch):
     browser, late = invited(served.start(NO_PORTS)).sign_in(), invited(served)
-    later(monkeypatch, web_listener.TICKET_SECONDS + 1)
+    later(monkeypatch, web_sessions.TICKET_SECONDS + 1)
     assert late.status("/v1/web/session", {"ticket": late.ticket}) == 403
     assert browser.status() == 200
-    later(monkeypatch, web_listener.SESSION_SECONDS)
+    later(monkeypatch, web_sessions.SESSION_SECONDS)
     assert browser.status() == 401
     served.client.reload()
-    assert closes(browser.port)
+    assert browser.status("/") == 200
 
 
 def test_the_oldest_session_makes_room(served, monkeypatch):
-    monkeypatch.setattr(web_listener, "MAX_PER_USER", 2)
+    monkeypatch.setattr(web_sessions, "MAX_PER_USER", 2)
     served.start(NO_PORTS)
     browsers = [invited(served).sign_in() for _ in range(3)]
     assert [browser.status() for browser in browsers] == [401, 200, 200]
@@ -220,9 +221,10 @@ def test_signing_out_ends_sessions_and_streams_for_good(served):
     browser = invited(served.start(NO_PORTS)).sign_in()
     stream = browser.stream()
     assert json.loads(browser.send("/v1/web/sign-out", {}).body) == {"sessions": 1}
-    assert ends(stream) and closes(browser.port)
+    assert ends(stream) and browser.status() == 401
     served.stop()
-    assert invited(served.start()).status(Authorization=f"Bearer {browser.token}") == 401
+    served.start()
+    assert browser.status() == 401
 
 
 @needs_root
@@ -283,3 +285,18 @@ def test_the_proxy_ports_never_lead_to_the_api(served, monkeypatch, kind):
     for host in ("127.0.0.1", "0.0.0.0", "localhost", "127.1", "::ffff:127.0.0.1"):
         assert not gets_through(kind, proxy, host, web), host
         assert not gets_through(kind, proxy, host, control), host
+
+
+def test_a_chosen_port_that_is_taken_is_reported_and_not_replaced(served):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        served.start(NO_PORTS + f"web: {{port: {port}}}\n")
+        with pytest.raises(Failure, match=f"cannot open port {port} .* change `web.port`"):
+            invited(served)
+        assert f"port {port}" in " ".join(served.client.call(routes.STATUS).warnings)
+        served.config.write_text(NO_PORTS)
+        served.client.reload()
+        assert invited(served).sign_in().status() == 200
+        assert f"port {port}" not in " ".join(served.client.call(routes.STATUS).warnings)
+    with pytest.raises(Failure, match="serves only this machine"):
+        served.client.call(routes.WEB_PAIR)

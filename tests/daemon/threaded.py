@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import uvloop
 
+from turnout.api import web_listener
 from turnout.api.listener import serve_control
 from turnout.config.store import ConfigStore
 from turnout.control.client import ControlClient
@@ -22,6 +23,7 @@ class ThreadedDaemon:
         self.config, self.state = folder / "config.yaml", folder / "state"
         monkeypatch.setenv("TURNOUT_CONFIG", str(self.config))
         monkeypatch.setenv("TURNOUT_STATE", str(self.state))
+        monkeypatch.setattr(web_listener, "USUAL_PORT", 0)  # other daemons share this loopback
         self.client = ControlClient(self.state / "control.sock")
         self.daemon = None
 

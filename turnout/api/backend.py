@@ -15,9 +15,12 @@ from turnout.control.messages import (
     LogEntry,
     NodeTest,
     NodeTestRequest,
+    PairedDevices,
+    PairingLink,
     Pinned,
     Status,
     Transfer,
+    WebLink,
 )
 from turnout.monitoring.activity import Activity
 from turnout.monitoring.history import History
@@ -31,7 +34,13 @@ class Downloads(Protocol):
 
 
 class WebAccess(Protocol):
-    def link(self, asker: int | None) -> str: ...
+    def link(self, asker: int | None) -> WebLink: ...
+
+    async def pairing_link(self, asker: int | None) -> PairingLink: ...
+
+    async def paired_devices(self, caller: str | None) -> PairedDevices: ...
+
+    def revoke(self, pairing: str) -> None: ...
 
     def sign_in(self, ticket: str, user: int | None) -> str: ...
 
@@ -58,7 +67,7 @@ class Backend(Protocol):
     def warnings(self) -> list[str]: ...
 
     def close_off(self, port: int, is_closed: bool = True) -> None:
-        """Keeps the proxy's clients away from a loopback port of the API."""
+        """Keeps the proxy's clients away from a port of the API."""
 
     async def status(self) -> Status: ...
 

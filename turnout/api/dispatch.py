@@ -10,6 +10,7 @@ import msgspec
 from turnout.api.backend import Backend
 from turnout.api.handlers import HANDLERS, Call
 from turnout.api.server import Denied, Reply, Request
+from turnout.api.web_pairings import Pairing
 from turnout.config.errors import StaleRevision
 from turnout.control import routes
 from turnout.control.messages import Problem
@@ -24,7 +25,9 @@ for _name in ("activity", "apps", "configuration", "file", "overrides", "rules",
 _ROUTES = {(route.method, route.path): route for route in routes.ALL}
 
 
-async def dispatch(daemon: Backend, request: Request, from_browser: bool = False) -> Reply:
+async def dispatch(
+    daemon: Backend, request: Request, from_browser: bool = False, pairing: Pairing | None = None
+) -> Reply:
     """Answers a request that has been admitted. It does not raise."""
     route = _ROUTES.get((request.method, request.path))  # type: ignore[arg-type]
     if route is None:
@@ -34,7 +37,8 @@ async def dispatch(daemon: Backend, request: Request, from_browser: bool = False
     if from_browser and not route.for_browsers:
         return Reply(403, Problem(f"{route.path} is only offered on the control socket"))
     try:
-        answer = await HANDLERS[route](Call(daemon, request.connection), _decode(route, request))
+        call = Call(daemon, request.connection, pairing)
+        answer = await HANDLERS[route](call, _decode(route, request))
         if isinstance(answer, Document | EventStream):
             return Reply(200, answer)
         return Reply(200, msgspec.Raw(msgspec.json.encode(answer)))

@@ -114,11 +114,23 @@ class _Usage:
 
 
 Handler = Callable[[Request], Awaitable[Reply]]
+Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]
+
+
+class Acceptor(Protocol):
+    def close(self) -> None: ...
+
+
+async def _plain(listener: socket.socket, accept: Accept) -> Acceptor:
+    return await asyncio.start_server(accept, sock=listener)
 
 
 @contextlib.asynccontextmanager
 async def serving(
-    listener: socket.socket, admission: Admission, handle: Handler
+    listener: socket.socket,
+    admission: Admission,
+    handle: Handler,
+    start: Callable[[socket.socket, Accept], Awaitable[Acceptor]] = _plain,
 ) -> AsyncIterator[None]:
     """`admission` is asked at each request. `handle` must not raise."""
     peers: dict[asyncio.Task[None], _Peer] = {}
@@ -143,7 +155,10 @@ async def serving(
             usage.connections -= 1
             if not usage.connections:
                 del by_user[user]
-            writer.transport.abort()
+            if writer.get_extra_info("sslcontext"):
+                writer.close()  # the last reply may still wait below TLS
+            else:
+                writer.transport.abort()
 
         peer = _Peer(reader, writer, admission, usage)
         task = asyncio.create_task(peer.serve(handle))
@@ -151,7 +166,7 @@ async def serving(
         usage.connections += 1
         task.add_done_callback(forget)
 
-    server = await asyncio.start_server(accept, sock=listener)
+    server = await start(listener, accept)
     try:
         yield
     finally:
@@ -187,7 +202,8 @@ class _Peer:
         self._socket = writer.get_extra_info("socket")
         self._http = h11.Connection(h11.SERVER)
         self.is_busy = False
-        writer.transport.set_write_buffer_limits(0)  # so that a drained reply has left
+        # So that a drained reply has left. TLS pauses at its limit, not above it.
+        writer.transport.set_write_buffer_limits(1 if writer.get_extra_info("sslcontext") else 0)
 
     async def serve(self, handle: Handler) -> None:
         with contextlib.suppress(OSError):  # the client left, or was too slow

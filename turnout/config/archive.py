@@ -27,7 +27,7 @@ from turnout.core.errors import Failure
 from turnout.storage.files import unused_name, write_atomically
 from turnout.storage.keys import keychain, service_key_file
 from turnout.storage.learned import learned_file
-from turnout.storage.paths import LINEAGE, WEB_SESSIONS
+from turnout.storage.paths import LINEAGE, WEB_PAIRINGS, WEB_SESSIONS
 from turnout.storage.private import is_encrypted, is_private, read_private, tag_private, witness_of
 from turnout.storage.sealing import Key, SealError, is_sealed
 
@@ -165,7 +165,7 @@ def plan(archive: Archive, backup: Path, config: Path, state: Path, with_state: 
                 node_files.decode_node_file(file.data, path), path
             )
     for name, data in archive.state.items() if with_state else ():
-        if name == WEB_SESSIONS:  # it would undo a sign-out
+        if name in (WEB_SESSIONS, WEB_PAIRINGS):  # it would undo a sign-out
             continue
         if name == LINEAGE:  # it would replace the records of running processes
             continue

@@ -41,7 +41,7 @@ from turnout.nodes.wireguard import WireGuard
 VERSION = 1
 
 _KEYS = (
-    *("version", "proxy", "dns", "control", "gateway", "kill_switch", "nodes", "groups"),
+    *("version", "proxy", "dns", "control", "web", "gateway", "kill_switch", "nodes", "groups"),
     *("selected", "server", "lists", "geosite", "geoip", "split_tunnel", "profiles", "profile"),
     *("presets", "history", "subscriptions", "probe", "asn", "devices"),
 )
@@ -89,6 +89,7 @@ def config_from_tree(
         proxy=settings.read_proxy(reader, top.get("proxy")),
         dns=settings.read_dns(reader, top.get("dns"), lists),
         control=settings.read_control(reader, top.get("control")),
+        web=settings.read_web(reader, top.get("web")),
         gateway=settings.read_gateway(reader, top.get("gateway")),
         chosen_kill_switch=reader.scalar(top.get("kill_switch"), "kill_switch", _kill_switch, None),
         nodes=nodes,
@@ -108,7 +109,7 @@ def config_from_tree(
         devices=devices,
         history=reader.scalar(top.get("history"), "history", boolean, True),
     )
-    settings.check_ports(reader, root, config.proxy, config.dns)
+    settings.check_ports(reader, root, config.proxy, config.dns, config.web)
     if reader.problems:
         raise ConfigError.listing(reader.problems)
     config = with_members(config) if subscribed else groups.with_groups_spelled_out(config)

@@ -87,6 +87,16 @@ class ControlSettings:
 
 
 @dataclass(frozen=True, slots=True)
+class WebSettings:
+    address: str = "127.0.0.1"  # any other one serves paired devices too
+    port: int | None = None  # None: the port used last, or else the usual one
+
+    @property
+    def serves_devices(self) -> bool:
+        return self.address != "127.0.0.1"
+
+
+@dataclass(frozen=True, slots=True)
 class GatewaySettings:
     enabled: bool = False
     lan: tuple[str, ...] = ()
@@ -190,6 +200,7 @@ class Config:
     proxy: ProxySettings = field(default_factory=ProxySettings)
     dns: DnsSettings = field(default_factory=DnsSettings)
     control: ControlSettings = field(default_factory=ControlSettings)
+    web: WebSettings = field(default_factory=WebSettings)
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     chosen_kill_switch: KillSwitch | None = None  # None: it follows the gateway
     nodes: Mapping[str, Node] = field(default_factory=dict)

@@ -68,6 +68,7 @@ KNOWN_KEYS = (
         "names",
         "hosts",
         "control",
+        "web",
         "server",
         "split_tunnel",
         "probe",
@@ -110,6 +111,7 @@ _SECRETS_IN_COMMENTS = (
 _OWNER_SETTINGS = (
     *("proxy.address", "proxy.socks_port", "proxy.http_port", "proxy.users", "proxy.allow"),
     *("proxy.mixed_port", "dns.address", "dns.port", "dns.allow", "control.users"),
+    *("web.address", "web.port"),
 )
 _USE_SUDO = "`sudo turnout config edit`"
 

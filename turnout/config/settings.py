@@ -1,4 +1,4 @@
-"""Reads the `proxy`, `dns`, `control` and `gateway` sections."""
+"""Reads the `proxy`, `dns`, `control`, `web` and `gateway` sections."""
 
 import ipaddress
 import re
@@ -15,6 +15,7 @@ from turnout.config.model import (
     GatewaySettings,
     ProxySettings,
     SetServers,
+    WebSettings,
 )
 from turnout.config.reader import (
     FALSE_WORDS,
@@ -161,6 +162,22 @@ def read_control(reader: Reader, value: Value | None) -> ControlSettings:
     return ControlSettings(reader.each(users, "control.users", filled))
 
 
+def read_web(reader: Reader, value: Value | None) -> WebSettings:
+    usual = WebSettings()
+    get = reader.section(value, "web", ["address", "port"]).get
+    return WebSettings(
+        reader.scalar(get("address"), "web.address", _web_address, usual.address),
+        reader.scalar(get("port"), "web.port", lambda text: _port(text, "left out"), usual.port),
+    )
+
+
+def _web_address(text: str) -> str:
+    parsed = ipaddress.ip_address(address := _address(text))
+    if parsed.is_multicast or (parsed.version == 6 and parsed.is_link_local):
+        raise ValueError("must be an address that a browser can open, such as 192.168.1.1")
+    return address
+
+
 def read_gateway(reader: Reader, value: Value | None) -> GatewaySettings:
     usual = GatewaySettings()
     get = reader.section(value, "gateway", [field.name for field in fields(usual)]).get
@@ -175,12 +192,15 @@ def read_gateway(reader: Reader, value: Value | None) -> GatewaySettings:
     )
 
 
-def check_ports(reader: Reader, root: Value, proxy: ProxySettings, dns: DnsSettings) -> None:
+def check_ports(
+    reader: Reader, root: Value, proxy: ProxySettings, dns: DnsSettings, web: WebSettings
+) -> None:
     listeners = [
         ("proxy.socks_port", proxy.address, proxy.socks_port),
         ("proxy.http_port", proxy.address, proxy.http_port),
         ("proxy.mixed_port", proxy.address, proxy.mixed_port),
         ("dns.port", dns.address, dns.port),
+        ("web.port", "0.0.0.0" if web.serves_devices else web.address, web.port),
     ]
     for (one, host, port), (other, other_host, other_port) in combinations(listeners, 2):
         overlap = host == other_host or _EVERY_ADDRESS & {host, other_host}

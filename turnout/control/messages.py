@@ -677,6 +677,7 @@ class Setup(Struct, kw_only=True):
 
 class WebLink(Struct):
     url: str  # signs one browser in, once and soon
+    warnings: list[str] = []
 
     def __repr__(self) -> str:
         return "WebLink()"
@@ -691,6 +692,36 @@ class Session(Struct):
 
     def __repr__(self) -> str:
         return "Session()"
+
+
+class PairingLink(Struct):
+    url: str  # pairs one device, once and soon
+    qr_code: str  # the link as an SVG image, in a `data:` URL
+    fingerprint: str  # the certificate's SHA-256
+    expires: float
+
+    def __repr__(self) -> str:
+        return "PairingLink()"
+
+
+class PairedDevice(Struct):
+    id: str
+    name: str  # the kind of device, as its browser told it
+    address: str  # where it last came from
+    paired: float
+    last_seen: float
+    is_caller: bool = False
+
+
+class PairedDevices(Struct):
+    devices: list[PairedDevice]
+    urls: list[str]  # where they are served now
+    fingerprint: str | None
+    problem: str | None  # why no device can be paired now
+
+
+class Revocation(Struct, forbid_unknown_fields=True):
+    id: str
 
 
 class SignedOut(Struct):

@@ -178,4 +178,7 @@ PORTAL = _post(
 )
 WEB = _post("web", Nothing, messages.WebLink, "A link that signs a browser in", for_browsers=False)
 WEB_SESSION = _post("web/session", messages.Ticket, messages.Session, "Trade that link for a token")
+WEB_PAIR = _post("web/pair", Nothing, messages.PairingLink, "A link that pairs a LAN device")
+WEB_PAIRINGS = _get("web/pairings", Nothing, messages.PairedDevices, "The paired devices")
+WEB_REVOKE = _post("web/revoke", messages.Revocation, messages.SignedOut, "End one pairing")
 WEB_SIGN_OUT = _post("web/sign-out", Nothing, messages.SignedOut, "Sign every browser out")

@@ -208,6 +208,7 @@ class Daemon:
         shortages = self.runtime.router.table.shortages.current()
         shortages += self.runtime.router.judge.observed.shortages.current()
         shortages += self._account_warnings().values()
+        shortages += self.web.warnings
         return self._overrides.warnings() + self._compiled.warnings + of_host + shortages
 
     def _account_warnings(self) -> dict[tuple[str, str], str]:
@@ -227,7 +228,7 @@ class Daemon:
             self.usage.record(self.config.history)
             self._rule_timer.start()
             self.activity.start()
-            self.web.resume()
+            await self.web.start()
         await self.refresher.follow()
 
     async def stop(self, keep_guard: bool | None) -> None:

@@ -124,7 +124,7 @@ class Router:
                 await asyncio.wait_for(self._start.wait(), START_TIMEOUT)
 
     def close_off(self, port: int, is_closed: bool = True) -> None:
-        """Keeps flows from a loopback port of the API, where they would pass for the daemon's."""
+        """Keeps flows from a port of the API, where they would pass for the daemon's."""
         (self._control_ports.add if is_closed else self._control_ports.discard)(port)
         self.judge.changes.fast_path_limits_changed()
 
@@ -393,7 +393,7 @@ def refuse_self_connect(
     # These two hold on any route, since a node may be a proxy on this machine.
     if _is_remote(flow) and any(map(_leads_here, hosts)):
         raise Refused(Refusal.BLOCKED, "remote clients may not reach this machine by its proxy")
-    if flow.port in control_ports and any(map(_may_be_loopback, hosts)):
+    if flow.port in control_ports and any(map(_leads_here, hosts)):
         raise Refused(Refusal.BLOCKED, _OWN_PORT)
     for address, port in own_listeners if flow.route == DIRECT else ():
         for host in hosts if port == flow.port else ():

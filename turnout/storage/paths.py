@@ -8,6 +8,8 @@ from pathlib import Path
 SYSTEM_CONFIG = Path("/etc/turnout/config.yaml")
 SYSTEM_STATE = Path("/var/lib/turnout")
 WEB_SESSIONS = "web-sessions.json"  # in the state folder
+WEB_PAIRINGS = "web-pairings.json"  # likewise
+WEB_CERTIFICATE = "web-certificate.json"  # likewise
 LINEAGE = "lineage.json"  # in the state folder
 
 

@@ -1,4 +1,4 @@
-"""The system's Chromium, run on the lab's host so that it can reach nothing else."""
+"""The system's Chromium, run on a machine of the lab so that it can reach nothing else."""
 
 import re
 import shlex
@@ -6,24 +6,28 @@ import shlex
 import yaml
 
 from tests.lab.machine import TIMEOUT, need
+from tests.lab.plan import LAN_GATEWAY
 
 DESKTOP = {"width": 1280, "height": 800}
 PHONE = {"width": 360, "height": 740}
+
+_NO_NAMES = f"MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE {LAN_GATEWAY.v4}"
 
 # Chromium itself logs each refusal and each lost connection, which the page then handles.
 _HANDLED = re.compile(r"Failed to load resource: (net::ERR_|.* status of 40[0139])")
 
 
 class Browser:
-    def __init__(self, playwright, lab, turnout):
-        launcher = lab.folder / "chromium-in-lab"
-        command = shlex.join([need("ip"), "netns", "exec", lab.host.name, need("chromium")])
+    def __init__(self, playwright, lab, turnout, machine=None):
+        machine = machine or lab.host
+        launcher = lab.folder / f"chromium-in-{machine.name}"
+        command = shlex.join([need("ip"), "netns", "exec", machine.name, need("chromium")])
         launcher.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
         launcher.chmod(0o700)
         self._turnout = turnout
         self._chromium = playwright.chromium.launch(
             executable_path=launcher,
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"],
+            args=[f"--host-resolver-rules={_NO_NAMES}", "--disable-gpu"],
             env={"HOME": str(lab.folder), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"},
         )
         self.log_throttle = []  # script errors, and violations of the content security policy

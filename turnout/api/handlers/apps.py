@@ -3,7 +3,6 @@
 import asyncio
 
 from turnout.api.handlers import Call, handles
-from turnout.api.server import user_at
 from turnout.config.errors import StaleRevision
 from turnout.control import routes
 from turnout.control.messages import Applied, AppQuery, AppRoutes, Apps, Favourite, Suggested
@@ -40,7 +39,7 @@ async def _listed(call: Call, refresh: bool) -> Apps:
 
 
 def _user_of(call: Call) -> int | None:
-    call.daemon.apps.include(user := user_at(call.connection))
+    call.daemon.apps.include(user := call.user())
     return user
 
 

@@ -2,12 +2,14 @@
 
 import os
 import sys
+import time
 from typing import Annotated
 
 import typer
 
 from turnout.control import routes
 from turnout.control.client import AccessDenied, NotRunning
+from turnout.control.messages import Revocation
 from turnout.core.errors import BadInput, Failure
 from turnout.storage.keys import keychain
 from turnout.storage.private import is_encrypted
@@ -19,7 +21,10 @@ app = new_app()
 
 
 @app.command(
-    cls=Command, epilog=examples("turnout web", "turnout web --print", "turnout web --sign-out")
+    cls=Command,
+    epilog=examples(
+        "turnout web", "turnout web --print", "turnout web --pair", "turnout web --sign-out"
+    ),
 )
 def web(
     ctx: typer.Context,
@@ -27,6 +32,13 @@ def web(
         bool, typer.Option("--print", "--no-open", help="Print the link, and open nothing.")
     ] = False,
     sign_out: Annotated[bool, typer.Option("--sign-out", help="Sign every browser out.")] = False,
+    pair: Annotated[
+        bool, typer.Option("--pair", help="Show a link and QR code that sign a LAN device in.")
+    ] = False,
+    pairings: Annotated[bool, typer.Option("--pairings", help="List the paired devices.")] = False,
+    revoke: Annotated[
+        str | None, typer.Option("--revoke", metavar="ID", help="Sign one paired device out.")
+    ] = None,
     from_launcher: Annotated[bool, typer.Option("--from-launcher", hidden=True)] = False,
 ) -> None:
     """Open the web app in your browser, signed in.
@@ -36,11 +48,19 @@ def web(
     from turnout.ui.cli.web_opener import notify, open_privately, show_problem
 
     invocation = Invocation(ctx)
+    if sum((sign_out, pair, pairings, revoke is not None)) > 1:
+        raise BadInput("choose one of --pair, --pairings, --revoke and --sign-out")
+    if pair:
+        return _pair(invocation, only_print)
+    if pairings:
+        return _list_pairings(invocation)
+    if revoke is not None:
+        return _revoke(invocation, revoke)
     if sign_out:
         if only_print:
             raise BadInput("--sign-out makes no link, so it takes no --print")
         _sign_out(invocation)
-        return
+        return None
     try:
         url = _link(invocation)
     except Failure as error:
@@ -66,11 +86,58 @@ def web(
 
 def _link(invocation: Invocation) -> str:
     try:
-        return invocation.client.call(routes.WEB).url
+        link = invocation.client.call(routes.WEB)
     except NotRunning as error:
         raise NotRunning(f"{error}, or as a service with `sudo turnout service install`") from None
     except AccessDenied as error:
         raise AccessDenied(f"{error}; have your name added there, or use sudo") from None
+    output.warn(*link.warnings)
+    return link.url
+
+
+def _pair(invocation: Invocation, only_link: bool) -> None:
+    link = invocation.client.call(routes.WEB_PAIR)
+    if invocation.json:
+        output.say_json(link)
+    elif only_link:
+        output.say(link.url)
+    else:
+        import segno
+
+        segno.make_qr(link.url).terminal(compact=True)
+        output.say(link.url)
+        output.say("Scan the code or open the link on one device, within five minutes.")
+        output.say("Its browser warns of the certificate. Go on if the SHA-256 fingerprint is")
+        output.say(link.fingerprint)
+
+
+def _list_pairings(invocation: Invocation) -> None:
+    paired = invocation.client.call(routes.WEB_PAIRINGS)
+    if invocation.json:
+        output.say_json(paired)
+        return
+    now = time.time()
+    rows = [
+        (each.id, each.name, each.address, f"{output.span(max(now - each.last_seen, 0))} ago")
+        for each in paired.devices
+    ]
+    if rows:
+        output.table([("ID", "DEVICE", "ADDRESS", "LAST SEEN"), *rows])
+    else:
+        output.say("No device is paired. `turnout web --pair` pairs one.")
+    if paired.problem:
+        output.warn(paired.problem)
+    else:
+        output.say(f"Served at {', '.join(paired.urls)}")
+        output.say(f"SHA-256 fingerprint {paired.fingerprint}")
+
+
+def _revoke(invocation: Invocation, pairing: str) -> None:
+    signed_out = invocation.client.call(routes.WEB_REVOKE, Revocation(pairing))
+    if invocation.json:
+        output.say_json(signed_out)
+    else:
+        output.say(f"Signed {pairing} out.")
 
 
 def _sign_out(invocation: Invocation) -> None:

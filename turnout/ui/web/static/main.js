@@ -14,6 +14,7 @@ import { toastsView } from "./parts/toasts.js";
 import { apps } from "./screens/apps.js";
 import { dashboard } from "./screens/dashboard.js";
 import { flows } from "./screens/flows.js";
+import { isPairedDevice } from "./screens/pairings.js";
 import { rules } from "./screens/rules.js";
 import { settings } from "./screens/settings.js";
 import { usage } from "./screens/usage.js";
@@ -59,14 +60,24 @@ async function landing() {
 const logo = () => h("span.logo", glyph("turnout"));
 
 function signedOut() {
+  const [how, command] = isPairedDevice
+    ? [
+        "To sign in, scan a code from Settings, Phones on a device that is signed in, or run " +
+          "this on the router:",
+        "turnout web --pair",
+      ]
+    : [
+        "To sign in, open Turnout from your applications menu, or run this in a terminal:",
+        "turnout web",
+      ];
   return h(
     "main.signed-out",
     h(
       "div.card",
       logo(),
       h("h1", "You are signed out"),
-      h("p", "To sign in, open Turnout from your applications menu, or run this in a terminal:"),
-      h("p", h("code", "turnout web")),
+      h("p", how),
+      h("p", h("code", command)),
       problem(refusal),
     ),
   );

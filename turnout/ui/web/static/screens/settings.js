@@ -8,6 +8,7 @@ import { confirmed } from "../parts/dialog.js";
 import { attempt } from "../parts/task.js";
 import { listsView } from "./lists.js";
 import { addNodeCard, nodesCard } from "./nodes.js";
+import { isPairedDevice, pairingsView, unpairThisDevice } from "./pairings.js";
 import { profilesView } from "./profiles.js";
 import {
   encryptionCard,
@@ -25,11 +26,13 @@ const SECTIONS = {
   ],
   lists: ["Lists", listsView],
   profiles: ["Profiles", profilesView],
+  phones: ["Phones", pairingsView],
 };
 
 async function signOut() {
+  if (isPairedDevice) return unpairThisDevice();
   const text = [
-    "Every browser is signed out. Turnout keeps running, and ",
+    "Every browser and paired phone is signed out. Turnout keeps running, and ",
     h("code", "turnout web"),
     " signs you in again.",
   ];
