@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
     address: str
     link: str
-    index: int  # a link that is made anew has another
+    link_index: int  # a link that is made anew has another
 
 
 def change_socket() -> socket.socket:

@@ -37,6 +37,10 @@ class TlsAcceptor:
         self._is_closed = True
         self._accepting.cancel()
 
+    async def wait_closed(self) -> None:
+        """Returns once the loop has let go of the listener."""
+        await asyncio.wait([self._accepting])
+
     async def _run(self) -> None:
         while True:
             await readable(self._listener.fileno())
@@ -62,9 +66,10 @@ class TlsAcceptor:
 
     async def _hold(self, connection: socket.socket) -> None:
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+        protocol = asyncio.StreamReaderProtocol(reader)
         with contextlib.suppress(OSError):  # a browser hangs up to ask about the certificate
-            transport, protocol = await loop.connect_accepted_socket(
-                lambda: asyncio.StreamReaderProtocol(reader),
+            transport, _ = await loop.connect_accepted_socket(
+                lambda: protocol,
                 connection,
                 ssl=self._context,
                 ssl_handshake_timeout=HANDSHAKE_SECONDS,

@@ -242,7 +242,9 @@ class LanListeners:
         context, admits = self._certificate.context, partial(self._lan.admits, place)
 
         async def start(listener: socket.socket, accept: Accept) -> Acceptor:
-            return TlsAcceptor(listener, context, admits, accept)
+            acceptor = TlsAcceptor(listener, context, admits, accept)
+            closing.push_async_callback(acceptor.wait_closed)
+            return acceptor
 
         host = f"[{place.address}]" if ":" in place.address else place.address
         origin = f"https://{host}:{port}".removesuffix(":443")  # as a browser writes it

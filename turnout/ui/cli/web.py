@@ -51,16 +51,19 @@ def web(
     if sum((sign_out, pair, pairings, revoke is not None)) > 1:
         raise BadInput("choose one of --pair, --pairings, --revoke and --sign-out")
     if pair:
-        return _pair(invocation, only_print)
+        _pair(invocation, only_print)
+        return
     if pairings:
-        return _list_pairings(invocation)
+        _list_pairings(invocation)
+        return
     if revoke is not None:
-        return _revoke(invocation, revoke)
+        _revoke(invocation, revoke)
+        return
     if sign_out:
         if only_print:
             raise BadInput("--sign-out makes no link, so it takes no --print")
         _sign_out(invocation)
-        return None
+        return
     try:
         url = _link(invocation)
     except Failure as error:
