@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
+from turnout.config.devices import is_held_back
 from turnout.config.errors import ConfigError, Problem
 from turnout.config.groups import group_warnings
 from turnout.config.lists import cache_folder, file_name, origin_of, source_of, used_sets
@@ -100,7 +101,13 @@ def profile_warnings(profile: Profile) -> list[RuleWarning]:
     found = rule_warnings(profile.rules, profile.mode) if profile.enabled else []
     # Hiding a permanent rule for a while is what a temporary one is for.
     temporary = {at + 1 for at in profile.ends}
-    return [warning for warning in found if warning.shadowed_by not in temporary]
+    rules = profile.rules
+    return [
+        warning
+        for warning in found
+        if (by := warning.shadowed_by) not in temporary
+        and not (by and is_held_back(rules[warning.number - 1], rules[by - 1]))
+    ]
 
 
 def config_warnings(config: Config) -> list[str]:

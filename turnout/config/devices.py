@@ -2,11 +2,23 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from turnout.config.reader import Reader
 from turnout.config.tree import Value, show_key
 from turnout.core.conditions import is_device_name, parse_source
-from turnout.core.rules import AllOf, DeviceIs, Not, Rule, Test, parts_of
+from turnout.core.verdict import BLOCK
+from turnout.core.rules import MacIs, SourceIn, Private, AllOf, DeviceIs, Not, Rule, Test, parts_of
+
+
+RuleKind = Literal["route", "block", "schedule"]
+
+
+class DeviceRule(NamedTuple):
+    source: DeviceIs | MacIs | SourceIn
+    kind: RuleKind
+    hours: str | None = None
+    days: str | None = None
 
 
 def read_devices(reader: Reader, value: Value | None) -> dict[str, tuple[str, ...]]:
@@ -35,6 +47,25 @@ def parse_id(text: str) -> str:
         raise ValueError(
             "must be a MAC such as aa:bb:cc:00:11:22, an address or a network"
         ) from None
+
+
+def device_rule(rule: Rule) -> DeviceRule | None:
+    """What a rule does to one whole device. None if it has any other condition."""
+    parts = [part for part in parts_of(rule.condition) if part != Not(Private())]
+    times = [str(part) for part in parts if str(part).startswith(("time:", "day:"))]
+    match [part for part in parts if str(part) not in times]:
+        case [DeviceIs() | MacIs() | SourceIn() as source] if rule.action == BLOCK:
+            when = dict(each.split(":", 1) for each in times)
+            return DeviceRule(source, "schedule" if when else "block", when.get("time"), when.get("day"))
+        case [DeviceIs() | MacIs() | SourceIn() as source] if not times:
+            return DeviceRule(source, "route")
+    return None
+
+
+def is_held_back(rule: Rule, cover: Rule) -> bool:
+    """Whether it is a device's route or schedule, which waits for a block of it to be lifted."""
+    own, block = device_rule(rule), device_rule(cover)
+    return bool(own and block and block.kind == "block" != own.kind and own.source == block.source)
 
 
 def with_members(rule: Rule, devices: Mapping[str, tuple[str, ...]]) -> Rule:

@@ -310,6 +310,12 @@ class Editor:
                 _save_preset(self._written(), edit)
             case edits.SetDevice():
                 device_edits.put(self._written(), edit)
+            case edits.RouteDevice():
+                device_edits.route(self._written(), edit)
+            case edits.BlockDevice():
+                device_edits.block(self._written(), edit)
+            case edits.ScheduleDevice():
+                device_edits.schedule(self._written(), edit)
             case edits.RemoveDevice():
                 device_edits.remove(self._written(), edit.name)
             case edits.SetHistory():

@@ -229,6 +229,25 @@ class SetDevice(_Operation, frozen=True):
     replaces: str | None = None  # its name until now, which the rules lose too
 
 
+class RouteDevice(_Operation, frozen=True):
+    device: str  # its name, MAC or address
+    via: str | None = None  # None: it follows the other rules again
+
+
+class BlockDevice(_Operation, frozen=True):
+    device: str
+    blocked: bool = True
+    seconds: Annotated[float, Meta(gt=0, le=MAX_RULE_SECONDS)] | None = None  # None: for good
+
+
+class ScheduleDevice(_Operation, frozen=True):
+    """When it is blocked. With neither hours nor days, it has no schedule."""
+
+    device: str
+    hours: str | None = None  # as after `time:`
+    days: str | None = None  # as after `day:`
+
+
 class RemoveDevice(_Operation, frozen=True):
     name: str
 
@@ -269,6 +288,9 @@ Edit = (
     | DropExpired
     | SetHistory
     | SetDevice
+    | RouteDevice
+    | BlockDevice
+    | ScheduleDevice
     | RemoveDevice
 )
 

@@ -237,6 +237,42 @@ class OffRuleInfo(RuleInfo, kw_only=True):
     after: int  # how many of the rules that are on stand above it
 
 
+class Schedule(Struct):
+    """When a device is blocked, spelled as after `time:` and `day:`."""
+
+    hours: str | None = None
+    days: str | None = None
+
+
+class DeviceInfo(Struct, kw_only=True):
+    id: str  # what edits call it: the user's name for it, or else its MAC or address
+    name: str  # the user's, else the one that it or DHCP gives, else its address
+    is_named: bool  # by the user
+    ids: list[str]  # what a name stands for, or would
+    mac: str | None
+    vendor: str | None
+    is_random_mac: bool
+    addresses: list[str]
+    is_present: bool
+    state: Literal["vpn", "direct", "blocked", "mixed", "down", "uncovered"]
+    route: str  # where its traffic goes now, in a word or two
+    detail: str  # why, and what differs
+    via: str | None = None  # its own route, if it has one
+    blocked: bool = False
+    blocked_until: float | None = None
+    schedule: Schedule | None = None
+    open_flows: int = 0
+    bytes: int = 0
+    direct_bytes: int = 0
+    tunnel_bytes: int = 0
+
+
+class DeviceList(Struct, kw_only=True):
+    revision: str
+    devices: list[DeviceInfo]
+    notes: list[str]
+
+
 class GroupOutline(Struct, kw_only=True):
     pick: Literal["fastest", "failover", "manual", "balance"]
     listed: list[str]  # as the file names them

@@ -151,6 +151,7 @@ FLOWS = _get(
     "flows", messages.FlowQuery, list[messages.FlowInfo], "The open flows, the kernel's too"
 )
 CLOSE_FLOWS = _post("flows/close", messages.FlowIds, messages.Closed, "End flows")
+DEVICES = _get("devices", Nothing, messages.DeviceList, "The LAN's devices, and their routes")
 LOG = _get("log", messages.LogQuery, list[messages.LogEntry], "The newest entries, oldest first")
 TOTALS = _get("totals", Nothing, messages.Totals, "Bytes by application, name and upstream")
 NOTICES = _get("notices", Nothing, list[messages.Notice], "The recent notices, oldest first")

@@ -3,11 +3,13 @@
 import asyncio
 from typing import Any, Final
 
+from turnout.core.neighbour_table import neighbour_table
+
 HELD_FOR_EACH_FREE: Final = 2  # so a lone host gets two thirds, and the next two thirds of the rest
 
 
 class Quota:
-    """Counts what each source address holds. A subclass may have another rule in `has_room`."""
+    """Counts what each host holds, over all its addresses. A subclass may change `has_room`."""
 
     __slots__ = ("_held", "limit", "total")
 
@@ -16,7 +18,12 @@ class Quota:
         self._held: dict[str, int] = {}
 
     def has_room(self, source: str) -> bool:
-        return self._held.get(source, 0) < HELD_FOR_EACH_FREE * (self.limit - self.total)
+        allowed = HELD_FOR_EACH_FREE * (self.limit - self.total)
+        return self.total < allowed or self.held_by_host(source) < allowed
+
+    def held_by_host(self, source: str) -> int:
+        """It costs a look-up, so ask only when the total leaves the answer open."""
+        return sum(self._held.get(each, 0) for each in neighbour_table.siblings(source))
 
     def take(self, source: str, amount: int = 1) -> None:
         self.total += amount

@@ -32,7 +32,7 @@ from turnout.relay import make_relay
 from turnout.router.changes import Changes
 from turnout.router.devices import Devices
 from turnout.router.local import is_ours
-from turnout.router.neighbour_table import neighbour_table
+from turnout.core.neighbour_table import neighbour_table
 from turnout.router.probes import Prober
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot

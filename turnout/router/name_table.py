@@ -11,6 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import filterfalse
 
+from turnout.core.neighbour_table import neighbour_table
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.verdict import DIRECT
 from turnout.router.shares import FREE_FOR_EACH_HELD, KEPT_FOR_MACHINE, FairCache, Shares, Shortages
@@ -48,7 +49,9 @@ class Quota(Shares):
 
     def is_ample(self, source: str) -> bool:
         """Whether the source is not paced yet. This machine is paced too, for the LAN's sake."""
-        held = self._held.get(source, 0)
+        return self._is_unpaced(self.total) or self._is_unpaced(self.held_by_host(source))
+
+    def _is_unpaced(self, held: int) -> bool:
         share = self.limit - self.limit // KEPT_FOR_MACHINE - (self.total - held)
         return held * (FREE_FOR_EACH_HELD + 1) < share * (1 - PACED_PART)
 
@@ -57,14 +60,15 @@ class Quota(Shares):
         if self.is_ample(source):
             return
         self.check(source)
-        paid_until = max(self._paid_until.get("", source) or 0.0, now - SAVED_SECONDS)
+        host = neighbour_table.mac_of(source) or source
+        paid_until = max(self._paid_until.get("", host) or 0.0, now - SAVED_SECONDS)
         # No answer is charged for longer than that, so a later time means the clock was set back.
         if now < paid_until <= now + SAVED_SECONDS:
             message = f"{source} adds {self._what} too quickly, and is refused some"
             self._shortages.report(message)
             raise Refused(Refusal.OVERLOADED, message)
         cost = min(amount * self._seconds_each, SAVED_SECONDS)
-        self._paid_until.put("", source, min(paid_until, now) + cost)
+        self._paid_until.put("", host, min(paid_until, now) + cost)
 
 
 class Names:

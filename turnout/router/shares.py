@@ -6,6 +6,7 @@ from collections import OrderedDict
 from typing import Generic, TypeVar
 
 from turnout.core.log_throttle import LogThrottle
+from turnout.core.neighbour_table import neighbour_table
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.quota import Quota
 from turnout.router.local import is_ours
@@ -70,7 +71,8 @@ class Shares(Quota):
         self._what, self._shortages = what, shortages
 
     def has_room(self, source: str) -> bool:
-        return fits(source, self._held.get(source, 0), self.total, self.limit)
+        total, limit = self.total, self.limit
+        return fits(source, total, total, limit) or fits(source, self.held_by_host(source), total, limit)
 
     def admits(self, source: str) -> bool:
         """`has_room`, with a lack of it reported."""
@@ -123,4 +125,13 @@ class FairCache(Generic[Key, Value]):
             self._greediest = source
         if self._size <= self._limit:
             return None
-        return self.pop(self._greediest, next(iter(self._by_source[self._greediest])))
+        loser = self._loser(source)
+        return self.pop(loser, next(iter(self._by_source[loser])))
+
+    def _loser(self, source: str) -> str:
+        """The greediest address, unless the asking host holds more over all of its own."""
+        if source != self._greediest:
+            sizes = {a: len(self._by_source.get(a, ())) for a in neighbour_table.siblings(source)}
+            if sum(sizes.values()) > len(self._by_source[self._greediest]):
+                return max(sizes, key=lambda each: (sizes[each], each != source))
+        return self._greediest

@@ -10,6 +10,7 @@ from ipaddress import ip_address, ip_network
 
 from turnout.core import marks
 from turnout.core.addresses import Endpoint, family_of
+from turnout.core.neighbour_table import neighbour_table
 from turnout.core.protocols import DatagramHandler, DatagramLink, Exit, Refusal, Refused
 from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet
@@ -45,11 +46,11 @@ class ConntrackQuota:
 
     def __init__(self, shortages: Shortages) -> None:
         self._shortages = shortages
-        self._barred: dict[str, str] = {}  # with the reason
+        self._barred: dict[str, str] = {}  # by MAC or else address, with the reason
 
     def check(self, source: str) -> None:
-        if source in self._barred:
-            raise Refused(Refusal.OVERLOADED, self._barred[source])
+        if self._barred and (why := self._barred.get(neighbour_table.mac_of(source) or source)):
+            raise Refused(Refusal.OVERLOADED, why)
 
     async def watch(self) -> None:
         while True:
@@ -66,10 +67,14 @@ class ConntrackQuota:
             self._barred = {}
             return False
         held = await digest_carried(lambda flows: Counter(each.ends.source for each in flows))
+        hosts = {source: neighbour_table.mac_of(source) or source for source in held}
+        by_host = Counter[str]()
+        for source, count in held.items():
+            by_host[hosts[source]] += count
         self._barred = {
-            source: shortage(source, "conntrack entries", total, limit)
-            for source, count in held.items()
-            if not fits(source, count, total, limit) and not is_ours(source)
+            host: shortage(source, "conntrack entries", total, limit)
+            for source, host in hosts.items()
+            if not fits(source, by_host[host], total, limit) and not is_ours(source)
         }
         for why in self._barred.values():
             self._shortages.report(why)

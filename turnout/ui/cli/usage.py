@@ -52,7 +52,7 @@ def usage(
 def _stored(invocation: Invocation, query: UsageQuery) -> UsageReport:
     from turnout.monitoring.usage_store import TotalsStore, name_devices
     from turnout.router.devices import Devices
-    from turnout.router.neighbour_table import NeighbourTable
+    from turnout.core.neighbour_table import NeighbourTable
 
     config = invocation.load()
     report = TotalsStore(state_dir()).report(query, time.time(), {})

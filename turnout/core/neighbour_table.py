@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-FRESH_SECONDS = 1.0
+FRESH_SECONDS = 0.25
 REST_FOR_EACH_READ = 20  # so that a flood of strange addresses takes a twentieth of the time
+MAX_REST_SECONDS = 1.0
 MAX_REMEMBERED = 4096
 
 
@@ -20,7 +21,7 @@ class Neighbour(NamedTuple):
 def read_neighbours() -> list[Neighbour]:
     if sys.platform != "linux":
         return []
-    from turnout.router.neighbour_dump_linux import dump
+    from turnout.core.neighbour_dump_linux import dump
 
     return [Neighbour(*each) for each in dump()]
 
@@ -32,13 +33,18 @@ class NeighbourTable:
         self._read = read
         self._entries: dict[str, tuple[Neighbour, float]] = {}  # with when each was read
         self._addresses: dict[str, set[str]] = {}
+        self._missed: set[str] = set()  # such as hosts behind another router
         self._fresh_until = self._rests_until = 0.0
 
     def mac_of(self, address: str) -> str | None:
         address = address.partition("%")[0]
-        is_known = address in self._entries
-        if time.monotonic() >= (self._fresh_until if is_known else self._rests_until):
+        is_new = address not in self._entries and address not in self._missed
+        if time.monotonic() >= (self._rests_until if is_new else self._fresh_until):
             self._refresh()
+            if address not in self._entries:
+                if len(self._missed) >= MAX_REMEMBERED:
+                    self._missed.clear()
+                self._missed.add(address)
         found = self._entries.get(address)
         return found[0].mac if found else None
 
@@ -68,8 +74,8 @@ class NeighbourTable:
         while len(self._entries) > MAX_REMEMBERED:
             self._forget(next(iter(self._entries)))
         now = time.monotonic()
-        self._fresh_until = now + FRESH_SECONDS
-        self._rests_until = now + min(REST_FOR_EACH_READ * (now - began), FRESH_SECONDS)
+        self._rests_until = now + min(REST_FOR_EACH_READ * (now - began), MAX_REST_SECONDS)
+        self._fresh_until = max(now + FRESH_SECONDS, self._rests_until)
 
     def _forget(self, address: str) -> None:
         if old := self._entries.pop(address, None):
