@@ -4,7 +4,7 @@ import socket
 
 from tests.lab.clients import family_of, read_exactly
 from tests.lab.machine import Machine, need
-from tests.lab.plan import ROUTER, Pair
+from tests.lab.plan import LAN_GATEWAY, ROUTER, Pair
 from tests.waiting import eventually
 
 BRIDGE = Pair("172.17.0.1", "fd00:17::1")
@@ -20,6 +20,22 @@ def load_rules(machine, script):
 
 def add_machine(lab, role):
     return Machine(f"turnout-{lab.tag}-{role}", lab.folder, lab.exits)
+
+
+def add_device(lab, address, mac="02:00:00:00:50:77"):
+    """A second host on the LAN, with a MAC of its own."""
+    device = add_machine(lab, "dev")
+    lab.lan.ip(
+        f"link add link eth0 name second0 address {mac} type macvlan mode bridge",
+        f"link set second0 netns {device.name}",
+    )
+    device.ip(
+        "link set lo up",
+        "link set second0 up",
+        f"address add {address}/24 dev second0",
+        f"route add default via {LAN_GATEWAY.v4}",
+    )
+    return device
 
 
 def wait_for_link(machine, name):

@@ -2,37 +2,38 @@
 
 import contextlib
 import socket
+from itertools import cycle, islice
 
 import pytest
 
 from tests.lab.clients import REFUSED, Client, route_of
 from tests.lab.machine import need, need_tun
-from tests.lab.neighbours import bound
+from tests.lab.neighbours import add_device, bound
 from tests.lab.plan import LAN_HOST, Port, Seen
 from tests.lab.program import PROGRAM
 from tests.waiting import eventually
 
-FLOODER = "192.168.50.66"
+FLOODERS = tuple(f"192.168.50.{n}" for n in (66, 67, 68))  # one device, so one share
 DESCRIPTORS = 400
 FLOOD = 220  # each costs two descriptors
 
 
-def flood_tcp(lab, address, port):
+def flood_tcp(flooder, address, port):
     """The connections that were let in."""
     held = []
-    for _ in range(FLOOD):
-        connection = bound(lab.lan, FLOODER, 0, listen=False)
+    for source in islice(cycle(FLOODERS), FLOOD):
+        connection = bound(flooder, source, 0, listen=False)
         with contextlib.suppress(ConnectionError):
             connection.connect((address, port))
             held.append(connection)
     return held
 
 
-def flood_udp(lab, address):
+def flood_udp(flooder, address):
     """The routes that its datagrams took."""
     routes = []
-    for _ in range(FLOOD):
-        sender = bound(lab.lan, FLOODER, 0, socket.SOCK_DGRAM)
+    for source in islice(cycle(FLOODERS), FLOOD):
+        sender = bound(flooder, source, 0, socket.SOCK_DGRAM)
         sender.connect((address, Port.ECHO))
         sender.send(b"?")
         sender.settimeout(0.5)
@@ -47,7 +48,8 @@ def flood_udp(lab, address):
 def test_a_flooding_host_is_refused_and_starves_nobody(turnout, lab, offload):
     need("nft"), need_tun()
     news, bank = lab.site("news.example"), lab.site()
-    lab.lan.ip(f"address add {FLOODER}/24 dev eth0")
+    flooder = add_device(lab, FLOODERS[0])
+    flooder.ip(*(f"address add {each}/24 dev second0" for each in FLOODERS[1:]))
     gateway = {"enabled": True, "lan": ["lan0"], "offload": offload}
     turnout.configure(bank.v4, "ads.example -> block", nodes=["socks"], gateway=gateway)
     log = lab.folder / "turnout.log"
@@ -62,17 +64,18 @@ def test_a_flooding_host_is_refused_and_starves_nobody(turnout, lab, offload):
             assert client.resolve(news.name) == [news.v4]
             assert client.route(news.v4) == client.datagrams().route(news.v4) == "socks"
 
-    held = flood_tcp(lab, news.v4, Port.ECHO)
+    held = flood_tcp(flooder, news.v4, Port.ECHO)
     assert 20 < len(held) < DESCRIPTORS / 6 and {route_of(each) for each in held} == {"socks"}
-    flood_tcp(lab, news.v4, Port.TLS)  # silent, so each would wait to be sniffed
+    flood_tcp(flooder, news.v4, Port.TLS)  # silent, so each would wait to be sniffed
     others_go_on()
     for connection in held:
         connection.close()
-    eventually(lambda: flood_udp(lab, news.v4)[0] == "socks", "its share is free again")
-    assert flood_udp(lab, news.v4)[-1] == REFUSED
+    eventually(lambda: flood_udp(flooder, news.v4)[0] == "socks", "its share is free again")
+    assert flood_udp(flooder, news.v4)[-1] == REFUSED
     others_go_on()
 
-    [warning] = [each for each in turnout.status()["warnings"] if "share" in each]
-    assert warning.startswith(FLOODER) and turnout.output.count(warning) == 1
+    warnings = [each for each in turnout.status()["warnings"] if "share" in each]
+    assert warnings and all(each.startswith(FLOODERS) for each in warnings)
+    assert {turnout.output.count(each) for each in warnings} == {1}
     assert not lab.wire.to(news.v4)
     assert quiet.route(bank.v4) == "direct" and lab.wire.to(bank.v4)

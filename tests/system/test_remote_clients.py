@@ -17,6 +17,7 @@ from tests.lab.clients import (
     route_of,
 )
 from tests.lab.machine import need
+from tests.lab.neighbours import add_device
 from tests.lab.plan import HOST, LAN_GATEWAY, LAN_HOST, Port
 from tests.lab.program import PROGRAM
 from tests.lab.services import Services
@@ -127,7 +128,7 @@ def test_a_node_on_the_machine_is_no_way_in(turnout, lab, services):
 
 def test_a_greedy_host_leaves_room_for_everything_else(turnout, lab):
     site, named = lab.site(), lab.site("named.example")
-    lab.lan.ip(f"address add {NEIGHBOUR}/24 dev eth0")
+    device = add_device(lab, NEIGHBOUR)
     gateway = {"enabled": True, "lan": ["lan0"]}
     turnout.configure(
         "ads.example -> block", mode="inclusive", nodes=[], proxy=OPEN_TO_LAN, gateway=gateway
@@ -140,14 +141,7 @@ def test_a_greedy_host_leaves_room_for_everything_else(turnout, lab):
         ready=lambda: "ready" in turnout.output,
     )
 
-    class Neighbour(SocksClient):
-        def dial(self, address, port):
-            connection = self.machine.socket(socket.AF_INET)
-            connection.bind((NEIGHBOUR, 0))
-            connection.connect((address, port))
-            return connection
-
-    greedy, neighbour = SocksClient(lab.lan, LAN_GATEWAY.v4), Neighbour(lab.lan, LAN_GATEWAY.v4)
+    greedy, neighbour = SocksClient(lab.lan, LAN_GATEWAY.v4), SocksClient(device, LAN_GATEWAY.v4)
     old = greedy.connect(site.v4)
 
     def captured():  # the relay's threads admit these

@@ -23,6 +23,7 @@ from turnout.control.messages import (
     WebLink,
 )
 from turnout.monitoring.activity import Activity
+from turnout.monitoring.device_list import DeviceLister
 from turnout.monitoring.history import History
 from turnout.monitoring.usage_meter import UsageMeter
 
@@ -50,6 +51,7 @@ class WebAccess(Protocol):
 class Backend(Protocol):
     activity: Activity
     apps: Applications
+    devices: DeviceLister
     history: History
     usage: UsageMeter
     reporting: asyncio.Lock  # one `check` or `doctor` at a time

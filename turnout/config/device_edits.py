@@ -4,24 +4,26 @@ import math
 import time
 
 from turnout.config import edits, summary
-from turnout.config.devices import RuleKind, device_rule, with_members
+from turnout.config.devices import (
+    RuleKind,
+    bad_name,
+    device_rule,
+    parse_id,
+    with_members,
+    with_tests,
+)
 from turnout.config.document import Data
-from turnout.config.profiles import show_end
-from turnout.config.rule_edits import drop_expired, new_rule
-from turnout.core.conditions import parse_source
-from turnout.core.durations import show_duration
-from turnout.core.grammar import RuleError
-from turnout.core.rules import MacIs, OwnerIs, Rule, Test, parts_of
-from turnout.core.verdict import BLOCK
-from turnout.config.devices import bad_name, parse_id, with_tests
 from turnout.config.draft import Draft
 from turnout.config.loader import no_such
-from turnout.config.profiles import read_rule
+from turnout.config.profiles import read_rule, show_end
 from turnout.config.reader import Reader
-from turnout.config.rule_edits import refuse_if_used
+from turnout.config.rule_edits import drop_expired, new_rule, refuse_if_used
 from turnout.config.tree import show_key
-from turnout.core.conditions import is_device_name
-from turnout.core.rules import DeviceIs
+from turnout.core.conditions import is_device_name, parse_source
+from turnout.core.durations import show_duration
+from turnout.core.grammar import RuleError
+from turnout.core.rules import DeviceIs, MacIs, OwnerIs, Rule, Test, parts_of
+from turnout.core.verdict import BLOCK
 
 
 def put(draft: Draft, edit: edits.SetDevice) -> None:
@@ -109,7 +111,9 @@ class _DeviceRules:
 
     def drop(self, kind: RuleKind) -> None:
         found = enumerate(rule and device_rule(rule) for rule in self._rules())
-        doomed = [at for at, own in found if own and own.kind == kind and own.source in self._spellings]
+        doomed = [
+            at for at, own in found if own and own.kind == kind and own.source in self._spellings
+        ]
         self._draft.document.delete_items(self._keys, doomed)
 
     def add(self, at: int, conditions: str, via: str, seconds: float | None = None) -> None:
@@ -128,9 +132,9 @@ class _DeviceRules:
         """Above the first rule that would route it, but for exceptions made for this device."""
         rules = self._rules()
         for at, rule in enumerate(rules):
-            if rule and rule.action != BLOCK and self._may_hold(rule):
-                if self._spellings.isdisjoint(parts_of(rule.condition)):
-                    return at
+            is_general = rule and self._spellings.isdisjoint(parts_of(rule.condition))
+            if rule and is_general and rule.action != BLOCK and self._may_hold(rule):
+                return at
         return len(rules)
 
     def blocks_from(self, at: int) -> list[Rule]:

@@ -7,9 +7,8 @@ from typing import Literal, NamedTuple
 from turnout.config.reader import Reader
 from turnout.config.tree import Value, show_key
 from turnout.core.conditions import is_device_name, parse_source
+from turnout.core.rules import AllOf, DeviceIs, MacIs, Not, Private, Rule, SourceIn, Test, parts_of
 from turnout.core.verdict import BLOCK
-from turnout.core.rules import MacIs, SourceIn, Private, AllOf, DeviceIs, Not, Rule, Test, parts_of
-
 
 RuleKind = Literal["route", "block", "schedule"]
 
@@ -56,7 +55,9 @@ def device_rule(rule: Rule) -> DeviceRule | None:
     match [part for part in parts if str(part) not in times]:
         case [DeviceIs() | MacIs() | SourceIn() as source] if rule.action == BLOCK:
             when = dict(each.split(":", 1) for each in times)
-            return DeviceRule(source, "schedule" if when else "block", when.get("time"), when.get("day"))
+            return DeviceRule(
+                source, "schedule" if when else "block", when.get("time"), when.get("day")
+            )
         case [DeviceIs() | MacIs() | SourceIn() as source] if not times:
             return DeviceRule(source, "route")
     return None

@@ -237,6 +237,9 @@ class OffRuleInfo(RuleInfo, kw_only=True):
     after: int  # how many of the rules that are on stand above it
 
 
+DeviceState = Literal["vpn", "direct", "blocked", "mixed", "down", "uncovered"]
+
+
 class Schedule(Struct):
     """When a device is blocked, spelled as after `time:` and `day:`."""
 
@@ -254,7 +257,7 @@ class DeviceInfo(Struct, kw_only=True):
     is_random_mac: bool
     addresses: list[str]
     is_present: bool
-    state: Literal["vpn", "direct", "blocked", "mixed", "down", "uncovered"]
+    state: DeviceState
     route: str  # where its traffic goes now, in a word or two
     detail: str  # why, and what differs
     via: str | None = None  # its own route, if it has one

@@ -45,6 +45,7 @@ from turnout.control.messages import (
 )
 from turnout.core import heap
 from turnout.core.errors import BadInput, Failure
+from turnout.core.neighbour_table import neighbour_table
 from turnout.core.tasks import supervise
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.daemon.overrides import MAX_PINS, Deadline, Overrides, PinnedProcess, Pins, Switch
@@ -53,6 +54,7 @@ from turnout.daemon.rule_timer import RuleTimer, unexpired
 from turnout.daemon.runtime import Runtime
 from turnout.firewall import leftover
 from turnout.monitoring.activity import Activity
+from turnout.monitoring.device_list import DeviceLister
 from turnout.monitoring.flow_log import log_entries
 from turnout.monitoring.history import History
 from turnout.monitoring.state import present_state
@@ -189,6 +191,14 @@ class Daemon:
             self.apps.installed,
             self._account_warnings,
             self.usage.count,
+        )
+        self.devices = DeviceLister(
+            self.runtime.router,
+            neighbour_table,
+            self.runtime.devices,
+            self.usage,
+            self.activity.count_open_flows,
+            self.own_status,
         )
         self.web = WebListener(self, state)
         self._rule_timer = RuleTimer(self, store)

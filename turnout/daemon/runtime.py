@@ -20,6 +20,7 @@ from turnout.config.own_ports import OwnPorts
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
+from turnout.core.neighbour_table import neighbour_table
 from turnout.dns.resolver import NameResolver
 from turnout.fastpath.bridge import attach_fast_path
 from turnout.fastpath.reply_cache_policy import steadiness
@@ -32,7 +33,6 @@ from turnout.relay import make_relay
 from turnout.router.changes import Changes
 from turnout.router.devices import Devices
 from turnout.router.local import is_ours
-from turnout.core.neighbour_table import neighbour_table
 from turnout.router.probes import Prober
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot

@@ -5,22 +5,23 @@ import contextlib
 import socket
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from turnout.config.devices import device_rule
 from turnout.config.model import Config
 from turnout.control.messages import DeviceInfo, DeviceList, NodeStatus, Schedule, Status
-from turnout.core.addresses import as_address
 from turnout.core.conditions import parse_source
 from turnout.core.facts import UNKNOWN
 from turnout.core.neighbour_table import NeighbourTable
-from turnout.core.rules import DeviceIs, MacIs
+from turnout.core.rules import DeviceIs
 from turnout.monitoring.device_names import AnnouncedNames, leased_names
 from turnout.monitoring.device_routes import DeviceRoute, route_of
 from turnout.monitoring.device_vendors import is_random, vendor_of
 from turnout.monitoring.usage_meter import UsageMeter
 from turnout.router.devices import LOCAL, Devices
+from turnout.router.flow import Flow
 from turnout.router.router import Router
 
 PRESENT_SECONDS = 300.0
@@ -32,6 +33,12 @@ _UNCOVERED = DeviceRoute(
 )
 
 
+class _Host(NamedTuple):
+    idle: float
+    address: str  # IPv4 if it has one
+    link: str
+
+
 class DeviceLister:
     def __init__(
         self,
@@ -39,19 +46,21 @@ class DeviceLister:
         table: NeighbourTable,
         devices: Devices,
         usage: UsageMeter,
+        open_flows: Callable[[], Awaitable[list[Flow]]],
         status: Callable[[], Status],
     ) -> None:
         self._router, self._table, self._devices = router, table, devices
-        self._usage, self._status = usage, status
+        self._usage, self._open_flows, self._status = usage, open_flows, status
         self._announced = AnnouncedNames()
 
     async def listing(self) -> DeviceList:
-        sources = Counter(flow.client[0] for flow in await self._usage.catch_up())
+        sources = Counter(flow.client[0] for flow in await self._open_flows())
         totals, flows = await self._usage.device_rows(), Counter[str]()
         for source, count in sources.items():
             flows[self._devices.key_of(source)] += count
         config, routers = self._router.snapshot.config, _routers()
-        idle, on_lan = self._neighbours(config, routers)
+        met = self._hosts(routers)
+        on_lan = {mac: each for mac, each in met.items() if each.link in config.gateway.lan}
         keys = [*dict.fromkeys([*flows, *on_lan, *totals])]
         groups = self._grouped(config, [key for key in keys if key != LOCAL])
         unnamed = [each[0] for id, each in groups.items() if id not in config.devices]
@@ -59,17 +68,20 @@ class DeviceLister:
         leases, vendors = await asyncio.to_thread(
             lambda: (leased_names(), {mac: vendor_of(mac) for mac in macs})
         )
-        silent = {key: on_lan[key] for key in unnamed if key in on_lan and key not in leases}
+        silent = {
+            key: (host.address, routers.get(host.link))
+            for key in unnamed
+            if (host := on_lan.get(key)) and key not in leases
+        }
         names = await self._announced.names(silent) | leases
         nodes, found = {node.name: node for node in self._status().nodes}, []
         for id, own in groups.items():
-            info = self._describe(config, id, own, nodes, is_on_lan=not on_lan.keys().isdisjoint(own))
+            heard = min(filter(None, map(met.get, own)), default=None)
+            info = self._describe(config, id, own, nodes, heard.link if heard else None)
             info.vendor = vendors.get(info.mac or "")
             info.name = id if info.is_named else names.get(id) or next(iter(info.addresses), id)
             info.open_flows = sum(flows[key] for key in own)
-            info.is_present = bool(info.open_flows) or any(
-                idle.get(key, PRESENT_SECONDS) < PRESENT_SECONDS for key in own
-            )
+            info.is_present = bool(info.open_flows or (heard and heard.idle < PRESENT_SECONDS))
             for row in filter(None, map(totals.get, own)):
                 info.bytes += row.bytes
                 info.direct_bytes += row.direct
@@ -78,23 +90,21 @@ class DeviceLister:
                 info.detail += " None of its traffic has passed through Turnout yet."
             _add_choices(info, config)
             found.append(info)
-        found.sort(key=lambda each: (not each.is_named, each.name.casefold(), each.id))
+        found.sort(
+            key=lambda each: (not each.is_named, not each.is_present, each.name.casefold(), each.id)
+        )
         return DeviceList(revision=config.revision, devices=found, notes=_notes(config))
 
-    def _neighbours(
-        self, config: Config, routers: Mapping[str, str]
-    ) -> tuple[dict[str, float], dict[str, tuple[str, str | None]]]:
-        """Each MAC's idle seconds; and for those on the LAN, an address and its link's router."""
+    def _hosts(self, routers: Mapping[str, str]) -> dict[str, _Host]:
+        """The neighbours by MAC, without the routers."""
         links, neighbours = dict(socket.if_nameindex()), self._table.current()
         uplink_macs = {each.mac for each in neighbours if each.address in routers.values()}
-        idle: dict[str, float] = {}
-        on_lan: dict[str, tuple[str, str | None]] = {}
+        hosts: dict[str, _Host] = {}
         for each in sorted(neighbours, key=lambda each: (":" in each.address, each.idle)):
-            idle[each.mac] = min(each.idle, idle.get(each.mac, each.idle))
-            link = links.get(each.link)
-            if link in config.gateway.lan and each.mac not in uplink_macs:
-                on_lan.setdefault(each.mac, (each.address, routers.get(link)))
-        return idle, on_lan
+            if each.mac not in uplink_macs and each.link in links:
+                host = hosts.get(each.mac) or _Host(each.idle, each.address, links[each.link])
+                hosts[each.mac] = host._replace(idle=min(host.idle, each.idle))
+        return hosts
 
     def _grouped(self, config: Config, keys: Sequence[str]) -> dict[str, list[str]]:
         """The keys of each device, by its id. Early bytes may be kept under a bare address."""
@@ -112,18 +122,18 @@ class DeviceLister:
         id: str,
         keys: Collection[str],
         nodes: Mapping[str, NodeStatus],
-        is_on_lan: bool,
+        link: str | None,
     ) -> DeviceInfo:
         ids = config.devices.get(id, (id,))
-        addresses = [*dict.fromkeys(a for key in (*keys, *ids) for a in self._devices.addresses_of(key))]
+        addresses = [
+            *dict.fromkeys(a for key in (*keys, *ids) for a in self._devices.addresses_of(key))
+        ]
         addresses = addresses[:MAX_ADDRESSES]
         mac = next(filter(_is_mac, keys), None)
         sources = addresses or [each.partition("/")[0] for each in ids if not _is_mac(each)]
-        is_elsewhere = not is_on_lan and bool(mac and self._table.addresses_of(mac))
-        is_covered = config.gateway.enabled and config.gateway.lan and not is_elsewhere
         snapshot = self._router.snapshot
         way = route_of(snapshot, nodes, sources, mac or (UNKNOWN if keys else None))
-        if not is_covered and not (config.gateway.enabled and self._is_container(config, mac)):
+        if not _is_covered(config, link):
             way = _UNCOVERED
         return DeviceInfo(
             id=id,
@@ -139,6 +149,15 @@ class DeviceLister:
             route=way.label,
             detail=way.detail,
         )
+
+
+def _is_covered(config: Config, link: str | None) -> bool:
+    """`link` is None for a device that is away, or behind another router."""
+    gateway = config.gateway
+    if link is None:
+        return gateway.enabled and bool(gateway.lan)
+    is_container = gateway.containers and Path("/sys/class/net", link, "bridge").exists()
+    return gateway.enabled and (link in gateway.lan or is_container)
 
 
 def _add_choices(info: DeviceInfo, config: Config) -> None:

@@ -96,7 +96,9 @@ async def _ask(server: Endpoint, address: str) -> str | None:
             asker.connect(server)
             asker.send(query.to_wire())
             async with asyncio.timeout(ANSWER_SECONDS):
-                reply = dns.message.from_wire(await asyncio.get_running_loop().sock_recv(asker, 4096))
+                reply = dns.message.from_wire(
+                    await asyncio.get_running_loop().sock_recv(asker, 4096)
+                )
     except (OSError, dns.exception.DNSException):
         return None
     for records in reply.answer if reply.id == query.id else ():

@@ -23,10 +23,10 @@ def route_of(
     mac: str | Unknown | None,
 ) -> DeviceRoute:
     """Of traffic that no rule picks out by its destination, with a word on the rest."""
-    sources = [each for each in addresses if not each.startswith("fe80:")]
+    sources: list[str | None] = [each for each in addresses if not each.startswith("fe80:")]
     found: dict[str, tuple[str, Verdict]] = {}
     has_exceptions = False
-    for source in [*sources] or [None]:
+    for source in sources or [None]:
         facts = Facts(source=source, mac=mac)
         verdict = snapshot.decide(facts).safest
         route = snapshot.route(verdict, facts)
@@ -43,7 +43,9 @@ def route_of(
         return DeviceRoute("mixed", "Differs by address", f"{ways}.")
     [only] = each_way.values()
     if has_exceptions:
-        return only._replace(detail=f"{only.detail} Other rules send some of its traffic elsewhere.")
+        return only._replace(
+            detail=f"{only.detail} Other rules send some of its traffic elsewhere."
+        )
     return only
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from turnout.apps.owners.lookup import Owners
-from turnout.control.messages import UsageKind, UsageQuery, UsageReport
+from turnout.control.messages import UsageKind, UsageQuery, UsageReport, UsageRow
 from turnout.core.addresses import as_address
 from turnout.core.errors import Failure
 from turnout.core.names import registrable
@@ -109,10 +109,10 @@ class UsageMeter:
             report.notes.append(f"The latest totals are not saved: {self._problem}")
         return report
 
-    async def device_bytes(self) -> dict[str, int]:
+    async def device_rows(self) -> dict[str, UsageRow]:
         """All that each device has sent and received, by its key."""
         rows = (await self._by_key(UsageQuery(by="device"))).rows
-        return {row.key: row.bytes for row in rows if row.key != OTHER}
+        return {row.key: row for row in rows if row.key != OTHER}
 
     async def wipe(self) -> None:
         await self.catch_up()

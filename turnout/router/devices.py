@@ -5,9 +5,9 @@ from ipaddress import ip_address
 
 from turnout.core.addresses import as_address
 from turnout.core.conditions import parse_source
+from turnout.core.neighbour_table import NeighbourTable
 from turnout.core.rules import Network, SourceIn
 from turnout.router.local import is_ours
-from turnout.core.neighbour_table import NeighbourTable
 
 LOCAL = "local"  # the key of this machine
 

@@ -72,7 +72,9 @@ class Shares(Quota):
 
     def has_room(self, source: str) -> bool:
         total, limit = self.total, self.limit
-        return fits(source, total, total, limit) or fits(source, self.held_by_host(source), total, limit)
+        return fits(source, total, total, limit) or fits(
+            source, self.held_by_host(source), total, limit
+        )
 
     def admits(self, source: str) -> bool:
         """`has_room`, with a lack of it reported."""

@@ -5,6 +5,7 @@ from turnout.control import routes
 from turnout.control.messages import (
     AppStatuses,
     Closed,
+    DeviceList,
     EventQuery,
     FlowIds,
     FlowInfo,
@@ -26,6 +27,11 @@ async def flows(call: Call, query: FlowQuery) -> list[FlowInfo]:
 @handles(routes.CLOSE_FLOWS)
 async def close_flows(call: Call, request: FlowIds) -> Closed:
     return Closed(await call.daemon.activity.close_flows(request.ids))
+
+
+@handles(routes.DEVICES)
+async def devices(call: Call, _: Nothing) -> DeviceList:
+    return await call.daemon.devices.listing()
 
 
 @handles(routes.LOG)

@@ -1,9 +1,8 @@
 """`devices`: the LAN's devices, and what happens to their traffic."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
 from turnout.control import routes
 from turnout.control.messages import DeviceInfo
@@ -14,7 +13,6 @@ from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
 
 group = new_app(
-    cls=GroupWithDefault,
     invoke_without_command=True,
     epilog=examples(
         "turnout devices",
@@ -140,7 +138,9 @@ def schedule(
 
     invocation = Invocation(ctx)
     id = _id_of(invocation, device)
-    editing.apply(invocation, ScheduleDevice(id) if hours == "off" else ScheduleDevice(id, hours, days))
+    editing.apply(
+        invocation, ScheduleDevice(id) if hours == "off" else ScheduleDevice(id, hours, days)
+    )
 
 
 def _id_of(invocation: Invocation, typed: str) -> str:

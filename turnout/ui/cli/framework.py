@@ -50,7 +50,7 @@ class Group(TyperGroup):
         self.params.extend(_shared_options())
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if not args and not ctx.resilient_parsing:
+        if not (args or ctx.resilient_parsing or self.invoke_without_command):
             for line in ctx.get_help().splitlines():
                 output.hint(line)
             raise typer.Exit(2)

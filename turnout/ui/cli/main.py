@@ -39,6 +39,7 @@ COMMANDS = {
     "export": "export",
     "capabilities": "capabilities",
     "apps": "apps",
+    "devices": "devices",
     "gateway": "protection",
     "kill-switch": "protection",
     "confirm": "protection",

@@ -50,9 +50,9 @@ def usage(
 
 
 def _stored(invocation: Invocation, query: UsageQuery) -> UsageReport:
+    from turnout.core.neighbour_table import NeighbourTable
     from turnout.monitoring.usage_store import TotalsStore, name_devices
     from turnout.router.devices import Devices
-    from turnout.core.neighbour_table import NeighbourTable
 
     config = invocation.load()
     report = TotalsStore(state_dir()).report(query, time.time(), {})

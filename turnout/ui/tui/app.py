@@ -15,6 +15,7 @@ from textual.worker import WorkerFailed
 from turnout.control.messages import Notice, Pulse
 from turnout.ui.tui.apps_page import AppsPage
 from turnout.ui.tui.backend import Backend, News
+from turnout.ui.tui.devices_page import DevicesPage
 from turnout.ui.tui.dialogs import Confirm, Field, Form, Help, Search
 from turnout.ui.tui.flows_page import FlowsPage
 from turnout.ui.tui.nodes_page import NodesPage
@@ -26,7 +27,7 @@ from turnout.ui.tui.status_page import StatusPage
 from turnout.ui.tui.text import ERROR, FAINT, GOOD, LEVELS, WARNING, fitted, plain
 from turnout.ui.tui.widgets import KeyBar, key, listed
 
-PAGES = (StatusPage, FlowsPage, RulesPage, AppsPage, NodesPage, ProfilesPage)
+PAGES = (StatusPage, FlowsPage, RulesPage, AppsPage, NodesPage, ProfilesPage, DevicesPage)
 
 
 class Heard(Message):
@@ -39,7 +40,7 @@ class Frame(Screen[None]):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         key("U", "unlock", "unlock", "Open the encrypted configuration"),
-        key("1", "open(0)", "page", "Go to that page; ← and → go to the one beside", "1-6"),
+        key("1", "open(0)", "page", "Go to that page; ← and → go to the one beside", "1-7"),
         *(key(str(at + 1), f"open({at})", "") for at in range(1, len(PAGES))),
         key("left,shift+tab", "turn(-1)", ""),
         key("right,tab", "turn(1)", ""),

@@ -13,6 +13,7 @@ import { themeButton } from "./parts/theme.js";
 import { toastsView } from "./parts/toasts.js";
 import { apps } from "./screens/apps.js";
 import { dashboard } from "./screens/dashboard.js";
+import { devices } from "./screens/devices.js";
 import { flows } from "./screens/flows.js";
 import { isPairedDevice } from "./screens/pairings.js";
 import { rules } from "./screens/rules.js";
@@ -20,7 +21,7 @@ import { settings } from "./screens/settings.js";
 import { usage } from "./screens/usage.js";
 import { welcome } from "./screens/welcome.js";
 
-const TABS = { dashboard, apps, rules, flows, usage, settings };
+const TABS = { dashboard, apps, devices, rules, flows, usage, settings };
 const SCREENS = { ...TABS, welcome };
 let route = null;
 let refusal = null; // why the link did not sign this browser in

@@ -11,6 +11,7 @@ const PATHS = {
   turnout: "M8 20V4m0 13.5C8 11 17 12 17 4",
   dashboard: "M4 4h7v9H4zM15 4h5v5h-5zM15 13h5v7h-5zM4 17h7v3H4z",
   apps: "M4 4h6v6H4zM14 4h6v6h-6zM4 14h6v6H4zM14 17l2.5 2.5L21 14",
+  devices: "M13 16H3V5h15v3M7 20h6M16 11h5v9h-5z",
   rules: "M9 6h11M9 12h11M9 18h11M4 6h1M4 12h1M4 18h1",
   usage: "M5 20v-8M12 20V4M19 20V9",
   flows: "M4 8h15M15 4l4 4-4 4M20 16H5M9 12l-4 4 4 4",
