@@ -4,6 +4,7 @@ import asyncio
 from datetime import datetime
 
 import pytest
+from turnout.router.neighbour_table import Neighbour, NeighbourTable
 
 from turnout.config.source import Source, write_source
 from turnout.control.messages import UsageQuery
@@ -12,7 +13,6 @@ from turnout.monitoring.usage_meter import UsageMeter
 from turnout.monitoring.usage_store import MAX_ROWS, OTHER, UNITS, TotalsStore
 from turnout.router.devices import Devices
 from turnout.router.flow import Flow
-from turnout.router.neighbour_table import Neighbour, NeighbourTable
 from turnout.storage import private
 from turnout.storage.keys import keychain
 from turnout.storage.sealing import Key, Kind
