@@ -4,11 +4,11 @@ import asyncio
 from datetime import datetime
 
 import pytest
-from turnout.router.neighbour_table import Neighbour, NeighbourTable
 
 from turnout.config.source import Source, write_source
 from turnout.control.messages import UsageQuery
 from turnout.core.errors import BadInput, Failure
+from turnout.core.neighbour_table import Neighbour, NeighbourTable
 from turnout.monitoring.usage_meter import UsageMeter
 from turnout.monitoring.usage_store import MAX_ROWS, OTHER, UNITS, TotalsStore
 from turnout.router.devices import Devices

@@ -15,7 +15,7 @@ from turnout.config.devices import (
 from turnout.config.document import Data
 from turnout.config.draft import Draft
 from turnout.config.loader import no_such
-from turnout.config.profiles import read_rule, show_end
+from turnout.config.profiles import is_enabled, read_rule, show_end
 from turnout.config.reader import Reader
 from turnout.config.rule_edits import drop_expired, new_rule, refuse_if_used
 from turnout.config.tree import show_key
@@ -125,7 +125,8 @@ class _DeviceRules:
         if seconds is not None:
             item = {"value": rule.text, "until": show_end(math.ceil(time.time() + seconds))}
         self._draft.document.insert_items(self._keys, {at: [item]})
-        what = f"Added rule {at + 1}" + (f" for {show_duration(seconds)}" if seconds else "")
+        number = len([*filter(None, self._rules()[:at])]) + 1
+        what = f"Added rule {number}" + (f" for {show_duration(seconds)}" if seconds else "")
         self._draft.report(what, lambda config: summary.rule_route(config, rule))
 
     def place_for_route(self) -> int:
@@ -153,8 +154,9 @@ class _DeviceRules:
         return True
 
     def _rules(self) -> list[Rule | None]:
-        reader = Reader(self._draft.path)
-        return [read_rule(reader, item) for item in self._draft.rule_items(self._keys)]
+        """None for one that is switched off, or not valid."""
+        reader, items = Reader(self._draft.path), self._draft.rule_items(self._keys)
+        return [read_rule(reader, item) if is_enabled(reader, item) else None for item in items]
 
 
 def _parse_id(draft: Draft, text: str) -> str:
