@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from tests.lab.clients import Client
 from tests.system.test_switches import is_shut
 from tests.ui.web.browser import DESKTOP, PHONE, answer, button, card, visit
+from tests.waiting import eventually
 
 SIZES = pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
 
@@ -34,22 +35,23 @@ def test_a_blocked_name_is_found_and_the_switches_say_what_they_do(turnout, lab,
     expect(page.get_by_role("timer")).to_be_visible()
     assert is_shut(lab, lab.host, site)
     answer(page, "Undo")
-    expect(gateway).to_be_checked()
+    expect(page.get_by_text("Undone.", exact=True)).to_be_visible()
     assert Client(lab.host).route(site.v4) == "socks" and turnout.config.read_text() == saved
     gateway.click()
     answer(page, "Turn both off")
     expect(page.get_by_role("radio", name="everything goes direct")).to_be_checked()
-    assert not is_shut(lab, lab.host, site)
+    eventually(lambda: not is_shut(lab, lab.host, site), "the way out is open")
 
+    tried = turnout("kill-switch", "on", "--revert-after", "1h")
+    assert "off from most of the internet" in tried
     saved = turnout.config.read_text()
-    turnout("kill-switch", "on", "--revert-after", "1h")
     expect(card(page, "Kill switch")).to_contain_text("have no internet")
     page.get_by_role("radio", name="Nothing goes direct").click()
     button(page, "Lock down").click()
     expect(page.get_by_role("timer")).to_be_visible()
     answer(page, "Undo")
-    expect(page.get_by_text("Undone.", exact=True)).to_be_visible()
-    assert turnout.config.read_text() == saved and not is_shut(lab, lab.host, site)
+    eventually(lambda: not is_shut(lab, lab.host, site), "both trials are undone")
+    assert turnout.config.read_text() == saved
 
     turnout("gateway", "on")
     turnout("kill-switch", "on")

@@ -222,6 +222,9 @@ class LinuxHost:
             missing = await asyncio.to_thread(
                 routes_linux.ensure, gateway.addresses, True, self._survey.routes_by_source
             )
+            before = self._firewall_sync.policy
+            if not (before and before.steering and before.steering.gateway):
+                missing = []  # the gateway is only now coming on, so nobody took them away
         # Noted first, since a rule that counts packets turns it on.
         sysctl_linux.remember(self._journal, sysctl_linux.ACCOUNTING)
         is_first = self._firewall_sync.policy is None

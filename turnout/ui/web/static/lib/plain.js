@@ -45,7 +45,9 @@ function plainLine(line) {
   let plain = line;
   if (file) {
     if (plain.startsWith(`${file}:`)) plain = plain.slice(file.length).replace(/^(:\d+)?: /, "");
-    plain = plain.replaceAll(file, "the settings file").replace(/(settings file):(\d+)/g, "$1, line $2");
+    plain = plain
+      .replaceAll(file, "the settings file")
+      .replace(/(settings file):(\d+)/g, "$1, line $2");
   }
   plain = REWORDINGS.reduce((text, [from, to]) => text.replace(from, to), plain);
   return plain === line ? line : capitalised(plain);

@@ -71,7 +71,9 @@ export function decider({ rule, rule_text: text, reason }) {
 
 export function onTrial({ on_trial: switches }) {
   const one = ({ op, enabled, mode }) =>
-    op === "SetGateway" ? `the gateway ${enabled ? "on" : "off"}` : `the kill switch ${mode === "lockdown" ? "in lockdown" : mode}`;
+    op === "SetGateway"
+      ? `the gateway ${enabled ? "on" : "off"}`
+      : `the kill switch ${mode === "lockdown" ? "in lockdown" : mode}`;
   return `You are trying ${switches.map(one).join(" and ")}.`;
 }
 

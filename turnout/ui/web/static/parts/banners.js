@@ -14,7 +14,12 @@ function banner(level, title, text, action) {
     "div.banner",
     { key: title, class: level },
     glyph(level),
-    h("p", h("strong", { role: level === "error" ? "alert" : "status" }, title), " ", withCode(text)),
+    h(
+      "p",
+      h("strong", { role: level === "error" ? "alert" : "status" }, title),
+      " ",
+      withCode(text),
+    ),
     action,
   );
 }
@@ -31,7 +36,12 @@ function concernBanner({ kind, level, headline, detail }) {
     no_vpn: link("Servers", "nodes"),
   };
   const left = kind === "paused" ? ` ${until(live.status.paused_until)} left.` : "";
-  return banner(level, `${headline}.`, detail + left, actions[kind] ?? link("Change", "protection"));
+  return banner(
+    level,
+    `${headline}.`,
+    detail + left,
+    actions[kind] ?? link("Change", "protection"),
+  );
 }
 
 /** `settingUp` leaves out what the first-run page is about to offer. */
@@ -48,7 +58,11 @@ export function bannersView(settingUp) {
         "warning",
         "A change is on trial.",
         `${onTrial(status)} It is undone in ${until(status.reverts_at)} unless you keep it.`,
-        h("div.actions", act("Undo", () => post("revert"), "Undone."), act("Keep it", () => post("confirm"), "Kept.")),
+        h(
+          "div.actions",
+          act("Undo", () => post("revert"), "Undone."),
+          act("Keep it", () => post("confirm"), "Kept."),
+        ),
       ),
     !status.enabled &&
       banner(

@@ -13,6 +13,8 @@ const STALE =
 
 const HAS_BANNER = /`turnout (resume|confirm)`$/; // a pause, or a trial
 
+let warnedBefore = []; // the warnings as they were when the latest task began
+
 export class Task {
   busy = false;
   error = null;
@@ -22,6 +24,7 @@ export class Task {
     if (this.busy) return false;
     Object.assign(this, { busy: true, error: null });
     dismissFailures();
+    warnedBefore = live.status?.warnings ?? [];
     redraw();
     try {
       if (live.link !== "up")
@@ -48,13 +51,13 @@ export class Task {
 export const attempt = (work) => new Task().runAloud(work);
 
 function warnOfNew(warnings) {
-  const current = () => new Set(live.status.warnings.map(topicOf));
-  const known = current();
+  const known = new Set(warnedBefore.map(topicOf));
   const fresh = warnings.filter((each) => !known.has(topicOf(each)) && !HAS_BANNER.test(each));
   if (!fresh.length) return;
   const topic = topicOf(fresh[0]);
-  const more = fresh.length > 1 ? `\nThe dashboard has ${count(fresh.length - 1, "more warning")}.` : "";
-  const holds = () => current().has(topic);
+  const more =
+    fresh.length > 1 ? `\nThe dashboard has ${count(fresh.length - 1, "more warning")}.` : "";
+  const holds = () => live.status.warnings.some((each) => topicOf(each) === topic);
   toast("warning", capitalised(fresh[0]) + more, null, { topic, holds });
 }
 

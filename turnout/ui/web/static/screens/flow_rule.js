@@ -13,7 +13,8 @@ export async function makeRule(flow) {
   const rule = new RuleForm("flow-rule-check", () => finish());
   // First, since the rule that decided this flow would otherwise go on winning.
   const isBlocked = flow.action === "block";
-  const via = flow.action === "tunnel" || (isBlocked && !live.status.selected) ? "direct" : "tunnel";
+  const via =
+    flow.action === "tunnel" || (isBlocked && !live.status.selected) ? "direct" : "tunnel";
   // To unblock all of the site would also let its trackers through.
   const exact = isBlocked && proposals.find(({ condition }) => condition.startsWith("full:"));
   rule.set({ text: (exact || proposals[0])?.condition ?? "", via, place: "first" });

@@ -30,6 +30,7 @@ const KILL_SWITCH = [
 ];
 const NO_GATEWAY =
   "With the gateway off, a kill switch cuts off most programs that do not use the proxy.";
+const UNSERVED = "Any device that uses this computer as its router may lose the internet.";
 const PAUSES = [
   ["300", "5 minutes"],
   ["900", "15 minutes"],
@@ -48,7 +49,11 @@ async function tryOut(task, title, change) {
       return h("p", "The trial is over. Unless it was kept elsewhere, the change has been undone.");
     }
     return [
-      h("p", onTrial(live.status), live.status.on_trial.length > 1 && " Both are kept or undone together."),
+      h(
+        "p",
+        onTrial(live.status),
+        live.status.on_trial.length > 1 && " Both are kept or undone together.",
+      ),
       h("p", "Check that you can still open a website. If you do nothing, the change is undone."),
       h("p.hint", { role: "timer" }, `${until(live.status.reverts_at)} left`),
       h(
@@ -74,12 +79,15 @@ async function setGateway(enabled) {
   if (enabled) return tryOut(tasks.gateway, "Keep the gateway on?", change);
   const { revision, kill_switch: mode, kill_switch_is_set: staysOn } = live.status;
   const [title, others] = ["Turn the gateway off?", "programs that are not set to use the proxy"];
-  const open = `${others} go direct, unprotected, and so do devices that use this computer as their router.`;
+  const open = `${others} go direct, unprotected. ${UNSERVED}`;
   if (mode === "off") return loosen(tasks.gateway, title, capitalised(open), change);
-  if (!staysOn) return loosen(tasks.gateway, title, `The kill switch goes off with it. Then ${open}`, change);
+  if (!staysOn) {
+    return loosen(tasks.gateway, title, `The kill switch goes off with it. Then ${open}`, change);
+  }
   const answer = await openDialog(title, (close) => [
-    h("p", `The kill switch is on, so ${others} would lose the internet. So would devices that use this computer as their router.`),
+    h("p", `The kill switch is on, so ${others} would lose the internet.`),
     h("p", "If you turn both off, they go direct, unprotected."),
+    h("p.hint", UNSERVED),
     h(
       "div.actions.end",
       button("Cancel", () => close(), { autofocus: true }),
@@ -102,7 +110,8 @@ async function setKillSwitch(mode) {
     return loosen(tasks.killSwitch, `Set the kill switch to ${name}?`, meaning, change);
   }
   if (mode === "lockdown" && !(await confirmed("Lock down?", meaning, "Lock down"))) return;
-  if (mode === "on" && !gateway && !(await confirmed("Turn the kill switch on?", NO_GATEWAY, "Turn it on"))) return;
+  const cutsOff = mode === "on" && !gateway;
+  if (cutsOff && !(await confirmed("Turn the kill switch on?", NO_GATEWAY, "Turn it on"))) return;
   const title = mode === "on" ? "Keep the kill switch on?" : "Keep the lockdown?";
   return tryOut(tasks.killSwitch, title, change);
 }
@@ -150,7 +159,12 @@ function presentEffect(gateway, mode) {
       : "traffic follows your rules. After a crash, your local network stays open and most of the internet is blocked. If you stop Turnout yourself, everything goes direct.";
   return [
     note(gateway ? "info" : "warning", `Now: ${now}`),
-    h("p.hint", "If you are cut off and this page is gone, start Turnout again, or run ", h("code", "sudo turnout down"), " to go online without the VPN."),
+    h(
+      "p.hint",
+      "If you are cut off and this page is gone, start Turnout again, or run ",
+      h("code", "sudo turnout down"),
+      " to go online without the VPN.",
+    ),
   ];
 }
 

@@ -4,6 +4,7 @@ import { edit, get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
 import { Resource } from "../lib/resource.js";
+import { finder } from "../lib/search.js";
 import { bytes } from "../lib/words.js";
 import { button, card, empty, loaded, note, search, segments, select } from "../parts/controls.js";
 import { confirmed } from "../parts/dialog.js";
@@ -93,8 +94,9 @@ function totalRow(row, most) {
 
 function list({ rows, total, since }) {
   if (!rows.length) return empty("No traffic has been counted for this time.");
-  const wanted = choice.text.trim().toLowerCase();
-  const found = rows.filter((row) => nameOf(row).toLowerCase().includes(wanted));
+  const wanted = choice.text.trim();
+  const finds = finder(wanted);
+  const found = rows.filter((row) => finds(nameOf(row)));
   return [
     h(
       "div.usage.in-all",

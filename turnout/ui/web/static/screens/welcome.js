@@ -68,7 +68,10 @@ export const welcome = {
   title: "Welcome to Turnout",
   // The step is in the address, so that a reload keeps it.
   enter(detail) {
-    step = Math.max(0, STEPS.findIndex(({ name }) => name.toLowerCase() === detail));
+    step = Math.max(
+      0,
+      STEPS.findIndex(({ name }) => name.toLowerCase() === detail),
+    );
   },
   mayLeave: mayDropTicks,
   view() {
