@@ -7,7 +7,9 @@ import secrets
 import subprocess
 import sys
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,10 @@ class Node:
     address: str
     secret: str
     process: subprocess.Popen
+    launch: Callable[[], subprocess.Popen] | None = None
+
+    def revive(self):
+        self.process = self.launch()
 
     def kill(self):
         self.process.kill()
@@ -95,9 +101,9 @@ def start_proxy(lab, kind):
         "inbounds": [{"type": kind, "listen": own.v4, "listen_port": port, "users": users}],
         "outbounds": [{"type": "direct", **_bound_to(own)}],
     }
-    process = _launch(lab, kind, config, sing_box, "run", "-c")
+    launch = partial(_launch, lab, kind, config, sing_box, "run", "-c")
     scheme = "socks5" if kind == "socks" else "http"
-    return Node(f"{scheme}://lab:{password}@{own.v4}:{port}", own.v4, password, process)
+    return Node(f"{scheme}://lab:{password}@{own.v4}:{port}", own.v4, password, launch(), launch)
 
 
 def _bound_to(pair):

@@ -48,16 +48,42 @@ def test_slow_is_measured_against_the_nodes_own_baseline():
     assert told(40, 40, 40, *[500] * 30) == [5]
 
 
-def test_only_checks_that_used_to_pass_can_fail_a_node():
+def test_failed_checks_fail_a_node_unless_its_flows_are_answered():
     story = NodeEvents()
-    for _ in range(5):
-        story.failed("silence")
-    assert story.failing is None
-    story.measured(10)
-    for _ in range(3):
-        assert story.failing is None
-        story.failed("silence")
+
+    def fail_three_checks():
+        for _ in range(3):
+            assert story.failing is None
+            story.failed("silence")
+
+    fail_three_checks()
     assert story.failing == "silence"
+    story.answered()  # so the checks ask the wrong thing
+    fail_three_checks()
+    assert story.failing is None and not story.is_in_doubt
+    for _ in range(3):
+        story.unanswered()
+    assert story.is_in_doubt
+    fail_three_checks()
+    assert story.failing == "silence"
+    story.measured(10)
+    fail_three_checks()
+    assert story.failing == "silence"
+
+
+def test_an_app_is_on_the_vpn_only_while_its_node_answers():
+    traffic, flow = AppTraffic(), flow_by("home")
+    flow.route = "group"
+    traffic.see("mail", flow, 0)
+
+    def shown(**health):
+        statuses = traffic.statuses({}, {}, metrics.Sums(), 1, health.get)
+        return statuses.apps[0].state, statuses.works
+
+    assert shown(home="untried") == ("waiting", False)
+    assert shown(home="up") == ("vpn", True)
+    assert shown(home="down", group="down") == ("blocked", False)
+    assert shown(home="down", group="up") == ("inactive", False)
 
 
 def test_a_changed_route_is_told_once_unless_an_edit_explains_it():

@@ -1,7 +1,6 @@
 """Flows, totals, applications, notices and events, from the real daemon."""
 
 import shutil
-import socket
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -185,9 +184,6 @@ def test_notices_come_whether_or_not_anyone_watches(turnout, lab, api):
     assert all(notice.message in turnout("log") for notice in notices.values())
 
     with api.events() as events:
-        revived = lab.vpn.socket(socket.AF_INET)
-        revived.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        revived.bind((lab.socks.address, 3128))
-        revived.listen()
+        lab.socks.revive()
         assert next_event(events, Notice).kind == "node_up"
         assert turnout.stop() == 0

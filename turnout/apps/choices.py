@@ -104,6 +104,11 @@ class RuleIndex:
         own = self.own(app)
         return self._actions[own[0]] if own else None
 
+    def route(self, app: App) -> str | None:
+        """The action that its traffic meets, as when another launcher's rule names its program."""
+        first = min([*self.own(app), *self._covering(app)], default=None)
+        return None if first is None else self._actions[first]
+
     def note(self, app: App) -> str | None:
         if app.rule is None:
             return "Only its launcher is known, so no rule can single it out."
@@ -202,6 +207,7 @@ def apps_of(
             favourite=app.id in starred,
             routable=app.rule is not None,
             action=index.action(app),
+            route=index.route(app),
             note=index.note(app),
         )
         for app in index.apps.values()

@@ -38,6 +38,9 @@ class ExplainQuery(Struct, forbid_unknown_fields=True):
     source_port: int | None = None
 
 
+Overruled = Literal["paused", "lockdown"]  # what set the rule's own route aside
+
+
 class Explanation(Struct, kw_only=True):
     target: str
     action: ActionKind
@@ -53,6 +56,7 @@ class Explanation(Struct, kw_only=True):
     upstream: str = ""
     refused: str | None = None  # why the upstream would refuse the flow right now
     notes: list[str] = []
+    overruled: Overruled | None = None
 
 
 class FlowInfo(Struct, kw_only=True):
@@ -73,6 +77,8 @@ class FlowInfo(Struct, kw_only=True):
     app: str | None = None  # known only when a rule needed it
     app_id: str | None = None
     rule_text: str | None = None  # of the deciding rule
+    overruled: Overruled | None = None
+    refused: bool = False  # its route could not take it
     reason: Reason = "rule"
     device: str | None = None  # in the log: the name of the other device that it came from
 
@@ -182,6 +188,13 @@ class Concern(Struct):
     detail: str  # what is blocked or open, and how to get back
 
 
+class Outcome(Struct, frozen=True):
+    """What an action comes to, where that is not what it says."""
+
+    state: Literal["vpn", "direct", "mixed", "blocked"]
+    label: str
+
+
 class State(Struct, kw_only=True):
     """The present state in plain words. The first fields repeat the gravest concern, if any."""
 
@@ -192,7 +205,8 @@ class State(Struct, kw_only=True):
     concerns: list[Concern] = []  # all that hold, the gravest first
     covered: str = ""  # what uses the VPN, such as "Everything"
     covered_detail: str = ""
-    default_route: str = "tunnel"  # of this machine's traffic that no rule matches
+    default_action: str = "tunnel"  # for what no rule matches
+    outcomes: dict[str, Outcome] = {}  # by action, for this machine's programs right now
 
 
 class Status(Struct, kw_only=True):
@@ -220,6 +234,7 @@ class Status(Struct, kw_only=True):
     kill_switch_is_set: bool = False  # else it comes and goes with the gateway
     subscriptions: list[SubscriptionStatus] = []
     state: State = field(default_factory=State)
+    outcomes: dict[str, Outcome] = {}  # by action, as groups' choices and lockdown make them
 
 
 class RuleInfo(Struct, kw_only=True):
@@ -305,6 +320,7 @@ class Outline(Struct, kw_only=True):
     history: bool = True
     titles: dict[str, str] = {}  # nodes' remarks and groups' titles
     group_outlines: dict[str, GroupOutline] = {}
+    outcomes: dict[str, Outcome] = {}  # as in `Status`
     devices: dict[str, list[str]] = {}
 
     @property
@@ -496,12 +512,16 @@ class Suggested(Struct, kw_only=True):
     app_id: str | None = None  # None for a name
 
 
+AppState = Literal["vpn", "direct", "mixed", "blocked", "waiting", "inactive"]
+
+
 class AppStatus(Struct, kw_only=True):
     """Where an application's open and recent flows went. `vpn` means all but its LAN traffic."""
 
     id: str  # an application's id, else the program's name
     name: str
-    state: Literal["vpn", "direct", "mixed", "blocked", "inactive"]
+    state: AppState
+    detail: str = ""  # the state in a sentence, with its cause
     has_icon: bool = False
     expected: str | None = None  # the action of its own rule
     nodes: list[str] = []
@@ -520,6 +540,7 @@ class AppStatuses(Struct, kw_only=True):
     on_vpn: list[str]  # ids; a mixed application is in both
     direct: list[str]
     notes: list[str] = []  # traffic that these figures cannot see
+    works: bool = False  # an application uses a node from which data comes back
 
 
 # Traffic and events.

@@ -7,7 +7,8 @@ from turnout.config.chains import describe_node
 from turnout.config.groups import describe_group
 from turnout.config.model import Config, Profile
 from turnout.config.profiles import DEFAULT_PROFILE, contents_of
-from turnout.control.messages import GroupOutline, OffRuleInfo, Outline, RuleInfo
+from turnout.control.messages import GroupOutline, OffRuleInfo, Outcome, Outline, RuleInfo
+from turnout.core.verdict import DIRECT, TUNNEL
 
 Row = TypeVar("Row", bound=RuleInfo)
 
@@ -54,6 +55,19 @@ def label_of(rule: RuleInfo) -> str:
     return f"off{rule.number}" if isinstance(rule, OffRuleInfo) else str(rule.number)
 
 
+def outcomes_of(config: Config) -> dict[str, Outcome]:
+    """The actions that a group's choice, or lockdown, turns into something else."""
+    is_locked = config.kill_switch == "lockdown"
+    outcomes = {DIRECT: Outcome("blocked", "Blocked: lockdown")} if is_locked else {}
+    for action, end in config.untunnelled_actions().items():
+        group = config.selected if action == TUNNEL else action
+        if end == DIRECT:
+            outcomes[action] = outcomes.get(DIRECT, Outcome("direct", f"Direct: {group}"))
+        else:
+            outcomes[action] = Outcome("blocked", f"Blocked: {group}")
+    return outcomes
+
+
 def outline_of(config: Config) -> Outline:
     profile = config.active
     profiles = {DEFAULT_PROFILE: config.split_tunnel, **config.profiles}
@@ -74,6 +88,7 @@ def outline_of(config: Config) -> Outline:
         presets={name: list(categories) for name, categories in config.presets.items()},
         lists=list(config.lists),
         history=config.history,
+        outcomes=outcomes_of(config),
         devices={name: list(ids) for name, ids in config.devices.items()},
         titles={**config.remarks, **{n: g.title for n, g in config.groups.items() if g.title}},
         group_outlines={

@@ -15,6 +15,7 @@ class AppEntry(Struct, kw_only=True):
     favourite: bool = False
     routable: bool = True  # false when only its launcher is known
     action: str | None = None  # of the rule for the whole application, if there is one
+    route: str | None = None  # of the first rule that takes all of it, its own or another's
     note: str | None = None  # why its traffic may go elsewhere, such as an earlier rule
 
 

@@ -43,6 +43,7 @@ from turnout.control.messages import (
     Pinned,
     Status,
 )
+from turnout.control.outline import outcomes_of
 from turnout.core import heap
 from turnout.core.errors import BadInput, Failure
 from turnout.core.neighbour_table import neighbour_table
@@ -57,6 +58,7 @@ from turnout.monitoring.activity import Activity
 from turnout.monitoring.device_list import DeviceLister
 from turnout.monitoring.flow_log import log_entries
 from turnout.monitoring.history import History
+from turnout.monitoring.node_watch import NodeWatch
 from turnout.monitoring.state import present_state
 from turnout.monitoring.usage_meter import UsageMeter
 from turnout.monitoring.usage_store import TotalsStore
@@ -86,7 +88,7 @@ def status_of(
     overrides: Overrides,
     started: float,
     warnings: list[str],
-    failing: Callable[[str], str | None],
+    watch: NodeWatch,
 ) -> Status:
     config = runtime.router.snapshot.config
     listeners = [
@@ -112,7 +114,8 @@ def status_of(
                 name=name,
                 description=description,
                 selected=name == config.selected,
-                up=(problem := runtime.groups.problem(name) or failing(name)) is None,
+                up=(problem := watch.problem(name)) is None,
+                health=watch.health(name),
                 problem=problem,
                 tried=not runtime.upstreams.is_untried(name),
                 member=runtime.groups.pick(name),
@@ -135,6 +138,7 @@ def status_of(
         kill_switch=config.kill_switch,
         flows=runtime.router.table.counts(),
         warnings=warnings,
+        outcomes=outcomes_of(config),
         paused_until=overrides.pause.wall if overrides.pause else None,
         reverts_at=overrides.trial.wall if overrides.trial else None,
         on_trial=list(overrides.switches),
@@ -256,6 +260,7 @@ class Daemon:
             await self.history.close()
 
     async def status(self) -> Status:
+        self.activity.nodes_now().look_again()
         if self.runtime.host is None:
             return self.own_status()
         kernel = await self.runtime.host.status()
@@ -265,7 +270,7 @@ class Daemon:
     def own_status(self) -> Status:
         """Without what the kernel holds, which takes a while to count."""
         status = status_of(
-            self.runtime, self._overrides, self._started, self.warnings, self.activity.failing
+            self.runtime, self._overrides, self._started, self.warnings, self.activity.nodes_now()
         )
         status.leftover_guard = self._leftover_guard()
         status.subscriptions = subscription_statuses(self.config, self._compiled.accounts)

@@ -94,6 +94,13 @@ def _whole_program(rule: Rule) -> str | None:
     return None
 
 
+def _regime(snapshot: Snapshot) -> tuple[object, ...]:
+    """What moves the traffic of every application at once, whatever its own rule says."""
+    config = snapshot.config
+    is_locked, choices = config.kill_switch == "lockdown", snapshot.classifier.aliases
+    return snapshot.paused, config.gateway.enabled, is_locked, choices
+
+
 class OwnerSampler:
     """Finds the owners of flows that no rule needed, while a client is watching."""
 
@@ -200,7 +207,7 @@ class Activity:
         self.notices = self.events.notices
         self._owner_sampler = OwnerSampler(self._router, self._credit)
         self._nodes = NodeWatch(router, groups, prober, self.notices)
-        self.failing = self._nodes.failing
+        self._changed_at = 0.0  # when the routes of all applications last did
         self._reroutes = Reroutes(self.notices, self._router.snapshot)
         self._snapshot = self._router.snapshot
         self._app_identity = AppIdentity(self._snapshot, self._owners)
@@ -229,6 +236,9 @@ class Activity:
         """Takes up the router's new snapshot. Call it after each change."""
         self._enter_journal()
         before = self._actions() if self._traffic else None
+        if _regime(self._snapshot) != _regime(self._router.snapshot):
+            self._traffic.forget_routes()
+            self._changed_at, self._in_kernel = time.time(), []
         self._snapshot = snapshot = self._router.snapshot
         self._app_identity = AppIdentity(snapshot, self._owners)
         if before is not None:
@@ -239,6 +249,13 @@ class Activity:
         if len(hits) > len(rules) + MAX_FORMER_RULES:
             for text in hits.keys() - {None, *(rule.text for rule in rules)}:
                 del hits[text]
+
+    def nodes_now(self) -> NodeWatch:
+        """The watch over the nodes, once it has seen the latest flows."""
+        self._table.counts()  # brings in those of the native path
+        self._enter_journal()
+        self._nodes.review_flows()
+        return self._nodes
 
     def hits(self) -> Mapping[str | None, int]:
         """The flows that each rule has decided, by its text. None stands for the default."""
@@ -295,7 +312,12 @@ class Activity:
     def _app_statuses(self) -> AppStatuses:
         self._enter_all()
         statuses = self._traffic.statuses(
-            self._app_identity.expected, self._installed, self._ledger.apps, time.time()
+            self._app_identity.expected,
+            self._installed,
+            self._ledger.apps,
+            time.time(),
+            self.nodes_now().health,
+            self._snapshot.paused,
         )
         if not self._snapshot.config.gateway.enabled:
             statuses.notes.append("The gateway is off: only programs that use the proxy are seen.")
@@ -348,9 +370,11 @@ class Activity:
         now = time.time()
         for flow in self._table.take_journal():
             # The kernel reports an end minutes after the last packet.
-            self._enter(flow, now, is_open=not flow.in_kernel or flow.entered is None)
+            is_recent = not flow.in_kernel or flow.entered is None
+            self._enter(flow, now, is_open=is_recent and flow.started >= self._changed_at)
 
     def _enter(self, flow: Flow, now: float, is_open: bool) -> None:
+        self._nodes.see(flow)
         if flow.entered is None and self._app_identity.may_overrule(flow) and not flow.program:
             self._owner_sampler.sample(flow)
         app = None
@@ -370,7 +394,9 @@ class Activity:
             self._check_route(app, flow)
 
     def _check_route(self, app: str, flow: Flow) -> None:
-        self._reroutes.check(app, self._app_identity.expected.get(app), flow, self._router.snapshot)
+        snapshot, action = self._router.snapshot, self._app_identity.expected.get(app)
+        chosen = action and snapshot.classifier.aliases.get(action, action)
+        self._reroutes.check(app, chosen, flow, snapshot)
 
     def _actions(self) -> dict[str, str]:
         return self._app_identity.expected | {"": default_action(self._snapshot.classifier.mode)}

@@ -1,13 +1,13 @@
 """Tracks where each application's open and recent flows went, and notices unexpected routes."""
 
+import functools
 import time
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from turnout.apps.model import App
-from turnout.control.messages import AppStatus, AppStatuses
+from turnout.control.messages import AppState, AppStatus, AppStatuses, NodeHealth
 from turnout.core.private import is_private_address, is_private_name
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, kind_of
 from turnout.monitoring.events import Notices
@@ -25,6 +25,16 @@ MAX_NOTICES_A_MINUTE = 5
 MAX_DESTINATIONS = 4096
 
 _HOW = {DIRECT: "direct", TUNNEL: "through the VPN"}
+_DETAILS: dict[AppState, str] = {
+    "vpn": "All of its internet traffic uses the VPN.",
+    "direct": "Its traffic does not use the VPN.",
+    "mixed": "Some of its traffic uses the VPN, and some goes direct.",
+    "blocked": "",
+    "waiting": "Its traffic goes to the VPN server, but nothing has come back yet.",
+    "inactive": "It has made no connection lately.",
+}
+_PAUSED = "Turnout is paused, so its traffic goes direct."
+_SERVER_DOWN = "Its VPN server is down, so nothing gets through."
 
 
 def is_incidental(flow: Flow) -> bool:
@@ -40,6 +50,8 @@ def is_incidental(flow: Flow) -> bool:
 class _Seen:
     last: float
     ways: dict[str, dict[int, float]] = field(default_factory=dict)  # when each flow was last open
+    routes: dict[str, str] = field(default_factory=dict)  # the group, if any, behind each way
+    refusal: str = ""  # why its last refused flow was
 
 
 class AppTraffic:
@@ -59,6 +71,13 @@ class AppTraffic:
         flows = seen.ways.setdefault(flow.way, {})
         if flow.id in flows or (len(flows) < MAX_FLOWS_EACH_WAY and not is_incidental(flow)):
             flows[flow.id] = now
+            seen.routes[flow.way] = flow.route
+            if flow.way == BLOCK:
+                seen.refusal = _why_refused(flow)
+
+    def forget_routes(self) -> None:
+        for seen in self._apps.values():
+            seen.ways, seen.routes = {}, {}
 
     def forget_old(self, now: float) -> None:
         horizon = now - RECENT_SECONDS
@@ -67,6 +86,7 @@ class AppTraffic:
                 seen.ways[way] = {flow: last for flow, last in flows.items() if last > horizon}
                 if not seen.ways[way]:
                     del seen.ways[way]
+                    seen.routes.pop(way, None)
 
     def follow_edit(self, before: Mapping[str, str], after: Mapping[str, str]) -> None:
         """An application that was just moved would show as mixed. The key "" has the default."""
@@ -77,19 +97,35 @@ class AppTraffic:
                 seen.ways = {way: each for way, each in seen.ways.items() if kind_of(way) == kind}
 
     def statuses(
-        self, expected: Mapping[str, str], installed: Mapping[str, App], sums: Sums, now: float
+        self,
+        expected: Mapping[str, str],
+        installed: Mapping[str, App],
+        sums: Sums,
+        now: float,
+        health: Callable[[str], NodeHealth] = lambda _: "up",
+        is_paused: bool = False,
     ) -> AppStatuses:
         self.forget_old(now)
-        apps = []
+        apps, health = [], functools.cache(health)
         for app in expected.keys() | self._apps.keys():
             seen, entry, total = self._apps.get(app), installed.get(app), sums.get(app)
             counts = {way: len(flows) for way, flows in seen.ways.items()} if seen else {}
             direct, refused = counts.pop(DIRECT, 0), counts.pop(BLOCK, 0)
+            refusal = seen.refusal if seen else ""
+            for way in [way for way in counts if health(way) == "down"]:
+                lost = counts.pop(way)
+                if seen and health(seen.routes.get(way, way)) == "down":  # else its group moved on
+                    refused, refusal = refused + lost, _SERVER_DOWN
+            state = _state(bool(counts), bool(direct), bool(refused))
+            if state == "vpn" and not any(health(way) == "up" for way in counts):
+                state = "waiting"
+            detail = _DETAILS[state] or refusal
             apps.append(
                 AppStatus(
                     id=app,
                     name=entry.name if entry else app,
-                    state=_state(bool(counts), bool(direct), bool(refused)),
+                    state=state,
+                    detail=_PAUSED if is_paused and state == "direct" else detail,
                     has_icon=bool(entry and entry.icon),
                     expected=expected.get(app),
                     nodes=sorted(counts.keys() - {TUNNEL}),
@@ -106,12 +142,21 @@ class AppTraffic:
             apps=apps,
             on_vpn=[status.id for status in apps if status.tunnel_flows],
             direct=[status.id for status in apps if status.direct_flows],
+            works=any(health(node) == "up" for status in apps for node in status.nodes),
         )
 
 
-def _state(
-    tunnel: bool, direct: bool, refused: bool
-) -> Literal["vpn", "direct", "mixed", "blocked", "inactive"]:
+def _why_refused(flow: Flow) -> str:
+    if flow.route == DIRECT:
+        return "Its connections cannot be made."
+    if flow.route != BLOCK:
+        return "Its connections through the VPN fail."
+    if flow.overruled:
+        return "It would go direct, and lockdown blocks that."
+    return "A rule blocks its connections."
+
+
+def _state(tunnel: bool, direct: bool, refused: bool) -> AppState:
     if tunnel:
         return "mixed" if direct else "vpn"
     if direct:

@@ -17,6 +17,7 @@ def log_entries(table: FlowTable, after: int, limit: int) -> list[LogEntry]:
 
 
 def describe(flow: Flow) -> FlowInfo:
+    flow = flow.as_taken()
     kind, program = kind_of(flow.route), flow.program
     return FlowInfo(
         id=flow.id,
@@ -32,6 +33,8 @@ def describe(flow: Flow) -> FlowInfo:
         rule=flow.verdict.rule,
         rule_text=flow.verdict.text,
         reason=flow.verdict.reason,
+        overruled=flow.overruled,
+        refused=flow.way == BLOCK != flow.route,
         app=program.name if program else None,
         app_id=program.app_id if program else None,
         carrier="kernel" if flow.in_kernel else "relay",
@@ -43,7 +46,7 @@ def describe(flow: Flow) -> FlowInfo:
 def _entry(decision: LoggedFlow | BlockedName, devices: Devices | None) -> LogEntry:
     if isinstance(decision, BlockedName):
         decision = LoggedFlow(decision.id, decision.time, decision.flow, _outcome(decision), "info")
-    flow = decision.flow
+    flow = decision.flow.as_taken()
     why = f"rule {flow.verdict.rule}" if flow.verdict.rule else flow.verdict.reason
     if flow.unsettled:
         missing = ", ".join(str(fact.name).lower() for fact in flow.unsettled)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from turnout.config.groups import routes_in_use
+from turnout.config.groups import routes_in_use, routes_named
 from turnout.config.model import Config
 from turnout.config.summary import rule_count
-from turnout.control.messages import Concern, LeftoverGuard, NodeStatus, State
+from turnout.control.messages import Concern, LeftoverGuard, NodeStatus, Outcome, State
+from turnout.control.outline import outcomes_of
 from turnout.core.rules import default_action
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.router.snapshot import Snapshot
@@ -27,11 +28,8 @@ def present_state(
         headline = "Only programs set to use the proxy are covered"
         concerns.append(Concern("proxy_only", "warning", headline, detail))
     first = concerns[0] if concerns else _all_well(config, by_name)
-    rest = config.follow_choices(
-        default_action(config.active.mode) if config.active.enabled else TUNNEL
-    )
-    if rest == DIRECT and config.kill_switch == "lockdown":
-        rest = BLOCK
+    default = default_action(config.active.mode) if config.active.enabled else TUNNEL
+    rest = config.follow_choices(default)
     covered, covered_detail = _covered(snapshot, concerns, rest)
     return State(
         kind=first.kind,
@@ -41,8 +39,32 @@ def present_state(
         concerns=concerns,
         covered=covered,
         covered_detail=covered_detail,
-        default_route=DIRECT if snapshot.paused else rest,
+        default_action=default,
+        outcomes=_outcomes_now(snapshot, by_name),
     )
+
+
+def _outcomes_now(snapshot: Snapshot, nodes: dict[str, NodeStatus]) -> dict[str, Outcome]:
+    config = snapshot.config
+    lasting = outcomes_of(config)
+
+    def outcome(action: str) -> Outcome | None:
+        if not config.gateway.enabled and config.kill_switch != "off":
+            return Outcome("blocked", "Cut off" if action != DIRECT else "Mostly cut off")
+        if snapshot.paused:
+            return Outcome("direct", "Direct: paused")
+        if not config.active.enabled and action != TUNNEL:
+            return outcome(TUNNEL) or Outcome("vpn", "VPN: rules are off")
+        if not config.gateway.enabled and (end := config.follow_choices(action)) != DIRECT:
+            return Outcome("mixed", f"{'Blocked' if end == BLOCK else 'VPN'} by proxy only")
+        if action in lasting or action in (DIRECT, BLOCK):
+            return lasting.get(action)
+        if (node := nodes.get(config.follow_choices(action))) is None:
+            return Outcome("blocked", "Blocked: no server")
+        return None if node.up else Outcome("blocked", "Blocked: server down")
+
+    actions = (DIRECT, BLOCK, TUNNEL, *routes_named(config))
+    return {action: found for action in actions if (found := outcome(action))}
 
 
 def _of_coverage(snapshot: Snapshot, leftover: LeftoverGuard | None) -> Iterator[Concern]:

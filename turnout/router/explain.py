@@ -1,9 +1,11 @@
 """Says where a flow would go and why, by judging it as a real one is judged."""
 
+import ntpath
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from turnout.config import summary
 from turnout.config.groups import why_empty
 from turnout.control.messages import ExplainQuery, Explanation
 from turnout.core.addresses import as_address
@@ -55,7 +57,69 @@ async def explain(
     if query.app is None and _owner_matters(judge, flow):
         notes.append("Rules about apps or users could change this. Name an app.")
     notes += _unasked(judge, query, flow)
+    notes += _unknown_app(judge, query, flow)
+    if dialers is not None:
+        flow = await _at_shared_address(judge, query, flow, notes)
+        notes[:0] = _present_state(judge, flow)
     return _report(judge, query, flow, notes, dialers)
+
+
+def _present_state(judge: Judge, flow: Flow) -> Iterator[str]:
+    config = judge.snapshot.config
+    if flow.overruled == "paused":
+        after = summary.route(config, flow.verdict.action)
+        yield f"Turnout is paused, so it goes direct, unprotected. By the rules it {after}."
+    elif flow.overruled == "lockdown":
+        yield "It would go direct, and the kill switch is in lockdown, which blocks that."
+    if not config.gateway.enabled:
+        others = "goes direct"
+        if config.kill_switch != "off":
+            others = "is cut off by the kill switch, unless the address is known to go direct"
+        yield f"The gateway is off, so a program that does not use the proxy {others}."
+
+
+def _unknown_app(judge: Judge, query: ExplainQuery, flow: Flow) -> Iterator[str]:
+    keys = flow.facts.owner
+    if not query.app or not isinstance(keys, frozenset) or not judge.snapshot.rule_keys:
+        return
+    if any(not key.startswith("user:") for key in keys):
+        return
+    app = printable(query.app)
+    if ntpath.basename(query.app) != query.app or judge.owners.app_called(query.app):
+        if _owner_matters(judge, flow):
+            yield f"No rule names {app}, so this is the route of any other app."
+    else:
+        yield f"Turnout knows no app called '{app}', so this is the route of any other app."
+
+
+async def _at_shared_address(
+    judge: Judge, query: ExplainQuery, flow: Flow, notes: list[str]
+) -> Flow:
+    """The gateway meets an address, and other names there may have a more protective route.
+
+    Returns the flow as the gateway would judge it, if its first bytes cannot give its name.
+    """
+    gateway, name = judge.snapshot.config.gateway, flow.name
+    if not (gateway.enabled and flow.facts.by_name and name):
+        return flow
+    for address in [flow.address] if query.ip else [flow.address, *judge.contested_for(name)]:
+        others = [n for n in judge.observed.names_at(address) if n != name] if address else []
+        if not others:
+            continue
+        facts = replace(flow.facts, name=UNKNOWN, address=address, by_name=False)
+        there = replace(flow, facts=facts, possible_names=(*others, name), addresses=())
+        await judge.settle(there)
+        if there.route == flow.route:
+            continue
+        shared = f"Its address {address} is shared with {', '.join(others[-4:])}"
+        is_read = flow.transport == "udp" or gateway.sniffs(flow.port)
+        if is_read and query.protocol in (None, "tls", "http", "quic"):
+            instead = summary.route(judge.snapshot.config, there.route)
+            notes.append(f"{shared}: a connection that does not show its name {instead}.")
+            return flow
+        notes.append(f"{shared}, and this connection shows no name: the safer route wins.")
+        return there
+    return flow
 
 
 def _unasked(judge: Judge, query: ExplainQuery, flow: Flow) -> Iterator[str]:
@@ -117,6 +181,7 @@ def _report(
         address=flow.address,
         upstream=f"none: group {node} has no member to use" if node in config.groups else upstream,
         notes=notes,
+        overruled=flow.overruled,
     )
     if number is not None:
         report.rule_text = config.active.rules[number - 1].text
@@ -167,7 +232,8 @@ def _flow_of(judge: Judge, query: ExplainQuery, is_daemon: bool) -> Flow:
         flow.facts.owner = None
     elif judge.snapshot.rule_keys:
         leads_to = query.app_paths if is_daemon else None  # it opens no file that a caller names
-        flow.facts.owner = judge.owners.of_program(query.app or "", query.uid, leads_to).keys
+        app = query.app and (judge.owners.app_called(query.app) or query.app)
+        flow.facts.owner = judge.owners.of_program(app or "", query.uid, leads_to).keys
     else:
         flow.facts.owner = frozenset()
     if query.ip is not None:

@@ -1,13 +1,13 @@
 """One connection, or one destination of a UDP socket."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from turnout.apps.owners.lookup import Owner
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import UNKNOWN, AppProtocol, Fact, Facts, Transport, Unknown
 from turnout.core.protocols import Carrier, Refused
-from turnout.core.verdict import BLOCK, Verdict
+from turnout.core.verdict import BLOCK, DIRECT, Verdict
 
 NO_FACTS = Fact(0)
 NOT_JUDGED = Verdict(BLOCK, None, "default")
@@ -70,6 +70,8 @@ class Flow:
 
     # For reports only.
     way: str = ""  # what took it once it was decided: direct, a node, or block if it was refused
+    taken: tuple[str, Verdict, bool] | None = None  # `route`, `verdict` and `in_pause` then
+    in_pause: bool = False  # when it was last judged
     entered: tuple[int, int] | None = None  # the bytes sent and received that the totals hold
     seen_owner: Owner | None = None  # found although no rule asked
     was_sought: bool = False
@@ -80,6 +82,25 @@ class Flow:
         """Once it has ended. The log keeps the flow, and must not keep all that carried it."""
         if self.carrier is not None:
             self.carrier = _Ended(self.carrier.sent, self.carrier.received)
+
+    def as_taken(self) -> "Flow":
+        """The flow as it went. Judging it again leaves it with a route that it never took."""
+        if self.taken is None or self.way in (BLOCK, self.node):
+            return self
+        route, verdict, in_pause = self.taken
+        member = None if route == self.way else self.way
+        return replace(
+            self, route=route, member=member, verdict=verdict, in_pause=in_pause, unsettled=NO_FACTS
+        )
+
+    @property
+    def overruled(self) -> Literal["paused", "lockdown"] | None:
+        """What has set the verdict aside."""
+        if self.verdict is NOT_JUDGED:
+            return None
+        if self.in_pause and self.route == DIRECT != self.verdict.action:
+            return "paused"
+        return "lockdown" if self.route == BLOCK and self.verdict.action == DIRECT else None
 
     @property
     def was_sniffed(self) -> bool:

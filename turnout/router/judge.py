@@ -220,7 +220,7 @@ class Judge:
                 facts = _without_name(facts)
         decision = snapshot.decide(facts, flow.possible_names)
         flow.verdict, flow.unsettled = decision.safest, decision.needs
-        flow.route = snapshot.route(flow.verdict, facts)
+        flow.route, flow.in_pause = snapshot.route(flow.verdict, facts), snapshot.paused
         return int(decision.needs) & ~flow.tried & (_FETCHABLE | _PROTOCOL * can_sniff)
 
     def node_for(self, flow: Flow) -> str:
@@ -400,6 +400,9 @@ class Judge:
         for address in list(self._contested):
             self._check_agreement(address)
         return list(self._contested)
+
+    def contested_for(self, name: str) -> list[str]:
+        return [each for each in self._contested if name in self.observed.names_at(each)]
 
     def _check_agreement(self, address: str) -> None:
         names = self.observed.names_at(address)

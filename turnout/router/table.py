@@ -135,6 +135,7 @@ class FlowTable:
 
     def decided(self, flow: Flow, way: str) -> None:
         flow.way, verdict = way, flow.verdict
+        flow.taken = flow.route, verdict, flow.in_pause
         if verdict.rule or (verdict.reason == "default" and verdict is not NOT_JUDGED):
             self._hits[verdict.text] = self._hits.get(verdict.text, 0) + 1
         self.record(flow)

@@ -165,6 +165,8 @@ class KernelFlows:
             route = routes.get(tracked.mark)
             if route is None or route in changed_nodes or not self._may_take(flow, route):
                 doomed.append(tracked)
+                if route and not flow.taken:  # the rule that let it out is no longer known
+                    flow.way, flow.taken = route, (route, Verdict(route, None), False)
                 self._router.table.note(flow, f"ended, since it was going by {route or 'a node'}")
             else:
                 self._closed_sockets.watch_older(flow)

@@ -178,6 +178,14 @@ class Groups:
         self._checks.suspect(node)
         self._wake.set()
 
+    def look_again(self, node: str) -> None:
+        """Probes and checks a node that is down, without waiting for a flow to ask for it."""
+        self._upstreams.suspect(node)
+        self.suspect(node)
+
+    def has_handshake(self, node: str) -> bool:
+        return self._upstreams.has_handshake(node)
+
     async def recheck(self, route: str, host: str | None, node: str) -> None:
         """After a flow could not go through `node`: returns once the pick allows for that."""
         passed, in_use = self._follow(route, host)

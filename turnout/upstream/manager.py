@@ -173,6 +173,17 @@ class Upstreams:
         """Whether the node has no `problem` only because nothing has probed it."""
         return name in self._reserve.nodes and name not in self._unusable
 
+    def suspect(self, name: str) -> None:
+        if name in self._dialers:
+            self._dialers[name].suspect()
+
+    def has_handshake(self, name: str) -> bool:
+        """Whether the node is a WireGuard link whose server has accepted its key."""
+        dialer = self._dialers.get(name)
+        if not isinstance(dialer, LinkDialer):
+            return False
+        return dialer.health.judged.is_set() and not dialer.problem()
+
     def exits(self) -> dict[str, Exit]:
         """The nodes whose traffic the kernel can carry, by name.
 

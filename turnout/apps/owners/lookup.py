@@ -249,6 +249,10 @@ class Owners:
         """For a path, bare name or application id. It has no pid, yet its keys are complete."""
         return self._judge(None, uid, self._matcher.program_named(path, leads_to), (), ())
 
+    def app_called(self, text: str) -> str | None:
+        """What `of_program` takes for an id, a command or the name in a menu. None: unknown."""
+        return self._matcher.app_called(text)
+
     def app_named_by(self, key: str) -> str | None:
         """The id of the installed application that a configured key stands for."""
         return self._matcher.app_ids.get(key)

@@ -263,6 +263,15 @@ class Matcher:
             flatpak=text if is_bare else None,
         )
 
+    def app_called(self, text: str) -> str | None:
+        if "/" in text or "\\" in text:
+            return None
+        if text in self._by_id or self._match(self.program_named(text)).keys or shutil.which(text):
+            return text
+        wanted, apps = text.casefold(), self._by_id.values()
+        named = (app.id for app in apps if wanted in (app.name.casefold(), app.id.casefold()))
+        return next(named, text if self._app_id(text) else None)
+
     def _app_id(self, text: str) -> str | None:
         app = self._match(self.program_named(text.removeprefix(ANY_CASE), leads_to=())).app
         return app.id if app else None

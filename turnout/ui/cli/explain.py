@@ -190,7 +190,8 @@ def _target(line: bytes) -> str | BadInput:
 
 
 def _show(config: str, found: Explanation) -> None:
-    output.say(f"{found.target} -> {output.route(found.action, found.node)}")
+    cause = f" ({found.overruled})" if found.overruled else ""
+    output.say(f"{found.target} -> {output.route(found.action, found.node)}{cause}")
     details = [
         ("rule", _winner(config, found)),
         *(("entry", entry) for entry in found.entries),

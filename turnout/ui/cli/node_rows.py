@@ -10,7 +10,7 @@ from turnout.core.verdict import BLOCK, DIRECT
 
 Order = Literal["config", "name", "latency"]
 ORDERS: tuple[Order, ...] = ("config", "name", "latency")
-NO_VPN = {DIRECT: "goes direct, with no VPN", BLOCK: "blocks its traffic"}
+NO_VPN: dict[str, str] = {DIRECT: "goes direct, with no VPN", BLOCK: "blocks its traffic"}
 TEST_BATCH = 32  # as many as the daemon tests at once
 
 
@@ -32,6 +32,10 @@ def _as_configured(outline: Outline, name: str) -> NodeStatus:
     if group := outline.group_outlines.get(name):
         node.kind = "subscription" if name in outline.subscriptions else "group"
         node.pick, node.members, node.member = group.pick, group.members, group.chosen
+        end = name
+        while (inner := outline.group_outlines.get(end)) and inner.chosen:
+            end = inner.chosen
+        node.health = "direct" if end == DIRECT else "block" if end == BLOCK else "untried"
     return node
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from turnout.control.messages import NodeStatus
 from turnout.core.text import printable
-from turnout.ui.cli.node_rows import NO_VPN, end_of, label
+from turnout.ui.cli.node_rows import NO_VPN, label
 
 MAX_COLUMN_WIDTH = 60  # a longer cell pushes only its own row out of line
 
@@ -76,9 +76,9 @@ def policy(enabled: bool, mode: str) -> str:
 
 
 def node_state(node: NodeStatus, nodes: Mapping[str, NodeStatus]) -> str:
-    if (end := end_of(node.name, nodes)) in NO_VPN:
+    if (end := node.health) in NO_VPN:
         return NO_VPN[end] + ("" if end == node.member else f", by way of {node.member}")
-    state = "down" if not node.up else "up" if node.tried else "not tried yet"
+    state: str = "not tried yet" if node.health == "untried" else node.health
     state += f", using {label(node.member, nodes)}" if node.member else ""
     state += "" if node.latency_ms is None else f", {latency(node.latency_ms)}"
     return f"{state} ({node.problem})" if node.problem else state

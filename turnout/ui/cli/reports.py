@@ -10,6 +10,7 @@ from turnout.control import routes
 from turnout.control.client import AccessDenied, NotRunning
 from turnout.control.messages import (
     MAX_LOG_ENTRIES,
+    Concern,
     FlowIds,
     FlowInfo,
     KernelStatus,
@@ -17,6 +18,7 @@ from turnout.control.messages import (
     Listener,
     LogEntry,
     NodeStatus,
+    State,
     Status,
     SubscriptionStatus,
 )
@@ -202,8 +204,10 @@ def _show_status(current: Status, whole: bool) -> int:
         f"Turnout {current.version} is running (pid {current.pid}, up {_age(current.started)})."
     )
     counts = current.flows
+    concerns: list[Concern | State] = [*current.state.concerns] or [current.state]
     profile = f" in profile {current.profile}" if current.profile else ""
     sections = {
+        "state": [f"{each.headline}. {each.detail}" for each in concerns if each.headline],
         "config": [current.config],
         "rules": [f"{current.rules}{profile}"],
         "mode": [output.policy(current.enabled, current.mode)],

@@ -29,6 +29,13 @@ from turnout.ui.tui.widgets import KeyBar, key, listed
 
 PAGES = (StatusPage, FlowsPage, RulesPage, AppsPage, NodesPage, ProfilesPage, DevicesPage)
 
+_STATES = {
+    "paused": ("! paused", ERROR),
+    "cut_off": ("✕ cut off", ERROR),
+    "node_down": ("✕ node down", ERROR),
+    "no_vpn": ("! no VPN", WARNING),
+}
+
 
 class Heard(Message):
     def __init__(self, news: News) -> None:
@@ -148,11 +155,7 @@ class Frame(Screen[None]):
         if live is None:
             state = away.state if away else ""
             return plain(f"○ {state}", FAINT if state == "looking" else WARNING)
-        if live.status.paused_until:
-            return plain("! paused", ERROR)
-        if any(node.selected and not node.up for node in live.status.nodes):
-            return plain("✕ node down", ERROR)
-        return plain("● running", GOOD)
+        return plain(*_STATES.get(live.status.state.kind, ("● running", GOOD)))
 
 
 class TurnoutApp(App[None]):

@@ -9,21 +9,21 @@ from textual.binding import BindingType
 from textual.widgets import Static
 
 from turnout.control import routes
-from turnout.control.messages import AppEntry, AppRoutes, Apps
+from turnout.control.messages import AppEntry, AppRoutes, Apps, Outcome
 from turnout.core.rules import default_action, listed_action
 from turnout.core.text import folded
 from turnout.core.verdict import BLOCK, Mode, kind_of
 from turnout.ui.tui.dialogs import Search
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session, on_thread
-from turnout.ui.tui.text import FAINT, WARNING, lines, plain, route, warning
+from turnout.ui.tui.text import FAINT, WARNING, lines, outcome, plain, warning
 from turnout.ui.tui.widgets import Column, Table, key
 
 _COLUMNS = (
     Column("", 3),
     Column("APP", 22, share=3),
     Column("CATEGORY", 13),
-    Column("ROUTE", 14, share=1),
+    Column("ROUTE", 22, share=1),
     Column("", 9),
 )
 _MODES = {
@@ -110,6 +110,7 @@ class AppsPage(Page[Apps]):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
+        self._outcomes: dict[str, Outcome] = {}  # by the file, while no daemon runs
         self._ticks = Ticks(Apps(revision="", mode="exclusive", enabled=True, apps=[], presets={}))
         self._search = Search("search by name or category", self.leave_search)
         self._summary, self._detail = Static(classes="summary"), Static(classes="detail")
@@ -123,6 +124,8 @@ class AppsPage(Page[Apps]):
         return self._ticks.has_changes
 
     def fetch(self) -> Apps:
+        if not self.backend.is_live:
+            self._outcomes = self.backend.read(routes.OUTLINE, routes.Nothing()).outcomes
         found = self.backend.read(routes.APPS, routes.Nothing())
         # `other` goes last, since it holds every running program that has no menu entry.
         found.apps.sort(
@@ -240,7 +243,8 @@ class AppsPage(Page[Apps]):
     def _cells(self, app: AppEntry) -> list[Text]:
         ticks = self._ticks
         action = ticks.action_of(app)
-        goes = route(action or ticks.default)
+        outcomes = live.status.state.outcomes if (live := self.session.live) else self._outcomes
+        goes = outcome((app.route if action == app.action else action) or ticks.default, outcomes)
         remark = warning("note") if app.note else plain("running" if app.running else "", FAINT)
         return [
             plain("[x]" if ticks.is_ticked(app) else "[ ]" if app.routable else " - "),

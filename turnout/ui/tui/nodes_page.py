@@ -239,7 +239,7 @@ class NodesPage(Page[Outline]):
             title = f"▸ {title}"
             server = f"{node.pick} of {len(node.members)}" + (f": {using}" if using else "")
         is_known = self.session.live or end in node_rows.NO_VPN
-        health = text.node_health(node, nodes) if is_known else plain("-", FAINT)
+        health = text.node_health(node) if is_known else plain("-", FAINT)
         return [plain(title, "bold" if is_used else ""), mark, plain(server), health, result]
 
     def _draw_detail(self) -> None:

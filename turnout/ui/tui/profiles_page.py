@@ -16,7 +16,7 @@ from turnout.core.verdict import TUNNEL
 from turnout.ui.tui.dialogs import Confirm, Field, Form
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session
-from turnout.ui.tui.text import FAINT, GOOD, WARNING, plain, route
+from turnout.ui.tui.text import FAINT, GOOD, WARNING, outcome, plain
 from turnout.ui.tui.widgets import Column, Table, key
 
 PREVIEWED_RULES = 20
@@ -90,7 +90,9 @@ class ProfilesPage(Page[Outline]):
             plain("in use" if is_active else "", GOOD),
             plain(f"{len(profile.rules):,}"),
             plain(profile.mode) if profile.enabled else plain("rules off", WARNING),
-            route(default_action(profile.mode) if profile.enabled else TUNNEL),
+            outcome(
+                default_action(profile.mode) if profile.enabled else TUNNEL, self.data.outcomes
+            ),
         ]
 
     def _draw_detail(self) -> None:

@@ -11,17 +11,16 @@ from textual.widgets import Static
 
 from turnout.config.edits import AddRule, Edit, MoveRule, RemoveRule, SetEnabled, SetMode
 from turnout.control import routes
-from turnout.control.messages import RuleRow, Rules
+from turnout.control.messages import Outcome, RuleRow, Rules
 from turnout.core.errors import BadInput
 from turnout.core.rules import listed_action
 from turnout.core.verdict import TUNNEL, Mode
 from turnout.ui.cli import output
-from turnout.ui.cli.node_rows import NO_VPN, end_of
 from turnout.ui.tui import text
 from turnout.ui.tui.dialogs import Confirm, ExplainDialog, RuleDialog
 from turnout.ui.tui.page import Page
 from turnout.ui.tui.session import Session
-from turnout.ui.tui.text import FAINT, WARNING, lines, plain, route, warning
+from turnout.ui.tui.text import FAINT, WARNING, lines, outcome, plain, warning
 from turnout.ui.tui.widgets import Column, Table, key
 
 _COLUMNS = (
@@ -53,6 +52,7 @@ class RulesPage(Page[Rules]):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
+        self._outcomes: dict[str, Outcome] = {}  # by the file, while no daemon runs
         self._summary, self._detail = Static(classes="summary"), Static(classes="detail")
         self.table = Table[_Listed](_COLUMNS, self._cells, lambda r: r.identity, self._draw_detail)
 
@@ -60,16 +60,13 @@ class RulesPage(Page[Rules]):
         yield from (self._summary, self.table, self._detail)
 
     def fetch(self) -> Rules:
+        if not self.backend.is_live:
+            self._outcomes = self.backend.read(routes.OUTLINE, routes.Nothing()).outcomes
         return self.backend.read(routes.RULES, routes.Nothing())
 
     def _route(self, action: str) -> Text:
-        """A group that goes direct or blocks is shown as that, not as a VPN."""
-        if live := self.session.live:
-            name = (live.status.selected or action) if action == TUNNEL else action
-            end = end_of(name, {node.name: node for node in live.status.nodes})
-            if end != name and end in NO_VPN:
-                return route(end) + plain(f" ({name})")
-        return route(action)
+        outcomes = live.status.outcomes if (live := self.session.live) else self._outcomes
+        return outcome(action, outcomes)
 
     def draw(self) -> None:
         if (rules := self.data) is None:

@@ -11,7 +11,15 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from turnout.control import routes
-from turnout.control.messages import AppStatus, AppStatuses, Outline, PauseRequest, Status
+from turnout.control.messages import (
+    AppStatus,
+    AppStatuses,
+    Concern,
+    Outline,
+    PauseRequest,
+    State,
+    Status,
+)
 from turnout.core.addresses import show_endpoint
 from turnout.core.rules import default_action
 from turnout.ui.cli import output
@@ -30,7 +38,6 @@ from turnout.ui.tui.text import (
     fitted,
     lines,
     plain,
-    route,
     state,
     warning,
 )
@@ -151,23 +158,27 @@ def _rules_fact(source: Status | Outline, count: int) -> Text:
     profile = plain(f"{count:,} in profile {source.profile or 'default'}; ")
     if not source.enabled:
         return _fact("Rules", profile + plain("disabled", WARNING))
-    rest = route(default_action(source.mode))
+    if isinstance(source, Status):
+        rest = text.outcome(source.state.default_action, source.state.outcomes)
+    else:
+        rest = text.outcome(default_action(source.mode), source.outcomes)
     return _fact("Rules", profile + plain("all else goes ") + rest)
 
 
 def _facts(status: Status) -> list[Text]:
     node = next((each for each in status.nodes if each.selected), None)
-    nodes = {each.name: each for each in status.nodes}
-    health = [text.node_health(node, nodes), plain(node.problem or "", ERROR)] if node else []
-    gateway = ("off", WARNING, "only programs set to use the proxy are covered")
-    if status.gateway:
-        gateway = ("on", GOOD, "every program on this machine is covered")
+    health = [text.node_health(node), plain(node.problem or "", ERROR)] if node else []
     ports = (f"{each.kind} {show_endpoint(each.address, each.port)}" for each in status.listeners)
     flows = status.flows
+    concerns: list[Concern | State] = [*status.state.concerns] or [status.state]
     rows = [
+        *(
+            _switch("" if at else "State", each.headline, LEVELS[each.level], each.detail)
+            for at, each in enumerate(concerns)
+        ),
         _node_fact(status.selected, plain(status.selected or ""), *health),
         _rules_fact(status, status.rules),
-        _switch("Gateway", *gateway),
+        _fact("Gateway", plain("on" if status.gateway else "off")),
         _switch("Kill switch", *_KILL_SWITCH[status.kill_switch]),
         _fact("Listening", plain(", ".join(ports) or "nowhere")),
         _fact(
@@ -178,7 +189,7 @@ def _facts(status: Status) -> list[Text]:
     ]
     if status.paused_until:
         left = output.span(status.paused_until - time.time())
-        rows.insert(0, _switch("Paused", f"{left} left", ERROR, "traffic goes direct, unprotected"))
+        rows.insert(len(concerns), _fact("Paused", plain(f"{left} left", ERROR)))
     return rows
 
 
@@ -202,7 +213,9 @@ def _apps(statuses: AppStatuses, width: int) -> list[Text]:
 def _column(title: str, apps: Sequence[AppStatus], width: int) -> list[Text]:
     rows = [plain(f"Apps {title} ({len(apps):,})", "bold")]
     for app in apps[:SHOWN_APPS]:
-        name = state(app.state, f"{app.name} (mixed)" if app.state == "mixed" else app.name)
+        name = state(
+            app.state, app.name if app.state in ("vpn", "direct") else f"{app.name} ({app.state})"
+        )
         total = plain(output.size(app.sent + app.received), FAINT)
         rows.append(fitted(name, width - 10) + fitted(total, 9, right=True))
     if len(apps) > SHOWN_APPS:

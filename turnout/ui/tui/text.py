@@ -8,19 +8,19 @@ from collections.abc import Iterable, Mapping
 
 from rich.text import Text
 
-from turnout.control.messages import NodeStatus
+from turnout.control.messages import NodeStatus, Outcome
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Reason
-from turnout.ui.cli.node_rows import end_of
 from turnout.ui.cli.output import latency
 
 GOOD, WARNING, ERROR, FAINT = "green", "yellow", "red", "dim"
-LEVELS = {"info": "", "warning": WARNING, "error": ERROR}
+LEVELS = {"ok": GOOD, "info": "", "warning": WARNING, "error": ERROR}
 STATES = {
     "vpn": ("●", "VPN", GOOD),
     "direct": ("◆", "direct", "bright_blue"),
     "mixed": ("◐", "mixed", WARNING),
     "blocked": ("✕", "blocked", ERROR),
+    "waiting": ("◌", "waiting", WARNING),
     "inactive": ("○", "inactive", FAINT),
 }
 
@@ -65,6 +65,12 @@ def route(action: str, node: str | None = None) -> Text:
     return state("vpn", f"VPN {name}" if name else "VPN")
 
 
+def outcome(action: str, outcomes: Mapping[str, Outcome]) -> Text:
+    """What the daemon says that an action comes to."""
+    found = outcomes.get(action)
+    return state(found.state, found.label) if found else route(action)
+
+
 def fitted(text: Text, width: int, right: bool = False) -> Text:
     cell = text.copy()
     cell.truncate(width, overflow="ellipsis")
@@ -76,12 +82,12 @@ def decider(number: int | None, rule: str | None, reason: Reason) -> str:
     return _NO_RULE[reason] if number is None else f"rule {number}: {rule or ''}"
 
 
-def node_health(node: NodeStatus, nodes: Mapping[str, NodeStatus]) -> Text:
-    if (end := end_of(node.name, nodes)) in (DIRECT, BLOCK):
-        return route(end)
-    if not node.up:
+def node_health(node: NodeStatus) -> Text:
+    if node.health in (DIRECT, BLOCK):
+        return route(node.health)
+    if node.health == "down":
         return plain("✕ down", ERROR)
-    if not node.tried:
+    if node.health == "untried":
         return plain("○ not tried", FAINT)
     return plain(
         "● up" + ("" if node.latency_ms is None else f", {latency(node.latency_ms)}"), GOOD

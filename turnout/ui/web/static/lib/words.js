@@ -59,9 +59,11 @@ export function actionChoices(actions) {
 }
 
 /** What decided a flow or an explanation. */
-export function decider({ rule, rule_text: text, reason }) {
+export function decider({ rule, rule_text: text, reason, overruled }) {
+  if (overruled) return overruled === "paused" ? "Turnout is paused" : "Lockdown";
   if (rule) return text ? `Rule ${rule}: ${text}` : `Rule ${rule}`;
   const reasons = {
+    rule: "A rule that has since changed",
     private: "Local network",
     exec: "Started with turnout exec",
     portal: "Wi-Fi sign-in browser",

@@ -11,11 +11,12 @@ import { Pager } from "./pager.js";
 const HIGHLIGHT_MS = 2500;
 const PAGE = 8;
 const STATES = {
-  vpn: ["VPN", "All of its internet traffic uses the VPN."],
-  direct: ["Direct", "Its traffic does not use the VPN."],
-  mixed: ["Mixed", "Some of its traffic uses the VPN, and some goes direct."],
-  blocked: ["Blocked", "Its connections are being refused."],
-  inactive: ["Inactive", "It has made no connection lately."],
+  vpn: "VPN",
+  direct: "Direct",
+  mixed: "Mixed",
+  blocked: "Blocked",
+  waiting: "No answer yet",
+  inactive: "Inactive",
 };
 const pagers = new Map();
 const expanded = new Set();
@@ -40,7 +41,7 @@ function details(app) {
     app.last_seen && ["Last seen", ago(app.last_seen)],
   ];
   return [
-    h("p", STATES[app.state][1]),
+    h("p", app.detail),
     h(
       "dl.facts",
       facts.filter(Boolean).map(([name, value]) => [h("dt", name), h("dd", value)]),
@@ -64,7 +65,7 @@ function row(list, app) {
       },
       appIcon(app),
       h("bdi.grow.clip", app.name),
-      badge(app.state, STATES[app.state][0]),
+      badge(app.state === "waiting" ? "inactive" : app.state, STATES[app.state]),
     ),
     h(
       "div.details",

@@ -2,7 +2,6 @@
 
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
-import { endOf, NO_VPN } from "../lib/nodes.js";
 import { plainly } from "../lib/plain.js";
 import { actionName, capitalised, stateOf } from "../lib/words.js";
 import { glyph } from "./glyphs.js";
@@ -106,12 +105,10 @@ export function badge(state, label) {
   return h("span.badge", { class: state }, glyph(state), h("span", label));
 }
 
-/** A group that goes direct or blocks is shown as that, not as a VPN. */
-export function routeBadge(action) {
-  const name = action === "tunnel" ? live.status.selected : action;
-  const end = endOf(name);
-  return end !== name && NO_VPN.has(end)
-    ? badge(stateOf(end), `${actionName(end)}: ${name}`)
+/** What the daemon says that an action comes to. `outcomes` of `{}` shows it as it is. */
+export function routeBadge(action, outcomes = live.status.outcomes) {
+  return Object.hasOwn(outcomes, action)
+    ? badge(outcomes[action].state, outcomes[action].label)
     : badge(stateOf(action), actionName(action));
 }
 

@@ -74,12 +74,14 @@ export function removeButton({ name, kind }) {
 /** `brief` leaves out causes, for a member's tile. */
 export function health(name, brief) {
   const [node, end] = [nodeNamed(name), endOf(name)];
-  if (NO_VPN.has(end)) return h("small.warning", NO_VPN.get(end));
+  const state = node?.health ?? name;
+  if (NO_VPN.has(state)) return h("small.warning", NO_VPN.get(state));
   if (!node) return null;
-  if (!node.up) return h("small.error", brief ? "Down" : `Down: ${node.problem}`);
+  if (state === "down") return h("small.error", brief ? "Down" : `Down: ${node.problem}`);
   const using = node.member && !brief && [", using ", h("bdi", titleOf(node.member))];
-  const failure = node.latency_ms === null && failures.get(end);
+  const failure = state !== "up" && failures.get(end);
   if (failure) return h("small.error", "Last test failed", !brief && `: ${failure}`, using);
-  if (node.latency_ms === null) return h("small", "Not tested yet", using);
+  if (state !== "up") return h("small", "Not tested yet", using);
+  if (node.latency_ms === null) return h("small.check", "Working", using);
   return h("small.check", !brief && "Working, ", latency(node.latency_ms), using);
 }

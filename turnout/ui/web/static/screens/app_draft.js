@@ -29,7 +29,9 @@ export const draft = {
 
   isChanged: (app) => routes.has(app.id),
   actionOf: (app) => (routes.has(app.id) ? routes.get(app.id) : app.action),
-  routeOf: (app) => draft.actionOf(app) ?? (draft.mode === "inclusive" ? "direct" : "tunnel"),
+  routeOf: (app) =>
+    (routes.has(app.id) ? routes.get(app.id) : app.route) ??
+    (draft.mode === "inclusive" ? "direct" : "tunnel"),
   isTicked: (app) => isTick(draft.actionOf(app)),
 
   route(app, action) {

@@ -2,6 +2,7 @@
 
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { live } from "../lib/live.js";
 import { debounced } from "../lib/resource.js";
 import { finder } from "../lib/search.js";
 import { ago, capitalised, CATEGORIES, count, number } from "../lib/words.js";
@@ -102,7 +103,7 @@ function appRow(app) {
         h("bdi", { title: app.id }, app.name),
         remark ? h("small.remark", capitalised(remark)) : used && h("small", used),
       ),
-      app.routable && routeBadge(draft.routeOf(app)),
+      app.routable && routeBadge(draft.routeOf(app), live.status.state.outcomes),
     ),
     iconButton("star", `Favourite: ${app.name}`, () => toggleFavourite(app), {
       "aria-pressed": app.favourite,

@@ -1,8 +1,8 @@
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
-import { endOf, NO_VPN, titleOf } from "../lib/nodes.js";
+import { NO_VPN, titleOf } from "../lib/nodes.js";
 import { linkTo } from "../lib/route.js";
-import { capitalised, count, latency, number } from "../lib/words.js";
+import { capitalised, latency, number } from "../lib/words.js";
 import { appStatuses } from "../parts/app_statuses.js";
 import { chart } from "../parts/chart.js";
 import { card, note } from "../parts/controls.js";
@@ -28,23 +28,21 @@ function serverTile({ nodes }) {
   const href = linkTo("settings", "nodes");
   const node = nodes.find((each) => each.selected);
   if (!node) return tile(href, "VPN server", "None", "Add one to start", "warning");
-  const [title, noVpn] = [titleOf(node.name), NO_VPN.get(endOf(node.name))];
+  const [title, noVpn] = [titleOf(node.name), NO_VPN.get(node.health)];
   if (noVpn) return tile(href, "VPN server", title, noVpn, "warning");
-  if (!node.up) return tile(href, "VPN server", title, `Down: ${node.problem}`, "error");
-  const measured = node.latency_ms !== null;
-  const detail = measured ? `Latency ${latency(node.latency_ms)}` : "Latency not measured yet";
+  if (node.health === "down") {
+    return tile(href, "VPN server", title, `Down: ${node.problem}`, "error");
+  }
   const member = node.member ? `, using ${titleOf(node.member)}` : "";
-  return tile(href, "VPN server", title, detail + member, measured ? "check" : null);
+  if (node.health !== "up") return tile(href, "VPN server", title, `No answer yet${member}`);
+  const detail = node.latency_ms === null ? "Working" : `Latency ${latency(node.latency_ms)}`;
+  return tile(href, "VPN server", title, detail + member, "check");
 }
 
 function tiles(status) {
   const protection = linkTo("settings", "protection");
   const guarded = status.kill_switch !== "off";
-  const rules = `${count(status.rules, "rule")}${status.profile ? `, profile ${status.profile}` : ""}`;
-  const onlyChosen = status.enabled && status.mode === "inclusive";
-  const detail = !status.enabled
-    ? "Your rules are switched off"
-    : `${onlyChosen ? "Set by" : "Exceptions:"} ${rules}`;
+  const { covered, covered_detail: detail } = status.state;
   return h(
     "div.tiles",
     serverTile(status),
@@ -54,7 +52,7 @@ function tiles(status) {
       ...KILL_SWITCH[status.kill_switch],
       guarded ? "check" : "warning",
     ),
-    tile(linkTo("apps"), "Uses the VPN", onlyChosen ? "Your picks" : "Everything", detail),
+    tile(linkTo("apps"), "Uses the VPN", covered, detail),
     tile(
       linkTo("flows"),
       "Connections so far",
@@ -68,7 +66,10 @@ export const dashboard = {
   title: "Dashboard",
   view() {
     const { warnings } = live.status;
+    const { concerns, level, headline, detail } = live.status.state;
     return [
+      // Concerns have their banners.
+      !concerns.length && note(level === "ok" ? "check" : level, `${headline}. ${detail}`),
       tiles(live.status),
       card("Traffic", null, chart(live.traffic)),
       appStatuses(),

@@ -2,22 +2,37 @@ import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
 import { capitalised, decider } from "../lib/words.js";
-import { card, field, form, input, note, problem, routeBadge, submit } from "../parts/controls.js";
+import {
+  badge,
+  card,
+  field,
+  form,
+  input,
+  note,
+  problem,
+  routeBadge,
+  submit,
+} from "../parts/controls.js";
 import { Task } from "../parts/task.js";
 
 const query = { target: "", app: "" };
 const asking = new Task();
 let answer = null;
 
+function present() {
+  const { revision, state } = live.status;
+  return [revision, ...state.concerns.map(({ kind }) => kind)].join();
+}
+
 function ask() {
   asking.run(async () => {
     answer = null;
-    const { revision } = live.status;
+    const moment = present();
     const [outcome] = await post("explain", [
       { target: query.target.trim(), app: query.app.trim() || null },
     ]);
     if (outcome.error) throw new Error(outcome.error);
-    answer = { ...outcome.explanation, revision };
+    answer = { ...outcome.explanation, moment };
   });
 }
 
@@ -28,17 +43,19 @@ function answerView() {
     answer.address && ["Address", answer.address],
     answer.resolver && ["Looked up by", answer.resolver],
   ];
+  const route = answer.refused
+    ? badge("blocked", "Refused")
+    : routeBadge(answer.node ?? answer.action, {});
   return h(
     "div.answer",
-    h("p", h("strong", h("bdi", answer.target)), " ", routeBadge(answer.node ?? answer.action)),
+    h("p", h("strong", h("bdi", answer.target)), " ", route),
     h(
       "dl.facts",
       facts.filter(Boolean).map(([name, value]) => [h("dt", name), h("dd", value)]),
     ),
     answer.refused && note("error", `It would be refused right now: ${answer.refused}`),
     answer.notes.map((text) => note("info", capitalised(text))),
-    answer.revision !== live.status.revision &&
-      note("warning", "The settings have changed since. Check again."),
+    answer.moment !== present() && note("warning", "Things have changed since. Check again."),
   );
 }
 

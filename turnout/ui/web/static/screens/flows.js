@@ -4,6 +4,7 @@ import { Resource } from "../lib/resource.js";
 import { finder } from "../lib/search.js";
 import { actionName, ago, bytes, count, decider, number, since } from "../lib/words.js";
 import {
+  badge,
   button,
   card,
   empty,
@@ -130,7 +131,11 @@ function flowRow(flow) {
       ),
       h("small", h("bdi", flow.app ?? flow.device ?? flow.client), ` · ${flow.transport.toUpperCase()} · ${when}`),
     ),
-    h("div.route", routeBadge(flow.node ?? flow.action), h("small", decider(flow))),
+    h(
+      "div.route",
+      flow.refused ? badge("blocked", "Refused") : routeBadge(flow.node ?? flow.action, {}),
+      h("small", decider(flow)),
+    ),
     h(
       "small.data",
       h("span", `${bytes(flow.received)} in`),

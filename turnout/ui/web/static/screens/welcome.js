@@ -37,7 +37,7 @@ const STEPS = [
     name: "Check",
     lead: "Open an app and use it. Within a few seconds it shows up here, with the route it took.",
     view: () => [
-      live.apps.on_vpn.length > 0 && note("check", "It works: traffic is going through the VPN."),
+      live.apps.works && note("check", "It works: traffic is going through the VPN."),
       !live.status.gateway &&
         card("Only programs set to use the proxy are covered", null, proxyAddresses()),
       appStatuses(),
