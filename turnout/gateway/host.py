@@ -59,6 +59,9 @@ class Host(Protocol):
     async def flows(self) -> list[Flow]:
         """Those that the kernel carries. Their counts are brought up to date."""
 
+    async def busiest_flows(self) -> list[Flow]:
+        """Like `flows`, at a bounded cost. Only their counts are brought up to date."""
+
     async def close_flows(self, ids: Collection[int]) -> list[Flow]:
         """Returns those that were open."""
 

@@ -284,11 +284,15 @@ class Activity:
     async def count_open_flows(self) -> list[Flow]:
         """Brings the totals up to date. Returns the open flows."""
         try:
-            await self._poll_kernel()
+            flows = await host.busiest_flows() if (host := self._host()) else []
         except OSError as error:
             log.warning("cannot count the kernel's flows: %s", error.strerror)
-        self._enter_all()
-        return [*self._table, *self._in_kernel]
+            flows = []
+        flows += self._table
+        self._enter_journal()
+        async for flow in paced(flows):
+            self._enter(flow, time.time(), is_open=True)
+        return flows
 
     async def totals(self) -> Totals:
         await self._poll_kernel()

@@ -5,8 +5,9 @@ import contextlib
 import heapq
 import logging
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from turnout.core import marks
 from turnout.core.protocols import Exit
@@ -15,10 +16,11 @@ from turnout.firewall.conntrack_linux import Conntrack, Endings, Tracked, ending
 from turnout.router.changes import Checkpoint
 from turnout.router.flow import Flow
 from turnout.router.router import Router
-from turnout.tun.kernel_flows_linux import KernelFlows, carried, cut, routes_of
+from turnout.tun.kernel_flows_linux import KernelFlows, carried, cut, digest_carried, routes_of
 
 log = logging.getLogger(__name__)
 
+MAX_BUSIEST = 2048
 MAX_EARLIER = 8192
 
 
@@ -69,21 +71,16 @@ class ConntrackAccounting:
         """The open flows."""
         async with self._lock:
             await self._take_endings(known)
-            routes, live, present = routes_of(self._exits()), [], set()
-            async for tracked in paced(await carried()):
-                if (entry := self._take(tracked, routes, known)) is None:
-                    continue
-                present.add(tracked.id)
-                if not tracked.closed:
-                    live.append(entry)
+            live = await self._take_dump(await carried(), known)
             await self._bring_up_to_date(live, known)
-            # One that ended during the dump is kept for its ending, which is read next time.
-            for number, entry in list(self._entries.items()):
-                if entry.is_missing and number not in present:
-                    self._entries.pop(number).flow.release_carrier()
-                    self._remember(entry.tracked)
-                entry.is_missing = number not in present
             return [entry.flow for entry in live]
+
+    async def poll_busiest(self, known: KernelFlows) -> list[Flow]:
+        """Like `poll`, but it judges nothing, and a flood of flows takes it no memory."""
+        async with self._lock:
+            await self._take_endings(known)
+            dump = await digest_carried(partial(_busiest, set(self._entries)))
+            return [entry.flow for entry in await self._take_dump(dump, known)]
 
     def collect_soon(self, known: KernelFlows) -> None:
         """Takes the last counts of the flows that have ended, without holding up a repair."""
@@ -111,6 +108,23 @@ class ConntrackAccounting:
         entries = [flow.carrier for flow in flows if isinstance(flow.carrier, _Entry)]
         await asyncio.to_thread(cut, [entry.tracked for entry in entries])
         return flows
+
+    async def _take_dump(self, dump: list[Tracked], known: KernelFlows) -> list[_Entry]:
+        """Returns the entries that are open."""
+        routes, live, present = routes_of(self._exits()), [], set()
+        async for tracked in paced(dump):
+            if (entry := self._take(tracked, routes, known)) is None:
+                continue
+            present.add(tracked.id)
+            if not tracked.closed:
+                live.append(entry)
+        # One that ended during the dump is kept for its ending, which is read next time.
+        for number, entry in list(self._entries.items()):
+            if entry.is_missing and number not in present:
+                self._entries.pop(number).flow.release_carrier()
+                self._remember(entry.tracked)
+            entry.is_missing = number not in present
+        return live
 
     async def _take_endings(self, known: KernelFlows) -> None:
         if self._endings is None or not (ended := self._endings.drain()):
@@ -163,6 +177,24 @@ class ConntrackAccounting:
             entry.judged_at, entry.flow.verdict = checkpoint, verdict
 
 
+def _size(tracked: Tracked) -> int:
+    return tracked.sent + tracked.received
+
+
+def _busiest(followed: Collection[int], flows: Iterator[Tracked]) -> list[Tracked]:
+    """The busiest flows, and those whose id is in `followed`."""
+    kept: dict[int, Tracked] = {}
+
+    def keeping_followed() -> Iterator[Tracked]:
+        for each in flows:
+            if each.id in followed:
+                kept[each.id] = each
+            yield each
+
+    busiest = heapq.nlargest(MAX_BUSIEST, keeping_followed(), _size)
+    return [*kept.values(), *(each for each in busiest if each.id not in kept)]
+
+
 def _identity(tracked: Tracked) -> int:
     return hash((tracked.id, tracked.ends))
 
@@ -171,5 +203,5 @@ def _counts_so_far() -> dict[int, tuple[int, int]]:
     """Of the busiest connections that are older than the gateway, the smallest first. It blocks."""
     with contextlib.closing(Conntrack()) as conntrack:
         counted = (each for each in conntrack.stream(0, 0) if each.sent or each.received)
-        busiest = heapq.nlargest(MAX_EARLIER, counted, lambda each: each.sent + each.received)
+        busiest = heapq.nlargest(MAX_EARLIER, counted, _size)
     return {_identity(each): (each.sent, each.received) for each in reversed(busiest)}

@@ -140,6 +140,9 @@ class DarwinHost:
     async def flows(self) -> list[Flow]:
         return []
 
+    async def busiest_flows(self) -> list[Flow]:
+        return []
+
     async def close_flows(self, ids: Collection[int]) -> list[Flow]:
         return []
 

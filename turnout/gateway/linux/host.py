@@ -115,6 +115,10 @@ class LinuxHost:
     async def flows(self) -> list[Flow]:
         return await self._accounting.poll(self._gateway.path.flows) if self._gateway else []
 
+    async def busiest_flows(self) -> list[Flow]:
+        gateway = self._gateway
+        return await self._accounting.poll_busiest(gateway.path.flows) if gateway else []
+
     async def close_flows(self, ids: Collection[int]) -> list[Flow]:
         if self._gateway is None:
             return []

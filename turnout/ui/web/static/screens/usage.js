@@ -19,10 +19,10 @@ const KINDS = [
   ["node", "Servers"],
 ];
 const SPANS = [
-  ["24h", "Last 24 hours"],
-  ["7d", "Last 7 days"],
-  ["30d", "Last 30 days"],
-  ["", "All that is kept"],
+  ["24h", "24 hours"],
+  ["7d", "7 days"],
+  ["30d", "30 days"],
+  ["", "All time"],
 ];
 const PLAIN_NAMES = {
   "device local": "This machine",
@@ -145,7 +145,7 @@ export const usage = {
         "div.toolbar",
         segments("Totals by", choice.by, KINDS, (by) => choose({ by, text: "" })),
         select(choice.since, SPANS, (since) => choose({ since }), { "aria-label": "Time" }),
-        search(choice, "text", "Filter by name", () => (pager.page = 0)),
+        search(choice, "text", "Search", () => (pager.page = 0)),
       ),
       loaded(report, totals),
     ),
