@@ -43,7 +43,7 @@ def test_every_carrier_is_counted_once_across_restarts(turnout, lab, api):
         Client(lab.lan).bulk(site.v4, MEGABYTE)
     proxied.bulk(native.v4, MEGABYTE)
     lasting = Client(lab.lan).connect(bypassed.v4)
-    assert route_of(lasting) == "direct"
+    assert {route_of(lasting) for _ in range(100)} == {"direct"}  # over 10 kB, with the headers
 
     devices = {"tablet": (4, 4), "this machine": (0, 2)}
     turnout.stop()  # nobody has looked yet

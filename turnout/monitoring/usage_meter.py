@@ -1,6 +1,7 @@
 """Adds each flow's bytes to the lasting totals, and saves those now and then."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -99,7 +100,8 @@ class UsageMeter:
         """Counts what the open flows have carried so far."""
         flows = await self._sweep()
         if self._is_on:
-            await self._app_finder.find(flows)
+            with contextlib.suppress(OSError):  # they are looked for again next time
+                await self._app_finder.find(flows)
 
     async def report(self, query: UsageQuery) -> UsageReport:
         report = await self._by_key(query)
