@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from turnout.control.client import ControlClient
+    from turnout.core.circumstances import Circumstances
     from turnout.core.classifier import Classifier
     from turnout.core.facts import UNKNOWN, Fact, Facts
     from turnout.core.grammar import RuleError, parse_rule
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "UNKNOWN",
+    "Circumstances",
     "Classifier",
     "ControlClient",
     "Decision",
@@ -33,6 +35,7 @@ __all__ = [
 # Imported on first use, so that commands which need none of it start fast.
 _HOMES = {
     "control.client": ("ControlClient",),
+    "core.circumstances": ("Circumstances",),
     "core.classifier": ("Classifier",),
     "core.facts": ("UNKNOWN", "Fact", "Facts"),
     "core.grammar": ("RuleError", "parse_rule"),

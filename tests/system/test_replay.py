@@ -150,3 +150,12 @@ def test_protocols_and_source_ports_are_judged(run):
     frames += [tcp(ME, peer, ACK, 6, HANDSHAKE[5:]), datagram(ME, peer, DHT)]
     frames += [datagram(second, peer, b"other"), datagram(third, peer, b"other")]
     assert [flow.outcome.rule for flow in run(pcap(frames), rules).flows] == [1, 1, None, 2]
+
+
+def test_a_schedule_is_judged_at_the_time_of_each_flow(tmp_path):
+    hour, capture = 3600, tmp_path / "day.pcap"
+    flows = [tcp((ME[0], 40000 + number), SITE, SYN) for number in range(25)]
+    capture.write_bytes(pcap([b"", *flows[1:]], step=hour))
+    config = parse_config("split_tunnel: {rules: ['time:22:00-07:00 -> block']}", tmp_path / "c")
+    rows = replay(capture, config, None, list_flows=True).flows
+    assert sorted(row.outcome.action for row in rows) == ["block"] * 9 + ["tunnel"] * 15

@@ -22,6 +22,7 @@ from turnout.control.messages import (
     Transfer,
     WebLink,
 )
+from turnout.core.networks import Attachment
 from turnout.monitoring.activity import Activity
 from turnout.monitoring.device_list import DeviceLister
 from turnout.monitoring.history import History
@@ -64,6 +65,9 @@ class Backend(Protocol):
 
     @property
     def config(self) -> Config: ...
+
+    @property
+    def attachment(self) -> Attachment: ...
 
     @property
     def warnings(self) -> list[str]: ...

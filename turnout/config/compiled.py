@@ -1,18 +1,20 @@
 """What a configuration's rules come to: a classifier, and warnings about them."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 
 from turnout.config.devices import is_held_back
 from turnout.config.errors import ConfigError, Problem
 from turnout.config.groups import group_warnings
 from turnout.config.lists import cache_folder, file_name, origin_of, source_of, used_sets
 from turnout.config.model import Config, Profile
+from turnout.config.networks import circumstances_of, networks_used
 from turnout.config.own_ports import own_port_warnings
 from turnout.config.subscriptions import member_warnings
 from turnout.core.addresses import as_address
 from turnout.core.circumstances import Circumstances
 from turnout.core.classifier import Classifier
+from turnout.core.networks import UNIDENTIFIED, Attachment
 from turnout.core.private import is_private_host
 from turnout.core.rules import NameIs, OwnerIs, Rule, default_action, parts_of
 from turnout.core.sets import RuleSet
@@ -61,9 +63,12 @@ def load_sets(
 
 
 def classifier_for(
-    config: Config, loaded: Mapping[str, RuleSet | None], previous: Classifier | None = None
+    config: Config,
+    loaded: Mapping[str, RuleSet | None],
+    previous: Classifier | None = None,
+    attachment: Attachment = UNIDENTIFIED,
 ) -> Classifier:
-    """Returns `previous` itself if the rules and their sets are the same."""
+    """Returns `previous` itself if the rules, their sets and those in force are the same."""
     profile = config.active
     rules, mode = (profile.rules, profile.mode) if profile.enabled else ((), "exclusive")
     sets = {name: loaded.get(name) for rule in rules for name in rule.sets}
@@ -71,8 +76,8 @@ def classifier_for(
     if previous and _device_members(previous.rules) != _device_members(rules):
         previous = None
     if previous and (previous.rules, previous.mode, previous.sets, previous.aliases) == wanted:
-        return previous.under(Circumstances(datetime.now()))
-    return classifier_of(*wanted, Circumstances(datetime.now()))
+        return previous.under(circumstances_of(config, attachment))
+    return classifier_of(*wanted, circumstances_of(config, attachment))
 
 
 def _device_members(rules: Sequence[Rule]) -> list[object]:
@@ -119,6 +124,9 @@ def config_warnings(config: Config) -> list[str]:
     problems += _set_problems(config)
     problems += _resolver_problems(config)
     problems += _passed_over_servers(config)
+    if sys.platform != "linux" and (names := networks_used(config)):
+        text = f"networks can be identified only on Linux, so network:{names[0]} stays unknown"
+        problems.append(Problem(config.path, profile.mode_line, text))
     if config.selected is None and (line := _tunnel_line(config)) is not None:
         text = "there is no node, so tunnel traffic will be refused: turnout node add NAME LINK"
         problems.append(Problem(config.path, line, text))

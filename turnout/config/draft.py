@@ -67,7 +67,12 @@ class Draft:
 
     def scope(self) -> Scope:
         devices = read_devices(Reader(self.path), self.document.get(["devices"]))
-        return Scope(self.route_names(), devices=devices, lists=self.entries(["lists"]))
+        return Scope(
+            self.route_names(),
+            devices=devices,
+            networks=self.entries(["networks"]),
+            lists=self.entries(["lists"]),
+        )
 
     def rule_items(self, keys: Keys) -> list[Value]:
         value = self.document.get(keys)

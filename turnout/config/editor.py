@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import assert_never
 
-from turnout.config import device_edits, edits, group_edits, node_edits, summary
+from turnout.config import device_edits, edits, group_edits, network_edits, node_edits, summary
 from turnout.config.document import Data
 from turnout.config.draft import Draft, profile_keys
 from turnout.config.errors import ConfigError
@@ -318,6 +318,10 @@ class Editor:
                 device_edits.schedule(self._written(), edit)
             case edits.RemoveDevice():
                 device_edits.remove(self._written(), edit.name)
+            case edits.SetNetwork():
+                network_edits.put(self._written(), edit)
+            case edits.RemoveNetwork():
+                network_edits.remove(self._written(), edit.name)
             case edits.SetHistory():
                 self._written().set(["history"], edit.enabled)
                 state = "on" if edit.enabled else "off"

@@ -252,6 +252,17 @@ class RemoveDevice(_Operation, frozen=True):
     name: str
 
 
+class SetNetwork(_Operation, frozen=True):
+    name: str
+    gateway_mac: list[str] = []  # any of them
+    ssid: str | None = None
+    replace: bool = False
+
+
+class RemoveNetwork(_Operation, frozen=True):
+    name: str
+
+
 class SetHistory(_Operation, frozen=True):
     enabled: bool
 
@@ -292,6 +303,8 @@ Edit = (
     | BlockDevice
     | ScheduleDevice
     | RemoveDevice
+    | SetNetwork
+    | RemoveNetwork
 )
 
 

@@ -10,6 +10,7 @@ from turnout.config.errors import ConfigError
 from turnout.config.lists import read_geodata, read_lists
 from turnout.config.members import with_members
 from turnout.config.model import Config, KillSwitch
+from turnout.config.networks import read_networks
 from turnout.config.profiles import (
     BUILT_IN_ACTIONS,
     DEFAULT_PROFILE,
@@ -43,7 +44,7 @@ VERSION = 1
 _KEYS = (
     *("version", "proxy", "dns", "control", "web", "gateway", "kill_switch", "nodes", "groups"),
     *("selected", "server", "lists", "geosite", "geoip", "split_tunnel", "profiles", "profile"),
-    *("presets", "history", "subscriptions", "probe", "asn", "devices"),
+    *("presets", "history", "subscriptions", "probe", "asn", "devices", "networks"),
 )
 _NODE_NAME = re.compile(r"\w[\w.-]{0,63}")
 _PLAIN_PATH = re.compile(r"[\w ./~\\-]{1,200}\.conf")
@@ -80,7 +81,8 @@ def config_from_tree(
     groups.check_names(reader, links, grouped, subscribed)
     names = groups.RouteNames([*links, *grouped], subscribed)
     devices = read_devices(reader, top.get("devices"))
-    scope = Scope(names, devices=devices, lists=lists)
+    networks = read_networks(reader, top.get("networks"))
+    scope = Scope(names, devices=devices, networks=networks, lists=lists)
     profiles = read_profiles(reader, top.get("profiles"), scope)
     active = _read_reference(reader, top, "profile", "profile", [DEFAULT_PROFILE, *profiles])
     config = Config(
@@ -107,6 +109,7 @@ def config_from_tree(
         profile=None if active == DEFAULT_PROFILE else active,
         presets=read_presets(reader, top.get("presets")),
         devices=devices,
+        networks=networks,
         history=reader.scalar(top.get("history"), "history", boolean, True),
     )
     settings.check_ports(reader, root, config.proxy, config.dns, config.web)

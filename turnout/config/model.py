@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from turnout.core.networks import NamedNetwork
 from turnout.core.rules import Rule
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
 from turnout.nodes.account import Account
@@ -219,6 +220,7 @@ class Config:
     profile: str | None = None
     presets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each one's categories
     devices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # MACs and networks
+    networks: Mapping[str, NamedNetwork] = field(default_factory=dict)
     history: bool = True  # count usage, for `turnout suggest`
 
     @property

@@ -13,6 +13,7 @@ from turnout.config.edits import ProfileContents
 from turnout.config.model import Config, OffRule, Profile
 from turnout.config.reader import Entries, Reader, as_text, boolean, one_of, suggestion
 from turnout.config.tree import Value
+from turnout.core.circumstances import networks_in
 from turnout.core.grammar import RuleError, parse_rule, parse_typed
 from turnout.core.rules import Rule
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Mode
@@ -41,6 +42,7 @@ class Scope:
     any_action: bool = False  # for a caller that checks actions itself
     lists: Collection[str] = ()
     devices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    networks: Collection[str] = ()
 
     def objection(self, rule: Rule) -> str | None:
         action = rule.action
@@ -52,6 +54,12 @@ class Scope:
             if device.name not in self.devices:
                 hint = suggestion(device.name, self.devices) or ": name it under Devices first"
                 return f"there is no device named '{device.name}'{hint}"
+        for name in networks_in(rule.condition):
+            if name not in self.networks:
+                hint = (
+                    suggestion(name, self.networks) or f": there, run `turnout network name {name}`"
+                )
+                return f"there is no network named '{name}'{hint}"
         for name in rule.sets:
             kind, _, key = name.partition(":")
             if kind == "list" and key not in self.lists:

@@ -56,7 +56,7 @@ PLAIN_KEYS = frozenset(
 )
 # The keys under these are names that the user chose.
 NAMED_SECTIONS = frozenset(
-    {"devices", "nodes", "groups", "subscriptions", "lists", "profiles", "presets"}
+    {"devices", "networks", "nodes", "groups", "subscriptions", "lists", "profiles", "presets"}
 )
 KNOWN_KEYS = (
     PLAIN_KEYS
@@ -72,6 +72,8 @@ KNOWN_KEYS = (
         "server",
         "split_tunnel",
         "probe",
+        "gateway_mac",
+        "ssid",
         "url",
         "link",
     }
@@ -359,7 +361,7 @@ def _is_secret(scalar: Scalar) -> bool:
     if re.search(r":\s", text) and "rules" not in below:  # an open quote took in other entries
         return True
     if (len(keys) == 2 and section in NAMED_SECTIONS) or (section, *below) == ("nodes", "link"):
-        return section in ("subscriptions", "devices") or (
+        return section in ("subscriptions", "devices", "networks") or (
             section == "nodes" and not _NODE_FILE.fullmatch(text)
         )
     is_plain = bool(below) and (below[-1] in PLAIN_KEYS or "rules" in below)

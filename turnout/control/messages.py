@@ -9,6 +9,7 @@ from turnout.core.app_choices import AppEntry as AppEntry
 from turnout.core.app_choices import AppRoutes as AppRoutes
 from turnout.core.app_choices import Apps as Apps
 from turnout.core.facts import AppProtocol, Transport
+from turnout.core.networks import Uplink
 from turnout.core.verdict import ActionKind, Mode, Reason
 
 # Limits that the server and its clients agree on.
@@ -237,6 +238,26 @@ class Status(Struct, kw_only=True):
     outcomes: dict[str, Outcome] = {}  # by action, as groups' choices and lockdown make them
 
 
+class NetworkInfo(Struct):
+    name: str
+    gateway_mac: list[str]
+    ssid: str | None
+    here: bool | None  # None: it is not known
+
+
+class Networks(Struct, kw_only=True):
+    revision: str
+    uplinks: list[Uplink]
+    problem: str | None  # why the present network is not identified
+    networks: list[NetworkInfo]
+    gateway_mac: list[str] = []  # what `SetNetwork` needs to name the present network
+    naming_problem: str | None = None  # why it cannot be named
+
+
+InForce = Literal["yes", "no", "unknown"]
+IN_FORCE_WORDS = {"yes": "holds now", "no": "not now", "unknown": "network unknown"}
+
+
 class RuleInfo(Struct, kw_only=True):
     number: int
     rule: str
@@ -244,6 +265,7 @@ class RuleInfo(Struct, kw_only=True):
     action: str
     line: int
     until: float | None = None  # when a temporary rule ends
+    in_force: InForce | None = None  # whether its `time:`, `day:` and `network:` hold now
 
 
 class OffRuleInfo(RuleInfo, kw_only=True):
@@ -319,6 +341,7 @@ class Outline(Struct, kw_only=True):
     lists: list[str] = []
     history: bool = True
     titles: dict[str, str] = {}  # nodes' remarks and groups' titles
+    networks: list[str] = []
     group_outlines: dict[str, GroupOutline] = {}
     outcomes: dict[str, Outcome] = {}  # as in `Status`
     devices: dict[str, list[str]] = {}

@@ -6,14 +6,19 @@ from typing import TypeVar
 from turnout.config.chains import describe_node
 from turnout.config.groups import describe_group
 from turnout.config.model import Config, Profile
+from turnout.config.networks import circumstances_of
 from turnout.config.profiles import DEFAULT_PROFILE, contents_of
-from turnout.control.messages import GroupOutline, OffRuleInfo, Outcome, Outline, RuleInfo
+from turnout.control.messages import GroupOutline, InForce, OffRuleInfo, Outcome, Outline, RuleInfo
+from turnout.core.circumstances import Circumstances, has_circumstances
+from turnout.core.networks import UNIDENTIFIED, Attachment
 from turnout.core.verdict import DIRECT, TUNNEL
 
 Row = TypeVar("Row", bound=RuleInfo)
 
+_IN_FORCE: dict[bool | None, InForce] = {True: "yes", False: "no", None: "unknown"}
 
-def rule_infos(profile: Profile, row: type[Row]) -> list[Row]:
+
+def rule_infos(profile: Profile, row: type[Row], circumstances: Circumstances) -> list[Row]:
     return [
         row(
             number=number,
@@ -21,6 +26,9 @@ def rule_infos(profile: Profile, row: type[Row]) -> list[Row]:
             condition=rule.condition_text,
             action=rule.action_in(profile.mode),
             line=line,
+            in_force=_IN_FORCE[circumstances.allow(rule.condition)]
+            if has_circumstances(rule.condition)
+            else None,
             until=profile.ends.get(number - 1),
         )
         for number, (rule, line) in enumerate(zip(profile.rules, profile.lines, strict=True), 1)
@@ -68,7 +76,7 @@ def outcomes_of(config: Config) -> dict[str, Outcome]:
     return outcomes
 
 
-def outline_of(config: Config) -> Outline:
+def outline_of(config: Config, attachment: Attachment = UNIDENTIFIED) -> Outline:
     profile = config.active
     profiles = {DEFAULT_PROFILE: config.split_tunnel, **config.profiles}
     return Outline(
@@ -78,7 +86,7 @@ def outline_of(config: Config) -> Outline:
         enabled=profile.enabled,
         mode=profile.mode,
         selected=config.selected,
-        rules=rule_infos(profile, RuleInfo),
+        rules=rule_infos(profile, RuleInfo, circumstances_of(config, attachment)),
         off=off_infos(profile),
         nodes={name: describe_node(config, name) for name in config.nodes}
         | {name: describe_group(config, name) for name in config.groups},
@@ -87,6 +95,7 @@ def outline_of(config: Config) -> Outline:
         profiles={name: contents_of(each) for name, each in profiles.items()},
         presets={name: list(categories) for name, categories in config.presets.items()},
         lists=list(config.lists),
+        networks=list(config.networks),
         history=config.history,
         outcomes=outcomes_of(config),
         devices={name: list(ids) for name, ids in config.devices.items()},

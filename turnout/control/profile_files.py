@@ -48,7 +48,7 @@ def plan_import(outline: Outline, wanted: ProfileImport, label: Path) -> ImportP
     devices = {name: tuple(ids) for name, ids in outline.devices.items()}
     text, here = (
         wanted.text.removeprefix("\ufeff"),
-        Scope(outline.nodes, devices=devices, lists=outline.lists),
+        Scope(outline.nodes, devices=devices, networks=outline.networks, lists=outline.lists),
     )
     shared = sharing.parse_shared(text, label, here, wanted.renames, wanted.with_nodes, wanted.name)
     if (name := shared.name) is None:

@@ -68,6 +68,7 @@ def _post(
 OPENAPI = _get("openapi.json", Nothing, Document, "This API, described in OpenAPI")
 STATUS = _get("status", Nothing, messages.Status, "The daemon, its nodes and its protection")
 OUTLINE = _get("outline", Nothing, messages.Outline, "The profiles and the nodes, with no secret")
+NETWORKS = _get("networks", Nothing, messages.Networks, "The present network, and the named ones")
 SETUP = _get("setup", Nothing, messages.Setup, "What is set up, and what can be")
 RELOAD = _post("reload", Nothing, messages.Applied, "Read the configuration again")
 EDIT = _post("edit", EditRequest, messages.Applied, "Make a batch of edits, all or none")

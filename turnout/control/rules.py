@@ -7,11 +7,13 @@ from turnout.config import summary
 from turnout.config.compiled import profile_warnings
 from turnout.config.groups import RouteNames
 from turnout.config.model import Config, Profile
+from turnout.config.networks import circumstances_of
 from turnout.config.profiles import BUILT_IN_ACTIONS, DEFAULT_PROFILE, Scope
 from turnout.config.rule_edits import new_rule
 from turnout.control.messages import RuleCheck, RuleDraft, RuleRow, Rules
 from turnout.control.outline import off_infos, rule_infos
 from turnout.core.grammar import RuleError
+from turnout.core.networks import UNIDENTIFIED, Attachment
 from turnout.core.rules import Rule, default_action
 from turnout.core.verdict import TUNNEL
 from turnout.core.warnings import warnings_around
@@ -19,10 +21,14 @@ from turnout.core.warnings import warnings_around
 MAX_DRAFT_WARNINGS = 10
 
 
-def rules_of(config: Config, hits: Mapping[str | None, int] | None = None) -> Rules:
+def rules_of(
+    config: Config,
+    hits: Mapping[str | None, int] | None = None,
+    attachment: Attachment = UNIDENTIFIED,
+) -> Rules:
     """`hits` is keyed by a rule's text, and by None for the default."""
     profile, unclaimed = config.active, dict(hits or {})
-    rows = rule_infos(profile, RuleRow)
+    rows = rule_infos(profile, RuleRow, circumstances_of(config, attachment))
     for row in rows:
         row.hits = unclaimed.pop(row.rule, 0)  # of two that are the same, only the first matches
     for warning in profile_warnings(profile):
@@ -45,7 +51,9 @@ def check_rule(config: Config, draft: RuleDraft) -> RuleCheck:
     names = RouteNames([*config.nodes, *config.groups], config.subscriptions)
     try:
         rule = new_rule(
-            draft.rule, draft.via, Scope(names, devices=config.devices, lists=config.lists)
+            draft.rule,
+            draft.via,
+            Scope(names, devices=config.devices, networks=config.networks, lists=config.lists),
         )
         rules, number, what = _placed(config.active, rule, draft.before)
     except RuleError as error:

@@ -26,6 +26,7 @@ from turnout.config.errors import ConfigError
 from turnout.config.groups import describe_group
 from turnout.config.members import read_accounts, with_members
 from turnout.config.model import Config
+from turnout.config.networks import circumstances_of, networks_used
 from turnout.config.source import read_source
 from turnout.config.store import ConfigStore, Edited
 from turnout.control.accounts import account_warnings, subscription_statuses
@@ -47,12 +48,14 @@ from turnout.control.outline import outcomes_of
 from turnout.core import heap
 from turnout.core.errors import BadInput, Failure
 from turnout.core.neighbour_table import neighbour_table
+from turnout.core.networks import UNIDENTIFIED, Attachment
 from turnout.core.tasks import supervise
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 from turnout.daemon.overrides import MAX_PINS, Deadline, Overrides, PinnedProcess, Pins, Switch
 from turnout.daemon.refresher import Refresher
 from turnout.daemon.rule_timer import RuleTimer, unexpired
 from turnout.daemon.runtime import Runtime
+from turnout.daemon.surroundings import Surroundings, network_warnings
 from turnout.firewall import leftover
 from turnout.monitoring.activity import Activity
 from turnout.monitoring.device_list import DeviceLister
@@ -63,6 +66,7 @@ from turnout.monitoring.state import present_state
 from turnout.monitoring.usage_meter import UsageMeter
 from turnout.monitoring.usage_store import TotalsStore
 from turnout.nodes.account import Account
+from turnout.router.attachment import identify
 from turnout.router.download_dialer import DownloadDialer
 from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
@@ -153,14 +157,20 @@ class Compiled:
     snapshot: Snapshot
     warnings: list[str]
     accounts: dict[str, Account]  # apart from the snapshot, since they change no route
+    attachment: Attachment = UNIDENTIFIED  # the network that the snapshot was made for
 
     @classmethod
     def of(
         cls, config: Config, previous: "Compiled | None" = None, unattended: bool = False
     ) -> "Compiled":
         before = previous.snapshot if previous else None
-        snapshot = load_snapshot(config, before, unattended=unattended)
-        return cls(snapshot, config_warnings(config), read_accounts(config))
+        attachment = previous.attachment if previous else UNIDENTIFIED
+        snapshot = load_snapshot(config, before, unattended=unattended, attachment=attachment)
+        return cls(snapshot, config_warnings(config), read_accounts(config), attachment)
+
+    def now_on(self, attachment: Attachment) -> "Compiled":
+        snapshot = self.snapshot.under(circumstances_of(self.snapshot.config, attachment))
+        return replace(self, snapshot=snapshot, attachment=attachment)
 
 
 class Daemon:
@@ -206,6 +216,7 @@ class Daemon:
         )
         self.web = WebListener(self, state)
         self._rule_timer = RuleTimer(self, store)
+        self._surroundings = Surroundings(self)
         self.refresher = Refresher(
             self, DownloadDialer(self.runtime.router.judge, self.runtime.router.dialer)
         )
@@ -213,6 +224,10 @@ class Daemon:
     @property
     def config(self) -> Config:
         return self._compiled.snapshot.config
+
+    @property
+    def attachment(self) -> Attachment:
+        return self._compiled.attachment
 
     @property
     def warnings(self) -> list[str]:
@@ -223,6 +238,7 @@ class Daemon:
         shortages += self.runtime.router.judge.observed.shortages.current()
         shortages += self._account_warnings().values()
         shortages += self.web.warnings
+        shortages += network_warnings(self.config, self.attachment)
         return self._overrides.warnings() + self._compiled.warnings + of_host + shortages
 
     def _account_warnings(self) -> dict[tuple[str, str], str]:
@@ -235,12 +251,16 @@ class Daemon:
 
     async def start(self) -> None:
         async with self._lock:
+            if self.config.networks:
+                self._compiled = await asyncio.to_thread(lambda: self._compiled.now_on(identify()))
             overrides = Overrides(pinned=self._pins.recall())
             await self.runtime.start(overrides.over(self._compiled.snapshot))
             self._hold(overrides)
             self.history.record(self.config.history)
             self.usage.record(self.config.history)
             self._rule_timer.start()
+            await self._fence(self.attachment)
+            self._surroundings.watch()
             self.activity.start()
             await self.web.start()
         await self.refresher.follow()
@@ -251,6 +271,7 @@ class Daemon:
             for task in filter(None, (self._expiry, self._settling)):
                 task.cancel()
             self._rule_timer.stop()
+            self._surroundings.stop()
             self.refresher.stop()
             try:
                 await self.usage.close()  # while the kernel's flows can still be read
@@ -438,9 +459,29 @@ class Daemon:
             snapshot = await asyncio.to_thread(unexpired, self._compiled.snapshot)
             warnings = await asyncio.to_thread(config_warnings, snapshot.config)
             ended = await self._switch(
-                Compiled(snapshot, warnings, self._compiled.accounts), self._overrides
+                replace(self._compiled, snapshot=snapshot, warnings=warnings), self._overrides
             )
         log.info("a temporary rule's time is up; flows ended: %d", ended)
+
+    async def follow_circumstances(self, attachment: Attachment | None = None) -> None:
+        """Applies the rules as they hold now, on this network or else on the last one."""
+        async with self._lock:
+            old = self._compiled
+            new = await asyncio.to_thread(old.now_on, attachment or old.attachment)
+            # The fence goes up before a network is trusted, and moves after its flows end.
+            if old.attachment.problem:
+                await self._fence(new.attachment)
+            if new.snapshot is old.snapshot and not self.runtime.is_unsettled:
+                self._compiled = new
+            else:
+                ended = await self._switch(new, self._overrides)
+                log.info("the time or the network changed the rules; flows ended: %d", ended)
+            await self._fence(new.attachment)
+
+    async def _fence(self, attachment: Attachment) -> None:
+        if self.runtime.host is not None:
+            is_relied_on = not attachment.problem and networks_used(self.config)
+            await self.runtime.host.fence(attachment.links if is_relied_on else ())
 
     async def _switch(
         self,
@@ -464,6 +505,7 @@ class Daemon:
         self.history.record(self.config.history)
         self.usage.record(self.config.history)
         self._rule_timer.watch()
+        self._surroundings.watch()
         self.activity.follow()
         self.web.review()
         self._hold(overrides)

@@ -65,6 +65,8 @@ _OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
 def live_table(policy: Policy, steering: Steering) -> Table:
     table = Table(LIVE_TABLE, flags=OWNED)
     add_sets(table, policy)
+    if policy.direct_now is not None:
+        table.ranges("direct", policy.direct_now)
     _add_visits(table)
     _add_first_syn(table, policy, steering)
     _add_hello_check(table, policy, steering)

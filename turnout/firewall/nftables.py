@@ -11,12 +11,14 @@ import os
 import struct
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
+from turnout.core.networks import KnownLink
 from turnout.firewall import nft_elements
 from turnout.firewall.libnftables import Nft, NftError
 from turnout.firewall.netlink import REQUEST, attribute, attributes, netfilter_socket
 from turnout.firewall.nft_elements import set_of
+from turnout.firewall.nft_fence import fence_script
 from turnout.firewall.nft_guard import LEARNED_SETS, persistent_table
 from turnout.firewall.nft_queue import add_queue_chains
 from turnout.firewall.nft_steering import live_table
@@ -102,6 +104,14 @@ class Nftables:
                 self.learned.pop(each, None)
             else:
                 self.learned[each] = entry
+
+    def fence(self, links: Sequence[KnownLink]) -> None:
+        """If the kernel refuses the new fence, the old one goes all the same."""
+        try:
+            self._nft.run(fence_script(links))
+        except (NftError, ValueError) as error:
+            self._nft.run(fence_script(()))
+            raise NftError(str(error)) from None
 
     def discard_persistent(self) -> None:
         self._nft.run(_removal(PERSISTENT_TABLE))

@@ -85,6 +85,7 @@ class Policy:
     guests: Guests = Guests()
     exits: tuple[Exit, ...] = ()
     direct: tuple[Range, ...] = ()  # what goes direct whatever the name, app or port
+    direct_now: tuple[Range, ...] | None = None  # the same at this time and on this network
     private: tuple[Range, ...] = ()  # the private networks that no rule takes
     sniffed_ports: frozenset[int] | None = frozenset({80, 443})  # None: every port
     vpn_clients: frozenset[ClientSocket] = frozenset()

@@ -25,8 +25,10 @@ def learned_changes(
     """What must change in the kernel's tables for these addresses.
 
     An edit passes every learned address through this loop, so it builds as little as it can.
+    The guard holds them too, so they must not depend on the time or the network.
     """
-    snapshot, names_at, now = judge.snapshot, judge.observed.deciding_names, judge.observed.now()
+    snapshot = judge.snapshot.lasting
+    names_at, now = judge.observed.deciding_names, judge.observed.now()
     is_direct, facts = _direct_test(snapshot), facts_of_address("")
     may_bypass = not snapshot.config.gateway.strict
     changes: dict[str, Learned | None] = {}
@@ -95,7 +97,7 @@ def _direct_test(snapshot: Snapshot) -> Callable[[Facts], bool]:
 def _is_withheld(judge: Judge, address: str) -> bool:
     """Whether it is a private address that a name rule takes."""
     return is_private_address(address) and any(
-        _name_takes(judge.snapshot, facts_of_address(address, name))
+        _name_takes(judge.snapshot.lasting, facts_of_address(address, name))
         for name in judge.observed.names_at(address)
     )
 

@@ -12,6 +12,7 @@ from turnout.control.messages import KernelStatus
 from turnout.core import marks
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
+from turnout.core.networks import KnownLink
 from turnout.dns.resolver import NameResolver
 from turnout.fastpath.bridge import FastPath
 from turnout.gateway.dns_port import DnsPort
@@ -50,6 +51,9 @@ class Host(Protocol):
 
     async def learn(self, addresses: Sequence[str]) -> None:
         """Returns once the firewall holds what these addresses call for."""
+
+    async def fence(self, links: tuple[KnownLink, ...]) -> None:
+        """Keeps direct traffic to these links and their neighbours. With none, it is free."""
 
     def intended_server(self, asker: Endpoint, transport: Transport) -> str | None:
         """The server that a captured DNS query from this machine to another was meant for."""

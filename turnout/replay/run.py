@@ -8,6 +8,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from socket import IPPROTO_TCP, IPPROTO_UDP
 
@@ -17,6 +18,7 @@ from turnout.apps.owners.lookup import Owners
 from turnout.config.compiled import build_classifier
 from turnout.config.model import Config
 from turnout.core.addresses import as_address
+from turnout.core.circumstances import Circumstances
 from turnout.core.errors import BadInput
 from turnout.core.facts import UNKNOWN, Fact, Transport
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
@@ -40,6 +42,7 @@ _DOUBTS = {
     Fact.MAC: "the client's MAC address is not in the capture, so MAC rules do not match",
     Fact.NAME: "names sent on ports that gateway.sniff leaves out are not used",
     Fact.LIST: "a list has not loaded",
+    Fact.CIRCUMSTANCES: "the capture does not say on which network, or when, it was made",
 }
 
 MAX_READERS = 1024  # flows with an unfinished hello, or with DNS over TCP
@@ -184,7 +187,8 @@ class Changes:
 
 class Trial:
     def __init__(self, config: Config, owners: Owners, now: Callable[[], float]) -> None:
-        self._snapshot = Snapshot(config, build_classifier(config))
+        self._snapshot = Snapshot(config, build_classifier(config)).lasting
+        self._snapshots = [self._snapshot]  # one for each set of rules in force
         self.judge = Judge(self._snapshot, lambda _address: True, owners)
         self.judge.observed.now = now
         self.tally = Tally(config)
@@ -204,6 +208,7 @@ class Trial:
 
     def finish(self, track: Track, flow: Flow) -> tuple[Outcome, str | None]:
         """Counts the flow, and returns its outcome and its name."""
+        self._turn_clock_to(track.started)
         sniffed = track.sniffed
         self.judge.take_protocol(flow, track.protocols or (None,))
         if self.judge.evaluate(flow, can_sniff=flow.protocol is None) & Fact.NAME:
@@ -224,12 +229,25 @@ class Trial:
             for fact, flows in self._doubts.items()
         ]
 
+    def _turn_clock_to(self, moment: float) -> None:
+        if not self._snapshot.classifier.in_force:
+            return
+        try:
+            then = Circumstances(datetime.fromtimestamp(moment) if moment else None)
+        except (OverflowError, OSError, ValueError):
+            then = Circumstances()
+        snapshot = next((s for s in self._snapshots if s.classifier.holds_under(then)), None)
+        if snapshot is None:
+            self._snapshots.append(snapshot := self._snapshot.under(then))
+        if snapshot is not self._snapshot:
+            self._snapshot = snapshot
+            self.judge.use(snapshot)
+
     def _would_move(self, flow: Flow, name: str) -> bool:
         return self._snapshot.decide(replace(flow.facts, name=name)).safest != flow.verdict
 
     def _count_doubts(self, flow: Flow) -> None:
-        if Fact.LIST in flow.unsettled:
-            self._doubts[Fact.LIST] += 1
+        self._doubts.update(flow.unsettled & (Fact.LIST | Fact.CIRCUMSTANCES))
         uses = self._snapshot.classifier.uses
         if self._snapshot.rule_keys or (flow.facts.mac is None and Fact.MAC in uses):
             facts = replace(

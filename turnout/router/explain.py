@@ -57,6 +57,7 @@ async def explain(
     if query.app is None and _owner_matters(judge, flow):
         notes.append("Rules about apps or users could change this. Name an app.")
     notes += _unasked(judge, query, flow)
+    notes += _at_other_times(judge, flow)
     notes += _unknown_app(judge, query, flow)
     if dialers is not None:
         flow = await _at_shared_address(judge, query, flow, notes)
@@ -131,6 +132,21 @@ def _unasked(judge: Judge, query: ExplainQuery, flow: Flow) -> Iterator[str]:
         yield "Rules about protocols could change this. Give --protocol."
     if Fact.SOURCE_PORT in needs:
         yield "Rules about source ports could change this. Give --source-port."
+
+
+def _at_other_times(judge: Judge, flow: Flow) -> Iterator[str]:
+    """The rules for this flow that depend on the time or the network."""
+    classifier = judge.snapshot.classifier
+    facts = replace(flow.facts, name=flow.name)
+    for verdict in judge.snapshot.lasting.decide(facts).candidates:
+        number = verdict.rule
+        if number in classifier.in_force and number <= (flow.verdict.rule or number):
+            state = {
+                True: "holds now, but not at every time or on every network",
+                False: "does not hold at this time or on this network",
+                None: "may hold: the network is not identified",
+            }[classifier.in_force[number]]
+            yield f"Rule {number} ({verdict.text}) {state}."
 
 
 def _owner_matters(judge: Judge, flow: Flow) -> bool:

@@ -267,7 +267,8 @@ class Judge:
         """The route that a name alone would take: rules whose truth is unknown are skipped.
 
         But a name is not asked directly if some app's traffic could take it into a tunnel, or
-        the asker's could, were its MAC found, or a list could, were it loaded.
+        the asker's could, were its MAC found, or a list could, were it loaded, or the network
+        could, were it identified.
         """
         snapshot, alone = self.snapshot, _asked_for(facts, UNKNOWN)
         verdict = snapshot.decide(alone).certain

@@ -33,7 +33,7 @@ class ObservedNames:
         """`on_stale` is called when an answer seen before could take another route, or be new."""
         self._on_stale = on_stale
         self.now: Callable[[], float] = wall_clock  # a replay puts its capture's clock here
-        self._classifier = snapshot.classifier
+        self._classifier = snapshot.lasting.classifier
         self.shortages = Shortages()
         self._addresses = NameTable(
             self._at_address,
@@ -67,8 +67,8 @@ class ObservedNames:
             watcher(address, is_named)
 
     def use(self, snapshot: Snapshot) -> None:
-        if snapshot.classifier is not self._classifier:
-            self._classifier = snapshot.classifier
+        if snapshot.lasting.classifier is not self._classifier:
+            self._classifier = snapshot.lasting.classifier
             self._addresses.rules_changed()
             self._aliases.rules_changed()
 

@@ -6,11 +6,14 @@ one with `replace`, as a pause or a pin does, keeps what was derived from the ru
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 
 from turnout.config.compiled import classifier_for, load_sets
 from turnout.config.model import Config
+from turnout.core.circumstances import Circumstances
 from turnout.core.classifier import Classifier
 from turnout.core.facts import UNKNOWN, Fact, Facts, Unknown
+from turnout.core.networks import UNIDENTIFIED, Attachment
 from turnout.core.private import is_private_address, is_private_name
 from turnout.core.rules import NETWORK_SETS, MacIs, Rule, leaves_of
 from turnout.core.sets import RuleSet
@@ -36,7 +39,11 @@ class PossibleTunnels:
         ]
         self._numbers = [number for number, _ in chosen]
         rules = [rule for _, rule in chosen]
-        self._classifier = Classifier(rules, "inclusive", classifier.sets) if rules else None
+        self._classifier = (
+            Classifier(rules, "inclusive", classifier.sets, circumstances=classifier.circumstances)
+            if rules
+            else None
+        )
 
     def before(self, verdict: Verdict, facts: Facts) -> Iterable[Verdict]:
         """Those ahead of `verdict` that could take a name, at an address that no rule lists."""
@@ -72,9 +79,15 @@ class Derived:
         missing = {
             name for name in sets if sets[name] is None and not name.startswith(NETWORK_SETS)
         }
+        unsure = {classifier.rules[n - 1] for n, on in classifier.in_force.items() if on is None}
         self.unloaded_tunnels = PossibleTunnels(
-            classifier, lambda rule: missing and missing.intersection(rule.sets)
+            classifier,
+            lambda rule: (
+                (missing and missing.intersection(rule.sets)) or (unsure and rule in unsure)
+            ),
         )
+        lasting = classifier.under(Circumstances())
+        self.lasting = None if lasting is classifier else Derived(lasting)
 
 
 _NO_RULES = Derived(Classifier((), "exclusive"))
@@ -119,6 +132,21 @@ class Snapshot:
     def rules_alone_decide(self) -> bool:
         """Whether the classifier's verdict is final. Only then may a fast path skip `decide`."""
         return not self.overrides and self.config.kill_switch != "lockdown"
+
+    @property
+    def lasting(self) -> "Snapshot":
+        """With the time and the network unknown: what it settles holds always and everywhere."""
+        return self._lasting or self
+
+    @cached_property
+    def _lasting(self) -> "Snapshot | None":
+        derived = self.derived.lasting
+        return derived and replace(self, classifier=derived.classifier, derived=derived)
+
+    def under(self, circumstances: Circumstances) -> "Snapshot":
+        """For another time or network: this one, if that changes no rule."""
+        classifier = self.classifier.under(circumstances)
+        return self if classifier is self.classifier else replace(self, classifier=classifier)
 
     def without_overrides(self) -> "Snapshot":
         return Snapshot(self.config, self.classifier, derived=self.derived, dns_sets=self.dns_sets)
@@ -190,12 +218,16 @@ class Snapshot:
 
 
 def load_snapshot(
-    config: Config, previous: Snapshot | None = None, *, unattended: bool = False
+    config: Config,
+    previous: Snapshot | None = None,
+    *,
+    unattended: bool = False,
+    attachment: Attachment = UNIDENTIFIED,
 ) -> Snapshot:
     """Loads the sets and compiles the rules, reusing what `previous` has of them."""
     before = {**previous.dns_sets, **previous.classifier.sets} if previous else {}
     sets = load_sets(config, before, unattended=unattended)
-    classifier = classifier_for(config, sets, previous.classifier if previous else None)
+    classifier = classifier_for(config, sets, previous.classifier if previous else None, attachment)
     dns_sets = {each.reference: sets[each.reference] for each in config.dns.sets}
     return Snapshot(config, classifier, dns_sets=dns_sets)
 

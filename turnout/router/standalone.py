@@ -8,11 +8,14 @@ from turnout.apps.catalog import Catalog
 from turnout.apps.owners.lookup import Owners
 from turnout.config.chains import vias_in_force, with_fronts
 from turnout.config.model import Config
+from turnout.config.networks import networks_used
 from turnout.control.messages import ExplainQuery, Explanation
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import Transport
+from turnout.core.networks import UNIDENTIFIED
 from turnout.core.protocols import Answer, Dialer, NameRoute, Refusal, Refused
 from turnout.dns.resolver import NameResolver
+from turnout.router.attachment import identify
 from turnout.router.explain import explain
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot, load_snapshot
@@ -42,7 +45,8 @@ class OfflineExplainer:
     """Answers `explain` for callers that have no event loop."""
 
     def __init__(self, config: Config) -> None:
-        self._judge = Offline(load_snapshot(config)).judge
+        attachment = identify() if networks_used(config) else UNIDENTIFIED
+        self._judge = Offline(load_snapshot(config, attachment=attachment)).judge
         self._runner = asyncio.Runner()
 
     def __enter__(self) -> Self:

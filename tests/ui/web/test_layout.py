@@ -41,6 +41,7 @@ def test_every_screen_fits_a_phone_and_shows_names_as_text(turnout, lab, desktop
         ("settings/nodes", "Add a server"),
         ("settings/protection", "unreadable on the disk"),
         ("settings/lists", "No lists yet"),
+        ("settings/networks", "Named networks"),
         ("settings/profiles", "Import a profile"),
         ("flows", name),
     ]:

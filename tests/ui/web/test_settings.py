@@ -110,3 +110,16 @@ def test_the_page_says_when_the_daemon_or_its_node_is_away(turnout, lab, browser
 
     turnout("web", "--sign-out")
     expect(page.locator("h1")).to_have_text("You are signed out")
+
+
+def test_a_network_is_named_and_its_rule_shows_that_it_holds(turnout, lab, browser):
+    site = lab.site()
+    client = turnout.serve("socks", nodes=["socks"])
+    page = browser.open("settings/networks")
+    page.get_by_label("Call it").fill("home")
+    button(page, "Name this network").click()
+    expect(card(page, "Named networks")).to_contain_text("You are here")
+    turnout("st", "add", "network:home not private", "--via", "direct")
+    visit(page, "rules")
+    expect(page.get_by_text("Holds now")).to_be_visible()
+    assert client.route(site.v4) == "direct"

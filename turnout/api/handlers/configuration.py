@@ -18,6 +18,7 @@ from turnout.control.messages import (
     Applied,
     ListInfo,
     ListQuery,
+    Networks,
     NodeTest,
     NodeTestRequest,
     Outline,
@@ -29,9 +30,12 @@ from turnout.control.messages import (
     Transfer,
     UpdateRequest,
 )
+from turnout.control.networks import networks_of
 from turnout.control.outline import outline_of
 from turnout.control.routes import Document, Nothing
 from turnout.core.errors import BadInput
+from turnout.core.networks import UNIDENTIFIED
+from turnout.router.attachment import identify
 from turnout.storage.keys import service_key_file
 from turnout.storage.private import is_encrypted
 
@@ -89,7 +93,16 @@ async def status(call: Call, _: Nothing) -> Status:
 
 @handles(routes.OUTLINE)
 async def outline(call: Call, _: Nothing) -> Outline:
-    return outline_of(call.daemon.config)
+    return outline_of(call.daemon.config, call.daemon.attachment)
+
+
+@handles(routes.NETWORKS)
+async def networks(call: Call, _: Nothing) -> Networks:
+    """With no named network the daemon follows none, so it looks now."""
+    config, attachment = call.daemon.config, call.daemon.attachment
+    if attachment is UNIDENTIFIED:
+        attachment = await asyncio.to_thread(identify)
+    return networks_of(config, attachment)
 
 
 @handles(routes.RELOAD)

@@ -80,7 +80,7 @@ def _test(prefix: str, value: str) -> Test:
 @handles(routes.RULES)
 async def rules(call: Call, _: Nothing) -> Rules:
     hits = dict(call.daemon.activity.hits())
-    return await asyncio.to_thread(rules_of, call.daemon.config, hits)
+    return await asyncio.to_thread(rules_of, call.daemon.config, hits, call.daemon.attachment)
 
 
 @handles(routes.CHECK_RULE)

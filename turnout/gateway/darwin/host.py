@@ -12,6 +12,7 @@ from turnout.control.messages import KernelStatus
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
+from turnout.core.networks import KnownLink
 from turnout.dns import services_darwin
 from turnout.firewall.journal import Journal
 from turnout.firewall.pf import Pf
@@ -129,6 +130,9 @@ class DarwinHost:
 
     async def learn(self, addresses: Sequence[str]) -> None:
         await self._firewall_sync.learn(addresses)
+
+    async def fence(self, links: tuple[KnownLink, ...]) -> None:
+        """No network is ever identified here, so there is no trust to keep in."""
 
     def intended_server(self, asker: Endpoint, transport: Transport) -> str | None:
         return None

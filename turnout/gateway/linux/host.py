@@ -13,6 +13,7 @@ from turnout.control.messages import KernelStatus
 from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
+from turnout.core.networks import KnownLink
 from turnout.core.protocols import Exit
 from turnout.ext.packets import Packet
 from turnout.firewall import sysctl_linux
@@ -21,7 +22,7 @@ from turnout.firewall.conntrack_linux import Conntrack, Ends
 from turnout.firewall.journal import Journal
 from turnout.firewall.nft_text import is_link_name
 from turnout.firewall.nftables import Nftables
-from turnout.firewall.policy import Capture, ClientSocket, Guests, Policy, Steering
+from turnout.firewall.policy import Capture, ClientSocket, FirewallError, Guests, Policy, Steering
 from turnout.firewall.privileges_linux import require_privileges
 from turnout.gateway.firewall_sync import FirewallSync
 from turnout.gateway.host import HostParts
@@ -74,6 +75,8 @@ class LinuxHost:
         self._accounting = ConntrackAccounting(parts.router, self._exits)
         self._reconciler = Reconciler(self._tick, self._tidy, self._repair, parts.network_changed)
         self._tampered = False
+        self._fenced: tuple[KnownLink, ...] | None = ()
+        self._fence_problem: str | None = None
         self._vpn_clients = VpnClients()
         self._client_sockets: frozenset[ClientSocket] = frozenset()
         parts.upstreams.on_exit_changed = lambda: self._notice(False)
@@ -88,7 +91,8 @@ class LinuxHost:
         lan = self._router.snapshot.config.gateway.lan
         found = [f"gateway.lan: there is no link {name}" for name in lan if name not in links]
         obstacle = self._gateway.obstacle if self._gateway else None
-        return found + [text for text in (obstacle, self._reconciler.problem) if text]
+        problems = obstacle, self._reconciler.problem, self._fence_problem
+        return found + [text for text in problems if text]
 
     async def apply(self) -> None:
         async with self._lock:
@@ -100,6 +104,20 @@ class LinuxHost:
 
     async def learn(self, addresses: Sequence[str]) -> None:
         await self._firewall_sync.learn(addresses)
+
+    async def fence(self, links: tuple[KnownLink, ...]) -> None:
+        if links == self._fenced:
+            return
+        self._fenced, self._fence_problem = links, None
+        try:
+            await self._firewall_sync.run_locked(lambda: self._firewall.fence(links))
+        except FirewallError as error:
+            self._fenced = None
+            if links:
+                self._fence_problem = (
+                    "when the network changes, the old one's `network:` rules may hold for a"
+                    f" moment; preventing that needs Linux 5.16 and nftables 1.0.1 ({error})"
+                )
 
     def intended_server(self, asker: Endpoint, transport: Transport) -> str | None:
         return intended_server(self._captures, asker, transport) if self._gateway else None

@@ -31,6 +31,7 @@ COMMANDS = {
     "split-tunnel": "split_tunnel",
     "st": "split_tunnel",
     "profile": "profile",
+    "network": "network",
     "suggest": "suggest",
     "history": "suggest",
     "node": "node",

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import asdict, replace
 
-from turnout.control.messages import RuleInfo
+from turnout.control.messages import IN_FORCE_WORDS, RuleInfo
 from turnout.core.durations import parse_duration, show_duration
 from turnout.core.errors import BadInput, Failure
 from turnout.core.rules import listed_action
@@ -183,8 +183,9 @@ def _seconds(text: str) -> float:
     return seconds
 
 
-def _time_left(rule: RuleInfo) -> str:
-    return "" if rule.until is None else f"{show_duration(rule.until - time.time())} left"
+def _standing(rule: RuleInfo) -> str:
+    left = None if rule.until is None else f"{show_duration(rule.until - time.time())} left"
+    return ", ".join(filter(None, [rule.in_force and IN_FORCE_WORDS[rule.in_force], left]))
 
 
 @group.command(
@@ -250,6 +251,9 @@ def list_rules(ctx: typer.Context) -> None:
 
     invocation = Invocation(ctx)
     outline = invocation.outline()
+    is_unsure = any(rule.in_force == "unknown" for rule in outline.rules)
+    if is_unsure and invocation.own_daemon_if_reachable():
+        outline = invocation.client.outline()  # it knows the network
     output.warn(*installed_apps.warnings(outline))
     if invocation.json:
         output.say_json({key: each for key, each in asdict(outline).items() if key != "profiles"})
@@ -259,7 +263,7 @@ def list_rules(ctx: typer.Context) -> None:
     )
     output.say(f"Split tunnelling is {output.policy(outline.enabled, outline.mode)}.")
     if listed := with_off(outline.rules, outline.off):
-        rows = ([label_of(rule), rule.action, rule.rule, _time_left(rule)] for rule in listed)
+        rows = ([label_of(rule), rule.action, rule.rule, _standing(rule)] for rule in listed)
         output.table([["#", "ACTION", "RULE", ""], *rows])
     else:
         output.say("No rules yet; add one with `turnout st add example.com`.")

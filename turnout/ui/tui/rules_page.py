@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from turnout.config.edits import AddRule, Edit, MoveRule, RemoveRule, SetEnabled, SetMode
 from turnout.control import routes
-from turnout.control.messages import Outcome, RuleRow, Rules
+from turnout.control.messages import IN_FORCE_WORDS, Outcome, RuleRow, Rules
 from turnout.core.errors import BadInput
 from turnout.core.rules import listed_action
 from turnout.core.verdict import TUNNEL, Mode
@@ -152,7 +152,8 @@ class RulesPage(Page[Rules]):
 
     def _cells(self, row: _Listed) -> list[Text]:
         rule = row.rule
-        until = plain(f"until {text.clock(rule.until)}" if rule.until else "", FAINT)
+        standing = IN_FORCE_WORDS[rule.in_force] if rule.in_force else ""
+        until = plain(f"until {text.clock(rule.until)}" if rule.until else standing, FAINT)
         return [
             plain(str(rule.number), FAINT),
             plain(rule.condition, "" if self.data and self.data.enabled else FAINT),

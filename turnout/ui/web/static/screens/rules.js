@@ -29,7 +29,14 @@ const EXAMPLES = [
   ["list:ads", "a list from Settings"],
   ["port:22 tcp", "both must hold"],
   ["not private", "not your local network"],
+  ["time:22:00-07:00 day:fri", "Friday night, until Saturday morning"],
+  ["network:home", "on a network named in Settings"],
 ];
+const IN_FORCE = {
+  yes: "Holds now",
+  no: "Does not hold now",
+  unknown: "The network is not identified, so the safer route applies",
+};
 
 const listing = new Resource(() => get("rules"), 1.5);
 const pager = new Pager("rules");
@@ -76,6 +83,7 @@ function ruleRow(rule, revision) {
       "div.what",
       h("code", rule.condition),
       / not private\b/.test(rule.condition) && h("small", "Except on your local network"),
+      rule.in_force && h("small", IN_FORCE[rule.in_force]),
       rule.until && h("small", `Ends in ${until(rule.until)}`),
     ),
     h("div.outcome", hits(rule.hits), routeBadge(rule.action)),

@@ -7,6 +7,7 @@ import { button } from "../parts/controls.js";
 import { confirmed } from "../parts/dialog.js";
 import { attempt } from "../parts/task.js";
 import { listsView } from "./lists.js";
+import { networksView } from "./networks.js";
 import { addNodeCard, nodesCard } from "./nodes.js";
 import { isPairedDevice, pairingsView, unpairThisDevice } from "./pairings.js";
 import { profilesView } from "./profiles.js";
@@ -25,6 +26,7 @@ const SECTIONS = {
     () => [gatewayCard(), killSwitchCard(), pauseCard(), splittingCard(), encryptionCard()],
   ],
   lists: ["Lists", listsView],
+  networks: ["Networks", networksView],
   profiles: ["Profiles", profilesView],
   phones: ["Phones", pairingsView],
 };
