@@ -92,6 +92,7 @@ def test_trust_never_passes_to_another_network(turnout, lab):
     assert not hotspot.to(site.v4, other.v4)
     lab.host.ip("link delete usb0")
     eventually(lambda: not turnout.status()["warnings"], "it is home again")
+    opened = client.datagrams()
     assert opened.route(site.v4) == "direct"
 
     def change_router(mac):

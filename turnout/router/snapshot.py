@@ -140,8 +140,9 @@ class Snapshot:
 
     @cached_property
     def _lasting(self) -> "Snapshot | None":
-        derived = self.derived.lasting
-        return derived and replace(self, classifier=derived.classifier, derived=derived)
+        if (derived := self.derived.lasting) is None:
+            return None
+        return replace(self, classifier=derived.classifier, derived=derived)
 
     def under(self, circumstances: Circumstances) -> "Snapshot":
         """For another time or network: this one, if that changes no rule."""
