@@ -57,6 +57,8 @@ def test_a_device_is_listed_named_routed_blocked_and_scheduled(turnout, lab):
     assert tablet.resolve(news.name) == [news.v4] and lab.dns.routes(news.name) == {"direct"}
     assert tablet.route(ads.name) == REFUSED
     assert listed()["Ann's tablet"]["state"] == "direct"
+    for sender in (LAN_HOST.v6, "Ann's tablet"):
+        assert json.loads(turnout("explain", news.v4, "--from", sender, "--json"))["rule"] == 2
 
     held, untouched = (
         [tablet.connect(each) for each in bypassed.addresses],

@@ -4,10 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from turnout.config.devices import device_rule
 from turnout.control.messages import DeviceState, NodeStatus
 from turnout.core.facts import UNKNOWN, Facts, Unknown
 from turnout.core.verdict import BLOCK, DIRECT, Verdict
 from turnout.router.snapshot import Snapshot, facts_of_address
+
+_OWN_RULES = {
+    "block": "It is blocked until the block is lifted.",
+    "schedule": "Its schedule blocks it now.",
+    "route": "It has a route of its own.",
+}
 
 
 class DeviceRoute(NamedTuple):
@@ -52,7 +59,10 @@ def route_of(
 def _describe(
     snapshot: Snapshot, nodes: Mapping[str, NodeStatus], route: str, verdict: Verdict
 ) -> DeviceRoute:
-    why = f"By rule {verdict.rule}: {verdict.text}." if verdict.rule else "By the default route."
+    why = "No rule picks it out, so it takes the default route."
+    if verdict.rule:
+        own = device_rule(snapshot.classifier.rules[verdict.rule - 1])
+        why = _OWN_RULES[own.kind] if own else f"Rule {verdict.rule} decides: {verdict.text}."
     if route == BLOCK:
         is_locked = verdict.action == DIRECT
         why = "It would go direct, which lockdown forbids." if is_locked else why

@@ -12,6 +12,7 @@ from turnout.core.addresses import as_address
 from turnout.core.errors import BadInput
 from turnout.core.facts import UNKNOWN, Fact
 from turnout.core.names import normalise_name
+from turnout.core.neighbour_table import neighbour_table
 from turnout.core.protocols import Dialer, Refused
 from turnout.core.rules import default_action
 from turnout.core.text import printable
@@ -234,7 +235,7 @@ def _flow_of(judge: Judge, query: ExplainQuery, is_daemon: bool) -> Flow:
     port = query.port if query.port is not None else port
     if not 0 < port < 65536:
         raise BadInput(f"port {port} is not between 1 and 65535")
-    source = _address(query.source, "source") if query.source and not _mac(query.source) else None
+    source, mac = _sender(judge, query.source) if query.source else (None, None)
     if query.source_port is not None and not 0 < query.source_port < 65536:
         raise BadInput(f"source port {query.source_port} is not between 1 and 65535")
     client = source or "127.0.0.1", query.source_port or 0
@@ -243,7 +244,7 @@ def _flow_of(judge: Judge, query: ExplainQuery, is_daemon: bool) -> Flow:
         "explain", "udp" if is_udp else "tcp", client, host, port, app_protocol=query.protocol
     )
     judge.begin(flow)
-    flow.facts.mac = _mac(query.source) if query.source else None
+    flow.facts.mac = mac
     if query.source and not (source and is_ours(source)):
         flow.facts.owner = None
     elif judge.snapshot.rule_keys:
@@ -277,6 +278,17 @@ def _address(text: str, option: str) -> str:
     if address is None:
         raise BadInput(f"{option} needs an address, and '{printable(text)}' is not one")
     return address
+
+
+def _sender(judge: Judge, text: str) -> tuple[str | None, str | None]:
+    """The address and the MAC of a host that is given by either, or by its name."""
+    if ids := judge.snapshot.config.devices.get(text.strip()):
+        text = ids[0].partition("/")[0]
+    if (mac := _mac(text)) is None:
+        address = _address(text, "source")
+        return address, neighbour_table.mac_of(address)
+    known = (each.address for each in neighbour_table.current() if each.mac == mac)
+    return min(known, key=lambda each: (":" in each, each), default=None), mac
 
 
 def _mac(text: str) -> str | None:

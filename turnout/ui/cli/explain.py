@@ -56,7 +56,8 @@ def explain(
         str | None, typer.Option("--app", metavar="PATH", help="The program that connects.")
     ] = None,
     source: Annotated[
-        str | None, typer.Option("--from", metavar="ADDRESS", help="The source address or MAC.")
+        str | None,
+        typer.Option("--from", metavar="ADDRESS", help="The source address, MAC or device."),
     ] = None,
     source_port: Annotated[int | None, typer.Option(metavar="N", help="The client's port.")] = None,
     protocol: Annotated[

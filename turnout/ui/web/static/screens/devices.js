@@ -116,7 +116,9 @@ function open(first) {
         const applied = await post("edit", { edits: [change] });
         await listing.load();
         const isPlain = done && !applied.summary.some((line) => / now passes | once /.test(line));
-        report(applied, isPlain ? `${device.name} ${done}.` : undefined);
+        const after = listing.value?.devices.find(({ id }) => id === device.id);
+        const now = after ? ` Right now: ${after.route}.` : "";
+        report(applied, isPlain ? `${device.name} ${done}.${now}` : undefined);
       });
       if (worked) close();
     };
@@ -143,7 +145,7 @@ function open(first) {
         "div.actions",
         device.blocked
           ? [
-              button("Unblock", () => steer("BlockDevice", { blocked: false }, "is unblocked"), {
+              button("Unblock", () => steer("BlockDevice", { blocked: false }, "has its block lifted"), {
                 kind: "primary",
                 off,
               }),
@@ -154,11 +156,11 @@ function open(first) {
               button("Block for an hour", () => block(3600), { off }),
             ],
       ),
-      h("h3", device.blocked ? "Route, once it is unblocked" : "Route"),
+      h("h3.device-part", device.blocked ? "Route, once it is unblocked" : "Route"),
       segments("Route", device.via ?? "", ROUTES, route),
       (servers.length > 1 || server) &&
         field("Or one server", select(server, [["", "None"], ...servers], route)),
-      h("h3", "Schedule"),
+      h("h3.device-part", "Schedule"),
       device.schedule && h("p", `${scheduleText(device.schedule)}.`),
       form(
         ".fields.schedule",
