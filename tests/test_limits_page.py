@@ -43,7 +43,8 @@ rows: monitoring.metrics.MAX_KEYS
 applications: monitoring.app_traffic.MAX_APPS monitoring.app_traffic.MAX_FLOWS_EACH_WAY
 notices: monitoring.events.MAX_NOTICES
 API connections: api.server.MAX_CONNECTIONS_PER_USER
-an API request: control.messages.MAX_REQUEST_BYTES api.web_site.MAX_ANONYMOUS_BYTES
+an API request: control.messages.MAX_REQUEST_BYTES control.messages.MAX_UPLOAD_BYTES \
+api.web_site.MAX_ANONYMOUS_BYTES
 sending: api.server.PEER_SECONDS
 one user's unread: api.server.MAX_UNREAD_BYTES
 event streams: monitoring.events.MAX_STREAMS

@@ -14,7 +14,6 @@ from turnout.config import edits
 from turnout.control import routes, transport
 from turnout.control.client import AccessDenied, Conflict, ControlClient
 from turnout.control.messages import (
-    MAX_REQUEST_BYTES,
     AppRoutes,
     ExplainQuery,
     Favourite,
@@ -174,7 +173,10 @@ def test_stale_misshapen_and_oversized_writes_change_nothing(turnout):
             client.call(route, msgspec.structs.replace(message, revision=stale))
     for route in routes.ALL:
         if route.method == "POST":
-            assert send(turnout, "POST", route.path, b" " * (MAX_REQUEST_BYTES + 1))[0] == 413
+            assert (
+                send(turnout, "POST", route.path, b" " * (routes.body_limit(route.path) + 1))[0]
+                == 413
+            )
         if route.takes is Nothing:
             continue
         tries = [(f"{route.path}?unknown=1", None)]

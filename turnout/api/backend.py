@@ -27,10 +27,13 @@ from turnout.monitoring.activity import Activity
 from turnout.monitoring.device_list import DeviceLister
 from turnout.monitoring.history import History
 from turnout.monitoring.usage_meter import UsageMeter
+from turnout.storage.downloads import Feed
 
 
 class Downloads(Protocol):
     def update(self, names: Collection[str], only_missing: bool) -> list[Transfer]: ...
+
+    async def try_out(self, feed: Feed) -> str | None: ...
 
     def transfers(self) -> list[Transfer]: ...
 

@@ -19,7 +19,17 @@ from turnout.core.errors import BadInput, Failure, NeedsRoot
 
 log = logging.getLogger(__name__)
 
-for _name in ("activity", "apps", "configuration", "file", "overrides", "rules", "usage", "web"):
+for _name in (
+    "activity",
+    "apps",
+    "configuration",
+    "file",
+    "lists",
+    "overrides",
+    "rules",
+    "usage",
+    "web",
+):
     import_module(f"turnout.api.handlers.{_name}")
 
 _ROUTES = {(route.method, route.path): route for route in routes.ALL}

@@ -20,8 +20,8 @@ import h11
 import msgspec
 
 from turnout.control import transport
-from turnout.control.messages import MAX_REQUEST_BYTES, Problem
-from turnout.control.routes import Document, Streamed
+from turnout.control.messages import Problem
+from turnout.control.routes import Document, Streamed, body_limit
 from turnout.core.errors import Failure
 
 log = logging.getLogger(__name__)
@@ -222,12 +222,13 @@ class _Peer:
                 return False
             headers = _headers_of(head)
             refusal = self._admission.refusal(self._socket, headers)
-            body = await self._read_body(MAX_REQUEST_BYTES if refusal is None else 0)
+            limit = body_limit(headers[":path"])
+            body = await self._read_body(limit if refusal is None else 0)
         self.is_busy = True
         if refusal is not None:
             reply = Reply(403, Problem(refusal))
         elif body is None:
-            reply = Reply(413, Problem(f"the request is larger than {MAX_REQUEST_BYTES} bytes"))
+            reply = Reply(413, Problem(f"the request is larger than {limit} bytes"))
         else:
             query = head.target.decode().partition("?")[2]
             fields = dict(parse_qsl(query, keep_blank_values=True))

@@ -15,7 +15,7 @@ from turnout.config import device_edits, edits, group_edits, network_edits, node
 from turnout.config.document import Data
 from turnout.config.draft import Draft, profile_keys
 from turnout.config.errors import ConfigError
-from turnout.config.lists import BAD_NAME
+from turnout.config.lists import BAD_NAME, NAME_TAKEN
 from turnout.config.loader import config_from_tree, no_such
 from turnout.config.model import Config
 from turnout.config.profiles import (
@@ -141,16 +141,25 @@ def _add_list(draft: Draft, edit: edits.AddList) -> None:
     else:
         raise draft.refusal(f"list {name} needs either a URL or its contents")
     options = {"format": edit.format, "every": edit.every, "via": edit.via}
+    if edit.replace and key == "url":
+        options |= {k: options[k] or draft.text_at(["lists", name, k]) for k in ("every", "via")}
+    given: dict[str, Data] = {k: value for k, value in options.items() if value is not None}
     if name not in (lists := draft.entries(["lists"])):
-        given: dict[str, Data] = {k: value for k, value in options.items() if value is not None}
         draft.set(["lists", name], {key: written, **given} if given else written)
         draft.report(f"Added list {name}", _use_of(name))
     elif _written(draft, name) == written and all(
         draft.text_at(["lists", name, option]) == value for option, value in options.items()
     ):
         draft.report(f"List {name} is already there", _use_of(name))
+    elif edit.replace:
+        before = _written(draft, name)
+        if given or isinstance(lists[name].data, dict):
+            draft.document.delete(["lists", name])
+        draft.set(["lists", name], {key: written, **given} if given else written)
+        _drop_copy(draft, before)
+        draft.report(f"Replaced list {name}", _use_of(name))
     else:
-        cause = f"there is already a list named {name}: remove it first, or pick another name"
+        cause = f"there is already a list named {name}: {NAME_TAKEN}"
         raise draft.refusal(cause, lists[name].key_line)
 
 
@@ -164,10 +173,15 @@ def _remove_list(draft: Draft, name: str) -> None:
         )
     written = _written(draft, name)
     draft.document.delete(["lists", name])
+    _drop_copy(draft, written)
+    draft.report(f"Removed list {name}", lambda _config: "no rule used it")
+
+
+def _drop_copy(draft: Draft, written: str) -> None:
+    """Deletes a file that Turnout made for a list, once no list names it."""
     others = (_written(draft, other) for other in draft.entries(["lists"]))
     if _COPY_NAME.fullmatch(written) and not any(other.endswith(written) for other in others):
         draft.unused_files.append(draft.path.absolute().parent / written)
-    draft.report(f"Removed list {name}", lambda _config: "no rule used it")
 
 
 def _written(draft: Draft, name: str) -> str:

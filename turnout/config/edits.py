@@ -19,6 +19,8 @@ class AddRule(_Operation, frozen=True):
     before: int | None = None  # a rule's number, from 1
     seconds: Annotated[float, Meta(gt=0, le=MAX_RULE_SECONDS)] | None = None  # None: for good
     replaces: str | None = None  # another condition, whose rule this one takes the place of
+    typed: bool = False  # by a person, so likely slips are refused
+    lift: bool = False  # with no `before`: above the rules for apps and devices that would hide it
 
 
 class RemoveRule(_Operation, frozen=True):
@@ -135,6 +137,7 @@ class AddList(_Operation, frozen=True):
     format: str | None = None
     every: str | None = None
     via: str | None = None
+    replace: bool = False  # a list of that name; a new URL keeps the old one's `every` and `via`
 
     def __repr__(self) -> str:
         return f"AddList(name={self.name!r})"  # a URL may hold a token

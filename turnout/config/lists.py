@@ -6,11 +6,13 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
+from turnout.config.edits import AddList
 from turnout.config.model import GEODATA, Config, ListSettings
 from turnout.config.reader import Entries, Reader, filled, interval, one_of, suggestion
 from turnout.config.tree import Value, show_key
 from turnout.config.urls import parse_url
 from turnout.core.conditions import LIST_NAME
+from turnout.core.errors import BadInput
 from turnout.core.verdict import DIRECT, TUNNEL
 from turnout.lists.formats import READERS
 from turnout.lists.geodata import MAX_FILE_BYTES
@@ -22,6 +24,7 @@ from turnout.storage.files import make_folder
 from turnout.storage.paths import state_dir
 
 BAD_NAME = "cannot name a list: use up to 64 letters, digits, '.', '_' and '-'"
+NAME_TAKEN = "replace it, or pick another name"
 _SOURCE_KEYS = ("path", "url", "every", "via")
 
 
@@ -158,6 +161,30 @@ def list_feeds(config: Config, also: Collection[str] = ()) -> list[Feed]:
                 Feed(kind, cache, MAX_FILE_BYTES, partial(_validate_geodata, cache, categories))
             )
     return feeds
+
+
+def trial_feed(config: Config, edit: AddList) -> Feed | None:
+    """The download that the edit would bring about, or None for a file. Raises BadInput."""
+    old = config.lists.get(edit.name)
+    if not LIST_NAME.fullmatch(edit.name):
+        raise BadInput(f"{show_key(edit.name)} {BAD_NAME}")
+    if old and not edit.replace:
+        raise BadInput(f"there is already a list named {edit.name}: {NAME_TAKEN}")
+    if edit.format not in (None, *READERS):
+        raise BadInput(f"a list's format is one of {', '.join(READERS)}")
+    if edit.url is None:
+        return None
+    try:
+        parse_url(url := edit.url.strip())
+    except ValueError as error:
+        raise BadInput(f"the address {error}") from None
+    via = edit.via or (old.source.via if old and isinstance(old.source, Remote) else None)
+    if via and via.lower() in (DIRECT, TUNNEL):
+        via = via.lower()
+    elif via and via not in (*config.nodes, *config.groups):
+        raise BadInput("via must be direct, tunnel, or the name of a node or group")
+    cache = DownloadCache(f"list {edit.format}", Remote(url, via=via))
+    return Feed(f"list:{edit.name}", cache, MAX_LIST_BYTES, partial(validate_list, edit.format))
 
 
 def validate_list(format: str | None, path: Path) -> None:

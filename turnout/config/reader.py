@@ -77,10 +77,21 @@ def as_text(value: Value) -> Value:
     return Value(f"{key}:{child.data}", value.line, value.start, value.end)
 
 
+_OTHER_TOOLS_ACTIONS = {
+    **dict.fromkeys(("reject", "rejected", "reject-drop", "reject-tinygif", "refuse"), "block"),
+    **dict.fromkeys(("deny", "drop", "discard", "blackhole", "restrict"), "block"),
+    **dict.fromkeys(("proxy", "vpn", "redirect", "indirect"), "tunnel"),
+    **dict.fromkeys(("bypass", "freedom"), "direct"),
+}
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     spellings = {name.lower(): name for name in known}
+    meant = _OTHER_TOOLS_ACTIONS.get(word.lower())
+    if meant and "direct" in spellings:  # by its letters, `reject` is nearest to `direct`
+        return f"; did you mean '{meant}'?" if meant in spellings else ""
     close = get_close_matches(word.lower()[:100], spellings, n=1)
     return f"; did you mean '{spellings[close[0]]}'?" if close else ""
 

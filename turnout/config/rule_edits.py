@@ -17,12 +17,16 @@ from turnout.config.profiles import Scope, is_enabled, read_end, read_rule, show
 from turnout.config.reader import Reader, whole_number
 from turnout.core.durations import show_duration
 from turnout.core.grammar import RuleError, parse_rule
+from turnout.core.placement import effective_index
 from turnout.core.rules import Rule
+from turnout.core.slips import refuse_slips
 from turnout.core.verdict import Mode
 
 
-def new_rule(text: str, via: str | None, scope: Scope) -> Rule:
+def new_rule(text: str, via: str | None, scope: Scope, typed: bool = False) -> Rule:
     """Raises RuleError, also for an action or a list that is not there."""
+    if typed:
+        refuse_slips(text)
     rule = parse_rule(text)
     if via is not None:
         routed = parse_rule(f"{rule.condition_text} -> {via}")
@@ -124,9 +128,11 @@ class RuleList:
         )
 
     def add(self, edit: edits.AddRule) -> None:
-        rule, entries = self._new_rule(edit.rule, edit.via), self._entries
+        rule, entries = self._new_rule(edit.rule, edit.via, edit.typed), self._entries
         new = _Entry(rule, None if edit.seconds is None else math.ceil(time.time() + edit.seconds))
         before = 1 if edit.before is None and new.end is not None else edit.before
+        if before is None and edit.lift:
+            before = self._lifted(rule, self._known.get(new.key))
         index = len(entries) if before is None else self._index(before, len(entries) + 1)
         old = self._known.get(new.key)
         if old is None and edit.replaces is not None:
@@ -147,7 +153,8 @@ class RuleList:
         self._known[new.key] = old or new
         if edit.seconds is not None:
             what += f" for {show_duration(edit.seconds)}"
-        self._draft.report(what, lambda config: summary.rule_route(config, rule))
+        effect = summary.rule_effect if edit.typed or edit.lift else summary.rule_route
+        self._draft.report(what, lambda config: effect(config, rule))
 
     def change(self, edit: edits.EditRule) -> None:
         entry = self._find_off(edit.rule) or self._entries[self._find(edit.rule)[0]]
@@ -156,7 +163,8 @@ class RuleList:
             if old is None or edit.via is None:
                 raise self._draft.refusal("give the rule's new conditions, its action, or both")
             text = old.condition_text
-        rule = self._new_rule(text, edit.via)
+        is_retyped = old is None or text not in (old.text, old.condition_text)
+        rule = self._new_rule(text, edit.via, is_retyped)
         if old is not None and rule.action is None:
             rule = replace(rule, action=old.action)
         key = _Entry(rule, entry.end).key
@@ -200,7 +208,7 @@ class RuleList:
         self._move_text(index, self._index(to, len(self._entries)))
         if rule is not None:
             what = f"Moved rule {index + 1} to {to}"
-            self._draft.report(what, lambda config: summary.rule_route(config, rule))
+            self._draft.report(what, lambda config: summary.rule_effect(config, rule))
 
     def replace(self, texts: list[str]) -> None:
         rules = []
@@ -258,6 +266,17 @@ class RuleList:
             entry.index, entry.changed = index, False
         document.insert_items(keys, runs)
 
+    def _lifted(self, rule: Rule, old: _Entry | None) -> int | None:
+        """The number to go before, if the rule would be hidden where it is or at the end."""
+        above = self._entries[: self._entries.index(old) if old else None]
+        rules = {at: entry.rule for at, entry in enumerate(above) if entry.rule is not None}
+        index = effective_index([*rules.values()], rule, self._mode())
+        return [*rules][index] + 1 if index < len(rules) else None
+
+    def _mode(self) -> Mode:
+        written = (self._draft.text_at([*self._keys[:-1], "mode"]) or "").lower()
+        return "inclusive" if written == "inclusive" else "exclusive"
+
     def _reposition(self, index: int, to: int) -> None:
         """Writes the rule afresh at `to`, unless it has a comment to take along."""
         entry = self._entries[index]
@@ -298,7 +317,7 @@ class RuleList:
 
     def _report(self, what: str, entry: _Entry) -> None:
         if (rule := entry.rule) and entry.enabled:
-            self._draft.report(what, lambda config: summary.rule_route(config, rule))
+            self._draft.report(what, lambda config: summary.rule_effect(config, rule))
         else:
             self._draft.report(what, lambda _: f"{rule} is ignored while it is off")
 
@@ -320,9 +339,9 @@ class RuleList:
                 return None if entry.enabled else entry
         return None
 
-    def _new_rule(self, text: str, via: str | None) -> Rule:
+    def _new_rule(self, text: str, via: str | None, typed: bool = False) -> Rule:
         try:
-            return new_rule(text, via, self._scope)
+            return new_rule(text, via, self._scope, typed)
         except RuleError as error:
             raise self._draft.refusal(str(error)) from None
 
@@ -337,8 +356,7 @@ class RuleList:
         ]:
             return broken
         rule = self._parse(wanted)
-        written_mode = (self._draft.text_at([*self._keys[:-1], "mode"]) or "").lower()
-        mode: Mode = "inclusive" if written_mode == "inclusive" else "exclusive"
+        mode = self._mode()
         rules = enumerate(entry.rule for entry in self._entries)
         alike = {i: r for i, r in rules if r and r.condition_text == rule.condition_text}
         found = [i for i, r in alike.items() if rule.action in (None, r.action_in(mode))]

@@ -1,7 +1,10 @@
 """Says where traffic goes, in the words that follow an edit."""
 
+from collections.abc import Sequence
+
 from turnout.config.model import Config
 from turnout.config.profiles import DEFAULT_PROFILE
+from turnout.core.placement import reservation
 from turnout.core.rules import Rule, default_action
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
 
@@ -30,6 +33,15 @@ def route(config: Config, action: str) -> str:
 def rule_route(config: Config, rule: Rule) -> str:
     sentence = f"{rule.condition_text} {route(config, rule.action_in(config.active.mode))}"
     return sentence if config.active.enabled else f"{sentence} once split tunnelling is enabled"
+
+
+def rule_effect(config: Config, rule: Rule, rules: Sequence[Rule] | None = None) -> str:
+    """Its route, and the rules that come first: of `rules`, or else of the active profile."""
+    profile, sentence = config.active, rule_route(config, rule)
+    rules = profile.rules if rules is None else rules
+    if not profile.enabled or rule not in rules:
+        return sentence
+    return sentence + reservation(rules, rules.index(rule), profile.mode)
 
 
 def unlisted_route(config: Config) -> str:

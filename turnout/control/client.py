@@ -16,7 +16,6 @@ import msgspec
 from turnout.config.edits import AddRule, Edit, EditRequest, RemoveRule, SetGateway, SetKillSwitch
 from turnout.control import loopback, routes, transport
 from turnout.control.messages import (
-    MAX_REQUEST_BYTES,
     Applied,
     Event,
     EventQuery,
@@ -181,8 +180,8 @@ class ControlClient:
         body = None
         if method == "POST":
             body = msgspec.json.encode({} if message is None else message)
-            if len(body) > MAX_REQUEST_BYTES:
-                raise BadInput(f"the request is larger than {MAX_REQUEST_BYTES} bytes")
+            if len(body) > (limit := routes.body_limit(target)):
+                raise BadInput(f"the request is larger than {limit} bytes")
         elif query := _query_of(message):
             target += f"?{query}"
         timeout = timeout or (WORK_TIMEOUT if body else self._report_timeout)

@@ -4,7 +4,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct, field
 
-from turnout.config.edits import ProfileContents, SetGateway, SetKillSwitch
+from turnout.config.edits import AddList, ProfileContents, SetGateway, SetKillSwitch
 from turnout.core.app_choices import AppEntry as AppEntry
 from turnout.core.app_choices import AppRoutes as AppRoutes
 from turnout.core.app_choices import Apps as Apps
@@ -14,6 +14,7 @@ from turnout.core.verdict import ActionKind, Mode, Reason
 
 # Limits that the server and its clients agree on.
 MAX_REQUEST_BYTES: Final = 2 * 1024 * 1024
+MAX_UPLOAD_BYTES: Final = 32 * 1024 * 1024  # a list's file
 MAX_PROFILE_BYTES: Final = 1024 * 1024
 MAX_EXPLAIN_BATCH: Final = 500
 MAX_LOG_ENTRIES: Final = 100_000
@@ -412,6 +413,11 @@ class Transfer(Struct, kw_only=True):
         self.received, self.total = received, total
 
 
+class NewList(Struct, forbid_unknown_fields=True):
+    list: AddList
+    action: str | None = None  # also adds a rule for it
+
+
 class ListQuery(Struct, forbid_unknown_fields=True):
     name: str | None = None
 
@@ -478,11 +484,15 @@ class RuleDraft(Struct, forbid_unknown_fields=True):
     rule: str
     via: str | None = None
     before: int | None = None
+    typed: bool = False  # as in `AddRule`
+    lift: bool = False
 
 
 class RuleCheck(Struct, kw_only=True):
     """What adding a rule would do. Either `rule` or `error` is set."""
 
+    revision: str = ""  # that this answer holds for
+    replaces: str | None = None  # the rule whose action it would change
     rule: str | None = None  # as it would be written
     error: str | None = None
     summary: list[str] = []

@@ -77,6 +77,9 @@ UNDO = _post("undo", UndoRequest, messages.Applied, "Take back the last change")
 ENCRYPT = _post("encrypt", Nothing, messages.Applied, "Encrypt the configuration and the state")
 TEST_NODES = _post("nodes/test", messages.NodeTestRequest, list[messages.NodeTest], "Test nodes")
 LISTS = _post("lists", messages.ListQuery, list[messages.ListInfo], "Describe the lists")
+ADD_LIST = _post(
+    "lists/add", messages.NewList, messages.Applied, "Add or replace a list, if it can be used"
+)
 UPDATE = _post("downloads", messages.UpdateRequest, list[messages.Transfer], "Start downloads")
 TRANSFERS = _get(
     "downloads", Nothing, list[messages.Transfer], "The latest download of each source"
@@ -184,3 +187,9 @@ WEB_PAIR = _post("web/pair", Nothing, messages.PairingLink, "A link that pairs a
 WEB_PAIRINGS = _get("web/pairings", Nothing, messages.PairedDevices, "The paired devices")
 WEB_REVOKE = _post("web/revoke", messages.Revocation, messages.SignedOut, "End one pairing")
 WEB_SIGN_OUT = _post("web/sign-out", Nothing, messages.SignedOut, "Sign every browser out")
+
+
+def body_limit(path: str) -> int:
+    """The most bytes that a request may carry. A list's file travels as base64."""
+    upload = messages.MAX_UPLOAD_BYTES * 4 // 3 if path == ADD_LIST.path else 0
+    return messages.MAX_REQUEST_BYTES + upload

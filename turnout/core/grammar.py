@@ -75,10 +75,14 @@ class RuleError(ValueError):
         super().__init__(printable(message))
 
 
+def split_rule(text: str) -> list[str]:
+    return _TOKEN.findall(text.translate(_INVISIBLE))
+
+
 def parse_rule(text: str) -> Rule:
     if len(text) > MAX_RULE_LENGTH:
         raise RuleError(f"a rule has at most {MAX_RULE_LENGTH} characters")
-    tokens: list[str] = _TOKEN.findall(text.translate(_INVISIBLE))
+    tokens = split_rule(text)
     for token in tokens:
         if not token.isprintable():
             raise _fault(token, "has a control character")

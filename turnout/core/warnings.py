@@ -57,7 +57,7 @@ def warnings_around(rules: Sequence[Rule], number: int, mode: Mode) -> Iterator[
     """What is wrong with one rule, and the later ones that it shadows. One pass over the rest."""
     rule, earlier = rules[number - 1], rules[: number - 1]
     for by, cover in enumerate(earlier, 1):
-        if _covers(cover, rule):
+        if covers(cover, rule):
             yield _shadow(number, rule, by, cover, mode)
             return
     if any(_tunnelling_lan([rule], mode)):
@@ -67,7 +67,7 @@ def warnings_around(rules: Sequence[Rule], number: int, mode: Mode) -> Iterator[
             found._replace(number=number) for found in _tunnelling_lan([*harmless, rule], mode)
         )
     for later_number, later in enumerate(rules[number:], number + 1):
-        if _covers(rule, later):
+        if covers(rule, later):
             yield _shadow(later_number, later, number, rule, mode)
 
 
@@ -104,14 +104,14 @@ class _EarlierRules:
             self._load[key] += 1
 
     def covering(self, rule: Rule) -> tuple[int, Rule] | None:
-        covers = (
+        wider = (
             (number, other)
             for part in parts_of(rule.condition)
             for key in self._wider_keys(part)
             for number, other in self._filed.get(key, [])[:MAX_COMPARISONS]
-            if _covers(other, rule)
+            if covers(other, rule)
         )
-        return min(covers, key=lambda pair: pair[0], default=None)
+        return min(wider, key=lambda pair: pair[0], default=None)
 
     def _own_keys(self, part: Test | Not) -> list[Hashable]:
         match part:
@@ -162,7 +162,8 @@ def _network_key(network: Network, length: int) -> Hashable:
     return network.version, length, int(network.network_address) >> network.max_prefixlen - length
 
 
-def _covers(wide: Rule, narrow: Rule) -> bool:
+def covers(wide: Rule, narrow: Rule) -> bool:
+    """Whether `wide` matches every flow that `narrow` does."""
     if (
         wide.no_resolve
         and not narrow.no_resolve

@@ -69,6 +69,14 @@ class Refresher:
         wanted = (f for f in feeds if not only_missing or self._is_busy(f) or not f.cache.copy())
         return [self._begin(feed).transfer for feed in wanted]
 
+    async def try_out(self, feed: Feed) -> str | None:
+        """Downloads a feed that is not configured yet, and returns what is wrong with it."""
+        from turnout.upstream.updating import update
+
+        connect = partial(self._download_dialer.connect, feed.cache.remote.via)
+        async with self._slots:
+            return (await update(feed, connect)).error
+
     def transfers(self) -> list[Transfer]:
         return [job.transfer for job in self._jobs.values()]
 

@@ -59,6 +59,20 @@ def test_a_bad_download_keeps_the_old_copy(cli, web):
     assert "rule 1 is skipped" in cli("check").stderr
 
 
+def test_a_list_is_replaced_only_by_one_that_works(cli, web):
+    web.pages["/a"] = b"a.example\n"
+    failed = cli("list", "add", "ads", f"{web.url}/typo", "--every", "2h", status=1)
+    assert "404" in failed.stderr and "Added" not in failed.stdout
+    cli("list", "add", "ads", f"{web.url}/a", "--replace")
+    cli("st", "add", "list:ads", "--via", "block")
+    assert "404" in cli("list", "add", "ads", f"{web.url}/b", "--replace", status=2).stderr
+    assert action(cli, "a.example") == "block"
+    assert cli.json("list", "show", "ads")["every"] == 7200
+    (cli.folder / "mine.txt").write_text("b.example\n")
+    cli("list", "add", "ads", "mine.txt", "--replace")
+    assert action(cli, "b.example") == "block"
+
+
 def test_a_download_takes_its_route_or_none(cli, web):
     web.pages["/a"] = b"a.example\n"
     lists = (
@@ -123,6 +137,9 @@ def test_the_daemon_retries_applies_and_starts_from_the_cache(cli, web):
         client.edit(EditRequest([AddList("sent", contents=b"e.example\nf.example\n")]))
         shown = cli.json("list", "show")
         assert {each["name"]: each["entries"] for each in shown} == {"ads": 1, "mine": 1, "sent": 2}
+        assert "404" in cli("list", "add", "sent", f"{web.url}/b", "--replace", status=2).stderr
+        cli("list", "add", "sent", f"{web.url}/a", "--replace")
+        assert cli.json("list", "show", "sent")["entries"] == 1
         cli("list", "remove", "sent")
         assert not list(cli.folder.glob("turnout-list-*"))
     with pytest.raises(NotRunning):

@@ -18,19 +18,24 @@ def apply(
     invocation: Invocation, *edits: "Edit", more: Callable[[], dict[str, object]] = dict
 ) -> None:
     """`more` adds to the JSON, and is asked once the edits are made."""
+    applied, headline, live = carry_out(invocation, *edits)
+    invocation.report(applied, headline, live=live, more=more())
+
+
+def carry_out(invocation: Invocation, *edits: "Edit") -> tuple[Applied, str, bool]:
+    """Prints nothing. Returns the outcome, its headline, and whether a daemon took the edits."""
     from turnout.config.edits import EditRequest
 
     request = EditRequest(list(edits))
     if daemon := invocation.own_daemon():
         applied = invocation.client.edit(request)
         headline = f"{_outcome(applied, daemon.revision)}; in effect now."
-        invocation.report(applied, headline, live=True, more=more())
     else:
         invocation.needs_daemon()
         before = _file_revision(invocation)
         applied = edit_file(invocation.config_path, request)
         headline = f"{_outcome(applied, before)}; in effect at the next `turnout run`."
-        invocation.report(applied, headline, live=False, more=more())
+    return applied, headline, bool(daemon)
 
 
 def _outcome(applied: Applied, revision_before: str | None) -> str:

@@ -34,6 +34,11 @@ def fetch(
     return _fetch_here(config, [f for f in feeds if not only_missing or not f.cache.copy()])
 
 
+def try_out(config: "Config", feed: "Feed") -> str | None:
+    """Downloads a feed that is not configured yet, and returns what is wrong with it."""
+    return _fetch_here(config, [feed])[0].error
+
+
 def fetch_needed(config: "Config") -> list[Transfer]:
     """What the rules in force name, and has never been fetched."""
     from turnout.config.feeds import feeds_named, subscription_feeds

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnout.control.messages import MAX_REQUEST_BYTES, ListInfo, Transfer
+from turnout.control import routes
+from turnout.control.messages import (
+    MAX_REQUEST_BYTES,
+    MAX_UPLOAD_BYTES,
+    ListInfo,
+    NewList,
+    Transfer,
+)
 from turnout.core.durations import show_duration
 from turnout.core.errors import BadInput, Failure
 from turnout.storage.paths import SYSTEM_CONFIG, control_socket
@@ -51,6 +58,9 @@ def add(
             metavar="ROUTE", help="direct, tunnel, a node or a group. Default: the rules."
         ),
     ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Give a list a new file or URL, if that one works.")
+    ] = False,
 ) -> None:
     """Add a list from a file or a URL.
 
@@ -64,12 +74,12 @@ def add(
     if "://" not in source:
         if every or via:
             raise BadInput("--every and --via are for a URL, and this is a file")
-        _add_file(invocation, name, Path(os.path.abspath(os.path.expanduser(source))), format)
+        path = Path(os.path.abspath(os.path.expanduser(source)))
+        _add_file(invocation, name, path, format, replace)
         return
-    editing.apply(invocation, AddList(name, source, None, format, every, via))
-    for transfer in fetching.fetch(invocation, [f"list:{name}"], only_missing=True):
-        if transfer.error:
-            raise Failure(f"list {name} was added, but cannot be fetched: {transfer.error}")
+    (_replace_url if replace else _add_url)(
+        invocation, AddList(name, source, None, format, every, via, replace)
+    )
     if not invocation.json:
         for info in _infos(invocation, name):
             output.say(f"Fetched {name}: format {info.format}, entries: {info.entries or 0:,}.")
@@ -133,7 +143,39 @@ def remove(ctx: typer.Context, name: Name) -> None:
     editing.apply(Invocation(ctx), RemoveList(name))
 
 
-def _add_file(invocation: Invocation, name: str, path: Path, format: str | None) -> None:
+def _add_url(invocation: Invocation, edit: "AddList") -> None:
+    applied, headline, live = editing.carry_out(invocation, edit)
+    transfers = fetching.fetch(invocation, [f"list:{edit.name}"], only_missing=True)
+    error = next((transfer.error for transfer in transfers if transfer.error), None)
+    if invocation.json or error is None:
+        invocation.report(applied, headline, live=live)
+    if error is not None:
+        raise Failure(
+            f"list {edit.name} cannot be fetched: {error}. It is kept, to be tried again; "
+            f"correct it with `turnout list add {edit.name} URL --replace`"
+        )
+
+
+def _replace_url(invocation: Invocation, edit: "AddList") -> None:
+    from turnout.config.lists import trial_feed
+
+    if invocation.own_daemon():
+        _send(invocation, edit)
+        return
+    config = invocation.load()
+    if (feed := trial_feed(config, edit)) and (error := fetching.try_out(config, feed)):
+        raise BadInput(f"that address gave no list, so nothing was changed: {error}")
+    editing.apply(invocation, edit)
+
+
+def _send(invocation: Invocation, edit: "AddList") -> None:
+    applied = invocation.client.call(routes.ADD_LIST, NewList(edit))
+    invocation.report(applied, f"Updated {applied.config}; in effect now.", live=True)
+
+
+def _add_file(
+    invocation: Invocation, name: str, path: Path, format: str | None, replace: bool
+) -> None:
     from turnout.config.edits import AddList, AddListFile
     from turnout.config.reader import one_of
     from turnout.lists.formats import READERS
@@ -148,21 +190,23 @@ def _add_file(invocation: Invocation, name: str, path: Path, format: str | None)
         raise BadInput(f"{'' if isinstance(error, ListError) else '--format '}{error}") from None
     folder = invocation.config_path.parent
     written = path.relative_to(folder) if path.is_relative_to(folder) else path
-    edit: AddList = AddListFile(name, format=format, path=str(written))
+    edit: AddList = AddListFile(name, format=format, replace=replace, path=str(written))
     if invocation.config_path == SYSTEM_CONFIG and written.is_absolute():
         # The service has its own /tmp, and starts before a home or a removable disk is mounted.
-        edit = AddList(name, contents=path.read_bytes(), format=format)
+        edit = AddList(name, contents=path.read_bytes(), format=format, replace=replace)
     if not invocation.own_daemon():
         editing.apply(invocation, edit)
     elif _is_daemons_owner(invocation):
         _write_and_reload(invocation, edit)
-    elif path.stat().st_size > MAX_SENT_BYTES:
+    elif path.stat().st_size > MAX_UPLOAD_BYTES:
         raise Failure(
-            f"{path} is too large to hand to the daemon (over {MAX_SENT_BYTES:,} bytes):"
+            f"{path} is too large to hand to the daemon (over {MAX_UPLOAD_BYTES:,} bytes):"
             " run this with sudo, or use a URL"
         )
     else:
-        editing.apply(invocation, AddList(name, contents=path.read_bytes(), format=format))
+        edit = AddList(name, contents=path.read_bytes(), format=format, replace=replace)
+        # An ordinary edit also takes a list that is meant to be empty.
+        (_send if path.stat().st_size > MAX_SENT_BYTES else editing.apply)(invocation, edit)
 
 
 def _is_daemons_owner(invocation: Invocation) -> bool:

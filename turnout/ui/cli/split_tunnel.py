@@ -137,9 +137,7 @@ def add(
             autocompletion=completion.actions,
         ),
     ] = None,
-    before: Annotated[
-        int | None, typer.Option(metavar="N", help="Put it before rule N, not last.")
-    ] = None,
+    before: Annotated[int | None, typer.Option(metavar="N", help="Put it before rule N.")] = None,
     lasts: Annotated[
         str | None,
         typer.Option("--for", metavar="DURATION", help="Put it first, and end it after 90s or 1h."),
@@ -151,12 +149,16 @@ def add(
         ),
     ] = None,
 ) -> None:
-    """Add a rule."""
+    """Add a rule.
+
+    It goes last, or above the rules for whole apps and devices that would hide it.
+    """
     from turnout.config.edits import AddRule
+    from turnout.core.slips import hints_for
 
     invocation, seconds = Invocation(ctx), None if lasts is None else _seconds(lasts)
     if words and not categories:
-        rules = [AddRule(join_rule(words), via)]
+        rules = [AddRule(join_rule(words), via, typed=True, lift=True)]
         check_expansion(words)
     elif categories and not words:
         if via is None:
@@ -168,7 +170,7 @@ def add(
         raise BadInput("give either a RULE or --category, as in `turnout st add example.com`")
     editing.apply(invocation, *(replace(rule, before=before, seconds=seconds) for rule in rules))
     if words:
-        output.warn(*installed_apps.warnings_for_new(rules[0].rule))
+        output.warn(*installed_apps.warnings_for_new(rules[0].rule), *hints_for(rules[0].rule))
 
 
 def _seconds(text: str) -> float:

@@ -255,8 +255,8 @@ class RuleDialog(_Answering):
         add: Callable[[AddRule], Awaitable[object]],
         proposals: Sequence[Proposal] = (),
     ) -> None:
-        place = "at the end" if before is None else f"before rule {before}"
-        super().__init__(f"Add a rule {place}", backend)
+        place = "" if before is None else f" before rule {before}"
+        super().__init__(f"Add a rule{place}", backend)
         self._routes, self._route = actions, actions.index(first_action)
         self._before, self._add = before, add
         self._proposals, self._proposal = proposals, 0
@@ -290,7 +290,8 @@ class RuleDialog(_Answering):
     def action_submit(self) -> None:
         if (draft := self._draft()).rule:
             self.workers.cancel_group(self, "answer")
-            self.save(lambda: self._add(AddRule(draft.rule, draft.via, draft.before)))
+            edit = AddRule(draft.rule, draft.via, draft.before, typed=True, lift=True)
+            self.save(lambda: self._add(edit))
 
     def action_route(self, step: int) -> None:
         self._route = (self._route + step) % len(self._routes)
@@ -314,7 +315,8 @@ class RuleDialog(_Answering):
 
     def _draft(self) -> RuleDraft:
         rule = self._field.value.strip()
-        return RuleDraft(rule, None if "->" in rule else self._routes[self._route], self._before)
+        via = None if "->" in rule else self._routes[self._route]
+        return RuleDraft(rule, via, self._before, typed=True, lift=True)
 
     def _check(self, draft: RuleDraft) -> Text:
         if not draft.rule:

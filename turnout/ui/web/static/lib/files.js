@@ -3,18 +3,23 @@
 import { MAX_FILE_BYTES } from "./api.js";
 import { bytes } from "./words.js";
 
-function checked(file) {
-  if (file.size <= MAX_FILE_BYTES) return file;
+const MAX_LIST_BYTES = 32 * 2 ** 20;
+
+function checked(file, most = MAX_FILE_BYTES) {
+  if (file.size <= most) return file;
   throw new Error(
-    `${file.name} is too big to send from here: the most is ${bytes(MAX_FILE_BYTES)}.`,
+    `${file.name} is too big to send from here: the most is ${bytes(most)}.`,
   );
 }
 
 export const textOf = (file) => checked(file).text();
 
 export async function base64Of(file) {
-  const contents = new Uint8Array(await checked(file).arrayBuffer());
-  return btoa(Array.from(contents, (byte) => String.fromCharCode(byte)).join(""));
+  const reader = new FileReader();
+  reader.readAsDataURL(new Blob([checked(file, MAX_LIST_BYTES)]));
+  await new Promise((resolve) => (reader.onloadend = resolve));
+  if (reader.error) throw new Error(`${file.name} cannot be read. Choose it again.`);
+  return reader.result.split(",")[1] ?? "";
 }
 
 /** A name that the daemon accepts for a node or a list, made from free text. */

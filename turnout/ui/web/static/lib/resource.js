@@ -14,6 +14,7 @@ export class Resource {
   #seen;
   #latest = 0;
   #pending = 0;
+  #loading;
 
   constructor(read, everySeconds = Infinity) {
     this.#read = read;
@@ -27,7 +28,13 @@ export class Resource {
     return this.value;
   }
 
+  /** Resolves once `value` is at least as new as this call. */
   async load(read = this.#read) {
+    let awaited = (this.#loading = this.#fetch(read));
+    for (await awaited; awaited !== this.#loading; await awaited) awaited = this.#loading;
+  }
+
+  async #fetch(read) {
     const [mine, began] = [++this.#latest, performance.now()];
     this.#seen = configuration();
     this.#pending++;

@@ -42,7 +42,7 @@ function suggestionsCard({ apps }) {
     const app = apps.find((each) => each.id === id);
     const taken = app && draft.actionOf(app) === action;
     const addRule = async () =>
-      report(await edit(live.status.revision, { op: "AddRule", rule, via: action }));
+      report(await edit(live.status.revision, { op: "AddRule", rule, via: action, lift: true }));
     const name = app?.name ?? rule;
     const verb = taken ? "Chosen" : app ? "Use" : "Add";
     return h(

@@ -20,32 +20,46 @@ import {
   select,
   submit,
 } from "../parts/controls.js";
-import { confirmed } from "../parts/dialog.js";
+import { confirmed, openDialog } from "../parts/dialog.js";
 import { attempt, report, Task } from "../parts/task.js";
 import { toast } from "../parts/toasts.js";
 
 const GEODATA = ["geosite", "geoip", "asn"];
+const COPY = /turnout-list-[0-9a-f]{16}\.list$/;
 const lists = new Resource(() => post("lists"), 15);
 const entry = { name: "", url: "", file: null, via: "" };
 const adding = new Task();
 const updating = new Task();
 
+/** The daemon reads the file or fetches the address first, and saves only what is a list. */
+async function save({ name, url, file, via }, replace) {
+  const source = file ? { contents: await base64Of(file) } : { url: url.trim() };
+  const list = { op: "AddList", name, replace, ...source };
+  const applied = await post("lists/add", { list, action: via || null });
+  const alone = replace ? `Replaced ${name}.` : `Added ${name}. Use it in a rule as list:${name}.`;
+  report(applied, via ? `Added ${name}. ${applied.summary.at(-1)}.` : alone);
+  await lists.load();
+}
+
 function add() {
   adding.run(async () => {
-    const { file, via } = entry;
-    const name = entry.name.trim();
-    const source = file ? { contents: await base64Of(file) } : { url: entry.url.trim() };
-    const rules = via ? [{ op: "AddRule", rule: `list:${name}`, via }] : [];
-    const applied = await edit(live.status.revision, { op: "AddList", name, ...source }, ...rules);
-    report(
-      applied,
-      via
-        ? `Added ${name}, and a rule for it.`
-        : `Added ${name}. Use it in a rule as list:${name}.`,
-    );
+    await save({ ...entry, name: entry.name.trim() }, false);
     Object.assign(entry, { name: "", url: "", file: null });
-    if (!file) await fetchSources([`list:${name}`], true).finally(() => lists.load());
   });
+}
+
+function replace(name) {
+  const [source, saving] = [{ name, url: "", file: null }, new Task()];
+  openDialog(`Replace ${name}`, (close) => [
+    h("p.hint", "Its rules stay. If the new file or address is no list, the old one stays too."),
+    form(
+      ".fields",
+      async () => (await saving.run(() => save(source, true))) && close(),
+      sourceFields(source, (file) => (source.file = file)),
+      submit(saving.busy ? "Replacing…" : "Replace", saving.busy),
+    ),
+    problem(saving.error),
+  ]);
 }
 
 function update(name) {
@@ -78,16 +92,41 @@ function listRow(list) {
       "div.grow",
       h("strong", h("bdi", name)),
       h("small", facts.filter(Boolean).join(" · ") || "Not loaded yet"),
-      h("small", list.source),
+      h("small", COPY.test(list.source) ? "A copy of the file that you chose" : list.source),
       list.error && note("error", list.error),
     ),
     isRemote && iconButton("refresh", `Update ${name}`, () => update(name), { off: updating.busy }),
+    !GEODATA.includes(name) &&
+      button("Replace", () => replace(name), { kind: "quiet", "aria-label": `Replace ${name}` }),
     !GEODATA.includes(name) && iconButton("remove", `Remove ${name}`, () => remove(name)),
   );
 }
 
+function sourceFields(source, choose) {
+  return source.file
+    ? [
+        field("File", h("input", { value: source.file.name, readonly: true }), "wide"),
+        button("Use an address", () => (source.file = null)),
+      ]
+    : [
+        field(
+          "Web address",
+          input(source, "url", {
+            type: "url",
+            required: true,
+            placeholder: "https://example.com/hosts.txt",
+          }),
+          "wide",
+        ),
+        fileButton("Choose a file", choose),
+      ];
+}
+
 function addCard() {
-  const choose = (file) => Object.assign(entry, { file, name: entry.name || stemOf(file) });
+  const choose = (file) => {
+    const isOwn = entry.name && entry.name !== (entry.file && stemOf(entry.file));
+    Object.assign(entry, { file, name: isOwn ? entry.name : stemOf(file) });
+  };
   const routes = [["", "No rule yet"], ...actionChoices(live.status.nodes.map(({ name }) => name))];
   return card(
     "Add a list",
@@ -95,23 +134,7 @@ function addCard() {
     form(
       ".fields",
       add,
-      entry.file
-        ? [
-            field("File", h("input", { value: entry.file.name, readonly: true }), "wide"),
-            button("Use an address", () => (entry.file = null)),
-          ]
-        : [
-            field(
-              "Web address",
-              input(entry, "url", {
-                type: "url",
-                required: true,
-                placeholder: "https://example.com/hosts.txt",
-              }),
-              "wide",
-            ),
-            fileButton("Choose a file", choose),
-          ],
+      sourceFields(entry, choose),
       h("div.full"),
       field("Name", input(entry, "name", { required: true, placeholder: "ads" })),
       field(

@@ -27,6 +27,16 @@ const importing = new Task();
 
 const write = (revision, change) => attempt(async () => report(await edit(revision, change)));
 
+const switching = new Task();
+
+/** With no revision: a choice by name overwrites nothing. */
+function use(name) {
+  switching.runAloud(async () => {
+    report(await edit(null, { op: "UseProfile", name }));
+    await outline.load();
+  });
+}
+
 /** Null if the name is taken and the user would rather keep that profile. */
 async function replacing(name) {
   if (!Object.hasOwn(outline.value.profiles, name)) return false;
@@ -76,7 +86,7 @@ function profileRow(name, { mode, rules }, known) {
     ),
     h(
       "div.actions",
-      button(inUse ? "In use" : "Use", () => write(known.revision, { op: "UseProfile", name }), {
+      button(inUse ? "In use" : "Use", () => use(name), {
         kind: inUse && "current",
         icon: inUse && "check",
         off: inUse,

@@ -9,8 +9,9 @@ import { field, form, input, note, problem, select, submit } from "../parts/cont
 import { report, Task } from "../parts/task.js";
 
 const PLACES = [
-  ["last", "Last"],
+  ["auto", "Automatic"],
   ["first", "First"],
+  ["last", "Last"],
 ];
 
 const EXAMPLES = ["geosite:netflix", "protocol:bittorrent", "asn:64496", "source-port:5000-5100"];
@@ -18,8 +19,10 @@ const EXAMPLES = ["geosite:netflix", "protocol:bittorrent", "asn:64496", "source
 export class RuleForm {
   text = "";
   via = "tunnel";
-  place = "last";
+  place = "auto";
   #check = null;
+  #checkedAt = null; // the revision that the page knew when it last asked
+  #agreed = null; // the rule that the user was told this one would replace
   #asked = 0;
   #adding = new Task();
   #checkSoon = debounced(200, () => this.#checkNow());
@@ -31,6 +34,7 @@ export class RuleForm {
   set(change) {
     Object.assign(this, change);
     this.#asked++;
+    this.#agreed = null;
     this.#adding.error = null;
     this.#checkSoon();
   }
@@ -41,24 +45,45 @@ export class RuleForm {
 
   get #draft() {
     const before = this.place === "first" ? 1 : null;
-    return { rule: this.text.trim(), via: this.#namesAction ? null : this.via, before };
+    const via = this.#namesAction ? null : this.via;
+    return { rule: this.text.trim(), via, before, typed: true, lift: this.place === "auto" };
   }
 
-  async #checkNow() {
+  /** A check that the user did not prompt may go unread, so it counts as no agreement. */
+  async #checkNow(prompted = true) {
     const mine = this.#asked;
+    this.#checkedAt = live.status.revision;
     const unchecked = (error) => ({ summary: [], warnings: [`not checked: ${error.message}`] });
     const check = this.text.trim() ? await post("rules/check", this.#draft).catch(unchecked) : null;
-    if (mine === this.#asked) this.#check = check;
+    if (mine !== this.#asked) return;
+    this.#check = check;
+    if (prompted) this.#agreed = check?.replaces;
     redraw();
   }
 
   #add() {
-    const sent = this.text;
+    const [sent, draft, agreed] = [this.text, this.#draft, this.#agreed];
+    const save = async () => {
+      const check = await post("rules/check", draft);
+      if (check.error) throw new Error(check.error);
+      if (check.replaces && check.replaces !== agreed) {
+        this.#agreed = check.replaces;
+        this.#check = check;
+        throw new Error(
+          `There is already a rule “${check.replaces}”. Press “Change rule” to replace it.`,
+        );
+      }
+      report(await edit(check.revision, { op: "AddRule", ...draft }));
+      return check.rule;
+    };
     this.#adding.run(async () => {
-      report(await edit(live.status.revision, { op: "AddRule", ...this.#draft }));
-      if (this.text === sent) this.set({ text: "" });
+      const rule = await save().catch((error) => {
+        if (error.status !== 409) throw error;
+        return save();
+      });
       this.#check = null;
-      await this.added(this.place);
+      await this.added(rule);
+      if (this.text === sent) this.set({ text: "" });
     });
   }
 
@@ -82,6 +107,7 @@ export class RuleForm {
   }
 
   view(actions) {
+    if (this.#check && this.#checkedAt !== live.status.revision) this.#checkNow(false);
     return form(
       ".fields",
       () => this.#add(),
@@ -106,7 +132,7 @@ export class RuleForm {
         "Position",
         select(this.place, PLACES, (place) => this.set({ place })),
       ),
-      submit("Add rule", this.#adding.busy),
+      submit(this.#check?.replaces ? "Change rule" : "Add rule", this.#adding.busy),
       h("div.full", { id: this.id, role: "status" }, this.#verdict()),
       h("div.full", problem(this.#adding.error)),
     );

@@ -17,6 +17,7 @@ const SCROLL_PIXELS = 10;
 export class RuleOrder {
   #move = null; // the listing in which it began, the rule, and the number that it would get
   #dragged = false;
+  #queued = []; // keys pressed on another rule while a move was unsaved
   #saving = new Task();
   #settle = debounced(600, () => this.#dragged || this.#commit());
 
@@ -44,7 +45,6 @@ export class RuleOrder {
   }
 
   #aim(rule, to) {
-    if (this.#saving.busy) return;
     const listing = this.resource.value;
     this.#move ??= { listing, rule: listing.rules[rule.number - 1] };
     this.#move.to = Math.max(1, Math.min(to, this.#move.listing.rules.length));
@@ -57,7 +57,11 @@ export class RuleOrder {
     const to = { ArrowUp: from - 1, ArrowDown: from + 1, Home: 1, End: Infinity }[event.key];
     if (to === undefined) return;
     event.preventDefault();
-    if (this.#saving.busy || (this.#move && this.#move.rule.rule !== rule.rule)) return;
+    if (this.#move && this.#move.rule.rule !== rule.rule) {
+      this.#queued.push([rule.rule, event]);
+      this.#commit();
+      return;
+    }
     this.#aim(rule, to);
     this.pager.reveal(this.#move.to - 1);
     announce(`Position ${this.#move.to}`);
@@ -122,14 +126,27 @@ export class RuleOrder {
   async #commit() {
     if (!this.#move || this.#saving.busy) return;
     const { listing, rule, to } = this.#move;
+    let saved = true;
     if (to !== rule.number) {
-      await this.#saving.runAloud(async () => {
+      saved = await this.#saving.runAloud(async () => {
         await edit(listing.revision, { op: "MoveRule", rule: String(rule.number), to });
         await this.resource.load();
         announce(`Moved ${rule.condition} to position ${to}`);
       });
     }
+    const aimed = this.#move?.to ?? to;
+    const queued = this.#queued.splice(0);
     this.#move = null;
     redraw();
+    if (!saved) return;
+    const rules = this.resource.value.rules;
+    if (aimed !== to && rules[to - 1]?.rule === rule.rule) {
+      this.#aim(rules[to - 1], aimed); // keys were pressed during the save
+      this.#settle();
+    }
+    for (const [text, event] of queued) {
+      const next = rules.find((each) => each.rule === text);
+      if (next) this.#step(next, event);
+    }
   }
 }

@@ -42,10 +42,11 @@ const listing = new Resource(() => get("rules"), 1.5);
 const pager = new Pager("rules");
 const order = new RuleOrder(listing, pager);
 const filter = { text: "" };
-const adder = new RuleForm("new-rule-check", async (place) => {
+const adder = new RuleForm("new-rule-check", async (text) => {
   await listing.load();
   filter.text = "";
-  pager.reveal(place === "first" ? 0 : listing.value.rules.length - 1);
+  const index = listing.value.rules.findIndex(({ rule }) => rule === text);
+  pager.reveal(Math.max(0, index));
 });
 
 function write(call) {
