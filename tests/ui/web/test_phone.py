@@ -9,6 +9,7 @@ from tests.lab.plan import HOST, LAN_GATEWAY, LAN_HOST
 from tests.system.test_web_on_lan import Phone, dial
 from tests.ui.web.browser import PHONE, Browser, answer, button, card
 from tests.ui.web.test_layout import check_fit
+from tests.waiting import eventually
 
 TABS_FIT = """() => [...document.querySelectorAll(".tabs a")].every((tab) =>
     tab.getBoundingClientRect().right <= innerWidth + 0.5 && tab.scrollWidth <= tab.clientWidth)"""
@@ -43,7 +44,9 @@ def test_a_blocked_phone_runs_a_router_that_is_cut_off(playwright, lab, turnout)
         page.get_by_role("link", name="Phones").tap()
         expect(card(page, "Paired phones")).to_contain_text("(this device)")
         check_fit(page)
-        assert page.evaluate(TABS_FIT)
+        for viewport in ({"width": 320, "height": 640}, PHONE):
+            page.set_viewport_size(viewport)
+            eventually(lambda: page.evaluate(TABS_FIT), "the tabs fit")
         button(page, "Pair a phone").tap()
         dialog = page.get_by_role("dialog")
         expect(dialog.get_by_role("img", name="QR code")).to_be_visible()

@@ -90,10 +90,9 @@ async def undo(call: Call, request: UndoRequest) -> Applied:
 
 
 def _is_owner(call: Call) -> bool:
-    try:
-        user = user_at(call.connection)
-    except Denied:  # a paired device
+    if call.pairing:
         return False
+    user = user_at(call.connection)
     if user is None:  # on Windows, only the owner can read the token that admits a local caller
         return sys.platform == "win32" and call.connection.getpeername()[0] == "127.0.0.1"
     return transport.may_control(user, users=())
