@@ -2,12 +2,14 @@
 
 import pytest
 
+from turnout.apps.choices import edits_for
 from turnout.config import edits
 from turnout.config.edits import AddRule, EditRule, MoveRule, RemoveRule, SwitchRule
 from turnout.config.errors import ConfigError
 from turnout.config.profiles import Scope, contents_of, without_expired
 from turnout.config.sharing import export_data, export_text, parse_shared
 from turnout.config.store import ConfigStore
+from turnout.control.messages import AppRoutes
 from turnout.control.outline import label_of, outline_of, with_off
 
 TEXT = """\
@@ -84,3 +86,9 @@ def test_it_survives_profiles_sharing_and_the_end_of_a_temporary_rule(store):
     shared = parse_shared(text, store.path, Scope([]), {}, with_nodes=False)
     edit(store, edits.PutProfile("theirs", shared.contents), edits.UseProfile("theirs"))
     assert listed(store) == "1:a off1:b 2:c"
+
+
+def test_a_change_of_mode_that_keeps_the_routes_keeps_its_route_too(store):
+    edit(store, SwitchRule("1", False))
+    edit(store, *edits_for(store.load(), [], AppRoutes(routes={}, mode="inclusive")).edits)
+    assert [each.rule.text for each in store.load().active.off] == ["a.example -> direct"]

@@ -197,3 +197,10 @@ def test_the_preview_says_what_would_lose_protection(store, change, caution):
     edit(store, change)
     said = " ".join(preview_undo(store.path).cautions)
     assert caution in said and bool(said) == bool(caution)
+
+
+def test_the_preview_warns_when_a_direct_rule_would_come_first(store):
+    edit(store, AddRule("port:443", "direct", before=1))
+    edit(store, edits.MoveRule("2", 1))
+    [caution] = preview_undo(store.path).cautions
+    assert "may take traffic of a.example" in caution

@@ -11,7 +11,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from turnout.apps.model import App, enclosing_folders, marks_of, spellings
-from turnout.config.edits import AddRule, Edit, EditRequest, ProfileContents, ReplaceRules, SetMode
+from turnout.config.edits import (
+    AddRule,
+    Edit,
+    EditRequest,
+    EditRule,
+    ProfileContents,
+    ReplaceRules,
+    SetMode,
+)
 from turnout.config.errors import StaleRevision
 from turnout.config.model import Config, Profile
 from turnout.core.app_choices import AppEntry, AppRoutes, Apps
@@ -285,4 +293,8 @@ def _restated(
             texts.append(rule.text)
             renewals.append(AddRule(rule.condition_text, action, len(texts), end - now))
     texts += ahead_of[len(profile.rules)]
+    off = (each.rule for each in profile.off if each.end is None or each.end > now)
+    for number, rule in enumerate(off, 1):
+        if rule.action_in(mode) != (action := rule.action_in(profile.mode)):
+            renewals.append(EditRule(f"off{number}", via=action))
     return [ReplaceRules(texts), *renewals, *([SetMode(mode)] if mode != profile.mode else [])]

@@ -123,7 +123,8 @@ def parse_shared(
     ]
     body = replace(root, data={key: top[key] for key in PROFILE_KEYS if key in top})
     profile = read_profile(reader, body, "profile", replace(here, any_action=True))
-    if any(each.ends or each.expired for each in (profile, *profile.engines.values())):
+    lists = (profile, *profile.engines.values())
+    if any(each.ends or each.expired or any(off.end for off in each.off) for each in lists):
         reader.note(_first_end(body) or 1, "a shared profile cannot hold a rule with `until`")
     known = {*BUILT_IN_ACTIONS, *here.nodes, *(node.name for node in nodes)}
     needed = _first_lines(profile)

@@ -117,10 +117,30 @@ def cautions(now: Config, then: Config) -> list[str]:
         if will.get(condition, rest_will) and not was.get(condition, rest_was)
     ]
     if opened:
-        more = len(opened) - MAX_NAMED_RULES
-        named = ", ".join(opened[:MAX_NAMED_RULES]) + (f" and {more} more" if more > 0 else "")
-        found.append(f"this lets {named} go direct, without the VPN")
+        found.append(f"this lets {_listed(opened)} go direct, without the VPN")
+    elif overtaken := _overtaken(was, will):
+        found.append(
+            f"a direct rule then comes first, and may take traffic of {_listed(overtaken)}"
+        )
     return found
+
+
+def _overtaken(was: dict[str, bool], will: dict[str, bool]) -> list[str]:
+    """The protecting rules that a direct one, which stood below them or nowhere, would precede."""
+    places = {condition: at for at, condition in enumerate(was)}
+    found, lowest = [], -1
+    gone = {each: False for each, is_direct in was.items() if each not in will and not is_direct}
+    for condition, is_direct in (will | gone).items():
+        if is_direct:
+            lowest = max(lowest, places.get(condition, len(was)))
+        elif was.get(condition) is False and places[condition] < lowest:
+            found.append(condition)
+    return found
+
+
+def _listed(conditions: list[str]) -> str:
+    more = len(conditions) - MAX_NAMED_RULES
+    return ", ".join(conditions[:MAX_NAMED_RULES]) + (f" and {more} more" if more > 0 else "")
 
 
 @contextmanager

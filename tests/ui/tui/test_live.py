@@ -95,7 +95,7 @@ async def test_it_follows_the_daemon_as_it_starts_hangs_and_stops(turnout, lab, 
         await user.sees("changed elsewhere", "by-hand.example", "exclusive mode")
 
         with turnout.frozen():
-            await user.press("e", "?")
+            await user.press("e", "y", "?")
             await user.sees("Keys of the Rules page")
             await user.press("escape")
         await user.sees("The rules are off")

@@ -44,7 +44,7 @@ async def test_rules_are_added_reordered_and_removed(home):
         await user.sees("Removed rule 3")
         await user.press("m", "y")
         await user.sees("inclusive mode")
-        await user.press("e")
+        await user.press("e", "y")
         await user.sees("The rules are off")
     profile = home.load().active
     assert home.rules() == ["10.0.0.0/8 -> block", "example.com"]
@@ -195,7 +195,36 @@ async def test_an_encrypted_file_is_unlocked_and_stays_encrypted(home):
         await user.paste(SECRET)
         await user.press("enter")
         await user.sees("private.example")
-        await user.press("e")
+        await user.press("e", "y")
         await user.sees("The rules are off")
     assert b"private.example" not in home.config.read_bytes()
     assert not home.load().active.enabled
+
+
+@piloted
+async def test_a_rule_is_switched_off_edited_and_both_are_taken_back(home):
+    home.configure("a.example", "b.example -> block  # why")
+    before = home.config.read_text()
+    async with home.open() as user:
+        await user.press("3")
+        await user.sees("b.example")
+        await user.press("e")
+        await user.sees("Ignore every rule?")
+        await user.press("n", "down", "space")
+        await user.sees("Switched off rule 2", "off b.example")
+        assert home.rules() == ["a.example"] and home.load().active.enabled
+        await user.press("space")
+        await user.sees("Switched on rule 2")
+        await user.press("enter")
+        await user.sees("Edit rule 2")
+        await user.press("home", "delete", "c", "enter")
+        await user.sees("Changed rule 2")
+        assert "c.example -> block  # why" in home.config.read_text()
+        for change in ("Changed rule 2", "Switched on rule 2", "Switched off rule 2"):
+            await user.press("z")
+            await user.sees("Take back this change?", change)
+            await user.press("y")
+            await user.sees(f"Took back: {change}")
+        await user.press("z")
+        await user.sees("no change to take back")
+    assert home.config.read_text() == before

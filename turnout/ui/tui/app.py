@@ -12,6 +12,8 @@ from textual.screen import Screen
 from textual.widgets import ContentSwitcher, Static
 from textual.worker import WorkerFailed
 
+from turnout.config.edits import UndoRequest
+from turnout.control import routes
 from turnout.control.messages import Notice, Pulse
 from turnout.ui.tui.apps_page import AppsPage
 from turnout.ui.tui.backend import Backend, News
@@ -51,6 +53,7 @@ class Frame(Screen[None]):
         *(key(str(at + 1), f"open({at})", "") for at in range(1, len(PAGES))),
         key("left,shift+tab", "turn(-1)", ""),
         key("right,tab", "turn(1)", ""),
+        key("z,u,ctrl+z", "undo", "undo", "Take back the last change of the configuration"),
         key("question_mark", "help", "help", "Show this help"),
         key("q,ctrl+c", "app.quit", "quit", "Leave; the daemon goes on running"),
     ]
@@ -100,7 +103,7 @@ class Frame(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "unlock":
             return bool(self.session.away and self.session.away.is_locked)
-        return action != "turn" or not isinstance(self.focused, Search)
+        return action not in ("turn", "undo") or not isinstance(self.focused, Search)
 
     def action_open(self, index: int) -> None:
         self.page = self.pages[index]
@@ -116,6 +119,35 @@ class Frame(Screen[None]):
     async def action_help(self) -> None:
         shared = [b for b in listed(self.BINDINGS) if self.check_action(b.action, ())]
         await self.app.push_screen(Help(self.page.LABEL, listed(self.page.BINDINGS) + shared))
+
+    def action_undo(self) -> None:
+        session, page = self.session, self.page
+
+        async def ask() -> None:
+            change = await on_thread(
+                lambda: session.backend.read(routes.NEXT_UNDO, routes.Nothing())
+            )
+            if change.token is None:
+                session.say(plain("There is no change to take back."))
+                return
+            request = UndoRequest(change.token, force=change.discards_hand_edit)
+            cautions = [*change.cautions]
+            if change.discards_hand_edit:
+                cautions.append("an edit made by hand since goes too; a copy of the file is kept")
+            detail = [*change.summary[:3], *(f"! {each}" for each in cautions)]
+
+            def undo() -> None:
+                session.start(lambda: page.write(routes.UNDO, lambda: request), is_write=True)
+
+            if self.is_active:
+                await self.app.push_screen(
+                    Confirm("Take back this change?", "\n".join(detail), undo)
+                )
+
+        if page.has_unsaved:
+            session.say(plain("Save or cancel the ticks first.", WARNING))
+        else:
+            session.start(ask)
 
     async def action_unlock(self) -> None:
         file = self.session.backend.file

@@ -36,11 +36,12 @@ from turnout.control.node_changes import made_whole
 from turnout.control.outline import outline_of
 from turnout.control.routes import Gives, Route, Takes
 from turnout.control.rules import check_rule, rules_of
+from turnout.control.undo import preview_undo
 from turnout.core.errors import BadInput, Failure
 from turnout.storage.keys import keychain
 from turnout.storage.private import config_header
 from turnout.storage.sealing import Header, Kind, SealError
-from turnout.ui.cli.editing import edit_file
+from turnout.ui.cli.editing import edit_file, undo_in_file
 from turnout.ui.cli.installed_apps import cached_catalog
 from turnout.ui.cli.invocation import is_same_file
 
@@ -61,6 +62,8 @@ class Offline:
         self._listed: dict[str, App] = {}  # a program may end between its tick and the save
         self._handlers: dict[object, Callable[[Any], object]] = {
             routes.EDIT: lambda request: edit_file(path, request),
+            routes.NEXT_UNDO: lambda _: preview_undo(path),
+            routes.UNDO: lambda request: undo_in_file(path, request),
             routes.OUTLINE: lambda _: outline_of(self._config()),
             routes.RULES: lambda _: rules_of(self._config()),
             routes.CHECK_RULE: lambda draft: check_rule(self._config(), draft),

@@ -159,7 +159,7 @@ class Confirm(Dialog):
         self._detail, self._agreed = detail, agreed
 
     def body(self) -> ComposeResult:
-        yield Static(plain(self._detail), classes="feedback")
+        yield Static(paragraphs(self._detail), classes="feedback")
 
     def action_agree(self) -> None:
         self.action_close()

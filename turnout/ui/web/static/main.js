@@ -11,6 +11,7 @@ import { glyph } from "./parts/glyphs.js";
 import { noticesButton } from "./parts/notices.js";
 import { themeButton } from "./parts/theme.js";
 import { toastsView } from "./parts/toasts.js";
+import { undoButton } from "./parts/undo.js";
 import { apps } from "./screens/apps.js";
 import { dashboard } from "./screens/dashboard.js";
 import { devices } from "./screens/devices.js";
@@ -111,7 +112,13 @@ function page() {
     h(
       "main",
       { tabindex: -1 },
-      h("header", h("h1", { tabindex: -1 }, screen.title), noticesButton(), themeButton()),
+      h(
+        "header",
+        h("h1", { tabindex: -1 }, screen.title),
+        undoButton(),
+        noticesButton(),
+        themeButton(),
+      ),
       bannersView(screen === welcome),
       h(
         "div.stack.screen",

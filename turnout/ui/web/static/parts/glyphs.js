@@ -29,6 +29,8 @@ const PATHS = {
   check: "M5 12.5l4.5 4.5L19 7",
   remove: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
   refresh: "M20 4v5h-5M19.5 9A8 8 0 1 0 20 13",
+  undo: "M9 4L4 9l5 5M4 9h10a5.5 5.5 0 0 1 0 11h-3",
+  edit: "M4 20l1-4L16.5 4.5l3 3L8 19zM14 7l3 3",
   previous: "M15 5l-7 7 7 7",
   next: "M9 5l7 7-7 7",
   info: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM12 11v5M12 8v.1",

@@ -83,7 +83,7 @@ export class RuleOrder {
       this.#dragged = true;
       if (y < EDGE_PIXELS) scrollBy(0, -SCROLL_PIXELS);
       if (y > innerHeight - EDGE_PIXELS) scrollBy(0, SCROLL_PIXELS);
-      const above = [...list.children].filter((row) => {
+      const above = [...list.querySelectorAll(".rule:not(.off)")].filter((row) => {
         const { top, height } = row.getBoundingClientRect();
         return !row.contains(down.target) && top + height / 2 < y;
       });

@@ -1,4 +1,4 @@
-import { edit, get, post } from "../lib/api.js";
+import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { Resource } from "../lib/resource.js";
 import { finder } from "../lib/search.js";
@@ -7,7 +7,6 @@ import {
   button,
   card,
   empty,
-  iconButton,
   loaded,
   note,
   routeBadge,
@@ -19,6 +18,7 @@ import { attempt, report } from "../parts/task.js";
 import { explainCard } from "./explain.js";
 import { RuleForm } from "./rule_form.js";
 import { RuleOrder } from "./rule_order.js";
+import { RuleTools } from "./rule_tools.js";
 
 const EXAMPLES = [
   ["example.com", "a site, and all under it"],
@@ -41,6 +41,7 @@ const IN_FORCE = {
 const listing = new Resource(() => get("rules"), 1.5);
 const pager = new Pager("rules");
 const order = new RuleOrder(listing, pager);
+const tools = new RuleTools(listing);
 const filter = { text: "" };
 const adder = new RuleForm("new-rule-check", async (text) => {
   await listing.load();
@@ -56,12 +57,6 @@ function write(call) {
   });
 }
 
-async function remove(rule, revision) {
-  if (await confirmed(`Remove rule ${rule.number}?`, h("code", rule.rule), "Remove")) {
-    write(() => edit(revision, { op: "RemoveRule", rule: String(rule.number) }));
-  }
-}
-
 async function changeDefault({ mode, revision }) {
   const toVpn = mode === "inclusive";
   const title = toVpn ? "Send everything else through the VPN?" : "Send everything else direct?";
@@ -74,7 +69,7 @@ async function changeDefault({ mode, revision }) {
 
 const hits = (value) => h("small.hits", count(value, "hit"));
 
-function ruleRow(rule, revision) {
+function ruleRow(rule) {
   return h(
     "li.row.rule",
     { key: `${rule.until} ${rule.condition}`, class: rule.moving && "moving" },
@@ -88,9 +83,7 @@ function ruleRow(rule, revision) {
       rule.until && h("small", `Ends in ${until(rule.until)}`),
     ),
     h("div.outcome", hits(rule.hits), routeBadge(rule.action)),
-    iconButton("remove", `Remove rule ${rule.condition}`, () => remove(rule, revision), {
-      off: rule.moving !== undefined,
-    }),
+    tools.view(rule),
     rule.warnings.map((text) => note("warning", capitalised(text))),
   );
 }
@@ -116,15 +109,16 @@ function listCard(known) {
   const text = filter.text.trim();
   const finds = finder(text);
   const rules = order.arranged(known).filter((rule) => finds(rule.rule, actionName(rule.action)));
+  const off = known.off.filter((rule) => finds(rule.rule, actionName(rule.action), "off"));
   return card(
     known.profile === "default" ? "Your rules" : `Rules of ${known.profile}`,
     search(filter, "text", "Filter rules", () => (pager.page = 0)),
     h("p.hint", "The first rule that matches decides. Drag a handle, or use the arrow keys on it."),
-    rules.length
+    rules.length || off.length
       ? h(
           "ol.rows",
           { "aria-label": "Rules in order" },
-          pager.slice(rules).map((rule) => ruleRow(rule, known.revision)),
+          tools.rows(rules, pager.slice(rules), off, ruleRow),
         )
       : empty(text ? "No rule matches." : "No rules yet. Add one above, or tick some apps."),
     pager.view(rules.length),
