@@ -35,6 +35,7 @@ const ROUTES = [
 const DAYS = [
   ["", "Every day"],
   ["mon-fri", "Monday to Friday"],
+  ["mon-thu,sun", "Sunday to Thursday"],
   ["sat,sun", "Saturday and Sunday"],
 ];
 
@@ -168,7 +169,7 @@ function open(first) {
         field("Block from", input(entry, "from", { type: "time", required: true })),
         field("Until", input(entry, "to", { type: "time", required: true })),
         field(
-          "Days",
+          "Starts on",
           select(entry.days, days, (chosen) => (entry.days = chosen)),
         ),
         submit("Set schedule", off),
