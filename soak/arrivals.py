@@ -13,11 +13,16 @@ class Arrivals:
     def __init__(self, services, findings):
         self._findings = findings
         self._expected, self._routes = {}, {}
+        self._is_checking = True
         services.tcp(plan.ARRIVAL_PORT, self._stream)
         services.udp(plan.ARRIVAL_PORT, self._note)
 
     def expect(self, payload, what, route):
         self._expected[payload[:KEY_SIZE]] = what, route
+
+    def stop_checking(self):
+        """Before the network is opened: a closed socket's kernel still resends what it held."""
+        self._is_checking = False
 
     def new_payload(self, what, route):
         payload = secrets.token_hex(KEY_SIZE // 2).encode()
@@ -39,7 +44,7 @@ class Arrivals:
         """A direct payload may take a tunnel while its program is unknown; its sender checks it."""
         key, taken = payload[:KEY_SIZE], plan.route_from(seen.source)
         what, route = self._expected.get(key, ("an unknown payload", None))
-        if route != "direct" and taken != route:
+        if self._is_checking and route != "direct" and taken != route:
             kind = "leak" if taken == "direct" else "wrong route"
             self._findings.add(kind, f"{what} came by {taken}: {seen}")
         self._routes[key] = taken

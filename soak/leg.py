@@ -77,6 +77,7 @@ class Leg:
                     task.cancel()
                 _, running = await asyncio.wait(running, timeout=1)
         self._leaks.read()
+        arrivals.stop_checking()
         self._take_down(before)
         for resolver in resolvers:
             await resolver.close()

@@ -6,6 +6,8 @@ import signal
 import socket
 import sys
 
+import pytest
+
 from tests.lab.clients import route_of
 from tests.lab.machine import need, need_tun
 from tests.lab.probe import held, knock
@@ -43,6 +45,7 @@ main.run(pathlib.Path(os.environ["TURNOUT_CONFIG"]), False)
 """
 
 
+@pytest.mark.timeout(300)
 def test_down_undoes_a_start_that_was_killed_at_any_step(turnout, lab):
     need_tun()
     lab.host.run(need("nft"), "add table inet theirs; add chain inet theirs kept")

@@ -48,6 +48,7 @@ def boxed(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def sing_box_on_path(tmp_path, monkeypatch):
+    monkeypatch.setattr("turnout.upstream.manager.SLOW_START", 60)  # however late its version comes
     monkeypatch.setenv("PATH", str(folder_with_sing_box(tmp_path)), prepend=os.pathsep)
 
 
