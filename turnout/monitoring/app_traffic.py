@@ -33,7 +33,7 @@ _DETAILS: dict[AppState, str] = {
     "waiting": "Its traffic goes to the VPN server, but nothing has come back yet.",
     "inactive": "It has made no connection lately.",
 }
-_PAUSED = "Turnout is paused, so its traffic goes direct."
+_PAUSED = "Turnout is paused, so whatever it sends goes direct."
 _SERVER_DOWN = "Its VPN server is down, so nothing gets through."
 
 
@@ -120,12 +120,14 @@ class AppTraffic:
             if state == "vpn" and not any(health(way) == "up" for way in counts):
                 state = "waiting"
             detail = _DETAILS[state] or refusal
+            if is_paused:  # the kernel then lets flows out unseen
+                state, detail = "direct", _PAUSED
             apps.append(
                 AppStatus(
                     id=app,
                     name=entry.name if entry else app,
                     state=state,
-                    detail=_PAUSED if is_paused and state == "direct" else detail,
+                    detail=detail,
                     has_icon=bool(entry and entry.icon),
                     expected=expected.get(app),
                     nodes=sorted(counts.keys() - {TUNNEL}),
@@ -140,9 +142,10 @@ class AppTraffic:
         apps.sort(key=lambda status: (status.name.casefold(), status.id))
         return AppStatuses(
             apps=apps,
-            on_vpn=[status.id for status in apps if status.tunnel_flows],
-            direct=[status.id for status in apps if status.direct_flows],
-            works=any(health(node) == "up" for status in apps for node in status.nodes),
+            on_vpn=[status.id for status in apps if status.tunnel_flows and not is_paused],
+            direct=[status.id for status in apps if status.direct_flows or is_paused],
+            works=not is_paused
+            and any(health(node) == "up" for status in apps for node in status.nodes),
         )
 
 
