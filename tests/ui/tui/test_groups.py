@@ -41,3 +41,8 @@ async def test_a_group_is_made_searched_tested_switched_and_edited(turnout, lab)
         await user.press("end", *" block")
         await user.press("enter")
         await user.until(lambda: "manual of 4" in user.cursor)
+
+        await user.press("1")
+        await user.sees("No VPN is in use", "all else goes ◆ Direct: video")
+        await user.press("6")
+        await user.sees("ALL ELSE GOES", "◆ Direct: video")
