@@ -241,3 +241,14 @@ def test_the_service_is_given_no_file_in_a_folder_that_it_cannot_see(lab):
     done = lab.host.attempt(need("unshare"), "-m", "sh", "-ec", script, env=state)
     assert done.stdout.endswith("work.example\n")
     assert "config.yaml:4: the service cannot see /tmp" in done.stderr
+
+
+def test_undo_needs_no_sudo_except_for_who_is_admitted(service):
+    service.edit(f"sed -i 's/\\[{USER}]/[{USER}, {STRANGER}]/'", uid=0)
+    admitted = service.config.read_text()
+    service.run("node", "remove", "home")
+    assert "Took back: Removed node home" in service.run("undo").stdout
+    assert service.config.read_text() == admitted
+    assert "only root may change control.users" in service.run("undo", status=1).stderr
+    service.run("undo", uid=0)
+    assert service.config.read_text() == TEXT
