@@ -53,7 +53,7 @@ class Frame(Screen[None]):
         *(key(str(at + 1), f"open({at})", "") for at in range(1, len(PAGES))),
         key("left,shift+tab", "turn(-1)", ""),
         key("right,tab", "turn(1)", ""),
-        key("z,u,ctrl+z", "undo", "undo", "Take back the last change of the configuration"),
+        key("z,ctrl+z", "undo", "undo", "Take back the last change of the configuration"),
         key("question_mark", "help", "help", "Show this help"),
         key("q,ctrl+c", "app.quit", "quit", "Leave; the daemon goes on running"),
     ]
