@@ -8,6 +8,7 @@ ROOT = Path(__file__).parents[1]
 UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
 # The start of each row, then its constants in the order in which the row gives them.
 ROWS = """
+changes that: config.changes.MAX_CHANGES config.changes.MAX_BYTES
 open flows: router.table.MAX_FLOWS
 descriptors: router.shares.SPARE_DESCRIPTORS
 new flows: router.router.EACH_TURN
@@ -35,11 +36,14 @@ MAC: router.neighbours.MAX_SOUGHT router.neighbours.MAX_REMEMBERED
 searches: apps.owners.lookup.MAX_SEARCHES
 owners: apps.owners.lookup.MAX_REMEMBERED apps.lineage.tree.MAX_PROCESSES
 commands: daemon.overrides.MAX_PINS
+blocked names: router.blocked_names.MAX_NAMES_EACH router.blocked_names.MAX_NAMES
 decisions: router.table.MAX_DECISIONS router.table.MAX_EVENTS
 warnings: core.log_throttle.MAX_REPEATS core.log_throttle.WINDOW_SECONDS
 lines that: daemon.console.MAX_WAITING_LINES
 limits shown: router.shares.MAX_SHORTAGES
-rows: monitoring.metrics.MAX_KEYS
+rows in: monitoring.metrics.MAX_KEYS
+rows of: monitoring.usage_store.MAX_ROWS['device'] monitoring.usage_store.MAX_ROWS['app'] \
+    monitoring.usage_store.MAX_ROWS['site'] monitoring.usage_store.MAX_ROWS['node']
 applications: monitoring.app_traffic.MAX_APPS monitoring.app_traffic.MAX_FLOWS_EACH_WAY
 notices: monitoring.events.MAX_NOTICES
 API connections: api.server.MAX_CONNECTIONS_PER_USER
