@@ -164,8 +164,8 @@ class Frame(Screen[None]):
             self.session.start(unlock)
 
     def _draw(self) -> None:
-        tabs = Text().join(
-            plain(f" {number} {page.LABEL} ", "reverse bold" if page is self.page else "")
+        tabs = Text(" ") + Text(" ").join(
+            plain(f"{number} {page.LABEL}", "reverse bold" if page is self.page else "")
             for number, page in enumerate(self.pages, 1)
         )
         room = max(1, self.size.width - tabs.cell_len - 1)
