@@ -1,5 +1,5 @@
-# make run | test | lint | bench | soak | fuzz | deb | wheel | booted, optionally with
-# PYTHON=python3.12 or VENV=folder.
+# make run | test | lint | bench | soak | fuzz | deb | wheel | wheel-windows | booted,
+# optionally with PYTHON=python3.12 or VENV=folder.
 
 PYTHON ?= python3
 # Each interpreter gets a virtualenv of its own, so that switching rebuilds nothing.
@@ -18,13 +18,14 @@ SUITE ?= $(shell . /etc/os-release && echo $$VERSION_CODENAME)
 ARCH ?= $(shell dpkg --print-architecture)
 REVISION ?= 1
 
-.PHONY: run test lint bench fuzz soak deb wheel booted
+.PHONY: run test lint bench fuzz soak deb wheel wheel-windows booted
 
 run: $(VENV)/.installed
 	$(BIN)/turnout run
 
 test: $(VENV)/.installed-dev
 	-@.ci/system-packages test
+	-@.ci/system-packages wine
 	-@.ci/unpack-resolved
 	$(BIN)/pytest -n 2
 
@@ -62,6 +63,10 @@ deb: $(TOOLS)/.installed
 
 wheel: $(TOOLS)/.installed
 	$(RELEASE).wheel
+
+wheel-windows: $(TOOLS)/.installed
+	-@.ci/system-packages windows
+	$(RELEASE).windows
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

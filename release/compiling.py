@@ -40,8 +40,11 @@ def pip_install(target: Path, python_version: str, *arguments: str | Path) -> No
     )
 
 
-def build_wheel(work: Path, python: Command, python_version: str) -> Path:
-    """Builds under `work`. The last word of `python` is the interpreter, and the rest run it."""
+def build_wheel(work: Path, python: Command, python_version: str, *settings: str) -> Path:
+    """Builds under `work`, with `settings` added to the environment.
+
+    The last word of `python` is the interpreter, and the rest run it.
+    """
     source, tools = work / "source", work / "tools"
     if not is_current(work / "tools.stamp"):  # another Cython writes other C
         for folder in (source, tools):
@@ -49,7 +52,7 @@ def build_wheel(work: Path, python: Command, python_version: str) -> Path:
         pip_install(tools, python_version, "setuptools", "Cython")
         mark_current(work / "tools.stamp")
     _copy_sources(source)
-    return _compile(source, work / "wheel", python, tools)
+    return _compile(source, work / "wheel", python, tools, *settings)
 
 
 def build_pytricia(work: Path, python: Command) -> Path:
@@ -66,10 +69,10 @@ def build_pytricia(work: Path, python: Command) -> Path:
     return _compile(source, work / "pytricia-wheel", python, work / "tools")
 
 
-def _compile(source: Path, wheels: Path, python: Command, tools: Path) -> Path:
+def _compile(source: Path, wheels: Path, python: Command, tools: Path, *more: str) -> Path:
     shutil.rmtree(wheels, ignore_errors=True)
     # Debugging symbols would be most of the extensions' size and of the compiler's time.
-    settings = f"PYTHONPATH={tools}", "CPPFLAGS=-g0", "LDFLAGS=-s -Wl,-z,relro,-z,now"
+    settings = f"PYTHONPATH={tools}", "CPPFLAGS=-g0", "LDFLAGS=-s -Wl,-z,relro,-z,now", *more
     *prefix, interpreter = python
     run(*prefix, "env", "-C", source, *settings, interpreter, "-S", "-c", _BUILD_WHEEL, wheels)
     (wheel,) = wheels.glob("*.whl")
@@ -100,7 +103,7 @@ def _copy_sources(copy: Path) -> None:
     for folder in (copy, *copy.glob("build/lib*")):
         for path in [path for path in folder.glob("turnout/**/*") if path.is_file()]:
             name = path.relative_to(folder)
-            if path.suffix in (".c", ".so"):
+            if path.suffix in (".c", ".so", ".pyd"):
                 name = name.with_name(name.name.partition(".")[0] + ".pyx")
             if name not in names:
                 path.unlink()

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("tests.lab")
+pytest.register_assert_rewrite("tests.lab", "tests.wine")
 
 
 def pytest_configure(config):
@@ -52,3 +52,19 @@ def turnout(lab):
     yield program
     print(program.output)
     assert "Traceback" not in program.output
+
+
+@pytest.fixture
+def windows():
+    """A fresh Windows under Wine, with this checkout installed: see `tests.wine.windows`."""
+    from tests.wine.installation import open_windows
+
+    with open_windows() as opened:
+        yield opened
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "windows" in getattr(item, "fixturenames", ()):
+            # The first of them builds the wheel and the prefix, and the others wait for it.
+            item.add_marker(pytest.mark.timeout(1200))
