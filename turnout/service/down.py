@@ -31,6 +31,10 @@ def take_down(state: Path) -> Outcome:
 
         stopped = down_darwin.stop_service(state) | _stop(own_pid)
         return Outcome(stopped, down_darwin.undo(state))
+    if sys.platform == "win32":
+        from turnout.service import supervisor_windows
+
+        return Outcome(supervisor_windows.stop(state) | _stop(own_pid), restored=True)
     if sys.platform != "linux":
         return Outcome(_stop(own_pid), restored=True)
     from turnout.service import down_linux

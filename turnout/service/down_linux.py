@@ -34,7 +34,12 @@ def stop_service(pid: int | None) -> bool:
         groups = Path(f"/proc/{pid}/cgroup").read_text().splitlines()
     except OSError:
         return False
-    if not any(group.endswith(f"/{SERVICE}") for group in groups):
+    if not (unit := next((group for group in groups if group.endswith(f"/{SERVICE}")), None)):
+        return False
+    if f"/user@{os.geteuid()}.service/" in unit:
+        systemctl("--user", "stop", SERVICE)
+        return True
+    if "/user@" in unit:  # another user's own service, which stays down after a clean stop
         return False
     require_privileges("stopping the service")
     systemctl("stop", SERVICE)

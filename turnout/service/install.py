@@ -30,6 +30,8 @@ from turnout.service.layout import (
     PACKAGE_PROGRAM,
     PROGRAM,
     PROGRAM_FOLDER,
+    USER_ENABLING_LINK,
+    USER_UNIT_FOLDER,
     Layout,
 )
 from turnout.service.program_copy import is_our_copy, is_our_link
@@ -65,7 +67,7 @@ class Adopted:
 
 def invoking_user(layout: Layout, config_folder: str) -> User:
     if sys.platform == "win32":
-        raise Failure("Windows has no Turnout service")
+        raise Failure("Windows has only a user's own service")
     import pwd
 
     try:
@@ -194,6 +196,7 @@ class Manager(Protocol):
     """The part of the work that is systemd's or launchd's. Staged, it changes only files."""
 
     config_folder: str  # a user's, within their home
+    copies_python: bool  # or else refuses one that others can change
     search_path: str  # the service's PATH
     folder: Path  # of the manager's job files
     files: list[Path]  # all of ours that it may hold
@@ -227,7 +230,15 @@ def install(
             f"Turnout's package is installed: run `sudo {PACKAGE_PROGRAM} service install`, or "
             "remove the package for the service to run this copy"
         )
-    interpreter = None if layout.packaged else program_copy.trusted_interpreter()
+    if os.path.lexists(user.home / ".config" / USER_UNIT_FOLDER / USER_ENABLING_LINK):
+        raise Failure(
+            f"{user.name}'s own service would take the same ports: first run "
+            "`turnout service uninstall --user`, without sudo"
+        )
+    find = (
+        program_copy.base_interpreter if manager.copies_python else program_copy.trusted_interpreter
+    )
+    interpreter = None if layout.packaged else find()
     program, units = layout.at(PROGRAM_FOLDER if interpreter else PACKAGE_FOLDER), manager.folder
     if not layout.staged and (problems := untrusted([program, target, layout.state, units])):
         raise Failure(f"others could take over the service: {'; '.join(problems)}")
@@ -237,7 +248,7 @@ def install(
         raise Failure(f"another Turnout is running (pid {running}); stop it first")
 
     if interpreter:
-        program_copy.install_program(program, interpreter)
+        program_copy.install_program(program, interpreter, manager.copies_python)
         yield f"Copied the program to {program}."
         yield _link_command(layout.at(COMMAND_LINK))
     if origin != target and target.exists():

@@ -19,6 +19,7 @@ START_SECONDS = 90
 
 class Launchd:
     config_folder = "Library/Application Support/turnout"
+    copies_python = True
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout

@@ -80,6 +80,7 @@ def _add_launcher(layout: Layout) -> str:
 
 class Systemd:
     config_folder = ".config/turnout"
+    copies_python = False
     search_path = systemd.SERVICE_PATH
 
     def __init__(self, layout: Layout) -> None:

@@ -17,6 +17,15 @@ JOB_FILE = Path(f"/Library/LaunchDaemons/{LABEL}.plist")
 LOG = SYSTEM_STATE / "launchd.log"
 EXIT_SECONDS = 20
 LAUNCHCTL_SECONDS = 60
+# python.org's OpenSSL has no roots at first. Homebrew's takes roots, settings and plug-ins from
+# folders that a user can write.
+OPENSSL_VARIABLES = {
+    "SSL_CERT_FILE": "/etc/ssl/cert.pem",
+    "SSL_CERT_DIR": "/var/empty",
+    "OPENSSL_CONF": "/dev/null",
+    "OPENSSL_MODULES": "/var/empty",
+    "OPENSSL_ENGINES": "/var/empty",
+}
 
 _LAUNCHCTL = "/bin/launchctl"
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -39,6 +48,7 @@ def job() -> bytes:
                 "TURNOUT_STATE": str(SYSTEM_STATE),
                 # launchd restarts with SIGTERM, which would otherwise open the kill switch.
                 "TURNOUT_SIGTERM": "restart",
+                **OPENSSL_VARIABLES,
             },
             "RunAtLoad": True,
             "KeepAlive": True,

@@ -15,6 +15,8 @@ PACKAGE_UNIT_FOLDER = Path("/usr/lib/systemd/system")
 SERVICE = "turnout.service"
 GUARD = "turnout-guard.service"
 ENABLING_LINK = UNIT_FOLDER / "multi-user.target.wants" / SERVICE
+USER_UNIT_FOLDER = Path("systemd/user")  # in ~/.config
+USER_ENABLING_LINK = Path("default.target.wants", SERVICE)  # in that folder
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 from turnout.core.errors import Failure
 from turnout.service import commands
 from turnout.service.layout import PROGRAM, PROGRAM_FOLDER
+from turnout.service.python_copy_darwin import copy_python
 from turnout.storage.trust import untrusted
 
 STAMP = ".turnout-service"  # marks a folder as ours to replace or remove
@@ -24,6 +25,13 @@ _UNSEEN_BY_THE_UNIT = ("/tmp", "/var/tmp", "/run", "/dev")
 _BUILD_LEFTOVERS = shutil.ignore_patterns("*.c", "*.pyx", "*.pxd", "*.pxi", ".*")
 _REQUIREMENT = re.compile(r"\s*([\w.-]+)\s*(?:\[([^\]]*)\])?")
 _EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)""")
+# A Python that finds no library beside itself falls back on the one that it was built with.
+_STAYS_INSIDE = """
+import os, ssl, sys
+for place in map(os.path.realpath, sys.path):
+    if not place.startswith(os.path.realpath(sys.prefix) + os.sep):
+        sys.exit(f"it would load code from {place}")
+"""
 
 
 def launcher(folder: Path) -> str:
@@ -46,30 +54,30 @@ def base_interpreter() -> Path:
 def trusted_interpreter() -> Path:
     interpreter = base_interpreter()
     library = Path(os.__file__).resolve().parent
-    shared = library.parent.glob("libpython*")  # in a macOS framework, a link to its binary
+    shared = library.parent.glob("libpython*")
     problems = [
         f"{place} is out of the service's sight"
         for place in (interpreter, library)
         if any(place.is_relative_to(folder) for folder in _UNSEEN_BY_THE_UNIT)
     ] or untrusted([interpreter, *shared, *_library_files(library)])
     if problems:
-        advice = "the system's own (`/usr/bin/python3 -m venv`)"
-        if sys.platform == "darwin":
-            advice = "one that only root can change, such as MacPorts'"
         raise Failure(
-            f"the service cannot run on this Python: {problems[0]}. Install Turnout with "
-            f"{advice}, and run that copy's `service install`"
+            f"the service cannot run on this Python: {problems[0]}. Install Turnout with the "
+            "system's own (`/usr/bin/python3 -m venv`), and run that copy's `service install`"
         )
     return interpreter
 
 
-def install_program(target: Path, interpreter: Path) -> None:
-    """Builds beside `target` and tries the result, so that a failure keeps the earlier copy."""
+def install_program(target: Path, interpreter: Path, with_python: bool = False) -> None:
+    """Builds beside `target` and tries the result, so that a failure keeps the earlier copy.
+
+    `with_python` is for macOS, and copies the interpreter too.
+    """
     draft, former = (target.with_name(f".{target.name}.{age}") for age in ("new", "old"))
     try:
         for leftover in (draft, former):
             shutil.rmtree(leftover, ignore_errors=True)
-        _build(draft, interpreter)
+        _build(draft, interpreter, with_python)
         if target.exists():
             target.rename(former)
         draft.rename(target)
@@ -93,30 +101,36 @@ def _library_files(library: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in files)
 
 
-def _build(folder: Path, interpreter: Path) -> None:
+def _build(folder: Path, interpreter: Path, with_python: bool) -> None:
     packages = Path(sysconfig.get_path("purelib", "posix_venv", {"base": str(folder)}))
     packages.mkdir(parents=True)
-    (folder / "pyvenv.cfg").write_text(virtualenv_config(interpreter))
     command = folder / PROGRAM.relative_to(PROGRAM_FOLDER)
     command.parent.mkdir()
     command.write_text(launcher(PROGRAM_FOLDER))
     command.chmod(0o755)
-    python = command.with_name("python")
-    python.symlink_to(interpreter)
     for distribution in _distributions():
         _copy_distribution(distribution, packages)
+    python, settings = command.with_name("python"), folder / "pyvenv.cfg"
+    if with_python:
+        interpreter = copy_python(interpreter, folder / "python", packages)
+    python.symlink_to(os.path.relpath(interpreter, python.parent) if with_python else interpreter)
+    settings.write_text(virtualenv_config(interpreter))
     (folder / STAMP).touch()
     _seal(folder)
     # The service cannot write bytecode later: its copy is read-only to it.
     trial = (
         f"import turnout.daemon.main, turnout.gateway.{sys.platform}.host, turnout.ui.cli.service"
     )
+    if with_python:
+        trial += _STAYS_INSIDE
     # Only the trial's status counts: a package may hold files that are not meant to compile.
     commands.run(str(python), "-I", "-m", "compileall", "-qq", str(packages), seconds=CHECK_SECONDS)
     done = commands.run(str(python), "-I", "-c", trial, seconds=CHECK_SECONDS)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2]
         raise Failure(f"the copy of the program does not start: {cause}")
+    if with_python:
+        settings.write_text(virtualenv_config(PROGRAM_FOLDER / interpreter.relative_to(folder)))
 
 
 def _distributions() -> list[metadata.Distribution]:

@@ -1,5 +1,6 @@
 """The service's units, and systemctl."""
 
+import re
 from pathlib import Path
 
 from turnout.firewall.boot import SYSTEMD_FOLDER
@@ -118,6 +119,40 @@ RestrictAddressFamilies=AF_UNIX AF_NETLINK
 {_SANDBOX}
 """
     return {SERVICE: service, GUARD: guard}
+
+
+def user_unit(program: list[str], options: list[str], variables: dict[str, str]) -> str:
+    """The text of a user's own unit. It has no sandbox, which would hide their other programs."""
+    command = " ".join(map(_quoted, program))
+    environment = " ".join(_quoted(f"{name}={value}") for name, value in variables.items())
+    return f"""\
+# Replaced by `turnout service install`. Make changes with `systemctl --user edit turnout`.
+[Unit]
+Description=Turnout split-tunnelling router (proxy ports)
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+# The colon keeps a $ in a path as it is.
+ExecStart=:{command} run {" ".join(map(_quoted, options))}
+ExecReload=:{command} reload
+Environment={environment}
+Restart=on-failure
+RestartSec=2
+RestartKillSignal=SIGUSR1
+KillMode=mixed
+TimeoutStartSec=1h
+UMask=0077
+NoNewPrivileges=yes
+
+[Install]
+WantedBy=default.target
+"""
+
+
+def _quoted(word: str) -> str:
+    escaped = re.sub(r'[\x00-\x1f"\\]', lambda found: f"\\x{ord(found[0]):02x}", word)
+    return '"{}"'.format(escaped.replace("%", "%%"))
 
 
 def is_running() -> bool:

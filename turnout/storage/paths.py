@@ -52,12 +52,13 @@ def sudo_user() -> int | None:
 
 def passed_over_config(used: Path) -> Path | None:
     """The configuration of whoever ran sudo, if root's own is `used` in its place."""
-    uid, roots = sudo_user(), _home_paths()
+    uid, roots = sudo_user(), home_paths()
     theirs = _paths_of(uid, *roots) if uid is not None and used == roots[0] else None
     return theirs[0] if theirs and theirs[0] != used else None
 
 
-def _home_paths() -> tuple[Path, Path]:
+def home_paths() -> tuple[Path, Path]:
+    """This user's usual configuration file and state folder."""
     import platformdirs
 
     config = platformdirs.user_config_path("turnout", appauthor=False) / "config.yaml"
@@ -65,7 +66,7 @@ def _home_paths() -> tuple[Path, Path]:
 
 
 def _user_paths() -> tuple[Path, Path]:
-    (config, state), uid = _home_paths(), sudo_user()
+    (config, state), uid = home_paths(), sudo_user()
     return (config, state) if uid is None else _behind_sudo(uid, config, state)
 
 

@@ -1,4 +1,4 @@
-"""`service`: runs Turnout under systemd or launchd."""
+"""`service`: starts Turnout with the machine, or when its user logs in."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ import typer
 
 from turnout.core.errors import BadInput, Failure
 from turnout.service.layout import Layout
-from turnout.storage.paths import state_dir
+from turnout.storage.paths import state_dir, sudo_user
 from turnout.ui.cli import output
 from turnout.ui.cli.framework import CONFIG_OPTION, Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation
@@ -18,14 +18,19 @@ from turnout.ui.cli.invocation import Invocation
 if TYPE_CHECKING:
     from turnout.service.install import Manager
     from turnout.service.install_linux import Systemd
+    from turnout.service.install_user import UserManager
 
 app = new_app()
-service = new_app(help="Run Turnout as a system service.")
+service = new_app(help="Run Turnout as a service, for the machine or for you alone.")
 app.add_typer(service, name="service")
 
 Root = Annotated[
     str,
     typer.Option(metavar="DIR", help="Change only files, under this folder instead of /."),
+]
+ForUser = Annotated[
+    bool,
+    typer.Option("--user", help="Your own service, for the proxy ports. The default without root."),
 ]
 
 
@@ -33,12 +38,14 @@ Root = Annotated[
     cls=Command,
     epilog=examples(
         "sudo turnout service install",
+        "turnout service install --user",
         "sudo turnout service install --config work.yaml --replace-config",
     ),
 )
 def install(
     ctx: typer.Context,
     root: Root = "/",
+    user: ForUser = False,
     replace_config: Annotated[
         bool,
         typer.Option("--replace-config", help="Replace the service's configuration with yours."),
@@ -46,23 +53,37 @@ def install(
 ) -> None:
     """Install, enable and start the service.
 
-    It runs with a copy of your configuration. Without the Debian package it also runs a
-    root-owned copy of this program: run the command again after each upgrade.
+    With root it runs a copy of your configuration and, without the Debian package, a root-owned
+    copy of this program. Without root, and on Windows, it runs your own program and file whenever
+    you log in. Run the command again after each upgrade.
     """
-    layout = _layout(root)
+    layout, invocation = _layout(root), Invocation(ctx)
+    if own := _user_manager(layout, user):
+        from turnout.service import install_user
+
+        if replace_config:
+            raise BadInput("--replace-config is for the machine's service, which needs sudo")
+        if layout.config.parent.exists() and sys.platform != "win32":
+            raise Failure("the machine's service is installed, and would take the same ports")
+        _report(invocation, install_user.install(own, invocation.config_path, invocation.load()))
+        return
     manager = _manager(layout)
     from turnout.service.install import install
 
-    invocation = Invocation(ctx)
     is_chosen = CONFIG_OPTION in ctx.meta or os.environ.get("TURNOUT_CONFIG")
     chosen = invocation.config_path if is_chosen else None
     _report(invocation, install(manager, layout, chosen, replace_config))
 
 
 @service.command(cls=Command, epilog=examples("sudo turnout service uninstall"))
-def uninstall(ctx: typer.Context, root: Root = "/") -> None:
+def uninstall(ctx: typer.Context, root: Root = "/", user: ForUser = False) -> None:
     """Stop and remove the service, put the network back and return its configuration to you."""
     layout = _layout(root)
+    if own := _user_manager(layout, user):
+        from turnout.service import install_user
+
+        _report(Invocation(ctx), install_user.uninstall(own))
+        return
     manager = _manager(layout)
     from turnout.service.install import uninstall
 
@@ -103,6 +124,27 @@ def _packaged_service(root: str) -> "Systemd":
     return Systemd(layout)
 
 
+def _user_manager(layout: Layout, is_asked_for: bool) -> "UserManager | None":
+    """None if the machine's service is meant."""
+    if sys.platform == "win32":
+        from turnout.service.install_user_windows import SignInEntry
+
+        if layout.staged:
+            raise BadInput("--root has no meaning on Windows")
+        return SignInEntry(state_dir())
+    if sys.platform != "linux":
+        if is_asked_for:
+            raise Failure("a user's own service needs systemd or Windows")
+        return None
+    if not is_asked_for and (os.geteuid() == 0 or layout.config.parent.exists()):
+        return None
+    if sudo_user() is not None:
+        raise BadInput("--user is for your own service: run it without sudo")
+    from turnout.service.install_user_linux import UserSystemd
+
+    return UserSystemd(layout, state_dir())
+
+
 def _manager(layout: Layout) -> "Manager":
     if sys.platform == "linux":
         from turnout.service.install_linux import Systemd
@@ -118,7 +160,7 @@ def _manager(layout: Layout) -> "Manager":
 def _layout(root: str) -> Layout:
     if not root:
         raise BadInput("--root needs a folder's name")
-    return Layout(Path(root).resolve())
+    return Layout() if root == "/" else Layout(Path(root).resolve())
 
 
 def _report(invocation: Invocation, steps: Iterable[str]) -> None:
