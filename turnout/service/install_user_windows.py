@@ -72,6 +72,9 @@ class SignInEntry:
         earlier = len(self._logged())
         process = subprocess.Popen(
             command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
             cwd=Path.home(),
             creationflags=subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP,
         )
