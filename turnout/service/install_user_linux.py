@@ -29,7 +29,14 @@ class UserSystemd:
     def rival_pid(self) -> int | None:
         if self._is_staged:
             return None
-        own, running = _systemctl("show", "-P", "MainPID", SERVICE), running_pid(self._state)
+        try:
+            own = _systemctl("show", "-P", "MainPID", SERVICE)
+        except Failure as error:
+            raise Failure(
+                f"{error}\nYour own service needs a login session under systemd. For the "
+                "machine's, run `sudo turnout service install`"
+            ) from None
+        running = running_pid(self._state)
         return None if str(running) == own else running
 
     def enable(self, options: list[str]) -> Iterator[str]:
@@ -48,6 +55,7 @@ class UserSystemd:
         try:
             _systemctl("restart", SERVICE)
         except Failure as error:
+            _systemctl("stop", SERVICE)  # or it would be tried again without end
             raise Failure(f"{error}\n`journalctl --user -u turnout` says why") from None
         yield f"Started your own {SERVICE}."
         yield "It starts when you log in; after `loginctl enable-linger`, with the machine."
