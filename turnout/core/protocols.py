@@ -109,6 +109,8 @@ class NameRoute:
     # For a tunnelled name: whether the asker's traffic to all these addresses of it goes direct.
     goes_direct: Callable[[Sequence[str]], bool] | None = field(default=None, compare=False)
     verdict: Verdict | None = field(default=None, compare=False)  # what chose the route
+    # If the route depends on a hidden asker: lends the name addresses that put off its look-up.
+    stand_ins: Callable[[], Sequence[str]] | None = field(default=None, compare=False)
 
 
 class Routes(Protocol):

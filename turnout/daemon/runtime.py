@@ -36,6 +36,7 @@ from turnout.router.local import is_ours
 from turnout.router.probes import Prober
 from turnout.router.router import Router
 from turnout.router.snapshot import Snapshot
+from turnout.router.stand_in_pool import StandInPool
 from turnout.upstream.chain.front import fronts_of
 from turnout.upstream.groups import Groups
 from turnout.upstream.manager import Upstreams
@@ -76,6 +77,8 @@ class Runtime:
         self.devices = Devices(neighbour_table, lambda: self.router.snapshot.config.devices)
         self.router.table.devices = self.devices
         self._fast_path = attach_fast_path(self.router, mark)
+        self._stand_ins = StandInPool(state, self.router.judge.observed.note_stand_in)
+        self.router.judge.stand_ins = self._stand_ins
         self.resolver: NameResolver = NameResolver(
             self.router,
             self.router,
@@ -99,6 +102,7 @@ class Runtime:
     async def start(self, snapshot: Snapshot) -> None:
         require_host_support(snapshot.config)
         await self._use(snapshot)
+        self._stand_ins.recall()
         if needs_host(snapshot.config):
             # Before any port opens, or a flow to a tunnelled name's address would have no name.
             recall(self._state, self.router.judge.observed)
@@ -186,6 +190,7 @@ class Runtime:
         self.router.close()
         self.router.relay.close()
         self.owners.close()
+        self._stand_ins.close()
         try:
             await self.groups.close()
             await self.resolver.close()

@@ -40,6 +40,8 @@ _REGISTRY_LABELS = frozenset(
 
 LOOPBACK_TTL: Final = 3600
 FIXED_TTL: Final = 60
+STAND_IN_TTL: Final = 5  # they lead nowhere once the gateway is off
+STAND_IN_TYPES: Final = (A, AAAA, 64, 65)  # the last two are SVCB and HTTPS
 
 _LOCALHOST, _DISCOVERY = "localhost", "resolver.arpa"
 _ZONES = {zone: zone for zone in (_LOCALHOST, _DISCOVERY, "invalid", "onion")}
@@ -84,6 +86,14 @@ def fixed_entry(query: Query, addresses: Sequence[str]) -> Entry:
     message = wire.address_message(query, [*map(pack, served)], FIXED_TTL)
     answer = Answer(query.name, (), served, FIXED_TTL)
     return Entry(query.type, message, wire.ttl_offsets(message), answer, now(), unfinished=False)
+
+
+def stand_in_reply(query: Query, addresses: Sequence[str]) -> bytes:
+    """An HTTPS or SVCB query gets no record, since its hints would lead past the stand-in."""
+    for address in addresses:
+        if query.type == (AAAA if ":" in address else A):
+            return wire.one_record_reply(query, pack(address), STAND_IN_TTL)
+    return wire.empty_reply(query, NOERROR)
 
 
 def special_reply(query: Query, zone: str, ipv6: bool) -> bytes:

@@ -17,17 +17,25 @@ from turnout.core.facts import Transport
 from turnout.core.log_throttle import LogThrottle
 from turnout.core.protocols import AnswerObserver, Families, NameRoute, Refusal, Refused, Routes
 from turnout.core.quota import Quota
+from turnout.core.stand_ins import is_reverse_name
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT, Verdict
 from turnout.dns import wire
 from turnout.dns.cache import Cache, Entry
-from turnout.dns.local import by_suffix, fixed_entry, special_reply, special_zone
+from turnout.dns.local import (
+    STAND_IN_TYPES,
+    by_suffix,
+    fixed_entry,
+    special_reply,
+    special_zone,
+    stand_in_reply,
+)
 from turnout.dns.nearby import SecondOpinion
 from turnout.dns.reply_cache import MAX_READY_SECONDS, Ready, Steadiness
 from turnout.dns.selection import PORTAL_CACHE, Plan, Selector, Sets, Target
 from turnout.dns.system import SystemConfig, SystemPaths
 from turnout.dns.upstreams import Nameservers
-from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, RCODE, REFUSED, SERVFAIL, A, Query
+from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, PTR, RCODE, REFUSED, SERVFAIL, A, Query
 
 # For each list of servers on each route, so that one that hangs cannot starve the others.
 MAX_IN_FLIGHT: Final = 768
@@ -342,7 +350,12 @@ class NameResolver:
             return wire.empty_reply(query, NXDOMAIN), None, True
         if zone := self._special_zone(query.name, route):
             return special_reply(query, zone, self._selector.settings.ipv6), None, True
+        if query.type == PTR and is_reverse_name(query.name):
+            return wire.empty_reply(query, NXDOMAIN), None, True
         self._refresh()
+        if route.stand_ins and self._may_put_off(query, route) and (lent := route.stand_ins()):
+            served = [each for each in lent if self._selector.settings.ipv6 or ":" not in each]
+            return stand_in_reply(query, served), None, False
         for found in self._look_up([query], route, asker=asker[0]):
             entry = found if isinstance(found, Entry) else await asyncio.shield(found)
             is_withheld, is_steady = await self._weigh_families(query, entry, route, asker[0])
@@ -354,6 +367,12 @@ class NameResolver:
             reply = await self._reply(query, entry, asker, transport, may_cache=not route.relayed)
             return reply, entry, is_steady
         return wire.empty_reply(query, NOERROR), None, True
+
+    def _may_put_off(self, query: Query, route: NameRoute) -> bool:
+        """Whether a stand-in will do. A resolver that checks signatures would reject it."""
+        if query.type not in STAND_IN_TYPES or query.dnssec_ok or "\\" in query.name:
+            return False
+        return self._is_asked_in_tunnel(query.name, route)
 
     async def _nearest(
         self,

@@ -15,7 +15,7 @@ _OPTION: Final = struct.Struct("!HH")  # code, length of the data
 
 QR, OPCODE, TC, RD, RA, AD, CD, RCODE = 0x8000, 0x7800, 0x200, 0x100, 0x80, 0x20, 0x10, 0xF
 NOERROR, FORMERR, SERVFAIL, NXDOMAIN, NOTIMP, REFUSED, BADVERS = 0, 1, 2, 3, 4, 5, 16
-A, SOA, TXT, AAAA, OPT, ANY = 1, 6, 16, 28, 41, 255
+A, SOA, PTR, TXT, AAAA, OPT, ANY = 1, 6, 12, 16, 28, 41, 255
 _IN = 1
 _DO = 0x8000
 _NOT_FORWARDED = range(249, 255)  # keys, signatures, zone transfers and mail meta-queries

@@ -1,6 +1,6 @@
 """The chains that both tables hold: what may leave, what is inbound, and NAT for the LAN."""
 
-from turnout.core import marks
+from turnout.core import marks, stand_ins
 from turnout.core.protocols import Exit
 from turnout.firewall.nft_text import (
     BARE_SYN,
@@ -29,6 +29,7 @@ DISCOVERY = (
     "ip daddr 224.0.0.0/4 meta l4proto igmp",
     "ip6 daddr { fe80::/10, ff02::1:2, ff05::1:3 } udp sport { 546, 547 } udp dport { 546, 547 }",
 )
+TO_STAND_INS = (f"ip daddr {stand_ins.IPV4}", f"ip6 daddr {stand_ins.IPV6}")
 PORT_53 = "meta l4proto { tcp, udp } th dport 53"
 # A long header of version 1 or 2.
 QUIC_START = "meta l4proto udp @th,64,8 & 0xc0 == 0xc0 @th,72,32 { 0x1, 0x6b3343cf }"
@@ -148,6 +149,7 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
         # A dead daemon's sockets go on sending what they hold, and the TUN's route has gone.
         *each_family("IP daddr @tun# counter drop"),
         *each_family("IP saddr @tun# counter drop"),
+        *(f"{match} counter drop" for match in TO_STAND_INS),
         f"{PACKET_MARK} == {marks.SELF:#x} accept",
         *for_vpn_clients(policy, "accept"),
         f"{PACKET_MARK} == {marks.REPLY:#x} goto answer",

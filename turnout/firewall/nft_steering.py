@@ -13,6 +13,7 @@ from turnout.firewall.nft_guard import (
     PORT_53,
     QUIC_START,
     TCP_PAYLOADS,
+    TO_STAND_INS,
     add_guard,
     add_lan_nat,
     add_sets,
@@ -124,7 +125,11 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
         asked,
         f"{_OURS} accept",
         *for_vpn_clients(policy, "accept"),
-        f"{BARE_SYN} goto first_syn",
+        *(
+            [f"{match} {BARE_SYN} goto first_syn" for match in TO_STAND_INS]
+            if steering.paused
+            else [f"{BARE_SYN} goto first_syn"]
+        ),
     ]
     table.chain(
         "early_output",
@@ -135,7 +140,7 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
         f"ct original zone set {OWN_ZONE}",
         # The refusal of an untracked SYN would be `invalid`, which other firewalls drop.
         f"{PACKET_MARK} == {marks.REPLY:#x} tcp flags == rst | ack notrack" if active else "",
-        *(local if active and not steering.paused else ()),
+        *(local if active else ()),
         hook="type route hook output priority -290;",
     )
     table.chain(
@@ -156,7 +161,13 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
         *(for_guests(policy, f"{BARE_SYN} goto early_guest") if active else ()),
         hook="type filter hook prerouting priority -290;",
     )
-    table.chain("first_syn", *_bypassing("accept", "accept"), *_left_alone(), _JUDGE)
+    table.chain(
+        "first_syn",
+        *(f"{match} tcp dport != 53 {_JUDGE}" for match in TO_STAND_INS),
+        *_bypassing("accept", "accept"),
+        *_left_alone(),
+        _JUDGE,
+    )
 
 
 def _add_hello_check(table: Table, policy: Policy, steering: Steering) -> None:
@@ -367,6 +378,7 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
     followed |= {marks.DIRECT: "goto direct", marks.SELF: "goto own"}
     followed |= dict.fromkeys((marks.UNCHECKED, marks.CHECKING), "goto unchecked")
     exits = {each.mark: f"goto exit_{each.mark >> 24:x}" for each in policy.exits}
+    to_daemon = _JUDGE if steering.offload else _ASK
     proxied = f"{FLOW_MARK} == {marks.ASK:#x} {_ASK}"
     table.chain(
         "steer",
@@ -380,6 +392,8 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
         *_left_alone(),
         # With the gateway just turned off, the guard drops what the TUN was carrying.
         proxied if steering.gateway else f"{FLOW_MARK} == {marks.ASK:#x} meta l4proto tcp accept",
+        # Only the daemon knows where these lead, in a pause too.
+        *(f"{match} {to_daemon if steering.gateway else 'drop'}" for match in TO_STAND_INS),
         "meta iif 0 goto direct" if steering.paused else "",
         *(
             _bypassing("goto direct", "goto learned")
@@ -390,7 +404,7 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
         f"meta iif 0 meta l4proto udp {_JUDGE}"
         if steering.gateway and steering.tests_owners
         else "",
-        (_JUDGE if steering.offload else _ASK) if steering.gateway else "accept",
+        to_daemon if steering.gateway else "accept",
     )
 
 

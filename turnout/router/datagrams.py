@@ -95,6 +95,7 @@ class Association:
         self._links: dict[tuple[Dialer, bool], asyncio.Task[DatagramLink]] = {}
         self._given_names: set[Dialer] = set()
         self._descriptors = 0  # of its links
+        self._has_stand_ins = False
         self._divert, self._shorten = divert, shorten
         self._on_refused, self._on_released, self._on_empty = on_refused, on_released, on_empty
         self._registry.add(self)
@@ -225,6 +226,7 @@ class Association:
             raise
         destination.opening, destination.link, destination.host = None, link, hosts[0]
         destination.dialer = dialer
+        self._has_stand_ins |= flow.has_stand_in
         if flow.facts.by_name and destination.host == flow.host:
             self._given_names.add(dialer)
         else:
@@ -233,7 +235,7 @@ class Association:
         router.track(flow, destination)
         for payload in self._release(destination):
             self._forward(destination, link, payload)
-        if self._shorten is not None and destination.link is not None:
+        if self._shorten is not None and destination.link is not None and not self._has_stand_ins:
             destination.shortcut = self._shorten(flow, link)
 
     async def _sniff(self, destination: _Destination) -> str | None:
@@ -279,12 +281,16 @@ class Association:
                 self._refuse(destination, refused)
             return
         destination.sent_here += len(payload)
+        if self._has_stand_ins:  # several may lead to one server, which answers the latest
+            self._dialled[destination.dialer, destination.host, destination.flow.port] = destination
         destination.idle_sweeps = 0
 
     def _receive(self, dialer: Dialer, payload: bytes, host: str, port: int) -> None:
         destination = self._dialled.get((dialer, host, port))
         if destination is not None:
             destination.received_here += len(payload)
+            if destination.flow.has_stand_in:
+                host = destination.flow.host
             destination.idle_sweeps = 0
         elif not self._admits_stranger(dialer, payload, host, port):
             return

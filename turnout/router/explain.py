@@ -20,6 +20,7 @@ from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, kind_of
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
 from turnout.router.local import is_ours
+from turnout.router.snapshot import facts_of_name
 from turnout.upstream.describe import describe_route
 
 DEFAULT_PORT = 443
@@ -31,6 +32,12 @@ async def explain(
 ) -> Explanation:
     """Without `dialers` nothing is running, so no name is resolved and no node's health known."""
     flow, notes = _flow_of(judge, query, is_daemon=dialers is not None), []
+    if flow.has_stand_in:
+        if flow.stands_for is None:
+            raise BadInput(f"{flow.host} is a stand-in address, and no name is known for it")
+        notes.append(f"{flow.host} is a stand-in address for {flow.stands_for}.")
+        by_name = replace(query, target=flow.stands_for, port=flow.port)
+        flow = _flow_of(judge, by_name, is_daemon=dialers is not None)
     is_fixed = judge.snapshot.config.dns.fixed_addresses(flow.host) is not None
     if judge.evaluate(flow) & Fact.ADDRESS and not (is_fixed or (query.resolve and dialers)):
         flow.facts.address = None
@@ -214,7 +221,15 @@ def _report(
                 notes.append(f"It goes direct only by its address, so it is asked again: {again}.")
         if flow.facts.owner is not None and judge.snapshot.rule_keys:
             relayed = judge.name_route(replace(flow.facts, name=flow.name, owner=UNKNOWN))
-            if (other := judge.resolver.describe(flow.name, relayed)) != report.resolver:
+            other = judge.resolver.describe(flow.name, relayed)
+            usual = judge.name_route(replace(flow.facts, name=flow.name, owner=frozenset()))
+            differs = len({other, report.resolver, judge.resolver.describe(flow.name, usual)}) > 1
+            if differs and judge.awaits_flow([facts_of_name(flow.name, flow.client[0])]):
+                notes.append(
+                    "If the asker is unknown, as on macOS or behind dnsmasq, it gets a stand-in "
+                    "address, and the name is asked when the app connects."
+                )
+            elif other != report.resolver:
                 notes.append(f"If the asker is unknown, as behind dnsmasq or nscd: {other}.")
     if flow.route == TUNNEL:
         report.refused = "no node is selected"

@@ -67,6 +67,8 @@ class Flow:
     is_local: bool = False  # known to be this machine's, even if it has just lost the address
     is_checked_later: bool = False  # if it goes direct, the kernel holds its hello for the daemon
     direct_way: DirectWay = USUAL_WAY
+    has_stand_in: bool = False  # `host` is a stand-in address, so only the daemon can carry it
+    stands_for: str | None = None  # the name that it was lent to, if that is known
 
     # For reports only.
     way: str = ""  # what took it once it was decided: direct, a node, or block if it was refused
@@ -120,6 +122,11 @@ class Flow:
         if isinstance(self.facts.name, str):
             return self.facts.name
         return next((name for name in reversed(self.possible_names) if name), None)
+
+    @property
+    def target(self) -> str:
+        """The name or address that the client means."""
+        return self.stands_for or self.host
 
     @property
     def node(self) -> str:

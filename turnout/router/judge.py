@@ -14,15 +14,18 @@ from turnout.core.facts import UNKNOWN, AppProtocol, Fact, Facts, Transport, Unk
 from turnout.core.log_throttle import LogThrottle
 from turnout.core.private import is_private_address
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
+from turnout.core.stand_ins import slot_of
 from turnout.core.tasks import paced
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
 from turnout.router.changes import Changes, Checkpoint
 from turnout.router.families import by_family, may_yield, yields
-from turnout.router.flow import Flow
+from turnout.router.flow import NOT_JUDGED, Flow
+from turnout.router.forwarders import Forwarders
 from turnout.router.local import is_ours, is_ours_if_known
 from turnout.router.neighbours import Neighbours
 from turnout.router.observed import ALIAS_GRACE, COVER_GRACE, GRACE, MAX_TTL, ObservedNames
 from turnout.router.snapshot import Snapshot, facts_of_address, facts_of_name
+from turnout.router.stand_in_pool import StandInPool
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +73,8 @@ class Judge:
         self.observed = ObservedNames(snapshot, self.changes.answers_went_stale)
         self._neighbours = Neighbours()
         self._waiting = WaitingClients()
+        self.stand_ins: StandInPool | None = None  # only a daemon has them
+        self._forwarders = Forwarders()
         self._reachable = reachable
         self._contested: dict[str, None] = {}
         self._log_throttle = LogThrottle(log)
@@ -105,6 +110,11 @@ class Judge:
             if fixed and is_private_address(fixed[0]):  # no rule would ask, but `private` needs it
                 flow.addresses, facts.address = tuple(fixed), fixed[0]
             return
+        if (slot := slot_of(flow.host)) is not None:
+            if self.stand_ins and not _is_guest(flow.client[0]):
+                flow.stands_for = self.stand_ins.name_at(slot)
+            flow.has_stand_in, facts.name, facts.address = True, flow.stands_for, UNKNOWN
+            return
         facts.address = flow.host
         self.recall_names(flow)
 
@@ -136,6 +146,8 @@ class Judge:
                 self.take_name(flow, await sniff())
             elif needs & _PROTOCOL:
                 self.take_protocol(flow, await identify() if identify else ())
+            elif flow.has_stand_in:
+                await self._resolve_stand_in(flow)
             else:
                 await self._resolve(flow)
         if sniff is not None and not flow.is_checked_later and self.needs_hello(flow):
@@ -207,6 +219,9 @@ class Judge:
     def evaluate(self, flow: Flow, can_sniff: bool = False) -> int:
         """Gives the flow its safest verdict so far. Returns the bits of facts worth fetching."""
         snapshot, facts = self.snapshot, flow.facts
+        if flow.has_stand_in and not flow.tried & _ADDRESS:
+            flow.verdict, flow.route = NOT_JUDGED, BLOCK
+            return _ADDRESS
         tested = flow.owner_keys
         if tested is not None and tested is not self._rule_keys and tested != self._rule_keys:
             facts.owner, flow.owner_keys, flow.tried = UNKNOWN, None, flow.tried & ~_OWNER
@@ -243,6 +258,8 @@ class Judge:
 
     async def hosts(self, flow: Flow, takes_names: bool) -> Sequence[str]:
         """What to dial. Of a name's addresses, only those that the rules treat alike."""
+        if flow.has_stand_in:
+            return self._real_hosts(flow)
         if not flow.facts.by_name:
             return (flow.host,)
         if flow.addresses:
@@ -254,6 +271,17 @@ class Judge:
             raise flow.lookup_failure
         route = replace(self.name_route(flow.facts), route=flow.node)
         return await self.resolver.addresses(flow.host, route, flow.client[0])
+
+    def _real_hosts(self, flow: Flow) -> Sequence[str]:
+        """For a flow to a stand-in, which is judged as if it had gone to the real address."""
+        hosts = []
+        for address in dict.fromkeys((flow.address, *flow.addresses) if flow.address else ()):
+            there = replace(flow.facts, address=address)
+            if self.snapshot.route(self.snapshot.decide(there).safest, there) == flow.route:
+                hosts.append(address)
+        if not hosts:
+            raise flow.lookup_failure or Refused(Refusal.BLOCKED, "the rules have changed")
+        return hosts
 
     def _is_route_a_guess(self, flow: Flow) -> bool:
         """Whether a failed look-up alone keeps the flow from its name's own rule or tunnel."""
@@ -314,7 +342,16 @@ class Judge:
         owner = await self.owners.search(transport, asker, None)
         is_relayed = owner is not None and owner.is_resolver
         if not is_relayed or (clients := await self.owners.clients_of(transport, asker)) is None:
-            return self._route_for(each_name, self._asker_keys(owner))
+            route = self._route_for(each_name, self._asker_keys(owner))
+            is_hidden = owner is None or is_relayed
+            if (
+                is_hidden
+                and self.stand_ins
+                and self.awaits_flow(each_name)
+                and not self._forwarders.may_serve_others(owner.name if owner else "")
+            ):
+                return replace(route, stand_ins=partial(self.stand_ins.lend, name))
+            return route
         askers = self._waiting.possible_askers(name, clients)
         routes = [self._route_for(each_name, self._asker_keys(clients[each])) for each in askers]
         if not routes or len({route.route for route in routes}) > 1:
@@ -326,6 +363,23 @@ class Judge:
         if len(routes) > 1:
             route = replace(route, goes_direct=self._route_for(each_name, UNKNOWN).goes_direct)
         return replace(route, relayed=True, on_reply=on_reply)
+
+    def awaits_flow(self, each_name: Sequence[Facts]) -> bool:
+        """Whether only some apps take the name into a tunnel, and the gateway will show which."""
+        snapshot = self.snapshot
+        if not snapshot.config.gateway.enabled:
+            return False
+        unknown = self._route_for(each_name, UNKNOWN)
+        if kind_of(unknown.route) != TUNNEL:
+            return False
+        if unknown.route != self._route_for(each_name, frozenset()).route:
+            return True
+        return any(
+            snapshot.route(rival, facts) != snapshot.route(verdict, facts)
+            for facts in each_name
+            for verdict in [snapshot.decide(facts).certain]
+            for rival in snapshot.derived.app_tunnels.before(verdict, facts)
+        )
 
     def _route_for(
         self, each_name: Sequence[Facts], owner: frozenset[str] | Unknown | None
@@ -476,6 +530,25 @@ class Judge:
         if candidates:
             flow.facts.protocol = max(candidates, key=rank) if candidates[1:] else candidates[0]
 
+    async def _resolve_stand_in(self, flow: Flow) -> None:
+        """Makes the look-up that was put off, by the route of the flow's owner."""
+        flow.is_checked_later = False
+        if flow.stands_for is None:
+            why = f"{flow.host} is a stand-in address of no known name: look the name up again"
+            flow.tried, flow.facts.address = flow.tried | _ADDRESS | _NAME | _PROTOCOL, None
+            flow.lookup_failure = Refused(Refusal.HOST_UNREACHABLE, why)
+            return
+        # The owner must have been put to the tests of the rules that choose the resolver.
+        while self.snapshot.rule_keys or self.snapshot.pins:
+            keys = self._rule_keys
+            await self._find_owner(flow)
+            if keys is self._rule_keys:
+                break
+        await self._resolve(flow)
+        if flow.lookup_failure is not None:
+            flow.facts.address = None
+            flow.tried |= _NAME | _PROTOCOL  # nothing that it sends could save it
+
     async def _resolve(self, flow: Flow) -> None:
         flow.tried |= _ADDRESS
         route = self.name_route(flow.facts)
@@ -483,12 +556,13 @@ class Judge:
             flow.facts.address = None
             return
         try:
-            flow.addresses = tuple(await self.resolver.addresses(flow.host, route, flow.client[0]))
+            found = await self.resolver.addresses(flow.target, route, flow.client[0])
         except Refused as failure:
             flow.lookup_failure = failure
             if failure.refusal is Refusal.NO_SUCH_NAME:
                 flow.facts.address = None
             return
+        flow.addresses = tuple(found)
         await self._prefer_nearby(flow, route)
         addresses = self.claimed_family(flow)
         usable = (
@@ -505,7 +579,7 @@ class Judge:
         claimed, flows = self.claimed_family(flow), [flow.facts]
         if route.route == DIRECT or not self.goes_direct(flows, claimed):
             return
-        nearby = await self.resolver.nearby(flow.host, route, flow.client[0])
+        nearby = await self.resolver.nearby(flow.target, route, flow.client[0])
         addresses: list[str] = []
         for own, near in zip(by_family(flow.addresses), by_family(nearby), strict=True):
             addresses += (

@@ -62,6 +62,10 @@ class ObservedNames:
         """`watcher` is called when an address gains its first name, or loses its last."""
         self._named_watchers.append(watcher)
 
+    def note_stand_in(self, address: str) -> None:
+        """Tells the watchers that the address stands for a name, which is kept elsewhere."""
+        self._tell_named(address, True)
+
     def _tell_named(self, address: str, is_named: bool) -> None:
         for watcher in self._named_watchers:
             watcher(address, is_named)

@@ -96,6 +96,11 @@ class Router:
         return self.judge.snapshot
 
     @property
+    def mark(self) -> int | None:
+        """That of the daemon's own sockets."""
+        return self._mark
+
+    @property
     def own_listeners(self) -> Collection[Endpoint]:
         return self._own_listeners
 
@@ -206,7 +211,7 @@ class Router:
                     continue
                 raise
             try:
-                if flow.facts.by_name:
+                if flow.facts.by_name or flow.has_stand_in:
                     await self.locate(flow, route, upstream, hosts)
                 await self.judge.settle_if_changed(flow, checkpoint)
             except BaseException:

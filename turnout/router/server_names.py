@@ -49,9 +49,11 @@ class ServerNames:
                 return
         hosts = tuple(host for host in hosts if not is_loopback(host))
         until = observed.now() + RENEWAL_STEP
-        if not all(observed.holds(host, flow.host, until) for host in hosts):
+        if not all(observed.holds(host, flow.target, until) for host in hosts):
             try:
-                await self._observe(Answer(flow.host, (), hosts, 0, (), source, is_from_dns=False))
+                await self._observe(
+                    Answer(flow.target, (), hosts, 0, (), source, is_from_dns=False)
+                )
             except Refused:  # the table of names reports that it is full
                 flow.is_unlocated = True
 

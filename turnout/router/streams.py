@@ -114,7 +114,8 @@ class Connection:
     async def _dial(self) -> Stream:
         if self._early is not None and self._early_holds():
             await asyncio.wait([self._early])
-            if self._flow.facts.by_name and not self._early.exception():
+            is_named = self._flow.facts.by_name or self._flow.has_stand_in
+            if is_named and not self._early.exception():
                 reached = self._early_route, self._early.result(), self._early_hosts
                 await self._router.locate(self._flow, *reached)
             await self._router.judge.settle(self._flow)

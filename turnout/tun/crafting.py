@@ -46,6 +46,11 @@ def port_unreachable(client: Endpoint, destination: Endpoint, payload: bytes) ->
     return _packet(destination[0], client[0], protocol, kind + bytes(6) + quoted)
 
 
+def echo_reply(ping: Packet) -> bytes:
+    kind = b"\x81" if ping.protocol == IPPROTO_ICMPV6 else b"\0"
+    return _packet(ping.destination, ping.source, ping.protocol, kind + ping.payload[1:])
+
+
 def with_checksum(packet: Packet) -> Packet:
     """Finishes the checksum of TCP or UDP, which the kernel may have left to the hardware."""
     header, body = packet.data[: packet.header_size], packet.data[packet.header_size :]

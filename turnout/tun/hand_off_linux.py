@@ -20,6 +20,7 @@ from turnout.core import marks
 from turnout.core.app_protocols import Candidates
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.sniffing import INCOMPLETE, QuicSniffer
+from turnout.core.stand_ins import slot_of
 from turnout.core.verdict import BLOCK, DIRECT
 from turnout.ext.packets import Packet
 from turnout.firewall.nft_queue import FIRST_PACKETS
@@ -145,6 +146,8 @@ class HandOff:
     def _new_flow(self, queued: Queued) -> Flow | None:
         """None if the packet is for the TUN's intakes to deal with."""
         packet = queued.packet
+        if slot_of(packet.destination) is not None:
+            return None
         if packet.protocol == socket.IPPROTO_TCP:
             is_known = packet.flags & RST or self._intakes.tcp.is_pending(packet.ends)
             flow = None if is_known else _flow_of(packet)

@@ -156,10 +156,12 @@ class LinuxPath:
         return self.offload or (flow.route == DIRECT and ip_address(flow.host) in _MESH_NETWORK)
 
     def can_carry(self, flow: Flow) -> bool:
+        if flow.has_stand_in:
+            return False
         return flow.route == DIRECT or self._router.judge.node_for(flow) in self.exits
 
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
-        mark = self._mark_for(flow)
+        mark = None if flow.has_stand_in else self._mark_for(flow)
         if mark is None:
             return False
         if not packets:
@@ -219,7 +221,7 @@ class LinuxPath:
         return self.offload or self._wire.send(packet.data, packet.destination, marks.DIRECT)
 
     def may_adopt(self, flow: Flow, packet: Packet) -> bool:
-        if flow.route != DIRECT or packet.source in self._own:
+        if flow.route != DIRECT or flow.has_stand_in or packet.source in self._own:
             return False
         tracked = self._conntrack.get(_ends_of(packet))
         if tracked is not None and tracked.mark == marks.ASK:

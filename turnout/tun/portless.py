@@ -5,12 +5,13 @@ import socket
 
 from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Refusal, Refused
-from turnout.core.verdict import BLOCK
+from turnout.core.verdict import BLOCK, DIRECT
 from turnout.ext.packets import Packet
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 from turnout.router.shares import Shares
 from turnout.tun.path import KernelPath
+from turnout.tun.ping_relay import relay_ping
 
 MAX_PENDING = 1024
 _PROTOCOLS = {socket.IPPROTO_ICMP: "icmp", socket.IPPROTO_ICMPV6: "icmp"}
@@ -54,7 +55,18 @@ class PortlessIntake:
             await self._router.admit(flow)
             if flow.route == BLOCK:
                 await self._router.select_dialer(flow)
-            if not self._path.hand_off(flow, [packet]):
+            if flow.has_stand_in:
+                await self._relay(flow, packet)
+            elif not self._path.hand_off(flow, [packet]):
                 raise Refused(Refusal.UNSUPPORTED, f"{flow.route} carries only TCP and UDP")
         except Refused as refused:
             self._router.table.refuse(flow, refused)
+
+    async def _relay(self, flow: Flow, packet: Packet) -> None:
+        hosts = await self._router.judge.hosts(flow, takes_names=False)
+        if flow.route != DIRECT or flow.protocol != "icmp":
+            why = "a stand-in address carries only TCP, UDP and direct pings"
+            raise Refused(Refusal.UNSUPPORTED, why)
+        self._router.table.note(flow)
+        if reply := await relay_ping(packet, hosts[0], self._router.mark):
+            self._path.reply(reply, packet.source)
