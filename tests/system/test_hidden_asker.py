@@ -11,19 +11,20 @@ from tests.lab import plan
 from tests.lab.clients import REFUSED, Client
 from tests.lab.machine import need, need_tun
 from tests.lab.plan import Seen
+from tests.system.test_mac_gateway import PEER
 from tests.system.test_mac_gateway import start as start_mac
 from turnout.core.stand_ins import SLOTS, addresses_at, slot_of
 
 FORWARDER = "127.0.0.2", 5300
 
 
-def behind_forwarder(lab):
+def behind_forwarder(lab, server=plan.ROUTER.v4):
     """A client whose queries dnsmasq passes on."""
     log = lab.folder / "dnsmasq.log"
     lab.host.spawn(
         *(need("dnsmasq"), "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts"),
         *("--bind-interfaces", f"--listen-address={FORWARDER[0]}", f"--port={FORWARDER[1]}"),
-        *(f"--server={plan.ROUTER.v4}", "--cache-size=0"),
+        *(f"--server={server}",),
         log=log,
         ready=lambda: "started" in log.read_text(),
     )
@@ -54,7 +55,7 @@ def test_each_name_is_asked_by_the_route_of_the_app_that_connects(turnout, lab, 
         start_mac(lab, turnout)
     else:
         turnout.start()
-    client = behind_forwarder(lab)
+    client = behind_forwarder(lab, PEER if system == "mac" else plan.ROUTER.v4)
 
     for kind in ("A", "AAAA"):
         [hidden], [plain] = client.resolve(secret.name, kind), client.resolve(public.name, kind)

@@ -40,7 +40,7 @@ _REGISTRY_LABELS = frozenset(
 
 LOOPBACK_TTL: Final = 3600
 FIXED_TTL: Final = 60
-STAND_IN_TTL: Final = 5  # they lead nowhere once the gateway is off
+STAND_IN_TTL: Final = 0  # the forwarder may be our own upstream, and must not give one back
 STAND_IN_TYPES: Final = (A, AAAA, 64, 65)  # the last two are SVCB and HTTPS
 
 _LOCALHOST, _DISCOVERY = "localhost", "resolver.arpa"

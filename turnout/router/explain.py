@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from msgspec import structs
+
 from turnout.config import summary
 from turnout.config.groups import why_empty
 from turnout.control.messages import ExplainQuery, Explanation
@@ -36,7 +38,7 @@ async def explain(
         if flow.stands_for is None:
             raise BadInput(f"{flow.host} is a stand-in address, and no name is known for it")
         notes.append(f"{flow.host} is a stand-in address for {flow.stands_for}.")
-        by_name = replace(query, target=flow.stands_for, port=flow.port)
+        by_name = structs.replace(query, target=flow.stands_for, port=flow.port)
         flow = _flow_of(judge, by_name, is_daemon=dialers is not None)
     is_fixed = judge.snapshot.config.dns.fixed_addresses(flow.host) is not None
     if judge.evaluate(flow) & Fact.ADDRESS and not (is_fixed or (query.resolve and dialers)):

@@ -347,8 +347,9 @@ class Judge:
             if (
                 is_hidden
                 and self.stand_ins
+                and [facts.name for facts in each_name] == [name]  # the flow will show no other
                 and self.awaits_flow(each_name)
-                and not self._forwarders.may_serve_others(owner.name if owner else "")
+                and self._forwarders.takes_stand_ins(owner.name if owner else "")
             ):
                 return replace(route, stand_ins=partial(self.stand_ins.lend, name))
             return route
@@ -545,6 +546,10 @@ class Judge:
             if keys is self._rule_keys:
                 break
         await self._resolve(flow)
+        if any(slot_of(address) is not None for address in flow.addresses):
+            self._forwarders.note_stand_in_returned()
+            why = f"the DNS server gave a stand-in address for {flow.stands_for}"
+            flow.addresses, flow.lookup_failure = (), Refused(Refusal.HOST_UNREACHABLE, why)
         if flow.lookup_failure is not None:
             flow.facts.address = None
             flow.tried |= _NAME | _PROTOCOL  # nothing that it sends could save it
