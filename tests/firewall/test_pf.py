@@ -61,6 +61,17 @@ def firewall(mac):
         yield opened
 
 
+def test_a_stand_in_address_reaches_the_daemon_or_nothing(mac, firewall):
+    stand_in, neighbour = "198.19.128.1", "198.19.127.1"
+    everything = replace(RUNNING, direct=(("198.19.0.0", "198.19.255.255"),))
+    for paused in (False, True):
+        firewall.apply(replace(everything, steering=replace(STEERING, paused=paused)), {})
+        assert mac.send("utun7", OWN, stand_in) == ("utun7", OWN)
+        assert mac.send("en0", HOST, stand_in) == ("utun7", HOST)
+    firewall.apply(replace(everything, steering=None), {})
+    assert mac.leaves(neighbour) and not mac.leaves(stand_in)
+
+
 def test_steering(mac, firewall):
     firewall.apply(RUNNING, {"192.168.50.9": Learned(False, time.time() + 60)})
     assert firewall.tables() == {LIVE_TABLE, PERSISTENT_TABLE}

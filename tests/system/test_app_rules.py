@@ -56,8 +56,8 @@ def test_a_tunnel_only_app_leaks_neither_names_nor_parting_datagrams(turnout, la
     assert fetch(lab, private, host=secret.name) == "xray"
     assert fetch(lab, "curl", host=public.name) == "direct"
     assert (lab.dns.routes(secret.name), lab.dns.routes(public.name)) == ({"xray"}, {"direct"})
-    # A forwarder hides who asked, so the name takes the tunnel.
-    lab.host.run(stub, "+short", "relayed.example")
+    # A forwarder hides who asked, so a query that no flow will follow takes the tunnel.
+    lab.host.run(stub, "+short", "relayed.example", "MX")
     assert lab.dns.routes("relayed.example") == {"xray"}
     assert "asker is unknown" in turnout("explain", public.name)
 

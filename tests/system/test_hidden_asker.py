@@ -2,34 +2,36 @@
 
 import json
 import shutil
+import socket
 
 import dns.rcode
 import dns.reversename
 import pytest
 
 from tests.lab import plan
-from tests.lab.clients import REFUSED, Client
+from tests.lab.clients import REFUSED, Client, SocksClient
 from tests.lab.machine import need, need_tun
 from tests.lab.plan import Seen
 from tests.system.test_mac_gateway import PEER
 from tests.system.test_mac_gateway import start as start_mac
+from tests.waiting import eventually
 from turnout.core.stand_ins import SLOTS, addresses_at, slot_of
 
 FORWARDER = "127.0.0.2", 5300
 
 
-def behind_forwarder(lab, server=plan.ROUTER.v4):
+def behind_forwarder(lab, server=plan.ROUTER.v4, at=FORWARDER):
     """A client whose queries dnsmasq passes on."""
-    log = lab.folder / "dnsmasq.log"
+    log = lab.folder / f"dnsmasq-{at[1]}.log"
     lab.host.spawn(
         *(need("dnsmasq"), "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts"),
-        *("--bind-interfaces", f"--listen-address={FORWARDER[0]}", f"--port={FORWARDER[1]}"),
+        *("--bind-interfaces", f"--listen-address={at[0]}", f"--port={at[1]}"),
         *(f"--server={server}",),
         log=log,
         ready=lambda: "started" in log.read_text(),
     )
     client = Client(lab.host)
-    client.resolver = FORWARDER
+    client.resolver = at
     return client
 
 
@@ -109,3 +111,24 @@ def test_a_stand_in_keeps_its_name_after_a_crash_and_never_leaves(turnout, lab):
     assert datagrams.echo().seen.destination in first.addresses
     assert client.route(lent) == "direct"
     assert lab.wire.to(first.v4) and not lab.wire.to(lent, unknown)
+
+
+def test_an_upstream_forwarder_gets_stand_ins_only_while_they_lead_somewhere(turnout, lab):
+    public, shared, late = (lab.site(f"{name}.example") for name in ("public", "shared", "late"))
+    client = behind_forwarder(lab)
+    turnout.serve(
+        "gateway", "process:private", mode="inclusive", dns={"direct": ["127.0.0.2:5300"]}
+    )
+    [lent] = client.resolve(public.name)
+    assert slot_of(lent) is not None and client.route(lent) == "direct"
+    assert lab.dns.routes(public.name) == {"direct"}
+
+    with lab.host.socket(socket.AF_INET, socket.SOCK_DGRAM) as for_the_lan:
+        for_the_lan.bind((plan.HOST.v4, 53))
+        eventually(lambda: client.resolve(shared.name) == [shared.v4], "the listener is noticed")
+
+    turnout("gateway", "off")
+    client = behind_forwarder(lab, "127.0.0.1#1053", at=("127.0.0.2", 5301))
+    assert client.resolve(late.name) == [late.v4] and lab.dns.routes(late.name) == {"xray"}
+    assert SocksClient(lab.host).route(lent) == "direct"
+    assert not lab.wire.to(lent)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network, summarize_address_range
 
+from turnout.core import stand_ins
 from turnout.core.errors import Failure
 from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE, Learned, Policy, Range, Steering
 
@@ -109,6 +110,9 @@ def _translation(steering: Steering) -> list[str]:
         return []
     tun = _link(steering.tun)
     rules = [f"no nat on {tun} {_PORT_53}"]
+    rules += [
+        f"no nat on {tun} {_family(str(each[0]))} from any to {each}" for each in stand_ins.NETWORKS
+    ]
     for capture in steering.captures:
         family, own = _family(capture.address), address(capture.address)
         first, _, length = capture.network.partition("/")
@@ -136,6 +140,11 @@ def _filter(policy: Policy, live: Steering | None) -> list[str]:
         f"block drop out quick {_family(each.address)} from {address(each.address)} to any"
         for each in (policy.steering.captures if policy.steering else ())
     ]
+    for network in stand_ins.NETWORKS:  # only the daemon knows where these lead
+        match = f"{_family(str(network[0]))} from any to {network}"
+        if live and live.gateway:
+            rules.append(f"pass out quick route-to {_link(live.tun)} {match} no state")
+        rules.append(f"block return out quick {match}")
     rules.append(f"pass out quick proto {{ tcp udp }} all group {OWN_GROUP} no state")
     if live:
         rules += _into_tun(live, _PORT_53)

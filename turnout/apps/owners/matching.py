@@ -73,6 +73,7 @@ RESOLVERS = frozenset(
         "pihole-FTL",
         "AdGuardHome",
         "mDNSResponder",
+        "svchost.exe",  # hosts Windows' DNS Client service
     }
 )
 # One binary behind many links: the link's target says nothing about the program.
