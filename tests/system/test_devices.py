@@ -2,13 +2,14 @@
 
 import json
 import socket
+import sys
 import threading
 
 import dns.message
 import dns.rrset
 
 from tests.lab.clients import REFUSED, Client, route_of
-from tests.lab.neighbours import add_device, bound
+from tests.lab.neighbours import add_device, add_machine, bound, wait_for_link
 from tests.lab.plan import LAN_HOST
 from tests.waiting import eventually
 
@@ -79,3 +80,46 @@ def test_a_device_is_listed_named_routed_blocked_and_scheduled(turnout, lab):
     assert routes(news) == {REFUSED} and listed()["tablet"]["state"] == "blocked"
     turnout("devices", "schedule", "tablet", "off")
     assert routes(news) == {"direct"} and "Raspberry Pi" in turnout("devices")
+
+
+def test_blocking_a_mac_spares_the_hosts_behind_a_router(turnout, lab):
+    site, far = lab.site(), add_machine(lab, "far")
+    lab.lan.ip(
+        f"link set eth0 address {MAC}",
+        f"link add down0 type veth peer name eth0 netns {far.name}",
+        "link set down0 up",
+        "address add 10.60.0.1/24 dev down0",
+        "address add fd00:60::1/64 dev down0 nodad",
+    )
+    for setting in ("net/ipv4/ip_forward", "net/ipv6/conf/all/forwarding"):
+        lab.lan.sysctl(setting, 1)
+    far.ip(
+        "link set eth0 up",
+        "address add 10.60.0.2/24 dev eth0",
+        "address add fd00:60::2/64 dev eth0 nodad",
+        "route add default via 10.60.0.1",
+        "route add default via fd00:60::1",
+    )
+    wait_for_link(far, "eth0")
+    lab.host.ip(
+        f"route add 10.60.0.0/24 via {LAN_HOST.v4}", f"route add fd00:60::/64 via {LAN_HOST.v6}"
+    )
+    gateway = {"lan": ["lan0"], "offload": True}
+    turnout.serve("gateway", f"from:{MAC} -> block", nodes=["socks"], gateway=gateway)
+    eventually(lambda: Client(far).route(site.v6) == "socks", "IPv6 is forwarded")
+    assert Client(far).route(site.v4) == Client(far).datagrams().route(site.v4) == "socks"
+    assert {Client(lab.lan).route(address) for address in site.addresses} == {REFUSED}
+
+
+def test_only_a_route_or_a_handshake_shows_that_a_host_has_no_mac(lab):
+    lab.host.ip("tuntap add vpn0 mode tun", "address add 10.8.0.1/24 dev vpn0", "link set vpn0 up")
+    script = """
+import asyncio, sys
+from turnout.router.neighbours import Neighbours, UNKNOWN
+for address in sys.argv[1:]:
+    found = [asyncio.run(Neighbours().mac_of(address, answered)) for answered in (False, True)]
+    print(*("unknown" if each is UNKNOWN else each for each in found))
+"""
+    guest, stale, silent = "10.8.0.2", "10.77.0.2", "192.168.50.99"
+    said = lab.host.run(sys.executable, "-c", script, guest, stale, silent)
+    assert said.splitlines() == ["None None", "unknown None", "unknown unknown"]

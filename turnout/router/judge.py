@@ -139,7 +139,8 @@ class Judge:
         while needs := self.evaluate(flow, sniff is not None):
             if needs & _MAC:
                 flow.tried |= _MAC
-                flow.facts.mac = await self._neighbours.mac_of(flow.client[0])
+                by_proxy = flow.ingress in ("socks", "http")
+                flow.facts.mac = await self._neighbours.mac_of(flow.client[0], by_proxy)
             elif needs & _OWNER:
                 await self._find_owner(flow)
             elif needs & _NAME and sniff is not None:

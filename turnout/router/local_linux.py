@@ -11,7 +11,8 @@ from turnout.firewall.netlink import attribute, attributes
 
 _NEW_ROUTE, _GET_ROUTE, _REQUEST = 24, 26, 1
 _DESTINATION, _LINK, _SOURCE, _MARK = 1, 4, 7, 16
-_TYPE_OFFSET, _FIELDS_OFFSET = 16 + 7, 16 + 12
+_PREFIX_OFFSET, _TYPE_OFFSET, _FIELDS_OFFSET = 16 + 1, 16 + 7, 16 + 12
+_AS_IN_THE_TABLE = 0x2000  # RTM_F_FIB_MATCH
 _HEARD_HERE = (2, 3, 4, 5)  # local, broadcast, anycast, multicast
 
 
@@ -36,9 +37,15 @@ def _way_towards(address: str, mark: int, _second: int) -> tuple[int, str]:
     return int.from_bytes(fields.get(_LINK, b""), sys.byteorder), source
 
 
-def _route_to(address: str, fields: bytes) -> bytes | None:
+def prefix_towards(address: str) -> int:
+    """The prefix length of the route that matches; 0 if there is none."""
+    route = _route_to(address, b"", _AS_IN_THE_TABLE)
+    return route[_PREFIX_OFFSET] if route else 0
+
+
+def _route_to(address: str, fields: bytes, flags: int = 0) -> bytes | None:
     packed = pack(address)
-    body = struct.pack("=BB10x", family_of(address), 8 * len(packed))
+    body = struct.pack("=BB6xI", family_of(address), 8 * len(packed), flags)
     body += attribute(_DESTINATION, packed) + fields
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
         kernel.send(struct.pack("=IHH8x", 16 + len(body), _GET_ROUTE, _REQUEST) + body)

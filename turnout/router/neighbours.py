@@ -1,6 +1,7 @@
 """The MAC address behind a source address, for `from:` rules."""
 
 import asyncio
+import enum
 import logging
 import sys
 import time
@@ -17,14 +18,30 @@ MAX_SOUGHT = 256
 MAX_THREADS = 2
 
 
+class Remote(enum.Enum):
+    """How the routing table reaches an address that is on no link with MACs."""
+
+    ROUTED = enum.auto()  # by a route to its network
+    BY_DEFAULT = enum.auto()  # as it would a neighbour that still uses another network's address
+
+
 class Neighbours:
     def __init__(self) -> None:
-        self._known: dict[str, tuple[float, str | Unknown]] = {}
-        self._sought: dict[str, asyncio.Task[str | Unknown]] = {}
+        self._known: dict[str, tuple[float, str | Remote | Unknown]] = {}
+        self._sought: dict[str, asyncio.Task[str | Remote | Unknown]] = {}
         self._threads = asyncio.Semaphore(MAX_THREADS)
 
-    async def mac_of(self, address: str) -> str | Unknown | None:
-        """None for this machine's own traffic, and unknown when a host cannot be found."""
+    async def mac_of(self, address: str, has_answered: bool = False) -> str | Unknown | None:
+        """None for this machine and for a host behind a router; unknown if it cannot be found.
+
+        A host that `has_answered` a handshake has shown that the route to it is right.
+        """
+        found = await self._find(address)
+        if isinstance(found, Remote):
+            return None if found is Remote.ROUTED or has_answered else UNKNOWN
+        return found
+
+    async def _find(self, address: str) -> str | Remote | Unknown | None:
         if (is_ours := is_ours_if_known(address)) is not False:
             return None if is_ours else UNKNOWN
         expires, mac = self._known.get(address, (0.0, ""))
@@ -39,7 +56,7 @@ class Neighbours:
             self._sought[address] = asyncio.create_task(self._seek(address))
         return await asyncio.shield(self._sought[address])
 
-    async def _seek(self, address: str) -> str | Unknown:
+    async def _seek(self, address: str) -> str | Remote | Unknown:
         try:
             from turnout.router.neighbours_linux import look_up
 
