@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from tests.nodes.test_wg_quick import FILE, PRIVATE
+from turnout.config.changes import Change, ChangeLog
 from turnout.config.source import Source, write_source
 from turnout.service import install
 from turnout.service.layout import Layout
@@ -17,6 +18,7 @@ def test_the_service_gets_the_key_and_not_the_passphrase(tmp_path):
     key = keychain.hold(Key.new(Kind.PASSPHRASE, b"correct horse"))
     write_source(user.config, Source("nodes: {office: office.conf}\n", key=key), overwrite=True)
     user.config.with_name("office.conf").write_text(FILE)
+    ChangeLog(layout.config).add(Change(0, [], PRIVATE, ""), None)  # of an earlier, plain service
 
     install.write_adopted(
         install.prepare_adoption(user.config, layout.config, user), layout.config, layout.state

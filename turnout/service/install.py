@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
+from turnout.config.changes import ChangeLog
 from turnout.config.compiled import build_classifier
 from turnout.config.document import Document
 from turnout.config.encryption import OLD, give_service_its_key, kept_copies, seal_all, state_files
@@ -124,7 +125,7 @@ def write_adopted(adopted: Adopted, target: Path, state: Path) -> list[str]:
         notes.append(f"The configuration stays encrypted; the service's key is {key_file}.")
     write_source(target, adopted.source, overwrite=adopted.config.path != target)
     if key:
-        plain = [*kept_copies(target), *state_files(state)]
+        plain = [*kept_copies(target), *ChangeLog(target).records(), *state_files(state)]
         notes += seal_all([path for path in plain if not is_sealed(path.read_bytes())], key)
     return notes
 
