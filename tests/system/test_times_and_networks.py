@@ -2,9 +2,12 @@
 
 import json
 import os
+import signal
 import struct
 import time
 from pathlib import Path
+
+import pytest
 
 from tests.lab.clients import REFUSED, route_of
 from tests.lab.neighbours import wait_for_link
@@ -116,6 +119,22 @@ def test_trust_never_passes_to_another_network(turnout, lab):
     send_everywhere()
     assert not lab.wire.to(*site.addresses, *other.addresses)
     assert "turnout_fence" not in lab.host.run("nft", "list", "tables")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_the_fence_survives_a_flush_and_ends_with_the_daemon(turnout, lab, ending):
+    site, before = lab.site(), lab.host.state()
+    client = turnout.serve("gateway", nodes=["socks"], gateway=GATEWAY, kill_switch="off")
+    turnout("network", "name", "home")
+    turnout("st", "add", "network:home", "--via", "direct")
+    eventually(lambda: "netdev turnout_fence" in lab.host.run("nft", "list", "tables"))
+    lab.host.run("nft", "flush", "ruleset")
+    assert lab.host.run("nft", "list", "tables").count("turnout_fence") == 2
+    assert client.route(site.v4) == "direct"
+    turnout.stop(ending)
+    assert "turnout_fence" not in lab.host.run("nft", "list", "tables")
+    turnout("down")
+    assert lab.host.state() == before
 
 
 def mac_of(machine, link):

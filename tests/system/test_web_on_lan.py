@@ -15,6 +15,8 @@ from tests.lab.plan import HOST, LAN_GATEWAY, LAN_HOST, ROUTER
 from tests.waiting import eventually
 from turnout.api.tls_acceptor import MAX_PER_ADDRESS
 from turnout.api.web_pairings import MAX_GUESSES
+from turnout.config.source import read_content
+from turnout.config.store import ConfigStore
 
 PORT = 7420
 
@@ -124,6 +126,21 @@ def test_a_wildcard_serves_paired_devices_on_the_lan_and_nothing_else(turnout, l
     turnout("web", "--sign-out")
     assert other.status() == 401
     assert "Traceback" not in turnout.output
+
+
+def test_a_paired_device_takes_back_a_rule_but_not_who_is_admitted(turnout, lab):
+    turnout.serve("socks", nodes=[], mode="inclusive", web={"address": LAN_GATEWAY.v4})
+    phone = Phone(lab.lan).pair(invitation(turnout)["url"])
+    store = ConfigStore(turnout.config)
+    wider = turnout.config.read_text().replace(LAN_GATEWAY.v4, "0.0.0.0")
+    store.replace(read_content(store.path), wider.encode())
+    turnout("reload")
+    turnout("st", "add", "a.example")
+    token = json.loads(phone.send("/v1/undo")[1])["token"]
+    assert phone.status("/v1/undo", {"token": token}) == 200
+    status, body = phone.send("/v1/undo", {"force": True})
+    assert status != 200 and b"only root may change web.address" in body
+    assert turnout.config.read_text() == wider
 
 
 def test_a_late_address_and_a_link_that_is_the_uplink_too(turnout, lab):

@@ -31,6 +31,17 @@ def test_keeps_what_is_there_and_repeats_harmlessly(cli):
     assert "other rules" in cli("import", "x.json", "--profile", "default", status=2).stderr
 
 
+def test_one_undo_takes_back_a_whole_import(cli):
+    cli.configure("mine.test")
+    before = cli.config.read_text()
+    cli("import", "-", stdin=WHOLE)
+    assert cli.config.read_text() != before
+    assert "hush" not in cli("undo").stdout
+    assert cli.config.read_text() == before
+    files = (path for path in cli.folder.rglob("*") if path.is_file())
+    assert not any(b"hush" in path.read_bytes() or "turnout-" in path.name for path in files)
+
+
 def test_refuses_until_told_to_skip_and_works_live(cli):
     partly = XRAY.replace("MORE", ', {"user": ["me"], "outboundTag": "direct"}')
     before = cli.config.read_text()
