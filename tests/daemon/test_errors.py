@@ -12,7 +12,8 @@ import pytest
 from tests.daemon.test_upkeep import TEXT, action, running
 from tests.waiting import until
 from turnout.config import store
-from turnout.config.edits import AddRule, EditRequest
+from turnout.config.edits import AddRule, EditRequest, UndoRequest
+from turnout.config.errors import ConfigError
 from turnout.core import tasks
 from turnout.core.errors import Failure
 from turnout.daemon import console
@@ -146,3 +147,16 @@ def test_only_a_half_made_event_loop_is_collected_in_silence(monkeypatch, capsys
     assert not capsys.readouterr().err
     Broken()
     assert "other" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_an_undo_never_puts_a_lost_file_into_effect(path, skip):
+    async def main():
+        async with running(path) as daemon:
+            await daemon.edit(EDIT)
+            path.unlink()
+            with pytest.raises(ConfigError, match="the file is gone"):
+                await daemon.undo(UndoRequest(skip=skip), is_owner=False)
+            assert await action(daemon, "a.example") == "block"
+
+    asyncio.run(main())

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from turnout.api.applications import Applications
 from turnout.config.edits import EditRequest, SetGateway, SetKillSwitch, UndoRequest
@@ -24,10 +24,12 @@ from turnout.control.messages import (
 )
 from turnout.core.networks import Attachment
 from turnout.monitoring.activity import Activity
-from turnout.monitoring.device_list import DeviceLister
 from turnout.monitoring.history import History
 from turnout.monitoring.usage_meter import UsageMeter
 from turnout.storage.downloads import Feed
+
+if TYPE_CHECKING:
+    from turnout.monitoring.device_list import DeviceLister
 
 
 class Downloads(Protocol):
@@ -55,7 +57,6 @@ class WebAccess(Protocol):
 class Backend(Protocol):
     activity: Activity
     apps: Applications
-    devices: DeviceLister
     history: History
     usage: UsageMeter
     reporting: asyncio.Lock  # one `check` or `doctor` at a time
@@ -65,6 +66,9 @@ class Backend(Protocol):
 
     @property
     def web(self) -> WebAccess: ...
+
+    @property
+    def devices(self) -> "DeviceLister": ...
 
     @property
     def config(self) -> Config: ...

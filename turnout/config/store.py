@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnout.config.changes import Change, ChangeLog, KeptFile, keep_file
-from turnout.config.editor import Editor
 from turnout.config.edits import DropExpired, EditRequest
 from turnout.config.errors import StaleRevision
 from turnout.config.loader import load_config
@@ -76,6 +75,8 @@ class ConfigStore:
 
         Entering blocks while another edit is open, even one of this thread.
         """
+        from turnout.config.editor import Editor
+
         if is_encrypted(self.path):
             read_content(self.path)  # nobody should wait for the lock while a passphrase is typed
         with self.locked(), ExitStack() as undo:

@@ -11,7 +11,9 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -58,7 +60,6 @@ from turnout.daemon.runtime import Runtime
 from turnout.daemon.surroundings import Surroundings, network_warnings
 from turnout.firewall import leftover
 from turnout.monitoring.activity import Activity
-from turnout.monitoring.device_list import DeviceLister
 from turnout.monitoring.flow_log import log_entries
 from turnout.monitoring.history import History
 from turnout.monitoring.node_watch import NodeWatch
@@ -68,9 +69,11 @@ from turnout.monitoring.usage_store import TotalsStore
 from turnout.nodes.account import Account
 from turnout.router.attachment import identify
 from turnout.router.download_dialer import DownloadDialer
-from turnout.router.explain import explain
 from turnout.router.local import is_wildcard
 from turnout.router.snapshot import Snapshot, load_snapshot
+
+if TYPE_CHECKING:
+    from turnout.monitoring.device_list import DeviceLister
 
 _BLANK_BYTES = 64
 
@@ -206,19 +209,24 @@ class Daemon:
             self._account_warnings,
             self.usage.count,
         )
-        self.devices = DeviceLister(
+        self.web = WebListener(self, state)
+        self._rule_timer = RuleTimer(self, store)
+        self._surroundings = Surroundings(self)
+        self.refresher = Refresher(
+            self, DownloadDialer(self.runtime.router.judge, self.runtime.router.dialer)
+        )
+
+    @cached_property
+    def devices(self) -> "DeviceLister":
+        from turnout.monitoring.device_list import DeviceLister
+
+        return DeviceLister(
             self.runtime.router,
             neighbour_table,
             self.runtime.devices,
             self.usage,
             self.activity.count_open_flows,
             self.own_status,
-        )
-        self.web = WebListener(self, state)
-        self._rule_timer = RuleTimer(self, store)
-        self._surroundings = Surroundings(self)
-        self.refresher = Refresher(
-            self, DownloadDialer(self.runtime.router.judge, self.runtime.router.dialer)
         )
 
     @property
@@ -316,6 +324,8 @@ class Daemon:
         return log_entries(self.runtime.router.table, after, limit)
 
     async def explain(self, query: ExplainQuery) -> Explanation:
+        from turnout.router.explain import explain
+
         return await explain(self.runtime.router.judge, query, self.runtime.groups.dialer)
 
     async def test_nodes(self, request: NodeTestRequest) -> list[NodeTest]:
@@ -342,9 +352,12 @@ class Daemon:
     async def undo(self, request: UndoRequest, is_owner: bool) -> Applied:
         from turnout.config.undoing import undone
 
-        return await self._change_file(
-            lambda: undone(self._store, request, None if is_owner else self.config)
-        )
+        def begin() -> contextlib.AbstractContextManager[Edited]:
+            if request.skip or not request.force:
+                require_file(self._store.path, _STILL_RUNNING)
+            return undone(self._store, request, None if is_owner else self.config)
+
+        return await self._change_file(begin)
 
     async def rewrite(self, text: str, revision: str) -> Applied:
         """Replaces the whole file with a text whose secrets are placeholders."""

@@ -16,7 +16,6 @@ from turnout.core.networks import UNIDENTIFIED
 from turnout.core.protocols import Answer, Dialer, NameRoute, Refusal, Refused
 from turnout.dns.resolver import NameResolver
 from turnout.router.attachment import identify
-from turnout.router.explain import explain
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot, load_snapshot
 
@@ -57,6 +56,8 @@ class OfflineExplainer:
         self._runner.close()
 
     def explain(self, queries: Sequence[ExplainQuery]) -> list[Explanation]:
+        from turnout.router.explain import explain
+
         async def each() -> list[Explanation]:
             await self._judge.owners.configure(self._judge.snapshot.rule_keys, track=False)
             return [await explain(self._judge, query, None) for query in queries]

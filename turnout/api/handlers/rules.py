@@ -17,7 +17,6 @@ from turnout.control.messages import (
     Rules,
 )
 from turnout.control.routes import Nothing
-from turnout.control.rules import check_rule, rules_of
 from turnout.core.addresses import as_address
 from turnout.core.conditions import PREFIXES, parse_network
 from turnout.core.errors import BadInput
@@ -79,12 +78,16 @@ def _test(prefix: str, value: str) -> Test:
 
 @handles(routes.RULES)
 async def rules(call: Call, _: Nothing) -> Rules:
+    from turnout.control.rules import rules_of
+
     hits = dict(call.daemon.activity.hits())
     return await asyncio.to_thread(rules_of, call.daemon.config, hits, call.daemon.attachment)
 
 
 @handles(routes.CHECK_RULE)
 async def check(call: Call, draft: RuleDraft) -> RuleCheck:
+    from turnout.control.rules import check_rule
+
     return await asyncio.to_thread(check_rule, call.daemon.config, draft)
 
 
