@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.firewall import pf_model
 from turnout.firewall.journal import Journal
 from turnout.firewall.pf import Pf, Pfctl
-from turnout.firewall.policy import Capture, DefaultRoute, Policy, Steering
+from turnout.firewall.policy import Capture, Policy, Steering
 
 HOST, HOST6, OWN, OWN6 = "192.0.2.100", "2001:db8:a::100", "198.18.0.1", "fd00:7::1"
 DIRECT, DIRECT6, PRIVATE = "198.51.100.5", "2001:db8:c::5", "192.168.50.2"
@@ -27,10 +27,6 @@ STEERING = Steering(
     offload=False,
     listening_ports=frozenset({22}),
     client_udp_ports=frozenset({4500}),
-    default_routes=(
-        DefaultRoute("en0", HOST, "192.0.2.1"),
-        DefaultRoute("en0", HOST6, "fe80::1%en0"),
-    ),
 )
 
 
@@ -73,6 +69,10 @@ class Mac:
     def send(self, *packet, **more):
         with self.kernel() as kernel:
             return kernel.send(*packet, **more)
+
+    def is_answered(self, *packet, **more):
+        with self.kernel() as kernel:
+            return kernel.is_answered(*packet, **more)
 
     def leaves(self, destination, **more):
         """Whether a packet that is routed to the physical link leaves by it."""

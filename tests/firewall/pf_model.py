@@ -3,6 +3,7 @@
 Run as a program, it is pfctl, with the kernel in the file that its first argument names. It follows
 xnu's order: states, then translation, then the last matching or first `quick` rule, and all of it
 again on the new link after `route-to`. It leaves out TCP windows, timeouts and port translation.
+After pf, `ip_input_check_interface` drops a packet for a utun's address that came by another link.
 """
 
 import json
@@ -63,6 +64,7 @@ class Kernel:
     def __init__(self, path):
         self.path = path
         fresh = {"anchors": {"": STOCK}, "states": [], "tokens": [], "issued": 0}
+        fresh["max_states"] = 10_000
         if os.path.exists(path):
             with open(path) as file:
                 fresh = json.load(file)
@@ -149,6 +151,11 @@ class Kernel:
         packet |= {"link": link, "source": source, "destination": destination}
         return self._test(packet | {"proto": proto, "sport": sport, "dport": dport})
 
+    def is_answered(self, link, source, *packet, **more):
+        """Whether a socket with the address of the link that it is routed to gets a reply."""
+        sent = self.send(link, source, *packet, **more)
+        return sent is not None and (sent[0] == link or not link.startswith("utun"))
+
     def _test(self, packet):
         if not self.tokens:
             return packet["link"], packet["source"]
@@ -171,6 +178,8 @@ class Kernel:
         state["link"] = packet["link"] if rule["bound"] else "ALL"
         state["hop"] = rule["hop"] or rule.get("bare_hop")
         if rule["state"] != "no state" or sent != packet:
+            if len(self.states) >= self.data["max_states"]:
+                return None
             self.states.append(state)
         return self._forward(sent, state)
 

@@ -37,28 +37,35 @@ def backend(request, tmp_path):
         yield firewall, leaves
 
 
-def test_the_guard_opens_only_its_tables_and_outlives_its_maker(backend):
+@pytest.fixture
+def opens_learned(request):
+    """pf cannot see a hello, so it opens no learned address by itself."""
+    return request.node.callspec.params["backend"] != "pf"
+
+
+def test_the_guard_opens_only_its_tables_and_outlives_its_maker(backend, opens_learned):
     firewall, leaves = backend
     assert leaves(OTHER) and firewall.tables() == set()
     firewall.apply(GUARD, {OTHER6: Learned(True, time.time() + 60)})
     assert firewall.tables() == {PERSISTENT_TABLE}
     for _ in ("running", "gone"):
-        assert all(map(leaves, (DIRECT, DIRECT6, PRIVATE, OTHER6, "198.51.100.9")))
+        assert all(map(leaves, (DIRECT, DIRECT6, PRIVATE, "198.51.100.9")))
+        assert leaves(OTHER6) == opens_learned
         assert not any(map(leaves, (OTHER, "198.51.100.2", "198.51.100.10", "2001:db8:c::a")))
         assert not any(leaves(each, 53) for each in (DIRECT, DIRECT6, PRIVATE, OTHER6, OTHER))
         firewall.close()
 
 
-def test_answers_and_policies_open_and_shut_addresses(backend):
+def test_answers_and_policies_open_and_shut_addresses(backend, opens_learned):
     firewall, leaves = backend
     soon = time.time() + 60
     firewall.apply(GUARD, {})
     firewall.learn({OTHER: Learned(True, soon), PRIVATE: Learned(False, soon)})
     firewall.learn({OTHER6: Learned(True, time.time() - 1)})
-    assert leaves(OTHER) and not leaves(PRIVATE) and not leaves(OTHER6)
+    assert leaves(OTHER) == opens_learned and not leaves(PRIVATE) and not leaves(OTHER6)
 
     firewall.apply(replace(GUARD, direct=()), {})
-    assert leaves(OTHER) and not leaves(DIRECT)
+    assert leaves(OTHER) == opens_learned and not leaves(DIRECT)
     assert firewall.held(PERSISTENT_TABLE) == {"bypass": 1, "direct": 0, "withheld": 1}
 
     firewall.learn({OTHER: None, PRIVATE: Learned(True, soon)})

@@ -32,12 +32,12 @@ from turnout.firewall.policy import (
     LIVE_TABLE,
     PERSISTENT_TABLE,
     Capture,
-    DefaultRoute,
     Guests,
     Learned,
 )
 
 RUNNING = replace(GUARD, steering=STEERING)
+GATEWAY_OFF = replace(GUARD, steering=replace(STEERING, gateway=False))
 CRASH = """
 import os, pathlib, sys, time
 from dataclasses import replace
@@ -75,22 +75,59 @@ def test_a_stand_in_address_reaches_the_daemon_or_nothing(mac, firewall):
 def test_steering(mac, firewall):
     firewall.apply(RUNNING, {"192.168.50.9": Learned(False, time.time() + 60)})
     assert firewall.tables() == {LIVE_TABLE, PERSISTENT_TABLE}
-    for flags in "SA":
-        assert mac.send("utun7", OWN, DIRECT, "tcp", flags=flags) == ("en0", HOST)
-        assert mac.send("utun7", OWN6, DIRECT6, "tcp", flags=flags) == ("en0", HOST6)
-        assert mac.send("utun7", OWN, OTHER, "tcp", flags=flags) == ("utun7", OWN)
     assert mac.send("utun7", OWN, DIRECT, dport=53) == ("utun7", OWN)
     for destination, port in (PRIVATE, 53), (DIRECT, 53), (OTHER, 443), ("192.168.50.9", 80):
         assert mac.send("en0", HOST, destination, dport=port) == ("utun7", HOST)
     assert mac.leaves(OTHER, dport=53, group=pf_rules.OWN_GROUP) and mac.leaves(PRIVATE)
 
-    firewall.learn({OTHER: Learned(True, time.time() + 60)})
-    assert mac.send("utun7", OWN, OTHER, "tcp", flags="A") == ("utun7", OWN)
-    assert mac.send("utun7", OWN, OTHER, "tcp", sport=50001) == ("en0", HOST)
+
+def test_direct_flows_get_their_replies(mac, firewall):
+    firewall.apply(RUNNING, {OTHER: Learned(True, time.time() + 60)})
+    flows = [(OWN, DIRECT), (OWN6, DIRECT6), (OWN, OTHER)]
+    for proto in "tcp", "udp":
+        assert all(mac.is_answered("utun7", *flow, proto) for flow in flows)
+    with mac.kernel() as kernel:  # the control: taken out of the utun, it leaves and hangs
+        nat = f"nat on utun7 inet from {OWN} to any -> {HOST}"
+        kernel.load(pf.ANCHOR, f"{nat}\npass out on utun7 route-to (en0 192.0.2.1) inet all")
+    assert mac.send("utun7", OWN, DIRECT) == ("en0", HOST)
+    assert not mac.is_answered("utun7", OWN, DIRECT)
+
+
+def test_the_gateway_needs_no_room_for_states(mac, firewall):
+    firewall.apply(RUNNING, {OTHER: Learned(True, time.time() + 60)})
+    with mac.kernel() as kernel:
+        kernel.data["max_states"] = 0
+    for proto in "tcp", "udp":
+        for link, source in ("utun7", OWN), ("en0", HOST):
+            assert all(mac.is_answered(link, source, to, proto) for to in (DIRECT, OTHER, PRIVATE))
+    assert mac.send("en0", OTHER, HOST, "tcp", way="in") is None  # the control
+
+
+def test_no_hello_leaves_for_a_learned_address_unchecked(mac, firewall):
+    firewall.apply(GATEWAY_OFF, {OTHER: Learned(True, time.time() + 60)})
+    for proto in "tcp", "udp":
+        assert mac.send("en0", HOST, OTHER, proto) == ("utun7", HOST)
+        assert mac.send("en0", HOST6, OTHER6, proto) is None
+        assert mac.leaves(DIRECT, proto=proto)
+    firewall.close()
+    assert mac.leaves(DIRECT) and not mac.leaves(OTHER) and not mac.leaves(OTHER, sport=50001)
+
+    firewall.apply(RUNNING, {})
+    firewall.learn({OTHER6: Learned(True, time.time() + 60)})
+    assert mac.send("en0", HOST6, OTHER6) == ("utun7", HOST6)
+    assert not mac.kernel().states and firewall.held(LIVE_TABLE)["bypass"] == 0
+
+
+def test_an_answer_leaves_no_state_that_outlasts_its_rule(mac, firewall):
+    firewall.apply(RUNNING, {})
+    assert mac.leaves(DIRECT, sport=6881)
+    assert mac.send("en0", DIRECT, HOST, "udp", 4000, 6881, way="in")
+    firewall.apply(replace(RUNNING, direct=()), {})
+    assert not mac.leaves(DIRECT, sport=6881)
 
 
 def test_inbound_connections_and_upkeep_pass(mac, firewall):
-    firewall.apply(replace(RUNNING, steering=replace(STEERING, gateway=False)), {})
+    firewall.apply(GATEWAY_OFF, {})
     for proto, port, answered in ("tcp", 80, True), ("udp", 123, True), ("udp", 4500, False):
         mac.send("en0", OTHER, HOST, proto, 7, port, way="in")
         assert mac.leaves(OTHER, proto=proto, sport=port, dport=7, flags="SA") == answered
@@ -105,19 +142,19 @@ def test_inbound_connections_and_upkeep_pass(mac, firewall):
 
 
 def test_a_change_kills_only_disallowed_states_and_expiry_none(mac, firewall, monkeypatch):
-    firewall.apply(RUNNING, {OTHER: Learned(True, time.time() + 60)})
-    flows = [(OWN, DIRECT), (OWN6, DIRECT6), (OWN, OTHER), (OWN6, OTHER6)]
+    firewall.apply(GATEWAY_OFF, dict.fromkeys((OTHER, OTHER6), Learned(True, time.time() + 60)))
 
-    def links(**more):
-        return [mac.send("utun7", *flow, "tcp", **more)[0] for flow in flows]
+    def leave(**more):
+        flows = (HOST, DIRECT), (HOST6, DIRECT6), (HOST, OTHER), (HOST6, OTHER6)
+        return [mac.is_answered("en0", *flow, "tcp", **more) for flow in flows]
 
-    assert links() == ["en0", "en0", "en0", "utun7"]
-    firewall.apply(replace(RUNNING, direct=GUARD.direct[:1]), {})
-    assert links(flags="A") == ["en0", "utun7", "en0", "utun7"]
+    assert all(leave())
+    firewall.apply(replace(GATEWAY_OFF, direct=GUARD.direct[:1]), {OTHER6: None})
+    assert leave(flags="A") == [True, False, True, False]
     later = time.time() + 61
     monkeypatch.setattr(time, "time", lambda: later)
     firewall.expire()
-    assert links(flags="A")[2] == "en0" and links(sport=50001)[2] == "utun7"
+    assert leave(flags="A")[2] and not leave(sport=50001)[2]
     assert not firewall.learned
 
 
@@ -145,8 +182,8 @@ def test_a_crash_during_a_pause(mac, kill_switch, request):
     assert crashed.returncode == -signal.SIGKILL
     with closing(mac.firewall()) as successor:
         eventually(lambda: LIVE_TABLE not in successor.tables(), "the steering is gone")
-        assert mac.leaves(DIRECT) and mac.leaves(OTHER6)
-        assert mac.leaves(OTHER) == mac.leaves(PRIVATE, dport=53) == (not kill_switch)
+        assert mac.leaves(DIRECT)
+        assert mac.leaves(OTHER6) == mac.leaves(PRIVATE, dport=53) == (not kill_switch)
         successor.apply(GUARD, {})
         assert not mac.leaves(OTHER6) and len(mac.kernel().tokens) == 1
 
@@ -192,19 +229,14 @@ def test_what_cannot_be_done_or_written_changes_nothing(mac, firewall):
         ({"exits": (Exit("wg0", 1, 1420),)}, "WireGuard"),
         ({"direct": ((DIRECT, DIRECT + text),)}, "not an address"),
         ({"steering": replace(STEERING, tun="utun7" + text)}, "link's name"),
-        (
-            {"steering": replace(STEERING, default_routes=(DefaultRoute("en0 ", HOST, None),))},
-            "link's name",
-        ),
-        ({"steering": replace(STEERING, captures=(Capture(text, OWN, 1, 0, 53),))}, "address"),
+        ({"steering": replace(STEERING, captures=(Capture("", OWN + text, 1, 0, 53),))}, "address"),
     ):
         with pytest.raises((Failure, ValueError), match=cause):
             firewall.apply(replace(RUNNING, **change), {})
+    assert list(mac.kernel().anchors) == [""] and not mac.kernel().tokens
+    firewall.apply(GUARD, {})
     with pytest.raises(ValueError, match="not an address"):
         firewall.learn({OTHER + text: Learned(True, time.time() + 60)})
-    assert list(mac.kernel().anchors) == [""] and not mac.kernel().tokens
-    zoned = replace(STEERING, default_routes=(DefaultRoute("en0", HOST6, f"fe80::1%{text}"),))
-    assert text not in pf_rules.ruleset(replace(RUNNING, steering=zoned), {})
 
 
 def test_a_refusal_by_pfctl_gives_its_cause(tmp_path):

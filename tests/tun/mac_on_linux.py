@@ -10,7 +10,8 @@ import threading
 from pathlib import Path
 
 from tests.tun.mac_model import ModelMac
-from turnout.daemon import runtime
+from turnout.core.networks import Attachment
+from turnout.daemon import runtime, surroundings
 from turnout.firewall import pf
 from turnout.gateway.darwin.host import DarwinHost
 from turnout.ui.cli.main import main
@@ -73,8 +74,11 @@ class NotedPf:
         self.learned = {}
 
     def apply(self, policy, changes, repair=False):
-        ways = [[way.link, way.address] for way in policy.steering.default_routes]
-        mac["pf"] = {"guard": policy.kill_switch, "paused": policy.steering.paused, "ways": ways}
+        mac["pf"] = {
+            "guard": policy.kill_switch,
+            "paused": policy.steering.paused,
+            "direct": policy.direct,
+        }
 
     def tables(self):
         return set()
@@ -93,6 +97,7 @@ class NotedPf:
 
 if __name__ == "__main__":
     mac = LinuxMac(Path(sys.argv.pop(1)))
+    surroundings.identify = lambda: Attachment(problem="this stands in for a Mac")
     runtime.own_mark = lambda: None
     runtime.make_host = lambda host_parts: DarwinHost(host_parts, mac, NotedPf)
     pf.restore = lambda journal: mac.__setitem__("pf", None)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from turnout.core.text import printable
 from turnout.firewall import pf_rules
 from turnout.firewall.journal import Journal
-from turnout.firewall.pf_rules import address, is_guarded, table_of
+from turnout.firewall.pf_rules import address, is_guarded, table_of, uses_bypass
 from turnout.firewall.policy import (
     LIVE_TABLE,
     PERSISTENT_TABLE,
@@ -27,7 +27,7 @@ ANCHOR = "com.apple/000.turnout"  # the stock ruleset calls com.apple/*, in alph
 TIMEOUT = 30
 MAX_ERROR_LENGTH = 500
 _TOKEN = re.compile(r"Token : ([0-9]+)")
-_HOOKS = (("rules", 'anchor "com.apple/*"'), ("nat", 'nat-anchor "com.apple/*"'))
+_HOOK = 'anchor "com.apple/*"'
 # Keeps the last whole line of its input, and loads that when the input ends.
 _HEIR = """trap '' HUP INT TERM
 while IFS= read -r line; do rules=$line; told=yes; done
@@ -61,16 +61,13 @@ class Pfctl:
         self._run("-X", token)
 
     def calls_anchor(self) -> bool:
-        return all(
-            any(line.startswith(hook) for line in self._run("-s", kind).stdout.splitlines())
-            for kind, hook in _HOOKS
-        )
+        return any(line.startswith(_HOOK) for line in self._run("-s", "rules").stdout.splitlines())
 
     def load(self, rules: str) -> None:
         self._run("-a", ANCHOR, "-f", "-", text=rules)
 
     def loaded(self) -> str:
-        return "".join(self._show("-s", kind) for kind in ("nat", "rules"))
+        return self._show("-s", "rules")
 
     def flush(self) -> None:
         """Not `-F all`, which would take everyone's states too."""
@@ -180,8 +177,8 @@ def _endpoint(text: str) -> tuple[str, str]:
 
 
 def _is_open(destination: str, policy: Policy, learned: Mapping[str, Learned]) -> bool:
-    if entry := learned.get(destination):
-        return entry.bypass
+    if table := table_of(learned.get(destination), policy):
+        return table == "bypass"
     return _holds(policy.direct, destination) or _holds(policy.private, destination)
 
 
@@ -229,11 +226,12 @@ class Pf:
 
     def learn(self, changes: Changes) -> None:
         """As on Linux, an open flow outlasts its bypass entry."""
+        assert self._policy is not None
         now = time.time()
         fresh = {each: entry for each, entry in changes.items() if entry and entry.expires > now}
         steps = defaultdict(list)
         for each in changes:
-            old, new = (table_of(at[each]) if each in at else None for at in (self.learned, fresh))
+            old, new = (table_of(at.get(each), self._policy) for at in (self.learned, fresh))
             if old and old != new:
                 steps[old, "delete"].append(str(address(each)))
             if new and old != new:
@@ -287,10 +285,15 @@ class Pf:
             contents["direct"] = pf_rules.networks(policy.direct)
         if previous is None or previous.private != policy.private:
             contents["private"] = pf_rules.networks(policy.private)
-        if previous is None or learned != self.learned:
+        if (
+            previous is None
+            or learned != self.learned
+            or uses_bypass(previous) != uses_bypass(policy)
+        ):
             contents |= {"bypass": [], "withheld": []}
             for each, entry in learned.items():
-                contents[table_of(entry)].append(str(address(each)))
+                if table := table_of(entry, policy):
+                    contents[table].append(str(address(each)))
         return contents
 
     def _still_withholds(self) -> bool:

@@ -1,8 +1,12 @@
-"""Renders a policy for pf, in macOS's dialect. Outside text is checked here, and only here."""
+"""Renders a policy for pf, in macOS's dialect. Outside text is checked here, and only here.
+
+No rule takes a flow out of the utun. Its socket has the utun's address, and the kernel drops a
+reply to that address which comes in by another link (`ip_input_check_interface` in xnu).
+"""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network, summarize_address_range
+from ipaddress import IPv4Address, IPv6Address, ip_address, summarize_address_range
 
 from turnout.core import stand_ins
 from turnout.core.errors import Failure
@@ -10,8 +14,6 @@ from turnout.firewall.policy import LIVE_TABLE, PERSISTENT_TABLE, Learned, Polic
 
 OWN_GROUP = 29813  # pf knows no socket marks, so the daemon's sockets are known by their group
 TABLES = ("direct", "private", "bypass", "withheld")
-_BYPASSING = ("<bypass>", "<direct>")
-_TAG = "turnout_bypass"
 _FIRST_CLIENT_PORT = 49152
 _LINK_NAME = re.compile(r"[a-z]{1,12}[0-9]{1,3}")
 _PORT_53 = "proto { tcp udp } from any to any port 53"
@@ -38,11 +40,8 @@ def refuse_unsupported(policy: Policy) -> None:
 def ruleset(policy: Policy, contents: Mapping[str, Collection[str]]) -> str:
     """The anchor while the daemon runs. A table that is not in `contents` keeps what it holds."""
     refuse_unsupported(policy)
-    steering = policy.steering
-    lines = [_table(name, contents.get(name)) for name in TABLES]
-    if steering is None:
-        return _text([*lines, *_filter(policy, None)])
-    return _text([*lines, *_translation(steering), *_filter(policy, steering)])
+    tables = (_table(name, contents.get(name)) for name in TABLES)
+    return _text([*tables, *_filter(policy, policy.steering)])
 
 
 def leftover(policy: Policy) -> str:
@@ -60,7 +59,14 @@ def is_guarded(policy: Policy) -> bool:
     return not steering.paused and (steering.gateway or policy.kill_switch)
 
 
-def table_of(entry: Learned) -> str:
+def uses_bypass(policy: Policy) -> bool:
+    """Whether pf must tell learned direct addresses apart. The gateway takes every flow."""
+    return not (policy.steering and policy.steering.gateway)
+
+
+def table_of(entry: Learned | None, policy: Policy) -> str | None:
+    if entry is None or (entry.bypass and not uses_bypass(policy)):
+        return None
     return "bypass" if entry.bypass else "withheld"
 
 
@@ -104,37 +110,14 @@ def _table(name: str, entries: Collection[str] | None) -> str:
     return f"table <{name}> persist{listed}"
 
 
-def _translation(steering: Steering) -> list[str]:
-    """A socket routed into the utun has the utun's address, which a bypassed flow must lose."""
-    if not steering.gateway:
-        return []
-    tun = _link(steering.tun)
-    rules = [f"no nat on {tun} {_PORT_53}"]
-    rules += [
-        f"no nat on {tun} {_family(str(each[0]))} from any to {each}" for each in stand_ins.NETWORKS
-    ]
-    for capture in steering.captures:
-        family, own = _family(capture.address), address(capture.address)
-        first, _, length = capture.network.partition("/")
-        subnet = ip_network((address(first), int(length)))
-        rules.append(f"no nat on {tun} {family} from any to {subnet}")
-        rules += [
-            f"nat on {tun} {family} from {own} to {table} tag {_TAG} -> {address(way.address)}"
-            for way in steering.default_routes
-            if _family(way.address) == family
-            for table in _BYPASSING
-        ]
-    return rules
-
-
 def _filter(policy: Policy, live: Steering | None) -> list[str]:
-    """A state outranks every rule, so only flows that need one get one."""
+    """Few flows get a state: it outranks every rule, outlives its socket, and pf holds 10,000."""
     if live is None and not policy.kill_switch:
         return []
     label = f' label "{PERSISTENT_TABLE}"' if policy.kill_switch else ""
     rules = [f"pass quick on lo0 all no state{label}"]
     if live:
-        rules += _through_tun(live)
+        rules.append(f'pass quick on {_link(live.tun)} all no state label "{LIVE_TABLE}"')
     # A dead daemon's sockets go on sending what they hold, and the utun's route has gone.
     rules += [
         f"block drop out quick {_family(each.address)} from {address(each.address)} to any"
@@ -155,35 +138,17 @@ def _filter(policy: Policy, live: Steering | None) -> list[str]:
     rules += [f"pass out quick {match} no state allow-opts" for match in _UPKEEP]
     captured = live if live and live.gateway else None
     rules += _shut("from any to <withheld>", captured)
-    rules.append("pass out quick from any to <private> no state")
-    rules += [f"pass out quick from any to {table} flags S/SA keep state" for table in _BYPASSING]
+    rules += [f"pass out quick from any to <{name}> no state" for name in ("private", "direct")]
+    if live and uses_bypass(policy):
+        # pf cannot check a hello, so these are relayed. The state lets one outlast its entry.
+        rules += _into_tun(live, "from any to <bypass>", "flags S/SA keep state")
     return rules + _shut("all", captured)
 
 
-def _through_tun(steering: Steering) -> list[str]:
-    tun, rules = _link(steering.tun), []
-    for way in steering.default_routes if steering.gateway else ():
-        link, family = _link(way.link), _family(way.address)
-        hop = f"({link} {address(way.router)})" if way.router else link
-        rules += [
-            f"pass out quick on {tun} route-to {hop} {family} all flags S/SA keep state "
-            f"tagged {_TAG}",
-            # pf tests a rerouted packet again, on its new link.
-            f"pass out quick on {link} {family} all no state tagged {_TAG}",
-        ]
-    return [
-        *rules,
-        # The state keeps a tunnelled flow in, even if its address enters a table later. It is
-        # bound to the utun, or it would let the flow out by any link once the utun is gone.
-        f"pass out quick on {tun} all flags S/SA keep state (if-bound)",
-        f'pass quick on {tun} all no state label "{LIVE_TABLE}"',
-    ]
-
-
-def _into_tun(steering: Steering, match: str) -> list[str]:
+def _into_tun(steering: Steering, match: str, state: str = "no state") -> list[str]:
     tun = _link(steering.tun)
     families = sorted({_family(capture.address) for capture in steering.captures})
-    return [f"pass out quick route-to {tun} {family} {match} no state" for family in families]
+    return [f"pass out quick route-to {tun} {family} {match} {state}" for family in families]
 
 
 def _shut(match: str, captured: Steering | None) -> list[str]:
@@ -197,6 +162,7 @@ def _inbound(steering: Steering | None) -> list[str]:
     rules = [
         "pass in proto tcp all flags S/SA keep state",
         f"pass in proto udp from ! <private> to any port < {_FIRST_CLIENT_PORT} keep state",
+        "pass in proto udp from <direct> to any no state",  # it may be an answer itself
         "pass in inet proto 1 all icmp-type 8 keep state",
         "pass in inet6 proto 58 all icmp6-type 128 keep state",
     ]

@@ -27,15 +27,6 @@ class Capture:
 
 
 @dataclass(frozen=True, slots=True)
-class DefaultRoute:
-    """The default route of one address family."""
-
-    link: str
-    address: str  # this machine's, on that link
-    router: str | None  # None on a point-to-point link
-
-
-@dataclass(frozen=True, slots=True)
 class Steering:
     """The part of the policy that dies with the daemon."""
 
@@ -48,9 +39,6 @@ class Steering:
     # From before the daemon started, so that older connections are told apart.
     listening_ports: frozenset[int] = frozenset()
     client_udp_ports: frozenset[int] = frozenset()
-    default_routes: tuple[
-        DefaultRoute, ...
-    ] = ()  # for pf, which has to route bypassed flows itself
 
 
 @dataclass(frozen=True, slots=True)

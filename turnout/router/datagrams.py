@@ -132,6 +132,14 @@ class Association:
         if not self._destinations and self._on_empty is not None:
             self._on_empty()
 
+    def flow_to(self, host: str, port: int) -> Flow | None:
+        destination = self._destinations.get((host, port))
+        return destination.flow if destination else None
+
+    def judge_afresh(self, host: str, port: int) -> None:
+        """Ends a flow ahead of a datagram that begins another. The outside ports are kept."""
+        self._forget(self._destinations[host, port])
+
     def drop_if_other_route(self, judged: Flow) -> None:
         destination = self._destinations.get((judged.host, judged.port))
         if destination is not None and destination.flow.route != judged.route:

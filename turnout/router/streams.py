@@ -31,6 +31,7 @@ HELLO_TIMEOUT = 15.0  # from the first byte
 ODD_PORT_TIMEOUT = 1.0  # there, what looks like the start of a hello may be a whole message
 # While neither side speaks, waiting delays nothing. Browsers open connections ahead of need.
 SILENCE_TIMEOUT = 300.0
+_TLS_HANDSHAKE = b"\x16"
 
 
 async def carry(
@@ -84,6 +85,9 @@ class Connection:
             checkpoint = router.judge.changes.checkpoint()
             if self._client is None:
                 self._client = await self._accept(upstream)
+                if await self._hello_changes_route(self._client, upstream):
+                    upstream.socket.close()
+                    upstream = await router.dial(flow)
         except BaseException as error:
             if upstream is not None:
                 upstream.socket.close()
@@ -129,6 +133,26 @@ class Connection:
     def _early_holds(self) -> bool:
         """Whether the early dial took the flow's route, under the settings that hold now."""
         return self._early_route == self._flow.route and not self._early_rules.rules_changed
+
+    async def _hello_changes_route(self, client: Stream, upstream: Stream) -> bool:
+        """Checks a captured direct flow's TLS hello, on a port that is not sniffed.
+
+        It has been dialled first, so a refusal is real, and a server may speak first.
+        """
+        judge, flow = self._router.judge, self._flow
+        if flow.ingress != "tun" or upstream.unread or not judge.needs_hello(flow):
+            return False
+        with _readable(client.socket) as spoke, _readable(upstream.socket) as greeted:
+            both = [spoke, greeted]
+            await asyncio.wait(both, timeout=LONG_SILENCE, return_when=asyncio.FIRST_COMPLETED)
+        try:
+            if client.socket.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
+                return False
+        except OSError:  # it is silent, or the relay will find that it has gone
+            return False
+        judge.take_name(flow, await self._sniff())
+        await judge.settle(flow, self._sniff, self._identify)
+        return flow.route != DIRECT
 
     async def _sniff(self) -> str | None:
         return await self._read(sniff_stream)

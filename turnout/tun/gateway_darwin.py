@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from turnout.core.addresses import Endpoint, pack
 from turnout.core.log_throttle import LogThrottle
@@ -23,6 +23,7 @@ from turnout.tun.addressing import Network, TunAddress, choose_addresses
 from turnout.tun.crafting import ACK, RST, SYN, datagram, reset_for
 from turnout.tun.intakes import Intakes, listen, warn_cannot_accept
 from turnout.tun.path import Ends, KernelPath, open_session
+from turnout.tun.reused_ports import ReusedPorts
 from turnout.tun.system_darwin import Mac
 from turnout.tun.tcp import HANDSHAKE_TIMEOUT, TcpIntake
 
@@ -112,7 +113,7 @@ class DarwinPath:
         return False
 
     def watch_socket(self, flow: Flow) -> None:
-        """macOS does not report closed sockets."""
+        """macOS does not report closed sockets, so `ReusedPorts` looks at the datagrams."""
 
     def shorten(self, flow: Flow, link: DatagramLink) -> None:
         return None
@@ -171,6 +172,7 @@ class Gateway:
         self._path = DarwinPath(self._device, self._translation, self._router.table.shortages)
         self._intakes = Intakes(self._router, self._path, self.addresses)
         self._resources.push_async_callback(self._intakes.close)
+        self._reused_ports = ReusedPorts(self._router.judge, self._intakes.udp)
         self._port_53 = Port53(self._resolver, self._path, self._intakes.tcp)
         self._resources.push_async_callback(self._port_53.close)
         for listener in listeners:
@@ -185,6 +187,15 @@ class Gateway:
         await self._resources.aclose()
 
     def _read(self) -> None:
+        packets = [
+            packet
+            for data in self._waiting_packets()
+            if not self._path.forward(data) and (packet := parse(data))
+        ]
+        for packet in self._reused_ports.checked(packets):
+            self._intakes.sort(packet, self._port_53.receive)
+
+    def _waiting_packets(self) -> Iterator[bytes]:
         for _ in range(_READS_PER_TURN):
             try:
                 frame = self._device.recv(_MAX_FRAME)
@@ -197,9 +208,7 @@ class Gateway:
                 self._loop.remove_reader(self._device.fileno())
                 self._on_lost()
                 return
-            data = frame[HEADER_SIZE:]
-            if not self._path.forward(data) and (packet := parse(data)):
-                self._intakes.sort(packet, self._port_53.receive)
+            yield frame[HEADER_SIZE:]
 
     def _sweep(self) -> None:
         self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)

@@ -47,6 +47,10 @@ class UdpIntake:
             self._shares.take(packet.source)
         known.send(packet, judged)
 
+    def association_of(self, client: Endpoint) -> Association | None:
+        known = self._sockets.get(client)
+        return known.association if known else None
+
     def end_if_other_route(self, judged: Flow) -> None:
         """Ends what an earlier socket on the same port has left, unless its route is the same."""
         if known := self._sockets.get(judged.client):
@@ -114,7 +118,7 @@ class _ClientSocket:
 class Intakes:
     def __init__(self, router: Router, path: KernelPath, addresses: Iterable[TunAddress]) -> None:
         self.tcp = TcpIntake(router, path)
-        self._udp = UdpIntake(router, path)
+        self.udp = UdpIntake(router, path)
         self._portless = PortlessIntake(router, path)
         self._fragments = Reassembler()
         self._expected: FairCache[tuple[int, Ends], Flow] = FairCache(MAX_EXPECTED)
@@ -123,7 +127,7 @@ class Intakes:
     def expect(self, packet: Packet, flow: Flow) -> None:
         """Keeps what is known of a flow whose packet is on its way to the TUN."""
         if packet.protocol == socket.IPPROTO_UDP:
-            self._udp.end_if_other_route(flow)
+            self.udp.end_if_other_route(flow)
         if flow.protocol is None:
             self._expected.put(packet.source, (packet.protocol, packet.ends), flow)
 
@@ -141,13 +145,13 @@ class Intakes:
         elif packet.protocol == socket.IPPROTO_TCP:
             self.tcp.receive(packet, self.expected(packet))
         elif packet.protocol == socket.IPPROTO_UDP:
-            self._udp.receive(packet, self.expected(packet))
+            self.udp.receive(packet, self.expected(packet))
         else:
             self._portless.receive(packet)
 
     async def close(self) -> None:
         self._portless.close()
-        self._udp.close()
+        self.udp.close()
         await self.tcp.close()
 
 

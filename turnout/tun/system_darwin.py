@@ -12,7 +12,8 @@ from turnout.core.errors import Failure
 from turnout.core.text import printable
 
 COMMAND_TIMEOUT = 20.0
-MAX_PENDING_PACKETS = 512
+# At the MTU, these fit the utun's 512 KiB buffer. Later ones wait, where an overflow would be lost.
+MAX_PENDING_PACKETS = 48
 
 _PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 _PF_ROUTE, _PF_SYSTEM, _SYSPROTO_CONTROL = 17, 32, 2  # sys/socket.h, sys/sys_domain.h

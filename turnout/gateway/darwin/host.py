@@ -16,7 +16,7 @@ from turnout.core.networks import KnownLink
 from turnout.dns import services_darwin
 from turnout.firewall.journal import Journal
 from turnout.firewall.pf import Pf
-from turnout.firewall.policy import Capture, DefaultRoute, Guests, Steering
+from turnout.firewall.policy import Capture, Guests, Steering
 from turnout.gateway.firewall_sync import FirewallSync
 from turnout.gateway.host import HostParts
 from turnout.gateway.learned_names import LearnedNames
@@ -28,7 +28,7 @@ from turnout.router.snapshot import Snapshot
 from turnout.tun import routes_darwin
 from turnout.tun.gateway_darwin import Gateway
 from turnout.tun.restore_darwin import enter_boot, open_journal, restore
-from turnout.tun.routes_darwin import Survey, parse_listening_ports
+from turnout.tun.routes_darwin import Route, Survey, parse_listening_ports
 from turnout.tun.system_darwin import Mac
 from turnout.upstream.uplinks import Way, uplinks
 
@@ -100,7 +100,7 @@ class DarwinHost:
         self._upkeep = contextlib.AsyncExitStack()
         self._gateway: Gateway | None = None
         self._survey = Survey(())
-        self._default_routes: tuple[DefaultRoute, ...] = ()
+        self._default_routes: tuple[tuple[Route, str], ...] = ()  # each with our address on it
         self._began = self._tampered = False
         self._found_guard = True  # until pf says otherwise, a failed start opens nothing
         self._pf_checked = time.monotonic()
@@ -228,7 +228,7 @@ class DarwinHost:
 
     async def _enforce(self, snapshot: Snapshot, gateway: Gateway, repair: bool) -> None:
         self._default_routes = tuple(
-            DefaultRoute(route.link, source, route.gateway.partition("%")[0] or None)
+            (route, source)
             for route in self._survey.defaults
             if (source := local.source_towards(_FAR_AWAY[route.network.version]))
         )
@@ -239,10 +239,9 @@ class DarwinHost:
                 for address, port in zip(gateway.addresses, gateway.relay_ports, strict=True)
             ),
             gateway=snapshot.config.gateway.enabled,
-            offload=snapshot.config.gateway.offload,
+            offload=False,
             paused=snapshot.paused,
             listening_ports=self._listening_ports,
-            default_routes=self._default_routes if snapshot.config.gateway.offload else (),
         )
         policy = await asyncio.to_thread(
             self._planner.policy, snapshot, self._survey.on_link, steering, Guests(), ()
