@@ -145,13 +145,13 @@ class Connection:
         with _readable(client.socket) as spoke, _readable(upstream.socket) as greeted:
             both = [spoke, greeted]
             await asyncio.wait(both, timeout=LONG_SILENCE, return_when=asyncio.FIRST_COMPLETED)
-        try:
-            if client.socket.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
-                return False
-        except OSError:  # it is silent, or the relay will find that it has gone
-            return False
-        judge.take_name(flow, await self._sniff())
-        await judge.settle(flow, self._sniff, self._identify)
+        first = b""
+        with contextlib.suppress(OSError):  # it is silent, or the relay will find that it has gone
+            first = client.socket.recv(1, socket.MSG_PEEK)
+        if first == _TLS_HANDSHAKE:
+            judge.take_name(flow, await self._sniff())
+            await judge.settle(flow, self._sniff, self._identify)
+        await judge.settle(flow)  # the rules may have changed meanwhile
         return flow.route != DIRECT
 
     async def _sniff(self) -> str | None:
