@@ -3,7 +3,7 @@
 import socket
 
 from tests.waiting import eventually
-from tests.wine.windows import TIMEOUT
+from tests.wine.windows import TIMEOUT, TURNOUT
 
 RUN_KEY = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run"
 SOCKS = ("127.0.0.1", 1080)
@@ -16,6 +16,11 @@ def test_it_starts_at_sign_in_and_after_a_crash(windows):
     def is_serving():
         with windows.machine.entered(), socket.socket() as client:
             return client.connect_ex(SOCKS) == 0
+
+    def install():
+        """Under Wine every descendant holds the command's stderr, so its end is not awaited."""
+        assert windows.spawn(TURNOUT, "service", "install").wait(TIMEOUT) == 0, windows.output
+        assert is_serving()
 
     def await_starts(count):
         log = windows.state / "service.log"
@@ -34,15 +39,15 @@ def test_it_starts_at_sign_in_and_after_a_crash(windows):
     assert "did not start" in said and "1080" in said
     assert not is_registered()
 
-    assert "whenever you sign in" in windows.turnout("service", "install")
+    install()
     await_starts(1)
     windows.run("taskkill", "/f", "/pid", (windows.state / "instance/pid").read_text())
     await_starts(2)
 
     assert "Stopped" in windows.turnout("down")
-    assert not is_serving() and "pythonw" not in windows.python(
-        "import psutil; print([each.info for each in psutil.process_iter(['name'])])"
-    )
+    assert not is_serving()
+    names = "import psutil; print([each.info for each in psutil.process_iter(['name'])])"
+    eventually(lambda: "pythonw" not in windows.python(names), "nothing is left", timeout=TIMEOUT)
 
     # wineboot does what Explorer does at sign-in, which lacks the variables of the install.
     windows.spawn(
@@ -51,9 +56,8 @@ def test_it_starts_at_sign_in_and_after_a_crash(windows):
     await_starts(3)
     assert not list(windows.drive.glob("other*"))
 
-    before = (windows.state / "instance/pid").read_text()
-    windows.turnout("service", "install")  # as after an upgrade
-    assert (windows.state / "instance/pid").read_text() != before and is_serving()
+    install()  # as after an upgrade
+    await_starts(1)  # in a new log
 
     assert "Stopped" in windows.turnout("service", "uninstall")
     assert not is_registered() and not is_serving() and windows.config.exists()
