@@ -46,7 +46,7 @@ def build_wheel(work: Path, python: Command, python_version: str, *settings: str
     The last word of `python` is the interpreter, and the rest run it.
     """
     source, tools = work / "source", work / "tools"
-    if not is_current(work / "tools.stamp"):  # another Cython writes other C
+    if not (tools.is_dir() and is_current(work / "tools.stamp")):  # another Cython writes other C
         for folder in (source, tools):
             shutil.rmtree(folder, ignore_errors=True)
         pip_install(tools, python_version, "setuptools", "Cython")
