@@ -19,6 +19,7 @@ from turnout.control.messages import (
     PairingLink,
     Pinned,
     Status,
+    SystemProxyStatus,
     Transfer,
     WebLink,
 )
@@ -54,6 +55,12 @@ class WebAccess(Protocol):
     def sign_out(self) -> int: ...
 
 
+class ProxySwitch(Protocol):
+    async def status(self) -> SystemProxyStatus: ...
+
+    async def switch(self, enabled: bool) -> SystemProxyStatus: ...
+
+
 class Backend(Protocol):
     activity: Activity
     apps: Applications
@@ -69,6 +76,9 @@ class Backend(Protocol):
 
     @property
     def devices(self) -> "DeviceLister": ...
+
+    @property
+    def system_proxy(self) -> ProxySwitch: ...
 
     @property
     def config(self) -> Config: ...

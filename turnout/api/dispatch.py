@@ -27,6 +27,7 @@ for _name in (
     "lists",
     "overrides",
     "rules",
+    "system_proxy",
     "usage",
     "web",
 ):

@@ -211,6 +211,30 @@ class State(Struct, kw_only=True):
     outcomes: dict[str, Outcome] = {}  # by action, for this machine's programs right now
 
 
+# broken: it is switched on, but the desktop may not be using Turnout
+SystemProxyState = Literal["on", "off", "broken"]
+
+
+class ProxyTarget(Struct, frozen=True):
+    """What the desktop's proxy setting is to name."""
+
+    address: str
+    http_port: int
+    socks_port: int | None = None
+    needs_password: bool = False
+
+
+class SystemProxyStatus(Struct):
+    state: SystemProxyState
+    target: ProxyTarget | None = None
+    problem: str | None = None  # why the daemon cannot turn it on
+    warning: str | None = None
+
+
+class SystemProxyRequest(Struct, forbid_unknown_fields=True):
+    enabled: bool
+
+
 class Status(Struct, kw_only=True):
     version: str
     pid: int
@@ -234,6 +258,7 @@ class Status(Struct, kw_only=True):
     reverts_at: float | None = None  # when an unconfirmed switch is undone
     on_trial: list[SetGateway | SetKillSwitch] = []  # kept or undone together
     kill_switch_is_set: bool = False  # else it comes and goes with the gateway
+    system_proxy: SystemProxyState = "off"
     subscriptions: list[SubscriptionStatus] = []
     state: State = field(default_factory=State)
     outcomes: dict[str, Outcome] = {}  # by action, as groups' choices and lockdown make them

@@ -171,6 +171,15 @@ TRIAL = _post(
 )
 CONFIRM = _post("confirm", Nothing, messages.Applied, "Keep the switches on trial")
 REVERT = _post("revert", Nothing, messages.Applied, "Undo the switches on trial at once")
+SYSTEM_PROXY = _get(
+    "system-proxy", Nothing, messages.SystemProxyStatus, "The desktop's proxy setting"
+)
+SET_SYSTEM_PROXY = _post(
+    "system-proxy",
+    messages.SystemProxyRequest,
+    messages.SystemProxyStatus,
+    "Point that setting at Turnout, or put it back",
+)
 EXEC = _post(
     "exec", messages.ExecRequest, messages.Pinned, "Route the calling process", for_browsers=False
 )

@@ -58,6 +58,7 @@ from turnout.daemon.refresher import Refresher
 from turnout.daemon.rule_timer import RuleTimer, unexpired
 from turnout.daemon.runtime import Runtime
 from turnout.daemon.surroundings import Surroundings, network_warnings
+from turnout.daemon.system_proxy import SystemProxy, target_of
 from turnout.firewall import leftover
 from turnout.monitoring.activity import Activity
 from turnout.monitoring.flow_log import log_entries
@@ -210,6 +211,9 @@ class Daemon:
             self.usage.count,
         )
         self.web = WebListener(self, state)
+        self.system_proxy = SystemProxy(
+            state, lambda: target_of(self.runtime.proxy.listeners, bool(self.config.proxy.users))
+        )
         self._rule_timer = RuleTimer(self, store)
         self._surroundings = Surroundings(self)
         self.refresher = Refresher(
@@ -245,7 +249,7 @@ class Daemon:
         shortages = self.runtime.router.table.shortages.current()
         shortages += self.runtime.router.judge.observed.shortages.current()
         shortages += self._account_warnings().values()
-        shortages += self.web.warnings
+        shortages += self.web.warnings + self.system_proxy.warnings
         shortages += network_warnings(self.config, self.attachment)
         return self._overrides.warnings() + self._compiled.warnings + of_host + shortages
 
@@ -271,6 +275,7 @@ class Daemon:
             self._surroundings.watch()
             self.activity.start()
             await self.web.start()
+            await self.system_proxy.start()
         await self.refresher.follow()
 
     async def stop(self, keep_guard: bool | None) -> None:
@@ -304,7 +309,10 @@ class Daemon:
         status.leftover_guard = self._leftover_guard()
         status.subscriptions = subscription_statuses(self.config, self._compiled.accounts)
         snapshot = self.runtime.router.snapshot
-        status.state = present_state(snapshot, status.nodes, status.leftover_guard)
+        status.system_proxy = self.system_proxy.state
+        status.state = present_state(
+            snapshot, status.nodes, status.leftover_guard, status.system_proxy
+        )
         return status
 
     def _report_repair(self, what: str) -> None:
@@ -521,6 +529,7 @@ class Daemon:
         self._surroundings.watch()
         self.activity.follow()
         self.web.review()
+        self.system_proxy.follow()
         self._hold(overrides)
         self._on_config(self.config)
         heap.trim_soon()

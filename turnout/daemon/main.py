@@ -136,7 +136,7 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
             stopping.set_result(reason)
 
     _on_signals(daemon, stop)
-    keep_guard = None
+    keep_guard, keep_proxy = None, True
     try:
         await daemon.start()
         control = await serve_control(
@@ -156,9 +156,14 @@ async def _serve(store: ConfigStore, state: Path, is_new: bool) -> None:
         finally:
             await control.close()
         switch = daemon.config.kill_switch
-        keep_guard = switch == "lockdown" or (switch == "on" and await _stays_closed(reason))
+        is_guarding = switch == "on" or daemon.system_proxy.state != "off"
+        keep_proxy = is_guarding and await _stays_closed(reason)
+        keep_guard = switch == "lockdown" or (switch == "on" and keep_proxy)
     finally:
-        await daemon.stop(keep_guard)
+        try:
+            await daemon.stop(keep_guard)
+        finally:
+            await daemon.system_proxy.stop(put_back=not keep_proxy)
     if keep_guard:
         log.warning("stopped with the kill switch closed; `turnout down` opens it")
 

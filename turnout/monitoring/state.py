@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 from turnout.config.groups import routes_in_use, routes_named
 from turnout.config.model import Config
 from turnout.config.summary import rule_count
-from turnout.control.messages import Concern, LeftoverGuard, NodeStatus, Outcome, State
+from turnout.control.messages import (
+    Concern,
+    LeftoverGuard,
+    NodeStatus,
+    Outcome,
+    State,
+    SystemProxyState,
+)
 from turnout.control.outline import outcomes_of
 from turnout.core.rules import default_action
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
@@ -15,7 +22,10 @@ MAX_NAMED = 3
 
 
 def present_state(
-    snapshot: Snapshot, nodes: Sequence[NodeStatus], leftover: LeftoverGuard | None
+    snapshot: Snapshot,
+    nodes: Sequence[NodeStatus],
+    leftover: LeftoverGuard | None,
+    system_proxy: SystemProxyState,
 ) -> State:
     config = snapshot.config
     by_name = {node.name: node for node in nodes}
@@ -26,6 +36,12 @@ def present_state(
             "Turn the gateway on to cover them all."
         )
         headline = "Only programs set to use the proxy are covered"
+        if system_proxy == "on":
+            headline = "Only programs that follow the system proxy are covered"
+            detail = "Most browsers do. Programs that ignore the setting go direct, unprotected."
+        elif system_proxy == "broken":
+            headline = "The system proxy may not point at Turnout"
+            detail = "Browsers may go direct, unprotected. Turn the system proxy on again."
         concerns.append(Concern("proxy_only", "warning", headline, detail))
     first = concerns[0] if concerns else _all_well(config, by_name)
     default = default_action(config.active.mode) if config.active.enabled else TUNNEL

@@ -43,6 +43,7 @@ COMMANDS = {
     "devices": "devices",
     "gateway": "protection",
     "kill-switch": "protection",
+    "system-proxy": "system_proxy",
     "confirm": "protection",
     "pause": "protection",
     "resume": "protection",

@@ -119,12 +119,22 @@ def down(ctx: typer.Context) -> None:
     """
     from turnout.service.down import take_down
     from turnout.storage.paths import state_dir
+    from turnout.system_proxy.session import desktop_state
+    from turnout.system_proxy.setting import ProxySetting
 
     outcome = take_down(state_dir())
+    try:
+        proxy = ProxySetting.of(desktop_state(state_dir())).put_back()
+    except (Failure, OSError) as error:
+        raise Failure(
+            f"Turnout is down, but the desktop's proxy setting is not put back: {error}"
+        ) from None
     if Invocation(ctx).json:
-        output.say_json(outcome._asdict())
+        output.say_json(outcome._asdict() | ({"system_proxy": proxy} if proxy else {}))
         return
     output.say("Stopped the daemon." if outcome.stopped else "No daemon was running.")
+    if proxy:
+        output.say(f"The system proxy had been left on. {proxy}")
     if outcome.restored:
         output.say("Nothing of Turnout's is left in the firewall, the routes or the sysctls.")
     else:

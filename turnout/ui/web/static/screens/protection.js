@@ -130,7 +130,7 @@ export function proxyAddresses() {
   ];
 }
 
-function toggle(label, checked, changed, disabled) {
+export function toggle(label, checked, changed, disabled) {
   const props = { role: "switch", "aria-label": label, disabled };
   return h("label.switch", h("span", checked ? "On" : "Off"), checkbox(checked, changed, props));
 }

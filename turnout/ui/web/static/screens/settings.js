@@ -18,12 +18,20 @@ import {
   pauseCard,
   splittingCard,
 } from "./protection.js";
+import { systemProxyCard } from "./system_proxy.js";
 
 const SECTIONS = {
   nodes: ["Servers", () => [nodesCard(), addNodeCard()]],
   protection: [
     "Protection",
-    () => [gatewayCard(), killSwitchCard(), pauseCard(), splittingCard(), encryptionCard()],
+    () => [
+      gatewayCard(),
+      systemProxyCard(),
+      killSwitchCard(),
+      pauseCard(),
+      splittingCard(),
+      encryptionCard(),
+    ],
   ],
   lists: ["Lists", listsView],
   networks: ["Networks", networksView],

@@ -11,7 +11,8 @@ import { catalog, draft } from "./app_draft.js";
 import { appPicker, modeChoice } from "./app_picker.js";
 import { mayDropTicks } from "./apps.js";
 import { addNodeCard, nodesCard } from "./nodes.js";
-import { encryptionCard, gatewayCard, killSwitchCard, proxyAddresses } from "./protection.js";
+import { encryptionCard, gatewayCard, killSwitchCard, proxyAddresses, setup } from "./protection.js";
+import { systemProxyCard } from "./system_proxy.js";
 
 const saving = new Task();
 let step = 0;
@@ -30,8 +31,11 @@ const STEPS = [
   },
   {
     name: "Protect",
-    lead: "All three are optional. Turn the gateway on unless you want to set a proxy in each app.",
-    view: () => [gatewayCard(), killSwitchCard(), encryptionCard()],
+    lead: "The gateway covers every program. Without root, turn on the system proxy for your browser.",
+    view: () =>
+      setup.use()?.gateway_problem
+        ? [systemProxyCard(), gatewayCard(), killSwitchCard(), encryptionCard()]
+        : [gatewayCard(), killSwitchCard(), encryptionCard()],
   },
   {
     name: "Check",
@@ -39,7 +43,13 @@ const STEPS = [
     view: () => [
       live.apps.works && note("check", "It works: traffic is going through the VPN."),
       !live.status.gateway &&
-        card("Only programs set to use the proxy are covered", null, proxyAddresses()),
+        card(
+          "Only programs set to use the proxy are covered",
+          null,
+          live.status.system_proxy === "on" &&
+            h("p", "The system proxy is on, so most browsers are. Programs that ignore it are not."),
+          proxyAddresses(),
+        ),
       appStatuses(),
     ],
   },

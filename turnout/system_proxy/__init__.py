@@ -1,0 +1,1 @@
+"""Points the desktop's proxy setting at Turnout, and puts it back."""
