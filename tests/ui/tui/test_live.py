@@ -94,6 +94,18 @@ async def test_it_follows_the_daemon_as_it_starts_hangs_and_stops(turnout, lab, 
         await user.press("y")
         await user.sees("changed elsewhere", "by-hand.example", "exclusive mode")
 
+        # A save that can overwrite nothing of a hand edit goes through the first time.
+        turnout.configure("a.example", "by-hand.example", "more.example", nodes=[])
+        await user.press("a")
+        await user.sees("esc cancel")
+        await user.type("typed.example")
+        await user.press("enter")
+        await user.sees("Added rule 4", "more.example")
+        turnout.config.write_text(f"# mine\n{turnout.config.read_text()}")
+        await user.press("K")
+        await user.sees("Moved")
+        assert "# mine" in turnout.config.read_text()
+
         with turnout.frozen():
             await user.press("e", "y", "?")
             await user.sees("Keys of the Rules page")

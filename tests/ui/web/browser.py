@@ -14,7 +14,7 @@ PHONE = {"width": 360, "height": 740}
 _NO_NAMES = f"MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE {LAN_GATEWAY.v4}"
 
 # Chromium itself logs each refusal and each lost connection, which the page then handles.
-_HANDLED = re.compile(r"Failed to load resource: (net::ERR_|.* status of 40[0139])")
+_HANDLED = re.compile(r"Failed to load resource: (net::ERR_|.* status of (40[0139]|413))")
 
 
 class Browser:

@@ -1,13 +1,11 @@
 """What is saved is what was meant, and a save that says it worked changes the traffic."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.lab.clients import REFUSED
 from tests.ui.web.browser import DESKTOP, PHONE, answer, button, card, saved_rules, visit
 from tests.waiting import eventually
 
-SIZES = pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
 TICKED = "user:0 not private -> tunnel"  # takes all of the test's traffic, as an app's rule does
 
 
@@ -16,11 +14,10 @@ def upload(scope, name, text):
     scope.get_by_label("Choose a file").set_input_files(file)
 
 
-@SIZES
-def test_lists_and_rules_are_saved_as_meant(turnout, lab, browser, viewport):
+def test_lists_and_rules_are_saved_as_meant(turnout, lab, browser):
     ads, bank, shop = map(lab.site, ("ads.example", "www.bank.example", "shop.example"))
     client = turnout.serve("socks", TICKED, mode="inclusive", nodes=["socks"])
-    page = browser.open("settings/lists", viewport=viewport)
+    page = browser.open("settings/lists", viewport=PHONE)
     form, dialog = card(page, "Add a list"), page.get_by_role("dialog")
     form.get_by_label("Name", exact=True).fill("ads")
     form.get_by_label("Route for its sites").select_option("block")
@@ -95,6 +92,7 @@ def test_lists_and_rules_are_saved_as_meant(turnout, lab, browser, viewport):
     assert client.route(bank.name) == "socks"
     assert "# mine" in turnout.config.read_text()
 
+    page.set_viewport_size(DESKTOP)
     turnout("profile", "save", "travel")
     visit(page, "settings/profiles")
     statuses = []

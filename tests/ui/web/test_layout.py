@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.ui.web.browser import PHONE, button, card, tick_box, visit
+from tests.waiting import eventually
 
 HOSTILE = "<img src=x onerror=alert(1)><b>&amp;" + "W" * 80
 MAX_ELEMENTS = 2000
@@ -22,7 +23,7 @@ OVERFLOW = """() => Math.max(...[document.documentElement, ...document.querySele
 
 
 def check_fit(page):
-    assert page.evaluate(OVERFLOW) == 0
+    eventually(lambda: page.evaluate(OVERFLOW) == 0, "the page fits")  # a resize takes a frame
     assert page.evaluate(SMALL_TARGETS) == []
     assert page.locator("b, [onerror], [style]").count() == 0
 

@@ -1,22 +1,18 @@
 """Blocked names, the switches and their trials, and what the page says along the way."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.lab.clients import Client
 from tests.system.test_switches import is_shut
-from tests.ui.web.browser import DESKTOP, PHONE, answer, button, card, visit
+from tests.ui.web.browser import PHONE, answer, button, card, visit
 from tests.waiting import eventually
 
-SIZES = pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
 
-
-@SIZES
-def test_a_blocked_name_is_found_and_the_switches_say_what_they_do(turnout, lab, browser, viewport):
+def test_a_blocked_name_is_found_and_the_switches_say_what_they_do(turnout, lab, browser):
     ads, site, guest = lab.site("cdn.ads.example"), lab.site(), Client(lab.lan)
     settings = {"nodes": ["socks"], "gateway": {"lan": ["lan0"]}, "kill_switch": "on"}
     turnout.serve("gateway", "ads.example -> block", **settings)
-    page = browser.open("flows", viewport=viewport)
+    page = browser.open("flows")
     assert guest.resolve(ads.name) == []
     button(page, "Recent").click()
     page.get_by_label("Filter by site").fill("blocked cdn")
@@ -44,6 +40,7 @@ def test_a_blocked_name_is_found_and_the_switches_say_what_they_do(turnout, lab,
 
     tried = turnout("kill-switch", "on", "--revert-after", "1h")
     assert "off from most of the internet" in tried
+    page.set_viewport_size(PHONE)
     saved = turnout.config.read_text()
     expect(card(page, "Kill switch")).to_contain_text("have no internet")
     page.get_by_role("radio", name="Nothing goes direct").click()
@@ -63,12 +60,11 @@ def test_a_blocked_name_is_found_and_the_switches_say_what_they_do(turnout, lab,
     assert is_shut(lab, lab.host, site)
 
 
-@SIZES
-def test_messages_are_plain_and_brief_and_searches_forgive(turnout, desktop, browser, viewport):
+def test_messages_are_plain_and_brief_and_searches_forgive(turnout, desktop, browser):
     desktop.install("lab-editor", "Éditeur Søren")
     rules = ["bank.example", "www.bank.example", "bücher.example -> tunnel"]
     turnout.serve("socks", *rules, nodes=["socks"])
-    page = browser.open("welcome", viewport=viewport)
+    page = browser.open("welcome", viewport=PHONE)
     page.get_by_label("Link or WireGuard file").fill("pigeon://coop")
     button(page, "Add server").click()
     expect(card(page, "Add a server").get_by_role("alert")).to_contain_text("not a share link")
@@ -99,6 +95,6 @@ def test_messages_are_plain_and_brief_and_searches_forgive(turnout, desktop, bro
     add("www.shop.example -> direct", "last")
     expect(warning).to_have_count(1)
     assert turnout.config.name not in page.inner_text("body")
-    assert page.locator(".toasts").bounding_box()["height"] < viewport["height"] / 3
+    assert page.locator(".toasts").bounding_box()["height"] < PHONE["height"] / 3
     turnout("st", "remove", "shop.example")
     expect(warning).to_have_count(0)

@@ -121,5 +121,5 @@ def test_a_network_is_named_and_its_rule_shows_that_it_holds(turnout, lab, brows
     expect(card(page, "Named networks")).to_contain_text("You are here")
     turnout("st", "add", "network:home not private", "--via", "direct")
     visit(page, "rules")
-    expect(page.get_by_text("Holds now")).to_be_visible()
+    expect(page.get_by_text("Applies now")).to_be_visible()
     assert client.route(site.v4) == "direct"

@@ -12,8 +12,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from msgspec.structs import replace
+
 from turnout.apps.choices import apps_of, edits_for
 from turnout.apps.model import App
+from turnout.config.edits import (
+    AddGroup,
+    AddNode,
+    AddRule,
+    AddSubscription,
+    Edit,
+    EditRequest,
+    SaveProfile,
+)
 from turnout.config.errors import ConfigError, StaleRevision
 from turnout.config.model import Config
 from turnout.config.source import read_content
@@ -29,7 +40,9 @@ from turnout.control.messages import (
     NodeTest,
     NodeTestRequest,
     Notice,
+    Outline,
     Pulse,
+    RuleDraft,
     Status,
 )
 from turnout.control.node_changes import made_whole
@@ -49,6 +62,8 @@ FRESH_SECONDS = 10.0  # temporary rules end, and files that it names change, wit
 
 RETRY_SECONDS = 1.0
 PROBLEMS = (BadInput, Failure, OSError)
+
+_ADDITIONS = (AddNode, AddGroup, AddSubscription, SaveProfile)  # refused if the name is taken
 
 
 class Offline:
@@ -161,6 +176,12 @@ class Stale(Failure):
     """A write was made for a configuration that has changed since."""
 
 
+def _contents(outline: Outline) -> object:
+    """What it holds, wherever that stands in the file."""
+    rules = [each.rule for each in (*outline.rules, *outline.off)]
+    return replace(outline, revision="", rules=[], off=[]), rules
+
+
 class Backend:
     def __init__(self, path: Path, client: ControlClient) -> None:
         self._path, self._client = path, client
@@ -216,10 +237,15 @@ class Backend:
         try:
             if not (daemon and self.is_live):
                 return self.file.call(route, message)
-            applied = self._client.call(route, message)
+            try:
+                applied = self._client.call(route, message)
+            except Conflict:
+                if daemon.revision != getattr(message, "revision", None):
+                    raise
+                if (revision := self._take_in_hand_edit(message)) is None:
+                    raise
+                applied = self._client.call(route, replace(message, revision=revision))
         except (Conflict, StaleRevision):
-            if daemon and self.is_live and daemon.revision == getattr(message, "revision", None):
-                self._client.reload()  # edited by hand; until then, every write would be stale
             raise Stale(
                 "Not saved: the configuration was changed elsewhere. "
                 "It has been reloaded; check it and try again."
@@ -236,6 +262,29 @@ class Backend:
         """The file's folder would use up a narrow line."""
         path = str(self._path)
         return message.replace(f"{path}: ", "").replace(path, self._path.name)
+
+    def _take_in_hand_edit(self, message: object) -> str | None:
+        """Has the daemon read a file that was edited behind its back, which stops every write.
+
+        Gives the new revision if `message` still means what it did, and overwrites nothing.
+        """
+        before = self._client.call(routes.OUTLINE)
+        self._client.reload()
+        after = self._client.call(routes.OUTLINE)
+
+        def only_adds(edit: Edit) -> bool:
+            if isinstance(edit, AddRule):
+                if edit.before or (before.profile, before.mode) != (after.profile, after.mode):
+                    return False
+                check = self._client.call(routes.CHECK_RULE, RuleDraft(edit.rule, edit.via))
+                return not (edit.replaces or check.replaces)
+            return isinstance(edit, _ADDITIONS) and not getattr(edit, "replace", False)
+
+        if _contents(before) == _contents(after):
+            return after.revision
+        if isinstance(message, EditRequest) and all(map(only_adds, message.edits)):
+            return after.revision
+        return None
 
     def _listen(self, status: Status, stopping: threading.Event) -> Iterator[News]:
         with self._client.events(changes=True) as events:

@@ -12,7 +12,7 @@ const FIELDS = {
   url: "the address",
 };
 
-const REWORDINGS = [
+export const REWORDINGS = [
   [
     /^bad (?:request|query): .*? - at `\$.*?(\w+)\W*`$/i,
     (_, field) => `${FIELDS[field] ?? `the ${field.replaceAll("_", " ")}`} is not valid`,
@@ -28,16 +28,19 @@ const REWORDINGS = [
   [/; see `turnout list show`/, ""],
   [/; `turnout st clear` empties it/, ""],
   [/`turnout profile use` another one/, "switch to another one"],
-  [/; --as NAME gives it another/, "; fill in Import as"],
-  [/, or use --map \S+, where NEW is one of .*/, " first"],
-  [/take it from the file with --with-nodes/, "add it"],
+  [/; `name` gives it another/, "; fill in “Import as”"],
+  [/^the import gives the profile no name: add `name`/, "the profile has no name: fill in “Import as”"],
+  [/: add `name`, or `replace`/, ": fill in “Import as”"],
+  [/, or use `renames` \S+, where NEW is one of .*/, " first"],
+  [/take it from the file with `with_nodes`/, "add it"],
+  [/nodes (\(.*\)) are added only with `with_nodes`/, "servers $1 were left out"],
   [/the URL of (list|subscription)s\.(\S+)/i, "the address of the $1 $2"],
   [/: user_agent must/, ": the User-Agent must"],
   [/: exclude (is|must)/, ": the pattern of names to leave out $1"],
   [/: match (is|must)/, ": the pattern of names to keep $1"],
   [/ that RE2 accepts/, ""],
-  [/^node (?=\S+(:| is ))/i, "server "],
-  [/\b(name a|is no) node\b/, "$1 server"],
+  [/^node (?=\S+(:| is | went ))/i, "server "],
+  [/\b(name a|is no|need the|until a) node\b/g, "$1 server"],
 ];
 
 function plainLine(line) {

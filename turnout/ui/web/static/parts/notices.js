@@ -2,6 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { live, on } from "../lib/live.js";
+import { plainly } from "../lib/plain.js";
 import { linkTo } from "../lib/route.js";
 import { recall, remember } from "../lib/storage.js";
 import { ago } from "../lib/words.js";
@@ -24,7 +25,9 @@ on("notice", (notice) => {
   // News of a server replaces the older news of it.
   const topic = kind.startsWith("node_") ? `server ${subject}` : undefined;
   const isDown = () => live.status.nodes.some(({ name, up }) => name === subject && !up);
-  const holds = kind === "node_down" ? isDown : undefined;
+  // The toast would only cover the banner that says the same.
+  const hasBanner = () => live.status.state.concerns.some((each) => each.kind === kind);
+  const holds = kind === "node_down" ? () => isDown() && !hasBanner() : undefined;
   toast(notice.level, notice.message, linkOf(notice), { topic, holds });
 });
 
@@ -48,7 +51,7 @@ async function showNotices() {
       glyph(notice.level),
       h(
         "div.grow",
-        h("p", notice.message),
+        h("p", plainly(notice.message)),
         h(
           "div.bulk",
           h("small", ago(notice.time)),

@@ -2,7 +2,7 @@
 // user dismisses it, tries something else or leaves the screen.
 
 import { h, redraw } from "../lib/dom.js";
-import { on } from "../lib/live.js";
+import { live, on } from "../lib/live.js";
 import { plainly, topicOf } from "../lib/plain.js";
 import { iconButton, withCode } from "./controls.js";
 import { glyph } from "./glyphs.js";
@@ -74,7 +74,7 @@ export function toastsView() {
   return h(
     "section.toasts",
     { "aria-live": "polite", "aria-label": "Messages" },
-    toasts.map(one),
+    toasts.filter((each) => live.link !== "away" || !each.link).map(one), // old news by then
     h("p.unseen", spoken),
   );
 }

@@ -19,7 +19,7 @@ function tile(href, label, value, detail, level) {
     "a.tile",
     { href },
     h("span.label", label),
-    h("strong", level && h("span", { class: level }, glyph(level)), h("bdi.clip", value)),
+    h("strong", level && h("span", { class: level }, glyph(level)), h("bdi", value)),
     h("small", detail),
   );
 }

@@ -4,6 +4,7 @@ import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
 import { Resource } from "../lib/resource.js";
+import { finder } from "../lib/search.js";
 import { bytes, count, until } from "../lib/words.js";
 import {
   badge,
@@ -51,7 +52,7 @@ function scheduleText({ hours, days }) {
 }
 
 function deviceRow(device) {
-  const address = device.addresses.find((each) => each !== device.name);
+  const address = device.addresses.find((each) => each !== device.name && !/^fe80:/.test(each));
   const facts = [!device.is_present && "Away", maker(device), address, bytes(device.bytes)];
   return h(
     "li.row",
@@ -189,13 +190,8 @@ function open(first) {
   });
 }
 
-const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
-
 function matches({ name, vendor, mac, route, addresses }) {
-  const text = folded([name, vendor, mac, route, ...addresses].join(" "));
-  return folded(filter.words)
-    .split(/\s+/)
-    .every((word) => text.includes(word));
+  return finder(filter.words)([name, vendor, mac, route, ...addresses].join(" "));
 }
 
 function listView({ devices: all, notes }) {

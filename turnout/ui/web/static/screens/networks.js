@@ -41,16 +41,18 @@ async function forget(name, revision) {
   });
 }
 
-function uplinkRow({ link, gateway, gateway_mac, ssid }) {
-  return h(
-    "li.row",
-    { key: `${link} ${gateway}` },
-    h(
-      "div.grow",
-      h("strong", h("bdi", ssid ? `Wi-Fi ${ssid}` : link)),
-      h("small", gateway ? `Router ${gateway} (${gateway_mac ?? "no MAC"})` : "No router"),
-    ),
-  );
+/** One row for a link, which has a router for each IP version. */
+function uplinkRow(link, uplinks) {
+  const ways = uplinks.filter((each) => each.link === link);
+  const router = ({ gateway, gateway_mac }) =>
+    h("small", gateway ? `Router ${gateway} (${gateway_mac ?? "no MAC"})` : "No router");
+  const title = ways[0].ssid ? `Wi-Fi ${ways[0].ssid}` : `Connected by ${link}`;
+  return h("li.row", { key: link }, h("div.grow", h("strong", h("bdi", title)), ways.map(router)));
+}
+
+function uplinkRows(uplinks) {
+  const links = new Set(uplinks.map(({ link }) => link));
+  return [...links].map((link) => uplinkRow(link, uplinks));
 }
 
 function namedRow({ name, gateway_mac, ssid, here }, revision) {
@@ -73,7 +75,7 @@ export function networksView() {
     card(
       "This network",
       null,
-      h("ul.rows", known.uplinks.map(uplinkRow)),
+      h("ul.rows", uplinkRows(known.uplinks)),
       known.naming_problem
         ? note("warning", capitalised(known.naming_problem))
         : form(

@@ -223,7 +223,7 @@ export function pauseCard() {
       "p",
       ends
         ? `Paused for another ${until(ends)}.`
-        : "Lets everything go direct for a while, then resumes by itself.",
+        : "Lets all of this computer's traffic go direct for a while, then resumes by itself.",
     ),
     h(
       "div.fields",

@@ -30,11 +30,12 @@ const EXAMPLES = [
   ["port:22 tcp", "both must hold"],
   ["not private", "not your local network"],
   ["time:22:00-07:00 day:fri", "Friday night, until Saturday morning"],
+  ["from:tablet", "a device named in Devices"],
   ["network:home", "on a network named in Settings"],
 ];
 const IN_FORCE = {
-  yes: "Holds now",
-  no: "Does not hold now",
+  yes: "Applies now",
+  no: "Does not apply now",
   unknown: "The network is not identified, so the safer route applies",
 };
 
