@@ -95,7 +95,7 @@ def test_the_page_says_when_the_daemon_or_its_node_is_away(turnout, lab, browser
 
     lab.socks.kill()
     assert client.route(lab.site().v4) == REFUSED
-    expect(page.get_by_text("The VPN server is down")).to_be_visible()
+    expect(page.locator(".banner", has_text="The VPN server is down")).to_be_visible()
     button(page, "Notices, 1 new").click()
     page.get_by_role("dialog").get_by_role("link", name="Open servers").click()
     expect(card(page, "VPN servers")).to_contain_text("Down:")
