@@ -3,11 +3,14 @@
 import re
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.lab.clients import REFUSED, route_of
 from tests.ui.web.browser import DESKTOP, PHONE, button, card, visit
 from tests.waiting import eventually
+
+CHECKS_MS = 90_000  # three checks must time out before a server counts as down
 
 
 def shows(page, desktop, program, site, route, label):
@@ -67,6 +70,7 @@ def test_an_app_shows_the_route_that_its_traffic_takes(turnout, lab, desktop, br
         expect(row.locator(".badge")).to_have_text(label)
 
 
+@pytest.mark.timeout(300)
 def test_a_server_is_up_only_while_data_comes_back(turnout, lab, desktop, browser):
     chat, site = desktop.install("chat", "Chat"), lab.site()
     stranger = lab.xray.link.replace(lab.xray.secret, "00000000-0000-4000-8000-000000000000")
@@ -75,14 +79,14 @@ def test_a_server_is_up_only_while_data_comes_back(turnout, lab, desktop, browse
     server = page.locator(".tile", has_text="VPN server").first
     assert desktop.route(chat, site.v4) == REFUSED
     assert turnout.status()["nodes"][0]["health"] != "up"
-    expect(server).to_contain_text("may reject the account")
+    expect(server).to_contain_text("may reject the account", timeout=CHECKS_MS)
     shows(page, desktop, chat, site, REFUSED, "Blocked")
 
     turnout("node", "use", "socks")
     shows(page, desktop, chat, site, "socks", "VPN")
     lab.socks.process.send_signal(signal.SIGSTOP)
     try:
-        expect(server).to_contain_text("Down:", timeout=120_000)  # three checks must time out
+        expect(server).to_contain_text("Down:", timeout=CHECKS_MS)
         expect(card(page, "Apps via VPN").locator("li")).to_have_count(0)
     finally:
         lab.socks.process.send_signal(signal.SIGCONT)

@@ -69,7 +69,11 @@ export class RuleTools {
       h("span.no-handle"),
       h("span.place"),
       h("div.what", h("code", rule.condition)),
-      h("div.outcome", h("small.hits", actionName(rule.action)), badge("inactive", "Off")),
+      h(
+        "div.outcome",
+        h("small.hits", `If on: ${actionName(rule.action)}`),
+        badge("inactive", "Off"),
+      ),
       this.view(rule),
     );
   }
