@@ -14,7 +14,6 @@ from turnout.config.urls import parse_url
 from turnout.core.conditions import LIST_NAME
 from turnout.core.errors import BadInput
 from turnout.core.verdict import DIRECT, TUNNEL
-from turnout.lists.formats import READERS
 from turnout.lists.geodata import MAX_FILE_BYTES
 from turnout.lists.loading import SetLoader
 from turnout.lists.model import ListError, Loaded
@@ -32,6 +31,10 @@ def read_lists(
     reader: Reader, entries: Entries, routes: Collection[str]
 ) -> dict[str, ListSettings]:
     """`routes` has the names of the nodes and groups."""
+    if not entries:
+        return {}
+    from turnout.lists.formats import READERS
+
     lists = {}
     for name, value in entries.items():
         if not LIST_NAME.fullmatch(name):
@@ -165,6 +168,8 @@ def list_feeds(config: Config, also: Collection[str] = ()) -> list[Feed]:
 
 def trial_feed(config: Config, edit: AddList) -> Feed | None:
     """The download that the edit would bring about, or None for a file. Raises BadInput."""
+    from turnout.lists.formats import READERS
+
     old = config.lists.get(edit.name)
     if not LIST_NAME.fullmatch(edit.name):
         raise BadInput(f"{show_key(edit.name)} {BAD_NAME}")

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from turnout.lists import geodata
-from turnout.lists.formats import read_list
 from turnout.lists.model import ListError, Loaded, MissingCategory, Report
 
 MAX_LIST_BYTES = 128 << 20
@@ -48,6 +47,8 @@ def bytes_to_compile(source: Source, identity: Identity) -> int:
 
 
 def compile_source(source: Source) -> Loaded:
+    from turnout.lists.formats import read_list
+
     if source.format is not None and source.category is not None:
         return geodata.compile_category(source.path, source.format, source.category)
     with _reporting(source.path):

@@ -13,15 +13,12 @@ from urllib.parse import unquote
 import msgspec
 
 from turnout.core.text import decode_text
-from turnout.nodes.clash import link_from_clash
 from turnout.nodes.interface import Interface
 from turnout.nodes.link_proxies import is_proxy_url
 from turnout.nodes.link_syntax import LinkError, decode_base64, refuse_split_password, split_link
 from turnout.nodes.links import parse_link
 from turnout.nodes.model import Node
 from turnout.nodes.notices import Origin, fit_to_show, is_about_account, is_notice, leads_nowhere
-from turnout.nodes.sing_box import link_from_sing_box
-from turnout.nodes.xray import link_from_xray
 
 MAX_BYTES: Final = 4 << 20
 MAX_ENTRIES: Final = 5000
@@ -223,6 +220,9 @@ def _outbounds(text: str) -> Iterator[tuple[str, Callable[[], tuple[str, str]]]]
 
 
 def _from_outbound(outbound: dict[str, Any], remark: str | None) -> tuple[str, str]:
+    from turnout.nodes.sing_box import link_from_sing_box
+    from turnout.nodes.xray import link_from_xray
+
     link = (
         link_from_xray(outbound)
         if "protocol" in outbound and "type" not in outbound
@@ -232,6 +232,8 @@ def _from_outbound(outbound: dict[str, Any], remark: str | None) -> tuple[str, s
 
 
 def _from_clash(proxy: Any) -> tuple[str, str]:
+    from turnout.nodes.clash import link_from_clash
+
     link, name = link_from_clash(proxy), proxy.get("name")
     return name if isinstance(name, str) else "", link
 
