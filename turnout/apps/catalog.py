@@ -6,6 +6,7 @@ sources change. It is never sent anywhere.
 
 import logging
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -21,7 +22,8 @@ from msgspec.structs import replace
 
 from turnout.apps.discovery.launchers import base_name
 from turnout.apps.discovery.scan import Broken, Reader, Scan, Stamps, rights_of, stamp_of, status_of
-from turnout.apps.model import App, Signs, marks_of, rule_for, spellings
+from turnout.apps.model import App, Signs, marks_of, rule_for
+from turnout.apps.owners.matching import ON_WINDOWS, Naming
 from turnout.core.conditions import ANY_CASE
 
 VERSION = 1
@@ -34,6 +36,8 @@ log = logging.getLogger(__name__)
 MAX_SNAPSHOTS = 8  # one for each set of users that was asked about
 
 _ENVIRONMENT = ("HOME", "PATH", "XDG_DATA_HOME", "XDG_DATA_DIRS", "LC_ALL", "LC_MESSAGES", "LANG")
+# All that is in its folder, but for the clients that people start themselves.
+_PART_OF_WINDOWS = re.compile(r"[a-z]:\\windows\\(?!.*\\(curl|mstsc|ssh|scp|sftp)\.exe$)", re.I)
 
 
 class System(Protocol):
@@ -166,16 +170,16 @@ class Catalog:
         if not doubtful:
             return []
         apps = self.apps(uids)
-        everything = [*(app.signs for app in apps), *self._system.running()]
-        known = {_folded(app.id) for app in apps}
-        known.update(_folded(name) for signs in everything for name in spellings(signs))
+        running = self._system.running()
+        naming = Naming([key.partition(":")[2] for key in doubtful])
+        named = set[str]().union(*(naming.of(app.signs, app.id) for app in apps))
+        named.update(*map(naming.of, running))
+        everything = [*(app.signs for app in apps), *running]
         folders = [folder for signs in everything for folder in signs.folders]
-        lowered = {name.lower() for name in known}
-        doubtful = [k for k in doubtful if ANY_CASE not in k or _value(k).lower() not in lowered]
         return [
             key
             for key in doubtful
-            if _folded(_value(key)) not in known and not _on_disk(_value(key), folders)
+            if key.partition(":")[2] not in named and not _on_disk(_value(key), folders)
         ]
 
     def _scan(self, key: str, users: list[int]) -> Snapshot:
@@ -196,11 +200,6 @@ def _value(key: str) -> str:
     return key.partition(":")[2].removeprefix(ANY_CASE)
 
 
-def _folded(name: str) -> str:
-    """As in rules, only the names of Windows programs compare without case."""
-    return name.lower() if name.lower().endswith(".exe") else name
-
-
 def _on_disk(value: str, folders: list[str]) -> bool:
     if os.path.isabs(value):
         try:
@@ -210,7 +209,8 @@ def _on_disk(value: str, folders: list[str]) -> bool:
         except (OSError, ValueError):
             return False
         return True
-    return any(os.path.isfile(os.path.join(folder, value)) for folder in folders)
+    names = (value, f"{value}.exe") if ON_WINDOWS else (value,)
+    return any(os.path.isfile(os.path.join(folder, name)) for folder in folders for name in names)
 
 
 def _shown_by(process: Signs) -> list[str]:
@@ -222,7 +222,8 @@ def _shown_by(process: Signs) -> list[str]:
 
 def _unlisted(process: Signs, taken: set[str], now: float) -> App | None:
     names = (process.flatpak, process.snap, *process.names, *map(base_name, process.paths))
-    if not (name := next(filter(None, names), None)):
+    name = next(filter(None, names), None)
+    if not name or any(map(_PART_OF_WINDOWS.match, process.paths)):
         return None
     # Another application's id would make the rule mean that one too.
     identity = process.paths[0] if name in taken and process.paths else name

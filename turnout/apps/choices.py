@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from turnout.apps.model import App, enclosing_folders, marks_of, spellings
+from turnout.apps.model import App, marks_of
+from turnout.apps.owners.matching import Naming
 from turnout.config.edits import (
     AddRule,
     Edit,
@@ -92,6 +93,7 @@ class RuleIndex:
         self._last_narrow = -1  # of the rules that block, or that name a destination
         for at, rule in enumerate(profile.rules):
             self._file(at, rule)
+        self._values_naming = Naming(self._naming).of
         self._values = {app.id: _own_values(app) for app in apps}
         self._claimed = {value for values in self._values.values() for value in values}
         self.apps = {app.id: app for app in apps}
@@ -104,7 +106,7 @@ class RuleIndex:
 
     def own(self, app: App) -> list[int]:
         """The permanent rules for all of it, under any name that is not another application's."""
-        values = self._values[app.id] | (set(spellings(app.signs)) - self._claimed)
+        values = self._values[app.id] | (self._spellings(app) - self._claimed)
         found = (at for value in values for at in self._naming.get(value, ()))
         return sorted(at for at in found if at not in self._profile.ends)
 
@@ -142,9 +144,13 @@ class RuleIndex:
         rivals = (at for at in passed if at > floor and self._actions[at] != action)
         return min(rivals, default=len(self._actions))
 
+    def _spellings(self, app: App) -> set[str]:
+        """The rules' values that name its program, and not a folder around it."""
+        return {each for each in self._values_naming(app.signs) if not each.endswith(("/", "\\"))}
+
     def _covering(self, app: App) -> set[int]:
         """Others' rules that take all of it: for its folder, its program or everything."""
-        values = (*self._values[app.id], *spellings(app.signs), *enclosing_folders(app.signs))
+        values = (*self._values[app.id], *self._values_naming(app.signs))
         found = {at for value in values for at in self._naming.get(value, ())}
         found.update(self._catch_alls, *(self._by_mark.get(m, ()) for m in marks_of(app.signs)))
         return found.difference(self.own(app))
@@ -164,7 +170,7 @@ class RuleIndex:
     def _add_unlisted(self) -> None:
         """A command, or an application that is gone, would otherwise have no box to clear."""
         named = (app for app in self.apps.values() if app.rule)
-        known = self._claimed.union(*(spellings(app.signs) for app in named))
+        known = self._claimed.union(*map(self._spellings, named))
         for value, ruled in self._naming.items():
             is_permanent = any(at not in self._profile.ends for at in ruled)
             if is_permanent and value not in known and not value.endswith(("/", "\\")):

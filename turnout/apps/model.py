@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from turnout.apps.discovery.launchers import base_name, is_launcher
+from turnout.apps.discovery.launchers import is_launcher
+from turnout.core.conditions import is_windows_path
 from turnout.core.rules import OwnerIs
 
 Category = Literal[
@@ -67,23 +68,18 @@ def marks_of(signs: Signs) -> list[str]:
     """Each sign as a key that can be looked up."""
     ids = {"flatpak": signs.flatpak, "snap": signs.snap, "steam": signs.steam}
     return [
-        *(f"path:{path}" for path in signs.paths + signs.folders),
+        *(f"path:{folded(path)}" for path in signs.paths + signs.folders),
         *(f"name:{name.casefold()}" for name in signs.names),
         *(f"{kind}:{value}" for kind, value in ids.items() if value),
     ]
 
 
-def spellings(signs: Signs) -> list[str]:
-    """Every value by which a rule could name a program with these signs."""
-    names = [*signs.names, *map(base_name, signs.paths)]
-    stems = [name[:-4] for name in names if name.lower().endswith(".exe")]
-    return [*signs.paths, *names, *stems, *filter(None, (signs.flatpak, signs.snap))]
-
-
-def enclosing_folders(signs: Signs) -> list[str]:
-    """Every folder by which a rule could take in a program with these signs."""
-    places = signs.paths + signs.folders
-    return [each[: end + 1] for each in places for end, mark in enumerate(each) if mark in "/\\"]
+def folded(text: str) -> str:
+    """Windows names and paths compare without case."""
+    if is_windows_path(text):
+        return text.lower().replace("/", "\\")
+    folder, slash, name = text.rpartition("/")
+    return folder + slash + name.lower() if name.lower().endswith(".exe") else text
 
 
 def of_programs(paths: Iterable[str]) -> list[Signs]:

@@ -5,6 +5,7 @@ Restoring puts all of a backup's files in place, or none.
 
 import hashlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -61,6 +62,13 @@ def is_inner_name(name: str) -> bool:
     """A relative name that stays inside its folder on every system, and is not hidden."""
     fits = name.isprintable() and len(name.encode()) <= MAX_NAME_BYTES
     return fits and not {*name} & {*"\\:~"} and all(p and p[0] != "." for p in name.split("/"))
+
+
+def _is_alias(name: str) -> bool:
+    """Whether Windows would take the name for a device, or for one without its last dot."""
+    return sys.platform == "win32" and any(
+        part.endswith((".", " ")) or Path(part).is_reserved() for part in name.split("/")
+    )
 
 
 def collect(config: Path, state: Path) -> tuple[Archive, list[str]]:
@@ -147,6 +155,7 @@ def plan(archive: Archive, backup: Path, config: Path, state: Path, with_state: 
         if not (
             allowed
             and is_inner_name(name)
+            and not _is_alias(name)
             and path.resolve().is_relative_to(folder.resolve())
             and (path.is_file() or not os.path.lexists(path))
             and path not in (config, *entries)
@@ -165,9 +174,9 @@ def plan(archive: Archive, backup: Path, config: Path, state: Path, with_state: 
                 node_files.decode_node_file(file.data, path), path
             )
     for name, data in archive.state.items() if with_state else ():
-        if name in (WEB_SESSIONS, WEB_PAIRINGS):  # it would undo a sign-out
+        if name.lower() in (WEB_SESSIONS, WEB_PAIRINGS):  # it would undo a sign-out
             continue
-        if name == LINEAGE:  # it would replace the records of running processes
+        if name.lower() == LINEAGE:  # it would replace the records of running processes
             continue
         path = place(state, name, True)
         replaceable = not path.exists() or is_private(path) or path == learned_file(state)

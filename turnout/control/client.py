@@ -292,17 +292,19 @@ def _processor_seconds(pid: int) -> float:
 
 @contextmanager
 def _reaching(path: Path) -> Iterator[None]:
+    state, allowed = path.parent, "root, its owner and control.users"
+    silence = f"nothing listens on {path}"
+    if loopback.is_needed():  # there is no such socket
+        path, allowed, silence = state, "its owner", f"none has the state folder {state}"
     try:
         yield
     except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
-        start = start_command(path.parent)
+        start = start_command(state)
         raise NotRunning(
-            f"the daemon is not running (nothing listens on {path}); start it with `{start}`"
+            f"the daemon is not running ({silence}); start it with `{start}`"
         ) from None
     except PermissionError:
-        raise AccessDenied(
-            f"{path}: permission denied; it is for root, its owner and control.users"
-        ) from None
+        raise AccessDenied(f"{path}: permission denied; it is for {allowed}") from None
     except (TimeoutError, BlockingIOError):  # the latter: its queue of connections is full
         raise NotAnswering(
             f"the daemon at {path} does not answer; it may be suspended or stuck"

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from turnout.core.errors import Failure
+from turnout.core.errors import AS_ROOT, Failure
 from turnout.storage.files import make_folder
 
 if sys.platform == "win32":
@@ -44,7 +44,7 @@ def running_pid(state: Path) -> int | None:
             return None
         pid = int((folder / "pid").read_text())
     except PermissionError:
-        raise Failure(f"{state} is another user's. Run it with sudo") from None
+        raise Failure(f"{state} is another user's. Run it {AS_ROOT}") from None
     except (OSError, ValueError):
         return None
     return pid if pid > 1 else None

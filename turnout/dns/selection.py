@@ -1,5 +1,6 @@
 """Chooses the servers that a name is asked of, and the route to each."""
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -143,10 +144,15 @@ class Selector:
 
     def _checked(self, plan: Plan) -> Plan:
         if not plan.targets:
+            own = (
+                "the adapter's settings"
+                if sys.platform == "win32"
+                else self._system.paths.resolv_conf
+            )
             raise Refused(
                 Refusal.NETWORK_UNREACHABLE,
                 f"{plan.source} leaves no DNS server to ask other than Turnout itself: name one "
-                f"in {self._system.paths.resolv_conf}, dns.direct or dns.names",
+                f"in {own}, dns.direct or dns.names",
             )
         return plan
 

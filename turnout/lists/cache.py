@@ -9,6 +9,7 @@ import hashlib
 import mmap
 import os
 import struct
+import sys
 import tempfile
 import time
 import zlib
@@ -60,7 +61,10 @@ def fetch(folder: Path, source: Source, identity: Identity) -> Loaded | None:
     path = _place(folder, source)
     try:
         with open(path, "rb") as file:
-            loaded = decode(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), identity)
+            if sys.platform == "win32":  # there a mapped file can be neither replaced nor pruned
+                loaded = decode(file.read(), identity)
+            else:
+                loaded = decode(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), identity)
     except (OSError, ValueError, msgspec.DecodeError):
         return None
     with contextlib.suppress(OSError):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Literal
 
 from turnout.config.model import ProxySettings
 from turnout.core.addresses import Endpoint, as_address, family_of, show_endpoint
-from turnout.core.errors import Failure
+from turnout.core.errors import Failure, describe_errno
 from turnout.core.protocols import Refused
 from turnout.fastpath.accept_loop import AcceptLoop
 from turnout.fastpath.bridge import FastPath
@@ -90,7 +89,7 @@ class Listener:
             )
         except (OSError, ValueError) as error:
             code = getattr(error, "errno", None)
-            cause = os.strerror(code) if code else error
+            cause = describe_errno(code) if code else error
             where = show_endpoint(self.address, self.port)
             raise Failure(f"cannot listen on {where} (proxy.{self.kind}_port): {cause}") from error
         self._socket.setblocking(False)

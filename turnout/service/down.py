@@ -13,7 +13,7 @@ from typing import NamedTuple
 from turnout.control import loopback
 from turnout.control.client import ControlClient
 from turnout.control.instance import running_pid
-from turnout.core.errors import Failure
+from turnout.core.errors import AS_ROOT, Failure
 from turnout.storage.paths import control_socket, state_dir
 
 TIMEOUT = 8.0
@@ -81,7 +81,7 @@ def _stop(find: Callable[[], int | None]) -> bool:
                 for each in signals:
                     os.kill(pid, each)
         except PermissionError:
-            raise Failure(f"the daemon (pid {pid}) is another user's. Run it with sudo") from None
+            raise Failure(f"the daemon (pid {pid}) is another user's. Run it {AS_ROOT}") from None
         if _ends(pid, find):
             return True
     raise Failure(f"the daemon (pid {pid}) does not stop")

@@ -7,11 +7,12 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _DRAFT = ".draft"
 _OLD_DRAFT_SECONDS = 60
+READER_WAIT_SECONDS = 2.0
 
 
 class FileChanged(Exception):
@@ -21,7 +22,7 @@ class FileChanged(Exception):
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Replaces what `path` points to. Root leaves it to its owner, or to its folder's if new."""
     with _drafted(path, data, mode) as (draft, target):
-        os.replace(draft, target)
+        _replace(draft, target)
 
 
 def write_unless_changed(path: Path, data: bytes, expected: bytes | None) -> None:
@@ -38,7 +39,24 @@ def write_unless_changed(path: Path, data: bytes, expected: bytes | None) -> Non
         except (FileExistsError, FileNotFoundError):
             raise FileChanged("was changed meanwhile") from None
         if not is_done:
-            os.replace(draft, target)
+            _replace(draft, target, lambda: _holds(target, expected))
+
+
+def _replace(draft: Path, target: Path, is_unchanged: Callable[[], bool] = lambda: True) -> None:
+    """Windows replaces no file that is open, so there it waits for readers and virus scanners."""
+    deadline = time.monotonic() + READER_WAIT_SECONDS
+    while True:
+        try:
+            return os.replace(draft, target)
+        except PermissionError as error:
+            if sys.platform != "win32":
+                raise
+            if time.monotonic() > deadline:
+                cause = "another program keeps it open, or it is read-only"
+                raise PermissionError(error.errno, cause, str(target)) from None
+        time.sleep(0.02)
+        if not is_unchanged():
+            raise FileChanged("was changed meanwhile")
 
 
 @contextlib.contextmanager

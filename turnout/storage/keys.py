@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from turnout.core.errors import BadInput
+from turnout.core.terminal import is_terminal
 from turnout.core.text import printable
 from turnout.storage.paths import SYSTEM_CONFIG
 from turnout.storage.sealing import Header, Key, Kind, SealError, header_of, is_sealed
@@ -126,7 +127,7 @@ class Keychain:
                 yield self.read(str(place))
 
     def _is_attended(self) -> bool:
-        return self.may_ask and sys.stdin is not None and sys.stdin.isatty()
+        return self.may_ask and is_terminal(sys.stdin)
 
 
 keychain = Keychain()

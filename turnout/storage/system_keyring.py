@@ -30,15 +30,23 @@ def probe(seconds: float) -> None:
 
 def _ask(name: str, new: bytes, seconds: float) -> bytes:
     command = [sys.executable, "-P", "-m", __name__, name]
+    pipe = subprocess.PIPE
+    child = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
     try:
-        done = subprocess.run(command, input=new, capture_output=True, timeout=seconds)
+        output, _ = child.communicate(new, seconds)
     except subprocess.TimeoutExpired:
         raise SealError("the keyring does not answer") from None
-    if done.returncode == _REFUSED:
-        raise SealError(done.stdout.decode(errors="replace"))
-    if done.returncode:
-        raise SealError(f"the keyring failed with status {done.returncode}")
-    return done.stdout
+    finally:
+        # On Windows, closing the pipe waits for all who inherited it. So does `subprocess.run`.
+        child.kill()
+        child.wait()
+        if sys.platform != "win32" and child.stdout:
+            child.stdout.close()
+    if child.returncode == _REFUSED:
+        raise SealError(output.decode(errors="replace"))
+    if child.returncode:
+        raise SealError(f"the keyring failed with status {child.returncode}")
+    return output
 
 
 def _answer(name: str, new: str) -> tuple[int, str]:

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import gzip
 import io
-import os
 import ssl
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
@@ -15,7 +14,7 @@ from urllib.parse import unquote, urljoin
 
 from turnout import __version__
 from turnout.config.urls import Url, parse_url
-from turnout.core.errors import Failure
+from turnout.core.errors import Failure, describe_errno
 from turnout.core.private import is_private_host
 from turnout.core.protocols import Refused, Stream
 from turnout.core.text import printable
@@ -96,7 +95,7 @@ async def download(
     except ssl.SSLError as error:
         cause = f"TLS failed: {error.reason}"
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else "the connection was lost"
+        cause = describe_errno(error.errno) if error.errno else "the connection was lost"
     raise DownloadError(f"{place.authority}: {cause}")
 
 

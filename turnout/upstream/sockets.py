@@ -2,14 +2,16 @@
 
 import asyncio
 import errno
-import os
+import select
 import socket
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import chain, zip_longest
 from typing import Final
 
 from turnout.core.addresses import family_of, show_endpoint
+from turnout.core.errors import WINSOCK_BASE, describe_errno
 from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused
 from turnout.core.tasks import any_writable
 from turnout.core.text import printable
@@ -31,6 +33,7 @@ _REFUSALS: Final = {
     errno.EADDRNOTAVAIL: Refusal.NETWORK_UNREACHABLE,
     errno.EAFNOSUPPORT: Refusal.NETWORK_UNREACHABLE,
     errno.EACCES: Refusal.BLOCKED,
+    WINSOCK_BASE + errno.EACCES: Refusal.BLOCKED,  # by Windows' firewall
     errno.EPERM: Refusal.BLOCKED,
     errno.EMSGSIZE: Refusal.UNSUPPORTED,
     errno.EMFILE: Refusal.OVERLOADED,
@@ -46,7 +49,7 @@ READS_PER_TURN: Final = 32  # so that one busy link cannot starve the loop
 def refusal_for(code: int | None, what: str) -> Refused:
     code = code or errno.EHOSTUNREACH
     refusal = _REFUSALS.get(code, Refusal.HOST_UNREACHABLE)
-    return Refused(refusal, f"{what}: {os.strerror(code).lower()}")
+    return Refused(refusal, f"{what}: {describe_errno(code).lower()}")
 
 
 def open_socket(family: int, kind: int, mark: int | None, device: str = "") -> socket.socket:
@@ -172,6 +175,9 @@ def _begin_connect(
 
 
 def _is_connected(sock: socket.socket) -> bool:
+    # Windows names the peer while the dial is still pending.
+    if sys.platform == "win32" and not select.select([], [sock], [], 0)[1]:
+        return False
     try:
         sock.getpeername()
     except OSError:

@@ -7,11 +7,14 @@ import ntpath
 import os
 import re
 import shutil
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
-from turnout.apps.model import App
+from turnout.apps.discovery.launchers import base_name
+from turnout.apps.model import App, Signs, folded
 from turnout.apps.process_model import UNSEEN, Program, is_interpreter, shorten
 from turnout.core.conditions import ANY_CASE, is_windows_path
 
@@ -80,6 +83,7 @@ RESOLVERS = frozenset(
 MULTI_CALL = frozenset({"snap", "flatpak", "busybox", "toybox", "coreutils", "firejail"})
 
 MAX_REMEMBERED = 4096
+ON_WINDOWS = sys.platform == "win32"
 
 _SNAP_COMMAND = re.compile(r"(?:/var/lib/snapd)?/snap/bin/([^./]+)[^/]*")
 _FLATPAK_COMMAND = re.compile(r".*/flatpak/exports/bin/([^/]+)")
@@ -94,7 +98,7 @@ def browser_family(program: Program) -> str | None:
 
 
 def is_wrapper(program: Program) -> bool:
-    name = program.executable.rpartition("/")[2]
+    name = folded(base_name(program.executable)).removesuffix(".exe")
     return name in _WRAPPERS or is_interpreter(name)
 
 
@@ -111,14 +115,6 @@ class _Match(NamedTuple):
         return self.family is not None or (self.app is not None and self.app.category == "browser")
 
 
-def _folded(text: str) -> str:
-    """Windows names and paths compare without case."""
-    if is_windows_path(text):
-        return text.lower().replace("/", "\\")
-    folder, slash, name = text.rpartition("/")
-    return folder + slash + name.lower() if name.lower().endswith(".exe") else text
-
-
 def _in_any_case(mark: _Mark) -> _Mark:
     return f"{mark[0]} in any case", mark[1].lower()
 
@@ -129,22 +125,37 @@ def _wanted(text: str, resolve: bool) -> Iterator[_Mark]:
         yield from map(_in_any_case, _wanted(text.removeprefix(ANY_CASE), resolve))
         return
     if "/" not in text and "\\" not in text:
-        yield from (("name", _folded(text)), ("short name", shorten(text)))
+        yield from (("name", folded(text)), ("short name", shorten(text)))
         return
     is_folder = text.endswith(("/", "\\"))
     spellings = [text]
-    if resolve and text.startswith("/"):
+    if resolve and _is_local(text):
         target = os.path.realpath(text)
         if os.path.basename(target) not in MULTI_CALL or is_folder:
-            spellings.append(target.rstrip("/") + "/" if is_folder else target)
+            spellings.append(target.rstrip(os.sep) + os.sep if is_folder else target)
     for spelling in spellings:
-        yield "folder" if is_folder else "path", _folded(spelling)
+        yield "folder" if is_folder else "path", folded(spelling)
     if command := _SNAP_COMMAND.fullmatch(text):
         yield "snap", command[1]
     elif command := _FLATPAK_COMMAND.fullmatch(text):
         yield "flatpak", command[1]
     elif not is_folder:
         yield "short script", shorten(os.path.basename(text))
+
+
+def _is_local(path: str) -> bool:
+    """Whether it is a full path on this system. A network share could take long to answer."""
+    return os.path.isabs(path) and not path.startswith("\\\\")
+
+
+def _windows_names(program: Program) -> Iterator[_Mark]:
+    """Windows knows a file's name in any case, and a program without its `.exe` too."""
+    if not ON_WINDOWS:  # elsewhere `app:steam` and Wine's `Steam.exe` are two programs
+        return
+    names = [name for name in program.names if name.lower().endswith(".exe")]
+    names += [base_name(path) for path in program.paths if is_windows_path(path)]
+    for name in map(str.lower, names):
+        yield from (("windows name", name), ("windows name", name.removesuffix(".exe")))
 
 
 def _signs(app: App) -> Iterator[_Mark]:
@@ -164,9 +175,9 @@ def _marks(program: Program, is_browser: bool) -> Iterator[_Mark]:
     for kind, value in (("flatpak", program.flatpak), ("snap", program.snap)):
         if value:
             yield kind, value
-    paths = [_folded(path) for path in sorted(program.paths, key=program.path.__ne__)]
+    paths = [folded(path) for path in sorted(program.paths, key=program.path.__ne__)]
     yield from (("path", path) for path in paths)
-    yield from (("name", _folded(name)) for name in sorted(program.names))
+    yield from (("name", folded(name)) for name in sorted(program.names))
     for path in paths:
         ends = [found.end() for found in re.finditer("/" if path[0] == "/" else r"\\", path)]
         yield from (("folder", path[:end]) for end in reversed(ends))
@@ -191,7 +202,8 @@ class Matcher:
                 signs_by_id.setdefault(app.id, []).append(mark)
         for key in keys:
             value = key.partition(":")[2]
-            ids = (("flatpak", value), ("snap", value))
+            bare = value.removeprefix(ANY_CASE).lower()
+            ids = (("flatpak", value), ("snap", value), ("windows name", bare))
             for mark in (*_wanted(value, resolve=True), *ids, *signs_by_id.get(value, ())):
                 self._keys.setdefault(mark, set()).add(key)
         self.app_ids = {key: self._app_id(key.partition(":")[2]) for key in keys if apps}
@@ -240,26 +252,20 @@ class Matcher:
         Given the caller's own `paths_behind` a path, that path is not looked at.
         """
         if app := self._by_id.get(text):
-            signs = app.signs
-            return Program(
-                name=app.name,
-                path=next(iter(signs.paths), ""),
-                names=frozenset((text, *signs.names, *map(os.path.basename, signs.paths))),
-                paths=frozenset((*signs.paths, *signs.folders)),
-                flatpak=signs.flatpak,
-                snap=signs.snap,
-                steam=signs.steam,
-            )
+            return replace(_program_with(app.signs, text), name=app.name)
         is_bare = "/" not in text and "\\" not in text
         path = (shutil.which(text) or "") if is_bare else text
         if is_bare or leads_to is None:
             leads_to = paths_behind(path)
         paths = [each for each in (path, *leads_to) if each]
         name = ntpath.basename(text)
+        names = {name, *map(ntpath.basename, paths)}
+        if ON_WINDOWS and not name.lower().endswith(".exe"):
+            names.add(f"{name}.exe")
         return Program(
             name=name,
             path=path,
-            names=frozenset((name, *map(ntpath.basename, paths))),
+            names=frozenset(names),
             paths=frozenset(paths),
             flatpak=text if is_bare else None,
         )
@@ -278,17 +284,41 @@ class Matcher:
         return app.id if app else None
 
     def _match(self, program: Program) -> _Match:
+        """The one place that decides whether a rule names a program."""
         if match := self._remembered.get(program):
             return match
         family = browser_family(program)
         marks = list(_marks(program, family is not None))
-        asked = (*marks, *map(_in_any_case, marks))
+        asked = (*marks, *map(_in_any_case, marks), *_windows_names(program))
         keys = frozenset(key for mark in asked for key in self._keys.get(mark, ()))
         app = next((self._apps[mark] for mark in marks if mark in self._apps), None)
         if len(self._remembered) >= MAX_REMEMBERED:
             self._remembered.clear()
         match = self._remembered[program] = _Match(keys, app, family)
         return match
+
+
+class Naming:
+    """Tells which values of `app:` rules name a listed program, as the daemon would."""
+
+    def __init__(self, values: Collection[str]) -> None:
+        self._matcher = Matcher([f"app:{value}" for value in values], ())
+
+    def of(self, signs: Signs, *ids: str) -> set[str]:
+        """With the folders that hold it."""
+        keys, _ = self._matcher.judge(_program_with(signs, *ids), ())
+        return {key.removeprefix("app:") for key in keys}
+
+
+def _program_with(signs: Signs, *ids: str) -> Program:
+    return Program(
+        path=next(iter(signs.paths), ""),
+        names=frozenset((*ids, *signs.names, *map(base_name, signs.paths))),
+        paths=frozenset(filter(None, (*signs.paths, *signs.folders))),
+        flatpak=signs.flatpak,
+        snap=signs.snap,
+        steam=signs.steam,
+    )
 
 
 def _is_same_browser(browser: _Match, ancestor: _Match) -> bool:
@@ -301,7 +331,7 @@ def _is_same_browser(browser: _Match, ancestor: _Match) -> bool:
 
 def paths_behind(path: str) -> list[str]:
     """The file and its interpreter, each also with its links resolved."""
-    if not path or is_windows_path(path):
+    if not path or (is_windows_path(path) and not _is_local(path)):
         return []
     paths = [os.path.abspath(path), *_interpreter(path)]
     return [*paths, *map(os.path.realpath, paths)]

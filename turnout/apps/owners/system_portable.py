@@ -6,11 +6,12 @@ The system's tables name a socket's process outright, so a pid stands for the so
 import errno
 import ntpath
 import os
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 import psutil
 
+from turnout.apps.model import folded
 from turnout.apps.process_model import (
     Events,
     Program,
@@ -21,6 +22,7 @@ from turnout.apps.process_model import (
     shorten,
 )
 from turnout.core.addresses import Endpoint, as_address
+from turnout.core.errors import is_shortage
 from turnout.core.facts import Transport
 
 
@@ -52,7 +54,7 @@ class PortableSystem:
         self, transport: Transport, local: Endpoint, remote: Endpoint | None
     ) -> Socket | None:
         if pid := pid_at(transport, local, remote):
-            with suppress(psutil.Error):
+            with _unless_unreadable():
                 return Socket(pid, number_of(psutil.Process(pid).username()))
         return None
 
@@ -75,30 +77,28 @@ class PortableSystem:
         return [pid for pid in psutil.pids() if pid]
 
     def status(self, pid: int) -> Status | None:
-        try:
-            process = psutil.Process(pid)
-            parent = process.parent()  # None if a later process has taken the parent's pid
+        with _unless_unreadable():
+            process, parent = psutil.Process(pid), None
+            with _unless_unreadable():
+                parent = process.parent()  # None if a later process has taken the parent's pid
             started = round(process.create_time() * 1000)
             return Status(parent.pid if parent else 0, 0, 0, started, process.name())
-        except psutil.Error:
-            return None
+        return None
 
     def program(self, pid: int) -> Program | None:
-        try:
+        executable = ""
+        with _unless_unreadable():
             process = psutil.Process(pid)
             executable = process.exe()
-        except psutil.Error:
-            return None
         if not executable:
             return None
         paths = [executable]
-        with suppress(psutil.Error):
-            name = _bare(ntpath.basename(executable))
+        with _unless_unreadable():
+            name = folded(ntpath.basename(executable)).removesuffix(".exe")
             if script := script_in(process.cmdline(), name, shorten(name)):
                 paths.append(os.path.normpath(os.path.join(process.cwd(), script)))
         names = [ntpath.basename(path) for path in paths]
-        every_name = frozenset((*names, *map(_bare, names)))
-        return Program(names[-1], paths[-1], executable, every_name, frozenset(paths))
+        return Program(names[-1], paths[-1], executable, frozenset(names), frozenset(paths))
 
     def events(self) -> Events:
         raise OSError(errno.ENOSYS, "this system does not announce them")
@@ -113,6 +113,13 @@ class PortableSystem:
         """Nothing is held open."""
 
 
-def _bare(name: str) -> str:
-    """`app:curl` means curl.exe too, so that one profile serves every system."""
-    return name[:-4].lower() if name.lower().endswith(".exe") else name
+@contextmanager
+def _unless_unreadable() -> Iterator[None]:
+    """Passes over a process that cannot be read. psutil translates only some of Windows' errors."""
+    try:
+        yield
+    except psutil.Error:
+        pass
+    except OSError as error:
+        if is_shortage(error):
+            raise

@@ -16,6 +16,7 @@ from turnout.ui.cli.installed_apps import cached_catalog
 from turnout.ui.cli.invocation import Invocation
 
 if TYPE_CHECKING:
+    from turnout.apps.owners.matching import Naming
     from turnout.control.messages import RuleInfo
 
 app = new_app()
@@ -78,8 +79,11 @@ def apps(
 
 
 def _show(invocation: Invocation, chosen: list[App]) -> None:
+    from turnout.apps.owners.matching import Naming
+
     by_value = _rules_by_value(invocation)
-    rules = [_first_rule(each, by_value) for each in chosen]
+    naming = Naming(by_value)
+    rules = [_first_rule(each, by_value, naming) for each in chosen]
     if invocation.json:
         output.say_json([_as_json(*pair) for pair in zip(chosen, rules, strict=True)])
     elif chosen:
@@ -123,13 +127,11 @@ def _rules_by_value(invocation: Invocation) -> "dict[str, RuleInfo]":
     return found
 
 
-def _first_rule(each: App, by_value: "dict[str, RuleInfo]") -> "RuleInfo | None":
-    from turnout.apps.model import enclosing_folders, spellings
-
+def _first_rule(each: App, by_value: "dict[str, RuleInfo]", naming: "Naming") -> "RuleInfo | None":
     if not by_value or each.rule is None:
         return None
-    values = [each.id, *spellings(each.signs), *enclosing_folders(each.signs)]
-    rules = (by_value[value] for value in values if value in by_value)
+    values = naming.of(each.signs, each.id)
+    rules = (by_value[value] for value in values)
     return min(rules, key=lambda rule: rule.number, default=None)
 
 

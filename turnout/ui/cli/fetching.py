@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from turnout.control.messages import Transfer
+from turnout.core.terminal import is_terminal
 from turnout.core.text import printable
 from turnout.ui.cli.invocation import Invocation
 
@@ -120,7 +121,7 @@ def _by_daemon(
 
 @contextmanager
 def _progress() -> Iterator[Show]:
-    if not sys.stderr.isatty():
+    if not is_terminal(sys.stderr):
         yield lambda _transfer: None
         return
     from rich.console import Console

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from turnout.control.client import ControlClient, NotRunning, start_command
 from turnout.control.messages import Applied, Outline, Status
 from turnout.core.errors import BadInput, Failure
+from turnout.core.terminal import is_terminal
 from turnout.storage.paths import config_path, control_socket, is_closed
 from turnout.storage.private import is_encrypted, use_config
 from turnout.ui.cli import output
@@ -152,4 +153,4 @@ def read_input(file: str, limit: int) -> bytes:
 
 def at_terminal() -> bool:
     """Whether a question can be asked and answered."""
-    return sys.stdin.isatty() and sys.stderr.isatty()
+    return is_terminal(sys.stdin) and is_terminal(sys.stderr)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from turnout.core.errors import BadInput
+from turnout.core.terminal import is_terminal
 from turnout.core.text import decode_text
 from turnout.ui.cli.invocation import read_bytes
 
@@ -21,7 +22,7 @@ def read_node(name: str, source: str) -> "AddNode | AddSubscription":
 
     if is_link(source):
         return _from_link(name, source.strip())
-    if source == "-" and sys.stdin.isatty():
+    if source == "-" and is_terminal(sys.stdin):
         return _from_link(name, typer.prompt("Link (not shown)", hide_input=True, err=True).strip())
     origin = "stdin" if source == "-" else source
     if len(data := _read_source(source, MAX_BYTES)) > MAX_BYTES:

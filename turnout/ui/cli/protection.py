@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from turnout.config.host_support import HAS_HOST
 from turnout.core.durations import parse_duration
 from turnout.core.errors import BadInput, Failure, NeedsRoot
 from turnout.ui.cli import editing, output
@@ -135,6 +136,8 @@ def down(ctx: typer.Context) -> None:
     output.say("Stopped the daemon." if outcome.stopped else "No daemon was running.")
     if proxy:
         output.say(f"The system proxy had been left on. {proxy}")
+    if not HAS_HOST:  # it never changed the firewall or the routes
+        return
     if outcome.restored:
         output.say("Nothing of Turnout's is left in the firewall, the routes or the sysctls.")
     else:

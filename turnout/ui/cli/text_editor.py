@@ -24,6 +24,7 @@ from turnout.control import routes
 from turnout.control.client import ControlClient
 from turnout.control.messages import Applied, NewConfigText, UnsavedText
 from turnout.core.errors import BadInput, Failure
+from turnout.core.terminal import is_terminal
 from turnout.storage.files import unused_name, write_atomically
 from turnout.ui.cli import output
 from turnout.ui.cli.invocation import Invocation
@@ -162,7 +163,7 @@ def _edit_until_accepted(
         try:
             return accept(copy.read_bytes())
         except BadInput as error:
-            if not sys.stdin.isatty():
+            if not is_terminal(sys.stdin):
                 raise
             output.error(str(error))
             output.hint("Edit again? [Y/n]")

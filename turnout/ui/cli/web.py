@@ -11,6 +11,7 @@ from turnout.control import routes
 from turnout.control.client import AccessDenied, NotRunning
 from turnout.control.messages import Revocation
 from turnout.core.errors import BadInput, Failure
+from turnout.core.terminal import is_terminal
 from turnout.storage.keys import keychain
 from turnout.storage.private import is_encrypted
 from turnout.ui.cli import output
@@ -178,7 +179,7 @@ def tui(ctx: typer.Context) -> None:
 
 
 def _require_terminal() -> None:
-    if not all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+    if not all(is_terminal(stream) for stream in (sys.stdin, sys.stdout, sys.stderr)):
         raise Failure(
             "`turnout tui` needs a terminal; over SSH use `ssh -t`, "
             "and in a script `turnout status` or `turnout flows`"
