@@ -1,1 +1,1 @@
-"""Builds the Debian package and the manylinux wheel. `make deb` and `make wheel` run it."""
+"""Builds the Debian package and the wheels for Linux and Windows. The Makefile runs it."""

@@ -9,7 +9,7 @@ from turnout.config.loader import load_config, parse_config
 from turnout.config.model import Config, DnsServer
 from turnout.config.source import STARTER
 
-PATH = Path("/configs/config.yaml")
+PATH = Path("/configs/config.yaml").absolute()
 NODES = "nodes:\n  home: socks5://127.0.0.1:9\n  spare: http://127.0.0.1:9\n"
 RULES = "split_tunnel:\n  rules:\n"
 
@@ -49,7 +49,7 @@ profile: work
     assert config.control.users == ("alice", "1000")
     assert config.gateway.enabled and config.gateway.sniffs(22) and not config.gateway.offload
     assert (config.kill_switch, config.selected) == ("on", "spare")
-    assert config.geosite == Path("/configs/data/dlc.dat")
+    assert config.geosite == PATH.parent / "data/dlc.dat"
     assert config.active.lines == (16,)
     wireguard, xray = config.active.engines.values()
     assert (wireguard.mode, wireguard.rules[0].text) == ("inclusive", "10.8.0.0/16")
