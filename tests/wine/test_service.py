@@ -41,7 +41,8 @@ def test_it_starts_at_sign_in_and_after_a_crash(windows):
 
     install()
     await_starts(1)
-    windows.run("taskkill", "/f", "/pid", (windows.state / "instance/pid").read_text())
+    # Not Wine's taskkill: its victims end with status 0, which stands for a clean stop.
+    windows.python(f"import os; os.kill({(windows.state / 'instance/pid').read_text()}, 15)")
     await_starts(2)
 
     assert "Stopped" in windows.turnout("down")

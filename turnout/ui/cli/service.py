@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -80,9 +80,7 @@ def uninstall(ctx: typer.Context, root: Root = "/", user: ForUser = False) -> No
     """Stop and remove the service, put the network back and return its configuration to you."""
     layout = _layout(root)
     if own := _user_manager(layout, user):
-        from turnout.service import install_user
-
-        _report(Invocation(ctx), install_user.uninstall(own))
+        _report(Invocation(ctx), _uninstall_own(own, layout))
         return
     manager = _manager(layout)
     from turnout.service.install import uninstall
@@ -122,6 +120,19 @@ def _packaged_service(root: str) -> "Systemd":
     from turnout.service.install_linux import Systemd
 
     return Systemd(layout)
+
+
+def _uninstall_own(manager: "UserManager", layout: Layout) -> Iterator[str]:
+    """Also puts back a proxy setting that a crash has left."""
+    from turnout.control.instance import running_pid
+    from turnout.service.install_user import uninstall
+    from turnout.system_proxy.setting import ProxySetting
+
+    yield from uninstall(manager)
+    if layout.staged or running_pid(state := state_dir()):
+        return
+    if said := ProxySetting.of(state).put_back():
+        yield f"The system proxy had been left on. {said}"
 
 
 def _user_manager(layout: Layout, is_asked_for: bool) -> "UserManager | None":
