@@ -180,7 +180,7 @@ def test_refusals_name_the_line_and_the_cause(text, line, cause):
 
 def test_all_problems_are_listed_in_order():
     lines = refusal(RULES + "  - 10.0.0.0/33\nproxy: {x: 1}\nkill_switch: 3\n").splitlines()
-    assert [line.split(":")[1] for line in lines] == ["3", "4", "5"]
+    assert [line.removeprefix(str(PATH)).split(":")[1] for line in lines] == ["3", "4", "5"]
 
 
 @pytest.mark.parametrize(
