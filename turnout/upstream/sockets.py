@@ -176,7 +176,7 @@ def _begin_connect(
 
 def _is_connected(sock: socket.socket) -> bool:
     # Windows names the peer while the dial is still pending.
-    if sys.platform == "win32" and not select.select([], [sock], [], 0)[1]:
+    if sys.platform == "win32" and not select.select([], [sock.fileno()], [], 0)[1]:
         return False
     try:
         sock.getpeername()
