@@ -37,7 +37,8 @@ def test_a_failure_puts_everything_back(tmp_path):
     with pytest.raises(RuntimeError), restoring.restored(planned, None, keep=True):
         assert config.read_text() == "geoip: g.dat\n"
         raise RuntimeError
-    assert list(config.parent.iterdir()) == [config] and config.read_text() == "# mine\n"
+    left = {path.name for path in config.parent.iterdir()} - {".turnout.lock"}  # Windows keeps it
+    assert left == {config.name} and config.read_text() == "# mine\n"
 
 
 def test_browsers_that_were_signed_in_are_not_signed_in_again(tmp_path):
