@@ -14,6 +14,16 @@ def test_an_address_replaces_the_name_only_for_dialling():
     assert outbound(NODE, "t")["settings"]["servers"][0]["address"] == "a.test"
 
 
+def test_a_host_with_no_sni_is_the_name_in_tls():
+    def name_in(options):
+        written = outbound(parse_link(f"trojan://secret@192.0.2.1:443?{options}"), "t")
+        return written["streamSettings"]["tlsSettings"]["serverName"]
+
+    assert name_in("type=tcp&host=a.test") == name_in("type=ws&host=a.test") == "a.test"
+    assert name_in("type=tcp&host=a.test&sni=b.test") == "b.test"
+    assert name_in("type=tcp&host=%2F") == "192.0.2.1"
+
+
 def test_the_child_drops_unclaimed_traffic_and_outlasts_silence():
     config = child_config([ChildUser("u", "p", NODE, "192.0.2.1")], 1080, None)
     assert [item["protocol"] for item in config["outbounds"]] == ["blackhole", "trojan"]

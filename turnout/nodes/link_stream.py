@@ -52,6 +52,8 @@ def parse_stream(options: Options, default_security: str) -> tuple[Tls | Reality
     security = parse_security(options, default_security)
     framing = _framing(options)
     framing = replace(framing, masks=_masks(options, framing))
+    if isinstance(security, Tls) and (framing.kind, framing.mode) == ("tcp", ""):
+        security = replace(security, server_name=security.server_name or _site_in_host(options))
     if options.get("packetencoding").lower() not in ("", "none", "xudp"):
         options.report("packetEncoding")
     if isinstance(security, Reality) and framing.kind not in ("tcp", "grpc", "xhttp", "h2"):
@@ -59,6 +61,14 @@ def parse_stream(options: Options, default_security: str) -> tuple[Tls | Reality
     if framing.kind == "quic" and security is None:
         raise LinkError("the quic transport needs security=tls")
     return security, framing
+
+
+def _site_in_host(options: Options) -> str:
+    """Plain TCP sends no Host header, so `host` can only be meant for TLS."""
+    try:
+        return parse_host(options.get("host").partition(",")[0].strip(), "host")
+    except LinkError:
+        return ""
 
 
 def _masks(options: Options, framing: Framing) -> str:
