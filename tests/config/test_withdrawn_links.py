@@ -36,6 +36,8 @@ async def expect_down(nodes, reason):
         ("socks5://u:hunter2@a.test:1080?tls=1", "over TLS"),
         ("trojan://hunter2@a.test:443#me@b.test:443", "two servers"),
         ("http://proxy:3128#hunter2@work", "two servers"),
+        ("socks5://proxy:1080#hunter2@work:22", "two servers"),
+        ("http://u:hunter2@a.test:80?x=", "no path or query"),
         ('ss://aes-128-gcm:hunter2@a.test:1?fm={"udp":[{"type":"xdns"}]}', "not xdns"),
         (f"vmess://{base64.b64encode(json.dumps(SPLIT).encode()).decode()}", "download server"),
     ],

@@ -86,7 +86,9 @@ def _is_page(body: str, authority: str, options: Options) -> bool:
 def parse_http(body: str, default_security: str = "none") -> HttpProxy | HttpsProxy:
     authority, options = split_link(body)
     if _is_page(body, authority, options):
-        raise LinkError("an HTTP proxy has no path or query; such a URL goes in `subscriptions`")
+        had_worked = not options.names() and "/" not in authority.rpartition("@")[2].rstrip("/")
+        kind = WithdrawnLink if had_worked else LinkError
+        raise kind("an HTTP proxy has no path or query; such a URL goes in `subscriptions`")
     security = parse_security(options, default_security)
     user, host, port = split_authority(authority, default_port=443 if security else 80)
     username, password = _login(user)

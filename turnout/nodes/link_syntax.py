@@ -124,7 +124,7 @@ def refuse_split_password(link: str) -> None:
         if is_bare_word and login and port:  # such as a channel's @name
             continue
         if is_certain or (not is_whole and ("." in name or ":" in name)) or not is_plausible:
-            may_have_worked = is_plausible or (port and not later[2])
+            may_have_worked = is_plausible or (port or "").isdecimal()
             raise (WithdrawnLink if may_have_worked else LinkError)(
                 "the link names two servers: write `#` in a password as %23 and `?` as %3F,"
                 " or `@` in the remark as %40"
