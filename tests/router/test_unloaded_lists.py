@@ -7,6 +7,7 @@ import pytest
 from turnout import Facts, parse_rule
 from turnout.config.compiled import classifier_of
 from turnout.config.model import Config
+from turnout.core.circumstances import Circumstances
 from turnout.gateway.bypass import direct_ranges, private_ranges
 from turnout.router.judge import Judge
 from turnout.router.snapshot import Snapshot, facts_of_name
@@ -15,7 +16,7 @@ LAN = ("192.168.0.0", "192.168.255.255")
 
 
 def snapshot_of(*rules, mode="inclusive"):
-    classifier = classifier_of([parse_rule(rule) for rule in rules], mode, {}, {})
+    classifier = classifier_of(list(map(parse_rule, rules)), mode, {}, {}, Circumstances())
     return Snapshot(Config(Path("config.yaml"), selected="home"), classifier)
 
 
