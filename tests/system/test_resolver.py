@@ -70,11 +70,15 @@ def test_cached_answers_count_down_and_end_with_their_ttl(turnout, lab):
     first_ttl = client.query(steady.name).answer[0].ttl
     assert client.resolve(moving.name) == [moving.v4]
     assert client.query("missing.example").rcode() == dns.rcode.NXDOMAIN
-    moved, asked = lab.site(moving.name), len(lab.dns.questions)
+
+    def questions():  # without the node's health checks
+        return [each for each in lab.dns.questions if each.name.endswith(".example")]
+
+    moved, asked = lab.site(moving.name), questions()
     time.sleep(2.1)
     assert 0 < client.query(steady.name).answer[0].ttl < first_ttl <= 300
     assert client.query("missing.example").rcode() == dns.rcode.NXDOMAIN
-    assert len(lab.dns.questions) == asked
+    assert questions() == asked
     assert client.resolve(moving.name) == [moved.v4]
 
 
