@@ -34,6 +34,7 @@ def read_options():
     parser.add_argument("--legs", nargs="+", choices=LEGS, default=list(LEGS), metavar="LEG")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS, metavar="KIND")
     parser.add_argument("--brief", action="store_true", help="no long faults and no long waits")
+    parser.add_argument("--recovery", type=float, default=5, help="the seconds that it may take")
     parser.add_argument("--minutes", type=float, default=60, help="give up after this long")
     parser.add_argument("--logs", type=Path, help="the folder for the daemon's output")
     return parser.parse_args()
@@ -48,7 +49,7 @@ def run_legs(options, findings):
         rounds = schedule(dice, -(-options.faults // len(options.legs)), options.kinds)
         with open_lab() as lab:
             stage = Stage(lab, *LEGS[name], options.logs / f"{name}.log", findings, with_apps=True)
-            leg = Leg(stage, dice, options.brief)
+            leg = Leg(stage, dice, options.brief, options.recovery)
             asyncio.run(leg.run(rounds))
         recoveries += leg.recoveries
     print(f"\n{'fault':<18}{'count':>6}{'median s':>10}{'worst s':>9}")

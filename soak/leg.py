@@ -20,7 +20,6 @@ from soak.roaming import watching_open_flows
 from soak.sites import Sites
 from tests.lab.machine import TIMEOUT
 
-RECOVERY_SECONDS = 5.0
 OVERLAP_SHARE = 0.3
 FAULT_SECONDS = 60
 
@@ -41,7 +40,8 @@ def schedule(dice, count, kinds=KINDS):
 
 
 class Leg:
-    def __init__(self, stage, dice, brief):
+    def __init__(self, stage, dice, brief, recovery_seconds):
+        self._recovery_seconds = recovery_seconds
         self._stage, self._dice, self._brief = stage, dice, brief
         self._lab, self._service, self._findings = stage.lab, stage.service, stage.findings
         self.recoveries = []  # the kinds of each round, and its seconds
@@ -92,17 +92,17 @@ class Leg:
 
         watching = contextlib.nullcontext()
         if kinds == ["new_address"]:  # beside another fault, a flow may stall for a good reason
-            watching = watching_open_flows(self._stage, self._load, RECOVERY_SECONDS)
+            watching = watching_open_flows(self._stage, self._load, self._recovery_seconds)
         async with asyncio.timeout(FAULT_SECONDS), watching, asyncio.TaskGroup() as both:
             for index, kind in enumerate(kinds):
                 dice = random.Random(self._dice.random())
                 both.create_task(inject(kind, dice, index * dice.uniform(0, 0.2)))
-        seconds, last = await self._recover(RECOVERY_SECONDS)
+        seconds, last = await self._recover(self._recovery_seconds)
         self.recoveries.append((kinds, seconds))
         say(f"{doing}: back in {seconds:.2f} s, last {last}")
-        await self._load.look_up_mixed(RECOVERY_SECONDS)
+        await self._load.look_up_mixed(self._recovery_seconds)
         if not self._stage.lockdown:
-            await self._reuse.check(RECOVERY_SECONDS)
+            await self._reuse.check(self._recovery_seconds)
         await self._stage.ledger.check()
         if not await self._stage.ledger.edit():
             self._findings.add("config", "a good edit failed after the recovery")

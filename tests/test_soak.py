@@ -15,6 +15,7 @@ def test_every_kind_of_fault_is_survived(tmp_path):
     from soak.faults import KINDS
 
     options = f"--brief --legs on-offload --faults {len(KINDS)} --flows 2000 --minutes 4"
+    options += " --recovery 20"  # other tests share the processors, so its speed is for `make soak`
     result = subprocess.run(
         [sys.executable, "-m", "soak", *options.split(), "--logs", tmp_path],
         cwd=Path(__file__).parent.parent,
