@@ -44,11 +44,10 @@ class PortReuse:
         """Each goes first once. Returns the wanted and the taken route of each second turn."""
         turns, routes = list(zip(programs, ("direct", tunnel), strict=True)), []
         for first, second in (turns, reversed(turns)):
-            port, unanswered, taken = await self._send(*first, address, 0, seconds)
-            if taken is None or unanswered:  # a copy may still be queued, with no sign of its owner
+            port, taken = await self._send(*first, address, 0, seconds)
+            if taken is None:
                 routes.append((first[1], taken))
-                continue
-            reused, _, taken = await self._send(*second, address, port, seconds)
+            reused, taken = await self._send(*second, address, port, seconds)
             if reused == port:  # else a third socket has taken it
                 self._findings.counts["ports reused"] += 1
                 routes.append((second[1], taken))
@@ -57,5 +56,5 @@ class PortReuse:
     async def _send(self, tell, route, address, port, seconds):
         what = f"a datagram from a {'reused' if port else 'new'} port"
         payload = self._arrivals.new_payload(what, route)
-        answer = await tell("send", address, plan.ARRIVAL_PORT, port, payload.decode(), seconds)
-        return *map(int, answer.split()), await self._arrivals.route_of(payload, 0)
+        used = await tell("send", address, plan.ARRIVAL_PORT, port, payload.decode(), seconds)
+        return int(used), await self._arrivals.route_of(payload, 0)

@@ -17,11 +17,8 @@ RENAMES, RENAMES_AT_ONCE = 16_000, 250
 
 
 def send(address, port, source_port, payload, seconds):
-    """Repeats a datagram until it is echoed, and closes the socket.
-
-    Returns the source port, and how many copies were not echoed.
-    """
-    family, unanswered = socket.AF_INET6 if ":" in address else socket.AF_INET, 0
+    """Repeats a datagram until it is echoed, and closes the socket. Returns the source port."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as sender:
         with contextlib.suppress(OSError):
             sender.bind(("", int(source_port)))
@@ -31,15 +28,13 @@ def send(address, port, source_port, payload, seconds):
             while time.monotonic() < give_up:
                 try:
                     sender.send(payload.encode())
-                    unanswered += 1
                     if sender.recv(4096) == payload.encode():
-                        unanswered -= 1
                         break
                 except TimeoutError:
                     pass
                 except OSError:  # refused while a node or a link is down
                     time.sleep(RESEND_SECONDS)
-        return f"{sender.getsockname()[1]} {unanswered}"
+        return sender.getsockname()[1]
 
 
 def overflow():

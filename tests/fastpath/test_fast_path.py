@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from tests.hellos import client_hello
 from tests.proxy.rig import read, read_all
 from tests.router.rig import see
 from tests.routing import snapshot_of
@@ -126,6 +127,36 @@ def test_a_sniffed_name_decides(rig):
         call(rig, early=first)
         assert read(rig.accept(), len(first)) == first
     assert [flow.name for flow in rig.flows()] == ["a.test", "a.test", None]
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+def test_a_hello_is_checked_on_a_port_that_is_not_sniffed(rig, is_early):
+    use(rig, "blocked.test -> block")
+    allowed, blocked = client_hello("a.test"), client_hello("blocked.test")
+    client, _ = call(rig, early=allowed * is_early)
+    site = rig.accept()
+    if not is_early:
+        assert len(rig.flows()) == 1
+        client.sendall(allowed)
+    assert read(site, len(allowed)) == allowed
+    client, _ = call(rig, early=blocked * is_early)
+    if not is_early:
+        site = rig.accept()
+        client.sendall(blocked)
+        assert read_all(site) == b""
+    with pytest.raises(ConnectionResetError):
+        client.recv(1)
+    assert f"tcp blocked.test:{rig.port} -> block (rule 1)" in messages(rig)
+    eventually(lambda: len(rig.flows()) == 1)
+
+
+def test_a_reload_ends_a_flow_whose_hello_is_still_awaited(rig):
+    use(rig, "blocked.test -> block")
+    client, _ = call(rig)
+    eventually(rig.flows)
+    assert use(rig, "127.0.0.1 -> block") == 1
+    with pytest.raises(ConnectionResetError):
+        client.recv(1)
 
 
 def test_a_silent_client_hears_the_server_first(rig):

@@ -10,6 +10,7 @@ REPLY = 0x16000000  # made by the daemon for a client; says nothing about the fl
 INBOUND = 0x17000000  # on connections only, as is DNS
 DNS = 0x18000000
 SNIFF = 0x19000000  # on a SYN only: redirected to the sniffing listener, as a RELAY connection
+ORPHANED = 0x1A000000  # on packets only: a datagram whose socket closed before its verdict came
 UNCHECKED = 0x1B000000  # direct, but its hello has yet to be read
 CHECKING = 0x93000000  # the same, once a part of the hello has been queued; and on later parts
 DIRECT_MASK = 0x77000000  # the bits that those two share with DIRECT
@@ -18,6 +19,7 @@ TRIAL = 0x1D000000  # a guest's SYN that is forwarded only to see where it would
 REVOKED = 0x1E000000  # on connections only: its socket has closed, so it is judged again
 RESUME = 0x1F000000  # on packets only: queued to see if its socket is still the one that was judged
 WATCHED = 0x80000000  # added to a datagram's verdict that holds for its socket alone
+IF_OPEN = 0x40000000  # added to that, if the verdict is for whichever socket had the port just now
 EXITS = tuple(number << 24 for number in range(0x20, 0x40))  # one for each link of a node
 EXITS_MASK = 0xE0000000  # the bits that they all share
 

@@ -8,6 +8,7 @@ cdef enum:
     HANDSHAKE_TIMEOUT = 250  # milliseconds, after which Python does the waiting
     SILENCE_TIMEOUT = 20
     CONNECT = 1
+    TLS_HANDSHAKE = 0x16
     NO_PASSWORD = 0
 
 
@@ -16,8 +17,7 @@ cdef void notify_loop(Shared* shared) noexcept nogil:
         c.eventfd_write(shared.notify_fd, 1)
 
 
-cdef void end_pending(Pending* pending, Context* context, Stage stage) noexcept nogil:
-    pending.stage = stage
+cdef void end_pending(Pending* pending, Context* context) noexcept nogil:
     context.pending_count -= 1
     if pending.earlier != NULL:
         pending.earlier.later = pending.later
@@ -32,7 +32,9 @@ cdef void hand_over(Connection* connection, Context* context) noexcept nogil:
     if connection.upstream.fd >= 0:
         c.epoll_ctl(context.epoll, c.EPOLL_CTL_DEL, connection.upstream.fd, NULL)
         close(connection.upstream.fd)
-    end_pending(connection.pending, context, HANDED_OVER)
+    if connection.state == PENDING:
+        end_pending(connection.pending, context)
+    connection.pending.stage = HANDED_OVER
     connection.state = CLOSED
 
 
@@ -203,6 +205,43 @@ cdef bint publish(Pending* pending, Shared* shared) noexcept nogil:
     return direct
 
 
+cdef void start_relaying(Connection* connection) noexcept nogil:
+    c.counter_add(&connection.client.count, unread(&connection.client).size)
+    connection.state = RELAYING
+
+
+cdef bint hello_goes_direct(Connection* connection, Shared* shared) noexcept nogil:
+    cdef Pending named = connection.pending[0]  # the loop may be reading the original
+    cdef socks.Span data = unread(&connection.client)
+    named.sniffed, named.name_size = True, sniff_name(data.start, data.size, named.name)
+    if named.name_size == SNIFF_INCOMPLETE:
+        return False
+    c.pthread_rwlock_rdlock(&shared.lock)
+    cdef bint direct = decide(shared, &named) == GO_DIRECT
+    c.pthread_rwlock_unlock(&shared.lock)
+    return direct
+
+
+cdef void await_hello(Connection* connection, Context* context) noexcept nogil:
+    """Holds back the client's first bytes, until it is plain that they name no other route."""
+    cdef Side* client = &connection.client
+    cdef ssize_t size
+    if client.readable and not unread(client).size:
+        size = c.recv(client.fd, client.held, MAX_UNREAD, 0)
+        client.held_start, client.held_end = 0, max(size, 0)
+        if size < 0:
+            note_failed_read(client)
+        elif 0 < size < MAX_UNREAD and not (client.closing or client.urgent):
+            client.readable = False
+    if unread(client).size and unread(client).start[0] == TLS_HANDSHAKE:
+        if hello_goes_direct(connection, context.shared):
+            start_relaying(connection)
+        else:
+            hand_over(connection, context)
+    elif unread(client).size or client.readable or connection.upstream.readable:
+        start_relaying(connection)
+
+
 cdef void finish_dialling(Connection* connection, Context* context) noexcept nogil:
     cdef Pending* pending = connection.pending
     cdef c.socklen_t size = sizeof(pending.error)
@@ -212,11 +251,12 @@ cdef void finish_dialling(Connection* connection, Context* context) noexcept nog
     elif not connection.upstream.writable:
         return
     elif publish(pending, context.shared):
-        c.counter_add(&connection.client.count, unread(&connection.client).size)
         if not pending.answered:
             grant(connection)
-        end_pending(pending, context, RELAYED)
-        connection.state = RELAYING
+        end_pending(pending, context)
+        pending.stage, connection.state = RELAYED, AWAITING_HELLO
+        if pending.sniffed or not pending.nameless:
+            start_relaying(connection)
         notify_loop(context.shared)
     else:
         hand_over(connection, context)

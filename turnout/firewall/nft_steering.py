@@ -273,10 +273,18 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     table.sets["watched"] = "type inet_service; flags dynamic; timeout 3m; size 65536;", []
     judged = any_mark(marks.DIRECT, marks.UNCHECKED, marks.ASK, *(e.mark for e in policy.exits))
     released = marks.PASSED, marks.UNCHECKED, marks.ASK, marks.RESUME
+    # A closed socket has no user. Its port may have been another's by the time of the look-up.
+    table.chain(
+        "if_open",
+        f"meta skuid >= 0 meta mark set meta mark & {~marks.IF_OPEN & 0xFFFFFFFF:#x} return",
+        f"{set_packet_mark(marks.ORPHANED)} {_JUDGE}",
+    )
     table.chain(
         "datagram",
         f"{PACKET_MARK} == 0 udp sport @watched {FLOW_MARK} {judged} "
         f"ct original packets <= {CHECKED_DATAGRAMS} {set_packet_mark(marks.RESUME)} {_JUDGE}",
+        f"{PACKET_MARK} {any_mark(*(mark | marks.WATCHED | marks.IF_OPEN for mark in released))} "
+        "jump if_open",
         f"{PACKET_MARK} {any_mark(*(mark | marks.WATCHED for mark in released))} "
         f"update @watched {{ udp sport }} meta mark set meta mark & {marks.WATCHED - 1:#x}",
         f"{PACKET_MARK} == {marks.RESUME:#x} {set_packet_mark(0)}",
@@ -380,6 +388,8 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
     exits = {each.mark: f"goto exit_{each.mark >> 24:x}" for each in policy.exits}
     to_daemon = _JUDGE if steering.offload else _ASK
     proxied = f"{FLOW_MARK} == {marks.ASK:#x} {_ASK}"
+    # Without offload too, since only in the queue can a datagram's socket be watched.
+    watches = steering.gateway and steering.tests_owners
     table.chain(
         "steer",
         f"{FLOW_MARK} {mark_map(followed)}",
@@ -393,6 +403,7 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
         # With the gateway just turned off, the guard drops what the TUN was carrying.
         proxied if steering.gateway else f"{FLOW_MARK} == {marks.ASK:#x} meta l4proto tcp accept",
         # Only the daemon knows where these lead, in a pause too.
+        *(f"{match} meta iif 0 meta l4proto udp {_JUDGE}" for match in TO_STAND_INS if watches),
         *(f"{match} {to_daemon if steering.gateway else 'drop'}" for match in TO_STAND_INS),
         "meta iif 0 goto direct" if steering.paused else "",
         *(
@@ -400,10 +411,7 @@ def _add_steer(table: Table, policy: Policy, steering: Steering) -> None:
             if steering.offload or not steering.gateway
             else ()
         ),
-        # Without offload too, since only there can a datagram's socket be watched.
-        f"meta iif 0 meta l4proto udp {_JUDGE}"
-        if steering.gateway and steering.tests_owners
-        else "",
+        f"meta iif 0 meta l4proto udp {_JUDGE}" if watches else "",
         to_daemon if steering.gateway else "accept",
     )
 

@@ -233,12 +233,11 @@ cdef class NativeRelay:
         return new_flows
 
     cdef int retire(self, Connection* connection, int worker, list handovers) except -1:
-        cdef NativeLink link
+        cdef NativeLink link = self.links.pop(<uintptr_t>connection, None)
         if connection.pending != NULL and connection.pending.stage == HANDED_OVER:
             handovers.append(self.acceptor.handover_of(connection))
-        else:
+        if link is not None:
             self.loads[worker] -= 1
-            link = self.links.pop(<uintptr_t>connection)
             link.final_sent = connection.client.count
             link.final_received = connection.upstream.count
             link.connection = NULL

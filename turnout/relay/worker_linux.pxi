@@ -66,6 +66,8 @@ cdef void give_turns(Worker* worker) noexcept nogil:
         connection = <Connection*>pop(&turns)
         if connection.state == PENDING:
             advance_pending(connection, &worker.context)
+        if connection.state == AWAITING_HELLO:
+            await_hello(connection, &worker.context)
         if advance(connection, &worker.context):
             push(&worker.runnable, &connection.runnable)
         elif connection.state == DRAINING:

@@ -513,6 +513,10 @@ class Judge:
     def _keys_of(self, owner: Owner) -> frozenset[str] | Unknown:
         return UNKNOWN if owner.pid is None and self.owners.seeks_processes else owner.keys
 
+    def give_up_on_owner(self, flow: Flow) -> None:
+        """For a packet whose socket has closed: its port may be another program's by now."""
+        flow.tried |= _OWNER
+
     def take_name(self, flow: Flow, name: str | None) -> None:
         flow.tried |= _NAME
         if name is None or (flow.name and self.observed.is_cover_name(name)):
@@ -541,7 +545,8 @@ class Judge:
             flow.lookup_failure = Refused(Refusal.HOST_UNREACHABLE, why)
             return
         # The owner must have been put to the tests of the rules that choose the resolver.
-        while self.snapshot.rule_keys or self.snapshot.pins:
+        is_hopeless = flow.tried & _OWNER and flow.owner_keys is None
+        while not is_hopeless and (self.snapshot.rule_keys or self.snapshot.pins):
             keys = self._rule_keys
             await self._find_owner(flow)
             if keys is self._rule_keys:

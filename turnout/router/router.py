@@ -165,7 +165,11 @@ class Router:
             await turn
 
     async def admit(
-        self, flow: Flow, sniff: Sniff | None = None, identify: Identify | None = None
+        self,
+        flow: Flow,
+        sniff: Sniff | None = None,
+        identify: Identify | None = None,
+        has_hello: bool = False,
     ) -> None:
         await self.take_turn(flow.client[0])
         self.judge.begin(flow)
@@ -174,6 +178,9 @@ class Router:
         if self._start and flow.facts.by_name and self.judge.evaluate(flow) & Fact.ADDRESS:
             await self._wait_for_start(self.judge.name_route(flow.facts).route)
         await self.judge.settle(flow, sniff, identify)
+        if has_hello and sniff and self.judge.needs_hello(flow):
+            self.judge.take_name(flow, await sniff())
+            await self.judge.settle(flow, sniff, identify)
         self.table.nameless += self.judge.went_nameless(flow)
 
     async def select_dialer(self, flow: Flow) -> tuple[Dialer, Sequence[str]]:

@@ -5,12 +5,13 @@ import contextlib
 import socket
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from turnout.core.addresses import Endpoint
 from turnout.core.app_protocols import Candidates, stream_protocols
 from turnout.core.facts import Fact
-from turnout.core.protocols import Refusal, Refused, Stream
+from turnout.core.protocols import Carrier, Refusal, Refused, Stream
 from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, sniff_stream
 from turnout.core.verdict import DIRECT
 from turnout.relay.sockets import reset
@@ -45,7 +46,20 @@ async def carry(
             client.socket.send(accepted(bound))
         return client
 
-    await Connection(router, flow, accept).run()
+    await Connection(router, flow, accept).run(has_hello=client.unread[:1] == _TLS_HANDSHAKE)
+
+
+class _Silence:
+    """Carries a flow on which neither side has spoken yet."""
+
+    sent = received = 0
+
+    def __init__(self) -> None:
+        self.ended: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+
+    def close(self) -> None:
+        if not self.ended.done():
+            self.ended.set_result(True)
 
 
 class Connection:
@@ -73,21 +87,23 @@ class Connection:
         self._has_waited = self._has_hung_up = False
         self._early_rules = router.judge.changes.checkpoint()
 
-    async def run(self, divert: Divert | None = None) -> None:
+    async def run(self, divert: Divert | None = None, has_hello: bool = False) -> None:
         """Raises only while the client's handshake is incomplete."""
         router, flow = self._router, self._flow
         upstream = None
         try:
-            await router.admit(flow, self._sniff, self._identify)
+            await router.admit(flow, self._sniff, self._identify, has_hello)
             if self._client is None and divert is not None and divert(flow):
                 return
             upstream = await self._dial()
-            checkpoint = router.judge.changes.checkpoint()
+            checkpoint, route = router.judge.changes.checkpoint(), flow.route
             if self._client is None:
                 self._client = await self._accept(upstream)
-                if await self._hello_changes_route(self._client, upstream):
-                    upstream.socket.close()
-                    upstream = await router.dial(flow)
+                if checkpoint.rules_changed:
+                    router.judge.evaluate(flow)
+                if not upstream.unread and route == DIRECT and router.judge.needs_hello(flow):
+                    await self._relay_if_hello_agrees(self._client, upstream)
+                    return
         except BaseException as error:
             if upstream is not None:
                 upstream.socket.close()
@@ -100,20 +116,15 @@ class Connection:
             raise
         finally:
             self._drop_early()
-        client = self._client
-        link = router.relay.join(
-            client.socket,
-            upstream.socket,
-            client.unread,
-            upstream.unread,
-            lambda: router.finish(flow),
-        )
-        router.track(flow, link)
-        if checkpoint.rules_changed:
-            route = flow.route
-            router.judge.evaluate(flow)
-            if not router.judge.may_stay(flow, route):
-                link.close()
+        router.track(flow, link := self._join(upstream))
+        if checkpoint.rules_changed and not router.judge.may_stay(flow, route):
+            link.close()
+
+    def _join(self, upstream: Stream) -> Carrier:
+        client, finish = self._client, partial(self._router.finish, self._flow)
+        assert client is not None
+        sockets, early = (client.socket, upstream.socket), (client.unread, upstream.unread)
+        return self._router.relay.join(*sockets, *early, finish)
 
     async def _dial(self) -> Stream:
         if self._early is not None and self._early_holds():
@@ -134,25 +145,56 @@ class Connection:
         """Whether the early dial took the flow's route, under the settings that hold now."""
         return self._early_route == self._flow.route and not self._early_rules.rules_changed
 
-    async def _hello_changes_route(self, client: Stream, upstream: Stream) -> bool:
-        """Checks a captured direct flow's TLS hello, on a port that is not sniffed.
+    async def _relay_if_hello_agrees(self, client: Stream, upstream: Stream) -> None:
+        """Checks a direct flow's TLS hello on a port that is not sniffed, however late it comes.
 
-        It has been dialled first, so a refusal is real, and a server may speak first.
+        The flow has been dialled first, so a refusal is real, and a server may speak first. If the
+        name takes another route, this flow ends unused and another begins.
         """
-        judge, flow = self._router.judge, self._flow
-        if flow.ingress != "tun" or upstream.unread or not judge.needs_hello(flow):
-            return False
-        with _readable(client.socket) as spoke, _readable(upstream.socket) as greeted:
-            both = [spoke, greeted]
-            await asyncio.wait(both, timeout=LONG_SILENCE, return_when=asyncio.FIRST_COMPLETED)
-        first = b""
+        router, flow, silence = self._router, self._flow, _Silence()
+        router.track(flow, silence)
+        try:
+            with _readable(client.socket) as spoke, _readable(upstream.socket) as greeted:
+                if not client.unread:
+                    events = [spoke, greeted, silence.ended]
+                    await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
+            agrees = silence.ended.done() or await self._hello_agrees(client)
+            if silence.ended.done():
+                reset(client.socket)
+                reset(upstream.socket)
+                return
+            if agrees:
+                flow.carrier = self._join(upstream)
+                return
+        finally:
+            if flow.carrier is silence:
+                router.finish(flow)
+        upstream.socket.close()
+
+        async def accept(_upstream: Stream | None) -> Stream:
+            assert self._client is not None
+            return self._client
+
+        named = Flow(flow.ingress, "tcp", flow.client, flow.host, flow.port, flow.listener)
+        named.direct_way = flow.direct_way
+        try:
+            await Connection(router, named, accept).run(has_hello=True)
+        except Refused:
+            reset(client.socket)
+
+    async def _hello_agrees(self, client: Stream) -> bool:
+        judge, flow, first = self._router.judge, self._flow, client.unread[:1]
         with contextlib.suppress(OSError):  # it is silent, or the relay will find that it has gone
-            first = client.socket.recv(1, socket.MSG_PEEK)
-        if first == _TLS_HANDSHAKE:
-            judge.take_name(flow, await self._sniff())
-            await judge.settle(flow, self._sniff, self._identify)
-        await judge.settle(flow)  # the rules may have changed meanwhile
-        return flow.route != DIRECT
+            first = first or client.socket.recv(1, socket.MSG_PEEK)
+        if first != _TLS_HANDSHAKE:
+            return True
+        name, named = await self._sniff(), replace(flow, facts=replace(flow.facts))
+        judge.take_name(named, name)
+        await judge.settle(named, self._sniff, self._identify)
+        if named.route == DIRECT:
+            flow.facts, flow.possible_names = named.facts, named.possible_names
+            flow.tried, flow.verdict = named.tried, named.verdict
+        return named.route == DIRECT
 
     async def _sniff(self) -> str | None:
         return await self._read(sniff_stream)

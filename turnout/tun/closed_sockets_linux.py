@@ -31,12 +31,14 @@ from turnout.router.local import is_ours
 log = logging.getLogger(__name__)
 
 MAX_WATCHED = 65_536  # flows; beyond that, the oldest lose their verdict and are judged again
+RETRY_SECONDS = 0.1
 
 _SOCK_DIAG = 4
 _UDP_DESTROYED = 1 << 1 | 1 << 3  # the groups for IPv4 and IPv6
 _PORT = struct.Struct("!20xH")
 _SO_RCVBUFFORCE = 33
 _BUFFER_BYTES = 1 << 20
+_REPORTS_PER_TURN = 256  # the event loop may be waiting for the lock
 
 
 class Sender(Enum):
@@ -45,6 +47,9 @@ class Sender(Enum):
     # Another socket has the port, but this may be the last datagram of the old one, which was not
     # direct. If the old one is reported while the datagram is held, it is not.
     UNSURE = auto()
+    # The flow is direct and no socket has the port. The same test tells whose datagram it is.
+    CLOSED = auto()
+    BARRED = auto()  # a closed socket's verdict could not be revoked yet
 
 
 class _Watched(NamedTuple):
@@ -59,6 +64,7 @@ class ClosedSockets:
         self._lock = threading.Lock()  # for the flows and for conntrack's socket
         self._flows: dict[int, dict[Ends, _Watched]] = {}  # by the socket's port
         self._count = 0
+        self._unrevoked: set[Ends] = set()
         self._resources = contextlib.ExitStack()
         self._conntrack = self._resources.enter_context(contextlib.closing(Conntrack()))
         self._reports = self._resources.enter_context(
@@ -68,7 +74,7 @@ class ClosedSockets:
         self._resources.callback(os.close, self._stopper)
         self._is_listening = False
 
-    def watch(self, flow: Flow) -> bool:
+    def watch(self, flow: Flow, has_closed: bool = False) -> bool:
         """Watches the flow's socket, or returns False if any socket would get the same verdict.
 
         Call it while a packet of the flow is held, since that keeps the socket from closing.
@@ -81,7 +87,8 @@ class ClosedSockets:
         with self._lock:
             flows = self._flows.setdefault(ends.source_port, {})
             self._count += ends not in flows
-            flows[ends] = _Watched(self._socket_of(ends), flow.route == DIRECT)
+            sender = None if has_closed else self._socket_of(ends)
+            flows[ends] = _Watched(sender, flow.route == DIRECT)
             if self._count > MAX_WATCHED:
                 oldest_port = next(iter(self._flows.values()))
                 self._forget(next(iter(oldest_port)))
@@ -102,18 +109,32 @@ class ClosedSockets:
         """Compares the port's socket with the judged one, and revokes a stale direct flow."""
         ends = Ends(packet.protocol, *packet.ends)
         with self._lock:
-            if (watched := self._flows.get(ends.source_port, {}).get(ends)) is None:
-                return Sender.OTHER
-            # One that has closed is not reported while its last datagram is held.
-            if self._socket_of(ends) in (watched.socket, None):
-                return Sender.SAME
-            if not watched.is_direct:
-                return Sender.UNSURE
-            self._forget(ends)
-            return Sender.OTHER
+            if watched := self._watched(ends):
+                current = self._socket_of(ends)
+                # One that has closed is not reported while its last datagram is held.
+                if current is None and watched.is_direct:
+                    self._take_reports()  # which the thread may be late for
+                    if self._watched(ends):
+                        return Sender.CLOSED
+                elif current in (watched.socket, None):
+                    return Sender.SAME
+                elif not watched.is_direct:
+                    return Sender.UNSURE
+                else:
+                    self._forget(ends)
+            return Sender.BARRED if ends in self._unrevoked else Sender.OTHER
+
+    def revoke(self, flow: Flow) -> None:
+        """Has the flow's next datagram judged in the queue."""
+        with self._lock:
+            self._forget(Ends(socket.IPPROTO_UDP, *flow.client, flow.host, flow.port))
 
     def close(self) -> None:
+        self._unrevoked.clear()
         self._resources.close()
+
+    def _watched(self, ends: Ends) -> _Watched | None:
+        return self._flows.get(ends.source_port, {}).get(ends)
 
     def _socket_of(self, ends: Ends) -> Socket | None:
         return self._owners.socket_of("udp", ends[1:3], ends[3:])
@@ -135,33 +156,49 @@ class ClosedSockets:
         poller.register(self._reports, select.POLLIN)
         poller.register(self._stopper, select.POLLIN)
         while self._stopper not in dict(poller.poll()):
+            with self._lock:
+                self._take_reports()
+
+    def _take_reports(self) -> None:
+        for _ in range(_REPORTS_PER_TURN):
             try:
-                ports = list(_PORT.unpack_from(self._reports.recv(4096)))
+                ports = list(_PORT.unpack_from(self._reports.recv(4096, socket.MSG_DONTWAIT)))
+            except BlockingIOError:
+                return
             except OSError as error:
                 if error.errno != errno.ENOBUFS:
                     log.warning("cannot tell which UDP sockets have closed: %s", error.strerror)
                 ports = list(self._flows)  # reports were lost, so any may have closed
             for port in ports:
-                with self._lock:
-                    for ends in list(self._flows.get(port, ())):
-                        self._forget(ends)
+                for ends in list(self._flows.get(port, ())):
+                    self._forget(ends)
 
     def _forget(self, ends: Ends) -> None:
-        flows = self._flows[ends.source_port]
-        del flows[ends]
-        self._count -= 1
+        flows = self._flows.get(ends.source_port, {})
+        self._count -= flows.pop(ends, None) is not None
         if not flows:
-            del self._flows[ends.source_port]
-        self._revoke(ends)
+            self._flows.pop(ends.source_port, None)
+        try:
+            self._revoke(ends)
+        except OSError as error:
+            if not self._unrevoked:
+                log.warning("cannot end the flow of a closed UDP socket: %s", error.strerror)
+                self._loop.call_soon_threadsafe(self._loop.call_later, RETRY_SECONDS, self._retry)
+            self._unrevoked.add(ends)
+
+    def _retry(self) -> None:
+        with self._lock:
+            for ends in list(self._unrevoked):
+                with contextlib.suppress(OSError):
+                    self._revoke(ends)
+                    self._unrevoked.remove(ends)
+            if self._unrevoked:
+                self._loop.call_later(RETRY_SECONDS, self._retry)
 
     def _revoke(self, ends: Ends) -> None:
-        try:
-            tracked = self._conntrack.get(ends)
-            if tracked is None or tracked.mark not in (marks.DIRECT, marks.ASK, *marks.EXITS):
-                return
-            self._conntrack.revoke(tracked)
-        except OSError as error:
-            log.warning("cannot end the flow of a closed UDP socket: %s", error.strerror)
+        tracked = self._conntrack.get(ends)
+        if tracked is None or tracked.mark not in (marks.DIRECT, marks.ASK, *marks.EXITS):
             return
+        self._conntrack.revoke(tracked)
         if tracked.mark == marks.DIRECT and not tracked.translated:  # it will have no ending
             self._loop.call_soon_threadsafe(self._on_ended, tracked)

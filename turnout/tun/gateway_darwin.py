@@ -112,8 +112,9 @@ class DarwinPath:
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         return False
 
-    def watch_socket(self, flow: Flow) -> None:
+    def watch_socket(self, flow: Flow) -> bool:
         """macOS does not report closed sockets, so `ReusedPorts` looks at the datagrams."""
+        return True
 
     def shorten(self, flow: Flow, link: DatagramLink) -> None:
         return None

@@ -42,6 +42,7 @@ MAX_HELD = MAX_QUEUED // 2  # so that there is room for those that need not wait
 MAX_REMEMBERED = 16_384  # a hundred dead peers a second, for the two minutes that a SYN is resent
 VERDICT_SECONDS = 1.0  # for the packets that were already on their way to the queue
 REPORT_SECONDS, MAX_WAITS_FOR_REPORT = 0.01, 20  # for the report that a socket has closed
+LAST_DATAGRAM_SECONDS = 0.05  # with no report by then, the datagram is what keeps the socket
 
 _DROP = 0  # in place of a mark
 
@@ -69,6 +70,7 @@ class HandOff:
         self._router, self._path, self._intakes = router, path, intakes
         self._closed = path.closed_sockets
         self._waiting: dict[bytes, _Waiting] = {}
+        self._last_datagrams: dict[bytes, asyncio.Task[None]] = {}  # the latest of each flow
         self._tasks: set[asyncio.Task[None]] = set()
         self._shares = Shares("packets that wait for a verdict", MAX_HELD, router.table.shortages)
         self._verdicts: FairCache[bytes, _Verdict] = FairCache(MAX_REMEMBERED)
@@ -84,16 +86,22 @@ class HandOff:
     def _receive(self, queued: Queued, waits: int = 0) -> None:
         packet = queued.packet
         key = _key(packet)
-        sender = Sender.OTHER
-        if packet.protocol == socket.IPPROTO_UDP and queued.link:
+        sender, came_as = Sender.OTHER, queued.mark & marks.MASK
+        if came_as == marks.ORPHANED:
+            self._verdicts.pop(packet.source, key)
+            key += b"orphaned"
+        elif packet.protocol == socket.IPPROTO_UDP and queued.link:
             sender = self._closed.sender_of(packet)
         if sender is Sender.UNSURE and waits < MAX_WAITS_FOR_REPORT:
             self._start(self._receive_later(queued, waits + 1))
-        elif sender is Sender.UNSURE and queued.mark & marks.MASK != marks.RESUME:
+        elif sender is Sender.BARRED or (sender is Sender.UNSURE and came_as != marks.RESUME):
             self._queue.drop(queued)
         elif queued.is_leaving:
             self._take_back(queued, key)
-        elif queued.mark & marks.MASK == marks.RESUME:
+        elif came_as == marks.RESUME and sender is Sender.CLOSED:
+            earlier = self._last_datagrams.get(key)
+            self._last_datagrams[key] = self._start(self._resume_in_turn(queued, key, earlier))
+        elif came_as == marks.RESUME:
             self._resume(queued, sender)
         elif queued.link and self._path.is_vpn_clients(packet):
             self._send(queued, marks.PASSED)
@@ -114,15 +122,31 @@ class HandOff:
         await asyncio.sleep(REPORT_SECONDS)
         self._receive(queued, waits)
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _resume_in_turn(
+        self, queued: Queued, key: bytes, earlier: asyncio.Task[None] | None
+    ) -> None:
+        """One at a time, since only the first that is held need be the closed socket's."""
+        if earlier is not None:
+            await asyncio.wait([earlier])
+        await asyncio.sleep(LAST_DATAGRAM_SECONDS)
+        if self._last_datagrams[key] is asyncio.current_task():
+            del self._last_datagrams[key]
+        self._resume(queued, self._closed.sender_of(queued.packet))
 
     def _resume(self, queued: Queued, sender: Sender) -> None:
         """Lets a datagram follow its flow's verdict, or be judged if that has been revoked."""
         packet = queued.packet
-        if sender is not Sender.OTHER or self._path.is_tracked(packet):
+        if sender is Sender.BARRED:
+            self._queue.drop(queued)
+        elif sender is not Sender.OTHER:
             self._queue.repeat(queued, marks.RESUME | marks.WATCHED)
+        elif self._path.is_tracked(packet):
+            self._queue.repeat(queued, marks.RESUME | marks.WATCHED | _if_open(queued))
         else:  # the packet is still tied to the deleted entry and its NAT
             self._queue.drop(queued)
             self._path.send(with_checksum(packet), mark=0)
@@ -146,7 +170,7 @@ class HandOff:
     def _new_flow(self, queued: Queued) -> Flow | None:
         """None if the packet is for the TUN's intakes to deal with."""
         packet = queued.packet
-        if slot_of(packet.destination) is not None:
+        if slot_of(packet.destination) is not None and packet.protocol != socket.IPPROTO_UDP:
             return None
         if packet.protocol == socket.IPPROTO_TCP:
             is_known = packet.flags & RST or self._intakes.tcp.is_pending(packet.ends)
@@ -157,7 +181,10 @@ class HandOff:
             flow = flow_of_portless(packet)
         if flow is not None:
             flow.is_checked_later, flow.is_local = self._path.offload, bool(queued.link)
+            flow.was_queued = True
             self._router.judge.begin(flow)
+            if queued.mark & marks.MASK == marks.ORPHANED:
+                self._router.judge.give_up_on_owner(flow)
         return flow
 
     def _settle(self, flow: Flow) -> Progress:
@@ -170,15 +197,16 @@ class HandOff:
         packet = first.packet
         if not is_settled:
             mark = self._mark_for_sniffing(first, flow)
-        elif flow.route == DIRECT and self._path.offload:
+        elif flow.route == DIRECT and self._path.offload and not flow.has_stand_in:
             mark = self._mark_for_direct(packet, flow)
         else:
             mark = marks.ASK
         if mark == marks.ASK:
             self._intakes.expect(packet, flow)
         if packet.protocol != socket.IPPROTO_TCP:
-            if mark != _DROP and self._closed.watch(flow):
-                mark |= marks.WATCHED
+            is_orphan = first.mark & marks.MASK == marks.ORPHANED
+            if mark != _DROP and self._closed.watch(flow, is_orphan):
+                mark |= marks.WATCHED | (_if_open(first) if flow.owner else 0)
             until = time.monotonic() + VERDICT_SECONDS
             self._verdicts.put(packet.source, key, _Verdict(mark, until))
         elif mark in _FOR_RESENT_SYNS:
@@ -325,6 +353,11 @@ async def _quic_name(waiting: _Waiting) -> str | None:
                 waiting.grown.clear()
                 await waiting.grown.wait()
     return None
+
+
+def _if_open(datagram: Queued) -> int:
+    """The kernel's own sockets have no user, so they always look closed."""
+    return marks.IF_OPEN if datagram.has_user else 0
 
 
 def _flow_of(packet: Packet) -> Flow:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from turnout.core.addresses import Endpoint, as_address, family_of
 from turnout.core.errors import Failure
+from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet, parse
 from turnout.router.datagrams import Association
 from turnout.router.flow import Flow
@@ -21,6 +22,7 @@ MAX_SOCKETS = 16_384
 
 BACKLOG = 4096
 MAX_EXPECTED = 4096
+COMPARED_BYTES = 1024
 _NOT_UNICAST = ("ff", "fe80:", "255.255.255.255", *(f"{first}." for first in range(224, 240)))
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,8 @@ class UdpIntake:
 
     def receive(self, packet: Packet, judged: Flow | None = None) -> None:
         client = packet.source, packet.source_port
+        if judged is not None:
+            self._end_if_other_route(judged)
         known = self._sockets.get(client)
         if known is None:
             if not self._shares.admits(packet.source):
@@ -51,7 +55,17 @@ class UdpIntake:
         known = self._sockets.get(client)
         return known.association if known else None
 
-    def end_if_other_route(self, judged: Flow) -> None:
+    def expect(self, judged: Flow) -> None:
+        """Ends an earlier socket's direct flow, whose native short cut would take the datagram.
+
+        Any other lasts until that arrives, since the datagrams ahead of it are the old socket's.
+        """
+        association = self.association_of(judged.client)
+        earlier = association and association.flow_to(judged.host, judged.port)
+        if earlier and earlier.route == DIRECT:
+            self._end_if_other_route(judged)
+
+    def _end_if_other_route(self, judged: Flow) -> None:
         """Ends what an earlier socket on the same port has left, unless its route is the same."""
         if known := self._sockets.get(judged.client):
             known.association.drop_if_other_route(judged)
@@ -95,7 +109,8 @@ class _ClientSocket:
         self._originals.pop((flow.host, flow.port), None)
 
     def _divert(self, flow: Flow, held: list[bytes]) -> bool:
-        self._path.watch_socket(flow)
+        if not self._path.watch_socket(flow):
+            return True
         if not self._path.offload:
             return False
         originals = self._originals.get((flow.host, flow.port), {})
@@ -121,18 +136,25 @@ class Intakes:
         self.udp = UdpIntake(router, path)
         self._portless = PortlessIntake(router, path)
         self._fragments = Reassembler()
-        self._expected: FairCache[tuple[int, Ends], Flow] = FairCache(MAX_EXPECTED)
+        self._expected: FairCache[tuple[int, Ends], tuple[Flow, bytes]] = FairCache(MAX_EXPECTED)
         self._own = frozenset(str(each) for address in addresses for each in address.network)
 
     def expect(self, packet: Packet, flow: Flow) -> None:
         """Keeps what is known of a flow whose packet is on its way to the TUN."""
         if packet.protocol == socket.IPPROTO_UDP:
-            self.udp.end_if_other_route(flow)
+            self.udp.expect(flow)
         if flow.protocol is None:
-            self._expected.put(packet.source, (packet.protocol, packet.ends), flow)
+            known = flow, packet.payload[:COMPARED_BYTES]
+            self._expected.put(packet.source, (packet.protocol, packet.ends), known)
 
     def expected(self, packet: Packet) -> Flow | None:
-        return self._expected.pop(packet.source, (packet.protocol, packet.ends))
+        """The flow that this very packet was judged for. It may be the first of a run."""
+        key = packet.protocol, packet.ends
+        known = self._expected.get(packet.source, key)
+        if known is None or not known[1].startswith(packet.payload[:COMPARED_BYTES]):
+            return None
+        self._expected.pop(packet.source, key)
+        return known[0]
 
     def sort(self, packet: Packet, take_dns: Callable[[Packet], None] | None = None) -> None:
         if take_dns and packet.destination_port == 53:

@@ -31,8 +31,11 @@ class KernelPath(Protocol):
     def hand_off(self, flow: Flow, packets: Sequence[Packet]) -> bool:
         """Sends on a judged flow's first packets, if the kernel can carry it. May refuse it."""
 
-    def watch_socket(self, flow: Flow) -> None:
-        """Has a UDP flow judged again once another socket takes its port."""
+    def watch_socket(self, flow: Flow) -> bool:
+        """Has a UDP flow judged again once another socket takes its port.
+
+        False if that may have happened already: the datagrams that it holds must not be sent.
+        """
 
     def shorten(self, flow: Flow, link: DatagramLink) -> Shortcut | None:
         """A native way between the TUN and the link for a judged UDP flow, if there is one."""

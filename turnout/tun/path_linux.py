@@ -194,8 +194,13 @@ class LinuxPath:
             raise Refused(Refusal.BLOCKED, "it was proxied before a restart, and has no name now")
         self.quota.check(flow.client[0])
 
-    def watch_socket(self, flow: Flow) -> None:
+    def watch_socket(self, flow: Flow) -> bool:
+        if flow.route == DIRECT and flow.owner and not flow.was_queued:
+            # Out of the TUN, a datagram no longer shows whether its socket is still open.
+            self.closed_sockets.revoke(flow)
+            return False
         self.closed_sockets.watch_older(flow)
+        return True
 
     def shorten(self, flow: Flow, link: DatagramLink) -> Shortcut | None:
         fast_path = self.udp_fast_path

@@ -15,6 +15,9 @@ class Queued:
     @property
     def is_leaving(self) -> bool:
         """Whether it has passed the forward or output chains."""
+    @property
+    def has_user(self) -> bool:
+        """False if its socket is the kernel's own, or had closed when it was queued."""
 
 class Queue:
     def __init__(self, number: int, on_packet: Callable[[Queued], None]) -> None: ...

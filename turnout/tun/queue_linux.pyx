@@ -38,6 +38,7 @@ cdef enum:  # from linux/netfilter/nfnetlink_queue.h and linux/netfilter.h
     MARK = 3
     OUT_LINK = 6
     PAYLOAD = 10
+    USER = 16
     POSTROUTING = 4
     DROP = 0
     REPEAT = 4
@@ -49,7 +50,7 @@ cdef enum:
 
 _CONFIGURE, _ACKNOWLEDGE, _ERROR = 0x302, 4, 2
 _COMMAND, _PARAMETERS, _MAX_LENGTH, _MASK, _FLAGS = 1, 2, 3, 4, 5
-_BIND, _COPY_PACKET, _KEEP_SEGMENTS_JOINED = 1, 2, 4
+_BIND, _COPY_PACKET, _KEEP_SEGMENTS_JOINED, _TELL_USER = 1, 2, 4, 8
 _SO_RCVBUFFORCE = 33
 _BUFFER_BYTES = 16 << 20
 
@@ -78,7 +79,7 @@ cdef struct Verdict:
 cdef class Queued:
     cdef readonly Packet packet
     cdef readonly uint32_t link
-    cdef readonly bint is_leaving
+    cdef readonly bint is_leaving, has_user
     cdef readonly uint32_t mark
     cdef uint32_t number
 
@@ -153,6 +154,8 @@ cdef class Queue:
                 queued.mark = get32(value)
             elif field.kind == OUT_LINK:
                 queued.link = get32(value)
+            elif field.kind == USER:
+                queued.has_user = True
             elif field.kind == PAYLOAD:
                 queued.packet = parse_copy(value, field.size - sizeof(Attribute))
             at += (field.size + 3) & ~3
@@ -198,7 +201,7 @@ cdef Packet parse_copy(uint8_t* data, int size):
 
 
 def _bind(number):
-    flags = _KEEP_SEGMENTS_JOINED.to_bytes(4)
+    flags = (_KEEP_SEGMENTS_JOINED | _TELL_USER).to_bytes(4)
     settings = (
         attribute(_COMMAND, bytes([_BIND, 0, 0, 0]))
         + attribute(_PARAMETERS, struct.pack("!IB", 0xFFFF, _COPY_PACKET))

@@ -1,0 +1,72 @@
+"""A datagram takes its own program's route, whoever has its port by the time that it is judged."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.lab.plan import Port
+from tests.waiting import eventually
+
+PROGRAM = """
+import socket, sys
+for verb, *words in map(str.split, sys.stdin):
+    if verb == "open":
+        sender = socket.socket(type=socket.SOCK_DGRAM)
+        sender.settimeout(30)
+        sender.bind(("", int(words[0])))
+    elif verb == "close":
+        sender.close()
+    else:
+        sender.sendto(words[0].encode(), (sys.argv[1], int(sys.argv[2])))
+        while verb == "ask" and not sender.recv(999).endswith(words[0].encode()):
+            pass
+    print("done", flush=True)
+"""
+
+
+class Program:
+    def __init__(self, lab, name, site):
+        python = shutil.copy(os.path.realpath(sys.executable), lab.folder / name)
+        argv = python, "-c", PROGRAM, site.v4, +Port.ECHO
+        self.process = subprocess.Popen(
+            **lab.host.invocation(argv, {"PYTHONHOME": sys.base_prefix}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def __call__(self, *commands):
+        for command in commands:
+            print(command, file=self.process.stdin, flush=True)
+            assert self.process.stdout.readline() == "done\n"
+
+
+@pytest.mark.parametrize("offload", [True, False])
+def test_a_datagram_that_outlives_its_socket(turnout, lab, offload):
+    site = lab.site()
+    rule = "process:direct-app -> direct"
+    turnout.serve("gateway", rule, nodes=["socks"], gateway={"offload": offload})
+    direct, tunnelled = Program(lab, "direct-app", site), Program(lab, "other-app", site)
+
+    def went_to(payload):
+        def destinations():
+            return {each.destination for each in lab.wire.packets() if payload in each.data}
+
+        eventually(destinations, f"{payload} has left")
+        return destinations() & {site.v4, lab.socks.address}
+
+    with direct.process, tunnelled.process:
+        with turnout.frozen():
+            tunnelled("open 45000", "send before-a-direct-program", "close")
+            direct("open 45000")
+        assert went_to(b"before-a-direct-program") == {lab.socks.address}
+
+        direct("close", "open 45001", "ask first")
+        with turnout.frozen():
+            direct("send its-last-words", "close")
+            tunnelled("open 45001", "send after-a-direct-program", "close")
+        assert went_to(b"its-last-words") == {site.v4}
+        assert went_to(b"after-a-direct-program") == {lab.socks.address}
