@@ -24,9 +24,10 @@ from turnout.lists.model import ListError
 SCENARIOS = {
     scenario.__name__.replace("_", "-"): scenario
     for scenario in (
+        *(traffic.socks_names, traffic.connect_names, traffic.vless, traffic.gateway_vless),
         *(traffic.socks_rate, traffic.socks_rules, traffic.socks_bulk),
         *(traffic.gateway_bypass, traffic.gateway_hello, traffic.gateway_app),
-        *(traffic.gateway_sniff, traffic.portable, traffic.vless, traffic.dns),
+        *(traffic.gateway_sniff, traffic.portable, traffic.dns),
         *(footprint.decision, footprint.start, footprint.memory, footprint.latency),
         footprint.torrent,
     )

@@ -16,6 +16,7 @@ from bench.contenders import Contender, Running
 from bench.network import (
     DNS_PORT,
     FAR_SITE,
+    HTTP_PORT,
     PLAIN_PORT,
     SITE,
     SOCKS_PORT,
@@ -201,6 +202,8 @@ class Arena:
             way = ["--source", host.client]
         elif load.command == "dns":
             target, way = f"127.0.0.1:{DNS_PORT}", []
+        elif setup.http:
+            way = ["--connect", f"127.0.0.1:{HTTP_PORT}"]
         else:
             way = ["--socks", f"127.0.0.1:{SOCKS_PORT}"]
         options = [*way, "--expect", expected, *load.options, *more]

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from bench.network import (
     DNS_PORT,
+    HTTP_PORT,
     REDIRECT_PORT,
     SITE,
+    SITE_NAME,
     SITES,
     SOCKS_NODE,
     SOCKS_PORT,
@@ -32,6 +34,7 @@ class Setup:
     sniff: bool = False  # peers are spared each of these three unless the scenario needs it
     resolve: bool = False
     dns: bool = False
+    http: bool = False  # the load comes by CONNECT, not SOCKS5
     vless: bool = False  # the node is VLESS, not SOCKS5
     looked_up: str = ""  # a name that Turnout has answered for before the load begins
     # For scenarios that only Turnout runs: rules in its grammar, and the files that they name.
@@ -61,7 +64,7 @@ def turnout(setup: Setup, folder: Path) -> dict:
     mode = "inclusive" if setup.default == "direct" else "exclusive"
     config = {
         "version": 1,
-        "proxy": {"socks_port": SOCKS_PORT, "http_port": False},
+        "proxy": {"socks_port": SOCKS_PORT, "http_port": setup.http and HTTP_PORT},
         "dns": {"port": DNS_PORT, "direct": [SITE], "tunnel": [SITE]},
         "gateway": {"enabled": setup.gateway, "offload": setup.offload},
         "nodes": {"node": vless if setup.vless else f"socks5://{SOCKS_NODE}:{SOCKS_PORT}"},
@@ -86,16 +89,20 @@ def socks_node() -> dict:
 def vless_node() -> dict:
     inbound = {"protocol": "vless", "listen": VLESS_NODE, "port": VLESS_PORT}
     allowed = {"finalRules": [{"action": "allow", "ip": [SITES]}]}
+    by_hosts = {"sockopt": {"domainStrategy": "UseIPv4"}}
     return {
         "log": {"loglevel": "error", "access": "none"},
         "inbounds": [inbound | {"settings": {"clients": [{"id": _USER}], "decryption": "none"}}],
-        "outbounds": [{"protocol": "freedom", "settings": allowed}],
+        "dns": {"hosts": {f"domain:{SITE_NAME}": SITE}, "queryStrategy": "UseIPv4"},
+        "outbounds": [{"protocol": "freedom", "settings": allowed, "streamSettings": by_hosts}],
     }
 
 
 def sing_box(setup: Setup, capture: str) -> dict:
     inbounds = [{"type": "socks", "listen": _LOOPBACK, "listen_port": SOCKS_PORT}]
     route = {"rules": [], "final": setup.default}
+    if setup.http:
+        inbounds.insert(0, {"type": "http", "listen": _LOOPBACK, "listen_port": HTTP_PORT})
     if capture == "redirect":
         inbounds.insert(0, {"type": "redirect", "listen": _LOOPBACK, "listen_port": REDIRECT_PORT})
         route["default_mark"] = PEER_MARK
@@ -141,6 +148,8 @@ def xray(setup: Setup, capture: str) -> dict:
     inbounds = [{"protocol": "socks", "listen": _LOOPBACK, "port": SOCKS_PORT}]
     door = {"protocol": "dokodemo-door", "listen": _LOOPBACK}
     sockets = {"domainStrategy": "UseIPv4"}
+    if setup.http:
+        inbounds.insert(0, {"protocol": "http", "listen": _LOOPBACK, "port": HTTP_PORT})
     if capture:
         sniffing = {"enabled": setup.sniff, "destOverride": ["tls", "http"], "routeOnly": True}
         settings = {"network": "tcp", "followRedirect": True}
@@ -198,6 +207,14 @@ def dnsmasq() -> list[str]:
         *("--no-resolv", "--no-hosts", "--cache-size=10000", f"--server={SITE}"),
         *("--bind-interfaces", f"--listen-address={_LOOPBACK}", f"--port={DNS_PORT}"),
     ]
+
+
+def conntrack_rule() -> str:
+    """The least that any stateful firewall has."""
+    return """table inet bench {
+        chain in { type filter hook input priority 0; ct state invalid drop; }
+    }
+    """
 
 
 def redirect_rule() -> str:

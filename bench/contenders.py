@@ -84,6 +84,8 @@ def start(contender: Contender, setup: Setup, host: Host) -> Running:
     capture = contender.variant if setup.gateway else ""
     if capture == "redirect":
         host.run("nft", "-f", "-", text=configs.redirect_rule())
+    if capture == "conntrack":
+        host.run("nft", "-f", "-", text=configs.conntrack_rule())
     process = None
     if contender.program == "turnout":
         process = run_turnout(host, write_turnout(host, configs.turnout(setup, host.folder)))

@@ -16,10 +16,19 @@ from bench import contenders, usage
 from bench.arena import WARM_UP_SECONDS, Arena, Load
 from bench.configs import Setup
 from bench.contenders import Contender, Running
-from bench.network import BenchError
-from bench.results import CPU_SHARE, MEMORY, P50, P99, Result, Series, Target
+from bench.network import SITE_NAME, BenchError
+from bench.results import CPU_SHARE, MEMORY, P50, P99, Result, Target
 from bench.rules import some_names, some_networks, some_rules, write_geoip, write_geosite
-from bench.traffic import BARE, CONNECTIONS, CONTROL_RULE, SING_BOX, STREAM, TURNOUT, XRAY
+from bench.traffic import (
+    CONTROL_RULE,
+    NAMED,
+    PEERS,
+    PROXIES,
+    SING_BOX,
+    STREAM,
+    TURNOUT,
+    XRAY,
+)
 from turnout.config.edits import AddRule, EditRequest, RemoveRule
 
 IDLE_CONNECTIONS = 5000
@@ -129,11 +138,11 @@ def memory(arena: Arena, result: Result) -> list[Target]:
 
 
 def latency(arena: Arena, result: Result) -> list[Target]:
-    """Connect time beside a bulk transfer, a hung DNS query and a big list reloading"""
+    """Connect time beside a bulk transfer, and beside a hung DNS query and a reload too"""
     big = _big_list(arena)
     files = {"lists": {"big": str(big)}}
     setup = Setup([CONTROL_RULE], first_rules=["list:big -> block"], files=files)
-    probe = replace(CONNECTIONS, options=("--parallel", 1, "--pause", 500))
+    probe = replace(NAMED, options=("--name", SITE_NAME, "--parallel", 1, "--pause", 500))
     seconds = 2 * arena.options.seconds  # a 99th percentile needs many samples
 
     def measure(running: Running, load: str) -> None:
@@ -141,27 +150,40 @@ def latency(arena: Arena, result: Result) -> list[Target]:
         sample = arena.sample(running, setup, probe, series, seconds)
         series.samples.append({metric: sample[metric] for metric in (P99, P50)})
 
-    with arena.lineup(result, setup, [TURNOUT, BARE], ["idle", "busy"]) as lineup:
+    with arena.lineup(result, setup, PROXIES, ["idle", "bulk"]) as lineup:
         for running in arena.rounds("idle, then busy", lineup):
             measure(running, "idle")
-            with _busy(
-                arena, running, setup, big, seconds, result.series("busy", running.contender)
-            ):
-                measure(running, "busy")
-    idle, busy = result.figure("idle", P99), result.figure("busy", P99)
-    bound = idle and round(2 * idle + 1000)
-    bare = result.figure("busy", P99, "bare")
+            with _downloading(arena, running, setup, seconds, result):
+                measure(running, "bulk")
+            if running.contender == TURNOUT:
+                with (
+                    _downloading(arena, running, setup, seconds, result),
+                    _reloading(arena, running, setup, big, seconds),
+                ):
+                    measure(running, "bulk and reloads")
+    ratio = result.ratio("bulk", P99, *PEERS)
     return [
-        Target("p99, within twice its idle value plus 1 ms", busy, "≤", bound, " µs"),
-        Target("the bare link's p99 beside the transfer alone", bare, "≤", None, " µs"),
+        Target("p99 beside a transfer, to the best peer's", ratio, "≤", 1),
+        Target("p99 beside reloads too", result.figure("bulk and reloads", P99), "≤", None, " µs"),
     ]
 
 
 @contextmanager
-def _busy(
-    arena: Arena, running: Running, setup: Setup, big: Path, seconds: float, series: Series
+def _downloading(
+    arena: Arena, running: Running, setup: Setup, seconds: float, result: Result
 ) -> Iterator[None]:
-    """The bare link gets the transfer alone, which shows what a busy machine costs by itself."""
+    lasting = ("--seconds", seconds + 2 * WARM_UP_SECONDS)
+    bulk = running.host.start(*arena.command(running, setup, STREAM, *lasting))
+    time.sleep(WARM_UP_SECONDS)
+    yield
+    bulk.finish()
+    result.series("bulk", running.contender).count(json.loads(bulk.output))
+
+
+@contextmanager
+def _reloading(
+    arena: Arena, running: Running, setup: Setup, big: Path, seconds: float
+) -> Iterator[None]:
     done = Event()
 
     def reload_until_done() -> None:
@@ -170,18 +192,13 @@ def _busy(
                 file.write(f"n{time.monotonic_ns()}.example\n")
             running.control.reload()
 
-    lasting = ("--seconds", seconds + 2 * WARM_UP_SECONDS)
-    bulk = running.host.start(*arena.command(running, setup, STREAM, *lasting))
+    hung = Load("hung", "dns", ("--name", "hang.example", "--parallel", 1))
+    command = arena.command(running, setup, hung, "--seconds", seconds + WARM_UP_SECONDS)
     with ThreadPoolExecutor(1) as threads, ExitStack() as exits:
-        if running.process:
-            hung = Load("hung", "dns", ("--name", "hang.example", "--parallel", 1))
-            exits.callback(running.host.start(*arena.command(running, setup, hung, *lasting)).kill)
-            exits.callback(threads.submit(reload_until_done).result)
-            exits.callback(done.set)
-        time.sleep(WARM_UP_SECONDS)
+        exits.callback(running.host.start(*command).kill)
+        exits.callback(threads.submit(reload_until_done).result)
+        exits.callback(done.set)
         yield
-    bulk.finish()
-    series.count(json.loads(bulk.output))
 
 
 def torrent(arena: Arena, result: Result) -> list[Target]:

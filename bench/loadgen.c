@@ -5,7 +5,7 @@
  *   loadgen bulk  ADDRESS:PORT      download as fast as possible
  *   loadgen hold  ADDRESS:PORT      open --count connections, report, then keep them idle until
  *                                   stdin ends; a second report says how many were dropped
- *   loadgen udp   ADDRESS:PORT      small datagrams, echoed
+ *   loadgen udp   ADDRESS:PORT      datagrams of --size bytes (64), echoed
  *   loadgen dns   ADDRESS:PORT      A queries for h0.NAME, h1.NAME... (--count names, in turn)
  *
  *   --seconds S         how long (1; serve: 600)
@@ -13,7 +13,9 @@
  *   --count N           rate: stop after N connections; hold and dns: see above
  *   --pause MICROS      rate: sleep after each connection (for --parallel 1)
  *   --socks ADDR:PORT   go through this SOCKS5 proxy
- *   --name NAME         the name for SOCKS5 to reach, or the one in the first message
+ *   --connect ADDR:PORT go through this HTTP proxy, by CONNECT
+ *   --name NAME         the name for the proxy to reach, or the one in the first message
+ *   --names N           the proxy is asked for h0.NAME, h1.NAME... in turn
  *   --first tls|http    open with a ClientHello or a request
  *   --source ADDRESS    send from this address
  *   --expect ADDRESS    the source that the server must have seen, or the answer to a query
@@ -31,9 +33,9 @@
 
 enum mode { RATE, BULK, HOLD };
 enum step { CONNECTING, GREETED, REQUESTED, ASKED, STREAMING };
-struct client { int fd, have; enum step step; double began; uint8_t input[32]; };
+struct client { int fd, have; enum step step; double began; uint8_t input[256]; };
 struct message { uint8_t bytes[1024]; size_t size; };
-static struct message opening, socks_request;
+static struct message opening;
 
 static void add(struct message *message, const void *bytes, size_t size) {
     memcpy(message->bytes + message->size, bytes, size);
@@ -68,15 +70,6 @@ static void compose(enum mode mode) {
         opening.size = sprintf((char *)opening.bytes, "GET /%s HTTP/1.1\r\nHost: %s\r\n\r\n", tag,
                                name);
     } else add(&opening, tag, sizeof tag);
-
-    if (length && !*option.first) {
-        add(&socks_request, (uint8_t[]){5, 1, 0, 3, length}, 5);
-        add(&socks_request, name, length);
-    } else {
-        ADD(&socks_request, "\5\1\0\1");
-        add(&socks_request, &option.target.sin_addr, 4);
-    }
-    add(&socks_request, &option.target.sin_port, 2);
 }
 static int say(struct client *client, const void *bytes, size_t size, enum step next) {
     if (send(client->fd, bytes, size, 0) < 0) return errno == EAGAIN ? 0 : -1;
@@ -84,11 +77,43 @@ static int say(struct client *client, const void *bytes, size_t size, enum step 
     client->have = 0;
     return 0;
 }
+static int ask_proxy(struct client *client) {
+    static unsigned asked;
+    struct message request = {.size = 0};
+    char host[MAX_NAME + 16];
+    int by_name = option.name && !*option.first, port = ntohs(option.target.sin_port);
+    int length = by_name && option.names ? sprintf(host, "h%u.%s", asked++ % option.names, option.name)
+               : sprintf(host, "%s", by_name ? option.name : inet_ntoa(option.target.sin_addr));
+    if (option.by_connect) {
+        request.size = sprintf((char *)request.bytes, "CONNECT %s:%d HTTP/1.1\r\nHost: %s:%d\r\n\r\n",
+                               host, port, host, port);
+    } else {
+        add(&request, (uint8_t[]){5, 1, 0, by_name ? 3 : 1, length}, by_name ? 5 : 4);
+        add(&request, by_name ? (void *)host : &option.target.sin_addr, by_name ? length : 4);
+        add16(&request, port);
+    }
+    return say(client, request.bytes, request.size, REQUESTED);
+}
+/* The site speaks only when asked, so nothing follows the head. */
+static int read_http_reply(struct client *client) {
+    while (client->have < 12 || memcmp(client->input + client->have - 4, "\r\n\r\n", 4)) {
+        size_t room = sizeof client->input - client->have;
+        ssize_t size = recv(client->fd, client->input + client->have, room, 0);
+        if (size == 0) errno = ECONNRESET;
+        if (size <= 0) return errno == EAGAIN ? 0 : -1;
+        client->have += size;
+    }
+    errno = ECONNREFUSED;
+    if (memcmp(client->input + 9, "200", 3)) return -1;
+    return say(client, opening.bytes, opening.size, ASKED);
+}
 /* Returns 1 once the server has replied, 0 to wait, and -1 with errno set on a failure. */
 static int advance(struct client *client) {
     if (client->step == CONNECTING)
-        return option.socks.sin_family ? say(client, "\5\1\0", 3, GREETED)
-                                       : say(client, opening.bytes, opening.size, ASKED);
+        return option.by_connect ? ask_proxy(client)
+             : option.proxy.sin_family ? say(client, "\5\1\0", 3, GREETED)
+             : say(client, opening.bytes, opening.size, ASKED);
+    if (client->step == REQUESTED && option.by_connect) return read_http_reply(client);
     uint8_t *input = client->input;
     for (;;) {
         int wanted = client->step == GREETED ? 2 : client->step == ASKED ? REPLY_SIZE
@@ -102,7 +127,7 @@ static int advance(struct client *client) {
     errno = client->step == ASKED ? EBADMSG : ECONNREFUSED;
     if (client->step == ASKED) return memcmp(input, TAG, TAG_SIZE) ? -1 : 1;
     if (input[0] != 5 || input[1] != 0) return -1;
-    return client->step == GREETED ? say(client, socks_request.bytes, socks_request.size, REQUESTED)
+    return client->step == GREETED ? ask_proxy(client)
                                    : say(client, opening.bytes, opening.size, ASKED);
 }
 static void hang_up(struct client *client, int error) {
@@ -111,7 +136,7 @@ static void hang_up(struct client *client, int error) {
     client->fd = 0;
 }
 static void dial(int poller, struct client *client) {
-    struct sockaddr_in *peer = option.socks.sin_family ? &option.socks : &option.target;
+    struct sockaddr_in *peer = option.proxy.sin_family ? &option.proxy : &option.target;
     *client = (struct client){.fd = client_socket(SOCK_STREAM), .began = now()};
     if (connect(client->fd, (void *)peer, sizeof *peer) < 0 && errno != EINPROGRESS)
         hang_up(client, errno);
@@ -207,7 +232,7 @@ static void run_datagrams(int dns) {
                 slot->sent = time;
                 slot->request[0] = i;
                 slot->request[1] = ++slot->serial;
-                slot->size = dns ? write_query(slot->request, asked++ % names) : DATAGRAM;
+                slot->size = dns ? write_query(slot->request, asked++ % names) : option.size;
                 memcpy(packets[count], slot->request, slot->size);
                 prepare(count++, slot->size, 0);
             }
@@ -223,7 +248,7 @@ static void run_datagrams(int dns) {
             struct slot *slot = &slots[packet[0]];
             if (size < 2 || !slot->sent || packet[1] != slot->serial) continue;
             const uint8_t *address = dns ? answered(packet, size, slot)
-                                   : size == DATAGRAM ? packet + TAG_SIZE : NULL;
+                                   : size == (size_t)option.size ? packet + TAG_SIZE : NULL;
             if (address) succeed(address, slot->sent);
             else fail(EBADMSG);
             tally.bytes += size;
@@ -241,7 +266,10 @@ static void read_options(char **words) {
         else if (!strcmp(key, "--parallel")) option.parallel = atoi(value);
         else if (!strcmp(key, "--count")) option.count = atoi(value);
         else if (!strcmp(key, "--pause")) option.pause = atoi(value);
-        else if (!strcmp(key, "--socks")) option.socks = endpoint(value);
+        else if (!strcmp(key, "--socks")) option.proxy = endpoint(value);
+        else if (!strcmp(key, "--connect")) option.proxy = endpoint(value), option.by_connect = 1;
+        else if (!strcmp(key, "--names")) option.names = atoi(value);
+        else if (!strcmp(key, "--size")) option.size = atoi(value);
         else if (!strcmp(key, "--source")) option.source = endpoint(value);
         else if (!strcmp(key, "--expect")) option.expect = endpoint(value).sin_addr;
         else if (!strcmp(key, "--name")) option.name = value;
@@ -250,6 +278,7 @@ static void read_options(char **words) {
     }
     if (!(option.seconds > 0)) die("--seconds", "must be above 0");
     if (option.parallel < 1 || option.parallel > MAX_PARALLEL) die("--parallel", "out of range");
+    if (option.size < REPLY_SIZE || option.size > PACKET) die("--size", "out of range");
     if (option.name && strlen(option.name) > MAX_NAME) die("--name", "too long");
 }
 int main(int argc, char **argv) {

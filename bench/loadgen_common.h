@@ -18,17 +18,17 @@
 #include <unistd.h>
 
 #define TAG "loadgen-" /* followed by E to get one reply, or B to get a stream after it */
-enum { TAG_SIZE = 8, REPLY_SIZE = TAG_SIZE + 4, DATAGRAM = 64, PACKET = 512, BATCH = 64,
+enum { TAG_SIZE = 8, REPLY_SIZE = TAG_SIZE + 4, PACKET = 1472, BATCH = 64,
        CHUNK = 1 << 18, MAX_PARALLEL = 256, MAX_NAME = 200, MAX_SAMPLES = 1 << 22 };
 static const double CONNECTION_TIMEOUT = 2, DATAGRAM_TIMEOUT = 0.25;
 
 static struct {
-    struct sockaddr_in target, socks, source;
+    struct sockaddr_in target, proxy, source;
     struct in_addr expect;
     const char *name, *first;
     double seconds;
-    int parallel, count, pause;
-} option = {.parallel = 16, .first = ""};
+    int parallel, count, pause, names, size, by_connect;
+} option = {.parallel = 16, .first = "", .size = 64};
 
 static struct { long ok, failed, misrouted, bytes; struct in_addr seen; int error; } tally;
 static float samples[MAX_SAMPLES];

@@ -38,9 +38,54 @@ CONNECTIONS = Load("connections", "rate")
 STREAM = Load("1 stream", "bulk", ("--parallel", 1))
 IN_KERNEL = [replace(load, route="kernel") for load in (CONNECTIONS, STREAM)]
 
+NAMED = Load("connections", "rate", ("--name", SITE_NAME, "--names", 100))
+PEERS = ("sing-box", "xray")
+
+
+def _to_peers(result: Result, what: str, load: str, metric: str, bound: float) -> Target:
+    return Target(f"{what}, to the best peer's", result.ratio(load, metric, *PEERS), "≥", bound)
+
+
+def socks_names(arena: Arena, result: Result) -> list[Target]:
+    """SOCKS5 by name, direct"""
+    arena.race(result, PLAIN, PROXIES, [NAMED])
+    return [_to_peers(result, "rate", NAMED.title, RATE, 1.3)]
+
+
+def connect_names(arena: Arena, result: Result) -> list[Target]:
+    """HTTP CONNECT by name, direct"""
+    arena.race(result, replace(PLAIN, http=True), PROXIES, [NAMED])
+    return [_to_peers(result, "rate", NAMED.title, RATE, 1.3)]
+
+
+def vless(arena: Arena, result: Result) -> list[Target]:
+    """SOCKS5 by name, through a VLESS node"""
+    stream = replace(STREAM, options=(*STREAM.options, "--name", SITE_NAME))
+    loads = [replace(load, route="node") for load in (NAMED, stream)]
+    arena.race(result, Setup([], "tunnel", vless=True), (TURNOUT, XRAY, SING_BOX), loads)
+    return [
+        _to_peers(result, "rate", NAMED.title, RATE, 0.8),
+        _to_peers(result, "throughput", STREAM.title, GBIT, 0.9),
+    ]
+
+
+def gateway_vless(arena: Arena, result: Result) -> list[Target]:
+    """Gateway, through a VLESS node"""
+    rules = [Rule("direct", names=[("suffix", "direct.example")])]
+    setup = Setup(rules, "tunnel", gateway=True, vless=True, looked_up=SITE_NAME)
+    loads = [replace(load, route="node") for load in (CONNECTIONS, STREAM)]
+    arena.race(result, setup, GATEWAYS[:-1], loads)
+    datagrams = Load("UDP", "udp", ("--parallel", 16, "--size", 1350), route="node")
+    arena.race(result, setup, (TURNOUT, SING_BOX_TUN), [datagrams])
+    return [
+        _to_peers(result, "rate", CONNECTIONS.title, RATE, 0.9),
+        _to_peers(result, "throughput", STREAM.title, GBIT, 0.9),
+        _to_peers(result, "1,350-byte datagrams", datagrams.title, PACKETS, 0.9),
+    ]
+
 
 def socks_rate(arena: Arena, result: Result) -> list[Target]:
-    """SOCKS5, new connections, direct"""
+    """SOCKS5 by address, direct"""
     arena.race(result, PLAIN, PROXIES, [CONNECTIONS])
     rate, cpu = (result.ratio("connections", m, "sing-box", "xray") for m in (RATE, CPU_EACH))
     return [
@@ -58,18 +103,18 @@ def socks_rules(arena: Arena, result: Result) -> list[Target]:
         result.title = f"SOCKS5, new connections, your {len(rules):,} rules"
     setup = Setup([*rules, CONTROL_RULE], resolve=True)
     unloaded = Contender("turnout", "no rules", PLAIN)
-    loads = [Load("by address", "rate"), Load("by name", "rate", ("--name", SITE_NAME))]
+    loads = [Load("by address", "rate"), replace(NAMED, title="by name")]
     # Given the rules one by one, Xray takes too long to start.
     few = replace(setup, rules=grouped(setup.rules))
     peers = [SING_BOX, *(Contender(program, "grouped", few) for program in ("sing-box", "xray"))]
     arena.race(result, setup, [TURNOUT, unloaded, *peers], loads)
     return [
-        Target(f"rate {load.title}, to {whose}", result.ratio(load.title, RATE, peer), "≥", bound)
+        Target(f"rate {load.title}, to {whose}", result.ratio(load.title, RATE, *them), "≥", bound)
         for load in loads
-        for peer, whose, bound in (
-            ("sing-box", "sing-box's", 2.5),
-            ("sing-box (grouped)", "sing-box's with the rules grouped", None),
-            (str(unloaded), "ours with no rules", 0.95),
+        for them, whose, bound in (
+            (["sing-box"], "sing-box's", 2.5),
+            (map(str, peers[1:]), "the best peer's with the rules grouped", 1.3),
+            ([str(unloaded)], "ours with no rules", 0.95),
         )
     ]
 
@@ -87,10 +132,14 @@ def socks_bulk(arena: Arena, result: Result) -> list[Target]:
 
 def gateway_bypass(arena: Arena, result: Result) -> list[Target]:
     """Gateway, bypass table"""
-    arena.race(result, Setup([SITE_RULE], "tunnel", gateway=True), GATEWAYS, IN_KERNEL)
+    tracked = Contender("bare", "conntrack")
+    setup = Setup([SITE_RULE], "tunnel", gateway=True)
+    arena.race(result, setup, (*GATEWAYS, tracked), IN_KERNEL)
+    rate = result.ratio("connections", RATE, str(tracked))
+    throughput = result.ratio("1 stream", GBIT, str(tracked))
     return [
-        Target("rate, to the bare link's", result.ratio("connections", RATE, "bare"), "≥", 0.9),
-        Target("throughput, to the bare link's", result.ratio("1 stream", GBIT, "bare"), "≥", 0.9),
+        Target("rate, to a link's with conntrack alone", rate, "≥", 0.9),
+        Target("throughput, to that link's", throughput, "≥", 0.9),
         Target("daemon CPU, connections", result.figure("connections", CPU_SHARE), "≤", 1, "%"),
         _no_cpu_per_byte(result),
     ]
@@ -101,7 +150,7 @@ def gateway_app(arena: Arena, result: Result) -> list[Target]:
     setup = Setup([Rule("direct", app=APP)], "tunnel", gateway=True)
     arena.race(result, setup, GATEWAYS, IN_KERNEL, replace(FAR, site=SITE, app=OTHER_APP))
     return [
-        Target("rate, to sing-box's", result.ratio("connections", RATE, "sing-box"), "≥", 2.5),
+        Target("rate, to sing-box's", result.ratio("connections", RATE, "sing-box"), "≥", 3),
         _no_cpu_per_byte(result),
     ]
 
@@ -121,8 +170,8 @@ def gateway_hello(arena: Arena, result: Result) -> list[Target]:
     setup = replace(BY_NAME, looked_up=SITE_NAME)
     loads = [_with_hello(load, SITE_NAME) for load in IN_KERNEL]
     arena.race(result, setup, GATEWAYS, loads, _with_hello(FAR, "far.site.example"))
-    rate = result.ratio("connections", RATE, "sing-box (redirect)")
-    return [Target("rate, to sing-box's redirect", rate, "≥", 1.8), _no_cpu_per_byte(result)]
+    rate = result.ratio("connections", RATE, "sing-box")
+    return [Target("rate, to sing-box's", rate, "≥", 2), _no_cpu_per_byte(result)]
 
 
 def gateway_sniff(arena: Arena, result: Result) -> list[Target]:
@@ -130,7 +179,7 @@ def gateway_sniff(arena: Arena, result: Result) -> list[Target]:
     loads = [_with_hello(load, SITE_NAME) for load in (CONNECTIONS, STREAM)]
     arena.race(result, BY_NAME, GATEWAYS, loads, _with_hello(FAR, "far.site.example"))
     return [
-        Target("rate, to sing-box's", result.ratio("connections", RATE, "sing-box"), "≥", 1.2),
+        Target("rate, to sing-box's", result.ratio("connections", RATE, "sing-box"), "≥", 1.3),
         Target("throughput, to sing-box's", result.ratio("1 stream", GBIT, "sing-box"), "≥", 1),
     ]
 
@@ -144,13 +193,6 @@ def portable(arena: Arena, result: Result) -> list[Target]:
         Target("throughput, to sing-box's", result.ratio("1 stream", GBIT, "sing-box"), "≥", 1),
         Target("UDP packets, to sing-box's", result.ratio("UDP", PACKETS, "sing-box"), "≥", 1),
     ]
-
-
-def vless(arena: Arena, result: Result) -> list[Target]:
-    """Through a VLESS node"""
-    setup = Setup([], "tunnel", vless=True)
-    arena.race(result, setup, (TURNOUT, XRAY, SING_BOX), [replace(STREAM, route="node")])
-    return [Target("throughput, to Xray's alone", result.ratio("1 stream", GBIT, "xray"), "≥", 0.8)]
 
 
 def dns(arena: Arena, result: Result) -> list[Target]:
