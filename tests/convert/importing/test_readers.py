@@ -240,6 +240,21 @@ def test_skipping_never_widens_and_never_goes_direct(tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    "document",
+    [
+        "rules: ['SRC-IP-CIDR,tv,REJECT']",
+        {"route": {"rules": [{"source_ip_cidr": "tv", "action": "reject"}]}},
+        {"outbounds": [{"protocol": "freedom", "tag": "d"}]}
+        | {"routing": {"rules": [{"source": ["tv"], "outboundTag": "d"}]}},
+    ],
+    ids=["clash", "sing-box", "xray"],
+)
+def test_a_source_that_is_no_address_is_not_taken_for_a_device(tmp_path, document):
+    config, found = imported(tmp_path, document)
+    assert found.unsupported and not any("from:" in rule for rule in rules(config))
+
+
 def test_products_are_bounded(tmp_path):
     many = {"process": [f"p{n}" for n in range(99)], "source": [f"10.0.0.{n}" for n in range(99)]}
     routing = {"rules": [many | {"outboundTag": "d"}]}

@@ -10,7 +10,7 @@ from turnout.convert.importing.fields import shown
 from turnout.convert.importing.findings import Findings, ForeignRule
 from turnout.convert.importing.logic import ALWAYS, NEVER, UNKNOWN, Expression, Holds, either
 from turnout.core.addresses import as_address
-from turnout.core.conditions import PREFIXES, parse_network
+from turnout.core.conditions import PREFIXES, parse_network, parse_source
 from turnout.core.names import normalise_name
 from turnout.core.rules import AddressIn, InSet, NameIs, NameKind, TransportIs
 from turnout.core.verdict import DIRECT
@@ -70,7 +70,8 @@ def name(kind: NameKind, value: str) -> Expression:
 def prefixed(prefix: str, value: str, given: bool = False) -> Holds:
     if not value.isprintable():
         raise ValueError("has a control character")
-    return Holds(PREFIXES[prefix](value), given)
+    parse = parse_source if prefix == "from" else PREFIXES[prefix]  # no other tool names a device
+    return Holds(parse(value), given)
 
 
 def network(value: str, given: bool) -> Holds:
