@@ -11,7 +11,7 @@ from random import Random
 
 from fuzz.slowness import Slow, cpu_limit, place_of
 
-TEXT_TARGETS = ("rules", "lists", "links", "http")
+TEXT_TARGETS = ("rules", "lists", "links", "http", "imports", "api")
 LENGTHS = (30_000, 30_000, 300_000)  # the first is within the limit of a link
 SECONDS = 2
 TRIES = 2000

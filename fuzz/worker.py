@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -61,6 +62,9 @@ def main() -> None:
     logging.disable()
     with atheris.instrument_imports(include=["turnout", "h11"]):
         target = importlib.import_module(f"fuzz.targets.{name}")
+        for seed in target.seeds():  # so that what the product imports on first use is followed too
+            with suppress(Exception):  # the run itself reports it
+                target.run(seed)
     for number, seed in enumerate(target.seeds()):
         (home / "corpus" / f"seed-{number}").write_bytes(seed)
     (home / "dictionary").write_text(_dictionary(target.WORDS))

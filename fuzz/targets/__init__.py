@@ -16,4 +16,7 @@ NAMES = (
     "http",
     "dns",
     "protocols",
+    "imports",
+    "replay",
+    "api",
 )

@@ -1,4 +1,4 @@
-"""Share links, wg-quick files and subscriptions. An input's first byte says which it is."""
+"""Share links, wg-quick files, subscriptions and their headers, by an input's first byte."""
 
 import json
 from base64 import b64encode
@@ -8,6 +8,7 @@ from fuzz.inputs import TEXT_WORDS, YAML_WORDS, check_message, words
 from turnout.config.errors import ConfigError
 from turnout.config.members import _read_yaml
 from turnout.config.node_files import decode_node_file, parse_node_file
+from turnout.nodes.account import MAX_EVERY, MIN_EVERY, read_account
 from turnout.nodes.links import LinkError, format_link, parse_link
 from turnout.nodes.model import Node
 from turnout.nodes.subscription import name_entries, read_subscription
@@ -30,6 +31,8 @@ def run(data: bytes) -> None:
         _wg_quick(body)
     elif kind in (b"S", b"B"):
         _subscription(b64encode(body) if kind == b"B" else body)
+    elif kind == b"A":
+        _account(body)
     elif kind == b"E":  # what follows the scheme is encoded here, to be mutated as plain text
         scheme, separator, rest = body.partition(b"://")
         _link(scheme + separator + b64encode(rest))
@@ -77,6 +80,13 @@ def _subscription(data: bytes) -> None:
         _check(entry.node)
 
 
+def _account(data: bytes) -> None:
+    lines = (line.partition(":") for line in data.decode("latin-1").split("\n"))
+    account = read_account({name: value for name, _, value in lines})
+    assert account.every is None or MIN_EVERY <= account.every <= MAX_EVERY
+    assert all(0 <= each < 1 << 63 for each in (account.used or 0, account.total or 0))
+
+
 _ID = "00000000-0000-4000-8000-000000000001"
 _KEY, _PEER = (b64encode(bytes([byte]) * 32).decode() for byte in (8, 9))
 _HOST_KEY = "ssh-ed25519%20AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43
@@ -100,6 +110,7 @@ _LINKS = [
     '"512-1200"}}],"quicParams":{"congestion":"bbr","udpHop":{"ports":"500-600"}}}',
     'ss://none:pass@a.test:1?uot=2&fm={"tcp":[{"type":"fragment","settings":{"length":"1-2"}}]}',
     f"vless://{_ID}@a.test:80?type=kcp&mtu=1350&tti=20",
+    "interface:tun0?dns=10.8.0.1,fd00::1#work",
     "socks5://user:pass@192.0.2.1:1080",
     "http://user:pass@bücher.test:8080",
 ]
@@ -136,6 +147,35 @@ _PROXIES = [
     " xhttp-opts: {x-padding-bytes: 1-9, headers: {A: b}, reuse-settings: {max-connections: 1}}",
     "type: socks5, username: u, password: p",
 ]
+_SERVER = {"server": "a.test", "server_port": 443}
+_TLS = {"enabled": True, "server_name": "b.test", "alpn": ["h2"], "utls": {"enabled": True}}
+_OUTBOUNDS = [
+    _SERVER | {"type": "vless", "uuid": _ID, "tls": _TLS, "transport": {"type": "ws", "path": "/"}},
+    _SERVER | {"type": "shadowsocks", "method": "aes-128-gcm", "password": "p", "tag": "one"},
+    _SERVER | {"type": "hysteria2", "password": "p", "server_ports": ["5:6"], "tls": _TLS},
+    _SERVER | {"type": "tuic", "uuid": _ID, "password": "p", "tls": _TLS},
+    {
+        "type": "wireguard",
+        "private_key": _KEY,
+        "address": ["10.0.0.2/32"],
+        "peers": [{"address": "a.test", "port": 1, "public_key": _PEER, "reserved": [1, 2, 3]}],
+    },
+    {
+        "protocol": "vless",
+        "settings": {"vnext": [{"address": "a.test", "port": 443, "users": [{"id": _ID}]}]},
+        "streamSettings": {
+            "network": "xhttp",
+            "xhttpSettings": {"path": "/p", "extra": {"xPaddingBytes": "1-9"}},
+            "security": "reality",
+            "realitySettings": {"serverName": "b.test", "publicKey": _PEER[:-1], "shortId": "ab"},
+        },
+    },
+    {"protocol": "trojan", "settings": {"address": "a.test", "port": 443, "password": "p"}},
+]
+_HEADERS = (
+    "subscription-userinfo: upload=1; download=2.5e3; total=9; expire=4102444800\n"
+    "profile-update-interval: 12\nannounce: base64:aGk="
+)
 
 
 def seeds() -> list[bytes]:
@@ -147,5 +187,9 @@ def seeds() -> list[bytes]:
         *("W" + text for text in (_WG_QUICK, _WG_QUICK + _SECOND_PEER)),
         *(kind + listed for kind in "SB"),
         *(f"Sproxies:\n- {{name: n, server: a.test, port: 443, {rest}}}\n" for rest in _PROXIES),
+        *("S" + json.dumps({"outbounds": [outbound]}) for outbound in _OUTBOUNDS),
+        "S" + json.dumps([{"remarks": "one", "outbounds": _OUTBOUNDS[-1:]}]),
+        f"S#announce: hi\nSTATUS=ok\ntrojan://p@127.0.0.1:1#Expires%202099-01-01\n{_LINKS[0]}",
+        "A" + _HEADERS,
     ]
     return [text.encode() for text in texts]

@@ -1,9 +1,7 @@
 """The rule grammar, and the configuration file. An input's first byte says which it is."""
 
-from unittest.mock import patch
-
-from fuzz.inputs import TEXT_WORDS, YAML_WORDS, check_message, scratch_file, words
-from turnout.config import members, node_files
+from fuzz.configs import confined
+from fuzz.inputs import TEXT_WORDS, YAML_WORDS, check_message, words
 from turnout.config.errors import ConfigError
 from turnout.config.loader import parse_config
 from turnout.config.source import decode_source
@@ -54,12 +52,7 @@ def _rules(text: str) -> None:
 
 
 def _configuration(data: bytes) -> None:
-    path = scratch_file("config.yaml")
-    # An input may name any file, and none outside the scratch folder is to be opened.
-    with (
-        patch.object(node_files, "locate", lambda *_: scratch_file("absent.conf")),
-        patch.object(members, "state_dir", lambda: path.parent),
-    ):
+    with confined() as path:
         try:
             config = parse_config(decode_source(data, path).text, path)
         except ConfigError as error:
@@ -75,6 +68,7 @@ _RULES = [
     "protocol:quic,tls source-port:5-9 not asn:AS64496",
     "geosite:shop@ads not geoip:de\nlist:ads private\nfrom:10.0.0.0/8\nfrom:02-00-00-00-00-01",
     'app:curl user:1000\nprocess:"/opt/a b/../c/"\napp:C:\\Games\\ not user:alice',
+    'a.test time:22:00-07:00,12:00-13:00 day:sun-thu,sat\nnot network:home,work\nfrom:"Al\'s TV"',
 ]
 _FILES = [
     "version: 1\nproxy: {address: 0.0.0.0, socks_port: 1080, http_port: false,\n"
@@ -94,7 +88,16 @@ _FILES = [
     "    - {value: a.test, until: '2099-01-01T00:00:00Z'}\n"
     "  engines: {xray: {mode: exclusive, rules: [b.test]}}\n"
     "profiles:\n  work:\n    <<: *base\n    enabled: false\nprofile: work\n",
-    "nodes:\n  w: work.conf\n",
+    "nodes:\n  w: work.conf\nsubscriptions: {f: {path: links.txt}}\n",
+    "devices: {tv: [02:00:00:00:00:01, 10.0.0.0/30]}\n"
+    "networks: {home: {gateway_mac: [02:00:00:00:00:02], ssid: Home}}\nsplit_tunnel:\n  rules:\n"
+    "    - from:tv time:22:00-07:00 -> block\n    - {value: network:home, enabled: false}\n",
+    "nodes:\n  a: interface:tun0\n  b: {link: 'trojan://p@b.test', via: g}\ngroups:\n"
+    "  g: {nodes: [a, direct], pick: manual, selected: a, title: G}\n"
+    "  h: {nodes: [g, b], match: '^a', exclude: x, tolerance: 50ms, every: 5m, url: http://p.test}\n",
+    "subscriptions:\n  s: {url: https://s.test/x, user_agent: u, headers: {A: b}, match: de}\n"
+    "dns:\n  hosts: {'*.a.test': [192.0.2.1]}\n  ipv6: false\n"
+    "  names: {'geosite:cn': system}\nasn: https://g.test/a\ngateway: {lan: [eth1]}\n",
 ]
 
 
