@@ -95,21 +95,21 @@ class Arena:
         folder.chmod(0o711)
         for app in (APP, OTHER_APP):
             shutil.copyfile(build_loadgen(), folder / app).chmod(0o755)
-        self._internet = Internet(folder, exits)
+        self.internet = Internet(folder, exits)
         self._nodes: dict[bool, tuple[Machine, Process]] = {}
         lifetime = ("--seconds", 24 * 3600)
         for site in (SITE, FAR_SITE):
             ports = (PLAIN_PORT, TLS_PORT, 53)
-            server = self._internet.start(folder / APP, "serve", site, *ports, *lifetime)
+            server = self.internet.start(folder / APP, "serve", site, *ports, *lifetime)
             server.wait_until(lambda server=server: "ready" in server.output, "no site")
 
     def _node(self, vless: bool) -> tuple[Machine, Process]:
         if vless not in self._nodes:
             if vless:
-                node = contenders.run_xray(self._internet, configs.vless_node())
-                self._nodes[vless] = self._internet, node
+                node = contenders.run_xray(self.internet, configs.vless_node())
+                self._nodes[vless] = self.internet, node
             else:
-                host = SocksHost(self._internet, self._exits)
+                host = SocksHost(self.internet, self._exits)
                 config = contenders.write_turnout(host, configs.socks_node())
                 self._nodes[vless] = host, contenders.run_turnout(host, config)
         return self._nodes[vless]
@@ -141,7 +141,7 @@ class Arena:
                         excuse(contender, "needs Xray, which is absent")
                     else:
                         excuse(contender, "")
-                        host = Host(self._internet, exits)
+                        host = Host(self.internet, exits)
                         started.append(contenders.start(contender, setup, host))
             if node:
                 port = VLESS_PORT if setup.vless else SOCKS_PORT

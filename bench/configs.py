@@ -23,6 +23,7 @@ from turnout.core.rules import NameIs
 PEER_MARK = 255
 _USER = "5783a3e7-e373-51cd-8642-c83782b807c5"
 _LOOPBACK = "127.0.0.1"
+_FAKE_ADDRESSES = "198.19.0.0/17"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Setup:
     dns: bool = False
     http: bool = False  # the load comes by CONNECT, not SOCKS5
     vless: bool = False  # the node is VLESS, not SOCKS5
+    stand_ins: bool = False  # names get stand-in addresses, which sing-box calls fake
     looked_up: str = ""  # a name that Turnout has answered for before the load begins
     # For scenarios that only Turnout runs: rules in its grammar, and the files that they name.
     first_rules: Sequence[str] = ()
@@ -70,6 +72,8 @@ def turnout(setup: Setup, folder: Path) -> dict:
         "nodes": {"node": vless if setup.vless else f"socks5://{SOCKS_NODE}:{SOCKS_PORT}"},
         "split_tunnel": {"mode": mode, "rules": lines},
     }
+    if setup.stand_ins:
+        config["dns"]["stand_ins"] = True
     if sites:
         config["geosite"] = str(write_geosite(folder / "geosite.dat", sites))
     if networks:
@@ -108,10 +112,16 @@ def sing_box(setup: Setup, capture: str) -> dict:
         route["default_mark"] = PEER_MARK
     if capture == "tun":
         tun = {"type": "tun", "address": ["172.19.0.1/30"], "stack": "system", "mtu": 65535}
-        inbounds.insert(0, tun | {"auto_route": True, "route_address": [SITES]})
+        inbounds.insert(0, tun | {"auto_route": True, "route_address": [SITES, _FAKE_ADDRESSES]})
         route["default_interface"] = "eth0"
     if setup.dns:
         inbounds.insert(0, {"type": "direct", "listen": _LOOPBACK, "listen_port": DNS_PORT})
+    dns = {"servers": [{"type": "udp", "server": SITE}], "strategy": "ipv4_only"}
+    if setup.stand_ins:
+        dns["servers"].append({"type": "fakeip", "tag": "fake", "inet4_range": _FAKE_ADDRESSES})
+        dns["rules"] = [{"query_type": ["A", "AAAA"], "server": "fake"}]
+        dns["servers"][0]["tag"] = route["default_domain_resolver"] = "real"
+        route["rules"].append({"port": 53, "action": "hijack-dns"})
     steps = {"hijack-dns": setup.dns, "sniff": setup.sniff, "resolve": setup.resolve}
     route["rules"] += [{"action": step} for step, needed in steps.items() if needed]
     route["rules"] += map(_sing_box_rule, setup.rules)
@@ -121,7 +131,7 @@ def sing_box(setup: Setup, capture: str) -> dict:
     node |= {"tag": "tunnel", "server": setup.node}
     return {
         "log": {"disabled": True},
-        "dns": {"servers": [{"type": "udp", "server": SITE}], "strategy": "ipv4_only"},
+        "dns": dns,
         "inbounds": inbounds,
         "outbounds": [{"type": "direct", "tag": "direct"}, node],
         "route": route,
