@@ -10,7 +10,7 @@ import pytest
 from dns.rcode import BADVERS, FORMERR, NOERROR, NOTIMP, NXDOMAIN, REFUSED, SERVFAIL
 
 from tests.dns.mocks import SOA, values
-from turnout.core.protocols import Answer
+from turnout.core.protocols import Answer, NameRoute
 from turnout.dns import cache
 
 ECH_BODY = b"\x01\x00\x20\x00\x02ab\x00\x04\x00\x01\x00\x01\x00\x0dCover.example\x00\x00"
@@ -33,6 +33,40 @@ async def test_ttl_counts_down_and_ends(world, clock):
     assert [answer.ttl for answer in world.observed] == [60, 35]
     world.direct.address, clock[0] = "192.0.2.99", 60
     assert values(await world.ask("a.example")) == ["192.0.2.99"]
+
+
+async def test_a_name_in_use_is_renewed_once_and_by_its_present_route(world, clock):
+    world.default = "home"
+    for name in ("used.example", "moved.example", "failing.example", "idle.example"):
+        await world.ask(name)
+    clock[0] = 53
+    await world.ask("idle.example")
+    world.tunnel.address, world.rules["moved.example"], clock[0] = "192.0.2.99", "direct", 55
+    assert values(await world.ask("moved.example")) == ["192.0.2.1"]
+    assert values(await world.ask("used.example")) == ["192.0.2.2"]
+    await asyncio.wait(world.resolver._lookups._refreshing)
+    world.tunnel.rcode = SERVFAIL
+    await world.ask("failing.example")
+    await asyncio.wait(world.resolver._lookups._refreshing)
+    assert values(await world.ask("failing.example")) == ["192.0.2.2"]
+    assert not world.resolver._lookups._refreshing
+    clock[0] = 70
+    assert values(await world.ask("used.example")) == ["192.0.2.99"]
+    assert world.tunnel.names[4:] == ["used.example", "failing.example"]
+    assert world.direct.names == ["moved.example"]
+
+
+async def test_both_families_are_asked_at_once_if_address_rules_may_need_them(world):
+    async def route_name(*_):
+        return NameRoute("home", False, goes_direct=lambda _: False)
+
+    world.route_name, world.tunnel.silent = route_name, True
+    asking = asyncio.create_task(world.ask("a.example"))
+    while len(kinds := {each.question[0].rdtype.name for each in world.tunnel.queries}) < 2:
+        assert not asking.done()
+        await asyncio.sleep(0.01)
+    asking.cancel()
+    assert kinds == {"A", "AAAA"} and not world.direct.queries
 
 
 @pytest.mark.parametrize(("authority", "asked"), [([SOA], 2), ([], 3)])

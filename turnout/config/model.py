@@ -63,6 +63,7 @@ class DnsSettings:
     hosts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     ipv6: bool = True
     sets: tuple[SetServers, ...] = ()  # the rest of `dns.names`, in the file's order
+    stand_ins: bool = False  # answer tunnelled names at once, and let the node resolve them
 
     def fixed_addresses(self, name: str) -> list[str] | None:
         """What `hosts` gives a name, IPv4 first: its own entry, else the longest wildcard's."""

@@ -41,6 +41,7 @@ PLAIN_KEYS = frozenset(
             "ipv6",
             "canary",
             "strip_ech",
+            "stand_ins",
             "enabled",
             "lan",
             "containers",

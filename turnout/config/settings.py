@@ -154,6 +154,7 @@ def read_dns(reader: Reader, value: Value | None, lists: Collection[str]) -> Dns
         _read_hosts(reader, get("hosts")),
         reader.scalar(get("ipv6"), "dns.ipv6", boolean, usual.ipv6),
         _read_sets(reader, {key: each for key, each in names.items() if ":" in key}, lists),
+        reader.scalar(get("stand_ins"), "dns.stand_ins", boolean, usual.stand_ins),
     )
 
 

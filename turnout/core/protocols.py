@@ -109,8 +109,10 @@ class NameRoute:
     # For a tunnelled name: whether the asker's traffic to all these addresses of it goes direct.
     goes_direct: Callable[[Sequence[str]], bool] | None = field(default=None, compare=False)
     verdict: Verdict | None = field(default=None, compare=False)  # what chose the route
-    # If the route depends on a hidden asker: lends the name addresses that put off its look-up.
+    # Lends the name addresses that put off its look-up.
     stand_ins: Callable[[], Sequence[str]] | None = field(default=None, compare=False)
+    # They only save time, so they are wanted only if the node may resolve the name.
+    is_for_node: bool = field(default=False, compare=False)
 
 
 class Routes(Protocol):
@@ -165,6 +167,9 @@ class Resolver(Protocol):
 
     async def nearby(self, name: str, route: NameRoute, asker: str = "") -> Sequence[str]:
         """Asks directly for a name that was resolved by `route`. Empty if that adds nothing."""
+
+    def may_leave_to_node(self, name: str, route: NameRoute) -> bool:
+        """Whether the route's node takes names, and no setting says how this one is resolved."""
 
     def describe(self, name: str, route: NameRoute) -> str:
         """Which servers would be asked, and by what route."""

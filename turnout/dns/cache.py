@@ -35,6 +35,14 @@ class Entry:
     def ttl_left(self) -> int:
         return max(0, self.answer.ttl - int(now() - self.stored_at))
 
+    @property
+    def due_at(self) -> float:
+        """From then on, a use renews it: in the last tenth of its life, in whole seconds."""
+        return self.stored_at + self.answer.ttl - self.answer.ttl // 10
+
+    def is_due(self) -> bool:
+        return now() >= self.due_at
+
     def answer_now(self, asker: str = "") -> Answer:
         old = self.answer
         return Answer(old.name, old.aliases, old.addresses, self.ttl_left(), old.cover_names, asker)
@@ -54,6 +62,7 @@ class Cache:
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, Entry] = OrderedDict()
         self._bytes = 0
+        self._refreshed: set[Hashable] = set()
 
     def get(self, key: Hashable) -> Entry | None:
         entry = self._entries.get(key)
@@ -75,5 +84,13 @@ class Cache:
         while len(self._entries) > MAX_ENTRIES or self._bytes > MAX_BYTES:
             self._remove(next(iter(self._entries)))
 
+    def begin_refresh(self, key: Hashable) -> bool:
+        """True only once for each entry."""
+        if key in self._refreshed or key not in self._entries:
+            return False
+        self._refreshed.add(key)
+        return True
+
     def _remove(self, key: Hashable) -> None:
+        self._refreshed.discard(key)
         self._bytes -= self._entries.pop(key).size

@@ -59,7 +59,8 @@ class Ready:
         if entry is not None:
             ttl, stored_at = entry.answer.ttl, entry.stored_at
             offsets = () if flags_of(reply) & TC else entry.ttl_offsets
-            until = min(until, stored_at + ttl)
+            # The first query after it falls due must reach the resolver, which renews it.
+            until = min(until, entry.due_at if start < entry.due_at else stored_at + ttl)
         if until > start:
             sender, on_repeat = pack(source), on_repeat or steady.on_repeat
             self.replies.keep(sender, query, reply, offsets, ttl, stored_at, until, on_repeat)

@@ -4,6 +4,7 @@ An answer comes from that route's cache, from a query already under way, or from
 """
 
 import asyncio
+import contextlib
 import functools
 import logging
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -40,6 +41,7 @@ from turnout.dns.wire import AAAA, NOERROR, NXDOMAIN, PTR, RCODE, REFUSED, SERVF
 # For each list of servers on each route, so that one that hangs cannot starve the others.
 MAX_IN_FLIGHT: Final = 768
 MAX_JOINED: Final = 1536  # clients' queries that wait on one already in flight
+MAX_REFRESHING: Final = 32  # answers that are being renewed ahead of their expiry
 
 CANARY: Final = "use-application-dns.net"
 MAX_REFERRALS: Final = 4  # follow-up queries when a server stops at a CNAME
@@ -68,6 +70,7 @@ class Lookups:
         self._upstreams = upstreams
         self._routes: dict[str, _RouteState] = {}
         self._tasks: set[asyncio.Task[Entry]] = set()
+        self._refreshing: set[asyncio.Task[Entry]] = set()
 
     def cached(self, query: Query, plan: Plan, ipv6: bool) -> Entry | None:
         state = self._routes.get(plan.route)
@@ -95,6 +98,13 @@ class Lookups:
         flight.add_done_callback(self._landed)
         return flight
 
+    def refresh(self, query: Query, plan: Plan, ipv6: bool, asker: str) -> None:
+        """Asks again, once, for a cached answer. If that fails, it lasts as long as it would."""
+        cache, key = self._routes[plan.route].cache, (query.key, plan.targets, ipv6)
+        if len(self._refreshing) < MAX_REFRESHING and cache.begin_refresh(key):
+            with contextlib.suppress(Refused):
+                self._refreshing.add(self.fetch(query, plan, ipv6, asker))
+
     def drop(self, matches: Callable[[str], bool]) -> None:
         """Queries under way still reach their askers, but not the new cache."""
         self._on_stale()
@@ -107,6 +117,7 @@ class Lookups:
 
     def _landed(self, flight: asyncio.Task[Entry]) -> None:
         self._tasks.discard(flight)
+        self._refreshing.discard(flight)
         if not flight.cancelled():
             flight.exception()  # its askers may all have left
 
@@ -120,7 +131,8 @@ class Lookups:
             entry = await self._upstreams.ask(plan.targets, query, read)
         finally:
             del state.flights[key]
-        if state.cache.get(key):
+        old = state.cache.get(key)
+        if old and not (old.is_due() and {*old.answer.addresses} == {*entry.answer.addresses}):
             self._on_stale()
         state.cache.put(key, entry)
         return entry
@@ -288,6 +300,15 @@ class NameResolver:
         self._refresh()
         return [target.server for target in self._selector.node_plan(node).targets]
 
+    def may_leave_to_node(self, name: str, route: NameRoute) -> bool:
+        if self._known_addresses(name) or self._special_zone(name, route):
+            return False
+        try:
+            is_usual = self._selector.plan(name, route) == self._selector.node_plan(route.route)
+            return is_usual and self._routes.dialer(route.route).takes_names
+        except Refused:
+            return False
+
     def describe(self, name: str, route: NameRoute) -> str:
         if route.route == BLOCK:
             return "none: the name is blocked"
@@ -340,6 +361,9 @@ class NameResolver:
         ]
         if not all(entry for _, entry in cached) and self._refresh(at_once=True):
             return self._look_up(queries, route, fresh, asker)  # the servers have changed
+        for query, entry in cached:
+            if entry and entry.is_due():
+                self._lookups.refresh(query, plan, ipv6, asker)
         return [entry or self._lookups.fetch(query, plan, ipv6, asker) for query, entry in cached]
 
     async def _serve(
@@ -357,6 +381,8 @@ class NameResolver:
             served = [each for each in lent if self._selector.settings.ipv6 or ":" not in each]
             return stand_in_reply(query, served), None, False
         for found in self._look_up([query], route, asker=asker[0]):
+            if route.goes_direct and not isinstance(found, Entry):
+                self._ask_other_family(query, route, asker[0])
             entry = found if isinstance(found, Entry) else await asyncio.shield(found)
             is_withheld, is_steady = await self._weigh_families(query, entry, route, asker[0])
             if is_withheld:
@@ -368,10 +394,19 @@ class NameResolver:
             return reply, entry, is_steady
         return wire.empty_reply(query, NOERROR), None, True
 
+    def _ask_other_family(self, query: Query, route: NameRoute, asker: str) -> None:
+        """Address rules may need both families, and in turn those take two round trips."""
+        if query.type in (A, AAAA):
+            sibling = wire.sibling_query(query, AAAA if query.type == A else A)
+            with contextlib.suppress(Refused):
+                self._look_up([sibling], route, asker=asker)
+
     def _may_put_off(self, query: Query, route: NameRoute) -> bool:
         """Whether a stand-in will do. A resolver that checks signatures would reject it."""
         if query.type not in STAND_IN_TYPES or query.dnssec_ok or "\\" in query.name:
             return False
+        if route.is_for_node:
+            return self.may_leave_to_node(query.name, route)
         return self._is_asked_in_tunnel(query.name, route)
 
     async def _nearest(

@@ -221,6 +221,13 @@ def _report(
             again = judge.resolver.describe(flow.name, replace(route, route=DIRECT))
             if again != report.resolver:
                 notes.append(f"It goes direct only by its address, so it is asked again: {again}.")
+        if judge.spares_look_up(replace(flow.facts, name=flow.name)) and (
+            judge.resolver.may_leave_to_node(flow.name, route)
+        ):
+            notes.append(
+                "By dns.stand_ins, this machine's programs get a stand-in address for it, "
+                "and the node resolves the name."
+            )
         if flow.facts.owner is not None and judge.snapshot.rule_keys:
             relayed = judge.name_route(replace(flow.facts, name=flow.name, owner=UNKNOWN))
             other = judge.resolver.describe(flow.name, relayed)

@@ -11,6 +11,7 @@ from turnout.core.verdict import BLOCK, DIRECT, Verdict
 
 NO_FACTS = Fact(0)
 NOT_JUDGED = Verdict(BLOCK, None, "default")
+WEB_PORTS = (80, 443)  # where a client's next connection gives the server's name too
 _NAME = int(Fact.NAME)
 _OF_SOCKET = int(Fact.NAME | Fact.OWNER | Fact.PROTOCOL)
 

@@ -19,7 +19,7 @@ from turnout.core.tasks import paced
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
 from turnout.router.changes import Changes, Checkpoint
 from turnout.router.families import by_family, may_yield, yields
-from turnout.router.flow import NOT_JUDGED, Flow
+from turnout.router.flow import NO_FACTS, NOT_JUDGED, WEB_PORTS, Flow
 from turnout.router.forwarders import Forwarders
 from turnout.router.local import is_ours, is_ours_if_known
 from turnout.router.neighbours import Neighbours
@@ -220,12 +220,11 @@ class Judge:
     def evaluate(self, flow: Flow, can_sniff: bool = False) -> int:
         """Gives the flow its safest verdict so far. Returns the bits of facts worth fetching."""
         snapshot, facts = self.snapshot, flow.facts
-        if flow.has_stand_in and not flow.tried & _ADDRESS:
-            flow.verdict, flow.route = NOT_JUDGED, BLOCK
-            return _ADDRESS
         tested = flow.owner_keys
         if tested is not None and tested is not self._rule_keys and tested != self._rule_keys:
             facts.owner, flow.owner_keys, flow.tried = UNKNOWN, None, flow.tried & ~_OWNER
+        if flow.has_stand_in and not flow.tried & _ADDRESS:
+            return self._evaluate_unresolved(flow)
         if facts.name is UNKNOWN:
             if can_sniff and not flow.tried & _NAME and snapshot.config.gateway.sniffs(flow.port):
                 names = () if flow.doubts_names else flow.possible_names
@@ -238,6 +237,32 @@ class Judge:
         flow.verdict, flow.unsettled = decision.safest, decision.needs
         flow.route, flow.in_pause = snapshot.route(flow.verdict, facts), snapshot.paused
         return int(decision.needs) & ~flow.tried & (_FETCHABLE | _PROTOCOL * can_sniff)
+
+    def _evaluate_unresolved(self, flow: Flow) -> int:
+        """Settles a flow to a stand-in without a look-up, if every address has the same tunnel.
+
+        As for a proxy client's name, nobody checks whether the address would be private.
+        """
+        snapshot, facts = self.snapshot, flow.facts
+        flow.verdict, flow.route = NOT_JUDGED, BLOCK
+        is_stream = flow.transport == "tcp" and flow.protocol is None
+        if not (snapshot.config.dns.stand_ins and flow.stands_for and is_stream):
+            return _ADDRESS
+        decision = snapshot.decide(facts)
+        if needs := int(decision.needs) & ~flow.tried & (_MAC | _OWNER):
+            return needs
+        verdict = snapshot.decide(replace(facts, address=None)).safest
+        route = snapshot.route(verdict, facts)
+        rivals = (each for each in decision.candidates if each.reason != "private")
+        if kind_of(route) != TUNNEL or any(snapshot.route(r, facts) != route for r in rivals):
+            return _ADDRESS
+        if flow.port not in WEB_PORTS:
+            nameless = replace(facts, name=None, address=None)
+            if snapshot.decide(nameless).safest != verdict:
+                return _ADDRESS  # the server may send the client to its real address, as FTP does
+        flow.verdict, flow.route = verdict, route
+        flow.unsettled, flow.in_pause = NO_FACTS, snapshot.paused
+        return 0
 
     def node_for(self, flow: Flow) -> str:
         """What would carry the flow if it were dialled now."""
@@ -260,7 +285,9 @@ class Judge:
     async def hosts(self, flow: Flow, takes_names: bool) -> Sequence[str]:
         """What to dial. Of a name's addresses, only those that the rules treat alike."""
         if flow.has_stand_in:
-            return self._real_hosts(flow)
+            if flow.tried & _ADDRESS:
+                return self._real_hosts(flow)
+            return await self._unresolved_hosts(flow, takes_names)
         if not flow.facts.by_name:
             return (flow.host,)
         if flow.addresses:
@@ -272,6 +299,25 @@ class Judge:
             raise flow.lookup_failure
         route = replace(self.name_route(flow.facts), route=flow.node)
         return await self.resolver.addresses(flow.host, route, flow.client[0])
+
+    async def _unresolved_hosts(self, flow: Flow, takes_names: bool) -> Sequence[str]:
+        """For a flow to a stand-in that was settled by its name: that, if the node may have it."""
+        if kind_of(flow.route) != TUNNEL:
+            raise Refused(Refusal.BLOCKED, "the rules have changed")
+        route = replace(self.name_route(flow.facts), route=flow.node)
+        if takes_names and self.resolver.may_leave_to_node(flow.target, route):
+            return (flow.target,)
+        found = await self.resolver.addresses(flow.target, route, flow.client[0])
+        if failure := self._check_real(flow, found):
+            raise failure
+        return found
+
+    def _check_real(self, flow: Flow, addresses: Sequence[str]) -> Refused | None:
+        if all(slot_of(address) is None for address in addresses):
+            return None
+        self._forwarders.note_stand_in_returned()
+        why = f"the DNS server gave a stand-in address for {flow.stands_for}"
+        return Refused(Refusal.HOST_UNREACHABLE, why)
 
     def _real_hosts(self, flow: Flow) -> Sequence[str]:
         """For a flow to a stand-in, which is judged as if it had gone to the real address."""
@@ -330,9 +376,40 @@ class Judge:
         if asker and Fact.MAC in self.snapshot.classifier.uses:
             mac = await self._neighbours.mac_of(asker[0])
         each_name = [facts_of_name(each, source, mac) for each in self.stands_for(name)]
+        may_lend = False
+        if asker and [facts.name for facts in each_name] == [name]:
+            may_lend = self.spares_look_up(each_name[0]) and await self._takes_stand_ins(
+                asker, transport
+            )
         if asker and any(Fact.OWNER in self.snapshot.decide(facts).needs for facts in each_name):
-            return await self._route_by_asker(name, each_name, asker, transport)
-        return self._route_for(each_name, UNKNOWN)
+            route = await self._route_by_asker(name, each_name, asker, transport)
+        else:
+            route = self._route_for(each_name, UNKNOWN)
+        if may_lend and self.stand_ins and not route.stand_ins and kind_of(route.route) == TUNNEL:
+            return replace(route, stand_ins=partial(self.stand_ins.lend, name), is_for_node=True)
+        return route
+
+    def spares_look_up(self, facts: Facts) -> bool:
+        """Whether `dns.stand_ins` covers a name: it is tunnelled, and no rule needs its address."""
+        config = self.snapshot.config
+        return (
+            config.dns.stand_ins
+            and config.gateway.enabled
+            and Fact.ADDRESS not in self.snapshot.decide(_asked_for(facts, UNKNOWN)).needs
+            and kind_of(self.name_route(facts).route) == TUNNEL
+        )
+
+    async def _takes_stand_ins(self, asker: Endpoint, transport: Transport) -> bool:
+        """Another host may ask here and route elsewhere, or answer for hosts that do."""
+        if not is_ours_if_known(asker[0]):
+            return False
+        if self._forwarders.takes_stand_ins(await self.owners.name_at(transport, asker)):
+            return True
+        self._log_throttle.warn(
+            "dns.stand_ins: some queries get real answers, since a DNS forwarder on this machine "
+            "may pass them on to other hosts or keep them"
+        )
+        return False
 
     async def _route_by_asker(
         self, name: str, each_name: Sequence[Facts], asker: Endpoint, transport: Transport
@@ -552,10 +629,8 @@ class Judge:
             if keys is self._rule_keys:
                 break
         await self._resolve(flow)
-        if any(slot_of(address) is not None for address in flow.addresses):
-            self._forwarders.note_stand_in_returned()
-            why = f"the DNS server gave a stand-in address for {flow.stands_for}"
-            flow.addresses, flow.lookup_failure = (), Refused(Refusal.HOST_UNREACHABLE, why)
+        if failure := self._check_real(flow, flow.addresses):
+            flow.addresses, flow.lookup_failure = (), failure
         if flow.lookup_failure is not None:
             flow.facts.address = None
             flow.tried |= _NAME | _PROTOCOL  # nothing that it sends could save it

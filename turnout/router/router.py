@@ -383,9 +383,10 @@ def _why_blocked(flow: Flow) -> str:
 
 async def may_pass_name(flow: Flow, dialer: Dialer, control_ports: Collection[int]) -> bool:
     """Whether the node may resolve the name. One on this machine could find it to be here."""
-    if not (dialer.takes_names and flow.facts.by_name and isinstance(dialer, NodeDialer)):
+    is_named = flow.facts.by_name or flow.has_stand_in
+    if not (dialer.takes_names and is_named and isinstance(dialer, NodeDialer)):
         return dialer.takes_names
-    if flow.host.endswith(".onion"):  # it has no address, and must not be asked for (RFC 7686)
+    if flow.target.endswith(".onion"):  # it has no address, and must not be asked for (RFC 7686)
         return True
     if not (_is_remote(flow) or flow.port in control_ports):
         return True

@@ -12,12 +12,11 @@ from typing import Final
 from turnout.core.addresses import as_address
 from turnout.core.facts import UNKNOWN
 from turnout.core.protocols import Answer, Refused
-from turnout.router.flow import Flow
+from turnout.router.flow import WEB_PORTS, Flow
 from turnout.router.judge import Judge
 from turnout.router.local import is_loopback
 from turnout.router.observed import RENEWAL_STEP
 
-WEB_PORTS: Final = (80, 443)  # the next connection gives its name too
 FTP_PORTS: Final = (21, 990)
 FIRST_DATA_PORT: Final = 1024
 LOOKUP_TIMEOUT: Final = 2.0
@@ -43,7 +42,7 @@ class ServerNames:
             route = replace(self._judge.name_route(flow.facts), route=flow.node)
             try:
                 async with asyncio.timeout(LOOKUP_TIMEOUT):
-                    hosts = await self._judge.resolver.addresses(flow.host, route, source)
+                    hosts = await self._judge.resolver.addresses(flow.target, route, source)
             except (Refused, TimeoutError):
                 flow.is_unlocated = True
                 return

@@ -22,7 +22,7 @@ FILE: Final = "stand-ins.jsonl"
 HOLD_SECONDS: Final = 86_400  # after its last use; programs keep an address long after its TTL
 RENEWAL_SECONDS: Final = 3600
 _HEADER = b'{"version": 1}\n'
-_INSTEAD = "names whose asker is hidden are asked through the tunnel"
+_INSTEAD = "names that would get one are asked through the tunnel"
 
 
 class _Loan(NamedTuple):

@@ -171,6 +171,18 @@ class Owners:
         finally:
             self._searches -= 1
 
+    async def name_at(self, transport: Transport, local: Endpoint) -> str:
+        """The program that holds a socket, even if no rule names one. Empty if it is unknown."""
+        if not self._system or not self._lineage:
+            return ""
+        try:
+            pid = await self._holder_at(self._system, transport, local)
+        except OSError as error:
+            self._warn_of_look_up(error)
+            return ""
+        process = self._lineage.get(pid) if pid else None
+        return process.image.run.program.name if process else ""
+
     async def clients_of(self, transport: Transport, local: Endpoint) -> dict[Socket, Owner] | None:
         """Those for whom a resolver may have sent a query from `local`. Empty if they are unknown.
 
