@@ -4,11 +4,13 @@ usage: visit.py NAME PORT. Prints JSON, with the source address that the site sa
 """
 
 import json
+import os
 import socket
 import sys
 import time
 
 TAG = b"loadgen-"  # the load generator's
+NOBODY = 65534
 
 
 def visit(name: str, port: int) -> dict:
@@ -29,6 +31,7 @@ def visit(name: str, port: int) -> dict:
 
 if __name__ == "__main__":
     socket.getaddrinfo("localhost", 0)  # loads the resolver's libraries before the clock starts
+    os.setuid(NOBODY)  # like the other scenarios' load
     try:
         print(json.dumps(visit(sys.argv[1], int(sys.argv[2]))))
     except OSError as error:

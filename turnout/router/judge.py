@@ -403,7 +403,7 @@ class Judge:
         """Another host may ask here and route elsewhere, or answer for hosts that do."""
         if not is_ours_if_known(asker[0]):
             return False
-        if self._forwarders.takes_stand_ins(await self.owners.name_at(transport, asker)):
+        if self._forwarders.takes_stand_ins(await self.owners.root_program_at(transport, asker)):
             return True
         self._log_throttle.warn(
             "dns.stand_ins: some queries get real answers, since a DNS forwarder on this machine "

@@ -171,12 +171,16 @@ class Owners:
         finally:
             self._searches -= 1
 
-    async def name_at(self, transport: Transport, local: Endpoint) -> str:
-        """The program that holds a socket, even if no rule names one. Empty if it is unknown."""
+    async def root_program_at(self, transport: Transport, local: Endpoint) -> str:
+        """The name of the program that holds a socket of root's, even if no rule names one.
+
+        Empty if it is unknown. Other users' sockets are spared the search.
+        """
         if not self._system or not self._lineage:
             return ""
         try:
-            pid = await self._holder_at(self._system, transport, local)
+            socket = await self._socket_at(self._system, transport, local)
+            pid = await self._holder_of(self._system, socket) if socket and not socket.uid else None
         except OSError as error:
             self._warn_of_look_up(error)
             return ""
@@ -407,11 +411,18 @@ class Owners:
         return (await asyncio.shield(task)).get(inode)
 
     async def _holder_at(self, system: System, transport: Transport, local: Endpoint) -> int | None:
-        if not (socket := system.socket(transport, local, None)):
-            async with self._dumping:
-                socket = await asyncio.to_thread(system.socket_at, transport, local)
-        if not socket:
-            return None
+        socket = await self._socket_at(system, transport, local)
+        return await self._holder_of(system, socket) if socket else None
+
+    async def _socket_at(
+        self, system: System, transport: Transport, local: Endpoint
+    ) -> Socket | None:
+        if socket := system.socket(transport, local, None):
+            return socket
+        async with self._dumping:
+            return await asyncio.to_thread(system.socket_at, transport, local)
+
+    async def _holder_of(self, system: System, socket: Socket) -> int | None:
         if pid := system.likely_holder(socket.inode):
             return pid
         if not (holder := await self._scan(system, socket.inode)):
