@@ -10,7 +10,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import chart, first_byte, footprint, report, traffic
+from bench import chart, commands, first_byte, footprint, report, traffic
 from bench.arena import Arena, Options, progress
 from bench.contenders import PROGRAMS, version_of
 from bench.network import BenchError, find
@@ -30,6 +30,7 @@ SCENARIOS = {
         *(traffic.gateway_sniff, traffic.portable, traffic.dns),
         *(footprint.decision, footprint.start, footprint.memory, footprint.latency),
         footprint.torrent,
+        commands.commands,
         first_byte.first_byte,
     )
 }

@@ -130,8 +130,14 @@ def memory(arena: Arena, result: Result) -> list[Target]:
             series.count(json.loads(holder.output.splitlines()[-1]))
             # Rounded, since a few descriptors come and go whatever the number of connections.
             series.samples.append(sample | {each: round(descriptors / max(series.ok, 1), 1)})
+    gateway = "idle, with the gateway and the kill switch"
+    with arena.lineup(result, replace(setup, gateway=True), [TURNOUT], [gateway]) as lineup:
+        for running in lineup:
+            size = usage.megabytes(running.process.pid)
+            result.series(gateway, TURNOUT).samples.append({MEMORY: size})
     return [
         Target("idle", result.figure("idle", MEMORY), "≤", 60, " MB"),
+        Target(gateway, result.figure(gateway, MEMORY), "≤", 60, " MB"),
         Target(f"{held.title} add", result.figure(held.title, added), "≤", 15, " MB"),
         Target("descriptors for each", result.figure(held.title, each), "≤", 2, ""),
     ]
