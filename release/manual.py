@@ -9,14 +9,15 @@ from typer.completion import get_completion_script  # type: ignore[attr-defined]
 
 from turnout import __version__
 from turnout.storage.paths import SYSTEM_CONFIG, SYSTEM_STATE
-from turnout.ui.cli import main
+from turnout.ui.cli.framework import Group
+from turnout.ui.cli.root import BAD_USAGE, FAILURE, INTERRUPTED, app
 
 _ENDING = {
     "EXIT STATUS": {
         "0": "Success, with or without warnings.",
-        str(main.FAILURE): "Failure, such as no daemon to ask.",
-        str(main.BAD_USAGE): "Bad usage, or an invalid configuration.",
-        str(main.INTERRUPTED): "Interrupted.",
+        str(FAILURE): "Failure, such as no daemon to ask.",
+        str(BAD_USAGE): "Bad usage, or an invalid configuration.",
+        str(INTERRUPTED): "Interrupted.",
     },
     "ENVIRONMENT": {
         "TURNOUT_CONFIG": "The configuration file.",
@@ -33,7 +34,7 @@ _ENDING = {
 
 
 def man_page(date: str) -> str:
-    command = typer.main.get_command(main.app)
+    command = typer.main.get_command(app)
     root = command.context_class(command, info_name="turnout", **command.context_settings)
     below = list(_subcommands(root))
     shared = set.intersection(*({*_parameters(each).items()} for each in below))
@@ -84,7 +85,8 @@ def _subcommands(parent: Any) -> Iterator[Any]:
             continue
         context = command.context_class(command, info_name=name, parent=parent)
         yield context
-        children = [(name, each.help) for name, each in getattr(command, "commands", {}).items()]
+        names = command.list_commands(context) if isinstance(command, Group) else []
+        children = [(each, command.get_command(context, each).help) for each in names]
         if children and children not in listed:
             listed.append(children)
             yield from _subcommands(context)

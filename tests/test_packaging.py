@@ -16,7 +16,7 @@ import pytest
 from release import manual
 from tests.lab.machine import need
 from turnout import __version__
-from turnout.ui.cli.main import COMMANDS
+from turnout.ui.cli.root import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 

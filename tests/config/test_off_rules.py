@@ -10,7 +10,8 @@ from turnout.config.profiles import Scope, contents_of, without_expired
 from turnout.config.sharing import export_data, export_text, parse_shared
 from turnout.config.store import ConfigStore
 from turnout.control.messages import AppRoutes
-from turnout.control.outline import label_of, outline_of, with_off
+from turnout.control.outline import outline_of
+from turnout.control.rule_rows import label_of, with_off
 
 TEXT = """\
 split_tunnel:

@@ -12,6 +12,7 @@ from turnout.api.listener import serve_control
 from turnout.config.compiled import build_classifier
 from turnout.config.store import ConfigStore
 from turnout.control.messages import Applied, FlowCounts, Listener, LogEntry, NodeStatus, Status
+from turnout.core.networks import UNIDENTIFIED
 from turnout.router.standalone import OfflineExplainer
 
 # Resolvers on a closed loopback port, so that no test can ask a real one.
@@ -26,6 +27,7 @@ class IdleDaemon:
         self.open_flows = []
         self.entries = []
         self.requests = []
+        self.attachment = UNIDENTIFIED
         self.close_off = lambda port: None
 
     def record(self, message):

@@ -56,7 +56,13 @@ def test_a_forbidden_socket_is_not_taken_for_a_stopped_daemon(tmp_path):
 
 @pytest.mark.parametrize(
     ("reply", "complaint"),
-    [(b"", "lost the daemon"), (b"HTTP/1.0 200 OK\r\n\r\n{}", "cannot read the daemon's reply")],
+    [
+        (b"", "lost the daemon"),
+        (b"SSH-2.0\r\n", "not HTTP"),
+        (b"HTTP/1.1 200 OK\r\nA: b", "has no end"),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{}", "cut short"),
+        (b"HTTP/1.0 200 OK\r\n\r\n{}", "cannot read the daemon's reply"),
+    ],
 )
 def test_a_broken_reply_is_a_failure(tmp_path, reply, complaint):
     def answer(listener: socket.socket):
@@ -75,14 +81,14 @@ def test_a_broken_reply_is_a_failure(tmp_path, reply, complaint):
 
 @contextmanager
 def streaming(place, body):
-    """Sends `body` in small chunks, and then nothing more."""
+    """Sends `body` in small pieces, and then nothing more."""
 
     def answer(listener):
         connections.append(connection := listener.accept()[0])
         connection.recv(4096)
-        pieces = (body[at : at + 7] for at in range(0, len(body), 7))
-        chunks = b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
-        connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks)
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        for at in range(0, len(body), 7):
+            connection.sendall(body[at : at + 7])
 
     connections = []
     with transport.listening(place) as listener:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from turnout.core.verdict import Mode
+from turnout.core.terms import Mode
 
 MAX_RULE_SECONDS = 366 * 86_400
 

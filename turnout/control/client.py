@@ -1,12 +1,11 @@
 """A synchronous client of the control API, light enough for commands that must start fast."""
 
-import http.client
 import os
 import socket
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, cast
 from urllib.parse import urlencode
@@ -15,6 +14,7 @@ import msgspec
 
 from turnout.config.edits import AddRule, Edit, EditRequest, RemoveRule, SetGateway, SetKillSwitch
 from turnout.control import loopback, routes, transport
+from turnout.control.exchange import Reply, send_request
 from turnout.control.messages import (
     Applied,
     Event,
@@ -82,7 +82,7 @@ class ControlClient:
         with self._request(route.method, route.path, message) as (_, response):
             body = response.read()
         if route.gives is Document:
-            return cast(Gives, Document(response.headers.get("Content-Type", ""), body))
+            return cast(Gives, Document(response.headers.get("content-type", ""), body))
         return cast(Gives, _decode(body, route.gives))
 
     def events(self, log: bool = False, changes: bool = False) -> "Events":
@@ -175,9 +175,9 @@ class ControlClient:
     @contextmanager
     def _request(
         self, method: str, target: str, message: object, timeout: float | None = None
-    ) -> Iterator[tuple[socket.socket, http.client.HTTPResponse]]:
+    ) -> Iterator[tuple[socket.socket, Reply]]:
         """Yields a successful reply, whose body is yet to be read."""
-        body = None
+        body = b""
         if method == "POST":
             body = msgspec.json.encode({} if message is None else message)
             if len(body) > (limit := routes.body_limit(target)):
@@ -185,21 +185,18 @@ class ControlClient:
         elif query := _query_of(message):
             target += f"?{query}"
         timeout = timeout or (WORK_TIMEOUT if body else self._report_timeout)
-        with _reaching(self._path), closing(http.client.HTTPConnection("localhost")) as client:
+        with _reaching(self._path), ExitStack() as resources:
             connection, headers = self._connect(timeout)
-            client.sock = connection
-            headers |= {"Content-Type": "application/json"} if body else {}
-            client.request(method, target, body, headers)
+            resources.enter_context(connection)
+            send_request(connection, method, target, headers, body)
             if sys.platform == "linux" and connection.family != socket.AF_INET:
                 _await_reply(connection, timeout)
-            with client.getresponse() as response:
-                if response.status != http.client.OK:
-                    problem = _decode(response.read(), Problem)
-                    kind = (
-                        NeedsRoot if problem.needs_root else _ERRORS.get(response.status, Failure)
-                    )
-                    raise kind(problem.error)
-                yield connection, response
+            response = Reply(resources.enter_context(connection.makefile("rb")))
+            if response.status != 200:
+                problem = _decode(response.read(), Problem)
+                kind = NeedsRoot if problem.needs_root else _ERRORS.get(response.status, Failure)
+                raise kind(problem.error)
+            yield connection, response
 
     def _connect(self, timeout: float) -> tuple[socket.socket, dict[str, str]]:
         """A connection, and the headers that admit its requests."""
@@ -217,7 +214,7 @@ class Events:
         self,
         path: Path,
         connection: socket.socket,
-        response: http.client.HTTPResponse,
+        response: Reply,
         resources: ExitStack,
     ) -> None:
         self._path, self._connection, self._response = path, connection, response
@@ -309,7 +306,7 @@ def _reaching(path: Path) -> Iterator[None]:
         raise NotAnswering(
             f"the daemon at {path} does not answer; it may be suspended or stuck"
         ) from None
-    except (OSError, http.client.HTTPException) as error:
+    except OSError as error:
         raise NotAnswering(f"lost the daemon at {path}: {error}") from None
 
 

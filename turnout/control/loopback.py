@@ -1,7 +1,6 @@
 """The control API without Unix sockets: loopback TCP, and a token that only the owner can read."""
 
 import os
-import secrets
 import socket
 import sys
 from collections.abc import Iterator
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 
-from turnout.control.instance import running_pid
 from turnout.core.errors import Failure
 from turnout.storage.files import make_folder, write_atomically
 
@@ -36,6 +34,8 @@ def is_offered(state: Path) -> bool:
 @contextmanager
 def listening(state: Path) -> Iterator[tuple[socket.socket, str]]:
     """A listener and its new token. The caller must hold the single-instance lock."""
+    import secrets
+
     path, token = _endpoint_file(state), secrets.token_urlsafe(32)
     make_folder(path.parent)
     if sys.platform == "win32":
@@ -54,6 +54,8 @@ def listening(state: Path) -> Iterator[tuple[socket.socket, str]]:
 
 def connect(state: Path, timeout: float) -> tuple[socket.socket, str]:
     """A connection, and the token to send on it."""
+    from turnout.control.instance import running_pid
+
     path = _endpoint_file(state)
     try:
         endpoint = msgspec.json.decode(path.read_bytes(), type=_Endpoint)

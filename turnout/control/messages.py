@@ -8,9 +8,8 @@ from turnout.config.edits import AddList, ProfileContents, SetGateway, SetKillSw
 from turnout.core.app_choices import AppEntry as AppEntry
 from turnout.core.app_choices import AppRoutes as AppRoutes
 from turnout.core.app_choices import Apps as Apps
-from turnout.core.facts import AppProtocol, Transport
 from turnout.core.networks import Uplink
-from turnout.core.verdict import ActionKind, Mode, Reason
+from turnout.core.terms import ActionKind, AppProtocol, Mode, Reason, Transport
 
 # Limits that the server and its clients agree on.
 MAX_REQUEST_BYTES: Final = 2 * 1024 * 1024

@@ -1,19 +1,15 @@
 """The configuration without its secrets, for those who may steer but cannot read the file."""
 
-from collections.abc import Sequence
-from typing import TypeVar
-
 from turnout.config.chains import describe_node
 from turnout.config.groups import describe_group
 from turnout.config.model import Config, Profile
 from turnout.config.networks import circumstances_of
 from turnout.config.profiles import DEFAULT_PROFILE, contents_of
 from turnout.control.messages import GroupOutline, InForce, OffRuleInfo, Outcome, Outline, RuleInfo
+from turnout.control.rule_rows import Row
 from turnout.core.circumstances import Circumstances, has_circumstances
 from turnout.core.networks import UNIDENTIFIED, Attachment
 from turnout.core.verdict import DIRECT, TUNNEL
-
-Row = TypeVar("Row", bound=RuleInfo)
 
 _IN_FORCE: dict[bool | None, InForce] = {True: "yes", False: "no", None: "unknown"}
 
@@ -48,19 +44,6 @@ def off_infos(profile: Profile) -> list[OffRuleInfo]:
         )
         for number, each in enumerate(profile.off, 1)
     ]
-
-
-def with_off(rules: Sequence[Row], off: Sequence[OffRuleInfo]) -> list[Row | OffRuleInfo]:
-    """Both kinds, in the order of the file."""
-    listed: list[Row | OffRuleInfo] = [*rules]
-    for each in reversed(off):
-        listed.insert(each.after, each)
-    return listed
-
-
-def label_of(rule: RuleInfo) -> str:
-    """What an edit calls it."""
-    return f"off{rule.number}" if isinstance(rule, OffRuleInfo) else str(rule.number)
 
 
 def outcomes_of(config: Config) -> dict[str, Outcome]:

@@ -1,7 +1,6 @@
 """Every route of the control API. The server, the client and the OpenAPI description read this."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -38,8 +37,7 @@ class Streamed(EventStream):
         self.pieces = pieces
 
 
-@dataclass(frozen=True, slots=True)
-class Route(Generic[Takes, Gives]):
+class Route(Struct, Generic[Takes, Gives], frozen=True):
     method: Literal["GET", "POST"]
     path: str
     takes: type[Takes]  # the query of a GET, the body of a POST

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from turnout.core.verdict import Mode
+from turnout.core.terms import Mode
 
 
 class AppEntry(Struct, kw_only=True):

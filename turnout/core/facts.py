@@ -7,11 +7,11 @@ IPv4-mapped; names are lower-case punycode with no trailing dot.
 
 from dataclasses import dataclass
 from enum import Enum, IntFlag
-from typing import Final, Literal, get_args
+from typing import Final
 
-Transport = Literal["tcp", "udp"]
-AppProtocol = Literal["bittorrent", "dns", "http", "quic", "ssh", "stun", "tls"]
-APP_PROTOCOLS: Final[tuple[AppProtocol, ...]] = get_args(AppProtocol)
+from turnout.core.terms import APP_PROTOCOLS as APP_PROTOCOLS
+from turnout.core.terms import AppProtocol as AppProtocol
+from turnout.core.terms import Transport as Transport
 
 
 class Unknown(Enum):

@@ -10,6 +10,7 @@ TRIM_SECONDS = 60.0
 
 def settle() -> None:
     """Call once started: what exists by then is mostly modules, which need no more scanning."""
+    gc.unfreeze()  # what the entry point set aside
     gc.collect()
     gc.freeze()
     _trim()

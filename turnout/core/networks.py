@@ -1,13 +1,13 @@
 """The networks that the machine is attached to, and which named ones they are."""
 
-from dataclasses import dataclass
 from typing import Final
+
+from msgspec import Struct
 
 EVERYWHERE: Final = frozenset({"0.0.0.0/0", "::/0"})
 
 
-@dataclass(frozen=True, slots=True)
-class Uplink:
+class Uplink(Struct, frozen=True):
     """One default route."""
 
     link: str
@@ -16,8 +16,7 @@ class Uplink:
     ssid: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class KnownLink:
+class KnownLink(Struct, frozen=True):
     """A link as it was when the network was identified."""
 
     index: int
@@ -26,8 +25,7 @@ class KnownLink:
     neighbours: frozenset[str] = frozenset()  # MACs; only for a link that has such a gateway
 
 
-@dataclass(frozen=True, slots=True)
-class Attachment:
+class Attachment(Struct, frozen=True):
     uplinks: tuple[Uplink, ...] = ()
     links: tuple[KnownLink, ...] = ()
     problem: str | None = None  # why the network is not identified
@@ -36,8 +34,7 @@ class Attachment:
 UNIDENTIFIED: Final = Attachment(problem="it has not been looked at yet")
 
 
-@dataclass(frozen=True, slots=True)
-class NamedNetwork:
+class NamedNetwork(Struct, frozen=True):
     gateway_macs: tuple[str, ...] = ()  # any of them
     ssid: str | None = None
 

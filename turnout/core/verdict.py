@@ -1,18 +1,14 @@
 """What the classifier answers."""
 
 from dataclasses import dataclass, field
-from typing import Final, Literal
 
 from turnout.core.facts import Fact
-
-# An action is one of these, or the name of a node or group.
-DIRECT: Final = "direct"
-BLOCK: Final = "block"
-TUNNEL: Final = "tunnel"
-
-ActionKind = Literal["direct", "block", "tunnel"]
-Reason = Literal["rule", "private", "default", "exec", "portal"]
-Mode = Literal["exclusive", "inclusive"]
+from turnout.core.terms import BLOCK as BLOCK
+from turnout.core.terms import DIRECT as DIRECT
+from turnout.core.terms import TUNNEL as TUNNEL
+from turnout.core.terms import ActionKind as ActionKind
+from turnout.core.terms import Mode as Mode
+from turnout.core.terms import Reason as Reason
 
 
 def kind_of(action: str) -> ActionKind:

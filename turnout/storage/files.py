@@ -1,11 +1,9 @@
 """Writing a file so that a crash leaves either the old one or the new one."""
 
 import contextlib
-import glob
 import itertools
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -62,6 +60,8 @@ def _replace(draft: Path, target: Path, is_unchanged: Callable[[], bool] = lambd
 @contextlib.contextmanager
 def _drafted(path: Path, data: bytes, mode: int) -> Iterator[tuple[Path, Path]]:
     """Yields a synced copy of `data` and the file that it is to replace, and cleans up."""
+    import tempfile
+
     target = Path(os.path.realpath(path))
     make_folder(target.parent)
     descriptor, draft = tempfile.mkstemp(_DRAFT, f".{target.name}.", target.parent)
@@ -129,6 +129,8 @@ def _swap(draft: Path, target: Path, expected: bytes) -> bool:
 
 def remove_drafts(path: Path) -> None:
     """Deletes what writers of `path` left when they were killed."""
+    import glob
+
     target = Path(os.path.realpath(path))
     for draft in target.parent.glob(f".{glob.escape(target.name)}.*{_DRAFT}"):
         draft.unlink(missing_ok=True)

@@ -5,7 +5,6 @@ import os
 import sys
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from turnout.core.errors import BadInput
@@ -25,14 +24,14 @@ _PASSPHRASE_WAYS = "run this at a terminal, set $TURNOUT_PASSPHRASE or give --pa
 _KEY_FILE_WAYS = f"give --key-file, $TURNOUT_KEY_FILE or the systemd credential {CREDENTIAL}"
 
 
-@dataclass
 class Keychain:
-    key_file: str | None = None
-    passphrase_file: str | None = None
-    passphrase: str | None = field(default=None, repr=False)
-    may_ask: bool = False  # the keyring, or the user at a terminal
-    _keys: dict[Header, Key] = field(default_factory=dict, repr=False)
-    _secrets: dict[str, bytes] = field(default_factory=dict, repr=False)
+    def __init__(self) -> None:
+        self.key_file: str | None = None
+        self.passphrase_file: str | None = None
+        self.passphrase: str | None = None
+        self.may_ask = False  # the keyring, or the user at a terminal
+        self._keys: dict[Header, Key] = {}
+        self._secrets: dict[str, bytes] = {}
 
     def take_environment(self) -> None:
         """Removes the variables too, so that no child inherits them."""

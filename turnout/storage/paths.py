@@ -52,8 +52,10 @@ def sudo_user() -> int | None:
 
 def passed_over_config(used: Path) -> Path | None:
     """The configuration of whoever ran sudo, if root's own is `used` in its place."""
-    uid, roots = sudo_user(), home_paths()
-    theirs = _paths_of(uid, *roots) if uid is not None and used == roots[0] else None
+    if (uid := sudo_user()) is None:
+        return None
+    roots = home_paths()
+    theirs = _paths_of(uid, *roots) if used == roots[0] else None
     return theirs[0] if theirs and theirs[0] != used else None
 
 

@@ -5,7 +5,6 @@ Every error is an OSError, also a missing key or a damaged file.
 
 import contextlib
 import errno
-import logging
 import os
 import threading
 import weakref
@@ -16,8 +15,6 @@ from turnout.storage.files import unused_name, write_atomically
 from turnout.storage.keys import keychain
 from turnout.storage.paths import config_path
 from turnout.storage.sealing import HEADER_BYTES, Header, Key, SealError, header_of, is_sealed
-
-log = logging.getLogger(__name__)
 
 MAX_PRIVATE_BYTES = 256 << 20
 LOG_SUFFIX = ".jsonl"  # such a file grows by appends
@@ -107,6 +104,9 @@ def write_with(key: Key | None, path: Path, data: bytes) -> None:
     with contextlib.suppress(FileNotFoundError, SealError):
         if (header := _header_in(path)) and not keychain.held(header):
             path.rename(kept := unused_name(path.parent, f"{path.name}.other-key"))
+            import logging  # here, since every command loads this module
+
+            log = logging.getLogger(__name__)
             log.warning("%s was encrypted with another key, and is kept as %s", path, kept)
     tag_private(path)
     write_atomically(path, key.seal(data) if key else data)

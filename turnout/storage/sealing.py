@@ -9,8 +9,9 @@ import contextlib
 import os
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from enum import IntEnum
+
+from msgspec import Struct
 
 from turnout.core.errors import BadInput
 
@@ -37,8 +38,7 @@ class Kind(IntEnum):
     KEY_FILE = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Header:
+class Header(Struct, frozen=True):
     kind: Kind
     cost: int
     salt: bytes
@@ -53,10 +53,12 @@ class Header:
         return fields + _NUMBER.pack(binascii.crc32(fields))
 
 
-@dataclass(frozen=True, slots=True)
-class Key:
+class Key(Struct, frozen=True):
     header: Header
-    material: bytes = field(repr=False)
+    material: bytes
+
+    def __repr__(self) -> str:
+        return f"Key(header={self.header!r})"
 
     @classmethod
     def new(cls, kind: Kind, secret: bytes) -> "Key":

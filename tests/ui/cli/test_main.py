@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from turnout import __version__
-from turnout.ui.cli.main import COMMANDS
+from turnout.ui.cli.root import COMMANDS
 
 
 def test_version_and_help(cli):

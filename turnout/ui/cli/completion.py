@@ -6,7 +6,7 @@ import typer
 
 from turnout.control.messages import Outline
 from turnout.core.errors import BadInput, Failure
-from turnout.core.verdict import BLOCK, DIRECT, TUNNEL
+from turnout.core.terms import BLOCK, DIRECT, TUNNEL
 from turnout.ui.cli.invocation import Invocation
 
 # Shells insert a candidate unquoted, and zsh evaluates it on the way.
@@ -44,6 +44,6 @@ def rules(ctx: typer.Context) -> list[str]:
 
 def _outline(ctx: typer.Context) -> Outline | None:
     try:
-        return Invocation(ctx).outline()
+        return Invocation(ctx).outline_to_show()
     except (BadInput, Failure, OSError):
         return None  # an error message would garble the line being typed

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from turnout.control.messages import MAX_EXPLAIN_BATCH, ExplainOutcome, ExplainQuery, Explanation
 from turnout.core.errors import BadInput
-from turnout.core.facts import APP_PROTOCOLS
+from turnout.core.terms import APP_PROTOCOLS
 from turnout.ui.cli import fetching, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation

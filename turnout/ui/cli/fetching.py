@@ -57,7 +57,7 @@ def fetch_url(invocation: Invocation, url: str, limit: int) -> bytes:
     import asyncio
 
     from turnout.config.model import Config
-    from turnout.core.verdict import DIRECT
+    from turnout.core.terms import DIRECT
     from turnout.router.download_dialer import without_daemon
     from turnout.router.snapshot import load_snapshot
     from turnout.upstream.download import download

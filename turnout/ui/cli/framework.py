@@ -1,5 +1,7 @@
 """What every command shares: plain help, `--config` and `--json` at any level, a quick start."""
 
+import copy
+import re
 from functools import cache
 from typing import Annotated, Any
 
@@ -45,9 +47,28 @@ class Command(TyperCommand):
 
 
 class Group(TyperGroup):
+    """Builds only the command that is asked for, so that start-up does not grow with the rest."""
+
+    declared: typer.Typer
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.params.extend(_shared_options())
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        members = [*self.declared.registered_commands, *self.declared.registered_groups]
+        return list(map(_name_of, members))
+
+    def declarer_of(self, name: str) -> typer.Typer:
+        return self.declared
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        names = self.list_commands(ctx)
+        # An unknown name builds them all, for the "Did you mean" hint.
+        for name in [cmd_name] if cmd_name in names else names:
+            if name not in self.commands:
+                self.commands[name] = _build(self.declarer_of(name), name)
+        return self.commands.get(cmd_name)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not (args or ctx.resilient_parsing or self.invoke_without_command):
@@ -59,6 +80,30 @@ class Group(TyperGroup):
         rest = super().parse_args(ctx, args)
         _share_options(ctx)
         return rest
+
+
+def _name_of(member: Any) -> str:
+    return member.name or typer.main.get_command_name(member.callback.__name__)
+
+
+def _build(declarer: typer.Typer, name: str) -> Any:
+    """One command of `declarer`, or one group with none of its commands built yet."""
+    holder = _emptied(declarer)
+    for group in declarer.registered_groups:
+        if group.name == name and (declared := group.typer_instance):
+            holder.registered_groups = [shell := copy.copy(group)]
+            shell.typer_instance = _emptied(declared)
+            built: Any = typer.main.get_group(holder).commands[name]
+            built.declared = declared
+            return built
+    holder.registered_commands = [c for c in declarer.registered_commands if _name_of(c) == name]
+    return typer.main.get_group(holder).commands[name]
+
+
+def _emptied(app: typer.Typer) -> typer.Typer:
+    empty = copy.copy(app)
+    empty.registered_commands, empty.registered_groups = [], []
+    return empty
 
 
 def _shared(
@@ -102,17 +147,26 @@ def _share_options(ctx: Any) -> None:
 
 
 def _skip_needless_conversion(parameter: Any) -> None:
-    """Passes text and absent options straight through.
+    """Passes text, plain numbers and absent options straight through.
 
     Typer imports pydantic to convert them, which doubles the time that a command takes to start.
     """
-    declared = getattr(getattr(parameter, "type_descriptor", None), "annotation", None)
+    descriptor = getattr(parameter, "type_descriptor", None)
+    if descriptor is None or descriptor.is_ranged:
+        return
+    declared, is_many = descriptor.annotation, parameter.multiple or parameter.nargs == -1
 
-    def process_value(ctx: Any, value: object) -> object:
-        as_declared = declared in (str, int) and type(value) is declared
-        if as_declared or (value is None and not parameter.required):
-            return parameter.callback(ctx, parameter, value) if parameter.callback else value
-        return type(parameter).process_value(parameter, ctx, value)
+    def process_value(ctx: Any, value: Any) -> object:
+        if value is None and not parameter.required:
+            value = () if is_many else None
+        elif is_many and value in ((), []) and not parameter.required:
+            value = []
+        elif is_many and declared == list[str] and value and all(map(str.isprintable, value)):
+            value = list(value)
+        elif declared is int and isinstance(value, str) and re.fullmatch("[0-9]{1,9}", value):
+            value = int(value)
+        elif declared not in (str, int, bool) or type(value) is not declared:
+            return type(parameter).process_value(parameter, ctx, value)
+        return parameter.callback(ctx, parameter, value) if parameter.callback else value
 
-    if parameter.nargs == 1 and not parameter.multiple:
-        parameter.process_value = process_value
+    parameter.process_value = process_value

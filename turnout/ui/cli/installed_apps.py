@@ -59,6 +59,8 @@ def missing(rules: "Iterable[Rule]") -> list[str]:
 
 
 def warnings(outline: "Outline") -> list[str]:
+    if not any(_names_program(rule.condition) for rule in outline.rules):
+        return []
     rules = rules_of(outline)
     gone = set(missing(rules))
     return [
@@ -71,11 +73,16 @@ def warnings(outline: "Outline") -> list[str]:
 
 
 def warnings_for_new(rule: str) -> list[str]:
+    if not _names_program(rule):
+        return []
     from turnout.core.grammar import parse_rule
 
-    if "app:" not in rule.lower() and "process:" not in rule.lower():
-        return []
     return [f"{describe(key)}; see `turnout apps`" for key in missing([parse_rule(rule)])]
+
+
+def _names_program(rule: str) -> bool:
+    """Whether it may, which can be told without loading the grammar."""
+    return "app:" in rule.lower() or "process:" in rule.lower()
 
 
 def required(rule: "Rule") -> set[str]:

@@ -2,15 +2,16 @@
 
 import os
 import sys
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from turnout.control.client import ControlClient, NotRunning, start_command
-from turnout.control.messages import Applied, Outline, Status
+from turnout.control.messages import MAX_EDITED_BYTES, Applied, Outline, Status
 from turnout.core.errors import BadInput, Failure
 from turnout.core.terminal import is_terminal
 from turnout.storage.paths import config_path, control_socket, is_closed
@@ -20,6 +21,8 @@ from turnout.ui.cli.framework import CONFIG_OPTION, JSON_OPTION
 
 if TYPE_CHECKING:
     from turnout.config.model import Config
+
+SHORTCUT_SECONDS = 0.25  # about what parsing the file costs
 
 
 def is_same_file(running: str, path: Path) -> bool:
@@ -79,12 +82,24 @@ class Invocation:
 
     def outline(self) -> Outline:
         """From the file, or from the daemon for a user who may steer it but not read that."""
+        if self._is_hidden() and self.own_daemon_if_reachable():
+            return self.client.outline()
         from turnout.control.outline import outline_of
 
-        is_hidden = not os.access(self.config_path, os.R_OK) or is_encrypted(self.config_path)
-        if is_hidden and self.own_daemon_if_reachable():
-            return self.client.outline()
         return outline_of(self.load())
+
+    def outline_to_show(self) -> Outline:
+        """Spares parsing the file when a daemon runs that very text, and answers at once."""
+        from turnout.config.revision import revision_of
+
+        if not self._is_hidden():
+            with suppress(Failure, BadInput, OSError, UnicodeError):
+                running = ControlClient(control_socket(), SHORTCUT_SECONDS).outline()
+                if is_same_file(running.config, self.config_path) and self.config_path.is_file():
+                    text = read_bytes(str(self.config_path), MAX_EDITED_BYTES).decode()
+                    if running.revision == revision_of(text):
+                        return replace(running, config=str(self.config_path))
+        return self.outline()
 
     def own_daemon(self) -> Status | None:
         """The daemon's status, if one runs this configuration file."""
@@ -122,6 +137,9 @@ class Invocation:
                     f"  Ended {output.count(applied.ended_flows, 'flow')}: the route changed."
                 )
         output.warn(*applied.warnings)
+
+    def _is_hidden(self) -> bool:
+        return not os.access(self.config_path, os.R_OK) or is_encrypted(self.config_path)
 
     def _runs_this_file(self, running: str) -> bool:
         if is_same_file(running, self.config_path):

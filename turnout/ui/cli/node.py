@@ -7,7 +7,7 @@ import typer
 
 from turnout.control.messages import NodeTestRequest
 from turnout.core.errors import BadInput, Failure
-from turnout.core.verdict import Mode
+from turnout.core.terms import Mode
 from turnout.ui.cli import completion, editing, node_rows, output, subscriptions
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.invocation import Invocation, at_terminal
@@ -157,7 +157,7 @@ def list_nodes(
     if sort not in node_rows.ORDERS:
         raise BadInput("--sort takes config, name or latency")
     invocation = Invocation(ctx)
-    outline = invocation.outline()
+    outline = invocation.outline_to_show()
     daemon = invocation.own_daemon_if_reachable()
     running = {node.name: node for node in daemon.nodes} if daemon else {}
     unusable = {} if daemon else _unusable_nodes(invocation)

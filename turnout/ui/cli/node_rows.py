@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from turnout.control.messages import NodeStatus, NodeTestRequest, Outline, Status
+from turnout.core.terms import BLOCK, DIRECT
 from turnout.core.text import folded
-from turnout.core.verdict import BLOCK, DIRECT
 
 Order = Literal["config", "name", "latency"]
 ORDERS: tuple[Order, ...] = ("config", "name", "latency")

@@ -10,7 +10,7 @@ import typer
 from turnout.config import edits
 from turnout.control.messages import MAX_PROFILE_BYTES, Outline, ProfileImport
 from turnout.core.errors import BadInput, Failure
-from turnout.core.verdict import TUNNEL
+from turnout.core.terms import TUNNEL
 from turnout.ui.cli import completion, editing, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.installed_apps import parse_categories, route_categories

@@ -13,10 +13,10 @@ import typer
 from msgspec.structs import asdict, replace
 
 from turnout.control.messages import IN_FORCE_WORDS, RuleInfo
+from turnout.control.rule_rows import label_of, with_off
 from turnout.core.durations import parse_duration, show_duration
 from turnout.core.errors import BadInput, Failure
-from turnout.core.rules import listed_action
-from turnout.core.verdict import Mode
+from turnout.core.terms import Mode
 from turnout.ui.cli import completion, editing, installed_apps, output
 from turnout.ui.cli.framework import Command, examples, new_app
 from turnout.ui.cli.installed_apps import parse_categories, route_categories
@@ -154,6 +154,7 @@ def add(
     It goes last, or above the rules for whole apps and devices that would hide it.
     """
     from turnout.config.edits import AddRule
+    from turnout.core.rules import listed_action
     from turnout.core.slips import hints_for
 
     invocation, seconds = Invocation(ctx), None if lasts is None else _seconds(lasts)
@@ -249,10 +250,8 @@ def on(ctx: typer.Context, words: ExistingRule) -> None:
 @group.command("list", cls=Command, epilog=examples("turnout st list", "turnout st list --json"))
 def list_rules(ctx: typer.Context) -> None:
     """List the rules in the order in which they are tried."""
-    from turnout.control.outline import label_of, with_off
-
     invocation = Invocation(ctx)
-    outline = invocation.outline()
+    outline = invocation.outline_to_show()
     is_unsure = any(rule.in_force == "unknown" for rule in outline.rules)
     if is_unsure and invocation.own_daemon_if_reachable():
         outline = invocation.client.outline()  # it knows the network

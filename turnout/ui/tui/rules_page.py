@@ -21,7 +21,7 @@ from turnout.config.edits import (
 )
 from turnout.control import routes
 from turnout.control.messages import IN_FORCE_WORDS, OffRuleInfo, Outcome, RuleInfo, RuleRow, Rules
-from turnout.control.outline import label_of, with_off
+from turnout.control.rule_rows import label_of, with_off
 from turnout.core.errors import BadInput
 from turnout.core.rules import listed_action
 from turnout.core.verdict import TUNNEL, Mode
