@@ -93,16 +93,30 @@ def _from_file(
 def _read_headers(reader: Reader, label: str, value: Value | None) -> dict[str, str]:
     headers: dict[str, str] = {}
     for name, text in reader.mapping(value, f"{label}: headers").items():
-        if not _HEADER_NAME.fullmatch(name):
-            reader.note(text.key_line, f"{label}: a header's name takes letters, digits and '-'")
-        elif name.lower() in _OUR_HEADERS:
-            reader.note(text.key_line, f"{label}: Turnout sets the header {name} itself")
+        if fault := _name_fault(name):
+            reader.note(text.key_line, f"{label}: {fault}")
         elif len(headers) == MAX_HEADERS:
             reader.note(text.key_line, f"{label} has more than {MAX_HEADERS} headers")
             break
         else:
             headers[name.title()] = reader.scalar(text, f"{label}: each header", _header, "")
     return headers
+
+
+def check_header(name: str, text: str) -> None:
+    """Raises a ValueError, which never quotes the value, if a subscription cannot send it."""
+    if fault := _name_fault(name):
+        raise ValueError(fault)
+    try:
+        _header(text)
+    except ValueError as error:
+        raise ValueError(f"{name} {error}") from None
+
+
+def _name_fault(name: str) -> str | None:
+    if not _HEADER_NAME.fullmatch(name):
+        return "a header's name takes letters, digits and '-'"
+    return f"Turnout sets the header {name} itself" if name.lower() in _OUR_HEADERS else None
 
 
 def _header(text: str) -> str:

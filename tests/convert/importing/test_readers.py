@@ -255,6 +255,27 @@ def test_a_source_that_is_no_address_is_not_taken_for_a_device(tmp_path, documen
     assert found.unsupported and not any("from:" in rule for rule in rules(config))
 
 
+def test_a_header_that_cannot_be_sent_is_left_out_with_a_note(tmp_path):
+    header = {"Accept-Encoding": ["gzip"], "a b": ["c"], "User-Agent": [""], "X-Key": ["secr\xe9t"]}
+    provider = {"type": "http", "url": "https://p.test/s", "header": header | {"X-Id": ["1"]}}
+    config, found = imported(tmp_path, {"proxy-providers": {"p": provider}})
+    assert config.subscriptions["p"].headers == {"X-Id": "1"}
+    notes = [remark.reason for remark in found.notes if remark.place.endswith("header")]
+    assert len(notes) == len(header) and "secr" not in "".join(notes)
+
+
+def test_an_endless_interval_spoils_only_its_own_part(tmp_path):
+    provider = {
+        "type": "http",
+        "behavior": "domain",
+        "url": "https://l.test",
+        "interval": "9" * 400,
+    }
+    written = ["RULE-SET,far,REJECT", "DOMAIN,a.test,REJECT"]
+    config, found = imported(tmp_path, {"rule-providers": {"far": provider}, "rules": written})
+    assert rules(config) == ["full:a.test -> block"] and found.unsupported
+
+
 def test_products_are_bounded(tmp_path):
     many = {"process": [f"p{n}" for n in range(99)], "source": [f"10.0.0.{n}" for n in range(99)]}
     routing = {"rules": [many | {"outboundTag": "d"}]}

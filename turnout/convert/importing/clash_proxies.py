@@ -8,6 +8,7 @@ from msgspec import structs
 
 from turnout.config.edits import AddNode, AddSubscription
 from turnout.config.model import Pick
+from turnout.config.subscriptions import MAX_HEADERS, check_header
 from turnout.convert.importing.fields import (
     Fields,
     items,
@@ -156,13 +157,13 @@ class Proxies:
         if prefix or suffix:
             found.note(place, "its nodes keep their own remarks, with no prefix or suffix")
         self._note_types(provider, place)
-        headers = {key: joined(value) for key, value in mapping(provider.get("header")).items()}
-        agents = [headers.pop(key) for key in list(headers) if key.lower() == "user-agent"]
+        headers = self._headers(provider, place)
+        agent = headers.pop("User-Agent", None)
         entry = AddSubscription(
             "",
             url,
             every=interval_of(text(provider.get("interval"))),
-            user_agent=agents[0].split(",")[0] if agents else None,
+            user_agent=agent,
             headers=headers,
             match=wanted.match,
             exclude=wanted.exclude,
@@ -171,6 +172,19 @@ class Proxies:
         proxy = text(provider.get("proxy"))
         self._subscribed[place] = _Subscribed(place, subscription, prefix + suffix, proxy)
         return [place]
+
+    def _headers(self, provider: Fields, place: str) -> dict[str, str]:
+        headers: dict[str, str] = {}
+        for name, written in mapping(provider.get("header")).items():
+            with self._found.aside(f"{place}: header"):
+                value = joined(written)
+                if name.lower() == "user-agent":
+                    name, value = "User-Agent", value.split(",")[0]
+                check_header(name, value)
+                if len(headers) == MAX_HEADERS:
+                    raise ValueError(f"a subscription sends at most {MAX_HEADERS}")
+                headers.setdefault(name, value)
+        return headers
 
     def _note_types(self, entry: Fields, place: str) -> None:
         if kinds := set(text(entry.get("exclude-type")).lower().split("|")) - _NO_SERVERS:

@@ -247,7 +247,7 @@ def interval_of(written: str) -> str | None:
     """From seconds or a length of time. None for none."""
     if written in ("", "0"):
         return None
-    return show_duration(int(written) if written.isdecimal() else parse_duration(written))
+    return show_duration(parse_duration(f"{written}s" if written.isdecimal() else written))
 
 
 def server_endpoint(host: object, port: object) -> str:
