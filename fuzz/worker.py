@@ -18,6 +18,7 @@ from types import ModuleType
 import atheris
 
 from fuzz.slowness import Slow, cpu_limit, place_of
+from fuzz.targets import UNFOLLOWED
 
 SLOW_SECONDS = 3  # of CPU for one input, which instrumentation makes some twenty times dearer
 
@@ -56,11 +57,16 @@ def _dictionary(words: list[bytes]) -> str:
     return "".join('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in words)
 
 
+def _unfollowed(name: str) -> list[str]:
+    files = (f for package in UNFOLLOWED.get(name, ()) for f in Path(package).rglob("*.py"))
+    return [".".join(file.with_suffix("").parts) for file in files]
+
+
 def main() -> None:
     name, folder, seconds, *arguments = sys.argv[1:]
     home = Path(folder)
     logging.disable()
-    with atheris.instrument_imports(include=["turnout", "h11"]):
+    with atheris.instrument_imports(include=["turnout", "h11"], exclude=_unfollowed(name)):
         target = importlib.import_module(f"fuzz.targets.{name}")
         for seed in target.seeds():  # so that what the product imports on first use is followed too
             with suppress(Exception):  # the run itself reports it

@@ -20,3 +20,10 @@ NAMES = (
     "replay",
     "api",
 )
+
+# Folders that a target imports and does not test. Instrumenting them would take a minute.
+_CARRIERS = ("turnout/apps", "turnout/engines", "turnout/upstream", "turnout/gateway")
+UNFOLLOWED = {
+    "replay": (*_CARRIERS, "turnout/config", "turnout/nodes", "turnout/lists", "turnout/storage"),
+    "api": (*_CARRIERS, "turnout/dns", "turnout/router", "turnout/monitoring", "turnout/fastpath"),
+}
