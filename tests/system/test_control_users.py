@@ -114,7 +114,11 @@ def test_check_judges_the_file_on_disk(service):
 
 def test_doctor_gives_roots_findings(service, lab):
     deny = "table inet other { chain in { type filter hook input priority 0; policy drop; }; }"
-    lab.host.run(need("nft"), deny)
+    # The node must be down, and for one reason, in both reports.
+    spare = "; ".join(f"add rule inet other in tcp {end} 9 accept" for end in ("sport", "dport"))
+    lab.host.run(need("nft"), f"{deny}; {spare}")
+    client = ControlClient(service.state / "control.sock")
+    eventually(lambda: not client.status().nodes[0].up)
     service.config.write_text(TEXT + "typo: 1\n")
     report = json.loads(service.run("doctor", "--json", status=1).stdout)
     assert {"config", "firewall"} <= {each["check"] for each in report["findings"]}
