@@ -147,7 +147,21 @@ def test_a_program_does_not_inherit_the_last_ones_verdict_on_its_port(turnout, l
         assert {Seen.parse(line.encode()).route for line in seen.splitlines()} == {route}
 
 
+def test_a_late_answer_does_not_keep_its_port_from_asking(turnout, lab):
+    news = lab.site("news.example")
+    turnout.serve("gateway", nodes=["socks"], gateway=OFFLOAD)
+    late = dns.message.make_response(dns.message.make_query("old.example", "A")).to_wire()
+    resolver = lab.internet.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW)
+    with lab.host.socket(socket.AF_INET, socket.SOCK_DGRAM) as witness:
+        witness.bind((HOST.v4, 40001))
+        resolver.sendto(datagram((DIRECT_RESOLVER, 53), (HOST.v4, 40000), late), (HOST.v4, 0))
+        resolver.sendto(datagram((DIRECT_RESOLVER, 99), (HOST.v4, 40001), b"!"), (HOST.v4, 0))
+        assert witness.recv(9) == b"!"
+    assert ask_from(lab, 40000, news.name) == [news.v4]
+
+
 def test_a_late_answer_does_not_open_its_port_for_direct_queries(turnout, lab):
+    news = lab.site("news.example")
     turnout.serve("gateway", nodes=["socks"], gateway=OFFLOAD)
     resolver = lab.internet.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW)
     with lab.host.socket(socket.AF_INET, socket.SOCK_DGRAM) as client:
@@ -157,4 +171,7 @@ def test_a_late_answer_does_not_open_its_port_for_direct_queries(turnout, lab):
         with contextlib.suppress(PermissionError):
             query = dns.message.make_query("news.example", "A").to_wire()
             client.sendto(query, (DIRECT_RESOLVER, 53))
+    turnout.kill()
+    turnout.start()
+    assert ask_from(lab, 40000, news.name) == [news.v4]
     assert not lab.wire.shows("news.example")

@@ -31,6 +31,7 @@ DISCOVERY = (
 )
 TO_STAND_INS = (f"ip daddr {stand_ins.IPV4}", f"ip6 daddr {stand_ins.IPV6}")
 PORT_53 = "meta l4proto { tcp, udp } th dport 53"
+_DNS_ANSWER = "@th,80,32 & 0xf800fffe == 0x80000000"  # to a plain query, of one question at most
 # A long header of version 1 or 2.
 QUIC_START = "meta l4proto udp @th,64,8 & 0xc0 == 0xc0 @th,72,32 { 0x1, 0x6b3343cf }"
 # For each length of a TCP header, the usual first: its match, and the payload's first bit.
@@ -125,6 +126,8 @@ def inbound_rules(policy: Policy) -> list[str]:
         *([f"udp dport {listed(sorted(old_ports))} accept"] if old_ports else []),
         f"{FIRST_PACKET} {BARE_SYN} {inbound}",
         # A late DNS answer. Taken for a request, it would let queries from its port out as replies.
+        # Even unmarked, its entry would keep them from being captured.
+        f"{FIRST_PACKET} udp sport 53 udp dport >= 1024 {_DNS_ANSWER} fib daddr type local drop",
         "udp sport 53 udp dport >= 1024 accept",
         f"{FIRST_PACKET} meta l4proto udp {inbound}",
         f"{FIRST_PACKET} icmp type echo-request {inbound}",

@@ -88,6 +88,8 @@ class KernelFlows:
                     self._proxied_before.add(key)
                 elif tracked.mark != marks.INBOUND and tracked.ends.destination_port == 53:
                     conntrack.delete(tracked.ends)  # or it would keep its old destination
+                elif not tracked.mark and _is_late_answer(tracked.ends):
+                    conntrack.delete(tracked.ends)  # or queries would leave as its replies
                 elif tracked.ends.protocol == socket.IPPROTO_TCP:
                     self._inherited.add(key)
                 elif tests_sockets and _is_direct_datagram_flow(tracked):
@@ -221,6 +223,11 @@ def _from_client(tracked: Tracked) -> Ends:
 def _is_direct_datagram_flow(tracked: Tracked) -> bool:
     is_udp = tracked.ends.protocol == socket.IPPROTO_UDP
     return is_udp and tracked.mark == marks.DIRECT and local.is_ours(tracked.ends.source)
+
+
+def _is_late_answer(ends: Ends) -> bool:
+    is_from_resolver = ends.protocol == socket.IPPROTO_UDP and ends.source_port == 53
+    return is_from_resolver and ends.destination_port >= 1024
 
 
 def _is_served(tracked: Tracked, client_ports: Collection[int]) -> bool:
