@@ -24,6 +24,7 @@ def snapshot_of(rules, mode="inclusive", **settings):
 class TableResolver:
     def __init__(self, hosts):
         self.hosts, self.asked = hosts, []
+        self.ttl = 0  # so that each flow asks
 
     async def addresses(self, name, route, asker=""):
         self.asked.append((name, route.route))
@@ -36,6 +37,13 @@ class TableResolver:
 
     async def nearby(self, name, route, asker=""):
         return ()
+
+    def cached(self, name, route):
+        found = self.hosts.get(name)
+        return ([found] if isinstance(found, str) else found), self.ttl
+
+    def check_ready(self):
+        pass
 
     def describe(self, name, route):
         return f"a table, by {route.route}"

@@ -10,6 +10,7 @@ from fuzz.inputs import SEPARATOR, check_message, joined, split, words
 from fuzz.peers import Script, ScriptedProxy, finish, steps
 from fuzz.targets.tls import sniffed
 from turnout.core.protocols import Refused
+from turnout.ext.connect import is_plain, parse_connect
 from turnout.ext.sniff import stream_name
 from turnout.proxy.client import Wire, canonical_host
 from turnout.proxy.http import Exchange, OriginFailed
@@ -34,8 +35,16 @@ def run(data: bytes) -> None:
     elif kind == b"P":
         whole, in_pieces = (_proxy_answer(Script(data, step)) for step in steps(data))
         assert whole == in_pieces
+    elif kind == b"C":
+        _read_natively(data)
     else:
         _proxied(*split(data, 2))
+
+
+def _read_natively(data: bytes) -> None:
+    if (plain := parse_connect(data)) and is_plain(plain[1]):
+        size, request = parse_request(data)
+        assert plain == (size, request.host.encode(), request.port) and not request.has_body
 
 
 def _proxy_answer(peer: Script) -> object:
@@ -114,6 +123,8 @@ def seeds() -> list[bytes]:
         *(b"R" + joined(*exchange) for exchange in exchanges),
         b"S\r\nGET / HTTP/1.1\r\nAccept: */*\r\nhOsT: Example.test:80 \r\n\r\n",
         b"SGET http://user@a.test:80/ HTTP/1.1\r\n",
+        b"CCONNECT a-1.test:443 HTTP/1.1\r\nHost: a\r\nUser-Agent: b\r\nAccept: */*\r\n"
+        b"Proxy-Connection: keep-alive\r\nConnection: close\r\n\r\nab",
         b"SCONNECT a.test:443 HTTP/1.0\n",
         b"PHTTP/1.1 100 Continue\r\n\r\n" + ok + b"Via: a\r\n\r\nab",
     ]

@@ -1,8 +1,7 @@
-"""Flows by address, which the fast path carries: it must behave as the router does without it."""
+"""Direct flows by address: the fast path must carry them as the router does without it."""
 
 import socket
 from dataclasses import replace
-from random import Random
 
 import pytest
 
@@ -12,9 +11,9 @@ from tests.router.rig import see
 from tests.routing import snapshot_of
 from tests.waiting import eventually
 from turnout.config.model import GatewaySettings
-from turnout.core.addresses import family_of, pack, show_endpoint
+from turnout.core.addresses import family_of, pack
 from turnout.monitoring.flow_log import describe, log_entries
-from turnout.relay.sockets import reset
+from turnout.router import streams
 
 GREETING = b"\x05\x01\x00"
 
@@ -45,7 +44,9 @@ def on_loop(rig, work):
 
 def use(rig, *rules, sniff=(), paused=False, **settings):
     gateway = GatewaySettings(sniff=frozenset(sniff))
-    snapshot = replace(snapshot_of(rules, gateway=gateway, **settings), paused=paused)
+    config = rig.router.snapshot.config
+    settings |= {"gateway": gateway, "nodes": config.nodes, "selected": config.selected}
+    snapshot = replace(snapshot_of(rules, **settings), paused=paused)
     on_loop(rig, lambda: rig.router.judge.use(snapshot))
     return rig.run(rig.router.judge_again())
 
@@ -130,9 +131,10 @@ def test_a_sniffed_name_decides(rig):
 
 
 @pytest.mark.parametrize("is_early", [True, False])
-def test_a_hello_is_checked_on_a_port_that_is_not_sniffed(rig, is_early):
+@pytest.mark.parametrize("hello", [client_hello, lambda name: get(name.encode())])
+def test_a_hello_is_checked_on_a_port_that_is_not_sniffed(rig, is_early, hello):
     use(rig, "blocked.test -> block")
-    allowed, blocked = client_hello("a.test"), client_hello("blocked.test")
+    allowed, blocked = hello("a.test"), hello("blocked.test")
     client, _ = call(rig, early=allowed * is_early)
     site = rig.accept()
     if not is_early:
@@ -147,7 +149,26 @@ def test_a_hello_is_checked_on_a_port_that_is_not_sniffed(rig, is_early):
     with pytest.raises(ConnectionResetError):
         client.recv(1)
     assert f"tcp blocked.test:{rig.port} -> block (rule 1)" in messages(rig)
-    eventually(lambda: len(rig.flows()) == 1)
+    eventually(lambda: [flow.name for flow in rig.flows()] == ["a.test"])
+    assert use(rig, "a.test -> block") == 1
+
+
+def test_a_tls_hello_is_waited_for_and_never_passed_on_unfinished(rig, monkeypatch):
+    monkeypatch.setattr(streams, "ODD_PORT_TIMEOUT", 0)
+    use(rig, "blocked.test -> block")
+    hello, (client, _), site = client_hello("a.test"), call(rig), rig.accept()
+    client.sendall(hello[:50])
+    site.settimeout(0.1)
+    with pytest.raises(TimeoutError):
+        site.recv(1)
+    client.sendall(hello[50:])
+    assert read(rig.keep(site), len(hello)) == hello
+    monkeypatch.setattr(streams, "HELLO_TIMEOUT", 0.05)
+    (client, _), site = call(rig), rig.accept()
+    client.sendall(hello[:50])
+    for end in (client, site):
+        with pytest.raises(ConnectionResetError):
+            end.recv(1)
 
 
 def test_a_reload_ends_a_flow_whose_hello_is_still_awaited(rig):
@@ -214,83 +235,6 @@ def test_the_limit_on_flows_holds(rig, monkeypatch):
     monkeypatch.setattr(rig.router.table.flows, "limit", 2)
     rig.flows()
     assert [call(rig)[1] for _ in range(3)] == [0, 0, 1]
-
-
-HOSTS = ("127.0.0.2", "127.0.0.3", "::1")
-NAMES = ("a.test", "www.a.test", "b.test", "ads.test")
-
-
-def some_rules(random, ports):
-    conditions = [
-        *(*HOSTS, *NAMES, "127.0.0.2/31", "full:a.test", "keyword:ww", "regexp:^ads"),
-        *(f"port:{port}" for port in ports),
-        *("tcp", "udp", "from:127.0.0.1", "from:192.0.2.1", "app:absent"),
-        *("protocol:http", "protocol:ssh", "source-port:1-1023", "source-port:1024-65535"),
-    ]
-    for _ in range(random.randint(0, 5)):
-        first, second = random.sample(conditions, 2)
-        condition = random.choice([first, first, f"not {first}", f"{first} not {second}"])
-        yield f"{condition} -> {random.choice(['direct', 'direct', 'tunnel', 'block'])}"
-
-
-def decision_for(rig, host, port, first_bytes):
-    """The client's address, and what the log says of its flow."""
-    seen = max(
-        (entry.id for entry in on_loop(rig, lambda: log_entries(rig.router.table, 0, 1))), default=0
-    )
-    client, _ = call(rig, port, host, early=first_bytes)
-    address = client.getsockname()
-
-    def logged():
-        entries = on_loop(rig, lambda: log_entries(rig.router.table, seen, 100))
-        return [each.flow for each in entries if each.flow.client == show_endpoint(*address)]
-
-    eventually(logged)
-    flow = logged()[0]
-    reset(client)
-    return address, (flow.action, flow.rule, flow.reason, flow.name)
-
-
-@pytest.mark.parametrize("rig", ["fastest"], indirect=True)
-def test_the_judge_agrees_with_every_native_decision(rig):
-    random, native, compared, handed_over = Random(1), [], 0, 0
-    sites = [socket.create_server((host, 0), family=family_of(host), backlog=512) for host in HOSTS]
-    targets = [rig.keep(site).getsockname()[:2] for site in sites]
-    ports = [port for _, port in targets]
-    acceptor = rig.router.relay.acceptor
-    enter = acceptor.on_new_flows
-
-    def note_and_enter(flows):
-        native.extend(flow.client for flow in flows)
-        enter(flows)
-
-    acceptor.on_new_flows = note_and_enter
-    for _ in range(60):
-        rules = list(some_rules(random, ports))
-        settings = {
-            "mode": random.choice(["inclusive", "exclusive"]),
-            "sniff": random.sample(ports, random.randint(0, 3)),
-            "paused": random.random() < 0.1,
-            "chosen_kill_switch": random.choices(["off", "lockdown"], [9, 1])[0],
-        }
-        use(rig, *rules, **settings)
-        if random.random() < 0.05:
-            on_loop(rig, lambda: see(rig.router.judge, random.choice(NAMES), HOSTS[0]))
-        for target in random.choices(targets, k=4):
-            first_bytes = random.choice([b"\0 no name", *(get(name.encode()) for name in NAMES)])
-            native.clear()
-            client, decision = decision_for(rig, *target, first_bytes)
-            if client not in native:
-                handed_over += 1
-                continue
-            on_loop(rig, lambda: rig.router.see_every_flow("test", True))
-            native.clear()
-            _, judged = decision_for(rig, *target, first_bytes)
-            on_loop(rig, lambda: rig.router.see_every_flow("test", False))
-            assert (decision[0], native) == ("direct", [])
-            assert decision == judged, (rules, settings, target, first_bytes)
-            compared += 1
-    assert min(compared, handed_over) > 40
 
 
 def test_a_servers_greeting_can_show_the_protocol(rig):

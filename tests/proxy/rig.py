@@ -17,12 +17,12 @@ HOSTS = dict.fromkeys(["a.test", "b.test", "blocked.test", "nodeless.test"], "12
 
 
 class Rig:
-    def __init__(self, loop, make_relay):
+    def __init__(self, loop, make_relay, **settings):
         self._loop = loop
         self._thread = threading.Thread(target=loop.run_forever, daemon=True)
         self._thread.start()
         self._sockets = contextlib.ExitStack()
-        self._routing = loopback_router(RULES, hosts=HOSTS, make_relay=make_relay)
+        self._routing = loopback_router(RULES, hosts=HOSTS, make_relay=make_relay, **settings)
         self.router = self.run(self._routing.__aenter__())
         self.server = self.run(self._make_server())
         self.apply()

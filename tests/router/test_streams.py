@@ -73,14 +73,14 @@ def test_a_late_hello_still_picks_the_route(peers, monkeypatch):
     uvloop.run(scenario())
 
 
-def test_a_hello_that_never_ends_goes_on_without_a_name(peers, monkeypatch):
+def test_a_request_that_never_ends_goes_on_without_a_name(peers, monkeypatch):
     monkeypatch.setattr(streams, "HELLO_TIMEOUT", 0.05)
 
     async def scenario():
         async with loopback_router(["a.example -> block"], gateway=SNIFF_ALL) as router:
             server = peers.listener()
             client, _, carrying = peers.call(router, *server.getsockname())
-            client.send(start := client_hello("a.example")[:20])
+            client.send(start := b"GET / HTTP/1.1\r\n")
             assert await read(await peers.accept(server)) == start
             await carrying
             assert router.table.counts().nameless == 1

@@ -15,6 +15,7 @@ from turnout.tun.queue_linux import MAX_QUEUED
 
 NUMBERS = itertools.count()
 HIDDEN = "news.example"
+REQUEST = b"GET / HTTP/1.1\r\nHost: news.example\r\n\r\n"
 SO_SNDBUFFORCE = 32
 GATEWAY = {"offload": True, "lan": ["lan0"]}
 # A port rule that comes first keeps every address out of the bypass tables.
@@ -91,17 +92,19 @@ def test_a_hello_for_a_direct_names_cname_target_takes_its_own_route(turnout, la
     assert client.https(site.v4, HIDDEN).route == "xray"
 
 
-def test_tls_on_another_port_is_checked_and_other_protocols_need_no_daemon(turnout, lab):
+def test_a_hello_on_another_port_is_checked_and_other_protocols_need_no_daemon(turnout, lab):
     client = turnout.serve("gateway", "bank.example", gateway=GATEWAY)
     site = learned(lab, client)
     checked = trusting_tls().wrap_socket(client.dial(site.v4, Port.TLS), server_hostname=site.name)
     with checked, turnout.frozen():
         assert http_get(checked, site.name).route == client.route(site.v4) == "direct"
-    connection = client.dial(site.v4, Port.ECHO)
-    connection.sendall(client_hello(HIDDEN))
-    with pytest.raises(ConnectionResetError):
-        connection.recv(1)
-    assert not seen_directly(lab, site, b"news")
+    for hello in (client_hello(HIDDEN), REQUEST):
+        site = learned(lab, client)
+        connection = client.dial(site.v4, Port.ECHO)
+        connection.sendall(hello)
+        with pytest.raises(ConnectionResetError):
+            connection.recv(1)
+        assert not seen_directly(lab, site, b"news")
 
 
 def test_a_relayed_flow_is_checked_at_once(turnout, lab):
@@ -121,6 +124,7 @@ def test_after_a_crash_a_hello_waits_and_other_bypassed_traffic_passes(turnout, 
     waiting.setblocking(False)
     waiting.connect_ex((site.v4, Port.TLS))
     client.dial(site.v4, Port.ECHO).sendall(client_hello(HIDDEN))
+    client.dial(site.v4, Port.ECHO).sendall(REQUEST)
     client.datagrams().send(site.v4, quic_initials(HIDDEN)[0], Port.TLS)
     assert client.route(site.v4) == "direct"
     assert set(lab.wire.to(site.v4)) == {(site.v4, Port.ECHO)}

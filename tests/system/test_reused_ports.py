@@ -60,13 +60,13 @@ def test_a_datagram_that_outlives_its_socket(turnout, lab, offload):
 
     with direct.process, tunnelled.process:
         with turnout.frozen():
-            tunnelled("open 45000", "send before-a-direct-program", "close")
-            direct("open 45000")
-        assert went_to(b"before-a-direct-program") == {lab.socks.address}
+            tunnelled("open 25000", "send first-of-two", "send second-of-two", "close")
+            direct("open 25000")
+        assert went_to(b"first-of-two") == went_to(b"second-of-two") == {lab.socks.address}
 
-        direct("close", "open 45001", "ask first")
+        direct("close", "open 25001", "ask first")
         with turnout.frozen():
             direct("send its-last-words", "close")
-            tunnelled("open 45001", "send after-a-direct-program", "close")
+            tunnelled("open 25001", "send after-a-direct-program", "close")
         assert went_to(b"its-last-words") == {site.v4}
         assert went_to(b"after-a-direct-program") == {lab.socks.address}

@@ -122,7 +122,7 @@ SEND_FROM_PORT = """
 import socket, sys
 with socket.socket(type=socket.SOCK_DGRAM) as sender:
     sender.settimeout(10)
-    sender.bind(("", 45000))
+    sender.bind(("", 25000))
     for _ in range(3):
         sender.sendto(b"?", (sys.argv[1], int(sys.argv[2])))
         print(sender.recv(999).decode().split("\\n")[0])
@@ -174,4 +174,4 @@ def test_a_late_answer_does_not_open_its_port_for_direct_queries(turnout, lab):
     turnout.kill()
     turnout.start()
     assert ask_from(lab, 40000, news.name) == [news.v4]
-    assert not lab.wire.shows("news.example")
+    assert lab.dns.routes(news.name) == {"socks"}

@@ -38,6 +38,17 @@ class Stream(NamedTuple):
     unread: bytes = b""
 
 
+class Outlet(NamedTuple):
+    """A SOCKS5 port on loopback that leads to a node."""
+
+    node: str
+    port: int
+    login: bytes  # all that is sent ahead of the request
+
+    def __repr__(self) -> str:
+        return f"Outlet({self.node!r}, {self.port})"
+
+
 class Carrier(Protocol):
     """Whatever moves a flow's bytes. Counts are from the client's side and outlast `close`."""
 
@@ -170,6 +181,12 @@ class Resolver(Protocol):
 
     def may_leave_to_node(self, name: str, route: NameRoute) -> bool:
         """Whether the route's node takes names, and no setting says how this one is resolved."""
+
+    def cached(self, name: str, route: NameRoute) -> tuple[Sequence[str], float]:
+        """What `addresses` would give without asking anyone, and for how many seconds more."""
+
+    def check_ready(self) -> None:
+        """Before answers are repeated natively: notices the changes that nobody announces."""
 
     def describe(self, name: str, route: NameRoute) -> str:
         """Which servers would be asked, and by what route."""

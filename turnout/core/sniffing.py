@@ -10,7 +10,7 @@ from typing import Final
 from turnout.core import quic
 from turnout.ext.sniff import MAX_HELLO, hello_name, stream_name
 
-__all__ = ["INCOMPLETE", "MAX_HELLO", "Incomplete", "QuicSniffer", "sniff_stream"]
+__all__ = ["INCOMPLETE", "MAX_HELLO", "Incomplete", "QuicSniffer", "begins_tls", "sniff_stream"]
 
 MAX_QUIC_DATAGRAMS = 32
 MAX_QUIC_BYTES = 2 * MAX_HELLO
@@ -28,6 +28,11 @@ def sniff_stream(data: bytes) -> str | Incomplete | None:
     """The name in a TLS ClientHello or HTTP/1 request, given all of the stream so far."""
     name = stream_name(bytes(data))
     return INCOMPLETE if name == "" else name
+
+
+def begins_tls(data: bytes) -> bool:
+    """Whether this is surely the start of a ClientHello, so that the rest must follow."""
+    return data[:2] == b"\x16\x03" and data[5:6] == b"\x01"
 
 
 class QuicSniffer:

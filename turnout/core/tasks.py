@@ -48,6 +48,17 @@ async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
         yield item
 
 
+class NextChange:
+    """Tells each listener, once, of the next change."""
+
+    def __init__(self) -> None:
+        self.listeners: set[Callable[[], None]] = set()
+
+    def announce(self) -> None:
+        while self.listeners:
+            self.listeners.pop()()
+
+
 def _wake(waiter: asyncio.Future[None]) -> None:
     if not waiter.done():
         waiter.set_result(None)

@@ -88,6 +88,7 @@ class Runtime:
             intended_server=self._intended_server,
             sets=snapshot.dns_sets,
             on_blocked=self.router.table.note_blocked_name,
+            on_stale=self._fast_path.leases.revoke if self._fast_path else lambda: None,
         )
         self.prober: Prober = Prober(self.upstreams.dialer, self.resolver)
         changes.on_stale_answers(self.resolver.ready.clear)

@@ -21,13 +21,15 @@ Steadiness = Callable[[str, str, Answer | None], Steady | None]
 class Ready:
     """Holds the replies. Whoever gives `steadiness` subscribes `clear` to what ends it early."""
 
-    def __init__(self, steadiness: Steadiness | None = None) -> None:
+    def __init__(self, steadiness: Steadiness | None, on_clear: Callable[[], None]) -> None:
+        self._on_clear = on_clear
         self.replies = ReadyReplies()
         self.steadiness = steadiness
         self._wall_offset = time.time() - now()
 
     def clear(self) -> None:
         self.replies.clear()
+        self._on_clear()
 
     def check_clock(self) -> None:
         """What the router has observed expires by the wall clock, which can be set."""

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,7 +23,7 @@ from turnout.core.stand_ins import is_reverse_name
 from turnout.core.text import printable
 from turnout.core.verdict import BLOCK, DIRECT, Verdict
 from turnout.dns import wire
-from turnout.dns.cache import Cache, Entry
+from turnout.dns.cache import Cache, Entry, now
 from turnout.dns.local import (
     STAND_IN_TYPES,
     by_suffix,
@@ -156,10 +157,12 @@ class NameResolver:
         intended_server: Callable[[Endpoint, Transport], str | None] = lambda *_: None,
         sets: Sets | None = None,
         on_blocked: Callable[[str, Endpoint, Verdict], None] = lambda *_: None,
+        on_stale: Callable[[], None] = lambda: None,
     ) -> None:
         """`intended_server` tells where a query was going before port 53 was captured.
 
-        `sets` are those of `dns.names`. `on_blocked` hears of each query for a blocked name.
+        `sets` are those of `dns.names`. `on_blocked` hears of each query for a blocked name, and
+        `on_stale` that what `cached` said may no longer hold.
         """
         self._routes = routes
         self._observer = observer
@@ -168,7 +171,7 @@ class NameResolver:
         self._selector.use_sets(sets or {})
         self._second_opinion = SecondOpinion()
         self._upstreams = Nameservers(routes, self.bootstrap)
-        self.ready = Ready(steadiness)
+        self.ready = Ready(steadiness, on_stale)
         self._lookups = Lookups(self._upstreams, settings.strip_ech, self.ready.clear)
         self._log_throttle = LogThrottle(_log)
         self.families = families
@@ -274,6 +277,20 @@ class NameResolver:
         if found := await self._find(name, route, asker=asker):
             return found
         raise _no_such_name(name)
+
+    def cached(self, name: str, route: NameRoute) -> tuple[Sequence[str], float]:
+        if known := self._known_addresses(name, self._selector.settings.ipv6):
+            return known, math.inf
+        try:
+            (plan, ipv6), queries = self._plan(name, route), _address_queries(name)
+        except (Refused, ValueError):
+            return (), 0
+        wanted = [self._lookups.cached(q, plan, ipv6) for q in queries if ipv6 or q.type != AAAA]
+        entries = [entry for entry in wanted if entry and not entry.unfinished]
+        if len(entries) < len(wanted) or self._expansions(name):
+            return (), 0
+        addresses = [address for entry in entries for address in entry.answer.addresses]
+        return addresses, min(entry.due_at for entry in entries) - now()
 
     async def nearby(self, name: str, route: NameRoute, asker: str = "") -> Sequence[str]:
         try:

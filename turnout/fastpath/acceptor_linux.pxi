@@ -8,10 +8,22 @@ cdef enum:
     UNTOUCHED_DESCRIPTORS = 512  # an eighth of the limit at most: half of what flows must spare
 
 
+cdef Endpoint endpoint_of(tuple given):
+    cdef Endpoint endpoint
+    cdef bytes address = pack(given[0])
+    set_endpoint(&endpoint, address, len(address), given[1])
+    return endpoint
+
+
+cdef object as_socket(int fd):
+    return socket.socket(-1, c.SOCK_STREAM | c.SOCK_NONBLOCK, 0, fd)
+
+
 cdef class NativeAcceptor:
     cdef Shared* shared
     cdef object loop, timer, classifier, start_workers, collect
-    cdef list epolls
+    cdef list epolls, node_names
+    cdef dict node_numbers
     cdef dict on_stalled  # by listener
     cdef public object on_new_flows, on_handover
 
@@ -24,8 +36,10 @@ cdef class NativeAcceptor:
         c.prefer_writers(&fair)
         c.pthread_rwlock_init(&self.shared.lock, &fair)
         c.pthread_mutex_init(&self.shared.new_flows_lock, NULL)
+        c.pthread_mutex_init(&self.shared.leases.lock, NULL)
         for index in range(MAX_LISTENERS):
             self.shared.listeners[index].fd = -1
+        self.node_names, self.node_numbers = [None], {}
         self.start_workers, self.collect = start_workers, collect
         self.epolls, self.on_stalled = [], {}
         self.loop = asyncio.get_running_loop()
@@ -72,6 +86,8 @@ cdef class NativeAcceptor:
     def suspend(self):
         c.pthread_rwlock_wrlock(&self.shared.lock)
         self.shared.classifier = NULL
+        self.shared.generation += 1
+        revoke_leases(&self.shared.leases)
         c.pthread_rwlock_unlock(&self.shared.lock)
         self.classifier = None
         self.catch_up()
@@ -84,6 +100,8 @@ cdef class NativeAcceptor:
         memset(self.shared.ports, PORT_SNIFFED if every_port else 0, sizeof(self.shared.ports))
         for port in policy.sniffed_ports or ():
             self.shared.ports[port] |= PORT_SNIFFED
+        for port in policy.ports_for_any_name:
+            self.shared.ports[port] |= PORT_TAKES_NAMES
         for port in policy.own_ports:
             self.shared.ports[port] |= PORT_OWN
         self.shared.direct_rule = policy.direct_rule
@@ -93,6 +111,29 @@ cdef class NativeAcceptor:
         c.pthread_rwlock_wrlock(&self.shared.lock)
         self.shared.classifier = <void*>classifier
         c.pthread_rwlock_unlock(&self.shared.lock)
+
+    def lease_action(self, uint32_t rule, way, double seconds):
+        cdef Lease lease
+        if self.classifier is not None:
+            make_action_key(&lease.key, action_of(self.shared, rule))
+            self.put(&lease, way, seconds)
+
+    def lease_name(self, source, str name not None, uint16_t port, way, double seconds):
+        cdef Lease lease
+        cdef Endpoint client = endpoint_of((source, 0))
+        cdef bytes encoded = name.encode()
+        if len(encoded) <= SNIFF_NAME_SIZE:
+            make_name_key(&lease.key, &client, encoded, len(encoded), port)
+            self.put(&lease, way, seconds)
+
+    def lease_flow(self, client, target, way, double seconds):
+        cdef Lease lease
+        cdef Endpoint near = endpoint_of(client), far = endpoint_of(target)
+        make_flow_key(&lease.key, &near, &far)
+        self.put(&lease, way, seconds)
+
+    def revoke_leases(self):
+        revoke_leases(&self.shared.leases)
 
     def note_named(self, bytes address not None, bint named):
         cdef uint8_t* slot = named_slot(self.shared, address, len(address))
@@ -139,6 +180,27 @@ cdef class NativeAcceptor:
                 self._stop(index)
                 on_stalled(OSError(error, os.strerror(error)))
 
+    cdef int put(self, Lease* lease, object way, double seconds) except -1:
+        cdef bytes login
+        memset(&lease.way, 0, sizeof(Way))
+        lease.login.size, lease.until = 0, milliseconds() + <int64_t>(seconds * 1000)
+        lease.way.was_resolved, lease.way.has_fallback = way.was_resolved, way.has_fallback
+        if way.address:
+            lease.way.address = endpoint_of((way.address, 0))
+        if way.outlet is not None:
+            node, lease.way.outlet_port, login = way.outlet
+            if len(login) > MAX_LOGIN:
+                raise ValueError("the outlet's login is too long")
+            if node not in self.node_numbers:
+                self.node_numbers[node] = len(self.node_names)
+                self.node_names.append(node)
+            lease.way.node, lease.login.size = self.node_numbers[node], len(login)
+            memcpy(lease.login.data, <const char*>login, len(login))
+        if seconds <= 0:
+            lease.until = 0
+        put_lease(&self.shared.leases, lease)
+        return 0
+
     cdef int add_worker(self, int epoll) except -1:
         """Has a new worker watch the listeners."""
         self.epolls.append(epoll)
@@ -150,17 +212,22 @@ cdef class NativeAcceptor:
 
     cdef object new_flow_of(self, Connection* connection, object link):
         cdef Pending* pending = connection.pending
-        host, port = as_tuple(&pending.target)
+        name = pending.name[:pending.name_size].decode("ascii") or None
         return NewFlow(
             pending.ingress,
             as_tuple(&pending.client),
             as_tuple(&pending.local),
-            host,
-            port,
+            name if pending.by_name else as_tuple(&pending.target)[0],
+            pending.target.port,
             pending.started,
             pending.sniffed,
-            pending.name[:pending.name_size].decode("ascii") or None,
+            name,
             pending.nameless,
+            pending.by_name,
+            as_tuple(&pending.way.address)[0] if pending.way.address.size else None,
+            pending.way.was_resolved,
+            pending.was_expected,
+            self.node_names[pending.way.node],
             link,
         )
 
@@ -169,11 +236,11 @@ cdef class NativeAcceptor:
         cdef Side* client = &connection.client
         return Handover(
             pending.ingress,
-            socket.socket(-1, c.SOCK_STREAM | c.SOCK_NONBLOCK, 0, client.fd),
+            as_socket(client.fd),
             as_tuple(&pending.peer),
             client.held[client.held_start:client.held_end],
             pending.greeted,
             self.new_flow_of(connection, None) if pending.requested else None,
             pending.answered,
-            pending.error,
+            0 if pending.way.has_fallback else pending.error,
         )

@@ -1,20 +1,16 @@
-# Finds the flows that the classifier alone settles as direct. It must agree with `Judge`.
+# Finds the flows that a lease or the classifier alone settles. It must agree with `Judge`.
 #
-# Whoever calls `may_serve`, `find_true_ends` or `decide` holds the shared lock.
+# Whoever calls these functions holds the shared lock.
 
 cdef enum Decision:
-    GO_DIRECT
+    DIAL
     SNIFF
     ASK_PYTHON
 
 
 cdef uint8_t* named_slot(Shared* shared, const uint8_t* address, size_t size) noexcept nogil:
     """Addresses may share a slot, which only sends more flows to Python."""
-    cdef uint32_t digest = 2166136261U  # FNV-1a
-    cdef size_t at
-    for at in range(size):
-        digest = (digest ^ address[at]) * 16777619U
-    return &shared.named[digest % NAMED_SLOTS]
+    return &shared.named[digest_of(address, size) % NAMED_SLOTS]
 
 
 cdef bint may_serve(const Shared* shared, const Pending* pending) noexcept nogil:
@@ -42,16 +38,22 @@ cdef bint find_true_ends(const Shared* shared, Pending* pending, int* conntrack)
 
 
 cdef bint is_plain(Shared* shared, const Pending* pending) noexcept nogil:
-    """Whether nothing but the rules has a say."""
+    """Whether nothing but the rules and the leases has a say."""
+    cdef bint may_be_here = pending.by_name or reaches_loopback(&pending.target)
     return (
         shared.classifier != NULL
         and may_serve(shared, pending)
         and c.shared_get(&shared.room) > 0
         and pending.target.port != 0
         and not shared.ports[pending.target.port] & PORT_OWN
-        and (is_loopback(&pending.peer) or not reaches_loopback(&pending.target))
-        and not c.shared_get_byte(named_slot(shared, pending.target.address, pending.target.size))
+        and (is_loopback(&pending.peer) or not may_be_here)
     )
+
+
+cdef bint goes_to_named_address(Shared* shared, const Pending* pending) noexcept nogil:
+    if pending.by_name or pending.was_expected:
+        return False
+    return c.shared_get_byte(named_slot(shared, pending.target.address, pending.target.size))
 
 
 cdef void describe(const Pending* pending, FlowFacts* facts) noexcept nogil:
@@ -73,10 +75,45 @@ cdef inline uint32_t action_of(Shared* shared, uint32_t rule) noexcept nogil:
     return (<NativeClassifier>shared.classifier).actions[rule]
 
 
-cdef Decision decide(Shared* shared, Pending* pending) noexcept nogil:
+cdef Decision follow_rule(
+    Shared* shared, Pending* pending, const FlowFacts* facts, int64_t now, Login* login
+) noexcept nogil:
+    cdef Outcome outcome
+    cdef Key key
+    if not classify(shared, facts, &outcome) or outcome.needs:
+        return ASK_PYTHON
+    if action_of(shared, outcome.rule) == action_of(shared, shared.direct_rule):
+        return ASK_PYTHON if pending.by_name else DIAL
+    make_action_key(&key, action_of(shared, outcome.rule))
+    return DIAL if use_lease(&shared.leases, &key, now, &pending.way, login) else ASK_PYTHON
+
+
+cdef Decision decide_by_name(
+    Shared* shared, Pending* pending, int64_t now, Login* login
+) noexcept nogil:
+    cdef FlowFacts facts
+    cdef Key key
+    cdef int size = pending.name_size
+    make_name_key(&key, &pending.client, pending.name, size, pending.target.port)
+    if use_lease(&shared.leases, &key, now, &pending.way, login):
+        return DIAL
+    if not shared.ports[pending.target.port] & PORT_TAKES_NAMES:
+        return ASK_PYTHON
+    if size >= 5 and memcmp(pending.name + size - 5, b".arpa", 5) == 0:  # engines reserve some
+        return ASK_PYTHON
+    describe(pending, &facts)
+    facts.known = facts.known & ~FACT_ADDRESS | FACT_NAME
+    facts.unknown = facts.unknown & ~FACT_NAME | FACT_ADDRESS
+    facts.name, facts.name_size, facts.by_name = <const uint8_t*>pending.name, size, True
+    return follow_rule(shared, pending, &facts, now, login)
+
+
+cdef Decision decide_by_address(
+    Shared* shared, Pending* pending, int64_t now, Login* login
+) noexcept nogil:
     cdef FlowFacts facts
     cdef Outcome outcome
-    if not is_plain(shared, pending):
+    if goes_to_named_address(shared, pending):
         return ASK_PYTHON
     describe(pending, &facts)
     pending.nameless = False
@@ -90,8 +127,27 @@ cdef Decision decide(Shared* shared, Pending* pending) noexcept nogil:
             return SNIFF if outcome.needs == FACT_NAME else ASK_PYTHON
         pending.nameless = True
     facts.unknown &= ~FACT_NAME
-    if not classify(shared, &facts, &outcome) or outcome.needs:
+    return follow_rule(shared, pending, &facts, now, login)
+
+
+cdef Decision decide(Shared* shared, Pending* pending, int64_t now, Login* login) noexcept nogil:
+    """With DIAL, it has filled in the connection's `way` and, for a node, `login`."""
+    cdef Key key
+    if not is_plain(shared, pending):
         return ASK_PYTHON
-    if action_of(shared, outcome.rule) != action_of(shared, shared.direct_rule):
-        return ASK_PYTHON
-    return GO_DIRECT
+    pending.generation = shared.generation
+    if pending.by_name:
+        return decide_by_name(shared, pending, now, login)
+    if pending.ingress == REDIRECTED and not pending.sniffed:
+        make_flow_key(&key, &pending.client, &pending.target)
+        pending.was_expected = use_lease(&shared.leases, &key, now, &pending.way, login)
+    return DIAL if pending.was_expected else decide_by_address(shared, pending, now, login)
+
+
+cdef bint still_holds(Shared* shared, const Pending* pending) noexcept nogil:
+    """Whether what `decide` went by is unchanged."""
+    return (
+        pending.generation == shared.generation
+        and is_plain(shared, pending)
+        and not goes_to_named_address(shared, pending)
+    )

@@ -7,9 +7,7 @@ cdef enum:
     MAX_UNREAD = 4096  # has room for a hello with post-quantum keys
     HANDSHAKE_TIMEOUT = 250  # milliseconds, after which Python does the waiting
     SILENCE_TIMEOUT = 20
-    CONNECT = 1
-    TLS_HANDSHAKE = 0x16
-    NO_PASSWORD = 0
+    FALLBACK_TIMEOUT = 250  # for a dial, where Python has other ways to try
 
 
 cdef void notify_loop(Shared* shared) noexcept nogil:
@@ -32,10 +30,8 @@ cdef void hand_over(Connection* connection, Context* context) noexcept nogil:
     if connection.upstream.fd >= 0:
         c.epoll_ctl(context.epoll, c.EPOLL_CTL_DEL, connection.upstream.fd, NULL)
         close(connection.upstream.fd)
-    if connection.state == PENDING:
-        end_pending(connection.pending, context)
-    connection.pending.stage = HANDED_OVER
-    connection.state = CLOSED
+    end_pending(connection.pending, context)
+    connection.pending.stage, connection.state = HANDED_OVER, CLOSED
 
 
 cdef Connection* begin_pending(
@@ -83,12 +79,6 @@ cdef Connection* begin_pending(
     return connection
 
 
-cdef inline socks.Span unread(const Side* client) noexcept nogil:
-    return socks.Span(
-        <const uint8_t*>client.held + client.held_start, client.held_end - client.held_start
-    )
-
-
 cdef bint read_more(Connection* connection, Context* context) noexcept nogil:
     """Whether there are new bytes. Hands the connection over if there never will be."""
     cdef Side* client = &connection.client
@@ -106,47 +96,10 @@ cdef bint read_more(Connection* connection, Context* context) noexcept nogil:
     return size > 0
 
 
-cdef void send_reply(Side* client, const void* message, ssize_t size) noexcept nogil:
-    """A new socket has room for a short message, so anything less means that it is dead."""
-    if c.send(client.fd, message, size, c.MSG_NOSIGNAL) != size:
-        mark_broken(client)
-
-
-cdef void grant(Connection* connection) noexcept nogil:
-    cdef uint8_t[22] reply
-    cdef Endpoint bound
-    memset(&bound, 0, sizeof(bound))
-    if connection.upstream.fd < 0 or not find_local(connection.upstream.fd, &bound):
-        bound.size = 4
-    memcpy(reply, b"\5\0\0", 3)
-    reply[3] = socks.IPV4 if bound.size == 4 else socks.IPV6
-    memcpy(reply + 4, bound.address, bound.size)
-    reply[4 + bound.size], reply[5 + bound.size] = bound.port >> 8, bound.port & 0xFF
-    send_reply(&connection.client, reply, 6 + bound.size)
-    connection.pending.answered = True
-
-
-cdef void take_greeting(Connection* connection, Context* context) noexcept nogil:
-    cdef socks.Span methods
-    cdef Py_ssize_t size = socks.read_greeting(unread(&connection.client), &methods)
-    if size > 0 and memchr(methods.start, NO_PASSWORD, methods.size) != NULL:
-        connection.client.held_start += size
-        send_reply(&connection.client, <const char*>b"\5\0", 2)
-        connection.pending.stage, connection.pending.greeted = REQUEST, True
-    elif size != socks.INCOMPLETE:
-        hand_over(connection, context)
-
-
-cdef void take_request(Connection* connection, Context* context) noexcept nogil:
-    cdef Pending* pending = connection.pending
-    cdef socks.Target target
-    cdef int command = 0
-    cdef Py_ssize_t size = socks.read_request(unread(&connection.client), &command, &target)
-    if size > 0 and command == CONNECT and target.kind != socks.NAME and target.port:
-        connection.client.held_start += size
-        set_endpoint(&pending.target, target.host.start, target.host.size, target.port)
-        pending.stage, pending.requested = JUDGING, True
-    elif size != socks.INCOMPLETE:
+cdef void follow(Connection* connection, Context* context, Heard heard, Stage then) noexcept nogil:
+    if heard == UNDERSTOOD:
+        connection.pending.stage = then
+    elif heard == UNUSUAL:
         hand_over(connection, context)
 
 
@@ -160,9 +113,22 @@ cdef void take_name(Connection* connection) noexcept nogil:
         pending.stage, pending.sniffed, pending.name_size = JUDGING, True, size
 
 
-cdef bint dial(Connection* connection, Context* context) noexcept nogil:
+cdef bint needs_hello(const Pending* pending) noexcept nogil:
+    return pending.nameless and not (pending.sniffed or pending.way.node)
+
+
+cdef bint may_have_name(socks.Span first) noexcept nogil:
+    cdef char[SNIFF_NAME_SIZE] name
+    return first.size > 0 and sniff_name(first.start, first.size, name) != SNIFF_NO_NAME
+
+
+cdef bint dial(Connection* connection, Context* context, const Login* login) noexcept nogil:
     cdef Pending* pending = connection.pending
-    cdef int family = c.AF_INET if pending.target.size == 4 else c.AF_INET6
+    cdef Endpoint remote = pending.way.address if pending.by_name else pending.target
+    remote.port = pending.target.port
+    if pending.way.node:
+        set_endpoint(&remote, <const uint8_t*>b"\x7f\0\0\1", 4, pending.way.outlet_port)
+    cdef int family = c.AF_INET if remote.size == 4 else c.AF_INET6
     cdef int fd = c.socket(family, c.SOCK_STREAM | c.SOCK_CLOEXEC | c.SOCK_NONBLOCK, 0)
     cdef unsigned int mark = <unsigned int>context.shared.mark
     connection.upstream.fd = fd
@@ -171,18 +137,26 @@ cdef bint dial(Connection* connection, Context* context) noexcept nogil:
     if context.shared.mark >= 0 and c.setsockopt(fd, c.SOL_SOCKET, c.SO_MARK, &mark, sizeof(mark)):
         return False
     tune(fd, context.keepalive_idle)
-    if connect_to(fd, &pending.target) < 0 and errno != EINPROGRESS:
+    if connect_to(fd, &remote) < 0 and errno != EINPROGRESS:
         pending.error = errno
         return False
-    pending.stage, pending.deadline = DIALLING, context.now + context.connect_patience
+    if pending.way.node and not ask_outlet(connection, login):
+        return False
+    pending.stage = DIALLING
+    pending.deadline = context.now + (
+        FALLBACK_TIMEOUT if pending.way.has_fallback else context.connect_patience
+    )
     return watch(&connection.upstream, context)
 
 
 cdef void judge(Connection* connection, Context* context) noexcept nogil:
     cdef Pending* pending = connection.pending
+    cdef Login login
     c.pthread_rwlock_rdlock(&context.shared.lock)  # not even a SYN may follow replaced rules
-    cdef Decision decision = decide(context.shared, pending)
-    cdef bint dialled = decision == GO_DIRECT and dial(connection, context)
+    cdef Decision decision = decide(context.shared, pending, context.now, &login)
+    if decision == DIAL and needs_hello(pending) and may_have_name(unread(&connection.client)):
+        decision = ASK_PYTHON  # which reads it before it dials
+    cdef bint dialled = decision == DIAL and dial(connection, context, &login)
     c.pthread_rwlock_unlock(&context.shared.lock)
     if decision == SNIFF:
         if not pending.answered:
@@ -193,16 +167,16 @@ cdef void judge(Connection* connection, Context* context) noexcept nogil:
 
 
 cdef bint publish(Pending* pending, Shared* shared) noexcept nogil:
-    """Makes it a flow that the next reload will find, unless one has just changed its route."""
+    """Makes it a flow that the next reload will find, unless there has just been one."""
     c.pthread_rwlock_rdlock(&shared.lock)
-    cdef bint direct = decide(shared, pending) == GO_DIRECT
-    if direct:
+    cdef bint holds = still_holds(shared, pending)
+    if holds:
         c.shared_add(&shared.room, -1)
         c.pthread_mutex_lock(&shared.new_flows_lock)
         push(&shared.new_flows, &pending.new_flow)
         c.pthread_mutex_unlock(&shared.new_flows_lock)
     c.pthread_rwlock_unlock(&shared.lock)
-    return direct
+    return holds
 
 
 cdef void start_relaying(Connection* connection) noexcept nogil:
@@ -210,20 +184,8 @@ cdef void start_relaying(Connection* connection) noexcept nogil:
     connection.state = RELAYING
 
 
-cdef bint hello_goes_direct(Connection* connection, Shared* shared) noexcept nogil:
-    cdef Pending named = connection.pending[0]  # the loop may be reading the original
-    cdef socks.Span data = unread(&connection.client)
-    named.sniffed, named.name_size = True, sniff_name(data.start, data.size, named.name)
-    if named.name_size == SNIFF_INCOMPLETE:
-        return False
-    c.pthread_rwlock_rdlock(&shared.lock)
-    cdef bint direct = decide(shared, &named) == GO_DIRECT
-    c.pthread_rwlock_unlock(&shared.lock)
-    return direct
-
-
 cdef void await_hello(Connection* connection, Context* context) noexcept nogil:
-    """Holds back the client's first bytes, until it is plain that they name no other route."""
+    """Holds back the client's first bytes. If they may have a name, the loop gets both sockets."""
     cdef Side* client = &connection.client
     cdef ssize_t size
     if client.readable and not unread(client).size:
@@ -233,29 +195,32 @@ cdef void await_hello(Connection* connection, Context* context) noexcept nogil:
             note_failed_read(client)
         elif 0 < size < MAX_UNREAD and not (client.closing or client.urgent):
             client.readable = False
-    if unread(client).size and unread(client).start[0] == TLS_HANDSHAKE:
-        if hello_goes_direct(connection, context.shared):
-            start_relaying(connection)
-        else:
-            hand_over(connection, context)
-    elif unread(client).size or client.readable or connection.upstream.readable:
+    cdef socks.Span first = unread(client)
+    if may_have_name(first):
+        c.epoll_ctl(context.epoll, c.EPOLL_CTL_DEL, client.fd, NULL)
+        c.epoll_ctl(context.epoll, c.EPOLL_CTL_DEL, connection.upstream.fd, NULL)
+        connection.pending.stage, connection.state = RETURNED, CLOSED
+    elif first.size or client.readable or connection.upstream.readable:
         start_relaying(connection)
 
 
 cdef void finish_dialling(Connection* connection, Context* context) noexcept nogil:
     cdef Pending* pending = connection.pending
     cdef c.socklen_t size = sizeof(pending.error)
+    cdef Heard heard = UNDERSTOOD if connection.upstream.writable else NOT_YET
     if connection.upstream.broken:
         c.getsockopt(connection.upstream.fd, c.SOL_SOCKET, c.SO_ERROR, &pending.error, &size)
-        hand_over(connection, context)
-    elif not connection.upstream.writable:
+        heard = UNUSUAL
+    elif pending.way.node:
+        heard = take_outlet_reply(connection)
+    if heard == NOT_YET:
         return
-    elif publish(pending, context.shared):
+    if heard == UNDERSTOOD and publish(pending, context.shared):
         if not pending.answered:
             grant(connection)
         end_pending(pending, context)
         pending.stage, connection.state = RELAYED, AWAITING_HELLO
-        if pending.sniffed or not pending.nameless:
+        if not needs_hello(pending):
             start_relaying(connection)
         notify_loop(context.shared)
     else:
@@ -269,9 +234,9 @@ cdef void advance_pending(Connection* connection, Context* context) noexcept nog
     while connection.state == PENDING:
         stage = pending.stage
         if stage == GREETING:
-            take_greeting(connection, context)
+            follow(connection, context, take_greeting(connection), REQUEST)
         elif stage == REQUEST:
-            take_request(connection, context)
+            follow(connection, context, take_request(connection), JUDGING)
         elif stage == JUDGING:
             judge(connection, context)
         elif stage == SNIFFING:

@@ -7,6 +7,8 @@ cdef enum:
 cdef enum:  # the values of `interface.Ingress`
     SOCKS
     REDIRECTED
+    HTTP
+    MIXED
     INGRESSES
 
 cdef enum:  # the values of `interface.Access`
@@ -17,6 +19,7 @@ cdef enum:  # the values of `interface.Access`
 cdef enum:
     PORT_SNIFFED = 1
     PORT_OWN = 2
+    PORT_TAKES_NAMES = 4  # a name may go to a node with no more ado
 
 cdef struct Listener:
     int fd  # of a listening socket, or -1
@@ -26,6 +29,7 @@ cdef struct Listener:
 cdef struct Shared:
     pthread_rwlock_t lock  # a worker holds it from a decision to the act; it guards this group
     void* classifier  # NULL while every flow is Python's
+    uint32_t generation  # of the rules
     uint32_t direct_rule  # any rule whose action is direct
     int64_t mark  # or -1
     uint32_t redirect_mark
@@ -33,6 +37,8 @@ cdef struct Shared:
     uint8_t ports[1 << 16]
     int access[INGRESSES]
     Listener listeners[MAX_LISTENERS]
+
+    Leases leases
 
     pthread_mutex_t new_flows_lock
     Queue new_flows  # connections that have become flows
@@ -55,6 +61,7 @@ cdef enum Stage:
     DIALLING
     RELAYED
     HANDED_OVER
+    RETURNED  # it is a flow already, whose hello the loop must check
 
 # A connection that a worker accepted.
 cdef struct Pending:
@@ -63,10 +70,16 @@ cdef struct Pending:
     int worker
     bint greeted  # the SOCKS greeting has been answered
     bint requested  # `target` is known
+    bint by_name  # `name` is the target, which has only a port
+    bint was_expected  # the loop had judged it
     bint answered  # the client believes that it is connected
     bint sniffed
     bint nameless  # a name could have changed the route, and none was found
     int error  # why dialling failed
+    uint32_t generation  # of the rules that it was dialled by
+    Way way
+    int reply_size
+    uint8_t reply[32]  # from the outlet
     int64_t deadline
     double started
     Endpoint peer

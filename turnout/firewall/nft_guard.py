@@ -34,8 +34,14 @@ PORT_53 = "meta l4proto { tcp, udp } th dport 53"
 _DNS_ANSWER = "@th,80,32 & 0xf800fffe == 0x80000000"  # to a plain query, of one question at most
 # A long header of version 1 or 2.
 QUIC_START = "meta l4proto udp @th,64,8 & 0xc0 == 0xc0 @th,72,32 { 0x1, 0x6b3343cf }"
+_HTTP_METHODS = b"GET ", b"HEAD", b"POST", b"PUT ", b"PATC", b"DELE", b"OPTI", b"CONN", b"PROP"
 # For each length of a TCP header, the usual first: its match, and the payload's first bit.
 TCP_PAYLOADS = [(f"tcp doff {words}", words * 32) for words in (8, 5, 6, 7, *range(9, 16))]
+# By the first four bytes, for each length of a TCP header.
+HTTP_STARTS = [
+    f"{length} @th,{at},32 {listed('0x' + method.hex() for method in _HTTP_METHODS)}"
+    for length, at in TCP_PAYLOADS
+]
 
 
 def to_sniffed_port(policy: Policy, verdict: str) -> str:
@@ -204,6 +210,7 @@ def add_guard(table: Table, policy: Policy, enforced: bool) -> None:
             f"{length} @th,{at},16 0x1603 @th,{at + 40},8 0x1 {set_flow_mark(marks.CHECKING)} drop"
             for length, at in TCP_PAYLOADS
         ),
+        *(f"{start} {set_flow_mark(marks.CHECKING)} drop" for start in HTTP_STARTS),
         "accept",
     )
 

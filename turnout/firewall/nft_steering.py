@@ -10,6 +10,7 @@ from turnout.core import marks
 from turnout.firewall.nft_guard import (
     DHCP,
     DISCOVERY,
+    HTTP_STARTS,
     PORT_53,
     QUIC_START,
     TCP_PAYLOADS,
@@ -171,7 +172,7 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
 
 
 def _add_hello_check(table: Table, policy: Policy, steering: Steering) -> None:
-    """On a port that is not sniffed, only what begins like TLS or QUIC visits the daemon."""
+    """On a port that is not sniffed, only what begins like a hello visits the daemon."""
     table.chain("learned", "meta l4proto { tcp, udp } goto unchecked", "goto direct")
     # It stays unchecked, since one socket may begin many QUIC connections.
     table.chain(
@@ -200,6 +201,7 @@ def _add_hello_check(table: Table, policy: Policy, steering: Steering) -> None:
         later_segment,
         "meta iif != 0 jump in_order",
         to_sniffed_port(policy, "goto check"),
+        *(f"{start} goto check" for start in HTTP_STARTS),
         "goto direct",
     )
     table.chain(

@@ -9,6 +9,7 @@ import h11
 
 from turnout.core.addresses import show_endpoint
 from turnout.core.protocols import Refusal, Refused
+from turnout.fastpath.interface import Handover
 from turnout.proxy.client import Client, Rejected, Wire
 from turnout.proxy.http_messages import (
     MAX_HEAD_BYTES,
@@ -251,6 +252,21 @@ async def serve_http(client: Client) -> None:
         raise Rejected(error_response(error.status, str(error))) from None
     finally:
         session.drop_origin()
+
+
+async def resume_http(client: Client, handover: Handover, refused: Refused | None) -> None:
+    """Carries on with a CONNECT that the relay has read."""
+    request, reply = handover.request, b"" if handover.answered else ESTABLISHED
+    assert request is not None
+    if refused is None:
+        try:
+            await client.hand_over(request.host, request.port, lambda _: reply)
+            return
+        except Refused as later:
+            refused = later
+    if not handover.answered:
+        raise Rejected(error_response(STATUSES.get(refused.refusal, 502), str(refused)))
+    client.wire.reset_on_close()
 
 
 class _Session:

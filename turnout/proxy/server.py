@@ -6,6 +6,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from turnout.config.model import ProxySettings
@@ -16,7 +17,7 @@ from turnout.fastpath.accept_loop import AcceptLoop
 from turnout.fastpath.bridge import FastPath
 from turnout.fastpath.interface import Handover, Ingress
 from turnout.proxy.client import READ_SIZE, Client, Gate, Rejected, Wire
-from turnout.proxy.http import serve_http
+from turnout.proxy.http import resume_http, serve_http
 from turnout.proxy.http_messages import error_response
 from turnout.proxy.socks import resume_socks, serve_socks
 from turnout.relay.sockets import tune
@@ -36,8 +37,9 @@ _Protocol = Callable[[Client], Awaitable[None]]
 
 async def _serve_mixed(client: Client) -> None:
     """SOCKS begins with its version, which no HTTP method does."""
-    with client.gate.handshake(client.source):
-        await client.wire.fill()
+    if not client.wire.unread:
+        with client.gate.handshake(client.source):
+            await client.wire.fill()
     if client.wire.unread[0] in (4, 5):
         await serve_socks(replace(client, ingress="socks"))
     else:
@@ -48,6 +50,11 @@ _PROTOCOLS: dict[Kind, _Protocol] = {
     "socks": serve_socks,
     "http": serve_http,
     "mixed": _serve_mixed,
+}
+_INGRESSES: dict[Kind, Ingress] = {
+    "socks": Ingress.SOCKS,
+    "http": Ingress.HTTP,
+    "mixed": Ingress.MIXED,
 }
 
 
@@ -100,9 +107,8 @@ class Listener:
         """Starts accepting, or changes the protocol."""
         self._stop()
         self.kind = kind
-        fast_path = self._fast_path if kind == "socks" else None
         self._accepting = AcceptLoop(
-            self._socket, self._accept, self._complain, fast_path, Ingress.SOCKS
+            self._socket, self._accept, self._complain, self._fast_path, _INGRESSES[kind]
         )
 
     def close(self) -> None:
@@ -161,7 +167,8 @@ class ProxyServer:
         self._listeners = list(chosen.values())
         self._gate.configure(settings)
         if fast_path:
-            fast_path.open(Ingress.SOCKS, self._gate.unchecked, self._take_over)
+            for kind, ingress in _INGRESSES.items():
+                fast_path.open(ingress, self._gate.unchecked, partial(self._take_over, kind))
         for kind, listener in chosen.items():  # last, since the relay's threads accept at once
             listener.serve(kind)
 
@@ -170,7 +177,8 @@ class ProxyServer:
             listener.close()
         self._listeners = []
         if self._fast_path:
-            self._fast_path.close(Ingress.SOCKS)
+            for ingress in _INGRESSES.values():
+                self._fast_path.close(ingress)
         for task in self._clients:
             task.cancel()
         await asyncio.gather(*self._clients, return_exceptions=True)
@@ -178,9 +186,12 @@ class ProxyServer:
     def _accept(self, kind: Kind, sock: socket.socket, peer: Endpoint) -> None:
         self._start(kind, Wire(sock), peer, _PROTOCOLS[kind])
 
-    def _take_over(self, handover: Handover, refused: Refused | None) -> None:
-        wire = Wire(handover.socket, handover.unread)
-        self._start("socks", wire, handover.peer, lambda it: resume_socks(it, handover, refused))
+    def _take_over(self, kind: Kind, handover: Handover, refused: Refused | None) -> None:
+        protocol = _PROTOCOLS[kind]
+        if handover.greeted or handover.request:
+            resume = resume_http if kind == "http" else resume_socks
+            protocol = partial(resume, handover=handover, refused=refused)
+        self._start(kind, Wire(handover.socket, handover.unread), handover.peer, protocol)
 
     def _start(self, kind: Kind, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
         source = peer[0]

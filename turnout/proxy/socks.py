@@ -130,9 +130,7 @@ async def resume_socks(client: Client, handover: Handover, refused: Refused | No
     request = handover.request
     if refused is not None:
         raise Rejected(_reply(REPLY_CODES[refused.refusal]))
-    if not handover.greeted:
-        await serve_socks(client)
-    elif request is None:
+    if request is None:
         await _obey5(client, *await _late_request5(client))
     elif not handover.answered:
         await _connect5(client, request.host, request.port)

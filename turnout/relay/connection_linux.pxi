@@ -3,7 +3,7 @@
 cdef enum State:
     PENDING  # a worker accepted it, and its `pending` says how far it has come
     JOINED  # its sockets are not watched yet
-    AWAITING_HELLO  # it is a direct flow, but a TLS hello could name a site that is not
+    AWAITING_HELLO  # it is a direct flow, but its first bytes could name a site that is not
     RELAYING
     DRAINING  # one side is broken; the other is reset once it has what was received
     CLOSED

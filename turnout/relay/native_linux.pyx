@@ -11,6 +11,7 @@ import os
 import resource
 import socket
 
+from turnout.core.addresses import pack
 from turnout.fastpath.interface import NewFlow, Handover
 from turnout.relay import interface
 from turnout.relay.sockets import reset
@@ -19,7 +20,7 @@ cimport cython
 from libc.errno cimport EAGAIN, ECONNABORTED, EINPROGRESS, EMFILE, ETIMEDOUT, errno
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memchr, memcmp, memcpy, memset
+from libc.string cimport memchr, memcmp, memcpy, memset, strlen
 from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
 from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
 from posix.unistd cimport close, read
@@ -41,7 +42,8 @@ from turnout.ext.classifier cimport (
     NativeClassifier,
     Outcome,
 )
-from turnout.ext.sniff cimport SNIFF_INCOMPLETE, SNIFF_NAME_SIZE, sniff_name
+from turnout.ext.connect cimport is_plain_name, read_connect
+from turnout.ext.sniff cimport SNIFF_INCOMPLETE, SNIFF_NAME_SIZE, SNIFF_NO_NAME, sniff_name
 from turnout.firewall.origin_linux cimport Ends, find_origin
 from turnout.relay cimport system_linux as c
 from turnout.relay.system_linux cimport counter_get, pthread_mutex_t, pthread_rwlock_t, pthread_t
@@ -50,9 +52,11 @@ include "queues_linux.pxi"
 include "endpoints_linux.pxi"
 include "pipes_linux.pxi"
 include "pump_linux.pxi"
+include "../fastpath/leases_linux.pxi"
 include "../fastpath/shared_linux.pxi"
 include "connection_linux.pxi"
 include "../fastpath/decide_linux.pxi"
+include "../fastpath/handshakes_linux.pxi"
 include "../fastpath/pending_linux.pxi"
 include "../fastpath/listeners_linux.pxi"
 include "../fastpath/acceptor_linux.pxi"
@@ -70,11 +74,12 @@ cdef class NativeLink:
     cdef Connection* connection  # NULL once the link has ended
     cdef Worker* worker
     cdef uint64_t final_sent, final_received
-    cdef public object done
+    cdef bint is_closed, is_returned
+    cdef public object done, on_hello
 
     @property
     def ended(self):
-        return self.connection == NULL
+        return self.connection == NULL and not self.is_returned
 
     @property
     def sent(self):
@@ -89,6 +94,7 @@ cdef class NativeLink:
         return counter_get(&self.connection.upstream.count)
 
     def close(self):
+        self.is_closed = True
         if self.connection != NULL:
             submit(self.worker, self.connection, True)
 
@@ -173,16 +179,25 @@ cdef class NativeRelay:
 
     def _collect(self):
         cdef Queue[MAX_WORKERS] retired
-        cdef list handovers = []
+        cdef NativeLink link
+        cdef list handovers = [], returned = []
         # In this order, so that no flow's end is seen before its beginning.
         for i in range(self.started):
             retired[i] = collect(self.workers[i])
         new_flows = self.take_new_flows()
         for i in range(self.started):
             while retired[i].first != NULL:
-                self.retire(<Connection*>pop(&retired[i]), i, handovers)
+                self.retire(<Connection*>pop(&retired[i]), i, handovers, returned)
         if self.acceptor.on_new_flows is not None:
             self.acceptor.on_new_flows(new_flows)
+        for link, client, unread, upstream in returned:
+            if self.closed or link.is_closed:
+                reset(client)
+                reset(upstream)
+                self.loop.call_soon(link.done)
+            else:
+                link.on_hello(client, unread, upstream)
+            link.done = link.on_hello = None
         for handover in handovers:
             if self.closed:
                 reset(handover.socket)
@@ -232,17 +247,25 @@ cdef class NativeRelay:
             new_flows.append(self.acceptor.new_flow_of(link.connection, link))
         return new_flows
 
-    cdef int retire(self, Connection* connection, int worker, list handovers) except -1:
+    cdef int retire(
+        self, Connection* connection, int worker, list handovers, list returned
+    ) except -1:
+        cdef Side* client = &connection.client
         cdef NativeLink link = self.links.pop(<uintptr_t>connection, None)
         if connection.pending != NULL and connection.pending.stage == HANDED_OVER:
             handovers.append(self.acceptor.handover_of(connection))
-        if link is not None:
+        elif connection.pending != NULL and connection.pending.stage == RETURNED:
+            self.loads[worker] -= 1
+            link.connection, link.is_returned = NULL, True
+            first = client.held[client.held_start:client.held_end]
+            returned.append((link, as_socket(client.fd), first, as_socket(connection.upstream.fd)))
+        else:
             self.loads[worker] -= 1
             link.final_sent = connection.client.count
             link.final_received = connection.upstream.count
             link.connection = NULL
             if link.done is not None:
                 self.loop.call_soon(link.done)
-                link.done = None
+            link.done = link.on_hello = None
         free_connection(connection)
         return 0

@@ -89,6 +89,7 @@ cdef extern from "<linux/netlink.h>" nogil:
 cdef extern from "<arpa/inet.h>" nogil:
     uint16_t htons(uint16_t port)
     uint16_t ntohs(uint16_t port)
+    int inet_pton(int family, const char* text, void* address)
     const char* inet_ntop(int family, const void* address, char* text, socklen_t size)
 
 cdef extern from "<netinet/tcp.h>" nogil:

@@ -140,6 +140,10 @@ class Association:
         """Ends a flow ahead of a datagram that begins another. The outside ports are kept."""
         self._forget(self._destinations[host, port])
 
+    def close_shortcut(self, host: str, port: int) -> None:
+        if shortcut := self._destinations[host, port].shortcut:
+            shortcut.close()
+
     def drop_if_other_route(self, judged: Flow) -> None:
         destination = self._destinations.get((judged.host, judged.port))
         if destination is not None and destination.flow.route != judged.route:
@@ -260,6 +264,8 @@ class Association:
                     await arrival.wait()
         if destination.first_gap is not None:  # judged without the name, it could go direct
             raise Refused(Refusal.OVERLOADED, "there was no room for its first datagrams")
+        if sniffer.has_begun:
+            raise Refused(Refusal.TIMED_OUT, "its QUIC hello did not end")
         return self._registry.name_of(destination.flow, None)
 
     async def _identify(self, destination: _Destination) -> Candidates:

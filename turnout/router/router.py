@@ -7,9 +7,11 @@ lacks.
 
 import asyncio
 import contextlib
+import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from turnout.apps.owners.lookup import Owners
 from turnout.core.addresses import Endpoint, as_address
@@ -47,6 +49,8 @@ _OWN_PORT = "that is Turnout's own port"
 
 EACH_TURN = 16  # flows of one source in one turn of the event loop
 
+# Told of a flow, its dialer, the hosts that were given to that, and how many seconds it took.
+OnDial = Callable[[Flow, Dialer, Sequence[str], float], None]
 Enforce = Callable[[Sequence[str]], Awaitable[None]]
 
 
@@ -88,6 +92,8 @@ class Router:
         self._control_ports: set[int] = set()
         self._dialers, self._mark = dialers, mark
         self._burst_limiter = BurstLimiter()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._dial_watchers: list[OnDial] = []
         self._start: asyncio.Event | None = None  # while the daemon starts; set once it has
         self.associations = Associations(self.table.shortages)
 
@@ -147,6 +153,15 @@ class Router:
         if applies != (reason in self._reasons_to_see_all):
             self._reasons_to_see_all ^= {reason}
             self.judge.changes.fast_path_limits_changed()
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
+        """For a flow that its ingress no longer waits for."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def watch_dials(self, on_dial: OnDial) -> None:
+        """`on_dial` hears of each TCP flow that is dialled with no change of rules meanwhile."""
+        self._dial_watchers.append(on_dial)
 
     async def open(self, flow: Flow, carrier: Carrier) -> Stream:
         """Dials for a caller that moves the bytes itself, and calls `finish` afterwards."""
@@ -210,6 +225,7 @@ class Router:
             dialer, hosts = await self.select_dialer(flow)
             if await self.judge.settle_if_changed(flow, checkpoint):
                 continue  # not even a handshake may take the old route
+            began = time.monotonic()
             try:
                 upstream = await dialer.connect(hosts, flow.port)
             except Refused as refused:
@@ -217,16 +233,23 @@ class Router:
                     await self.judge.settle(flow)
                     continue
                 raise
+            took = time.monotonic() - began
             try:
                 if flow.facts.by_name or flow.has_stand_in:
                     await self.locate(flow, route, upstream, hosts)
-                await self.judge.settle_if_changed(flow, checkpoint)
+                if not await self.judge.settle_if_changed(flow, checkpoint):
+                    self._tell_of_dial(flow, dialer, hosts, took)
             except BaseException:
                 upstream.socket.close()
                 raise
             if self.judge.may_stay(flow, route):
                 return upstream
             upstream.socket.close()
+
+    def _tell_of_dial(self, flow: Flow, dialer: Dialer, hosts: Sequence[str], took: float) -> None:
+        if self.judge.node_for(flow) == dialer.name:  # a group may have moved on
+            for on_dial in self._dial_watchers:
+                on_dial(flow, dialer, hosts, took)
 
     async def locate(self, flow: Flow, route: str, upstream: Stream, hosts: Sequence[str]) -> None:
         """Notes where a flow by name has arrived, once `hosts` were dialled by `route`."""
@@ -304,6 +327,8 @@ class Router:
 
     def close(self) -> None:
         self.associations.close()
+        for task in self._tasks:
+            asyncio.get_running_loop().call_soon(task.cancel)  # once it has begun, and can clean up
         for flow in self.table:
             if flow.carrier:
                 flow.carrier.close()

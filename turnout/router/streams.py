@@ -12,9 +12,9 @@ from turnout.core.addresses import Endpoint
 from turnout.core.app_protocols import Candidates, stream_protocols
 from turnout.core.facts import Fact
 from turnout.core.protocols import Carrier, Refusal, Refused, Stream
-from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, sniff_stream
+from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, begins_tls, sniff_stream
 from turnout.core.verdict import DIRECT
-from turnout.relay.sockets import reset
+from turnout.relay.sockets import reset, tune
 from turnout.router.flow import Flow
 from turnout.router.router import Router
 
@@ -32,7 +32,6 @@ HELLO_TIMEOUT = 15.0  # from the first byte
 ODD_PORT_TIMEOUT = 1.0  # there, what looks like the start of a hello may be a whole message
 # While neither side speaks, waiting delays nothing. Browsers open connections ahead of need.
 SILENCE_TIMEOUT = 300.0
-_TLS_HANDSHAKE = b"\x16"
 
 
 async def carry(
@@ -46,11 +45,29 @@ async def carry(
             client.socket.send(accepted(bound))
         return client
 
-    await Connection(router, flow, accept).run(has_hello=client.unread[:1] == _TLS_HANDSHAKE)
+    has_hello = bool(client.unread) and sniff_stream(client.unread) is not None
+    await Connection(router, flow, accept).run(has_hello=has_hello)
+
+
+def check_hello(router: Router, flow: Flow, client: Stream, upstream: Stream) -> None:
+    """Takes over an open direct flow on a port that is not sniffed, and relays it if it may.
+
+    It has been dialled first, so a refusal was real, and the server may speak first. If its hello,
+    however late, has a name with another route, the flow ends unused and another begins.
+    """
+    flow.carrier = silence = _Silence()
+    router.start_task(_with_client(router, flow, client).relay_if_hello_agrees(upstream, silence))
+
+
+def _with_client(router: Router, flow: Flow, client: Stream) -> "Connection":
+    async def accept(_upstream: Stream | None) -> Stream:
+        return client
+
+    return Connection(router, flow, accept, client)
 
 
 class _Silence:
-    """Carries a flow on which neither side has spoken yet."""
+    """Carries a flow of which nothing has been passed on yet."""
 
     sent = received = 0
 
@@ -78,9 +95,11 @@ class Connection:
         "_router",
     )
 
-    def __init__(self, router: Router, flow: Flow, accept: Accept) -> None:
-        self._router, self._flow, self._accept = router, flow, accept
-        self._client: Stream | None = None
+    def __init__(
+        self, router: Router, flow: Flow, accept: Accept, client: Stream | None = None
+    ) -> None:
+        """`client` is given if its handshake is complete already."""
+        self._router, self._flow, self._accept, self._client = router, flow, accept, client
         self._early: asyncio.Task[Stream] | None = None
         self._early_route = ""
         self._early_hosts: Sequence[str] = ()
@@ -102,7 +121,8 @@ class Connection:
                 if checkpoint.rules_changed:
                     router.judge.evaluate(flow)
                 if not upstream.unread and route == DIRECT and router.judge.needs_hello(flow):
-                    await self._relay_if_hello_agrees(self._client, upstream)
+                    router.track(flow, _Silence())
+                    check_hello(router, flow, self._client, upstream)
                     return
         except BaseException as error:
             if upstream is not None:
@@ -145,55 +165,49 @@ class Connection:
         """Whether the early dial took the flow's route, under the settings that hold now."""
         return self._early_route == self._flow.route and not self._early_rules.rules_changed
 
-    async def _relay_if_hello_agrees(self, client: Stream, upstream: Stream) -> None:
-        """Checks a direct flow's TLS hello on a port that is not sniffed, however late it comes.
-
-        The flow has been dialled first, so a refusal is real, and a server may speak first. If the
-        name takes another route, this flow ends unused and another begins.
-        """
-        router, flow, silence = self._router, self._flow, _Silence()
-        router.track(flow, silence)
-        try:
+    async def relay_if_hello_agrees(self, upstream: Stream, silence: _Silence) -> None:
+        router, flow, client = self._router, self._flow, self._client
+        assert client is not None
+        with contextlib.ExitStack() as unless_joined:
+            for sock in (client.socket, upstream.socket):
+                tune(sock)
+                unless_joined.callback(reset, sock)
+            unless_joined.callback(router.finish, flow)
             with _readable(client.socket) as spoke, _readable(upstream.socket) as greeted:
                 if not client.unread:
                     events = [spoke, greeted, silence.ended]
                     await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
-            agrees = silence.ended.done() or await self._hello_agrees(client)
+            try:
+                agrees = silence.ended.done() or await self._hello_agrees(client)
+            except Refused as refused:
+                router.table.refuse(flow, refused)
+                return
             if silence.ended.done():
-                reset(client.socket)
-                reset(upstream.socket)
                 return
-            if agrees:
-                flow.carrier = self._join(upstream)
-                return
-        finally:
-            if flow.carrier is silence:
-                router.finish(flow)
+            unless_joined.pop_all()
+        if agrees:
+            flow.carrier = self._join(upstream)
+            return
+        router.finish(flow)
         upstream.socket.close()
-
-        async def accept(_upstream: Stream | None) -> Stream:
-            assert self._client is not None
-            return self._client
-
         named = Flow(flow.ingress, "tcp", flow.client, flow.host, flow.port, flow.listener)
         named.direct_way = flow.direct_way
-        try:
-            await Connection(router, named, accept).run(has_hello=True)
-        except Refused:
-            reset(client.socket)
+        await _with_client(router, named, self._client or client).run(has_hello=True)
 
     async def _hello_agrees(self, client: Stream) -> bool:
-        judge, flow, first = self._router.judge, self._flow, client.unread[:1]
+        judge, flow, has_spoken = self._router.judge, self._flow, bool(client.unread)
         with contextlib.suppress(OSError):  # it is silent, or the relay will find that it has gone
-            first = first or client.socket.recv(1, socket.MSG_PEEK)
-        if first != _TLS_HANDSHAKE:
+            has_spoken = has_spoken or bool(client.socket.recv(1, socket.MSG_PEEK))
+        if not has_spoken or (name := await self._sniff()) is None:
             return True
-        name, named = await self._sniff(), replace(flow, facts=replace(flow.facts))
+        self._router.table.nameless -= judge.went_nameless(flow)
+        named = replace(flow, facts=replace(flow.facts))
         judge.take_name(named, name)
         await judge.settle(named, self._sniff, self._identify)
         if named.route == DIRECT:
             flow.facts, flow.possible_names = named.facts, named.possible_names
             flow.tried, flow.verdict = named.tried, named.verdict
+            flow.owner, flow.owner_keys = named.owner, named.owner_keys
         return named.route == DIRECT
 
     async def _sniff(self) -> str | None:
@@ -224,9 +238,16 @@ class Connection:
             self._client = await self._accept(None)
             self._flow.is_checked_later = False  # the kernel will not carry it
         client, data = self._client.socket, self._client.unread
-        hello = HELLO_TIMEOUT if self._flow.port in CLIENT_SPEAKS_FIRST else ODD_PORT_TIMEOUT
+        loop, is_web = asyncio.get_running_loop(), self._flow.port in CLIENT_SPEAKS_FIRST
+        began = loop.time()
+
+        def deadline() -> float:
+            if not data:
+                return began + SILENCE_TIMEOUT
+            return began + (HELLO_TIMEOUT if is_web or begins_tls(data) else ODD_PORT_TIMEOUT)
+
         with contextlib.suppress(OSError):  # TimeoutError is one
-            async with asyncio.timeout(hello if data else SILENCE_TIMEOUT) as time_limit:
+            async with asyncio.timeout_at(deadline()) as time_limit:
                 while (name := sniff(data) if data else INCOMPLETE) is INCOMPLETE:
                     try:
                         more = client.recv(MAX_HELLO)
@@ -237,12 +258,14 @@ class Connection:
                     if not more:
                         self._has_hung_up = True
                         break
-                    if not data:
-                        time_limit.reschedule(asyncio.get_running_loop().time() + hello)
+                    began = began if data else loop.time()
                     data += more
+                    time_limit.reschedule(deadline())
                     self._client = Stream(client, data)
                 else:
                     return name
+        if time_limit.expired() and begins_tls(data):  # the rest of it could name any site
+            raise Refused(Refusal.TIMED_OUT, "its TLS hello did not end")
         self._has_waited = True
         return None
 

@@ -145,7 +145,10 @@ class Gateway:
         own = [each.own for each in self.addresses]
         ipv6 = (pack(own[1]), self.relay_ports[1]) if len(own) > 1 else (bytes(16), 0)
         self._translation = Translation(pack(own[0]), self.relay_ports[0], *ipv6)
-        self._pump = Pump(self._descriptor, self._translation)
+        try:
+            self._pump = Pump(self._descriptor, self._translation)
+        except OSError as error:
+            raise Failure(f"cannot watch the TUN: {error.strerror}") from None
         self._resources.callback(self._pump.close)
         try:
             self.path = LinuxPath(self._router, self._translation, own, self._accounting)
@@ -154,7 +157,8 @@ class Gateway:
         self._resources.callback(self.path.close)
         hellos = HelloCheck(self._router, self.path)
         self._resources.push_async_callback(hellos.close)
-        self._intakes = Intakes(self._router, self.path, self.addresses)
+        leases = self._fast_path.leases if self._fast_path else None
+        self._intakes = Intakes(self._router, self.path, self.addresses, leases)
         self._resources.push_async_callback(self._intakes.close)
         hand_off = HandOff(self._router, self.path, self._intakes)
         self._resources.push_async_callback(hand_off.close)
@@ -171,7 +175,8 @@ class Gateway:
             )
             self._resources.callback(accepting.stop)
         self._loop.add_reader(self._descriptor, self._read)
-        self._resources.callback(lambda: self._loop.remove_reader(self._pump.descriptor))
+        self._loop.add_reader(self._pump.outlets, self._read, True)
+        self._resources.callback(self._stop_reading)
         self.self_test = SelfTest(self._tcp, own, self._is_portable)
         self._resources.push_async_callback(self.self_test.close)
         self._sweep()
@@ -183,15 +188,14 @@ class Gateway:
 
     def set_offload(self, offload: bool) -> None:
         """Without it whole flows cross the TUN, so the pump gets a thread, which it then keeps."""
-        if not offload and self._pump.fast_path is None:
+        if not offload and not self._pump.has_thread:
+            self._stop_reading()
             try:
                 self._pump.start()
             except (OSError, RuntimeError) as error:
                 self._pump.close()
                 raise Failure(f"cannot start the thread that reads the TUN: {error}") from None
-            self._loop.remove_reader(self._descriptor)
             self._loop.add_reader(self._pump.descriptor, self._read)
-            self.path.udp_fast_path = self._pump.fast_path
         self.path.offload = offload
 
     def take_from_port_53(self, connection: socket.socket, peer: Endpoint, unread: bytes) -> None:
@@ -210,11 +214,16 @@ class Gateway:
     def _take_over(self, handover: Handover, _refused: Exception | None) -> None:
         self._tcp.accept_for_sniffing(handover.socket, handover.peer, handover.unread)
 
-    def _read(self) -> None:
+    def _stop_reading(self) -> None:
+        for descriptor in (self._pump.descriptor, self._pump.outlets):
+            if descriptor >= 0:
+                self._loop.remove_reader(descriptor)
+
+    def _read(self, from_outlets: bool = False) -> None:
         try:
-            packets = self._pump.drain()
+            packets = self._pump.drain(from_outlets)
         except OSError:
-            self._loop.remove_reader(self._pump.descriptor)
+            self._stop_reading()
             self._on_lost()
             return
         for packet in packets:
@@ -223,7 +232,7 @@ class Gateway:
     def _sweep(self) -> None:
         self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)
         self._translation.sweep()
-        # The fast path's replies come out of the TUN too, whereas the loop's go by loopback.
+        # Its direct flows' replies come out of the TUN too, whereas the loop's go by loopback.
         self.path.udp_fast_path = None if self.obstacle else self._pump.fast_path
         if self.lost:
             self._on_lost()

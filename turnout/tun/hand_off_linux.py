@@ -89,7 +89,7 @@ class HandOff:
         sender, came_as = Sender.OTHER, queued.mark & marks.MASK
         if came_as == marks.ORPHANED:
             self._verdicts.pop(packet.source, key)
-            key += b"orphaned"
+            key, sender = key + b"orphaned", Sender.SAME  # one verdict serves all of those
         elif packet.protocol == socket.IPPROTO_UDP and queued.link:
             sender = self._closed.sender_of(packet)
         if sender is Sender.UNSURE and waits < MAX_WAITS_FOR_REPORT:

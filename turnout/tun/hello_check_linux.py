@@ -13,7 +13,14 @@ import time
 from turnout.core import marks
 from turnout.core.facts import AppProtocol, Fact, Transport
 from turnout.core.protocols import Answer, Refusal, Refused
-from turnout.core.sniffing import INCOMPLETE, MAX_HELLO, Incomplete, QuicSniffer, sniff_stream
+from turnout.core.sniffing import (
+    INCOMPLETE,
+    MAX_HELLO,
+    Incomplete,
+    QuicSniffer,
+    begins_tls,
+    sniff_stream,
+)
 from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet
 from turnout.firewall.nft_queue import HELLOS
@@ -206,17 +213,19 @@ class HelloCheck:
 
 
 async def _name_of(hello: _Hello) -> str | None:
-    """Raises TimeoutError if a QUIC hello, or one on a web port, does not end."""
+    """Raises TimeoutError if a QUIC or TLS hello, or a request on a web port, does not end."""
     is_quic = hello.first.protocol == socket.IPPROTO_UDP
-    is_web = not is_quic and hello.first.destination_port in CLIENT_SPEAKS_FIRST
+    must_end = not is_quic and (
+        hello.first.destination_port in CLIENT_SPEAKS_FIRST or begins_tls(hello.first.payload)
+    )
     try:
-        async with asyncio.timeout(HELLO_TIMEOUT if is_web else ODD_PORT_TIMEOUT):
+        async with asyncio.timeout(HELLO_TIMEOUT if must_end else ODD_PORT_TIMEOUT):
             while isinstance(name := hello.name, Incomplete):
                 hello.grown.clear()
                 await hello.grown.wait()
             return name
     except TimeoutError:
-        if is_web or is_quic:
+        if must_end or is_quic:
             raise
         return None
 

@@ -8,6 +8,7 @@ from turnout.core.addresses import Endpoint, as_address, family_of
 from turnout.core.errors import Failure
 from turnout.core.verdict import DIRECT
 from turnout.ext.packets import Packet, parse
+from turnout.fastpath.leases import Leases
 from turnout.router.datagrams import Association
 from turnout.router.flow import Flow
 from turnout.router.router import Router
@@ -56,14 +57,16 @@ class UdpIntake:
         return known.association if known else None
 
     def expect(self, judged: Flow) -> None:
-        """Ends an earlier socket's direct flow, whose native short cut would take the datagram.
+        """Keeps an earlier socket's flow from taking the datagram, or going on directly.
 
-        Any other lasts until that arrives, since the datagrams ahead of it are the old socket's.
+        A tunnelled one lasts until that arrives, since the datagrams ahead of it are its own.
         """
         association = self.association_of(judged.client)
         earlier = association and association.flow_to(judged.host, judged.port)
         if earlier and earlier.route == DIRECT:
             self._end_if_other_route(judged)
+        elif association and earlier and earlier.route != judged.route:
+            association.close_shortcut(judged.host, judged.port)
 
     def _end_if_other_route(self, judged: Flow) -> None:
         """Ends what an earlier socket on the same port has left, unless its route is the same."""
@@ -131,8 +134,14 @@ class _ClientSocket:
 
 
 class Intakes:
-    def __init__(self, router: Router, path: KernelPath, addresses: Iterable[TunAddress]) -> None:
-        self.tcp = TcpIntake(router, path)
+    def __init__(
+        self,
+        router: Router,
+        path: KernelPath,
+        addresses: Iterable[TunAddress],
+        leases: Leases | None = None,
+    ) -> None:
+        self.tcp = TcpIntake(router, path, leases)
         self.udp = UdpIntake(router, path)
         self._portless = PortlessIntake(router, path)
         self._fragments = Reassembler()

@@ -30,6 +30,7 @@ from turnout.tun.kernel_flows_linux import KernelFlows, digest_carried
 from turnout.tun.path import open_session
 from turnout.tun.pump_linux import Shortcut, UdpFastPath
 from turnout.upstream.direct import PlainLink
+from turnout.upstream.socks import SocksLink, encode_datagram
 
 TOTAL_CHECK_SECONDS = 1.0
 COUNT_SECONDS = 10.0  # counting by host reads the whole table
@@ -110,6 +111,9 @@ class RawSender:
 
     def reply(self, packet: bytes, client: str) -> None:
         self.send(packet, client, marks.REPLY)
+
+    def reply_descriptor(self, family: socket.AddressFamily) -> int:
+        return self._socket(family, marks.REPLY).fileno()
 
     def close(self) -> None:
         for raw in self._sockets.values():
@@ -198,18 +202,37 @@ class LinuxPath:
         if flow.route == DIRECT and flow.owner and not flow.was_queued:
             # Out of the TUN, a datagram no longer shows whether its socket is still open.
             self.closed_sockets.revoke(flow)
+            self._router.table.note(flow, "a datagram was dropped, since its socket was in doubt")
             return False
         self.closed_sockets.watch_older(flow)
         return True
 
     def shorten(self, flow: Flow, link: DatagramLink) -> Shortcut | None:
         fast_path = self.udp_fast_path
-        if fast_path is None or flow.route != DIRECT or not isinstance(link, PlainLink):
+        if fast_path is None or (":" in flow.host and "." in flow.host):
+            return None  # a mapped address's replies would come as IPv4
+        outlet = None
+        if isinstance(link, SocksLink):
+            outlet = self._lend_relay(fast_path, flow, link)
+        elif isinstance(link, PlainLink) and flow.route == DIRECT and not self.offload:
+            outlet = self._lend_plain(fast_path, flow, link)
+        return None if outlet is None else fast_path.open(outlet, (flow.host, flow.port))
+
+    def _lend_relay(self, fast_path: UdpFastPath, flow: Flow, link: SocksLink) -> int | None:
+        try:
+            raw = self._wire.reply_descriptor(family_of(flow.client[0]))
+        except OSError:
             return None
+        largest = link.max_datagram - len(encode_datagram(b"", flow.host, flow.port))
+
+        def borrow(descriptor: int, on_datagram: DatagramHandler) -> bool:
+            return fast_path.borrow(descriptor, flow.client, on_datagram, raw, largest)
+
+        return link.lend(borrow, fast_path.give_back)
+
+    def _lend_plain(self, fast_path: UdpFastPath, flow: Flow, link: PlainLink) -> int | None:
         # A big IPv6 reply must be split for a guest's link, and only `reply` does that.
         if ":" in flow.host and self.is_guest(flow.client[0]):
-            return None
-        if ":" in flow.host and "." in flow.host:  # mapped: its replies would come as IPv4
             return None
         if ip_address(flow.host) in _MESH_NETWORK:
             return None
@@ -217,8 +240,7 @@ class LinuxPath:
         def borrow(descriptor: int, on_datagram: DatagramHandler) -> bool:
             return fast_path.borrow(descriptor, flow.client, on_datagram)
 
-        outlet = link.lend(borrow, fast_path.give_back)
-        return None if outlet is None else fast_path.open(outlet, (flow.host, flow.port))
+        return link.lend(borrow, fast_path.give_back)
 
     def adopt(self, flow: Flow, packet: Packet) -> bool:
         if not self.may_adopt(flow, packet):

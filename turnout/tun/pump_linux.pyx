@@ -2,8 +2,8 @@
 """Reads the TUN. Translated TCP goes back, judged UDP takes the fast path, Python gets the rest.
 
 Each packet follows a virtio header, so the kernel hands over TCP in runs of up to 64 KiB and
-leaves their checksums unfinished. The event loop does the reading while only first packets come,
-which spares each a wake-up. Once whole flows do, `start` moves it to a thread without the GIL.
+leaves their checksums unfinished. The event loop does the reading while most that come are first
+packets, which spares each a wake-up. Otherwise `start` moves it to a thread without the GIL.
 """
 
 from cpython.pythread cimport (
@@ -17,10 +17,13 @@ from libc.string cimport memcmp, memcpy, memset
 from posix.uio cimport iovec
 from posix.unistd cimport read, write
 
+from turnout.ext cimport socks
 from turnout.ext.packets cimport UDP, Layout, add_words, locate, packet_of, put16
 from turnout.ext.translation cimport Translation
 from turnout.tun.frames_linux cimport NEEDS_CHECKSUM, Frame, VirtioHeader
-from turnout.tun.runs_linux cimport MAX_PAYLOAD, Ports, Run, extend, fits, send_in, send_out
+from turnout.tun.runs_linux cimport (
+    MAX_PAYLOAD, Ports, Run, extend, fits, send_in, send_out, send_raw, send_to_relay,
+)
 from turnout.tun.syscalls_linux cimport (
     EPOLL_CLOEXEC, EPOLL_CTL_DEL, epoll_create1, epoll_ctl, epoll_event, epoll_wait, eventfd_write,
     mmsghdr, ntohs, recvmmsg, sockaddr_in6, watch,
@@ -52,13 +55,25 @@ cdef class Pump:
     cdef int tun, poll, stopper, error
     cdef Translation translation
     cdef Backlog backlog
-    cdef readonly UdpFastPath fast_path  # None until `start`
+    cdef readonly UdpFastPath fast_path  # None once it is closed
     cdef object thread
     cdef Frame frame
 
     def __init__(self, int tun, Translation translation not None):
         self.tun, self.translation, self.backlog = tun, translation, Backlog()
-        self.poll = self.stopper = -1
+        self.stopper, self.poll = -1, epoll_create1(EPOLL_CLOEXEC)
+        if self.poll < 0:
+            raise OSError(errno, os.strerror(errno))
+        self.fast_path = UdpFastPath(self.tun, self.poll, self.backlog)
+
+    @property
+    def outlets(self):
+        """Until `start`: readable when `drain` has work from the outside sockets."""
+        return self.poll
+
+    @property
+    def has_thread(self):
+        return self.thread is not None
 
     @property
     def descriptor(self):
@@ -69,10 +84,8 @@ cdef class Pump:
         """After a failure, call `close`."""
         self.backlog.wake_fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self.stopper = os.eventfd(0, os.EFD_CLOEXEC)
-        self.poll = epoll_create1(EPOLL_CLOEXEC)
-        if self.poll < 0 or watch(self.poll, self.tun) or watch(self.poll, self.stopper):
+        if watch(self.poll, self.tun) or watch(self.poll, self.stopper):
             raise OSError(errno, os.strerror(errno))
-        self.fast_path = UdpFastPath(self.tun, self.poll, self.backlog)
         thread = threading.Thread(target=self._run, name="pump", daemon=True)
         thread.start()
         self.thread = thread
@@ -89,18 +102,21 @@ cdef class Pump:
                 os.close(descriptor)
         self.backlog.wake_fd = self.stopper = self.poll = -1
 
-    def drain(self):
+    def drain(self, bint from_outlets=False):
         """Returns a batch of the packets that belong to no session and no shortcut."""
         cdef list unclaimed = []
         cdef Layout layout
         cdef Queued* queued
         cdef Frame* frame
-        cdef int _
-        if self.thread is None:
-            self.read_batch()
+        if self.thread is None and self.fast_path is not None:
+            if from_outlets:
+                self.serve_once(0)
+            else:
+                self.read_batch()
         if self.error:
             raise OSError(self.error, os.strerror(self.error))
-        for _ in range(BATCH):
+        # With no thread, nothing would call again for the rest.
+        for _ in range(MAX_PACKETS if self.thread is None else BATCH):
             queued = self.backlog.pop()
             if queued == NULL:
                 break
@@ -119,23 +135,22 @@ cdef class Pump:
 
     def _run(self):
         with nogil:
-            self.serve()
+            while not self.error and self.serve_once(-1):
+                self.backlog.wake()
+            eventfd_write(self.backlog.wake_fd, 1)
 
-    cdef void serve(self) noexcept nogil:
+    cdef bint serve_once(self, int timeout) noexcept nogil:
+        """False when it is told to stop."""
         cdef epoll_event[BATCH] events
-        cdef int at, count
-        while not self.error:
-            count = epoll_wait(self.poll, events, BATCH, -1)
-            for at in range(count):
-                if events[at].data.fd == self.stopper:
-                    return
-                if events[at].data.fd == self.tun:
-                    self.read_batch()
-                    self.fast_path.flush()
-                else:
-                    self.fast_path.receive(events[at].data.fd)
-            self.backlog.wake()
-        eventfd_write(self.backlog.wake_fd, 1)
+        cdef int at, count = epoll_wait(self.poll, events, BATCH, timeout)
+        for at in range(count):
+            if events[at].data.fd == self.stopper:
+                return False
+            if events[at].data.fd == self.tun:
+                self.read_batch()
+            else:
+                self.fast_path.receive(events[at].data.fd)
+        return True
 
     cdef void read_batch(self) noexcept nogil:
         cdef Frame* frame = &self.frame
@@ -147,10 +162,10 @@ cdef class Pump:
             if size < 0:
                 if errno != EAGAIN and errno != EINTR:
                     self.error = errno
-                return
+                break
             if not locate(frame.data, size - <Py_ssize_t>sizeof(VirtioHeader), &layout):
                 continue
-            if layout.protocol == UDP and not layout.is_fragment and self.fast_path is not None:
+            if layout.protocol == UDP and not layout.is_fragment:
                 self.fast_path.forward(frame, size, &layout)
             elif self.translation.translate(
                 frame.data, &layout, frame.header.flags & NEEDS_CHECKSUM
@@ -158,3 +173,4 @@ cdef class Pump:
                 size = write(self.tun, frame, size)  # TCP resends what this loses
             else:
                 self.backlog.push(FROM_TUN, frame, size)
+        self.fast_path.flush()

@@ -23,6 +23,12 @@ cdef extern from "<sys/eventfd.h>" nogil:
     int eventfd_write(int descriptor, unsigned long long value)
 
 cdef extern from "<netinet/in.h>" nogil:
+    struct in_addr:
+        uint32_t s_addr
+
+    struct sockaddr_in:
+        in_addr sin_addr
+
     struct in6_addr:
         uint8_t s6_addr[16]
 
@@ -37,6 +43,7 @@ cdef extern from "<netinet/in.h>" nogil:
 
 cdef extern from "<sys/socket.h>" nogil:
     enum:
+        AF_INET
         AF_INET6
 
     struct msghdr:

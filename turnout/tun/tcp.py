@@ -1,6 +1,7 @@
 """TCP from the TUN. A SYN is held until its flow is judged and, if it is to be relayed, dialled.
 
-One that can be handed off at once, or whose flow waits for a sniffed name, is not held at all.
+One is not held at all if it can be handed off at once, if its flow waits for a sniffed name, or if
+the fast path can dial its node.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ from typing import Any
 from turnout.core.addresses import Endpoint
 from turnout.core.protocols import Refused, Stream
 from turnout.ext.packets import Packet
+from turnout.fastpath.leases import Leases
 from turnout.relay.sockets import reset
 from turnout.router.flow import USUAL_WAY, Flow
 from turnout.router.judge import Progress
@@ -30,8 +32,8 @@ HANDSHAKE_TIMEOUT = 10.0
 
 
 class TcpIntake:
-    def __init__(self, router: Router, path: KernelPath) -> None:
-        self._router, self._path = router, path
+    def __init__(self, router: Router, path: KernelPath, leases: Leases | None = None) -> None:
+        self._router, self._path, self._leases = router, path, leases
         self._pending: dict[Ends, asyncio.Task[None]] = {}
         self._shares = Shares("TCP handshakes", MAX_PENDING, router.table.shortages)
         self._descriptors = router.table.descriptors
@@ -115,9 +117,16 @@ class TcpIntake:
         judge.begin(flow)
         progress = judge.settle_at_once(flow)
         if progress is Progress.NEEDS_SNIFFING and flow.direct_way is USUAL_WAY:
+            if self._leases:
+                self._leases.void_flow(flow)
             self._path.release_for_sniffing(syn)
             return True
-        if progress is not Progress.SETTLED or not self._path.can_carry(flow):
+        if progress is not Progress.SETTLED:
+            return False
+        if self._leases and self._leases.lease_flow(flow):
+            self._path.release_for_sniffing(syn)
+            return True
+        if not self._path.can_carry(flow):
             return False
         try:
             table.number(flow)

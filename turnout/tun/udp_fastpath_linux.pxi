@@ -1,13 +1,17 @@
 # Carries judged UDP flows between the TUN and their outside sockets, with no Python.
 #
 # A shortcut joins one client port to one remote port. An outlet is an outside socket that the loop
-# has lent out. A datagram with no shortcut, in either direction, goes to the loop by the backlog.
+# has lent out: a plain one, or one that is connected to a SOCKS5 relay.
+#
+# A datagram with no shortcut, in either direction, goes to the loop by the backlog.
 
 cdef struct Entry:
     Ports ports
     Entry* next  # in its bucket
     int outlet
     int64_t outlet_number  # since a descriptor is used again
+    bint is_socks
+    size_t largest  # of its payloads
     bint has_failed  # so its datagrams go to the loop, which reports the error
     uint64_t sent
     uint64_t received
@@ -16,6 +20,8 @@ cdef struct Entry:
 ctypedef struct Outlet:
     int64_t number  # 0 while this descriptor is not lent
     Ports ports  # the client's half
+    int raw  # for SOCKS, the raw socket that takes its replies; else -1
+    size_t largest
 
 cdef enum:
     BUCKET_BITS = 14
@@ -37,7 +43,7 @@ cdef void read_ports(Ports* ports, const uint8_t* data, const Layout* layout) no
 
 
 cdef void send_counted(Entry* entry, Run* run) noexcept nogil:
-    if send_out(entry.outlet, run):
+    if send_to_relay(entry.outlet, run) if entry.is_socks else send_out(entry.outlet, run):
         entry.sent += run.size
         entry.datagrams += run.count
     else:
@@ -106,15 +112,18 @@ cdef class UdpFastPath:
         if self.lock:
             PyThread_free_lock(self.lock)
 
-    def borrow(self, int descriptor, client, on_datagram):
-        """Starts reading a dual-stack socket for one client. False if it cannot."""
+    def borrow(self, int descriptor, client, on_datagram, int raw=-1, size_t largest=MAX_PAYLOAD):
+        """Starts reading a dual-stack socket for one client. False if it cannot.
+
+        With `raw` it is a SOCKS relay's socket, and `on_datagram` gets the SOCKS headers too.
+        """
         cdef bytes address = pack(client[0])
         cdef Outlet outlet
         cdef Outlet* grown
         self.last_number += 1
         memset(&outlet, 0, sizeof(outlet))
         outlet.number, outlet.ports.client_port = self.last_number, client[1]
-        outlet.ports.address_size = len(address)
+        outlet.ports.address_size, outlet.raw, outlet.largest = len(address), raw, largest
         put_address(outlet.ports.client, address, len(address))
         PyThread_acquire_lock(self.lock, WAIT_LOCK)
         if descriptor >= self.outlet_count:
@@ -151,6 +160,8 @@ cdef class UdpFastPath:
             return None
         shortcut.fast_path, shortcut.entry.outlet = self, descriptor
         shortcut.entry.outlet_number = self.outlets[descriptor].number
+        shortcut.entry.is_socks = self.outlets[descriptor].raw >= 0
+        shortcut.entry.largest = self.outlets[descriptor].largest
         shortcut.entry.ports = self.outlets[descriptor].ports
         shortcut.entry.ports.remote_port = remote[1]
         put_address(shortcut.entry.ports.remote, address, len(address))
@@ -170,12 +181,14 @@ cdef class UdpFastPath:
         cdef Run* run = &self.leaving
         cdef size_t length = layout.length - layout.payload
         cdef bint has_shortcut = True
+        cdef Entry* entry
         read_ports(&ports, frame.data, layout)
         if not (run.count and memcmp(&ports, &run.ports, sizeof(Ports)) == 0 and fits(run, length)):
             self.flush()
             run.ports = ports
             PyThread_acquire_lock(self.lock, WAIT_LOCK)
-            has_shortcut = self.usable(&ports) != NULL
+            entry = self.usable(&ports)
+            has_shortcut = entry != NULL and length <= entry.largest
             if not has_shortcut:  # within the lock, or `send_waiting` could miss it
                 self.backlog.push(FROM_TUN, frame, size)
             PyThread_release_lock(self.lock)
@@ -217,6 +230,12 @@ cdef class UdpFastPath:
             count = recvmmsg(descriptor, messages, READS, 0, NULL)
         for at in range(count):
             sender, size = <sockaddr_in6*>messages[at].msg_hdr.msg_name, messages[at].msg_len
+            if self.outlets[descriptor].raw >= 0:
+                if not self.take_from_relay(descriptor, socks.Span(<uint8_t*>(sender + 1), size)):
+                    self.backlog.push(
+                        self.outlets[descriptor].number, sender, sizeof(sockaddr_in6) + size
+                    )
+                continue
             memcpy(ports.remote, sender.sin6_addr.s6_addr, 16)
             ports.remote_port = ntohs(sender.sin6_port)
             entry = self.usable(&ports)
@@ -235,6 +254,25 @@ cdef class UdpFastPath:
         if run.count:
             send_in(self.tun, &run, &self.identity)
         PyThread_release_lock(self.lock)
+
+    cdef bint take_from_relay(self, int descriptor, socks.Span datagram) noexcept nogil:
+        """False if it is for the loop. It goes by loopback, which other firewalls let in."""
+        cdef Outlet* outlet = &self.outlets[descriptor]
+        cdef Ports ports = outlet.ports
+        cdef socks.Target sender
+        cdef Py_ssize_t start = socks.read_datagram(datagram, &sender)
+        if start <= 0 or sender.kind == socks.NAME or sender.host.size != ports.address_size:
+            return False
+        put_address(ports.remote, sender.host.start, sender.host.size)
+        ports.remote_port = sender.port
+        cdef Entry* entry = self.usable(&ports)
+        if entry == NULL or entry.outlet != descriptor or datagram.size - start > MAX_PAYLOAD:
+            return False
+        if not send_raw(outlet.raw, &ports, datagram.start + start, datagram.size - start):
+            return False
+        entry.received += datagram.size - start
+        entry.datagrams += 1
+        return True
 
     cdef deliver(self, const Queued* queued):
         """Gives the loop a datagram that came to an outlet and had no shortcut."""
@@ -284,12 +322,15 @@ cdef class UdpFastPath:
                 and not layout.is_fragment
             ):
                 read_ports(&run.ports, data, &layout)
-                if memcmp(&run.ports, &entry.ports, sizeof(Ports)) == 0:
+                if (
+                    memcmp(&run.ports, &entry.ports, sizeof(Ports)) == 0
+                    and <size_t>(layout.length - layout.payload) <= entry.largest
+                ):
                     run.count = run.size = 0
                     extend(&run, data + layout.payload, layout.length - layout.payload)
                     send_counted(entry, &run)
                     queued.source = FROM_TUN if entry.has_failed else HANDLED
-            elif queued.source == entry.outlet_number:
+            elif queued.source == entry.outlet_number and not entry.is_socks:
                 sender = <sockaddr_in6*>queued.data
                 if (
                     ntohs(sender.sin6_port) == entry.ports.remote_port

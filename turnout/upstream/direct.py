@@ -8,6 +8,7 @@ from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refus
 from turnout.core.verdict import DIRECT
 from turnout.upstream.describe import describe_route
 from turnout.upstream.sockets import (
+    Borrow,
     SocketAddress,
     SocketLink,
     connect_tcp,
@@ -65,24 +66,9 @@ class PlainLink(SocketLink):
     def __init__(self, sock: socket.socket, on_datagram: DatagramHandler) -> None:
         super().__init__(sock, on_datagram)
         self._dual = sock.family == socket.AF_INET6
-        self._give_back: Callable[[int], None] | None = None
 
-    def lend(
-        self, borrow: Callable[[int, DatagramHandler], bool], give_back: Callable[[int], None]
-    ) -> int | None:
-        """Lets a faster reader have the socket until the link closes. Returns its descriptor."""
-        descriptor = self._socket.fileno()
-        if self._give_back is None:
-            if self.closed or not self._dual or not borrow(descriptor, self._on_datagram):
-                return None
-            self._loop.remove_reader(descriptor)
-            self._give_back = give_back
-        return descriptor
-
-    def close(self) -> None:
-        if self._give_back is not None and not self.closed:
-            self._give_back(self._socket.fileno())
-        super().close()
+    def lend(self, borrow: Borrow, give_back: Callable[[int], None]) -> int | None:
+        return super().lend(borrow, give_back) if self._dual else None
 
     def send(self, payload: bytes, host: str, port: int) -> None:
         if self.closed:

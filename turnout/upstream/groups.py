@@ -129,6 +129,9 @@ class Groups:
                 self._checks.used((node, self._groups[name].url), self._groups[name].every)
         return node or route
 
+    def picks_by_site(self, route: str) -> bool:
+        return any(self._groups[name].pick == "balance" for name in self._follow(route)[0])
+
     def pick(self, name: str) -> str | None:
         """The member that a group uses, which may be a group in turn."""
         if (state := self._states.get(name)) is None:

@@ -17,7 +17,7 @@ from turnout.config.own_ports import OWN_PORT
 from turnout.core.addresses import as_address, family_of, show_endpoint
 from turnout.core.protocols import Refusal, Refused
 from turnout.core.quic import VERSION_1, InitialKeys
-from turnout.core.tasks import readable, supervise
+from turnout.core.tasks import NextChange, readable, supervise
 from turnout.core.text import printable
 from turnout.nodes.link_masks import BARE
 from turnout.nodes.model import (
@@ -209,6 +209,7 @@ class Health(ABC):
         self._doubt = asyncio.Event()
         self.addresses: list[str] = []  # of a node with one server; the working one first
         self.problem: str | None = None
+        self.next_change = NextChange()  # of those two
         self.vigilant = True  # while down, it is probed even when no flow asks for it
         self.located = asyncio.Event()  # it has an address, or is down
         self.judged = asyncio.Event()  # it is known to be up or down
@@ -233,6 +234,7 @@ class Health(ABC):
         """Returns the cancelled tasks, to be awaited."""
         self._patience.cancel()
         self.problem = "it was changed or removed"
+        self.next_change.announce()
         self.located.set()
         self.judged.set()
         self._watcher.cancel()
@@ -244,6 +246,7 @@ class Health(ABC):
     def _record(self, problem: str | None) -> None:
         if problem and not self.problem:
             log.warning("node %s is down: %s", self._name, problem)
+            self.next_change.announce()
         elif self.problem and not problem:
             log.info("node %s is up", self._name)
         self.problem = problem
@@ -369,4 +372,5 @@ class ServerHealth(Health):
         self.addresses = addresses
         self.located.set()
         if moved:
+            self.next_change.announce()
             self._on_moved()

@@ -23,6 +23,8 @@ ATTEMPT_DELAY: Final = 0.25  # Happy Eyeballs, RFC 8305
 MAX_ATTEMPTS: Final = 16
 
 SocketAddress = tuple[str, int] | tuple[str, int, int, int]
+# Is given a link's descriptor, and what takes the datagrams that it leaves. Says if it took it.
+Borrow = Callable[[int, DatagramHandler], bool]
 
 _REFUSALS: Final = {
     errno.ECONNREFUSED: Refusal.CONNECTION_REFUSED,
@@ -198,16 +200,32 @@ class SocketLink(ABC):
         self._on_datagram = on_datagram
         self._loop = asyncio.get_running_loop()
         self.closed = False
+        self._give_back: Callable[[int], None] | None = None
         self._loop.add_reader(sock.fileno(), self._read)
+
+    def lend(self, borrow: Borrow, give_back: Callable[[int], None]) -> int | None:
+        """Lets a faster reader have the socket until the link closes. Returns its descriptor."""
+        descriptor = self._socket.fileno()
+        if self._give_back is None:
+            if self.closed or not borrow(descriptor, self._returned):
+                return None
+            self._loop.remove_reader(descriptor)
+            self._give_back = give_back
+        return descriptor
 
     def close(self) -> None:
         if not self.closed:
             self.closed = True
+            if self._give_back is not None:
+                self._give_back(self._socket.fileno())
             self._loop.remove_reader(self._socket.fileno())
             self._socket.close()
 
     @abstractmethod
     def _received(self, datagram: bytes, sender: SocketAddress) -> None: ...
+
+    def _returned(self, datagram: bytes, host: str, port: int) -> None:
+        self._received(datagram, (host, port))
 
     def _read(self) -> None:
         for _ in range(READS_PER_TURN):

@@ -34,6 +34,13 @@ def encode_endpoint(host: str, port: int) -> bytes:
     return field + port.to_bytes(2)
 
 
+def login_messages(login: tuple[str, str]) -> tuple[bytes, bytes]:
+    """The greeting, and the credentials."""
+    methods = bytes([_NO_LOGIN, _PASSWORD] if any(login) else [_NO_LOGIN])
+    credentials = b"\x01" + b"".join(_counted(part.encode()) for part in login)
+    return b"\x05" + _counted(methods), credentials
+
+
 async def request(
     talk: Conversation,
     command: int,
@@ -47,14 +54,12 @@ async def request(
     `pipelined` sends everything at once, for a server that is known to ask for the password.
     """
     message = bytes([5, command, 0]) + encode_endpoint(*endpoint)
-    credentials = b"\x01" + b"".join(_counted(part.encode()) for part in login)
-    methods = bytes([_NO_LOGIN, _PASSWORD] if any(login) else [_NO_LOGIN])
-    greeting = b"\x05" + _counted(methods)
+    greeting, credentials = login_messages(login)
     await talk.send(greeting + credentials + message if pipelined else greeting)
     version, method = await talk.take(2)
     if version != 5:
         raise _not_socks()
-    if method not in methods:
+    if method not in greeting[2:]:
         raise Refused(Refusal.NODE_DOWN, "the proxy wants a login that the link does not give")
     if method == _PASSWORD:
         if not pipelined:
@@ -112,7 +117,7 @@ class SocksLink(SocketLink):
     ) -> None:
         super().__init__(relay, on_datagram)
         self._control = control
-        self._max_datagram = max_datagram
+        self.max_datagram = max_datagram
         control.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._loop.add_reader(control.fileno(), self._read_control)
 
@@ -120,7 +125,7 @@ class SocksLink(SocketLink):
         if self.closed:
             return
         datagram = encode_datagram(payload, host, port)
-        if len(datagram) > self._max_datagram:
+        if len(datagram) > self.max_datagram:
             message = f"a datagram of {len(payload)} bytes is too large for this node"
             raise Refused(Refusal.UNSUPPORTED, message)
         try:

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from turnout.core.tasks import readable, supervise, writable
+from turnout.core.tasks import NextChange, readable, supervise, writable
 from turnout.core.text import printable
 from turnout.engines.common import LOOPBACK, ChildUser, Detour, Json
 from turnout.nodes.model import ChildNode, Node
@@ -146,6 +146,7 @@ class EngineChild:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self.pid = self._process.pid
+        self.withdrawal = NextChange()  # when it is to get no more flows
         self.life = asyncio.create_task(self._attend(json.dumps(config).encode()))
 
     @property
@@ -190,6 +191,7 @@ class EngineChild:
             stdin.close()
             await self._read_output(stdout.fileno())
         finally:
+            self.withdrawal.announce()
             watchdog.cancel()
             kill(self._process)  # first, since it ends a read or write that blocks
             self._pipes.close()

@@ -4,14 +4,14 @@ import asyncio
 import math
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
 from weakref import WeakValueDictionary, finalize
 
 from turnout.core.addresses import unpack
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
-from turnout.core.protocols import DatagramHandler, DatagramLink, Refusal, Refused, Stream
+from turnout.core.protocols import DatagramHandler, DatagramLink, Outlet, Refusal, Refused, Stream
 from turnout.engines.common import LOOPBACK
 from turnout.nodes.model import ChildNode, lacks_udp
 from turnout.upstream import socks
@@ -20,7 +20,7 @@ from turnout.upstream.engine.installed import engine_for
 from turnout.upstream.engine.pool import EnginePool
 from turnout.upstream.engine.sing_box_child import SING_BOX
 from turnout.upstream.handshake import conversation
-from turnout.upstream.health import Health
+from turnout.upstream.health import Health, ServerHealth
 from turnout.upstream.node_dialer import NodeDialer
 from turnout.upstream.sockets import connect_tcp, open_socket
 from turnout.upstream.socks import encode_endpoint
@@ -181,6 +181,19 @@ class EngineDialer(NodeDialer[ChildNode]):
         if transport == "udp":
             self._require_udp()
         super().check(host, transport)
+
+    def outlet(self, on_gone: Callable[[], None]) -> Outlet | None:
+        """Where `connect` goes, if that is all there is to it, until `on_gone` is called."""
+        target = self.target if isinstance(self.health, ServerHealth) else None
+        child = self._pool[self.engine].child_for(target) if target else None
+        if target is None or child is None or self.health.problem:
+            return None
+        self.health.next_change.listeners.add(on_gone)
+        child.withdrawal.listeners.add(on_gone)
+        user = child.users[target]
+        return Outlet(
+            self.name, child.port, b"".join(socks.login_messages((user.name, user.password)))
+        )
 
     def _require_udp(self) -> None:
         if lacks_udp(self.node):

@@ -71,6 +71,8 @@ class EngineSupervisor:
 
     def replace_child(self) -> None:
         self._unwanted = [child for child in (*self._serving, self._current) if child]
+        for child in self._unwanted:
+            child.withdrawal.announce()
         self._serving.clear()
         self.refresh()
 
@@ -116,7 +118,8 @@ class EngineSupervisor:
         self._rejected = {t: why for t, why in self._rejected.items() if t in wanted or t in spare}
         wanted -= self._rejected.keys()
         targets = (wanted | spare) - self._rejected.keys() if wanted else set()
-        self._serving = [old for old in self._serving if self._may_serve(old, targets)]
+        for old in [old for old in self._serving if not self._may_serve(old, targets)]:
+            self._stop_serving(old)
         served = set(self._current.users if self._current else ())
         # A node that went can stay in the child, unless it may hold a session open by itself.
         lingering = any(not wanted or uses_udp(gone.node) for gone in served - targets)
@@ -141,6 +144,7 @@ class EngineSupervisor:
         if previous:
             if previous not in self._unwanted and self._may_serve(previous, targets):
                 self._serving.append(previous)
+            previous.withdrawal.announce()
             await self._retire(previous)
 
     def _may_serve(self, old: EngineChild, targets: set[Target]) -> bool:
@@ -225,6 +229,7 @@ class EngineSupervisor:
 
     def _stop_serving(self, child: EngineChild) -> None:
         self._serving = [old for old in self._serving if old is not child]
+        child.withdrawal.announce()
 
     async def _drain(self, child: EngineChild) -> None:
         # Two looks in a row, since a table that changes while it is read can hide a row.
