@@ -1,6 +1,6 @@
 # The loop's handle on the workers' shared state. It implements `interface.Acceptor`.
 
-BATCH_SECONDS = 0.01  # waking the loop for each flow would cost more than the flow's records
+BATCH_SECONDS = 0.025  # waking the loop for each flow would cost more than the flow's records
 
 cdef enum:
     MAX_UNCOLLECTED = 20_000

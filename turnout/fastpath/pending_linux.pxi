@@ -128,7 +128,7 @@ cdef bint dial(Connection* connection, Context* context, const Login* login) noe
     remote.port = pending.target.port
     if pending.way.node:
         set_endpoint(&remote, <const uint8_t*>b"\x7f\0\0\1", 4, pending.way.outlet_port)
-    cdef int family = c.AF_INET if remote.size == 4 else c.AF_INET6
+    cdef int on = 1, family = c.AF_INET if remote.size == 4 else c.AF_INET6
     cdef int fd = c.socket(family, c.SOCK_STREAM | c.SOCK_CLOEXEC | c.SOCK_NONBLOCK, 0)
     cdef unsigned int mark = <unsigned int>context.shared.mark
     connection.upstream.fd = fd
@@ -136,7 +136,10 @@ cdef bint dial(Connection* connection, Context* context, const Login* login) noe
         return False
     if context.shared.mark >= 0 and c.setsockopt(fd, c.SOL_SOCKET, c.SO_MARK, &mark, sizeof(mark)):
         return False
-    tune(fd, context.keepalive_idle)
+    if pending.way.node:  # no peer vanishes on loopback
+        c.setsockopt(fd, c.IPPROTO_TCP, c.TCP_NODELAY, &on, sizeof(on))
+    else:
+        tune(fd, context.keepalive_idle)
     if connect_to(fd, &remote) < 0 and errno != EINPROGRESS:
         pending.error = errno
         return False

@@ -261,6 +261,7 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         "routed",
         f"{unmarked} meta l4proto tcp {set_packet_mark(marks.DIRECT)} accept",
         f"{unmarked} {set_packet_mark(marks.DIRECT)}",
+        f'{PACKET_MARK} == {marks.SELF:#x} oif "lo" accept',
         f"{_ON_TRIAL} {_JUDGE}",
         f"{_ASKED} {well_routed} {BARE_SYN} {_JUDGE}" if steering.offload else "",
         *_clamps(policy, "oifname"),
@@ -302,10 +303,10 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     table.chain(
         "output",
         *for_vpn_clients(policy, f"{PACKET_MARK} == 0 goto vpn_client"),
+        f"{PACKET_MARK} == {marks.SELF:#x} {FLOW_MARK} == {marks.SELF:#x} accept",
         "meta l4proto udp jump datagram" if steering.gateway else "",
         # Short cuts for flows that are settled. The rules after them would come to the same.
         f"{_UNMARKED_DIRECT} {well_routed} accept",
-        f"{FLOW_MARK} == {marks.SELF:#x} {PACKET_MARK} == {marks.SELF:#x} accept",
         f"{FLOW_MARK} == {marks.UNCHECKED:#x} {PACKET_MARK} == 0 {well_routed} "
         "meta l4proto udp @th,64,8 & 0x80 == 0 accept",
         f"{PACKET_MARK} == 0 {FLOW_MARK} {any_mark(marks.RELAY, marks.INBOUND, marks.DNS)} accept",
@@ -454,6 +455,7 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
     # So that listener is on every address, IPv4 too, and only captured queries may reach it.
     table.chain(
         "shield_dns",
+        f"{FLOW_MARK} == {marks.DIRECT:#x} ct direction reply accept",
         f"{_ON_TRIAL} drop",
         *(
             f"meta l4proto {{ tcp, udp }} th dport {port} {FLOW_MARK} != {marks.DNS:#x} drop"

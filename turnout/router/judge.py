@@ -174,7 +174,7 @@ class Judge:
         facts = flow.facts
         if flow.route != DIRECT or flow.tried & _NAME or facts.by_name or flow.protocol:
             return False
-        needs = self.snapshot.decide(replace(facts, name=UNKNOWN)).needs
+        needs = self.snapshot.decide(_with_name(facts, UNKNOWN)).needs
         return bool(int(needs) & _NAME) and not self.snapshot.pauses(facts)
 
     def may_be_claimed(self, flow: Flow, before: Snapshot) -> bool:
@@ -232,7 +232,7 @@ class Judge:
                 if needs & _NAME and not snapshot.pauses(facts):
                     return needs
             if not flow.possible_names:
-                facts = _without_name(facts)
+                facts = _with_name(facts, None)
         decision = snapshot.decide(facts, flow.possible_names)
         flow.verdict, flow.unsettled = decision.safest, decision.needs
         flow.route, flow.in_pause = snapshot.route(flow.verdict, facts), snapshot.paused
@@ -698,6 +698,6 @@ def _asked_for(facts: Facts, address: str | Unknown) -> Facts:
     return Facts(facts.name, address, *rest, True, facts.source_port, facts.protocol)
 
 
-def _without_name(facts: Facts) -> Facts:
+def _with_name(facts: Facts, name: Unknown | None) -> Facts:
     known = facts.address, facts.port, facts.transport, facts.source, facts.mac, facts.owner
-    return Facts(None, *known, facts.by_name, facts.source_port, facts.protocol)
+    return Facts(name, *known, facts.by_name, facts.source_port, facts.protocol)

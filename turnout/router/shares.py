@@ -123,7 +123,11 @@ class FairCache(Generic[Key, Value]):
             entries = self._by_source[source] = OrderedDict()
         self._size += key not in entries
         entries[key] = value
-        if len(entries) > len(self._by_source.get(self._greediest, ())):
+        if source == self._greediest:  # the usual case, and so a short one
+            if self._size > self._limit and len(entries) > 1:
+                self._size -= 1
+                return entries.popitem(last=False)[1]
+        elif len(entries) > len(self._by_source.get(self._greediest, ())):
             self._greediest = source
         if self._size <= self._limit:
             return None
