@@ -21,7 +21,7 @@ def native(vless):
     loop = pytest.importorskip("uvloop").new_event_loop()
     rig = Rig(loop, make_relay, nodes={"node": vless}, selected="node")
     rig.apply(mixed_port=0)
-    rig.resolver, rig.dialled = rig.router.judge.resolver, []
+    rig.resolver, rig.dialled, rig.silent = rig.router.judge.resolver, [], []
     rig.resolver.ttl, rig.resolver.hosts = 600, dict.fromkeys(["a.test", "site.test"], "127.0.0.1")
     acceptor = rig.router.relay.acceptor
     enter = acceptor.on_new_flows

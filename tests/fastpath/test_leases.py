@@ -1,6 +1,8 @@
 """Flows by name and through a node, which the fast path dials as the router has just done."""
 
+import contextlib
 import os
+import select
 import signal
 import socket
 from random import Random
@@ -8,10 +10,11 @@ from random import Random
 import pytest
 
 from tests.fastpath.test_fast_path import GREETING, get, on_loop, reply_code, request, use
-from tests.proxy.rig import read, read_until
+from tests.proxy.rig import TIMEOUT, read, read_until
 from tests.router.rig import see
 from tests.waiting import eventually
 from turnout.config.model import DnsSettings
+from turnout.core import stand_ins
 from turnout.core.addresses import as_address, family_of, show_endpoint
 from turnout.fastpath import bridge, leases
 from turnout.monitoring.flow_log import log_entries
@@ -40,9 +43,18 @@ def call(rig, host, port, kind="socks", speaks="socks", early=b""):
 def is_native(rig, host, kind="socks", speaks="socks"):
     """Carries one exchange to the rig's site, and says whether the fast path dialled for it."""
     client, is_granted = call(rig, host, rig.port, kind, speaks, early=b"ping")
-    site = rig.accept()
+    assert is_granted
+    while True:  # a dial that was given up may have reached the site too
+        [site, *_] = select.select([rig.site, *rig.silent], [], [], TIMEOUT)[0]
+        if site is rig.site:
+            rig.silent.append(rig.accept())
+            continue
+        rig.silent.remove(site)
+        with contextlib.suppress(ConnectionError):
+            if site.recv(4, socket.MSG_WAITALL) == b"ping":
+                break
     site.sendall(b"pong")
-    assert (is_granted, read(site, 4), read(client, 4)) == (True, b"ping", b"pong")
+    assert read(client, 4) == b"pong"
     [flow] = [flow for flow in rig.flows() if flow.client == client.getsockname()]
     assert (flow.ingress, flow.host) == (speaks, host)
     assert (flow.carrier.sent, flow.carrier.received) == (4, 4)
@@ -66,12 +78,28 @@ def test_each_port_repeats_a_name_until_the_rules_change(native, host, rules):
         assert not call(native, host, native.port, *how)[1]
 
 
-def test_an_answer_is_repeated_only_while_it_holds(native):
-    use(native)
-    becomes_native(native, "a.test")
+@pytest.mark.parametrize("host", ["a.test", "site.test"])
+def test_an_answer_is_relied_on_only_while_it_holds(native, host):
+    """The node is given the second name, but a data connection would come by its address."""
+    use(native, "site.test -> tunnel")
+    becomes_native(native, host)
     on_loop(native, native.router.judge.changes.answers_went_stale)
     native.resolver.ttl = 0
-    assert [is_native(native, "a.test") for _ in range(2)] == [False, False]
+    assert [is_native(native, host) for _ in range(2)] == [False, False]
+
+
+def test_a_stand_in_that_was_never_lent_does_not_go_to_the_node(native):
+    use(native, "tcp -> tunnel")
+    becomes_native(native, "127.0.0.1")
+    for network in stand_ins.NETWORKS:
+        assert not call(native, str(network[5]), 443)[1]
+
+
+def test_a_password_holds_for_a_client_that_had_connected_before(native):
+    client = native.connect("http")
+    native.apply(users={"al": "pw"})
+    client.sendall(b"CONNECT a.test:%d HTTP/1.1\r\n\r\n" % native.port)
+    assert read_until(client).startswith(b"HTTP/1.1 407")
 
 
 def test_another_address_is_tried_when_the_leased_one_fails(native):

@@ -104,6 +104,9 @@ cdef class NativeAcceptor:
             self.shared.ports[port] |= PORT_TAKES_NAMES
         for port in policy.own_ports:
             self.shared.ports[port] |= PORT_OWN
+        for family, network in enumerate(policy.stand_ins):
+            for end, address in enumerate((network[0].packed, network[-1].packed)):
+                memcpy(self.shared.stand_ins[family][end], <const char*>address, len(address))
         self.shared.direct_rule = policy.direct_rule
         self.shared.mark = -1 if policy.mark is None else policy.mark
         self.shared.redirect_mark, self.shared.mark_mask = policy.redirect_mark, policy.mark_mask

@@ -4,7 +4,7 @@ import socket
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from turnout.core import marks
+from turnout.core import marks, stand_ins
 from turnout.core.addresses import pack, show_endpoint
 from turnout.core.facts import UNKNOWN, Fact, Facts
 from turnout.core.protocols import Dialer, Refused, Stream
@@ -85,6 +85,7 @@ class FastPath:
                 sniffed_ports=None if gateway.strict or gateway.sniff == "all" else gateway.sniff,
                 ports_for_any_name=() if snapshot.config.dns.hosts else WEB_PORTS,
                 own_ports=self._router.own_ports,
+                stand_ins=stand_ins.NETWORKS,
                 mark=self._mark,
                 redirect_mark=marks.RELAY,
                 mark_mask=marks.MASK,

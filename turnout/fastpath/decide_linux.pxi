@@ -56,6 +56,14 @@ cdef bint goes_to_named_address(Shared* shared, const Pending* pending) noexcept
     return c.shared_get_byte(named_slot(shared, pending.target.address, pending.target.size))
 
 
+cdef bint is_stand_in(const Shared* shared, const Endpoint* target) noexcept nogil:
+    cdef int family = target.size == 16
+    return (
+        memcmp(target.address, shared.stand_ins[family][0], target.size) >= 0
+        and memcmp(target.address, shared.stand_ins[family][1], target.size) <= 0
+    )
+
+
 cdef void describe(const Pending* pending, FlowFacts* facts) noexcept nogil:
     memset(facts, 0, sizeof(FlowFacts))
     facts.known = FACT_ADDRESS | FACT_PORT | FACT_TRANSPORT | FACT_SOURCE | FACT_SOURCE_PORT
@@ -113,7 +121,7 @@ cdef Decision decide_by_address(
 ) noexcept nogil:
     cdef FlowFacts facts
     cdef Outcome outcome
-    if goes_to_named_address(shared, pending):
+    if goes_to_named_address(shared, pending) or is_stand_in(shared, &pending.target):
         return ASK_PYTHON
     describe(pending, &facts)
     pending.nameless = False

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import IntEnum
+from ipaddress import IPv4Network, IPv6Network
 from typing import Protocol
 
 from turnout.core.addresses import Endpoint
@@ -33,6 +34,7 @@ class Policy:
     sniffed_ports: Collection[int] | None  # None for all
     ports_for_any_name: Collection[int]  # where a node may be given a name that has no lease
     own_ports: Collection[int]
+    stand_ins: tuple[IPv4Network, IPv6Network]  # only the router knows where these lead
     mark: int | None  # for the sockets that it opens
     redirect_mark: int  # what a redirected connection must carry, within the mask
     mark_mask: int

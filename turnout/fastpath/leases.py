@@ -12,6 +12,7 @@ A lease is never extended, so the router still dials now and then, with all of i
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ from turnout.core.verdict import DIRECT
 from turnout.fastpath.interface import Acceptor, Way
 from turnout.router.flow import Flow
 from turnout.router.router import Router
-from turnout.router.server_names import FTP_PORTS
+from turnout.router.server_names import FTP_PORTS, must_locate
 from turnout.upstream.engine.dialer import EngineDialer
 
 LEASE_SECONDS = 30.0
@@ -42,7 +43,7 @@ class Leases:
     def __init__(self, acceptor: Acceptor, router: Router) -> None:
         self._acceptor, self._router, self._judge = acceptor, router, router.judge
         self._outlets: dict[tuple[str, str], tuple[Way, float]] = {}  # by route and node
-        self._awaited: dict[_Ends, tuple[Flow, float]] = {}  # the oldest first
+        self._awaited: OrderedDict[_Ends, tuple[Flow, float]] = OrderedDict()  # the oldest first
         self._names_until = 0.0
         self._resolver_check: asyncio.TimerHandle | None = None
 
@@ -69,7 +70,9 @@ class Leases:
         if way is None or until < now or flow.has_stand_in or not self._has_room(now):
             return False
         ends = flow.client, flow.host, flow.port
-        self._awaited.pop(ends, None)
+        if ends in self._awaited:  # an earlier connection with these ports may be in the batch
+            self._acceptor.catch_up()
+            self._awaited.pop(ends, None)
         self._awaited[ends] = flow, now + AWAITED_SECONDS
         self._acceptor.lease_flow(flow.client, (flow.host, flow.port), way, FLOW_LEASE_SECONDS)
         return True
@@ -84,9 +87,13 @@ class Leases:
             self._acceptor.lease_flow(flow.client, (flow.host, flow.port), Way(), 0)
 
     def _has_room(self, now: float) -> bool:
-        if self._awaited and next(iter(self._awaited.values()))[1] < now:
+        def has_expired() -> bool:
+            return bool(self._awaited) and next(iter(self._awaited.values()))[1] < now
+
+        if has_expired():
             self._acceptor.catch_up()
-            self._awaited = {ends: each for ends, each in self._awaited.items() if each[1] > now}
+        while has_expired():
+            self._awaited.popitem(last=False)
         return len(self._awaited) < MAX_AWAITED
 
     def _lease_outlet(self, flow: Flow, outlet: Outlet, seconds: float) -> None:
@@ -119,24 +126,25 @@ class Leases:
     ) -> None:
         address = as_address(hosts[0]) if outlet else flow.address
         has_fallback = outlet is not None or len(hosts) > 1
-        if address:
+        rests_on_answer = bool(address) or must_locate(self._judge, flow)
+        if rests_on_answer:
             seconds = min(seconds, self._lifetime(flow, address))
         if (has_fallback and not is_quick) or not (address or outlet):
             seconds = 0  # which also ends an earlier lease
         way = Way(outlet, address or "", bool(flow.addresses), has_fallback)
         self._acceptor.lease_name(flow.client[0], flow.host, flow.port, way, seconds)
-        if address and seconds > 0:
+        if rests_on_answer and seconds > 0:
             self._names_until = max(self._names_until, time.monotonic() + seconds)
             self._check_resolver_soon()
 
-    def _lifetime(self, flow: Flow, address: str) -> float:
+    def _lifetime(self, flow: Flow, address: str | None) -> float:
         """For how long the router would find the same addresses without asking anyone."""
         by_name = self._judge.name_route(flow.facts)
         routes = {by_name} if flow.addresses else set()
         if flow.route == DIRECT or not flow.addresses:
             routes.add(replace(by_name, route=flow.node))
         answers = [self._judge.resolver.cached(flow.host, route) for route in routes]
-        if not any(address in addresses for addresses, _ in answers):
+        if address and not any(address in addresses for addresses, _ in answers):
             return 0
         return min(seconds for _, seconds in answers)
 

@@ -35,6 +35,7 @@ cdef struct Shared:
     uint32_t redirect_mark
     uint32_t mark_mask
     uint8_t ports[1 << 16]
+    uint8_t stand_ins[2][2][16]  # for IPv4 and IPv6, the first address and the last
     int access[INGRESSES]
     Listener listeners[MAX_LISTENERS]
 

@@ -258,6 +258,8 @@ async def resume_http(client: Client, handover: Handover, refused: Refused | Non
     """Carries on with a CONNECT that the relay has read."""
     request, reply = handover.request, b"" if handover.answered else ESTABLISHED
     assert request is not None
+    if client.gate.needs_password and not handover.answered:  # since it connected
+        raise Rejected(error_response(407, "A valid password is required."))
     if refused is None:
         try:
             await client.hand_over(request.host, request.port, lambda _: reply)

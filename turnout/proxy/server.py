@@ -191,15 +191,18 @@ class ProxyServer:
         if handover.greeted or handover.request:
             resume = resume_http if kind == "http" else resume_socks
             protocol = partial(resume, handover=handover, refused=refused)
-        self._start(kind, Wire(handover.socket, handover.unread), handover.peer, protocol)
+        wire = Wire(handover.socket, handover.unread)
+        self._start(kind, wire, handover.peer, protocol, handover.answered)
 
-    def _start(self, kind: Kind, wire: Wire, peer: Endpoint, protocol: _Protocol) -> None:
+    def _start(
+        self, kind: Kind, wire: Wire, peer: Endpoint, protocol: _Protocol, is_granted: bool = False
+    ) -> None:
         source = peer[0]
         if not self._gate.admits(source):
             wire.close()
             return
         if not (self._places.admits(source) and self._descriptors.admits(source)):
-            _turn_away(kind, wire)
+            _turn_away(wire, with_status=kind == "http" and not is_granted)
             return
         # The second descriptor is the upstream's while it is dialled, or the UDP port's.
         self._descriptors.take(source, DESCRIPTORS_EACH)
@@ -227,9 +230,9 @@ class ProxyServer:
             log.error("a proxy connection failed", exc_info=error)
 
 
-def _turn_away(kind: Kind, wire: Wire) -> None:
+def _turn_away(wire: Wire, with_status: bool) -> None:
     """At once, since waiting to hear the client would hold what there is too little of."""
-    if kind == "http":
+    if with_status:
         with contextlib.suppress(OSError):
             wire.socket.setblocking(False)
             wire.socket.send(error_response(503, "Too many connections are open."))

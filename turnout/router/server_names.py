@@ -34,7 +34,7 @@ class ServerNames:
 
     async def learn(self, flow: Flow, hosts: Sequence[str]) -> None:
         """Files the `hosts` that a flow by name has reached as a DNS answer would be."""
-        if flow.port in WEB_PORTS or not self._name_decides(flow):
+        if not must_locate(self._judge, flow):
             return
         source, observed = flow.client[0], self._judge.observed
         if as_address(hosts[0]) is None:
@@ -75,6 +75,10 @@ class ServerNames:
         if names := {each.host for each in self._unlocated if each.client[0] == flow.client[0]}:
             flow.facts.name, flow.possible_names = UNKNOWN, (*sorted(names), None)
 
-    def _name_decides(self, flow: Flow) -> bool:
-        nameless = replace(flow.facts, name=None, address=flow.address, by_name=False)
-        return self._judge.snapshot.decide(nameless).safest != flow.verdict
+
+def must_locate(judge: Judge, flow: Flow) -> bool:
+    """Whether a later flow to the server's address would need the name to take the same route."""
+    if flow.port in WEB_PORTS:
+        return False
+    nameless = replace(flow.facts, name=None, address=flow.address, by_name=False)
+    return judge.snapshot.decide(nameless).safest != flow.verdict

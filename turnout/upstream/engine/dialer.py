@@ -184,7 +184,9 @@ class EngineDialer(NodeDialer[ChildNode]):
 
     def outlet(self, on_gone: Callable[[], None]) -> Outlet | None:
         """Where `connect` goes, if that is all there is to it, until `on_gone` is called."""
-        target = self.target if isinstance(self.health, ServerHealth) else None
+        # sing-box answers only once it has dialled, so its refusals must be waited for.
+        is_plain = isinstance(self.health, ServerHealth) and self.engine is not SING_BOX
+        target = self.target if is_plain else None
         child = self._pool[self.engine].child_for(target) if target else None
         if target is None or child is None or self.health.problem:
             return None
