@@ -16,6 +16,7 @@
  *   --connect ADDR:PORT go through this HTTP proxy, by CONNECT
  *   --name NAME         the name for the proxy to reach, or the one in the first message
  *   --names N           the proxy is asked for h0.NAME, h1.NAME... in turn
+ *   --closer server     rate: the server closes too, once it has replied
  *   --first tls|http    open with a ClientHello or a request
  *   --source ADDRESS    send from this address
  *   --expect ADDRESS    the source that the server must have seen, or the answer to a query
@@ -50,7 +51,7 @@ static void compose(enum mode mode) {
     const char *name = option.name ? option.name : "";
     int length = strlen(name);
     char tag[32] = TAG;
-    tag[TAG_SIZE] = mode == BULK ? 'B' : 'E';
+    tag[TAG_SIZE] = mode == BULK ? 'B' : option.server_closes ? 'C' : 'E';
     if (!strcmp(option.first, "tls")) {
         /* The usual 517 bytes, with the tag for its random field. */
         ADD(&opening, "\x16\3\1\2\0\1\0\1\xfc\3\3");
@@ -268,6 +269,7 @@ static void read_options(char **words) {
         else if (!strcmp(key, "--pause")) option.pause = atoi(value);
         else if (!strcmp(key, "--socks")) option.proxy = endpoint(value);
         else if (!strcmp(key, "--connect")) option.proxy = endpoint(value), option.by_connect = 1;
+        else if (!strcmp(key, "--closer")) option.server_closes = !strcmp(value, "server");
         else if (!strcmp(key, "--names")) option.names = atoi(value);
         else if (!strcmp(key, "--size")) option.size = atoi(value);
         else if (!strcmp(key, "--source")) option.source = endpoint(value);

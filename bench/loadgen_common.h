@@ -17,7 +17,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define TAG "loadgen-" /* followed by E to get one reply, or B to get a stream after it */
+#define TAG "loadgen-" /* followed by E for one reply, C for a close after it, or B for a stream */
 enum { TAG_SIZE = 8, REPLY_SIZE = TAG_SIZE + 4, PACKET = 1472, BATCH = 64,
        CHUNK = 1 << 18, MAX_PARALLEL = 256, MAX_NAME = 200, MAX_SAMPLES = 1 << 22 };
 static const double CONNECTION_TIMEOUT = 2, DATAGRAM_TIMEOUT = 0.25;
@@ -27,7 +27,7 @@ static struct {
     struct in_addr expect;
     const char *name, *first;
     double seconds;
-    int parallel, count, pause, names, size, by_connect;
+    int parallel, count, pause, names, size, by_connect, server_closes;
 } option = {.parallel = 16, .first = "", .size = 64};
 
 static struct { long ok, failed, misrouted, bytes; struct in_addr seen; int error; } tally;

@@ -51,6 +51,7 @@ static void answer_connection(int poller, int fd, uint32_t source) {
     if (!tag) return;
     memcpy(reply + TAG_SIZE, &source, 4);
     send(fd, reply, REPLY_SIZE, 0);
+    if (tag[TAG_SIZE] == 'C') close(fd);
     if (tag[TAG_SIZE] != 'B') return;
     pthread_t thread;
     epoll_ctl(poller, EPOLL_CTL_DEL, fd, NULL);

@@ -46,6 +46,11 @@ def _to_peers(result: Result, what: str, load: str, metric: str, bound: float) -
     return Target(f"{what}, to the best peer's", result.ratio(load, metric, *PEERS), "≥", bound)
 
 
+def _by_node(load: Load) -> Load:
+    """VLESS passes on no client's close, so the site must close, or sockets pile up."""
+    return replace(load, options=(*load.options, "--closer", "server"), route="node")
+
+
 def socks_names(arena: Arena, result: Result) -> list[Target]:
     """SOCKS5 by name, direct"""
     arena.race(result, PLAIN, PROXIES, [NAMED])
@@ -61,7 +66,7 @@ def connect_names(arena: Arena, result: Result) -> list[Target]:
 def vless(arena: Arena, result: Result) -> list[Target]:
     """SOCKS5 by name, through a VLESS node"""
     stream = replace(STREAM, options=(*STREAM.options, "--name", SITE_NAME))
-    loads = [replace(load, route="node") for load in (NAMED, stream)]
+    loads = [_by_node(NAMED), _by_node(stream)]
     arena.race(result, Setup([], "tunnel", vless=True), (TURNOUT, XRAY, SING_BOX), loads)
     return [
         _to_peers(result, "rate", NAMED.title, RATE, 0.8),
@@ -73,7 +78,7 @@ def gateway_vless(arena: Arena, result: Result) -> list[Target]:
     """Gateway, through a VLESS node"""
     rules = [Rule("direct", names=[("suffix", "direct.example")])]
     setup = Setup(rules, "tunnel", gateway=True, vless=True, looked_up=SITE_NAME)
-    loads = [replace(load, route="node") for load in (CONNECTIONS, STREAM)]
+    loads = [_by_node(CONNECTIONS), _by_node(STREAM)]
     arena.race(result, setup, GATEWAYS[:-1], loads)
     datagrams = Load("UDP", "udp", ("--parallel", 16, "--size", 1350), route="node")
     arena.race(result, setup, (TURNOUT, SING_BOX_TUN), [datagrams])

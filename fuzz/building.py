@@ -32,7 +32,8 @@ def snapshot(root: Path, copy: Path, built: Path, jobs: int) -> None:
     for package in ("turnout", "fuzz"):
         shutil.copytree(root / package, copy / package, ignore=ignored)
     (copy / "tests").mkdir()
-    shutil.copy(root / "tests/hellos.py", copy / "tests")
+    for seeds in ("hellos.py", "first_bytes.py"):
+        shutil.copy(root / "tests" / seeds, copy / "tests")
     built.mkdir(parents=True, exist_ok=True)
     sources = sorted((copy / "turnout/ext").glob("*.pyx"))
     with ThreadPoolExecutor(jobs) as pool:

@@ -98,9 +98,10 @@ def test_sniffed_flows_keep_their_own_ends_and_the_listeners_take_nothing_else(t
     refusals = 0
     for each in ports:
         with pytest.raises((ConnectionError, TimeoutError)) as failure:
-            stray = Client(lab.host).dial(own, each)
-            stray.settimeout(0.5)
+            stray = lab.host.socket(socket.AF_INET)
+            stray.settimeout(2)
+            stray.connect((own, each))
             stray.sendall(b"\xff")
             stray.recv(1)
         refusals += failure.errisinstance(ConnectionError)
-    assert refusals == 2  # the third is the resolver's, which waits for a whole query
+    assert refusals == 2  # the third is the resolver's, which the firewall shields
