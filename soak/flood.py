@@ -49,7 +49,8 @@ WAYS = (
     Way("gateway tcp, xray", 0.5, "xray", lingers=True),
     Way("gateway udp, handed off", 60, "direct"),
     Way("gateway udp, wireguard", 12, "wireguard"),
-    Way("socks udp, direct", 20, "direct", SOCKS),
+    # To another site, since conntrack still holds most of this machine's ports for the last one.
+    Way("socks udp, direct", 20, "direct", SOCKS, sites=plan.LISTED),
     Way("socks udp, xray", 3, "xray", SOCKS),
     Way("gateway tcp, handed off", 200, "direct"),
     Way("lan tcp, handed off", 50, "direct", is_lan=True),
