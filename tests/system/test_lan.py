@@ -92,6 +92,21 @@ def test_a_host_beside_a_box_with_one_interface_answers_a_forwarded_port(turnout
         assert Client(lab.lan).route(outside) == "socks"
 
 
+def test_a_direct_host_beside_such_a_box_answers_from_its_forwarded_udp_port(turnout, lab):
+    visitor, server = lab.site(), Pair("192.0.2.50", "2001:db8:a::50")
+    move_beside_host(lab, server)
+    lab.lan.ip(*(f"route add default via {address}" for address in HOST))
+    rules = (f"from:{address}" for address in server)
+    turnout.serve("gateway", *rules, nodes=["socks"], gateway={"lan": ["eth0"], "offload": True})
+    for outside, inside in zip(visitor.addresses, server, strict=True):
+        listener = bound(lab.lan, inside, 9000, socket.SOCK_DGRAM)
+        caller = bound(lab.internet, outside, 0, socket.SOCK_DGRAM)
+        for _ in range(2):
+            caller.sendto(b"?", (inside, 9000))
+            listener.sendto(b"!", listener.recvfrom(9)[1])
+            assert caller.recvfrom(9)[1][:2] == (inside, 9000)
+
+
 @pytest.mark.parametrize("offload", [True, False])
 def test_discovery_dhcp_and_routed_subnets_keep_working(turnout, lab, offload):
     next_vlan = "10.9.0.1"

@@ -16,6 +16,12 @@ RULES = ("news.example",)
 NOTHING = "nothing"
 
 
+@pytest.fixture(autouse=True)
+def echo_on_port_53(lab):
+    to_echo = f"type nat hook prerouting priority 0; tcp dport 53 redirect to :{Port.ECHO};"
+    lab.internet.run(need("nft"), f"table inet sites {{ chain echo {{ {to_echo} }}; }}")
+
+
 def be_a_router(lab, forward=""):
     lab.host.sysctl("net/ipv4/ip_forward", 1)
     lab.host.sysctl("net/ipv6/conf/all/forwarding", 1)
@@ -46,7 +52,7 @@ def add_rule(lab, selector, version):
     lab.host.run("ip", f"-{version}", "rule", "add", "priority", "10000", *selector.split())
 
 
-def sources(machine, address, prepare=lambda _socket: None, wait=5):
+def sources(machine, address, prepare=lambda _socket: None, wait=5, without=None):
     """The source that the far end sees of each kind of flow."""
 
     def connected(kind, port):
@@ -64,6 +70,11 @@ def sources(machine, address, prepare=lambda _socket: None, wait=5):
     def web():
         return http_get(connected(socket.SOCK_STREAM, Port.HTTP), "bank.example").source
 
+    def not_dns():
+        connection = connected(socket.SOCK_STREAM, 53)
+        connection.sendall(b"SSH-2.0-x\r\n")
+        return read_seen(connection).source
+
     def datagrams(port, payloads):
         sender = connected(socket.SOCK_DGRAM, port)
         for payload in payloads:
@@ -73,9 +84,11 @@ def sources(machine, address, prepare=lambda _socket: None, wait=5):
     probes = {
         "tcp": stream,
         "sniffed tcp": web,
+        "port 53": not_dns,
         "udp": lambda: datagrams(Port.ECHO, [b"?"]),
         "quic": lambda: datagrams(Port.TLS, quic_initials("bank.example")),
     }
+    probes.pop(without, None)
     found = {}
     for kind, probe in probes.items():
         try:
@@ -121,7 +134,8 @@ def test_a_socket_keeps_its_second_uplink(turnout, lab, by):
     for version, address in zip((4, 6), SECOND, strict=True):
         add_rule(lab, f"from {address} lookup 100", version)
         add_rule(lab, "fwmark 7 lookup 100", version)
-    assert_unchanged(turnout, lab, lab.host, SECOND, prepare=prepare)
+    without = "port 53" if by == "link" else None  # such a socket cannot reach the resolver
+    assert_unchanged(turnout, lab, lab.host, SECOND, prepare=prepare, without=without)
 
 
 def test_a_tunnelled_connection_from_a_socket_that_is_bound_to_a_link_is_refused(turnout, lab):
@@ -140,7 +154,13 @@ def test_a_device_that_may_not_use_the_uplink_gets_only_the_tunnel(turnout, lab,
     site, client = lab.site(), Client(lab.lan)
     with pytest.raises(ConnectionError):
         http_get(client.dial(site.v4, Port.HTTP), "bank.example")
-    assert not [each for each in lab.wire.packets() if each.port in set(Port)]
+    other = client.dial(site.v4, 53)
+    other.sendall(b"SSH-2.0-x\r\n")
+    with pytest.raises(ConnectionError):
+        other.recv(1)
+    client.resolver = site.v4, 53
+    assert client.query("news.example", tcp=True).question
+    assert not lab.wire.to(site.v4)
     assert http_get(client.dial(site.v4, Port.HTTP), "news.example").route == "socks"
 
 

@@ -32,6 +32,11 @@ DISCOVERY = (
 TO_STAND_INS = (f"ip daddr {stand_ins.IPV4}", f"ip6 daddr {stand_ins.IPV6}")
 PORT_53 = "meta l4proto { tcp, udp } th dport 53"
 _DNS_ANSWER = "@th,80,32 & 0xf800fffe == 0x80000000"  # to a plain query, of one question at most
+# With one interface, a datagram from a fixed port may answer one that the main router forwarded
+# straight to its host, and the router knows it only by that host's address.
+FORWARDED_ANSWERS = each_family(
+    "udp sport < 32768 IP saddr @lan# iifname @uplinks oifname @lan_links accept"
+)
 # A long header of version 1 or 2.
 QUIC_START = "meta l4proto udp @th,64,8 & 0xc0 == 0xc0 @th,72,32 { 0x1, 0x6b3343cf }"
 _HTTP_METHODS = b"GET ", b"HEAD", b"POST", b"PUT ", b"PATC", b"DELE", b"OPTI", b"CONN", b"PROP"
@@ -227,6 +232,7 @@ def _lan_nat(policy: Policy) -> list[str]:
         f"{FLOW_MARK} == {marks.INBOUND:#x} accept",
         *([f"oifname {link(policy.steering.tun)} accept"] if policy.steering else []),
         *each_family("IP daddr @guests# accept"),
+        *FORWARDED_ANSWERS,
         "iifname @lan_links meta nfproto ipv4 masquerade",
         "iifname @lan_links ip6 saddr fc00::/7 masquerade",
     ]

@@ -10,6 +10,7 @@ from turnout.core import marks
 from turnout.firewall.nft_guard import (
     DHCP,
     DISCOVERY,
+    FORWARDED_ANSWERS,
     HTTP_STARTS,
     PORT_53,
     QUIC_START,
@@ -162,9 +163,17 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
         *(for_guests(policy, f"{BARE_SYN} goto early_guest") if active else ()),
         hook="type filter hook prerouting priority -290;",
     )
+    # It may turn out not to be DNS, so the daemon first notes how it would have left.
+    table.chain(
+        "port_53",
+        f"{PACKET_MARK} == {marks.RESUME:#x} {set_packet_mark(0)} accept",
+        f"fib daddr type unicast {_JUDGE}",
+        "accept",
+    )
     table.chain(
         "first_syn",
-        *(f"{match} tcp dport != 53 {_JUDGE}" for match in TO_STAND_INS),
+        "tcp dport 53 goto port_53",
+        *(f"{match} {_JUDGE}" for match in TO_STAND_INS),
         *_bypassing("accept", "accept"),
         *_left_alone(),
         _JUDGE,
@@ -348,7 +357,12 @@ def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
             f"update @visits# {{ {_VISIT} }} {set_packet_mark(marks.DIRECT)} accept"
         ),
     ]
-    table.chain("trial", f"{set_packet_mark(0)} {set_flow_mark(marks.TRIAL)} accept")
+    table.chain(
+        "trial",
+        set_packet_mark(0),
+        f"{FLOW_MARK} != {marks.DNS:#x} {set_flow_mark(marks.TRIAL)}",  # or it is a resent SYN
+        "accept",
+    )
     released = {marks.ASK: "goto asked", marks.TRIAL: "goto trial"}
     released |= {marks.PASSED: "goto passed", marks.UNCHECKED: "goto handed_off"}
     table.chain(
@@ -441,6 +455,7 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
             for mark, port in ((marks.RELAY, each.relay_port), (marks.SNIFF, each.sniff_port))
             for family, dnat in [to(each, port)]
         ),
+        f"{PACKET_MARK} == {marks.DNS:#x} goto capture_dns",
         f"{_OURS} accept",
         *(f"{server} {PORT_53} oifname != @uplinks goto direct" for server in _OTHER_VPN_DNS),
         # A socket that asks a link-local server is tied to its link, and cannot reach the TUN.
@@ -472,6 +487,7 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
     )
     table.chain(
         "redirect_guests",
+        f"{_ON_TRIAL} accept",
         *(rule for dns in _DNS for rule in for_guests(policy, f"{dns} goto capture_dns")),
         hook="type nat hook prerouting priority -110;",
     )
@@ -485,6 +501,7 @@ def _add_source_translation(table: Table, policy: Policy, steering: Steering) ->
         *each_family(f"oifname {link(steering.tun)} meta iif != 0 snat IP to IP saddr"),
         *(f"{into(each)} masquerade" for each in policy.exits),
         *each_family("IP daddr @guests# accept"),
+        *FORWARDED_ANSWERS,
         f"{resent} ip saddr @lan4 masquerade",
         f"{resent} ip daddr != @private4 masquerade",
         f"{resent} ip6 saddr fc00::/7 ip6 daddr != @private6 masquerade",

@@ -27,6 +27,11 @@ def datagram(source: Endpoint, destination: Endpoint, payload: bytes) -> bytes:
     return _packet(source[0], destination[0], IPPROTO_UDP, header + payload)
 
 
+def is_syn(packet: Packet) -> bool:
+    """Whether it opens a TCP connection."""
+    return packet.protocol == IPPROTO_TCP and packet.flags & (SYN | ACK) == SYN
+
+
 def reset_for(packet: Packet) -> bytes:
     """The reset that a closed port answers with (RFC 9293, section 3.10.7.1)."""
     sequence, acknowledged = struct.unpack_from("!II", packet.data, packet.header_size + 4)

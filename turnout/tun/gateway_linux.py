@@ -20,6 +20,7 @@ from turnout.router.router import Router
 from turnout.tun import routes_linux
 from turnout.tun.addressing import Network, TunAddress, choose_addresses
 from turnout.tun.conntrack_accounting_linux import ConntrackAccounting
+from turnout.tun.crafting import is_syn
 from turnout.tun.device_linux import NAME, is_attached, open_device
 from turnout.tun.hand_off_linux import HandOff
 from turnout.tun.hello_check_linux import HelloCheck
@@ -227,7 +228,10 @@ class Gateway:
             self._on_lost()
             return
         for packet in packets:
-            self._intakes.sort(packet)
+            if packet.destination_port == 53 and is_syn(packet):
+                self.path.send(packet, marks.DNS)
+            else:
+                self._intakes.sort(packet)
 
     def _sweep(self) -> None:
         self._sweeper: asyncio.TimerHandle = self._loop.call_later(1, self._sweep)

@@ -5,7 +5,8 @@ without Turnout. Any other flow is sent on into the TUN, whose intakes are given
 
 A connection whose first bytes are needed is relayed even if it turns out to be direct. So the way
 that the kernel would have sent it is noted first. For a guest that takes a trial: its SYN is
-forwarded as usual, and taken back just before it would leave.
+forwarded as usual, and taken back just before it would leave. A connection to port 53 is one of
+these, since only its first bytes tell whether it is DNS.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ from turnout.router.local_linux import way_towards
 from turnout.router.router import Router
 from turnout.router.shares import FairCache, Shares
 from turnout.tun.closed_sockets_linux import Sender
-from turnout.tun.crafting import ACK, RST, SYN, port_unreachable, reset_for, with_checksum
+from turnout.tun.crafting import RST, is_syn, port_unreachable, reset_for, with_checksum
 from turnout.tun.device_linux import NAME
 from turnout.tun.intakes import Intakes
 from turnout.tun.path_linux import LinuxPath
@@ -52,7 +53,9 @@ class _Verdict(NamedTuple):
     until: float = math.inf
 
 
-_FOR_RESENT_SYNS = {mark: _Verdict(mark) for mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL)}
+_FOR_RESENT_SYNS = {
+    mark: _Verdict(mark) for mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL, marks.RESUME)
+}
 
 
 class _NeedsBytes(Exception):
@@ -103,6 +106,8 @@ class HandOff:
             self._last_datagrams[key] = self._start(self._resume_in_turn(queued, key, earlier))
         elif came_as == marks.RESUME:
             self._resume(queued, sender)
+        elif packet.destination_port == 53 and is_syn(packet):
+            self._send(queued, self._mark_for_port_53(queued, key))
         elif queued.link and self._path.is_vpn_clients(packet):
             self._send(queued, marks.PASSED)
         elif waiting := self._waiting.get(key):
@@ -111,7 +116,7 @@ class HandOff:
             self._send(queued, mark)
         elif (flow := self._new_flow(queued)) is None:
             self._send(queued, marks.ASK)
-        elif packet.protocol == socket.IPPROTO_TCP and not _is_syn(packet):
+        elif packet.protocol == socket.IPPROTO_TCP and not is_syn(packet):
             self._wait(_Waiting(queued, flow), key, self._adopt)
         elif flow.protocol or (progress := self._settle(flow)) is Progress.MUST_WAIT:
             self._wait(_Waiting(queued, flow), key, self._judge)
@@ -219,6 +224,19 @@ class HandOff:
         flow.direct_way = self._way_of(syn)
         return marks.ASK
 
+    def _mark_for_port_53(self, syn: Queued, key: bytes) -> int:
+        """RESUME lets it go on to the resolver."""
+        packet = syn.packet
+        if syn.link:
+            self._intakes.tcp.note_way(packet.ends, self._way_of(syn))
+        elif (earlier := self._verdicts.get(packet.source, key)) is None:
+            self._verdicts.put(packet.source, key, _FOR_RESENT_SYNS[marks.TRIAL])
+            return marks.TRIAL
+        elif earlier.mark == marks.TRIAL:  # it never came back, but may be forwarded to the TUN
+            self._intakes.tcp.note_way(packet.ends, NO_WAY)
+            return marks.ASK
+        return marks.RESUME
+
     def _mark_for_direct(self, packet: Packet, flow: Flow) -> int:
         judge, table = self._router.judge, self._router.table
         try:
@@ -244,6 +262,11 @@ class HandOff:
         """For a trial, and for a SYN that missed the TUN because its socket is bound to a link."""
         packet = syn.packet
         self._queue.drop(syn)
+        if packet.destination_port == 53:
+            self._intakes.tcp.note_way(packet.ends, self._way_of(syn))
+            self._verdicts.put(packet.source, key, _FOR_RESENT_SYNS[marks.RESUME])
+            self._path.send(with_checksum(packet), marks.DNS)
+            return
         self._verdicts.pop(packet.source, key)
         flow = self._intakes.expected(packet) or _flow_of(packet)
         if syn.mark & marks.MASK != marks.ASK:
@@ -305,7 +328,7 @@ class HandOff:
         self._start(send_when_judged())
 
     def _hold(self, waiting: _Waiting, queued: Queued) -> None:
-        if _is_syn(queued.packet) or not self._shares.admits(queued.packet.source):
+        if is_syn(queued.packet) or not self._shares.admits(queued.packet.source):
             self._queue.drop(queued)
             return
         self._shares.take(queued.packet.source)
@@ -367,16 +390,12 @@ def _flow_of(packet: Packet) -> Flow:
     return Flow("tun", "udp", (source, source_port), destination, destination_port)
 
 
-def _is_syn(packet: Packet) -> bool:
-    return packet.protocol == socket.IPPROTO_TCP and packet.flags & (SYN | ACK) == SYN
-
-
 def _key(packet: Packet) -> bytes:
     """Tells flows apart. A SYN's sequence number tells a new connection from a resent SYN."""
     data, at = packet.data, packet.header_size
     addresses = data[8:40] if data[0] >> 4 == 6 else data[12:20]
     if packet.protocol in (socket.IPPROTO_TCP, socket.IPPROTO_UDP):
-        rest = data[at : at + (8 if _is_syn(packet) else 4)]
+        rest = data[at : at + (8 if is_syn(packet) else 4)]
     elif packet.protocol in (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6):
         rest = data[at : at + 1] + data[at + 4 : at + 6]  # the type, and a ping's id
     else:

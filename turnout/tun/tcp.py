@@ -16,13 +16,13 @@ from turnout.core.protocols import Refused, Stream
 from turnout.ext.packets import Packet
 from turnout.fastpath.leases import Leases
 from turnout.relay.sockets import reset
-from turnout.router.flow import USUAL_WAY, Flow
+from turnout.router.flow import USUAL_WAY, DirectWay, Flow
 from turnout.router.judge import Progress
 from turnout.router.router import Router
-from turnout.router.shares import Shares
+from turnout.router.shares import FairCache, Shares
 from turnout.router.streams import Connection
 from turnout.router.table import DESCRIPTORS_EACH
-from turnout.tun.crafting import ACK, RST, SYN, reset_for
+from turnout.tun.crafting import RST, SYN, is_syn, reset_for
 from turnout.tun.path import Ends, KernelPath
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,17 @@ class TcpIntake:
         self._released: set[Ends] = set()
         self._expected: dict[object, asyncio.Future[socket.socket]] = {}
         self._probes: dict[Ends, Callable[[Packet], None]] = {}
+        self._ways: FairCache[Ends, DirectWay] = FairCache(MAX_PENDING)
 
     def is_pending(self, ends: Ends) -> bool:
         return ends in self._pending
+
+    def note_way(self, ends: Ends, way: DirectWay) -> None:
+        """For a connection that goes to the resolver, and may come to `accept_for_sniffing`."""
+        if way is USUAL_WAY:
+            self._ways.pop(ends[0], ends)
+        else:
+            self._ways.put(ends[0], ends, way)
 
     def receive(self, packet: Packet, judged: Flow | None = None) -> None:
         ends = packet.ends
@@ -54,7 +62,7 @@ class TcpIntake:
                 self._path.release(packet)  # the listener's answer was lost
         elif packet.flags & RST:
             return
-        elif packet.flags & (SYN | ACK) != SYN:
+        elif not is_syn(packet):
             if self._shares.admits(packet.source):  # else it is sent again; a reset would end it
                 self._start(ends, self._adopt(packet, flow))
         elif self._is_full_for(packet.source):
@@ -88,7 +96,7 @@ class TcpIntake:
         identities = []
 
         def let_through(packet: Packet) -> None:
-            if packet.flags & (SYN | ACK) == SYN:
+            if is_syn(packet):
                 with contextlib.suppress(Refused):
                     identities.append(identity := self._path.expect(packet))
                     self._expected[identity] = accepted
@@ -180,8 +188,10 @@ class TcpIntake:
         async def accept(_upstream: Stream | None) -> Stream:
             return client
 
+        flow = _flow_of(ends)
+        flow.direct_way = self._ways.pop(ends[0], ends) or USUAL_WAY
         try:
-            await Connection(self._router, _flow_of(ends), accept).run()
+            await Connection(self._router, flow, accept).run()
         except BaseException as error:
             reset(client.socket)
             if not isinstance(error, Refused):
