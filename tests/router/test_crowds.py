@@ -140,3 +140,11 @@ def test_hosts_that_cannot_be_found_leave_the_threads_free(monkeypatch):
         assert set(await waiting) == {UNKNOWN} and sorted(asked) == sources
 
     uvloop.run(scenario())
+
+
+def test_a_filtered_cache_keeps_its_order_and_its_limit():
+    cache = FairCache(3)
+    for number in range(3):
+        cache.put("192.0.2.1", number, number)
+    kept = cache.filtered(lambda value: value != 0)
+    assert [kept.put("192.0.2.1", number, number) for number in (3, 4)] == [None, 1]

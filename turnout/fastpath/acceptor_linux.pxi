@@ -105,7 +105,8 @@ cdef class NativeAcceptor:
         for port in policy.own_ports:
             self.shared.ports[port] |= PORT_OWN
         for family, network in enumerate(policy.stand_ins):
-            for end, address in enumerate((network[0].packed, network[-1].packed)):
+            ends = network.network_address.packed, network.broadcast_address.packed
+            for end, address in enumerate(ends):
                 memcpy(self.shared.stand_ins[family][end], <const char*>address, len(address))
         self.shared.direct_rule = policy.direct_rule
         self.shared.mark = -1 if policy.mark is None else policy.mark

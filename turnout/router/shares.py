@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from turnout.core.log_throttle import LogThrottle
@@ -103,6 +104,15 @@ class FairCache(Generic[Key, Value]):
         return [
             (source, *each) for source, held in self._by_source.items() for each in held.items()
         ]
+
+    def filtered(self, keep: Callable[[Value], bool]) -> "FairCache[Key, Value]":
+        """A new cache, since one that is only emptied keeps its memory."""
+        kept = FairCache[Key, Value](self._limit)
+        for source, held in self._by_source.items():
+            for key, value in held.items():
+                if keep(value):
+                    kept.put(source, key, value)
+        return kept
 
     def get(self, source: str, key: Key) -> Value | None:
         entries = self._by_source.get(source)

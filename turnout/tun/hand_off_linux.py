@@ -11,7 +11,7 @@ these, since only its first bytes tell whether it is DNS.
 
 import asyncio
 import contextlib
-import math
+import functools
 import socket
 import time
 from collections.abc import Callable, Coroutine
@@ -42,6 +42,7 @@ from turnout.tun.queue_linux import MAX_QUEUED, Queue, Queued
 MAX_HELD = MAX_QUEUED // 2  # so that there is room for those that need not wait
 MAX_REMEMBERED = 16_384  # a hundred dead peers a second, for the two minutes that a SYN is resent
 VERDICT_SECONDS = 1.0  # for the packets that were already on their way to the queue
+RESEND_SECONDS = 140  # for a SYN, which Linux resends for 127 s
 REPORT_SECONDS, MAX_WAITS_FOR_REPORT = 0.01, 20  # for the report that a socket has closed
 LAST_DATAGRAM_SECONDS = 0.05  # with no report by then, the datagram is what keeps the socket
 
@@ -50,12 +51,13 @@ _DROP = 0  # in place of a mark
 
 class _Verdict(NamedTuple):
     mark: int
-    until: float = math.inf
+    until: float
 
 
-_FOR_RESENT_SYNS = {
-    mark: _Verdict(mark) for mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL, marks.RESUME)
-}
+@functools.lru_cache(maxsize=8)
+def _for_resent_syns(mark: int, second: int) -> _Verdict:
+    """Shared by that second's flows, which saves memory."""
+    return _Verdict(mark, second + RESEND_SECONDS)
 
 
 class _NeedsBytes(Exception):
@@ -79,6 +81,7 @@ class HandOff:
         self._verdicts: FairCache[bytes, _Verdict] = FairCache(MAX_REMEMBERED)
         self._checkpoint = router.judge.changes.checkpoint()
         self._queue = Queue(FIRST_PACKETS.number, self._receive)
+        self._start(self._forget_expired())
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -131,6 +134,11 @@ class HandOff:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task
+
+    async def _forget_expired(self) -> None:
+        while True:
+            await asyncio.sleep(RESEND_SECONDS)
+            self._verdicts = self._verdicts.filtered(lambda known: known.until > time.monotonic())
 
     async def _resume_in_turn(
         self, queued: Queued, key: bytes, earlier: asyncio.Task[None] | None
@@ -214,9 +222,12 @@ class HandOff:
                 mark |= marks.WATCHED | (_if_open(first) if flow.owner else 0)
             until = time.monotonic() + VERDICT_SECONDS
             self._verdicts.put(packet.source, key, _Verdict(mark, until))
-        elif mark in _FOR_RESENT_SYNS:
-            self._verdicts.put(packet.source, key, _FOR_RESENT_SYNS[mark])
+        elif mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL):
+            self._remember_syn(packet, key, mark)
         return mark
+
+    def _remember_syn(self, syn: Packet, key: bytes, mark: int) -> None:
+        self._verdicts.put(syn.source, key, _for_resent_syns(mark, int(time.monotonic())))
 
     def _mark_for_sniffing(self, syn: Queued, flow: Flow) -> int:
         if not syn.link:  # a guest's packet is not routed yet
@@ -230,7 +241,7 @@ class HandOff:
         if syn.link:
             self._intakes.tcp.note_way(packet.ends, self._way_of(syn))
         elif (earlier := self._verdicts.get(packet.source, key)) is None:
-            self._verdicts.put(packet.source, key, _FOR_RESENT_SYNS[marks.TRIAL])
+            self._remember_syn(packet, key, marks.TRIAL)
             return marks.TRIAL
         elif earlier.mark == marks.TRIAL:  # it never came back, but may be forwarded to the TUN
             self._intakes.tcp.note_way(packet.ends, NO_WAY)
@@ -264,7 +275,7 @@ class HandOff:
         self._queue.drop(syn)
         if packet.destination_port == 53:
             self._intakes.tcp.note_way(packet.ends, self._way_of(syn))
-            self._verdicts.put(packet.source, key, _FOR_RESENT_SYNS[marks.RESUME])
+            self._remember_syn(packet, key, marks.RESUME)
             self._path.send(with_checksum(packet), marks.DNS)
             return
         self._verdicts.pop(packet.source, key)

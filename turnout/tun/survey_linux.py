@@ -93,8 +93,10 @@ def survey() -> Survey:
 
 def open_sockets(transport: str) -> Iterator[OpenSocket]:
     for suffix in ("", "6"):
-        with contextlib.suppress(FileNotFoundError):
-            for line in Path("/proc/net", transport + suffix).read_text().splitlines()[1:]:
+        path = Path("/proc/net", transport + suffix)
+        with contextlib.suppress(FileNotFoundError), path.open() as table:
+            next(table)  # the headings
+            for line in table:
                 fields = line.split()
                 local, remote = map(_endpoint, fields[1:3])
                 yield OpenSocket(
