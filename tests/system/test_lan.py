@@ -7,7 +7,7 @@ import pytest
 
 from tests.lab.clients import REFUSED, Client, family_of, route_of
 from tests.lab.neighbours import bound, call, converse, move_beside_host, pings
-from tests.lab.plan import HOST, LAN_GATEWAY, LAN_HOST, ROUTER, Pair
+from tests.lab.plan import HOST, LAN_GATEWAY, LAN_HOST, ROUTER, Pair, Port
 from tests.waiting import eventually
 
 MAC = "02:00:00:00:50:02"
@@ -99,12 +99,26 @@ def test_a_direct_host_beside_such_a_box_answers_from_its_forwarded_udp_port(tur
     rules = (f"from:{address}" for address in server)
     turnout.serve("gateway", *rules, nodes=["socks"], gateway={"lan": ["eth0"], "offload": True})
     for outside, inside in zip(visitor.addresses, server, strict=True):
-        listener = bound(lab.lan, inside, 9000, socket.SOCK_DGRAM)
-        caller = bound(lab.internet, outside, 0, socket.SOCK_DGRAM)
-        for _ in range(2):
-            caller.sendto(b"?", (inside, 9000))
-            listener.sendto(b"!", listener.recvfrom(9)[1])
-            assert caller.recvfrom(9)[1][:2] == (inside, 9000)
+        for port in (9000, 51820):
+            listener = bound(lab.lan, inside, port, socket.SOCK_DGRAM)
+            caller = bound(lab.internet, outside, 0, socket.SOCK_DGRAM)
+            for _ in range(2):
+                caller.sendto(b"?", (inside, port))
+                listener.sendto(b"!", listener.recvfrom(9)[1])
+                assert caller.recvfrom(9)[1][:2] == (inside, port)
+
+
+def test_such_a_box_masquerades_every_port_of_a_network_that_only_it_serves(turnout, lab):
+    box, guest = Pair("10.77.0.1", "fd77::1"), Pair("10.77.0.2", "fd77::2")
+    move_beside_host(lab, guest)
+    lab.host.ip(f"address add {box.v4}/24 dev eth0", f"address add {box.v6}/64 dev eth0 nodad")
+    lab.lan.ip(*(f"route add default via {address}" for address in box))
+    gateway = {"lan": ["eth0"], "offload": True}
+    turnout.serve("gateway", mode="inclusive", nodes=["socks"], gateway=gateway)
+    for inside, outside in zip(guest, lab.site().addresses, strict=True):
+        sender = bound(lab.lan, inside, 123, socket.SOCK_DGRAM)
+        sender.sendto(b"?", (outside, Port.ECHO))
+        assert sender.recv(999).split()[0].decode() in HOST
 
 
 @pytest.mark.parametrize("offload", [True, False])

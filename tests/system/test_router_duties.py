@@ -172,6 +172,37 @@ def test_a_device_that_is_not_forwarded_at_all_gets_no_tunnel_either(turnout, la
     assert sources(lab.lan, site.v6)["tcp"] in NODES["socks"]
 
 
+def test_such_a_device_gets_nothing_out_by_port_53_on_the_portable_path(turnout, lab):
+    be_a_router(lab, f"ip saddr {LAN_HOST.v4} drop;")
+    gateway = GATEWAY | {"offload": False}
+    turnout.serve("gateway", *RULES, mode="inclusive", nodes=["socks"], gateway=gateway)
+    site = lab.site()
+    assert set(sources(lab.lan, site.v4, wait=0.3).values()) == {NOTHING}
+    assert sources(lab.lan, site.v6)["port 53"] in HOST
+
+
+@pytest.mark.parametrize(
+    ("hook", "rule"),
+    [
+        ("postrouting priority 100", 'ip saddr {0} oifname != "lan0" masquerade'),  # as Docker's
+        ("postrouting priority 100", 'ip6 saddr {1} oifname != "lan0" masquerade'),
+        ("prerouting priority -100", 'iifname "lan0" tcp dport 53 redirect'),
+    ],
+)
+def test_a_hosts_query_over_tcp_keeps_its_route_under_the_routers_nat(turnout, lab, hook, rule):
+    chain = f"chain nat {{ type nat hook {hook}; {rule.format(*LAN_HOST)}; }}"
+    lab.host.run(need("nft"), f"table inet own {{ {chain}; }}")
+    rules = (f"from:{address}" for address in LAN_HOST)
+    turnout.serve("gateway", *rules, mode="inclusive", nodes=["socks"], gateway=GATEWAY)
+    client = Client(lab.lan)
+    for number, server in enumerate(lab.site().addresses):
+        client.resolver, site = (server, 53), lab.site(f"site{number}.example")
+        assert client.query(site.name, tcp=True).answer
+        assert lab.dns.routes(site.name) == {"socks"}
+    resent = lab.lan.run("nstat", "--ignore", "--noupdate", "TcpExtTCPSynRetrans")
+    assert "SynRetrans" not in resent
+
+
 def test_the_routers_mss_clamp_applies(turnout, lab):
     site = lab.site()
     be_a_router(lab, "tcp flags syn tcp option maxseg size set 1000;")

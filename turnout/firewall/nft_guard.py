@@ -32,10 +32,10 @@ DISCOVERY = (
 TO_STAND_INS = (f"ip daddr {stand_ins.IPV4}", f"ip6 daddr {stand_ins.IPV6}")
 PORT_53 = "meta l4proto { tcp, udp } th dport 53"
 _DNS_ANSWER = "@th,80,32 & 0xf800fffe == 0x80000000"  # to a plain query, of one question at most
-# With one interface, a datagram from a fixed port may answer one that the main router forwarded
-# straight to its host, and the router knows it only by that host's address.
+# With one interface, a datagram from a server's port, WireGuard's too, may answer one that the main
+# router forwarded straight to its host. The router knows it only by that host's address.
 FORWARDED_ANSWERS = each_family(
-    "udp sport < 32768 IP saddr @lan# iifname @uplinks oifname @lan_links accept"
+    "udp sport { 0-32767, 51820 } IP saddr @routers_lan# iifname @uplinks oifname @lan_links accept"
 )
 # A long header of version 1 or 2.
 QUIC_START = "meta l4proto udp @th,64,8 & 0xc0 == 0xc0 @th,72,32 { 0x1, 0x6b3343cf }"
@@ -81,6 +81,7 @@ def add_sets(table: Table, policy: Policy) -> None:
     table.ranges("direct", policy.direct)
     table.ranges("private", policy.private)
     table.networks("lan", guests.lan_networks)
+    table.networks("routers_lan", guests.router_networks)
     table.networks("guests", guests.lan_networks + guests.bridge_networks)
     captures = policy.steering.captures if policy.steering else ()
     table.networks("tun", [capture.network for capture in captures])

@@ -152,6 +152,7 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
         *each_family("IP daddr @guests# accept"),
         "goto first_syn",
     )
+    judged = BARE_SYN if active else f"tcp dport 53 {BARE_SYN}"
     table.chain(
         "early_arrival",
         *(
@@ -160,7 +161,7 @@ def _add_first_syn(table: Table, policy: Policy, steering: Steering) -> None:
             else ()
         ),
         _MID_STREAM,
-        *(for_guests(policy, f"{BARE_SYN} goto early_guest") if active else ()),
+        *(for_guests(policy, f"{judged} goto early_guest") if steering.gateway else ()),
         hook="type filter hook prerouting priority -290;",
     )
     # It may turn out not to be DNS, so the daemon first notes how it would have left.
@@ -487,7 +488,8 @@ def _add_redirection(table: Table, policy: Policy, steering: Steering) -> None:
     )
     table.chain(
         "redirect_guests",
-        f"{_ON_TRIAL} accept",
+        # Unchanged, so that the machine's own redirection does not end the trial.
+        *each_family(f"{_ON_TRIAL} tcp dport 53 dnat IP to IP daddr"),
         *(rule for dns in _DNS for rule in for_guests(policy, f"{dns} goto capture_dns")),
         hook="type nat hook prerouting priority -110;",
     )
@@ -499,6 +501,8 @@ def _add_source_translation(table: Table, policy: Policy, steering: Steering) ->
         "translate",
         # Keeps another table's masquerade from hiding a container behind the TUN's address.
         *each_family(f"oifname {link(steering.tun)} meta iif != 0 snat IP to IP saddr"),
+        # The same for a guest's query that the daemon sent on, whose asker chooses its route.
+        *each_family(f"{PACKET_MARK} == {marks.DNS:#x} snat IP to IP saddr"),
         *(f"{into(each)} masquerade" for each in policy.exits),
         *each_family("IP daddr @guests# accept"),
         *FORWARDED_ANSWERS,

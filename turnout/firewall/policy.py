@@ -52,6 +52,7 @@ class Guests:
     bridge_networks: tuple[str, ...] = ()
     # The IP versions that are forwarded for the LAN's sake alone, so that nothing may come in.
     sealed: tuple[int, ...] = ()
+    router_networks: tuple[str, ...] = ()  # of the LAN's, those that the main router reaches itself
 
 
 @dataclass(frozen=True, slots=True)

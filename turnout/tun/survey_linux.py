@@ -36,6 +36,7 @@ class Survey:
     attachment: frozenset[tuple[str, ...]]  # changes when the machine joins another network
     routes: frozenset[Network] = field(compare=False)
     routes_by_source: bool = False  # an IPv6 default route holds for some sources alone
+    routers: tuple[str, ...] = ()  # the next hops of the default routes
 
 
 class OpenSocket(NamedTuple):
@@ -88,6 +89,7 @@ def survey() -> Survey:
             if route["dst_len"] and route.get("oif") in links
         ),
         routes_by_source=any(route["src_len"] and not route["dst_len"] for route in routes),
+        routers=tuple(sorted({router for _, router in defaults if router})),
     )
 
 

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from ipaddress import ip_address, ip_network
 from socket import IPPROTO_TCP, IPPROTO_UDP
 
 from turnout.config.model import Config
@@ -14,6 +15,7 @@ from turnout.core.addresses import Endpoint
 from turnout.core.errors import Failure
 from turnout.core.facts import Transport
 from turnout.core.networks import KnownLink
+from turnout.core.private import is_private_address
 from turnout.core.protocols import Exit
 from turnout.ext.packets import Packet
 from turnout.firewall import sysctl_linux
@@ -38,6 +40,7 @@ from turnout.router.flow import Flow
 from turnout.router.local import is_ours
 from turnout.router.snapshot import Snapshot
 from turnout.tun import routes_linux, survey_linux
+from turnout.tun.addressing import Network
 from turnout.tun.conntrack_accounting_linux import ConntrackAccounting
 from turnout.tun.device_linux import NAME
 from turnout.tun.gateway_linux import Gateway
@@ -403,4 +406,18 @@ def _guests(config: Config, survey: Survey, journal: Journal) -> Guests:
         lan_networks=tuple(n for link in survey.links if link.name in lan for n in link.networks),
         bridge_networks=tuple(network for link in bridges for network in link.networks),
         sealed=sysctl_linux.unforwarded_versions(journal) if lan else (),
+        router_networks=tuple(
+            network
+            for link in survey.links
+            if link.name in lan and link.name in survey.uplinks
+            for network in link.networks
+            if _is_routers(ip_network(network), survey.routers)
+        ),
     )
+
+
+def _is_routers(network: Network, routers: Iterable[str]) -> bool:
+    """An IPv6 router is known by its link-local address, but only it can give a public prefix."""
+    if network.version == 6 and not is_private_address(str(network.network_address)):
+        return True
+    return any(ip_address(router) in network for router in routers)
