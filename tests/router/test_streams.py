@@ -14,7 +14,7 @@ from tests.waiting import until
 from turnout.config.model import GatewaySettings, Group
 from turnout.core.protocols import Answer, Refusal, Refused
 from turnout.firewall.policy import FirewallError
-from turnout.router import streams
+from turnout.router import server_names, streams
 
 SNIFF_ALL = GatewaySettings(strict=True)
 HOSTS = {"a.example": "127.0.0.1", "b.example": "127.0.0.1", "c.example": "127.0.0.1"}
@@ -198,5 +198,28 @@ def test_an_answer_that_the_firewall_cannot_take_is_refused():
         async with loopback_router(["a.example -> block"], enforce=enforce) as router:
             with pytest.raises(Refused, match="Too many open files"):
                 await router.observe(Answer("a.example", (), ("192.0.2.1",), 60))
+
+    uvloop.run(scenario())
+
+
+def test_an_ftp_server_of_unknown_address_is_heard_only_once_the_fast_path_is_off(
+    peers, monkeypatch
+):
+    async def scenario():
+        async with loopback_router(["work.example -> home"]) as router:
+            home = with_nodes(router, "home")["home"]
+            connect, home.takes_names = home.connect, True
+            home.connect = lambda _names, port: connect(["127.0.0.1"], port)
+            server, relay, was_off = peers.listener(), router.relay, []
+            monkeypatch.setattr(server_names, "FTP_PORTS", server.getsockname()[1:])
+
+            def join(*sockets):
+                was_off.append(router.must_see_every_flow)
+                return relay.join(*sockets)
+
+            router.relay = Mock(join=join)
+            _, flow, carrying = peers.call(router, "work.example", server.getsockname()[1])
+            await carrying
+            assert flow.is_unlocated and was_off == [True]
 
     uvloop.run(scenario())

@@ -259,10 +259,13 @@ class Router:
                 hosts = (flow.facts.address,)
         await self._server_names.learn(flow, hosts)
 
+    def expect_related(self, flow: Flow) -> None:
+        """Call it before the server's first bytes are relayed, since a client acts on those."""
+        self._server_names.opened(flow)
+
     def track(self, flow: Flow, carrier: Carrier) -> None:
         flow.carrier = carrier
         self.table.add(flow)
-        self._server_names.opened(flow)
         if self.groups and flow.member:
             self.groups.carried(flow.member, carrier)
 

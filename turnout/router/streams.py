@@ -144,6 +144,7 @@ class Connection:
         client, finish = self._client, partial(self._router.finish, self._flow)
         assert client is not None
         sockets, early = (client.socket, upstream.socket), (client.unread, upstream.unread)
+        self._router.expect_related(self._flow)
         return self._router.relay.join(*sockets, *early, finish)
 
     async def _dial(self) -> Stream:
