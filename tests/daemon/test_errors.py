@@ -160,3 +160,17 @@ def test_an_undo_never_puts_a_lost_file_into_effect(path, skip):
             assert await action(daemon, "a.example") == "block"
 
     asyncio.run(main())
+
+
+def test_the_status_names_no_revision_before_the_outline_has_it(path):
+    async def scenario():
+        async with running(path) as daemon:
+            seen, before = [], daemon.config.revision
+            daemon.runtime.router.judge.changes.on_new_rules(
+                lambda: seen.append((daemon.own_status().revision, daemon.config.revision))
+            )
+            await daemon.edit(EDIT)
+            assert seen and all(in_status == in_outline for in_status, in_outline in seen)
+            assert daemon.own_status().revision == daemon.config.revision != before
+
+    asyncio.run(scenario())

@@ -93,6 +93,7 @@ def require_file(path: Path, meanwhile: str) -> None:
 
 def status_of(
     runtime: Runtime,
+    revision: str,
     overrides: Overrides,
     started: float,
     warnings: list[str],
@@ -111,7 +112,7 @@ def status_of(
         pid=os.getpid(),
         started=started,
         config=str(config.path),
-        revision=config.revision,
+        revision=revision,
         profile=config.profile,
         enabled=config.active.enabled,
         mode=config.active.mode,
@@ -303,8 +304,10 @@ class Daemon:
 
     def own_status(self) -> Status:
         """Without what the kernel holds, which takes a while to count."""
+        # Not the router's revision, which is ahead of the outline until a change has been saved.
+        revision, nodes = self.config.revision, self.activity.nodes_now()
         status = status_of(
-            self.runtime, self._overrides, self._started, self.warnings, self.activity.nodes_now()
+            self.runtime, revision, self._overrides, self._started, self.warnings, nodes
         )
         status.leftover_guard = self._leftover_guard()
         status.subscriptions = subscription_statuses(self.config, self._compiled.accounts)
