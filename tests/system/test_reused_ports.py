@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.hellos import quic_initials
 from tests.lab.plan import Port
 from tests.waiting import eventually
 
@@ -19,6 +20,8 @@ for verb, *words in map(str.split, sys.stdin):
         sender.bind(("", int(words[0])))
     elif verb == "close":
         sender.close()
+    elif verb == "to-443":
+        sender.sendto(bytes.fromhex(words[0]), (sys.argv[1], 443))
     else:
         sender.sendto(words[0].encode(), (sys.argv[1], int(sys.argv[2])))
         while verb == "ask" and not sender.recv(999).endswith(words[0].encode()):
@@ -70,3 +73,20 @@ def test_a_datagram_that_outlives_its_socket(turnout, lab, offload):
             tunnelled("open 25001", "send after-a-direct-program", "close")
         assert went_to(b"its-last-words") == {site.v4}
         assert went_to(b"after-a-direct-program") == {lab.socks.address}
+
+
+def test_a_port_that_changes_hands_while_its_flow_is_judged(turnout, lab):
+    site, start, secret = lab.site(), quic_initials("bank.example")[0], b"for the tunnel"
+    rules = "news.example -> socks", "process:direct-app -> direct"
+    turnout.serve("gateway", *rules, nodes=["socks"], gateway={"offload": True})
+    direct, tunnelled = Program(lab, "direct-app", site), Program(lab, "other-app", site)
+
+    def destinations():
+        return {each.destination for each in lab.wire.packets() if secret in each.data}
+
+    with direct.process, tunnelled.process:
+        # The answer shows that the daemon knows the program, and waits for the rest of the hello.
+        direct("open 25000", f"to-443 {start.hex()}", "ask ready", "close")
+        tunnelled("open 25000", f"to-443 {secret.hex()}")
+        eventually(destinations, "the second program's datagram has left")
+        assert destinations() & {site.v4, lab.socks.address} == {lab.socks.address}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from turnout.apps.owners.lookup import Owner
+from turnout.apps.process_model import Socket
 from turnout.core.addresses import Endpoint
 from turnout.core.facts import UNKNOWN, AppProtocol, Fact, Facts, Transport, Unknown
 from turnout.core.protocols import Carrier, Refused
@@ -67,6 +68,7 @@ class Flow:
     in_kernel: bool = False
     is_local: bool = False  # known to be this machine's, even if it has just lost the address
     was_queued: bool = False  # judged while the kernel held its packet, and so its socket
+    sender: Socket | None = None  # of a queued datagram: what had its port before it was judged
     is_checked_later: bool = False  # if it goes direct, the kernel holds its hello for the daemon
     direct_way: DirectWay = USUAL_WAY
     has_stand_in: bool = False  # `host` is a stand-in address, so only the daemon can carry it

@@ -57,6 +57,12 @@ class _Watched(NamedTuple):
     is_direct: bool
 
 
+def needs_watching(flow: Flow) -> bool:
+    """Whether it is this machine's UDP, and another socket could get another verdict."""
+    is_udp = flow.transport == "udp" and flow.protocol is None
+    return is_udp and flow.is_local and flow.depends_on_socket
+
+
 class ClosedSockets:
     def __init__(self, owners: Owners, on_ended: Callable[[Tracked], None]) -> None:
         self._owners, self._on_ended = owners, on_ended
@@ -74,25 +80,22 @@ class ClosedSockets:
         self._resources.callback(os.close, self._stopper)
         self._is_listening = False
 
-    def watch(self, flow: Flow, has_closed: bool = False) -> bool:
-        """Watches the flow's socket, or returns False if any socket would get the same verdict.
+    def socket_of(self, flow: Flow) -> Socket | None:
+        """The one that has a UDP flow's port now."""
+        return self._owners.socket_of("udp", flow.client, (flow.host, flow.port))
 
-        Call it while a packet of the flow is held, since that keeps the socket from closing.
-        """
-        if flow.protocol or not flow.depends_on_socket or not flow.is_local:
-            return False
+    def watch(self, flow: Flow, sender: Socket | None) -> None:
+        """Call it while a packet of the flow is held, since that delays its socket's report."""
         if not self._is_listening:
             self._listen()
         ends = Ends(socket.IPPROTO_UDP, *flow.client, flow.host, flow.port)
         with self._lock:
             flows = self._flows.setdefault(ends.source_port, {})
             self._count += ends not in flows
-            sender = None if has_closed else self._socket_of(ends)
             flows[ends] = _Watched(sender, flow.route == DIRECT)
             if self._count > MAX_WATCHED:
                 oldest_port = next(iter(self._flows.values()))
                 self._forget(next(iter(oldest_port)))
-        return True
 
     def watch_older(self, flow: Flow) -> None:
         """Watches a flow that was judged outside the queue, as after a restart or an edit."""
@@ -100,7 +103,10 @@ class ClosedSockets:
         if flow.transport != "udp" or ends in self._flows.get(ends.source_port, ()):
             return
         flow.is_local = is_ours(flow.client[0])
-        if self.watch(flow) and self._socket_of(ends) is None:
+        if not needs_watching(flow):
+            return
+        self.watch(flow, sender := self._socket_of(ends))
+        if sender is None or self._socket_of(ends) != sender:
             with self._lock:
                 if ends in self._flows.get(ends.source_port, ()):
                     self._forget(ends)

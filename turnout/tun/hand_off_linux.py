@@ -31,7 +31,7 @@ from turnout.router.judge import Progress
 from turnout.router.local_linux import way_towards
 from turnout.router.router import Router
 from turnout.router.shares import FairCache, Shares
-from turnout.tun.closed_sockets_linux import Sender
+from turnout.tun.closed_sockets_linux import Sender, needs_watching
 from turnout.tun.crafting import RST, is_syn, port_unreachable, reset_for, with_checksum
 from turnout.tun.device_linux import NAME
 from turnout.tun.intakes import Intakes
@@ -198,6 +198,8 @@ class HandOff:
             self._router.judge.begin(flow)
             if queued.mark & marks.MASK == marks.ORPHANED:
                 self._router.judge.give_up_on_owner(flow)
+            elif packet.protocol == socket.IPPROTO_UDP and flow.is_local:
+                flow.sender = self._closed.socket_of(flow)
         return flow
 
     def _settle(self, flow: Flow) -> Progress:
@@ -207,7 +209,11 @@ class HandOff:
 
     def _verdict(self, first: Queued, key: bytes, flow: Flow, is_settled: bool) -> int:
         """The mark for a judged flow's packets. Counts the flow if the kernel is to carry it."""
-        packet = first.packet
+        packet, sender, is_watched = first.packet, None, needs_watching(flow)
+        if is_watched and first.mark & marks.MASK != marks.ORPHANED:
+            sender = self._closed.socket_of(flow)
+            if sender not in (flow.sender, None):
+                return marks.RESUME  # the port has changed hands, so its datagrams are judged anew
         if not is_settled:
             mark = self._mark_for_sniffing(first, flow)
         elif flow.route == DIRECT and self._path.offload and not flow.has_stand_in:
@@ -217,8 +223,8 @@ class HandOff:
         if mark == marks.ASK:
             self._intakes.expect(packet, flow)
         if packet.protocol != socket.IPPROTO_TCP:
-            is_orphan = first.mark & marks.MASK == marks.ORPHANED
-            if mark != _DROP and self._closed.watch(flow, is_orphan):
+            if mark != _DROP and is_watched:
+                self._closed.watch(flow, sender)
                 mark |= marks.WATCHED | (_if_open(first) if flow.owner else 0)
             until = time.monotonic() + VERDICT_SECONDS
             self._verdicts.put(packet.source, key, _Verdict(mark, until))
