@@ -90,3 +90,20 @@ def test_a_port_that_changes_hands_while_its_flow_is_judged(turnout, lab):
         tunnelled("open 25000", f"to-443 {secret.hex()}")
         eventually(destinations, "the second program's datagram has left")
         assert destinations() & {site.v4, lab.socks.address} == {lab.socks.address}
+
+
+def test_a_repair_of_the_firewall_leaves_a_direct_programs_port_watched(turnout, lab):
+    site = lab.site()
+    rule = "process:direct-app -> direct"
+    turnout.serve("gateway", rule, nodes=["socks"], gateway={"offload": True})
+    direct, tunnelled = Program(lab, "direct-app", site), Program(lab, "other-app", site)
+    with direct.process, tunnelled.process:
+        direct("open 25000", "ask first")
+        lab.host.run("nft", "flush ruleset")
+        eventually(lambda: "turnout_guard" in lab.host.run("nft", "list tables"), "it is repaired")
+        with turnout.frozen():
+            direct("close")
+            tunnelled("open 25000", "send secret")
+        tunnelled("ask secret")
+    reached = {each.destination for each in lab.wire.packets() if b"secret" in each.data}
+    assert reached & {site.v4, lab.socks.address} == {lab.socks.address}

@@ -50,7 +50,8 @@ class Table:
         else:
             lines.append(f"flush table inet {self.name}")
         for name, (text, elements) in self.sets.items():
-            if previous is not None and previous.sets.get(name) == (text, elements):
+            is_unchanged = previous is not None and previous.sets.get(name) == (text, elements)
+            if is_unchanged or "flags dynamic" in text:  # packets fill those, for flows still open
                 continue
             lines.append(f"flush set inet {self.name} {name}")
             if elements:
