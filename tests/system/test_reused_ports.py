@@ -12,12 +12,14 @@ from tests.lab.plan import Port
 from tests.waiting import eventually
 
 PROGRAM = """
-import socket, sys
+import os, socket, sys
 for verb, *words in map(str.split, sys.stdin):
     if verb == "open":
         sender = socket.socket(type=socket.SOCK_DGRAM)
         sender.settimeout(30)
         sender.bind(("", int(words[0])))
+    elif verb == "become":
+        os.setuid(int(words[0]))
     elif verb == "close":
         sender.close()
     elif verb == "to-443":
@@ -90,6 +92,45 @@ def test_a_port_that_changes_hands_while_its_flow_is_judged(turnout, lab):
         tunnelled("open 25000", f"to-443 {secret.hex()}")
         eventually(destinations, "the second program's datagram has left")
         assert destinations() & {site.v4, lab.socks.address} == {lab.socks.address}
+
+
+@pytest.mark.parametrize("rule", ["process:direct-app", "user:root"])
+def test_a_datagram_that_is_queued_twice_is_not_taken_for_the_next_programs(turnout, lab, rule):
+    """The second time its socket has closed, so it has no user, like one of the kernel's own."""
+    site, (start, end), own = lab.site(), quic_initials("bank.example"), b"its own"
+    rules = "news.example -> block", f"{rule} -> direct"
+    turnout.serve("gateway", *rules, nodes=["socks"], gateway={"offload": True})
+    direct, tunnelled = Program(lab, "direct-app", site), Program(lab, "other-app", site)
+
+    with direct.process, tunnelled.process:
+        tunnelled("become 65534", "open 25000", f"to-443 {start.hex()}", "ask ready", "close")
+        direct("open 25000", f"to-443 {end.hex()}", "ask later", f"to-443 {own.hex()}")
+        eventually(lambda: any(own in p.data for p in lab.wire.packets()), "it is judged")
+    assert not [p for p in lab.wire.packets() if start in p.data and p.destination == site.v4]
+
+
+@pytest.mark.parametrize("offload", [True, False])
+def test_a_datagram_that_meets_the_translation_of_an_ended_flow(turnout, lab, offload):
+    site = lab.site()
+    rule = "process:direct-app -> direct"
+    turnout.serve("gateway", rule, nodes=["wireguard"], gateway={"offload": offload})
+    direct, tunnelled = Program(lab, "direct-app", site), Program(lab, "other-app", site)
+
+    def went_directly(payload):
+        return any(payload in p.data and p.destination == site.v4 for p in lab.wire.packets())
+
+    with direct.process, tunnelled.process:
+        tunnelled("open 25000", "ask first")
+        with turnout.frozen():
+            tunnelled("close", "open 25000", "send secret", "close")
+            direct("open 25000")
+        direct("ask own")
+        tunnelled("open 25001", "ask second")
+        with turnout.frozen():
+            tunnelled("close")
+            direct("open 25001", "send only-once")
+        eventually(lambda: went_directly(b"only-once"), "the direct datagram has left")
+    assert not went_directly(b"secret")
 
 
 def test_a_repair_of_the_firewall_leaves_a_direct_programs_port_watched(turnout, lab):

@@ -23,4 +23,5 @@ IF_OPEN = 0x40000000  # added to that, if the verdict is for whichever socket ha
 EXITS = tuple(number << 24 for number in range(0x20, 0x40))  # one for each link of a node
 EXITS_MASK = 0xE0000000  # the bits that they all share
 
+JUDGED = PASSED, UNCHECKED, ASK  # what a packet may leave the queue with
 ALL = frozenset({ASK, DIRECT, UNCHECKED, PASSED, RELAY, SNIFF, SELF, REPLY, INBOUND, DNS, *EXITS})

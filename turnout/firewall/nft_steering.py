@@ -285,7 +285,7 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     # The report of a closed socket takes a moment, in which another program could use its port.
     table.sets["watched"] = "type inet_service; flags dynamic; timeout 3m; size 65536;", []
     judged = any_mark(marks.DIRECT, marks.UNCHECKED, marks.ASK, *(e.mark for e in policy.exits))
-    released = marks.PASSED, marks.UNCHECKED, marks.ASK, marks.RESUME
+    released = *marks.JUDGED, marks.RESUME
     # A closed socket has no user. Its port may have been another's by the time of the look-up.
     table.chain(
         "if_open",
@@ -300,6 +300,9 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         "jump if_open",
         f"{PACKET_MARK} {any_mark(*(mark | marks.WATCHED for mark in released))} "
         f"update @watched {{ udp sport }} meta mark set meta mark & {marks.WATCHED - 1:#x}",
+        # Its entry was deleted while it waited. It is judged anew, and then handed back for a copy.
+        f"ct status dying {PACKET_MARK} == {marks.RESUME:#x} {set_flow_mark(marks.REVOKED)}",
+        f"ct status dying {PACKET_MARK} {any_mark(*marks.JUDGED)} {_JUDGE}",
         f"{PACKET_MARK} == {marks.RESUME:#x} {set_packet_mark(0)}",
     )
     # Its packets keep their marks, by which the client may route them. A datagram leaves no verdict

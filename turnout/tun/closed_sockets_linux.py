@@ -43,6 +43,7 @@ _REPORTS_PER_TURN = 256  # the event loop may be waiting for the lock
 
 class Sender(Enum):
     SAME = auto()
+    SAME_AND_DIRECT = auto()
     OTHER = auto()
     # Another socket has the port, but this may be the last datagram of the old one, which was not
     # direct. If the old one is reported while the datagram is held, it is not.
@@ -123,7 +124,7 @@ class ClosedSockets:
                     if self._watched(ends):
                         return Sender.CLOSED
                 elif current in (watched.socket, None):
-                    return Sender.SAME
+                    return Sender.SAME_AND_DIRECT if watched.is_direct else Sender.SAME
                 elif not watched.is_direct:
                     return Sender.UNSURE
                 else:

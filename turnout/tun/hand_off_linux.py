@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
+from turnout.apps.owners.lookup import Owner
 from turnout.core import marks
 from turnout.core.app_protocols import Candidates
 from turnout.core.protocols import Refusal, Refused
@@ -96,7 +97,7 @@ class HandOff:
         if came_as == marks.ORPHANED:
             self._verdicts.pop(packet.source, key)
             key, sender = key + b"orphaned", Sender.SAME  # one verdict serves all of those
-        elif packet.protocol == socket.IPPROTO_UDP and queued.link:
+        elif packet.protocol == socket.IPPROTO_UDP and queued.link and came_as not in marks.JUDGED:
             sender = self._closed.sender_of(packet)
         if sender is Sender.UNSURE and waits < MAX_WAITS_FOR_REPORT:
             self._start(self._receive_later(queued, waits + 1))
@@ -104,11 +105,15 @@ class HandOff:
             self._queue.drop(queued)
         elif queued.is_leaving:
             self._take_back(queued, key)
+        elif came_as in marks.JUDGED:
+            # It is tied to a deleted entry and that one's NAT, so a copy goes in its place.
+            self._queue.drop(queued)
+            self._path.send(with_checksum(packet), came_as)
         elif came_as == marks.RESUME and sender is Sender.CLOSED:
             earlier = self._last_datagrams.get(key)
             self._last_datagrams[key] = self._start(self._resume_in_turn(queued, key, earlier))
         elif came_as == marks.RESUME:
-            self._resume(queued, sender)
+            self._resume(queued, sender, is_late=waits > 0)
         elif packet.destination_port == 53 and is_syn(packet):
             self._send(queued, self._mark_for_port_53(queued, key))
         elif queued.link and self._path.is_vpn_clients(packet):
@@ -149,20 +154,18 @@ class HandOff:
         await asyncio.sleep(LAST_DATAGRAM_SECONDS)
         if self._last_datagrams[key] is asyncio.current_task():
             del self._last_datagrams[key]
-        self._resume(queued, self._closed.sender_of(queued.packet))
+        self._resume(queued, self._closed.sender_of(queued.packet), is_late=True)
 
-    def _resume(self, queued: Queued, sender: Sender) -> None:
+    def _resume(self, queued: Queued, sender: Sender, is_late: bool) -> None:
         """Lets a datagram follow its flow's verdict, or be judged if that has been revoked."""
-        packet = queued.packet
+        mark = marks.RESUME | marks.WATCHED
         if sender is Sender.BARRED:
-            self._queue.drop(queued)
-        elif sender is not Sender.OTHER:
-            self._queue.repeat(queued, marks.RESUME | marks.WATCHED)
-        elif self._path.is_tracked(packet):
-            self._queue.repeat(queued, marks.RESUME | marks.WATCHED | _if_open(queued))
-        else:  # the packet is still tied to the deleted entry and its NAT
-            self._queue.drop(queued)
-            self._path.send(with_checksum(packet), mark=0)
+            mark = _DROP
+        elif sender is Sender.OTHER:
+            mark = _for_judging_anew(queued)
+        elif sender is Sender.SAME_AND_DIRECT and is_late:
+            mark |= marks.IF_OPEN  # the verdict may be for a socket that came after the datagram's
+        self._send(queued, mark)
 
     def _earlier_verdict(self, packet: Packet, key: bytes, sender: Sender) -> int | None:
         if self._checkpoint.advance():
@@ -213,7 +216,7 @@ class HandOff:
         if is_watched and first.mark & marks.MASK != marks.ORPHANED:
             sender = self._closed.socket_of(flow)
             if sender not in (flow.sender, None):
-                return marks.RESUME  # the port has changed hands, so its datagrams are judged anew
+                return _for_judging_anew(first)  # the port has changed hands
         if not is_settled:
             mark = self._mark_for_sniffing(first, flow)
         elif flow.route == DIRECT and self._path.offload and not flow.has_stand_in:
@@ -225,7 +228,7 @@ class HandOff:
         if packet.protocol != socket.IPPROTO_TCP:
             if mark != _DROP and is_watched:
                 self._closed.watch(flow, sender)
-                mark |= marks.WATCHED | (_if_open(first) if flow.owner else 0)
+                mark |= marks.WATCHED | _if_open(first, flow.owner)
             until = time.monotonic() + VERDICT_SECONDS
             self._verdicts.put(packet.source, key, _Verdict(mark, until))
         elif mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL):
@@ -395,9 +398,19 @@ async def _quic_name(waiting: _Waiting) -> str | None:
     return None
 
 
-def _if_open(datagram: Queued) -> int:
-    """The kernel's own sockets have no user, so they always look closed."""
-    return marks.IF_OPEN if datagram.has_user else 0
+def _if_open(datagram: Queued, owner: Owner | None) -> int:
+    """Ties a verdict that rests on the port's owner to the datagram's socket being open.
+
+    The kernel's own sockets are excused: they have no user, so they always look closed.
+    """
+    if owner is None or not (datagram.has_user or owner.pid or owner.uid):
+        return 0
+    return marks.IF_OPEN
+
+
+def _for_judging_anew(datagram: Queued) -> int:
+    """Once it is queued again, a socket that has closed could pass for one of the kernel's."""
+    return marks.RESUME | marks.WATCHED | (marks.IF_OPEN if datagram.has_user else 0)
 
 
 def _flow_of(packet: Packet) -> Flow:

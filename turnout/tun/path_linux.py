@@ -259,9 +259,6 @@ class LinuxPath:
     def send(self, packet: Packet, mark: int, link: int = 0) -> None:
         self._wire.send(packet.data, packet.destination, mark, link)
 
-    def is_tracked(self, packet: Packet) -> bool:
-        return self._conntrack.get(_ends_of(packet)) is not None
-
     def revoke(self, packet: Packet) -> None:
         """Makes the next packet of the same flow a first packet again."""
         if tracked := self._conntrack.get(_ends_of(packet)):
