@@ -32,6 +32,10 @@ def is_syn(packet: Packet) -> bool:
     return packet.protocol == IPPROTO_TCP and packet.flags & (SYN | ACK) == SYN
 
 
+def sequence_of(segment: Packet) -> int:
+    return int.from_bytes(segment.data[segment.header_size + 4 : segment.header_size + 8])
+
+
 def reset_for(packet: Packet) -> bytes:
     """The reset that a closed port answers with (RFC 9293, section 3.10.7.1)."""
     sequence, acknowledged = struct.unpack_from("!II", packet.data, packet.header_size + 4)

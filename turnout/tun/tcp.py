@@ -22,7 +22,7 @@ from turnout.router.router import Router
 from turnout.router.shares import FairCache, Shares
 from turnout.router.streams import Connection
 from turnout.router.table import DESCRIPTORS_EACH
-from turnout.tun.crafting import RST, SYN, is_syn, reset_for
+from turnout.tun.crafting import RST, SYN, is_syn, reset_for, sequence_of
 from turnout.tun.path import Ends, KernelPath
 
 log = logging.getLogger(__name__)
@@ -38,12 +38,19 @@ class TcpIntake:
         self._shares = Shares("TCP handshakes", MAX_PENDING, router.table.shortages)
         self._descriptors = router.table.descriptors
         self._released: set[Ends] = set()
+        self._unaccepted: dict[Ends, int] = {}  # the sequence number of each one's SYN
         self._expected: dict[object, asyncio.Future[socket.socket]] = {}
         self._probes: dict[Ends, Callable[[Packet], None]] = {}
         self._ways: FairCache[Ends, DirectWay] = FairCache(MAX_PENDING)
 
     def is_pending(self, ends: Ends) -> bool:
         return ends in self._pending
+
+    def end_if_abandoned(self, packet: Packet) -> None:
+        """Keeps another socket's SYN from completing the handshake of one that gave up."""
+        earlier = self._unaccepted.get(packet.ends) if self._unaccepted else None
+        if earlier is not None and is_syn(packet) and earlier != sequence_of(packet):
+            self._forget(packet.ends).cancel()
 
     def note_way(self, ends: Ends, way: DirectWay) -> None:
         """For a connection that goes to the resolver, and may come to `accept_for_sniffing`."""
@@ -55,6 +62,7 @@ class TcpIntake:
     def receive(self, packet: Packet, judged: Flow | None = None) -> None:
         ends = packet.ends
         flow = judged or _flow_of(ends)
+        self.end_if_abandoned(packet)
         if ends in self._probes:
             self._probes[ends](packet)
         elif ends in self._pending:
@@ -68,6 +76,7 @@ class TcpIntake:
         elif self._is_full_for(packet.source):
             self._reset(packet)
         elif not (self._path.offload and self._send_on_at_once(packet, flow)):
+            self._unaccepted[ends] = sequence_of(packet)
             self._start(ends, self._open(packet, flow))
 
     def accept(self, connection: socket.socket, peer: Endpoint) -> None:
@@ -147,8 +156,8 @@ class TcpIntake:
 
     def _start(self, ends: Ends, work: Coroutine[Any, Any, None]) -> None:
         def finish(task: asyncio.Task[None]) -> None:
-            del self._pending[ends]
-            self._released.discard(ends)
+            if self._pending.get(ends) is task:
+                self._forget(ends)
             self._shares.give_back(ends[0])
             self._descriptors.give_back(ends[0], DESCRIPTORS_EACH)
             if not task.cancelled() and (error := task.exception()):
@@ -159,6 +168,11 @@ class TcpIntake:
         self._descriptors.take(ends[0], DESCRIPTORS_EACH)
         task.add_done_callback(finish)
 
+    def _forget(self, ends: Ends) -> asyncio.Task[None]:
+        self._released.discard(ends)
+        self._unaccepted.pop(ends, None)
+        return self._pending.pop(ends)
+
     async def _open(self, syn: Packet, flow: Flow) -> None:
         async def accept(_upstream: Stream | None) -> Stream:
             identity = self._path.expect(syn)
@@ -167,12 +181,15 @@ class TcpIntake:
             try:
                 self._path.release(syn)
                 async with asyncio.timeout(HANDSHAKE_TIMEOUT):
-                    return Stream(await waiter)
-            except TimeoutError:
+                    client = Stream(await waiter)
+            except (TimeoutError, asyncio.CancelledError):
                 self._path.give_up(identity)
                 raise
             finally:
-                self._expected.pop(identity, None)
+                if self._expected.get(identity) is waiter:
+                    del self._expected[identity]
+            self._unaccepted.pop(syn.ends, None)
+            return client
 
         def divert(flow: Flow) -> bool:
             return self._path.offloads_tcp(flow) and self._path.hand_off(flow, [syn])
