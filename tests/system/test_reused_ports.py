@@ -1,34 +1,57 @@
-"""A datagram takes its own program's route, whoever has its port by the time that it is judged."""
+"""Traffic takes its own program's route, whoever had its port before or has it next."""
 
+import contextlib
 import os
+import random
+import re
 import shutil
+import socket
 import subprocess
 import sys
+import time
+from functools import partial
 
 import pytest
 
 from tests.hellos import quic_initials
-from tests.lab.plan import Port
+from tests.lab.neighbours import load_rules
+from tests.lab.plan import HOST, NODES, Port
 from tests.waiting import eventually
 
 PROGRAM = """
-import os, socket, sys
+import contextlib, os, select, socket, struct, sys
 for verb, *words in map(str.split, sys.stdin):
     if verb == "open":
         sender = socket.socket(type=socket.SOCK_DGRAM)
         sender.settimeout(30)
         sender.bind(("", int(words[0])))
+    elif verb == "dial":
+        sender = socket.socket()
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sender.bind(("", int(words[0])))
+        sender.setblocking(False)
+        sender.connect_ex((sys.argv[1], int(sys.argv[2])))
+    elif verb == "send" and sender.type == socket.SOCK_STREAM:
+        select.select([], [sender], [], 0.01)
+        with contextlib.suppress(OSError):
+            sender.send(words[0].encode())
+    elif verb == "wait":
+        select.select([], [sender], [], float(words[0]))
+    elif verb == "read":
+        is_there = select.select([sender], [], [], float(words[0]))[0]
+        print(sender.recv(999).hex() if is_there else "", end="")
     elif verb == "become":
         os.setuid(int(words[0]))
     elif verb == "close":
         sender.close()
-    elif verb == "to-443":
-        sender.sendto(bytes.fromhex(words[0]), (sys.argv[1], 443))
+    elif verb.startswith("to-"):
+        sender.sendto(bytes.fromhex(words[0]), (sys.argv[1], int(verb[3:])))
     else:
         sender.sendto(words[0].encode(), (sys.argv[1], int(sys.argv[2])))
         while verb == "ask" and not sender.recv(999).endswith(words[0].encode()):
             pass
-    print("done", flush=True)
+    print(flush=True)
 """
 
 
@@ -44,9 +67,12 @@ class Program:
         )
 
     def __call__(self, *commands):
+        """Returns what the last one read."""
         for command in commands:
             print(command, file=self.process.stdin, flush=True)
-            assert self.process.stdout.readline() == "done\n"
+            line = self.process.stdout.readline()
+            assert line, f"{command} failed"
+        return bytes.fromhex(line)
 
 
 @pytest.mark.parametrize("offload", [True, False])
@@ -131,6 +157,111 @@ def test_a_datagram_that_meets_the_translation_of_an_ended_flow(turnout, lab, of
             direct("open 25001", "send only-once")
         eventually(lambda: went_directly(b"only-once"), "the direct datagram has left")
     assert not went_directly(b"secret")
+
+
+@pytest.mark.parametrize("begin", ["open", "dial"], ids=["udp", "tcp"])
+@pytest.mark.parametrize("node", ["socks", "wireguard"])
+@pytest.mark.parametrize("offload", [True, False])
+def test_programs_that_take_turns_on_a_port_at_random(turnout, lab, offload, node, begin):
+    site, dice = lab.site(), random.Random(1)
+    rule = "process:direct-app -> direct"
+    turnout.serve("gateway", rule, nodes=[node], gateway={"offload": offload})
+    programs = {name: Program(lab, f"{name}-app", site) for name in ("direct", "tunnelled")}
+
+    def take_turn(port):
+        name, count = dice.choice(list(programs)), dice.randrange(3)
+        programs[name](f"{begin} {port}", *[f"send {name}-{port}"] * count)
+        time.sleep(dice.choice((0, 0, 0.002, 0.01)))
+        programs[name]("close")
+
+    def sent_directly():
+        return b" ".join(each.data for each in lab.wire.packets() if each.destination == site.v4)
+
+    def goes_direct(port):
+        if begin == "dial":  # one that met the remains of another may have been reset
+            programs["direct"]("close", f"dial {port}", "wait 0.1")
+        programs["direct"](f"send last-{port}")
+        return b"last-%d" % port in sent_directly()
+
+    with programs["direct"].process, programs["tunnelled"].process:
+        for port in range(25000, 25020):
+            for _ in range(3):
+                with turnout.frozen() if dice.random() < 0.5 else contextlib.nullcontext():
+                    for _ in range(dice.randint(1, 3)):
+                        take_turn(port)
+            programs["direct"](f"{begin} {port}")
+            eventually(partial(goes_direct, port), f"port {port} has its own route")
+            programs["direct"]("close")
+    assert not re.findall(rb"tunnelled-\d+", sent_directly())
+
+
+def silent_server(lab, site):
+    server = lab.internet.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    server.bind((site.v4, 4999))
+    return server
+
+
+def test_a_late_direct_answer_does_not_open_the_port_for_the_next_program(turnout, lab):
+    site = lab.site()
+    rule = "process:direct-app -> direct"
+    turnout.serve("gateway", rule, nodes=["wireguard"], gateway={"offload": True})
+    direct, tunnelled = Program(lab, "direct-app", site), Program(lab, "other-app", site)
+    server = silent_server(lab, site)
+
+    def source_of(program):
+        program("open 25000", "to-4999 00")
+        source = server.recvfrom(9)[1][0]
+        program("close")
+        return source
+
+    with direct.process, tunnelled.process:
+        assert source_of(direct) == HOST.v4
+        assert source_of(tunnelled) == NODES["wireguard"].v4
+        entries = partial(lab.host.run, "cat", "/proc/net/nf_conntrack")
+        eventually(lambda: "dport=4999" not in entries(), "the tunnel's entry has gone")
+        server.sendto(b"late", (HOST.v4, 25000))
+        eventually(lambda: "dport=4999" in entries(), "the late answer has come")
+        assert source_of(tunnelled) == NODES["wireguard"].v4
+
+
+def test_a_tunnels_late_answer_does_not_enter_a_direct_flow(turnout, lab):
+    """The next program would get it, and a closed port's error would quote it in the clear."""
+    site = lab.site()
+    rule = "process:direct-app -> direct"
+    turnout.serve("gateway", rule, nodes=["socks"], gateway={"offload": True})
+    direct, tunnelled = Program(lab, "direct-app", site), Program(lab, "other-app", site)
+    server = silent_server(lab, site)
+    with direct.process, tunnelled.process:
+        tunnelled("open 25000", "to-4999 00")
+        node = server.recvfrom(9)[1]
+        server.sendto(b"in time", node)
+        assert tunnelled("read 30") == b"in time"
+        tunnelled("close")
+        direct("open 25000", "to-4999 00")
+        assert server.recvfrom(9)[1][0] == HOST.v4
+        server.sendto(b"through the tunnel", node)
+        assert direct("read 0.5") == b""
+        server.sendto(b"its own", (HOST.v4, 25000))
+        assert direct("read 30") == b"its own"
+
+
+def test_a_connection_does_not_wait_on_the_handshake_of_an_abandoned_one(turnout, lab):
+    site = lab.site()
+    rule = "process:direct-app -> direct"
+    turnout.serve("gateway", rule, nodes=["http"], gateway={"offload": True})
+    direct, tunnelled = Program(lab, "direct-app", site), Program(lab, "other-app", site)
+    lost = f"type filter hook prerouting priority 0; ip daddr {lab.http.address} drop;"
+    load_rules(lab.internet, f"table inet slow {{ chain in {{ {lost} }}; }}\n")
+    with direct.process, tunnelled.process:
+        lab.wire.forget()
+        tunnelled("dial 25000")
+        eventually(lambda: lab.wire.to(lab.http.address), "the node is being dialled")
+        tunnelled("close")
+        direct("dial 25000")
+        load_rules(lab.internet, "delete table inet slow\n")
+        direct("wait 5", "send its-own")
+        eventually(lambda: lab.wire.shows("its-own"), "the bytes have left")
+    assert {p.destination for p in lab.wire.packets() if b"its-own" in p.data} == {site.v4}
 
 
 def test_a_repair_of_the_firewall_leaves_a_direct_programs_port_watched(turnout, lab):

@@ -10,6 +10,7 @@ from turnout.core import marks
 from turnout.firewall.nft_guard import (
     DHCP,
     DISCOVERY,
+    FIRST_PACKET,
     FORWARDED_ANSWERS,
     HTTP_STARTS,
     PORT_53,
@@ -47,6 +48,7 @@ from turnout.firewall.policy import LIVE_TABLE, Capture, Policy, Steering
 OWN_ZONE = 7420  # of conntrack
 MAX_VISITORS = 262_144  # connections that reach a guest past this machine
 CHECKED_DATAGRAMS = 32  # of a flow whose verdict holds for one socket alone
+MAX_BEGUN = 65_536  # UDP flows that have lately entered the TUN
 MAX_AWAITED = 65_536  # guests' connections whose hello has yet to begin
 
 _NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
@@ -55,11 +57,14 @@ _JUDGE, _READ_HELLO = f"goto {FIRST_PACKETS.chain}", f"goto {HELLOS.chain}"
 _ASKED = f"{PACKET_MARK} == {marks.ASK:#x}"
 _ON_TRIAL = f"{FLOW_MARK} == {marks.TRIAL:#x}"
 _MID_STREAM = "tcp flags & (syn | rst) == 0 accept"
+_IS_DIRECT = f"ct mark & {marks.DIRECT_MASK:#x} == {marks.DIRECT:#x}"
 _UNMARKED_DIRECT = f"{FLOW_MARK} == {marks.DIRECT:#x} {PACKET_MARK} == 0"
 _OURS = f"{PACKET_MARK} {any_mark(*sorted(marks.ALL))}"
 # A datagram is taken for DNS if its header counts one question at most, and few records.
 _DNS = ("tcp dport 53", "udp dport 53 @th,96,64 & 0xfffeff00ff00ff00 == 0")
 _VISIT = "IP saddr . tcp sport . IP daddr . tcp dport"
+_DATAGRAM = "IP saddr . udp sport . IP daddr . udp dport"
+_ITS_ANSWER = "IP daddr . udp dport . IP saddr . udp sport"
 _OTHERS_MARK = f"meta mark & {~marks.MASK & 0xFFFFFFFF:#x} != 0"
 # Tailscale's resolver answers for its own network, and its upstream queries are captured.
 _OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
@@ -103,6 +108,11 @@ def _is_one_armed(policy: Policy) -> bool:
     return not set(policy.guests.lan).isdisjoint(policy.guests.uplinks)
 
 
+def _ends(version: str) -> str:
+    """The type of a flow's two addresses and ports."""
+    return " . ".join([f"ipv{version}_addr", "inet_service"] * 2)
+
+
 def _add_visits(table: Table) -> None:
     """Lets a guest answer a connection that the main router forwarded straight to it.
 
@@ -110,8 +120,8 @@ def _add_visits(table: Table) -> None:
     """
     for ip, version in FAMILIES:
         key, name = _VISIT.replace("IP", ip), f"visits{version}"
-        ends = " . ".join([f"ipv{version}_addr", "inet_service"] * 2)
-        table.sets[name] = f"type {ends}; flags dynamic; timeout 3h; size {MAX_VISITORS};", []
+        definition = f"type {_ends(version)}; flags dynamic; timeout 3h; size {MAX_VISITORS};"
+        table.sets[name] = definition, []
         table.chain(
             f"visit{version}",
             f"{BARE_SYN} delete @{name} {{ {key} }} return",  # the guest's own, to be judged
@@ -262,11 +272,19 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     table.chain("direct", set_flow_mark(marks.DIRECT), *_sending_direct(steering))
     for mark, chain in verdicts.items():
         table.chain(chain, set_flow_mark(mark), f"{set_packet_mark(mark)} accept")
-    table.chain("asked", f"meta l4proto udp {set_flow_mark(marks.ASK)}", "accept")
+    for _, version in FAMILIES:
+        definition = f"type {_ends(version)}; flags dynamic; timeout 2m; size {MAX_BEGUN};"
+        table.sets[f"begun{version}"] = definition, []
+    table.chain(
+        "asked",
+        *each_family(f"{FLOW_MARK} != {marks.ASK:#x} update @begun# {{ {_DATAGRAM} }}"),
+        f"meta l4proto udp {set_flow_mark(marks.ASK)}",
+        "accept",
+    )
     table.chain("sniff", f"{set_flow_mark(marks.RELAY)} accept")
     verdicts |= {marks.SNIFF: "sniff", marks.DIRECT: "direct"}
     verdicts |= {marks.UNCHECKED: "handed_off", marks.PASSED: "passed"}
-    unmarked = f"ct mark & {marks.DIRECT_MASK:#x} == {marks.DIRECT:#x} {PACKET_MARK} == 0"
+    unmarked = f"{_IS_DIRECT} {PACKET_MARK} == 0"
     table.chain(
         "routed",
         f"{unmarked} meta l4proto tcp {set_packet_mark(marks.DIRECT)} accept",
@@ -333,6 +351,8 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         # A flow that the daemon answered: a later daemon must not take it for a direct one.
         f"{PACKET_MARK} == {marks.REPLY:#x} meta l4proto udp {FLOW_MARK} == 0 "
         f"{set_flow_mark(marks.ASK)}",
+        # A tunnel's late answer. If the port has closed, an error would quote it in the clear.
+        f"{PACKET_MARK} == {marks.REPLY:#x} meta l4proto udp {_IS_DIRECT} drop",
         f"{PACKET_MARK} == {marks.REPLY:#x} accept",
         # The client's next packet made a new connection before ours could: too late for NAT.
         *(
@@ -397,6 +417,9 @@ def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
         f"iifname {link(steering.tun)} meta l4proto tcp ct direction reply {FLOW_MARK} == 0 "
         f"{set_flow_mark(marks.ASK)} accept",
         *for_guests(policy, "jump guest"),
+        # A late answer to a direct flow whose entry has made way for a tunnel's. Taken for a
+        # request, it would let whatever is sent from that port out as a reply.
+        *each_family(f"{FIRST_PACKET} {_ITS_ANSWER} @begun# {set_flow_mark(marks.REVOKED)} accept"),
         *inbound_rules(policy),
         hook="type filter hook prerouting priority -150;",
     )

@@ -38,6 +38,7 @@ class _Destination:
         self.association, self.flow = association, flow
         self.sent_here = self.received_here = self.idle_sweeps = 0
         self.shortcut: Shortcut | None = None
+        self.may_shorten = True
         self.datagrams_at_sweep = 0
         self.host = flow.host  # what is dialled: a name's address, on a route that takes no names
         self.dialer: Dialer | None = None
@@ -141,8 +142,11 @@ class Association:
         self._forget(self._destinations[host, port])
 
     def close_shortcut(self, host: str, port: int) -> None:
-        if shortcut := self._destinations[host, port].shortcut:
-            shortcut.close()
+        """For good, even if the flow is still opening."""
+        destination = self._destinations[host, port]
+        destination.may_shorten = False
+        if destination.shortcut:
+            destination.shortcut.close()
 
     def drop_if_other_route(self, judged: Flow) -> None:
         destination = self._destinations.get((judged.host, judged.port))
@@ -247,7 +251,8 @@ class Association:
         router.track(flow, destination)
         for payload in self._release(destination):
             self._forward(destination, link, payload)
-        if self._shorten is not None and destination.link is not None and not self._has_stand_ins:
+        may_shorten = destination.may_shorten and not self._has_stand_ins
+        if self._shorten is not None and destination.link is not None and may_shorten:
             destination.shortcut = self._shorten(flow, link)
 
     async def _sniff(self, destination: _Destination) -> str | None:

@@ -204,7 +204,7 @@ class Judge:
                     sockets[flow] = socket
         owners = await self.owners.owners_of(set(sockets.values()))
         for flow, socket in sockets.items():
-            flow.owner, flow.owner_keys = owners[socket], keys
+            flow.sender, flow.owner, flow.owner_keys = socket, owners[socket], keys
             flow.facts.owner, flow.tried = self._keys_of(flow.owner), flow.tried | _OWNER
 
     def settle_at_once(self, flow: Flow) -> Progress:

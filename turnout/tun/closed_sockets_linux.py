@@ -19,7 +19,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from turnout.apps.owners.lookup import Owners
+from turnout.apps.owners.sockets_linux import ExactSockets
 from turnout.apps.process_model import Socket
 from turnout.core import marks
 from turnout.core.verdict import DIRECT
@@ -31,6 +31,7 @@ from turnout.router.local import is_ours
 log = logging.getLogger(__name__)
 
 MAX_WATCHED = 65_536  # flows; beyond that, the oldest lose their verdict and are judged again
+MAX_ENDED = 1024
 RETRY_SECONDS = 0.1
 
 _SOCK_DIAG = 4
@@ -65,15 +66,18 @@ def needs_watching(flow: Flow) -> bool:
 
 
 class ClosedSockets:
-    def __init__(self, owners: Owners, on_ended: Callable[[Tracked], None]) -> None:
-        self._owners, self._on_ended = owners, on_ended
+    def __init__(self, on_ended: Callable[[Tracked], None]) -> None:
+        self._on_ended = on_ended
         self._loop = asyncio.get_running_loop()
-        self._lock = threading.Lock()  # for the flows and for conntrack's socket
+        self._lock = threading.Lock()  # for the flows and for the netlink sockets
         self._flows: dict[int, dict[Ends, _Watched]] = {}  # by the socket's port
         self._count = 0
+        # The last datagrams of these flows may yet leave a tunnel's verdict on them.
+        self._ended: dict[Ends, None] = {}
         self._unrevoked: set[Ends] = set()
         self._resources = contextlib.ExitStack()
         self._conntrack = self._resources.enter_context(contextlib.closing(Conntrack()))
+        self._sockets = self._resources.enter_context(contextlib.closing(ExactSockets()))
         self._reports = self._resources.enter_context(
             socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
         )
@@ -83,34 +87,49 @@ class ClosedSockets:
 
     def socket_of(self, flow: Flow) -> Socket | None:
         """The one that has a UDP flow's port now."""
-        return self._owners.socket_of("udp", flow.client, (flow.host, flow.port))
+        with self._lock:
+            return self._socket_of(_ends_of(flow))
+
+    def judged_socket(self, packet: Packet) -> Socket | None:
+        """The one that a datagram's flow is watched for."""
+        watched = self._watched(Ends(packet.protocol, *packet.ends))
+        return watched.socket if watched else None
 
     def watch(self, flow: Flow, sender: Socket | None) -> None:
-        """Call it while a packet of the flow is held, since that delays its socket's report."""
+        """Call it while a packet of the flow is held, since that delays its socket's report.
+
+        A `sender` that has closed does not displace another, whose verdict may stay on the flow.
+        """
         if not self._is_listening:
             self._listen()
-        ends = Ends(socket.IPPROTO_UDP, *flow.client, flow.host, flow.port)
+        ends = _ends_of(flow)
         with self._lock:
             flows = self._flows.setdefault(ends.source_port, {})
             self._count += ends not in flows
-            flows[ends] = _Watched(sender, flow.route == DIRECT)
+            if sender is not None or ends not in flows:
+                flows[ends] = _Watched(sender, flow.route == DIRECT)
             if self._count > MAX_WATCHED:
                 oldest_port = next(iter(self._flows.values()))
                 self._forget(next(iter(oldest_port)))
 
     def watch_older(self, flow: Flow) -> None:
-        """Watches a flow that was judged outside the queue, as after a restart or an edit."""
-        ends = Ends(socket.IPPROTO_UDP, *flow.client, flow.host, flow.port)
-        if flow.transport != "udp" or ends in self._flows.get(ends.source_port, ()):
+        """Watches a flow that has left the queue, or revokes it if its socket has gone since."""
+        if flow.transport != "udp":
             return
-        flow.is_local = is_ours(flow.client[0])
+        flow.is_local = flow.is_local or is_ours(flow.client[0])
         if not needs_watching(flow):
             return
-        self.watch(flow, sender := self._socket_of(ends))
-        if sender is None or self._socket_of(ends) != sender:
-            with self._lock:
-                if ends in self._flows.get(ends.source_port, ()):
-                    self._forget(ends)
+        ends, sender = _ends_of(flow), flow.sender
+        has_no_owner = flow.owner_keys is not None and flow.owner is None
+        if sender is None and not (flow.was_queued or has_no_owner):
+            sender = self.socket_of(flow)
+        if (watched := self._watched(ends)) is None:
+            self.watch(flow, sender)
+        with self._lock:
+            if watched is not None and watched.socket != sender:
+                self._revoke_or_bar(ends)
+            elif watched is None and not self._is_open(ends):
+                self._forget(ends)
 
     def sender_of(self, packet: Packet) -> Sender:
         """Compares the port's socket with the judged one, and revokes a stale direct flow."""
@@ -129,12 +148,14 @@ class ClosedSockets:
                     return Sender.UNSURE
                 else:
                     self._forget(ends)
+            elif ends in self._ended:
+                self._revoke_or_bar(ends)
             return Sender.BARRED if ends in self._unrevoked else Sender.OTHER
 
     def revoke(self, flow: Flow) -> None:
         """Has the flow's next datagram judged in the queue."""
         with self._lock:
-            self._forget(Ends(socket.IPPROTO_UDP, *flow.client, flow.host, flow.port))
+            self._forget(_ends_of(flow))
 
     def close(self) -> None:
         self._unrevoked.clear()
@@ -144,7 +165,14 @@ class ClosedSockets:
         return self._flows.get(ends.source_port, {}).get(ends)
 
     def _socket_of(self, ends: Ends) -> Socket | None:
-        return self._owners.socket_of("udp", ends[1:3], ends[3:])
+        try:
+            return self._sockets.find("udp", ends[1:3], ends[3:])
+        except OSError:  # taken for closed, which revokes its verdict
+            return None
+
+    def _is_open(self, ends: Ends) -> bool:
+        watched = self._watched(ends)
+        return bool(watched and watched.socket and watched.socket == self._socket_of(ends))
 
     def _listen(self) -> None:
         """Only once it is needed, since it slows the closing of every UDP socket a little."""
@@ -178,13 +206,20 @@ class ClosedSockets:
                 ports = list(self._flows)  # reports were lost, so any may have closed
             for port in ports:
                 for ends in list(self._flows.get(port, ())):
-                    self._forget(ends)
+                    # A newer socket's verdict may be on its way to the kernel, so it stays watched.
+                    (self._revoke_or_bar if self._is_open(ends) else self._forget)(ends)
 
     def _forget(self, ends: Ends) -> None:
         flows = self._flows.get(ends.source_port, {})
         self._count -= flows.pop(ends, None) is not None
         if not flows:
             self._flows.pop(ends.source_port, None)
+        self._ended[ends] = self._ended.pop(ends, None)
+        if len(self._ended) > MAX_ENDED:
+            del self._ended[next(iter(self._ended))]
+        self._revoke_or_bar(ends)
+
+    def _revoke_or_bar(self, ends: Ends) -> None:
         try:
             self._revoke(ends)
         except OSError as error:
@@ -209,3 +244,7 @@ class ClosedSockets:
         self._conntrack.revoke(tracked)
         if tracked.mark == marks.DIRECT and not tracked.translated:  # it will have no ending
             self._loop.call_soon_threadsafe(self._on_ended, tracked)
+
+
+def _ends_of(flow: Flow) -> Ends:
+    return Ends(socket.IPPROTO_UDP, *flow.client, flow.host, flow.port)

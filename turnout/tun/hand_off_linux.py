@@ -18,6 +18,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 from turnout.apps.owners.lookup import Owner
+from turnout.apps.process_model import Socket
 from turnout.core import marks
 from turnout.core.app_protocols import Candidates
 from turnout.core.protocols import Refusal, Refused
@@ -48,11 +49,13 @@ REPORT_SECONDS, MAX_WAITS_FOR_REPORT = 0.01, 20  # for the report that a socket 
 LAST_DATAGRAM_SECONDS = 0.05  # with no report by then, the datagram is what keeps the socket
 
 _DROP = 0  # in place of a mark
+_OF_ORPHANS = b"orphaned"  # added to a flow's key
 
 
 class _Verdict(NamedTuple):
     mark: int
     until: float
+    sender: Socket | None = None  # the one that a WATCHED mark is for
 
 
 @functools.lru_cache(maxsize=8)
@@ -96,7 +99,7 @@ class HandOff:
         sender, came_as = Sender.OTHER, queued.mark & marks.MASK
         if came_as == marks.ORPHANED:
             self._verdicts.pop(packet.source, key)
-            key, sender = key + b"orphaned", Sender.SAME  # one verdict serves all of those
+            key, sender = key + _OF_ORPHANS, Sender.SAME  # one verdict serves all of those
         elif packet.protocol == socket.IPPROTO_UDP and queued.link and came_as not in marks.JUDGED:
             sender = self._closed.sender_of(packet)
         if sender is Sender.UNSURE and waits < MAX_WAITS_FOR_REPORT:
@@ -173,7 +176,10 @@ class HandOff:
         known = self._verdicts.get(packet.source, key)
         if known is None or known.until < time.monotonic():
             return None
-        if known.mark & marks.WATCHED and sender is Sender.OTHER:
+        needs_same_socket = known.mark & marks.WATCHED and not key.endswith(_OF_ORPHANS)
+        if needs_same_socket and (
+            sender is Sender.OTHER or known.sender != self._closed.judged_socket(packet)
+        ):
             return None
         if known.mark != marks.TRIAL:
             return known.mark
@@ -189,6 +195,7 @@ class HandOff:
         if slot_of(packet.destination) is not None and packet.protocol != socket.IPPROTO_UDP:
             return None
         if packet.protocol == socket.IPPROTO_TCP:
+            self._intakes.tcp.end_if_abandoned(packet)
             is_known = packet.flags & RST or self._intakes.tcp.is_pending(packet.ends)
             flow = None if is_known else _flow_of(packet)
         elif packet.protocol == socket.IPPROTO_UDP:
@@ -214,6 +221,8 @@ class HandOff:
         """The mark for a judged flow's packets. Counts the flow if the kernel is to carry it."""
         packet, sender, is_watched = first.packet, None, needs_watching(flow)
         if is_watched and first.mark & marks.MASK != marks.ORPHANED:
+            # The TUN's intake must hear of the next orphan, or that would join this flow.
+            self._verdicts.pop(packet.source, key + _OF_ORPHANS)
             sender = self._closed.socket_of(flow)
             if sender not in (flow.sender, None):
                 return _for_judging_anew(first)  # the port has changed hands
@@ -221,6 +230,8 @@ class HandOff:
             mark = self._mark_for_sniffing(first, flow)
         elif flow.route == DIRECT and self._path.offload and not flow.has_stand_in:
             mark = self._mark_for_direct(packet, flow)
+        elif is_watched and flow.route == DIRECT and self._intakes.awaits_tunnelled(packet):
+            return _DROP  # or that one could be carried as a part of this flow
         else:
             mark = marks.ASK
         if mark == marks.ASK:
@@ -230,7 +241,7 @@ class HandOff:
                 self._closed.watch(flow, sender)
                 mark |= marks.WATCHED | _if_open(first, flow.owner)
             until = time.monotonic() + VERDICT_SECONDS
-            self._verdicts.put(packet.source, key, _Verdict(mark, until))
+            self._verdicts.put(packet.source, key, _Verdict(mark, until, sender))
         elif mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL):
             self._remember_syn(packet, key, mark)
         return mark

@@ -2,7 +2,9 @@
 
 import logging
 import socket
+import time
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from turnout.core.addresses import Endpoint, as_address, family_of
 from turnout.core.errors import Failure
@@ -24,6 +26,7 @@ MAX_SOCKETS = 16_384
 BACKLOG = 4096
 MAX_EXPECTED = 4096
 COMPARED_BYTES = 1024
+TRANSIT_SECONDS = 1.0  # by then a packet that has not come out of the TUN was dropped on its way
 _NOT_UNICAST = ("ff", "fe80:", "255.255.255.255", *(f"{first}." for first in range(224, 240)))
 
 log = logging.getLogger(__name__)
@@ -133,6 +136,12 @@ class _ClientSocket:
         self._path.reply(error, self._client[0])
 
 
+class _Expected(NamedTuple):
+    flow: Flow
+    payload: bytes
+    since: float
+
+
 class Intakes:
     def __init__(
         self,
@@ -145,7 +154,7 @@ class Intakes:
         self.udp = UdpIntake(router, path)
         self._portless = PortlessIntake(router, path)
         self._fragments = Reassembler()
-        self._expected: FairCache[tuple[int, Ends], tuple[Flow, bytes]] = FairCache(MAX_EXPECTED)
+        self._expected: FairCache[tuple[int, Ends], _Expected] = FairCache(MAX_EXPECTED)
         self._own = frozenset(str(each) for address in addresses for each in address.network)
 
     def expect(self, packet: Packet, flow: Flow) -> None:
@@ -153,17 +162,24 @@ class Intakes:
         if packet.protocol == socket.IPPROTO_UDP:
             self.udp.expect(flow)
         if flow.protocol is None:
-            known = flow, packet.payload[:COMPARED_BYTES]
+            known = _Expected(flow, packet.payload[:COMPARED_BYTES], time.monotonic())
             self._expected.put(packet.source, (packet.protocol, packet.ends), known)
+
+    def awaits_tunnelled(self, packet: Packet) -> bool:
+        """Whether a datagram with the same ends, and not direct, has yet to come out of the TUN."""
+        known = self._expected.get(packet.source, (packet.protocol, packet.ends))
+        if known is None or known.flow.route == DIRECT:
+            return False
+        return time.monotonic() < known.since + TRANSIT_SECONDS
 
     def expected(self, packet: Packet) -> Flow | None:
         """The flow that this very packet was judged for. It may be the first of a run."""
         key = packet.protocol, packet.ends
         known = self._expected.get(packet.source, key)
-        if known is None or not known[1].startswith(packet.payload[:COMPARED_BYTES]):
+        if known is None or not known.payload.startswith(packet.payload[:COMPARED_BYTES]):
             return None
         self._expected.pop(packet.source, key)
-        return known[0]
+        return known.flow
 
     def sort(self, packet: Packet, take_dns: Callable[[Packet], None] | None = None) -> None:
         if take_dns and packet.destination_port == 53:

@@ -146,9 +146,7 @@ class LinuxPath:
         self.exits: Mapping[str, Exit] = {}
         self.is_vpn_clients: Callable[[Packet], bool] = lambda _packet: False
         self.udp_fast_path: UdpFastPath | None = None
-        self.closed_sockets = ClosedSockets(
-            router.judge.owners, lambda tracked: accounting.finish(tracked, self.flows)
-        )
+        self.closed_sockets = ClosedSockets(lambda tracked: accounting.finish(tracked, self.flows))
         self.flows: KernelFlows = KernelFlows(router, self.closed_sockets)
         self.quota = ConntrackQuota(router.table.shortages)
         self._router, self._translation, self._own = router, translation, own
@@ -188,6 +186,7 @@ class LinuxPath:
             if not self._wire.send(packet.data, packet.destination, mark):
                 raise Refused(Refusal.NETWORK_UNREACHABLE, "there is no route to it")
         self.flows.note(flow)
+        self.closed_sockets.watch_older(flow)  # its socket may have been reported meanwhile
         return True
 
     def check(self, flow: Flow) -> None:
