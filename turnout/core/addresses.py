@@ -5,6 +5,7 @@ import socket
 Endpoint = tuple[str, int]
 
 MAPPED_PREFIX = bytes(10) + b"\xff\xff"
+WIREGUARD_PORT = 51820  # by custom
 
 
 def family_of(address: str) -> socket.AddressFamily:

@@ -1,6 +1,7 @@
 """The chains that both tables hold: what may leave, what is inbound, and NAT for the LAN."""
 
 from turnout.core import marks, stand_ins
+from turnout.core.addresses import WIREGUARD_PORT
 from turnout.core.protocols import Exit
 from turnout.firewall.nft_text import (
     BARE_SYN,
@@ -35,7 +36,8 @@ _DNS_ANSWER = "@th,80,32 & 0xf800fffe == 0x80000000"  # to a plain query, of one
 # With one interface, a datagram from a server's port, WireGuard's too, may answer one that the main
 # router forwarded straight to its host. The router knows it only by that host's address.
 FORWARDED_ANSWERS = each_family(
-    "udp sport { 0-32767, 51820 } IP saddr @routers_lan# iifname @uplinks oifname @lan_links accept"
+    f"udp sport {{ 0-32767, {WIREGUARD_PORT} }} IP saddr @routers_lan# "
+    "iifname @uplinks oifname @lan_links accept"
 )
 # A long header of version 1 or 2.
 QUIC_START = "meta l4proto udp @th,64,8 & 0xc0 == 0xc0 @th,72,32 { 0x1, 0x6b3343cf }"

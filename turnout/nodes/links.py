@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Final
 
+from turnout.core.addresses import WIREGUARD_PORT
 from turnout.nodes import interface, wireguard
 from turnout.nodes.link_proxies import parse_http, parse_https, parse_socks, parse_ssh
 from turnout.nodes.link_quic import parse_hysteria1, parse_hysteria2, parse_tuic
@@ -37,7 +38,6 @@ from turnout.nodes.wireguard import Peer, WireGuard
 __all__ = ["LinkError", "format_link", "parse_link"]
 
 MAX_LINK_LENGTH = 32768
-WIREGUARD_PORT = 51820
 
 _NOT_YET: Final = ("ssr", "socks4", "socks4a", "naive+https", "juicity", "trojan-go")
 _VMESS_CIPHERS: Final = ("auto", "aes-128-gcm", "chacha20-poly1305", "none", "zero")

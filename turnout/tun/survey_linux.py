@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 from pyroute2 import IPRoute
 
-from turnout.core.addresses import Endpoint, unpack
+from turnout.core.addresses import WIREGUARD_PORT, Endpoint, unpack
 from turnout.tun.addressing import Network
 from turnout.upstream.netlink_linux import rereading
 
 _MAIN, _LOCAL = 254, 255
 _OWN_LINKS = "turnout"
 _LISTENING = "0A"
-_WIREGUARD_PORT = 51820
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,9 +112,7 @@ def client_udp_ports() -> frozenset[int]:
         each.local[1]
         for each in open_sockets("udp")
         if each.remote[1]
-        or (
-            low <= each.local[1] <= high and not each.in_kernel and each.local[1] != _WIREGUARD_PORT
-        )
+        or (low <= each.local[1] <= high and not each.in_kernel and each.local[1] != WIREGUARD_PORT)
     )
 
 
