@@ -8,12 +8,14 @@ from tests.dns.test_ready import judged, ready_for, wire_of
 from tests.routing import snapshot_of
 from turnout.control.messages import ExplainQuery
 from turnout.router.explain import explain
+from turnout.router.query_judge import QueryJudge
 
 V4, V6 = "192.0.2.1", "2001:db8::1"
 
 
 def dual_stack(world, rules, ttl=300):
-    judge = world.resolver.families = judged(world, rules)
+    judge = judged(world, rules)
+    world.resolver.families = QueryJudge(judge)
     world.direct.answers["a.example", "A"] = [f"a.example. {ttl} A {V4}"]
     world.direct.answers["a.example", "AAAA"] = [f"a.example. 300 AAAA {V6}"]
     world.direct.answers["a.example", "HTTPS"] = [f"a.example. 300 HTTPS 1 . ipv6hint={V6}"]

@@ -10,6 +10,7 @@ from turnout.control.messages import ExplainQuery
 from turnout.dns import nearby, resolver
 from turnout.router.explain import explain
 from turnout.router.flow import Flow
+from turnout.router.query_judge import QueryJudge
 
 NEAR, FAR, FOREIGN, V6 = "192.0.2.1", "192.0.2.2", "198.51.100.1", "2001:db8::1"
 DOMESTIC = "192.0.2.0/24"
@@ -23,7 +24,8 @@ def patient(monkeypatch):
 
 
 def exclusive(world, *rules, **settings):
-    judge = world.resolver.families = judged(world)
+    judge = judged(world)
+    world.resolver.families = QueryJudge(judge)
     judge.use(snapshot_of(rules, "exclusive", selected="home", **settings))
     world.tunnel.authority = ["example. 300 SOA ns.example. admin.example. 1 1 1 1 300"]
     return judge

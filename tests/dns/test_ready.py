@@ -23,6 +23,7 @@ from turnout.fastpath.reply_cache_policy import steadiness
 from turnout.router import observed
 from turnout.router.judge import Judge
 from turnout.router.local import is_ours
+from turnout.router.query_judge import QueryJudge
 
 LOOPBACK = socket.inet_aton("127.0.0.1")
 
@@ -40,7 +41,7 @@ def judged(world, rules=()):
         world.observed.append(answer)
         judge.learn(answer)
 
-    world.route_name, world.observe = judge.route_name, observe
+    world.route_name, world.observe = QueryJudge(judge).route_name, observe
     judge.changes.on_stale_answers(world.resolver.ready.clear)
     world.resolver.ready.steadiness = partial(steadiness, judge)
     return judge

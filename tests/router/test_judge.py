@@ -11,6 +11,7 @@ from turnout.config.model import DnsSettings, GatewaySettings
 from turnout.core.facts import UNKNOWN
 from turnout.core.protocols import Refusal, Refused
 from turnout.router.judge import Judge, Progress
+from turnout.router.query_judge import QueryJudge
 
 A, B = "198.51.100.1", "198.51.100.2"
 SILENCE = Refused(Refusal.TIMED_OUT, "no answer")
@@ -131,7 +132,7 @@ def test_a_cname_target_stands_for_the_name_that_led_to_it():
     judge = judge_of(["a.example"])
     see(judge, "a.example", A, aliases=("cdn.example",))
     see(judge, "cdn.example", B)
-    assert asyncio.run(judge.route_name("cdn.example", None, "udp")).route == "home"
+    assert asyncio.run(QueryJudge(judge).route_name("cdn.example", None, "udp")).route == "home"
     assert settle(judge, B, 22)[0].route == "home"
 
 
@@ -165,7 +166,7 @@ def test_a_host_whose_mac_is_not_found_is_not_resolved_for_directly(monkeypatch,
 
     monkeypatch.setattr("turnout.router.neighbours.Neighbours.mac_of", mac_of)
     judge = judge_of(["from:02:00:00:00:00:01 -> home"])
-    assert asyncio.run(judge.route_name("a.example", (A, 5353), "udp")).route == route
+    assert asyncio.run(QueryJudge(judge).route_name("a.example", (A, 5353), "udp")).route == route
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ class Runtime:
             self.router,
             self.router,
             snapshot.config.dns,
-            families=self.router.judge,
+            families=self.router.query_judge,
             steadiness=partial(steadiness, self.router.judge),
             intended_server=self._intended_server,
             sets=snapshot.dns_sets,

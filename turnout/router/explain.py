@@ -22,6 +22,7 @@ from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, kind_of
 from turnout.router.flow import Flow
 from turnout.router.judge import Judge
 from turnout.router.local import is_ours
+from turnout.router.query_judge import QueryJudge
 from turnout.router.snapshot import facts_of_name
 from turnout.upstream.describe import describe_route
 
@@ -214,6 +215,7 @@ def _report(
         report.line = config.active.lines[number - 1]
         report.entries = judge.snapshot.classifier.entries(number, flow.facts)
     if flow.name is not None:
+        queries = QueryJudge(judge)
         route = judge.name_route(replace(flow.facts, name=flow.name))
         report.resolver = judge.resolver.describe(flow.name, route)
         addresses = judge.claimed_family(flow) or ([flow.address] if flow.address else [])
@@ -221,7 +223,7 @@ def _report(
             again = judge.resolver.describe(flow.name, replace(route, route=DIRECT))
             if again != report.resolver:
                 notes.append(f"It goes direct only by its address, so it is asked again: {again}.")
-        if judge.spares_look_up(replace(flow.facts, name=flow.name)) and (
+        if queries.spares_look_up(replace(flow.facts, name=flow.name)) and (
             judge.resolver.may_leave_to_node(flow.name, route)
         ):
             notes.append(
@@ -233,7 +235,7 @@ def _report(
             other = judge.resolver.describe(flow.name, relayed)
             usual = judge.name_route(replace(flow.facts, name=flow.name, owner=frozenset()))
             differs = len({other, report.resolver, judge.resolver.describe(flow.name, usual)}) > 1
-            if differs and judge.awaits_flow([facts_of_name(flow.name, flow.client[0])]):
+            if differs and queries.awaits_flow([facts_of_name(flow.name, flow.client[0])]):
                 notes.append(
                     "If the asker is unknown, as on macOS or behind dnsmasq, it gets a stand-in "
                     "address, and the name is asked when the app connects."

@@ -4,13 +4,12 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from functools import partial
 from ipaddress import ip_address
 
-from turnout.apps.owners.lookup import Owner, Owners, WaitingClients
-from turnout.core.addresses import Endpoint, as_address
+from turnout.apps.owners.lookup import Owner, Owners
+from turnout.core.addresses import as_address
 from turnout.core.app_protocols import Candidates
-from turnout.core.facts import UNKNOWN, AppProtocol, Fact, Facts, Transport, Unknown
+from turnout.core.facts import UNKNOWN, AppProtocol, Fact, Facts, Unknown
 from turnout.core.log_throttle import LogThrottle
 from turnout.core.private import is_private_address
 from turnout.core.protocols import Answer, NameRoute, Refusal, Refused, Resolver
@@ -18,7 +17,7 @@ from turnout.core.stand_ins import slot_of
 from turnout.core.tasks import paced
 from turnout.core.verdict import BLOCK, DIRECT, TUNNEL, Verdict, kind_of, protection
 from turnout.router.changes import Changes, Checkpoint
-from turnout.router.families import by_family, may_yield, yields
+from turnout.router.families import by_family, yields
 from turnout.router.flow import NO_FACTS, NOT_JUDGED, WEB_PORTS, Flow
 from turnout.router.forwarders import Forwarders
 from turnout.router.local import is_ours, is_ours_if_known
@@ -71,11 +70,10 @@ class Judge:
         # The same object for as long as it is equal, or each open flow would compare them all.
         self._rule_keys = snapshot.rule_keys
         self.observed = ObservedNames(snapshot, self.changes.answers_went_stale)
-        self._neighbours = Neighbours()
-        self._waiting = WaitingClients()
+        self.neighbours = Neighbours()
         self.stand_ins: StandInPool | None = None  # only a daemon has them
-        self._forwarders = Forwarders()
-        self._reachable = reachable
+        self.forwarders = Forwarders()
+        self.reachable = reachable
         self._contested: dict[str, None] = {}
         self._log_throttle = LogThrottle(log)
 
@@ -111,7 +109,7 @@ class Judge:
                 flow.addresses, facts.address = tuple(fixed), fixed[0]
             return
         if (slot := slot_of(flow.host)) is not None:
-            if self.stand_ins and not _is_guest(flow.client[0]):
+            if self.stand_ins and not is_guest(flow.client[0]):
                 flow.stands_for = self.stand_ins.name_at(slot)
             flow.has_stand_in, facts.name, facts.address = True, flow.stands_for, UNKNOWN
             return
@@ -140,7 +138,7 @@ class Judge:
             if needs & _MAC:
                 flow.tried |= _MAC
                 by_proxy = flow.ingress in ("socks", "http")
-                flow.facts.mac = await self._neighbours.mac_of(flow.client[0], by_proxy)
+                flow.facts.mac = await self.neighbours.mac_of(flow.client[0], by_proxy)
             elif needs & _OWNER:
                 await self._find_owner(flow)
             elif needs & _NAME and sniff is not None:
@@ -205,7 +203,7 @@ class Judge:
         owners = await self.owners.owners_of(set(sockets.values()))
         for flow, socket in sockets.items():
             flow.sender, flow.owner, flow.owner_keys = socket, owners[socket], keys
-            flow.facts.owner, flow.tried = self._keys_of(flow.owner), flow.tried | _OWNER
+            flow.facts.owner, flow.tried = self.keys_of(flow.owner), flow.tried | _OWNER
 
     def settle_at_once(self, flow: Flow) -> Progress:
         """`settle` for a captured flow, as far as that goes without waiting."""
@@ -315,7 +313,7 @@ class Judge:
     def _check_real(self, flow: Flow, addresses: Sequence[str]) -> Refused | None:
         if all(slot_of(address) is None for address in addresses):
             return None
-        self._forwarders.note_stand_in_returned()
+        self.forwarders.note_stand_in_returned()
         why = f"the DNS server gave a stand-in address for {flow.stands_for}"
         return Refused(Refusal.HOST_UNREACHABLE, why)
 
@@ -345,7 +343,7 @@ class Judge:
         the asker's could, were its MAC found, or a list could, were it loaded, or the network
         could, were it identified.
         """
-        snapshot, alone = self.snapshot, _asked_for(facts, UNKNOWN)
+        snapshot, alone = self.snapshot, asked_for(facts, UNKNOWN)
         verdict = snapshot.decide(alone).certain
         claimed = verdict.reason not in ("private", "default")
         if verdict.action == DIRECT and verdict.reason in ("rule", "default"):
@@ -368,109 +366,6 @@ class Judge:
         if derived.mac_tunnels and facts.mac is UNKNOWN and facts.source is not UNKNOWN:
             yield from derived.mac_tunnels.before(verdict, facts)
 
-    async def route_name(
-        self, name: str, asker: Endpoint | None, transport: Transport
-    ) -> NameRoute:
-        source = asker[0] if asker else UNKNOWN
-        mac: str | Unknown | None = UNKNOWN
-        if asker and Fact.MAC in self.snapshot.classifier.uses:
-            mac = await self._neighbours.mac_of(asker[0])
-        each_name = [facts_of_name(each, source, mac) for each in self.stands_for(name)]
-        may_lend = False
-        if asker and [facts.name for facts in each_name] == [name]:
-            may_lend = self.spares_look_up(each_name[0]) and await self._takes_stand_ins(
-                asker, transport
-            )
-        if asker and any(Fact.OWNER in self.snapshot.decide(facts).needs for facts in each_name):
-            route = await self._route_by_asker(name, each_name, asker, transport)
-        else:
-            route = self._route_for(each_name, UNKNOWN)
-        if may_lend and self.stand_ins and not route.stand_ins and kind_of(route.route) == TUNNEL:
-            return replace(route, stand_ins=partial(self.stand_ins.lend, name), is_for_node=True)
-        return route
-
-    def spares_look_up(self, facts: Facts) -> bool:
-        """Whether `dns.stand_ins` covers a name: it is tunnelled, and no rule needs its address."""
-        config = self.snapshot.config
-        return (
-            config.dns.stand_ins
-            and config.gateway.enabled
-            and Fact.ADDRESS not in self.snapshot.decide(_asked_for(facts, UNKNOWN)).needs
-            and kind_of(self.name_route(facts).route) == TUNNEL
-        )
-
-    async def _takes_stand_ins(self, asker: Endpoint, transport: Transport) -> bool:
-        """Another host may ask here and route elsewhere, or answer for hosts that do."""
-        if not is_ours_if_known(asker[0]):
-            return False
-        if self._forwarders.takes_stand_ins(await self.owners.root_program_at(transport, asker)):
-            return True
-        self._log_throttle.warn(
-            "dns.stand_ins: some queries get real answers, since a DNS forwarder on this machine "
-            "may pass them on to other hosts or keep them"
-        )
-        return False
-
-    async def _route_by_asker(
-        self, name: str, each_name: Sequence[Facts], asker: Endpoint, transport: Transport
-    ) -> NameRoute:
-        """The route for the program that sent a query, or on whose behalf a resolver sent it."""
-        if _is_guest(asker[0]):
-            return self._route_for(each_name, None)
-        owner = await self.owners.search(transport, asker, None)
-        is_relayed = owner is not None and owner.is_resolver
-        if not is_relayed or (clients := await self.owners.clients_of(transport, asker)) is None:
-            route = self._route_for(each_name, self._asker_keys(owner))
-            is_hidden = owner is None or is_relayed
-            if (
-                is_hidden
-                and self.stand_ins
-                and [facts.name for facts in each_name] == [name]  # the flow will show no other
-                and self.awaits_flow(each_name)
-                and self._forwarders.takes_stand_ins(owner.name if owner else "")
-            ):
-                return replace(route, stand_ins=partial(self.stand_ins.lend, name))
-            return route
-        askers = self._waiting.possible_askers(name, clients)
-        routes = [self._route_for(each_name, self._asker_keys(clients[each])) for each in askers]
-        if not routes or len({route.route for route in routes}) > 1:
-            # As for any unknown asker, one app's block does not deny the others their answers.
-            unknown = self._route_for(each_name, UNKNOWN)
-            routes = [unknown if route.route == BLOCK else route for route in routes] or [unknown]
-        route = max(routes, key=lambda r: (protection(r.route), not r.portal, r.claimed, r.route))
-        on_reply = self._waiting.add(askers[0], name) if len(askers) == 1 else None
-        if len(routes) > 1:
-            route = replace(route, goes_direct=self._route_for(each_name, UNKNOWN).goes_direct)
-        return replace(route, relayed=True, on_reply=on_reply)
-
-    def awaits_flow(self, each_name: Sequence[Facts]) -> bool:
-        """Whether only some apps take the name into a tunnel, and the gateway will show which."""
-        snapshot = self.snapshot
-        if not snapshot.config.gateway.enabled:
-            return False
-        unknown = self._route_for(each_name, UNKNOWN)
-        if kind_of(unknown.route) != TUNNEL:
-            return False
-        if unknown.route != self._route_for(each_name, frozenset()).route:
-            return True
-        return any(
-            snapshot.route(rival, facts) != snapshot.route(verdict, facts)
-            for facts in each_name
-            for verdict in [snapshot.decide(facts).certain]
-            for rival in snapshot.derived.app_tunnels.before(verdict, facts)
-        )
-
-    def _route_for(
-        self, each_name: Sequence[Facts], owner: frozenset[str] | Unknown | None
-    ) -> NameRoute:
-        if owner is not UNKNOWN:
-            each_name = [replace(facts, owner=owner) for facts in each_name]
-        route = max(map(self.name_route, each_name), key=lambda route: protection(route.route))
-        if route.route == DIRECT or Fact.ADDRESS not in self.snapshot.classifier.uses:
-            return route
-        flows = [replace(facts, by_name=False) for facts in each_name]  # they come by address
-        return replace(route, goes_direct=partial(self.goes_direct, flows))
-
     def goes_direct(self, flows: Sequence[Facts], addresses: Sequence[str]) -> bool:
         """Whether these are public addresses, at which no unknown fact could tunnel the flows."""
         snapshot = self.snapshot
@@ -483,28 +378,13 @@ class Judge:
                     return False
         return bool(addresses) and all(map(_is_public, addresses))
 
-    def may_withhold(self, name: str, asker: str, own: Sequence[str]) -> bool:
-        if Fact.ADDRESS not in self.snapshot.classifier.uses:
-            return False
-        return any(may_yield(self.snapshot, facts, own) for facts in self._flows_after(name, asker))
-
-    def withholds(self, name: str, asker: str, own: Sequence[str], other: Sequence[str]) -> bool:
-        return any(
-            yields(self.snapshot, facts, own, other, self._reachable)
-            for facts in self._flows_after(name, asker)
-        )
-
-    def _flows_after(self, name: str, asker: str) -> list[Facts]:
-        """What is known of the flows that follow an answer. They come by address."""
-        return [replace(facts_of_name(n, asker), by_name=False) for n in self.stands_for(name)]
-
     def claimed_family(self, flow: Flow) -> Sequence[str]:
         """The addresses of a resolved flow, less a family that gives way to the other."""
         ipv4, ipv6 = by_family(flow.addresses)
         if ipv4 and ipv6:
-            facts = _asked_for(flow.facts, UNKNOWN)
+            facts = asked_for(flow.facts, UNKNOWN)
             for own, other in ((ipv4, ipv6), (ipv6, ipv4)):
-                if yields(self.snapshot, facts, own, other, self._reachable):
+                if yields(self.snapshot, facts, own, other, self.reachable):
                     return other
         return flow.addresses
 
@@ -561,12 +441,9 @@ class Judge:
             return originals
         return (name,)
 
-    def _asker_keys(self, owner: Owner | None) -> frozenset[str] | Unknown:
-        return UNKNOWN if owner is None or owner.is_resolver else self._keys_of(owner)
-
     async def _find_owner(self, flow: Flow) -> None:
         flow.tried |= _OWNER
-        if not flow.is_local and _is_guest(flow.client[0]):
+        if not flow.is_local and is_guest(flow.client[0]):
             flow.facts.owner = None
             return
         flow.owner_keys = self._rule_keys
@@ -575,19 +452,19 @@ class Judge:
             flow.owner = await self.owners.search(flow.transport, flow.client, remote)
         elif flow.protocol == "icmp":
             flow.owner = await self.owners.search_ping(*flow.client)
-        flow.facts.owner = UNKNOWN if flow.owner is None else self._keys_of(flow.owner)
+        flow.facts.owner = UNKNOWN if flow.owner is None else self.keys_of(flow.owner)
 
     def _find_owner_at_once(self, flow: Flow) -> bool:
-        if flow.is_local or not _is_guest(flow.client[0]):
+        if flow.is_local or not is_guest(flow.client[0]):
             owner = self.owners.find(flow.transport, flow.client, (flow.host, flow.port))
             if owner is None:
                 return False
             flow.owner, flow.owner_keys = owner, self._rule_keys
-        flow.facts.owner = None if flow.owner is None else self._keys_of(flow.owner)
+        flow.facts.owner = None if flow.owner is None else self.keys_of(flow.owner)
         flow.tried |= _OWNER
         return True
 
-    def _keys_of(self, owner: Owner) -> frozenset[str] | Unknown:
+    def keys_of(self, owner: Owner) -> frozenset[str] | Unknown:
         return UNKNOWN if owner.pid is None and self.owners.seeks_processes else owner.keys
 
     def give_up_on_owner(self, flow: Flow) -> None:
@@ -656,7 +533,7 @@ class Judge:
             for address in addresses
             if len(addresses) == 1
             or self._route_at(flow.facts, address) != DIRECT
-            or self._reachable(address)
+            or self.reachable(address)
         )
         flow.facts.address = next(usable, addresses[0])
 
@@ -674,7 +551,7 @@ class Judge:
         flow.addresses = tuple(addresses)
 
     def _route_at(self, facts: Facts, address: str) -> str:
-        there = _asked_for(facts, address)
+        there = asked_for(facts, address)
         return self.snapshot.route(self.snapshot.decide(there).safest, there)
 
 
@@ -684,7 +561,7 @@ def _is_public(text: str) -> bool:
     return not (is_private_address(text) or address.is_reserved or address.is_unspecified)
 
 
-def _is_guest(source: str) -> bool:
+def is_guest(source: str) -> bool:
     """Only if that is certain, since no app rule applies to a guest."""
     return is_ours_if_known(source) is False
 
@@ -692,7 +569,7 @@ def _is_guest(source: str) -> bool:
 # For these two, `replace` would take ten times as long.
 
 
-def _asked_for(facts: Facts, address: str | Unknown) -> Facts:
+def asked_for(facts: Facts, address: str | Unknown) -> Facts:
     """As for a flow that gave its name, and would go to `address`."""
     rest = facts.port, facts.transport, facts.source, facts.mac, facts.owner
     return Facts(facts.name, address, *rest, True, facts.source_port, facts.protocol)

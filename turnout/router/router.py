@@ -34,6 +34,7 @@ from turnout.router.associations import Associations
 from turnout.router.changes import Changes
 from turnout.router.flow import USUAL_WAY, Flow
 from turnout.router.judge import Identify, Judge, Sniff
+from turnout.router.query_judge import QueryJudge
 from turnout.router.server_names import ServerNames
 from turnout.router.snapshot import Snapshot
 from turnout.router.table import FlowTable
@@ -81,6 +82,7 @@ class Router:
             groups.in_use if groups else lambda route, _host: route,
             changes,
         )
+        self.query_judge = QueryJudge(self.judge)
         self.table = FlowTable()
         self.relay = relay
         self._reasons_to_see_all: set[str] = set()
@@ -353,14 +355,14 @@ class Router:
     async def route_name(
         self, name: str, asker: Endpoint | None, transport: Transport
     ) -> NameRoute:
-        route = await self.judge.route_name(name, asker, transport)
+        route = await self.query_judge.route_name(name, asker, transport)
         if self._start is None:
             return route
         if route.on_reply:
             route.on_reply()
         await self._wait_for_start(route.route)
         # A group may have picked its member by now.
-        return await self.judge.route_name(name, asker, transport)
+        return await self.query_judge.route_name(name, asker, transport)
 
     async def observe(self, answer: Answer) -> None:
         """Files an answer, and returns once the firewall follows it. Raises only `Refused`."""

@@ -17,6 +17,7 @@ from turnout.core.protocols import Answer, Dialer, NameRoute, Refusal, Refused
 from turnout.dns.resolver import NameResolver
 from turnout.router.attachment import identify
 from turnout.router.judge import Judge
+from turnout.router.query_judge import QueryJudge
 from turnout.router.snapshot import Snapshot, load_snapshot
 
 
@@ -27,6 +28,7 @@ class Offline:
         self.resolver = NameResolver(self, self, snapshot.config.dns, sets=snapshot.dns_sets)
         owners = Owners(Catalog().apps)
         self.judge = Judge(snapshot, lambda _address: True, owners, lambda: self.resolver)
+        self._query_judge = QueryJudge(self.judge)
 
     def dialer(self, route: str) -> Dialer:
         raise Refused(Refusal.NODE_DOWN, "Turnout is not running")
@@ -34,7 +36,7 @@ class Offline:
     async def route_name(
         self, name: str, asker: Endpoint | None, transport: Transport
     ) -> NameRoute:
-        return await self.judge.route_name(name, asker, transport)
+        return await self._query_judge.route_name(name, asker, transport)
 
     async def observe(self, answer: Answer) -> None:
         self.judge.learn(answer)
