@@ -27,6 +27,9 @@ from tests.waiting import eventually
 TIMEOUT = 180
 PYTHON = r"C:\Python\python.exe"
 TURNOUT = r"C:\Python\Scripts\turnout.exe"
+# Debian's Wine has no preloader, so now and then a randomly placed heap takes an address that
+# Windows needs, and the program exits with 1 before it starts.
+WINE = "setarch", "--addr-no-randomize", "wine"
 _NO_RESOLVERS = "dns: {direct: ['127.0.0.1:9'], tunnel: ['127.0.0.1:9']}\n"
 
 
@@ -60,7 +63,7 @@ class Windows:
     def boot(self):
         # Wine's own services would inherit the first program's pipes and hold them open.
         self._quietly("wineserver", "-p").check_returncode()
-        self._quietly("wine", "cmd", "/c", "exit").check_returncode()
+        self._quietly(*WINE, "cmd", "/c", "exit").check_returncode()
 
     def shut_down(self):
         """Ends every process of this prefix. Files and the registry stay for the next `boot`."""
@@ -74,7 +77,7 @@ class Windows:
         return subprocess.run(**self.machine.invocation(argv, self.env), **streams, timeout=600)
 
     def _invocation(self, argv, env):
-        invocation = self.machine.invocation(["wine", *argv], self.env | (env or {}))
+        invocation = self.machine.invocation([*WINE, *argv], self.env | (env or {}))
         return invocation | {"cwd": self.drive, "encoding": "utf-8", "errors": "replace"}
 
     def attempt(self, *argv, env=None, stdin="", timeout=TIMEOUT):
