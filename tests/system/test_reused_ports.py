@@ -14,9 +14,10 @@ from functools import partial
 import pytest
 
 from tests.hellos import quic_initials
-from tests.lab.neighbours import load_rules
+from tests.lab.neighbours import bound, load_rules
 from tests.lab.plan import HOST, NODES, Port
 from tests.waiting import eventually
+from turnout.firewall.nft_steering import CHECKED_DATAGRAMS
 
 PROGRAM = """
 import contextlib, os, select, socket, struct, sys
@@ -25,6 +26,8 @@ for verb, *words in map(str.split, sys.stdin):
         sender = socket.socket(type=socket.SOCK_DGRAM)
         sender.settimeout(30)
         sender.bind(("", int(words[0])))
+    elif verb == "bind":
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, words[0].encode())
     elif verb == "dial":
         sender = socket.socket()
         sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -183,8 +186,10 @@ def test_programs_that_take_turns_on_a_port_at_random(turnout, lab, offload, nod
         programs["direct"](f"send last-{port}")
         return b"last-%d" % port in sent_directly()
 
+    # The kernel's translation for WireGuard has the rarest races: about one port in a hundred.
+    ports = 150 if (offload, node, begin) == (True, "wireguard", "open") else 20
     with programs["direct"].process, programs["tunnelled"].process:
-        for port in range(25000, 25020):
+        for port in range(25000, 25000 + ports):
             for _ in range(3):
                 with turnout.frozen() if dice.random() < 0.5 else contextlib.nullcontext():
                     for _ in range(dice.randint(1, 3)):
@@ -222,6 +227,60 @@ def test_a_late_direct_answer_does_not_open_the_port_for_the_next_program(turnou
         server.sendto(b"late", (HOST.v4, 25000))
         eventually(lambda: "dport=4999" in entries(), "the late answer has come")
         assert source_of(tunnelled) == NODES["wireguard"].v4
+
+
+@pytest.mark.parametrize("route", ["direct", "wireguard"])
+def test_a_server_that_wrote_first_still_answers_its_client(turnout, lab, route):
+    site, source = lab.site(), HOST if route == "direct" else NODES[route]
+    rule = f"user:root -> {route}"
+    turnout.serve("gateway", rule, nodes=["wireguard"], gateway={"offload": True})
+    lab.host.sysctl("net/netfilter/nf_conntrack_udp_timeout", 1)
+    server, client = bound(lab.host, "0.0.0.0", 1194, socket.SOCK_DGRAM), silent_server(lab, site)
+    server.sendto(b"keep alive", (site.v4, 4999))
+    assert client.recvfrom(99)[1][0] == source.v4
+    entries = partial(lab.host.run, "cat", "/proc/net/nf_conntrack")
+    eventually(lambda: "port=4999" not in entries(), "its entry has gone")
+    client.sendto(b"request", (HOST.v4, 1194))
+    server.sendto(b"answer", server.recvfrom(99)[1])
+    assert client.recvfrom(99) == (b"answer", (HOST.v4, 1194))
+
+
+def test_a_flow_on_the_port_of_an_ended_one_returns_to_the_kernel(turnout, lab):
+    site = lab.site()
+    settings = {"nodes": ["wireguard"], "gateway": {"enabled": True, "offload": True}}
+    turnout.serve("gateway", "process:direct-app -> direct", **settings)
+    program = Program(lab, "other-app", site)
+    with program.process:
+        program("open 25000", "ask watched", "close")
+        turnout.configure(**settings)
+        turnout("reload")
+        program("open 25000", *(f"ask {count}" for count in range(2 * CHECKED_DATAGRAMS)))
+        with turnout.frozen():
+            program("ask without-the-daemon")
+        assert not lab.wire.to(site.v4)
+
+
+def test_a_socket_that_is_bound_to_a_link_is_not_taken_for_closed(turnout, lab):
+    """Each of its first datagrams would wait for the report, and an unbound one's overtake it."""
+    site = lab.site()
+    rules = "process:direct-app -> direct", "process:second-app -> direct"
+    turnout.serve("gateway", *rules, nodes=["socks"], gateway={"offload": True})
+    direct, other = Program(lab, "direct-app", site), Program(lab, "second-app", site)
+    tunnelled, server = Program(lab, "other-app", site), silent_server(lab, site)
+    with direct.process, other.process, tunnelled.process:
+        direct("open 25000", "bind eth0", "to-4999 00")
+        other("open 25001", "to-4999 00")
+        assert [server.recvfrom(9)[1][0] for _ in range(2)] == [HOST.v4] * 2
+        with turnout.frozen():
+            direct("to-4999 01")
+            other("to-4999 02")
+        assert [server.recv(9) for _ in range(2)] == [b"\1", b"\2"]
+
+        with turnout.frozen():
+            direct("close")
+            tunnelled("open 25000", "bind eth0", f"to-4999 {b'secret'.hex()}")
+        tunnelled("open 25002", "ask later")
+    assert not [p for p in lab.wire.packets() if b"secret" in p.data and p.destination == site.v4]
 
 
 def test_a_tunnels_late_answer_does_not_enter_a_direct_flow(turnout, lab):

@@ -48,7 +48,7 @@ from turnout.firewall.policy import LIVE_TABLE, Capture, Policy, Steering
 OWN_ZONE = 7420  # of conntrack
 MAX_VISITORS = 262_144  # connections that reach a guest past this machine
 CHECKED_DATAGRAMS = 32  # of a flow whose verdict holds for one socket alone
-MAX_BEGUN = 65_536  # UDP flows that have lately entered the TUN
+MAX_WAS_DIRECT = 65_536  # UDP flows to which a late answer could come directly
 MAX_AWAITED = 65_536  # guests' connections whose hello has yet to begin
 
 _NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
@@ -65,6 +65,7 @@ _DNS = ("tcp dport 53", "udp dport 53 @th,96,64 & 0xfffeff00ff00ff00 == 0")
 _VISIT = "IP saddr . tcp sport . IP daddr . tcp dport"
 _DATAGRAM = "IP saddr . udp sport . IP daddr . udp dport"
 _ITS_ANSWER = "IP daddr . udp dport . IP saddr . udp sport"
+_NOTE_DIRECT = f"update @was_direct# {{ {_DATAGRAM} }}"
 _OTHERS_MARK = f"meta mark & {~marks.MASK & 0xFFFFFFFF:#x} != 0"
 # Tailscale's resolver answers for its own network, and its upstream queries are captured.
 _OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
@@ -273,11 +274,12 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     for mark, chain in verdicts.items():
         table.chain(chain, set_flow_mark(mark), f"{set_packet_mark(mark)} accept")
     for _, version in FAMILIES:
-        definition = f"type {_ends(version)}; flags dynamic; timeout 2m; size {MAX_BEGUN};"
-        table.sets[f"begun{version}"] = definition, []
+        definition = f"type {_ends(version)}; flags dynamic; timeout 2m; size {MAX_WAS_DIRECT};"
+        table.sets[f"was_direct{version}"] = definition, []
     table.chain(
         "asked",
-        *each_family(f"{FLOW_MARK} != {marks.ASK:#x} update @begun# {{ {_DATAGRAM} }}"),
+        # Its verdict may have been direct, and older than the set's timeout.
+        *each_family(f"{FLOW_MARK} == {marks.REVOKED:#x} {_NOTE_DIRECT}"),
         f"meta l4proto udp {set_flow_mark(marks.ASK)}",
         "accept",
     )
@@ -304,6 +306,7 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     table.sets["watched"] = "type inet_service; flags dynamic; timeout 3m; size 65536;", []
     judged = any_mark(marks.DIRECT, marks.UNCHECKED, marks.ASK, *(e.mark for e in policy.exits))
     released = *marks.JUDGED, marks.RESUME
+    direct = any_mark(marks.DIRECT, marks.PASSED | marks.WATCHED, marks.UNCHECKED | marks.WATCHED)
     # A closed socket has no user. Its port may have been another's by the time of the look-up.
     table.chain(
         "if_open",
@@ -316,6 +319,7 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         f"ct original packets <= {CHECKED_DATAGRAMS} {set_packet_mark(marks.RESUME)} {_JUDGE}",
         f"{PACKET_MARK} {any_mark(*(mark | marks.WATCHED | marks.IF_OPEN for mark in released))} "
         "jump if_open",
+        *each_family(f"{PACKET_MARK} {direct} {_NOTE_DIRECT}"),
         f"{PACKET_MARK} {any_mark(*(mark | marks.WATCHED for mark in released))} "
         f"update @watched {{ udp sport }} meta mark set meta mark & {marks.WATCHED - 1:#x}",
         # Its entry was deleted while it waited. It is judged anew, and then handed back for a copy.
@@ -419,7 +423,10 @@ def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
         *for_guests(policy, "jump guest"),
         # A late answer to a direct flow whose entry has made way for a tunnel's. Taken for a
         # request, it would let whatever is sent from that port out as a reply.
-        *each_family(f"{FIRST_PACKET} {_ITS_ANSWER} @begun# {set_flow_mark(marks.REVOKED)} accept"),
+        *each_family(
+            f"{FIRST_PACKET} {_ITS_ANSWER} @was_direct# fib daddr type local "
+            f"{set_flow_mark(marks.REVOKED)} accept"
+        ),
         *inbound_rules(policy),
         hook="type filter hook prerouting priority -150;",
     )

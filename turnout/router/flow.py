@@ -68,6 +68,7 @@ class Flow:
     in_kernel: bool = False
     is_local: bool = False  # known to be this machine's, even if it has just lost the address
     was_queued: bool = False  # judged while the kernel held its packet, and so its socket
+    link: int = 0  # the index of the one that its queued packet was routed to
     sender: Socket | None = None  # what had its port before it was judged, if that was noted
     is_checked_later: bool = False  # if it goes direct, the kernel holds its hello for the daemon
     direct_way: DirectWay = USUAL_WAY

@@ -9,6 +9,7 @@ datagrams are also queued, and their socket is looked up.
 import asyncio
 import contextlib
 import errno
+import functools
 import logging
 import os
 import select
@@ -57,6 +58,7 @@ class Sender(Enum):
 class _Watched(NamedTuple):
     socket: Socket | None
     is_direct: bool
+    link: int
 
 
 def needs_watching(flow: Flow) -> bool:
@@ -88,7 +90,7 @@ class ClosedSockets:
     def socket_of(self, flow: Flow) -> Socket | None:
         """The one that has a UDP flow's port now."""
         with self._lock:
-            return self._socket_of(_ends_of(flow))
+            return self._socket_of(_ends_of(flow), flow.link)
 
     def judged_socket(self, packet: Packet) -> Socket | None:
         """The one that a datagram's flow is watched for."""
@@ -107,7 +109,7 @@ class ClosedSockets:
             flows = self._flows.setdefault(ends.source_port, {})
             self._count += ends not in flows
             if sender is not None or ends not in flows:
-                flows[ends] = _Watched(sender, flow.route == DIRECT)
+                flows[ends] = _Watched(sender, flow.route == DIRECT, flow.link)
             if self._count > MAX_WATCHED:
                 oldest_port = next(iter(self._flows.values()))
                 self._forget(next(iter(oldest_port)))
@@ -136,7 +138,7 @@ class ClosedSockets:
         ends = Ends(packet.protocol, *packet.ends)
         with self._lock:
             if watched := self._watched(ends):
-                current = self._socket_of(ends)
+                current = self._socket_of(ends, watched.link)
                 # One that has closed is not reported while its last datagram is held.
                 if current is None and watched.is_direct:
                     self._take_reports()  # which the thread may be late for
@@ -152,6 +154,11 @@ class ClosedSockets:
                 self._revoke_or_bar(ends)
             return Sender.BARRED if ends in self._unrevoked else Sender.OTHER
 
+    def leave_alone(self, flow: Flow) -> None:
+        """Keeps a verdict that holds for any socket from being taken for an ended flow's."""
+        with self._lock:
+            self._ended.pop(_ends_of(flow), None)
+
     def revoke(self, flow: Flow) -> None:
         """Has the flow's next datagram judged in the queue."""
         with self._lock:
@@ -164,15 +171,19 @@ class ClosedSockets:
     def _watched(self, ends: Ends) -> _Watched | None:
         return self._flows.get(ends.source_port, {}).get(ends)
 
-    def _socket_of(self, ends: Ends) -> Socket | None:
+    def _socket_of(self, ends: Ends, link: int) -> Socket | None:
+        """One that is bound to the link comes second, as it does in the search for the owner."""
+        find = functools.partial(self._sockets.find, "udp", ends[1:3], ends[3:])
         try:
-            return self._sockets.find("udp", ends[1:3], ends[3:])
+            return find() or (find(link) if link else None)
         except OSError:  # taken for closed, which revokes its verdict
             return None
 
     def _is_open(self, ends: Ends) -> bool:
         watched = self._watched(ends)
-        return bool(watched and watched.socket and watched.socket == self._socket_of(ends))
+        if watched is None or watched.socket is None:
+            return False
+        return watched.socket == self._socket_of(ends, watched.link)
 
     def _listen(self) -> None:
         """Only once it is needed, since it slows the closing of every UDP socket a little."""

@@ -204,7 +204,7 @@ class HandOff:
             flow = flow_of_portless(packet)
         if flow is not None:
             flow.is_checked_later, flow.is_local = self._path.offload, bool(queued.link)
-            flow.was_queued = True
+            flow.was_queued, flow.link = True, queued.link
             self._router.judge.begin(flow)
             if queued.mark & marks.MASK == marks.ORPHANED:
                 self._router.judge.give_up_on_owner(flow)
@@ -240,6 +240,8 @@ class HandOff:
             if mark != _DROP and is_watched:
                 self._closed.watch(flow, sender)
                 mark |= marks.WATCHED | _if_open(first, flow.owner)
+            elif flow.is_local and not is_watched:
+                self._closed.leave_alone(flow)
             until = time.monotonic() + VERDICT_SECONDS
             self._verdicts.put(packet.source, key, _Verdict(mark, until, sender))
         elif mark in (marks.PASSED, marks.UNCHECKED, marks.TRIAL):

@@ -26,7 +26,7 @@ _LISTEN, _TIME_WAIT = 10, 6
 _STATES = 0xFFF & ~(1 << _LISTEN | 1 << _TIME_WAIT)
 _PROTOCOLS = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}
 _NO_COOKIE = b"\xff" * 8
-_QUERY = struct.Struct("=IHH8xBB2xIHH16s16s4x8s")
+_QUERY = struct.Struct("=IHH8xBB2xIHH16s16sI8s")
 _HEADER = struct.Struct("=IH")
 _ANSWER = struct.Struct("=16xBB2xH2x16s40xII")  # family, state, port, address, uid, inode
 
@@ -35,7 +35,9 @@ def _open() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
 
 
-def _query(flags: int, family: int, transport: Transport, *ends: tuple[bytes, int]) -> bytes:
+def _query(
+    flags: int, family: int, transport: Transport, *ends: tuple[bytes, int], link: int = 0
+) -> bytes:
     (source, source_port), (target, target_port) = ends
     return _QUERY.pack(
         _QUERY.size,
@@ -48,6 +50,7 @@ def _query(flags: int, family: int, transport: Transport, *ends: tuple[bytes, in
         socket.htons(target_port),
         source,
         target,
+        link,
         _NO_COOKIE,
     )
 
@@ -57,8 +60,13 @@ class ExactSockets:
         self._netlink = _open()
         self._netlink.setblocking(False)  # the kernel answers within the send
 
-    def find(self, transport: Transport, local: Endpoint, remote: Endpoint | None) -> Socket | None:
-        """An IPv4 query finds dual-stack sockets too, and a UDP one unconnected sockets."""
+    def find(
+        self, transport: Transport, local: Endpoint, remote: Endpoint | None, link: int = 0
+    ) -> Socket | None:
+        """An IPv4 query finds dual-stack sockets too, and a UDP one unconnected sockets.
+
+        A socket that is bound to a link is found only with that link's index.
+        """
         near = pack(local[0]), local[1]
         far = (pack(remote[0]), remote[1]) if remote else (bytes(len(near[0])), 0)
         if len(near[0]) != len(far[0]):
@@ -66,7 +74,7 @@ class ExactSockets:
         family = socket.AF_INET if len(near[0]) == 4 else socket.AF_INET6
         # For UDP the kernel wants the ends of a packet that the socket would receive.
         ends = (far, near) if transport == "udp" else (near, far)
-        self._netlink.send(_query(_REQUEST, family, transport, *ends))
+        self._netlink.send(_query(_REQUEST, family, transport, *ends, link=link))
         answer = self._netlink.recv(448)
         if _HEADER.unpack_from(answer)[1] != _BY_FAMILY:
             return None
