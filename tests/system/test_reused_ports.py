@@ -206,7 +206,8 @@ def silent_server(lab, site):
     return server
 
 
-def test_a_late_direct_answer_does_not_open_the_port_for_the_next_program(turnout, lab):
+@pytest.mark.parametrize("meanwhile", ["nothing", "flush", "restart", "crash"])
+def test_a_late_direct_answer_does_not_open_the_port_for_the_next_program(turnout, lab, meanwhile):
     site = lab.site()
     rule = "process:direct-app -> direct"
     turnout.serve("gateway", rule, nodes=["wireguard"], gateway={"offload": True})
@@ -224,8 +225,17 @@ def test_a_late_direct_answer_does_not_open_the_port_for_the_next_program(turnou
         assert source_of(tunnelled) == NODES["wireguard"].v4
         entries = partial(lab.host.run, "cat", "/proc/net/nf_conntrack")
         eventually(lambda: "dport=4999" not in entries(), "the tunnel's entry has gone")
+        if meanwhile == "flush":
+            lab.host.run("nft", "flush ruleset")
+            eventually(lambda: "turnout_guard" in lab.host.run("nft", "list tables"), "a repair")
+        if meanwhile in ("restart", "crash"):
+            turnout.kill()
+        if meanwhile == "restart":
+            turnout.start()
         server.sendto(b"late", (HOST.v4, 25000))
         eventually(lambda: "dport=4999" in entries(), "the late answer has come")
+        if meanwhile == "crash":
+            turnout.start()
         assert source_of(tunnelled) == NODES["wireguard"].v4
 
 

@@ -3,6 +3,12 @@
 from turnout.core import marks, stand_ins
 from turnout.core.addresses import WIREGUARD_PORT
 from turnout.core.protocols import Exit
+from turnout.firewall.nft_late_answers import (
+    add_was_direct,
+    note_direct,
+    note_revoked,
+    revoke_late_answers,
+)
 from turnout.firewall.nft_text import (
     BARE_SYN,
     FAMILIES,
@@ -62,6 +68,19 @@ def persistent_table(policy: Policy) -> Table:
     add_sets(table, policy)
     # After the live table's chain, which knows more.
     table.chain("arrive", *inbound_rules(policy), hook="type filter hook prerouting priority -149;")
+    add_was_direct(table)
+    # Ahead of the live table, which may revoke a direct verdict and give the next in one pass.
+    table.chain(
+        "was_direct",
+        *note_revoked(),
+        *note_direct(f"ct mark & {marks.DIRECT_MASK:#x} == {marks.DIRECT:#x}"),
+        hook="type filter hook output priority -151;",
+    )
+    table.chain(
+        "late_answers",
+        *revoke_late_answers(f"{FLOW_MARK} == {marks.INBOUND:#x} {FIRST_PACKET}"),
+        hook="type filter hook prerouting priority -148;",
+    )
     add_guard(table, policy, enforced=policy.kill_switch)
     stranger = f"{FLOW_MARK} == {marks.INBOUND:#x} ct status & dnat == 0 iifname @uplinks"
     passing = "iifname != @lan_links iifname @uplinks oifname @uplinks"

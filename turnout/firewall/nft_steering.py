@@ -26,6 +26,12 @@ from turnout.firewall.nft_guard import (
     into,
     to_sniffed_port,
 )
+from turnout.firewall.nft_late_answers import (
+    add_was_direct,
+    note_direct,
+    note_revoked,
+    revoke_late_answers,
+)
 from turnout.firewall.nft_queue import FIRST_PACKETS, HELLOS
 from turnout.firewall.nft_text import (
     BARE_SYN,
@@ -37,6 +43,7 @@ from turnout.firewall.nft_text import (
     address,
     any_mark,
     each_family,
+    ends_type,
     link,
     listed,
     mark_map,
@@ -48,7 +55,6 @@ from turnout.firewall.policy import LIVE_TABLE, Capture, Policy, Steering
 OWN_ZONE = 7420  # of conntrack
 MAX_VISITORS = 262_144  # connections that reach a guest past this machine
 CHECKED_DATAGRAMS = 32  # of a flow whose verdict holds for one socket alone
-MAX_WAS_DIRECT = 65_536  # UDP flows to which a late answer could come directly
 MAX_AWAITED = 65_536  # guests' connections whose hello has yet to begin
 
 _NOT_UNICAST = "fib daddr type { local, broadcast, multicast, anycast }"
@@ -63,9 +69,6 @@ _OURS = f"{PACKET_MARK} {any_mark(*sorted(marks.ALL))}"
 # A datagram is taken for DNS if its header counts one question at most, and few records.
 _DNS = ("tcp dport 53", "udp dport 53 @th,96,64 & 0xfffeff00ff00ff00 == 0")
 _VISIT = "IP saddr . tcp sport . IP daddr . tcp dport"
-_DATAGRAM = "IP saddr . udp sport . IP daddr . udp dport"
-_ITS_ANSWER = "IP daddr . udp dport . IP saddr . udp sport"
-_NOTE_DIRECT = f"update @was_direct# {{ {_DATAGRAM} }}"
 _OTHERS_MARK = f"meta mark & {~marks.MASK & 0xFFFFFFFF:#x} != 0"
 # Tailscale's resolver answers for its own network, and its upstream queries are captured.
 _OTHER_VPN_DNS = ("ip daddr 100.100.100.100", "ip6 daddr fd7a:115c:a1e0::53")
@@ -109,11 +112,6 @@ def _is_one_armed(policy: Policy) -> bool:
     return not set(policy.guests.lan).isdisjoint(policy.guests.uplinks)
 
 
-def _ends(version: str) -> str:
-    """The type of a flow's two addresses and ports."""
-    return " . ".join([f"ipv{version}_addr", "inet_service"] * 2)
-
-
 def _add_visits(table: Table) -> None:
     """Lets a guest answer a connection that the main router forwarded straight to it.
 
@@ -121,7 +119,7 @@ def _add_visits(table: Table) -> None:
     """
     for ip, version in FAMILIES:
         key, name = _VISIT.replace("IP", ip), f"visits{version}"
-        definition = f"type {_ends(version)}; flags dynamic; timeout 3h; size {MAX_VISITORS};"
+        definition = f"type {ends_type(version)}; flags dynamic; timeout 3h; size {MAX_VISITORS};"
         table.sets[name] = definition, []
         table.chain(
             f"visit{version}",
@@ -273,16 +271,8 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
     table.chain("direct", set_flow_mark(marks.DIRECT), *_sending_direct(steering))
     for mark, chain in verdicts.items():
         table.chain(chain, set_flow_mark(mark), f"{set_packet_mark(mark)} accept")
-    for _, version in FAMILIES:
-        definition = f"type {_ends(version)}; flags dynamic; timeout 2m; size {MAX_WAS_DIRECT};"
-        table.sets[f"was_direct{version}"] = definition, []
-    table.chain(
-        "asked",
-        # Its verdict may have been direct, and older than the set's timeout.
-        *each_family(f"{FLOW_MARK} == {marks.REVOKED:#x} {_NOTE_DIRECT}"),
-        f"meta l4proto udp {set_flow_mark(marks.ASK)}",
-        "accept",
-    )
+    add_was_direct(table)
+    table.chain("asked", *note_revoked(), f"meta l4proto udp {set_flow_mark(marks.ASK)}", "accept")
     table.chain("sniff", f"{set_flow_mark(marks.RELAY)} accept")
     verdicts |= {marks.SNIFF: "sniff", marks.DIRECT: "direct"}
     verdicts |= {marks.UNCHECKED: "handed_off", marks.PASSED: "passed"}
@@ -319,7 +309,7 @@ def _add_output(table: Table, policy: Policy, steering: Steering) -> None:
         f"ct original packets <= {CHECKED_DATAGRAMS} {set_packet_mark(marks.RESUME)} {_JUDGE}",
         f"{PACKET_MARK} {any_mark(*(mark | marks.WATCHED | marks.IF_OPEN for mark in released))} "
         "jump if_open",
-        *each_family(f"{PACKET_MARK} {direct} {_NOTE_DIRECT}"),
+        *note_direct(f"{PACKET_MARK} {direct}"),
         f"{PACKET_MARK} {any_mark(*(mark | marks.WATCHED for mark in released))} "
         f"update @watched {{ udp sport }} meta mark set meta mark & {marks.WATCHED - 1:#x}",
         # Its entry was deleted while it waited. It is judged anew, and then handed back for a copy.
@@ -421,12 +411,7 @@ def _add_arrival(table: Table, policy: Policy, steering: Steering) -> None:
         f"iifname {link(steering.tun)} meta l4proto tcp ct direction reply {FLOW_MARK} == 0 "
         f"{set_flow_mark(marks.ASK)} accept",
         *for_guests(policy, "jump guest"),
-        # A late answer to a direct flow whose entry has made way for a tunnel's. Taken for a
-        # request, it would let whatever is sent from that port out as a reply.
-        *each_family(
-            f"{FIRST_PACKET} {_ITS_ANSWER} @was_direct# fib daddr type local "
-            f"{set_flow_mark(marks.REVOKED)} accept"
-        ),
+        *revoke_late_answers(FIRST_PACKET),
         *inbound_rules(policy),
         hook="type filter hook prerouting priority -150;",
     )

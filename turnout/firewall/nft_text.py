@@ -73,6 +73,11 @@ def _range_elements(ranges: tuple[Range, ...]) -> dict[str, list[str]]:
     }
 
 
+def ends_type(version: str) -> str:
+    """The type of a flow's two addresses and ports."""
+    return " . ".join([f"ipv{version}_addr", "inet_service"] * 2)
+
+
 def listed(items: Iterable[object]) -> str:
     return "{ " + ", ".join(map(str, items)) + " }"
 
