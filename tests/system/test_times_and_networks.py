@@ -91,7 +91,12 @@ def test_trust_never_passes_to_another_network(turnout, lab):
         hotspot = Wire(lab.internet, "isp1")
         send_everywhere()
     eventually(lambda: "only some" in str(turnout.status()["warnings"]), "it is in doubt")
-    assert client.route(marker.v4) == "socks" and hotspot.packets()
+
+    def tunnel_uses_hotspot():
+        assert client.route(marker.v4) == "socks"
+        return hotspot.packets()
+
+    eventually(tunnel_uses_hotspot, "the daemon's own route has followed")
     assert not hotspot.to(site.v4, other.v4)
     lab.host.ip("link delete usb0")
     eventually(lambda: not turnout.status()["warnings"], "it is home again")
